@@ -1,0 +1,1 @@
+from seqppl.chain._chain import Chain

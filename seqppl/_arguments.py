@@ -1,0 +1,67 @@
+"""Checks and messages for plain arguments, shared by every layer."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+MAX_ENTRIES = 2**30
+"""The most numbers that one request may produce: 4 GB in float32."""
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def non_negative(name: str, value: Any) -> float:
+    if np.ndim(value) == 0 and hasattr(value, "item"):
+        value = value.item()
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value}.")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {listing(choices)}, got {value!r}.")
+
+
+def within_memory(request: str, entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise ValueError(
+            f"{request} needs {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
+            "Ask for less, or for fewer sequences at a time."
+        )
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it prints best as."""
+    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+
+
+def listing(items: Iterable[Any], most: int = 12) -> str:
+    shown = [repr(plain(item)) for item in items]
+    return ", ".join(shown[:most]) + (f", ... ({len(shown)} in all)" if len(shown) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's program that called into the package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

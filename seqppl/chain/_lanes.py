@@ -1,0 +1,86 @@
+"""Many chains laid end to end in parallel lanes: the form that every recursion runs on.
+
+Arrays are `[T, K, B]`: time, state, lane. A recursion takes one step in all lanes at once, and
+starts afresh wherever a new chain begins.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+Time = Int[Array, ""]
+Message = Float[Array, "K B"]
+
+
+class Steps(NamedTuple):
+    """Where chains begin and end. Each step of padding is both first and last, and not real."""
+
+    first: Bool[Array, "T B"]
+    last: Bool[Array, "T B"]
+    real: Bool[Array, "T B"]
+
+
+class Lanes(NamedTuple):
+    """Log-potentials, with start and stop added into `node`. `edge[t]` is the move into step t."""
+
+    node: Float[Array, "T K B"]
+    edge: Float[Array, "K K"] | Float[Array, "T K K B"]
+    steps: Steps
+
+    @property
+    def shared(self) -> bool:
+        return self.edge.ndim == 2
+
+    def edge_into(self, t: Time) -> Float[Array, "K K #B"]:
+        """Past the end this repeats the last edge, which `steps.last` makes unused."""
+        return self.edge[..., None] if self.shared else at(self.edge, t)
+
+    def edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
+        """The score of moving from each state at step t to `state` next; 0 where a chain ends."""
+        lane = 0 if self.shared else jnp.arange(state.shape[-1])
+        return jnp.where(at(self.steps.last, t), 0, self.edge_into(t + 1)[:, state, lane])
+
+    def scan(
+        self, step: Callable[[Any, Time], tuple[Any, Any]], initial: Any, reverse: bool = False
+    ) -> tuple[Any, Any]:
+        return lax.scan(step, initial, jnp.arange(len(self.node)), reverse=reverse)
+
+    def blank(self) -> Message:
+        return jnp.zeros_like(self.node, shape=self.node.shape[1:])
+
+
+class Potentials(NamedTuple):
+    """What a model builds. Padding may hold anything."""
+
+    start: Float[Array, " K"]
+    node: Float[Array, "T K B"]
+    edge: Float[Array, "K K"] | Float[Array, "T K K B"]
+    stop: Float[Array, " K"] | None
+    steps: Steps
+
+    def lanes(self, ending: bool = True) -> Lanes:
+        """With `ending=False`, leave out the evidence that each chain stops where it does."""
+        first, last, real = (flag[:, None] for flag in self.steps)
+        node = self.node + jnp.where(first, self.start[:, None], 0)
+        if ending and self.stop is not None:
+            node = node + jnp.where(last, self.stop[:, None], 0)
+        edge = self.edge if self.edge.ndim == 2 else jnp.where(first[:, None], 0, self.edge)
+        return Lanes(jnp.where(real, node, 0), edge, self.steps)
+
+
+def at(array: Array, t: Time) -> Array:
+    """`array[t]`, clamped to the ends."""
+    return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
+
+
+def path_scores(lanes: Lanes, paths: Int[Array, "T N B"]) -> Float[Array, "T N B"]:
+    """What each step adds to the score of each of N paths: its node and the move into it."""
+    first, _, real = (flag[:, None] for flag in lanes.steps)
+    length, _, width = lanes.node.shape
+    t, lane = jnp.arange(length)[:, None, None], jnp.arange(width)
+    before = jnp.roll(paths, 1, axis=0)
+    move = lanes.edge[before, paths] if lanes.shared else lanes.edge[t, before, paths, lane]
+    return jnp.where(real, lanes.node[t, paths, lane] + jnp.where(first, 0, move), 0)

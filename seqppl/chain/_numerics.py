@@ -1,0 +1,80 @@
+"""Arithmetic that keeps `-inf` exact and gradients finite, and reductions that XLA runs fast."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+# XLA's CPU backend runs a chain of selects three times as fast as a max-reduction, which must
+# also propagate NaN. Past this many states the chain takes too long to compile.
+_UNROLL_STATES = 64
+
+
+def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`log(x)`, with a gradient of 0 where `x` is 0."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def or_zero(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`x` with 0 for `-inf`: safe to subtract, and to multiply by a probability of 0."""
+    return jnp.where(x == -jnp.inf, 0, x)
+
+
+def divide(x: Float[Array, "..."], y: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`x / y` for probabilities, where 0 / 0 is 0."""
+    return x / jnp.where(y == 0, 1, y)
+
+
+def normalise(
+    scores: Float[Array, "K *rest"],
+) -> tuple[Float[Array, "K *rest"], Float[Array, "*rest"]]:
+    """Log-probabilities over the first axis, and the log of the total that was divided out."""
+    peak = or_zero(lax.stop_gradient(scores).max(0))
+    log_total = safe_log(jnp.exp(scores - peak).sum(0))
+    return (scores - peak) - or_zero(log_total), peak + log_total
+
+
+def matmul(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    """A product in full precision; by default a GPU rounds its factors to ten bits."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[Array, "*shape"]:
+    """The entrywise maximum of `row(0)` to `row(count - 1)`."""
+    if count > _UNROLL_STATES:
+        return jax.vmap(row)(jnp.arange(count)).max(0)
+    best = row(0)
+    for i in range(1, count):
+        candidate = row(i)
+        best = lax.select(candidate > best, candidate, best)
+    return best
+
+
+def first_largest(values: Float[Array, "K *shape"]) -> Int[Array, "*shape"]:
+    """`values.argmax(0)`."""
+    if len(values) > _UNROLL_STATES:
+        return values.argmax(0).astype(jnp.int32)
+    best, index = values[0], jnp.zeros(values.shape[1:], jnp.int32)
+    for i in range(1, len(values)):
+        better = values[i] > best
+        best, index = lax.select(better, values[i], best), jnp.where(better, i, index)
+    return index
+
+
+def sum_steps(x: Float[Array, "T *shape B"]) -> Float[Array, "*shape"]:
+    """The sum over time and lanes, in the order that vectorises."""
+    return x.sum(0).sum(-1) if x.shape[-1] >= 16 else x.sum((0, -1))
+
+
+@jax.custom_batching.custom_vmap
+def unanimous(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """`flag`; under `vmap`, whether all flags hold. A `cond` on it runs one branch, not both."""
+    return flag
+
+
+@unanimous.def_vmap
+def _(size: int, batched: list[bool], flags: Bool[Array, " N"]) -> tuple[Bool[Array, ""], bool]:
+    return unanimous(flags.all()), False

@@ -1,0 +1,75 @@
+"""Queries about whole paths. Given the evidence, the states are a Markov chain run backwards."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from seqppl.chain import _log_space
+from seqppl.chain._lanes import Lanes, Message, Time, at
+from seqppl.chain._numerics import or_zero
+from seqppl.chain._smoothing import Forward, guarded, smooth
+
+
+def sample(forward: _log_space.LogForward, key: PRNGKeyArray, n: int) -> Int[Array, "T N B"]:
+    """Draw each chain's last state, then each earlier one given the one after it."""
+    lanes = forward.lanes
+    length, _, width = lanes.node.shape
+    uniforms = 1 - jax.random.uniform(key, (length, n, width), lanes.node.dtype)
+
+    def step(later: Int[Array, "N B"], t: Time) -> tuple[Array, Array]:
+        scores = at(forward.log_alpha, t)[:, None] + lanes.edge_to(t, later)
+        weights = jnp.exp(scores - or_zero(scores.max(0)))
+        # Rounding in the running sum must not make a state of weight 0 drawable.
+        reached = jnp.where(weights > 0, jnp.cumsum(weights, 0), -1)
+        state = (reached >= at(uniforms, t) * reached.max(0)).argmax(0).astype(jnp.int32)
+        return state, state
+
+    return lanes.scan(step, jnp.zeros((n, width), jnp.int32), reverse=True)[1]
+
+
+def entropies(lanes: Lanes) -> tuple[Float[Array, "T B"], Float[Array, "T B"]]:
+    """The entropy of each step's state given the next one's, and the log scales.
+
+    Over a chain these sum to the entropy of its path. Unlike log Z less the expected score, they
+    do not cancel.
+    """
+    forward = _log_space.forward(lanes)
+    marginals = smooth(forward).node
+
+    def surprise(log_p: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
+        return -(jnp.exp(log_p) * or_zero(log_p)).sum(0)
+
+    def step(_: None, t: Time) -> tuple[None, Array]:
+        inner = (surprise(forward.log_reverse(t)) * at(marginals, t + 1)).sum(0)
+        return None, jnp.where(at(lanes.steps.last, t), surprise(at(forward.log_alpha, t)), inner)
+
+    return jnp.where(lanes.steps.real, lanes.scan(step, None)[1], 0), forward.log_scale
+
+
+def first_visit(
+    lanes: Lanes, state: Int[Array, ""]
+) -> tuple[Float[Array, "T 2 B"], Float[Array, "T B"]]:
+    """P(step t is the first in `state`) and P(none up to t is), and the log scales."""
+    inside = (jnp.arange(lanes.node.shape[1]) == state)[:, None]
+
+    def query(forward: Forward) -> tuple[Array, Array]:
+        def step(unvisited: Message, t: Time) -> tuple[Message, Message]:
+            # P(no visit before t | state at t), on which later evidence has no bearing.
+            carried = forward.ahead(t - 1, jnp.where(inside, 0, unvisited))
+            unvisited = jnp.where(at(lanes.steps.first, t), 1, carried)
+            return unvisited, unvisited
+
+        joint = lanes.scan(step, lanes.blank())[1] * smooth(forward).node
+        both = joint[:, state], jnp.where(inside, 0, joint).sum(1)
+        return jnp.stack(both, axis=1), forward.log_scale
+
+    return guarded(lanes, query)
+
+
+def cavities(lanes: Lanes) -> Float[Array, "T K B"]:
+    """The log weight of each state from every potential but its own step's node."""
+    log_alpha = _log_space.forward(lanes).log_alpha
+    _, arriving = lanes.scan(
+        lambda _, t: (None, _log_space.arrive(lanes, t, at(log_alpha, t - 1))), None
+    )
+    return arriving + _log_space.backward(lanes, lanes.blank())[0]

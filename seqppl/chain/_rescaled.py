@@ -1,0 +1,106 @@
+"""The fast forward recursion: exponentiate once, then one product and one rescaling a step.
+
+A state whose probability underflows is lost, and with it any path on which it would have won
+later. `is_exact` proves that this made no difference, or says that it may have.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from seqppl.chain._lanes import Lanes, Message, Time, at
+from seqppl.chain._numerics import divide, matmul, unanimous
+
+
+class RescaledForward(NamedTuple):
+    """The counterpart of `LogForward`. Here `lanes` holds potentials of at most 1, not logs."""
+
+    lanes: Lanes
+    alphas: Float[Array, "T K B"]
+    scale: Float[Array, "T B"]
+    log_scale: Float[Array, "T B"]
+
+    def alpha(self, t: Time) -> Message:
+        return at(self.alphas, t)
+
+    def back(self, t: Time, later: Message) -> tuple[Message, Array]:
+        lanes, alpha = self.lanes, self.alpha(t)
+        ratio = divide(later, _push(lanes, t + 1, alpha))
+        if lanes.shared:
+            pairs = lanes.edge * matmul(alpha, ratio.T)
+        else:
+            pairs = alpha[:, None] * lanes.edge_into(t + 1) * ratio
+        return alpha * _pull(lanes, t + 1, ratio), pairs
+
+    def ahead(self, t: Time, earlier: Message) -> Message:
+        lanes, alpha = self.lanes, self.alpha(t)
+        return divide(_push(lanes, t + 1, alpha * earlier), _push(lanes, t + 1, alpha))
+
+
+def forward(logs: Lanes) -> RescaledForward:
+    first, _, real = logs.steps
+    node_peak = logs.node.max(1)
+    edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
+    edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
+    lanes = Lanes(jnp.exp(logs.node - node_peak[:, None]), edge, logs.steps)
+
+    def step(alpha: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
+        weight = jnp.where(at(first, t), 1, _push(lanes, t, alpha)) * at(lanes.node, t)
+        scale = weight.sum(0)
+        alpha = weight * (1 / scale)
+        return alpha, (alpha, scale)
+
+    _, (alphas, scale) = lanes.scan(step, lanes.blank())
+    log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
+    return RescaledForward(lanes, alphas, scale, jnp.where(real, log_scale, 0))
+
+
+def mixes(result: RescaledForward) -> Bool[Array, ""]:
+    """Whether every move is so likely that a lost state is refilled at the very next step.
+
+    Then each single message is exact. In float32 the edges may span 27 nats.
+    """
+    refilled = result.lanes.edge.min() ** 2 * _most_gain(result.scale) >= 1
+    return unanimous(refilled & jnp.isfinite(result.log_scale).all())
+
+
+def is_exact(result: RescaledForward) -> Bool[Array, ""]:
+    """Whether each chain's log Z and posterior are right to rounding."""
+    return lax.cond(
+        mixes(result),
+        lambda: jnp.array(True),
+        lambda: unanimous(_gain(result) <= _most_gain(result.scale)),
+    )
+
+
+def _gain(result: RescaledForward) -> Float[Array, ""]:
+    """A bound on the share of Z that one unit of weight, lost at any state and step, would earn.
+
+    That share is the scaled backward message, here rounded up wherever it could underflow itself.
+    An impossible chain gives NaN, which fails every comparison.
+    """
+    tiny = jnp.finfo(result.scale.dtype).tiny
+    lanes = result.lanes._replace(edge=result.lanes.edge + tiny)
+
+    def step(later: Message, t: Time) -> tuple[Message, Array]:
+        beta = jnp.where(at(lanes.steps.last, t), 1, _pull(lanes, t + 1, later))
+        gain = (beta + len(beta) * tiny) / at(result.scale, t)
+        return (at(lanes.node, t) + tiny) * gain + tiny, gain.sum(0)
+
+    return lanes.scan(step, lanes.blank(), reverse=True)[1].max()
+
+
+def _most_gain(like: Array) -> float:
+    """Each underflow loses under `tiny`, so at this gain 1 / eps of them cost under eps."""
+    limits = jnp.finfo(like.dtype)
+    return float(limits.eps) ** 2 / float(limits.tiny)
+
+
+def _push(lanes: Lanes, t: Time, x: Message) -> Message:
+    return matmul(lanes.edge.T, x) if lanes.shared else (at(lanes.edge, t) * x[:, None]).sum(0)
+
+
+def _pull(lanes: Lanes, t: Time, x: Message) -> Message:
+    return matmul(lanes.edge, x) if lanes.shared else (at(lanes.edge, t) * x).sum(1)

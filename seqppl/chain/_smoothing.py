@@ -1,0 +1,94 @@
+"""Log Z and marginals, on the rescaled kernel where it is exact and in log space elsewhere."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from seqppl.chain import _log_space, _rescaled
+from seqppl.chain._lanes import Lanes, Message, Time, at
+from seqppl.chain._numerics import divide
+
+Forward = _rescaled.RescaledForward | _log_space.LogForward
+Result = TypeVar("Result")
+
+
+class Expectations(NamedTuple):
+    """The marginals of the states and of the moves, in the shapes of their potentials."""
+
+    log_scale: Float[Array, "T B"]
+    node: Float[Array, "T K B"]
+    edge: Float[Array, "K K"] | Float[Array, "T K K B"]
+
+
+def guarded(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
+    """Answer `query` from the fastest forward pass that is exact. Not differentiable."""
+    fast = _rescaled.forward(lanes)
+    return lax.cond(
+        _rescaled.is_exact(fast), lambda: query(fast), lambda: query(_log_space.forward(lanes))
+    )
+
+
+def smooth(forward: Forward) -> Expectations:
+    """Carry the marginals from each chain's last step, where they are alpha, back to its first."""
+    lanes = forward.lanes
+
+    def step(carry: tuple[Message, Array, Array], t: Time) -> tuple[tuple, tuple]:
+        later, total, error = carry
+        last = at(lanes.steps.last, t)
+        marginal, pairs = forward.back(t, jnp.where(last, 0, later))
+        marginal = jnp.where(last, forward.alpha(t) * at(lanes.steps.real, t), marginal)
+        marginal = marginal * divide(jnp.ones(()), marginal.sum(0)).astype(marginal.dtype)
+        if not lanes.shared:
+            return (marginal, total, error), (marginal, pairs)
+        # Kahan's sum: a plain one stops seeing small counts after a million steps in float32.
+        added = pairs - error
+        return (marginal, total + added, (total + added - total) - added), (marginal, None)
+
+    zero = jnp.zeros_like(lanes.edge if lanes.shared else lanes.node[0, 0, 0])
+    (_, total, _), (node, pairs) = lanes.scan(step, (lanes.blank(), zero, zero), reverse=True)
+    return Expectations(forward.log_scale, node, total if lanes.shared else jnp.roll(pairs, 1, 0))
+
+
+@jax.custom_jvp
+def expectations(lanes: Lanes) -> Expectations:
+    return guarded(lanes, smooth)
+
+
+@expectations.defjvp
+def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expectations]:
+    return jax.jvp(lambda lanes: smooth(_log_space.forward(lanes)), primals, tangents)
+
+
+def log_scales(lanes: Lanes) -> Float[Array, "T B"]:
+    """Terms that sum, over each chain, to its log Z. Not differentiable."""
+    return guarded(lanes, lambda forward: forward.log_scale)
+
+
+@jax.custom_jvp
+def log_normalizer(lanes: Lanes) -> Float[Array, ""]:
+    """The sum of log Z over all chains. Its gradient is the marginals."""
+    return log_scales(lanes).sum()
+
+
+@log_normalizer.defjvp
+def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Array, Array]:
+    (lanes,), (change,) = primals, tangents
+    expected = expectations(lanes)
+    node = expected.node * jnp.where(lanes.node == -jnp.inf, 0, change.node)
+    edge = expected.edge * jnp.where(lanes.edge == -jnp.inf, 0, change.edge)
+    return expected.log_scale.sum(), node.sum() + edge.sum()
+
+
+def filtered(lanes: Lanes) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:
+    """P(state at t | evidence up to t), and the log weight of each step given those before it."""
+    fast = _rescaled.forward(lanes)
+
+    def exact() -> tuple[Array, Array]:
+        forward = _log_space.forward(lanes)
+        return jnp.exp(forward.log_alpha), forward.log_scale
+
+    return lax.cond(_rescaled.mixes(fast), lambda: (fast.alphas, fast.log_scale), exact)

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def reference_data():
+    if "SEQPPL_DATA" not in os.environ:
+        pytest.skip("set SEQPPL_DATA to the folder of reference data")
+    return Path(os.environ["SEQPPL_DATA"])
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one entry whenever XLA compiles."""
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
