@@ -78,3 +78,17 @@ def unanimous(flag: Bool[Array, ""]) -> Bool[Array, ""]:
 @unanimous.def_vmap
 def _(size: int, batched: list[bool], flags: Bool[Array, " N"]) -> tuple[Bool[Array, ""], bool]:
     return unanimous(flags.all()), False
+
+
+def running_sums(
+    x: Float[Array, "T B"], restart: Bool[Array, "T B"], reverse: bool = False
+) -> Float[Array, "T B"]:
+    """Sums along time that begin again at `restart`, with Kahan's correction for rounding."""
+
+    def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
+        total, error = (jnp.where(now[1], 0, part) for part in carry)
+        added = now[0] - error
+        return (total + added, (total + added - total) - added), total + added
+
+    zero = jnp.zeros_like(x[0])
+    return lax.scan(step, (zero, zero), (x, restart), reverse=reverse)[1]

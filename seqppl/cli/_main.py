@@ -1,0 +1,66 @@
+"""`seqppl segment`: read, fit, decide, report."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from seqppl import losses
+from seqppl._arguments import listing
+from seqppl.cli._options import FAMILIES, FITTERS, parser
+from seqppl.cli._reading import read
+from seqppl.cli._results import report, write
+from seqppl.decisions._decision import Loss, decide
+from seqppl.models._hmm import HMM
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status: 2 for bad input."""
+    options = parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        try:
+            _segment(options)
+        except (ValueError, TypeError, OSError) as error:
+            print(f"seqppl: error: {error}", file=sys.stderr)
+            return 2
+    return 0
+
+
+def _segment(options: argparse.Namespace) -> None:
+    family = options.family or ("gaussian" if options.file else "poisson")
+    states = options.states.strip()
+    states = int(states) if states.lstrip("-").isdigit() else [x.strip() for x in states.split(",")]
+    if isinstance(states, list) and (len(states) < 2 or "" in states):
+        raise ValueError(
+            f"--states must be a count or names such as calm,active, got {options.states!r}."
+        )
+    model = HMM(states, FAMILIES[family](), initial="stationary" if options.stationary else None)
+    loss, data = _loss(options, model.states), read(options, family)
+    if options.out:  # Before the fit, so that no work is lost.
+        if options.file and options.file.resolve() == (options.out / "segments.csv").resolve():
+            raise ValueError(f"--out would overwrite {options.file}. Choose another folder.")
+        options.out.mkdir(parents=True, exist_ok=True)
+    fit = FITTERS[options.fitter](model, data, seed=options.seed)
+    decision = decide(fit.infer(data), loss)
+    print(f"{fit.summary()}\n\n{report(decision, loss, data)}")
+    if options.out:
+        write(decision, data, options.out)
+
+
+def _loss(options: argparse.Namespace, states: list[Any]) -> Loss:
+    if options.change is not None:
+        by_text = {str(state): state for state in states}
+        if options.change not in by_text:
+            raise ValueError(f"--change must be one of the states: {listing(states)}.")
+        early, late = (1 if cost is None else cost for cost in (options.early, options.late))
+        return losses.ChangeTime(by_text[options.change], early, late)
+    if options.early is not None or options.late is not None:
+        raise ValueError("--early and --late need --change STATE.")
+    if options.costs is None:
+        return losses.WholeSequence() if options.whole_sequence else losses.Hamming()
+    loss = losses.CostMatrix([row.split(",") for row in options.costs.strip("; ").split(";")])
+    loss._aligned(tuple(states))  # A wrong shape should not wait for the fit.
+    return loss

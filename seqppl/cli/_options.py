@@ -1,0 +1,100 @@
+"""The command's flags."""
+
+import argparse
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from seqppl import emissions
+from seqppl.fit._em import fit_em
+from seqppl.fit._gradient import fit_gradient
+from seqppl.fit._nuts import fit_nuts
+
+FAMILIES = {
+    "gaussian": emissions.Gaussian,
+    "multivariate": emissions.MultivariateGaussian,
+    "poisson": emissions.Poisson,
+    "categorical": emissions.Categorical,
+}
+FITTERS: dict[str, Any] = {"em": fit_em, "gradient": fit_gradient, "nuts": fit_nuts}
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        "seqppl", description="From sequences to decisions.", allow_abbrev=False
+    )
+    root.add_argument("--version", action="version", version=version("seqppl"))
+    about = "Fit a hidden Markov model to a CSV, and decide its regimes at least expected cost."
+    segment = root.add_subparsers(required=True).add_parser(
+        "segment", help=about, description=about, allow_abbrev=False
+    )
+    add = segment.add_argument_group("data").add_argument
+    add(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help="default: major earthquakes, 1900 to 2006",
+    )
+    add(
+        "--observe",
+        action="append",
+        metavar="COLUMN",
+        help="what to model; repeat for more channels",
+    )
+    add("--by", action="append", metavar="COLUMN", help="the id that tells sequences apart")
+    add("--time", metavar="COLUMN", help="what orders the rows (default: their order in the file)")
+    add("--time-format", metavar="FORMAT", help="for ambiguous dates, such as %%d/%%m/%%Y")
+    add(
+        "--gaps",
+        choices=["fill", "ignore"],
+        default="fill",
+        help="whether a skipped time is a missing step (default: fill)",
+    )
+    add(
+        "--decimal", choices=[".", ","], metavar="MARK", help="for ambiguous numbers, such as 1,234"
+    )
+    add("--encoding", default="utf-8-sig", type=_encoding, help="default: UTF-8")
+    add = segment.add_argument_group("model").add_argument
+    add(
+        "--states",
+        default="2",
+        metavar="K",
+        help="a count, or names from low to high such as calm,active (default: 2)",
+    )
+    add(
+        "--family",
+        choices=FAMILIES,
+        type=str.lower,
+        help="default: gaussian; poisson for the earthquakes",
+    )
+    add("--stationary", action="store_true", help="start in the stationary distribution")
+    add("--fitter", choices=FITTERS, type=str.lower, default="em", help="default: em")
+    add("--seed", type=int, default=0, help="default: 0")
+    group = segment.add_argument_group("decision (default: each wrong step costs 1)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add(
+        "--costs",
+        metavar="MATRIX",
+        help="a row per action and a column per true state, such as '0,5;1,0'",
+    )
+    add("--whole-sequence", action="store_true", help="any error costs 1: the most probable path")
+    add("--change", metavar="STATE", help="decide when STATE is first entered")
+    group.add_argument(
+        "--early", type=float, metavar="COST", help="with --change, per step too early (default: 1)"
+    )
+    group.add_argument(
+        "--late", type=float, metavar="COST", help="with --change, per step too late (default: 1)"
+    )
+    segment.add_argument(
+        "--out", type=Path, metavar="DIR", help="write segments.csv and segments.png here"
+    )
+    return root
+
+
+def _encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a known encoding") from None
+    return name

@@ -1,0 +1,67 @@
+"""A decision as text, as a CSV and as a picture."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqppl._arguments import counted
+from seqppl.data._sequences import Sequences
+from seqppl.decisions._decision import Decision, Loss, StepDecision
+
+_MOST_SHOWN = 40
+
+
+def report(decision: Decision, loss: Loss, data: Sequences) -> str:
+    table = _regimes(decision, data) if isinstance(decision, StepDecision) else decision.to_frame()
+    if data._ids is None:
+        table = table.iloc[:, 1:]
+    text = table.head(_MOST_SHOWN).to_string(index=False, float_format=lambda x: f"{x:.6g}")
+    if len(table) > _MOST_SHOWN:
+        text += f"\n... and {len(table) - _MOST_SHOWN:,} more; --out DIR writes every step"
+    found = counted(len(table), "regime") if isinstance(decision, StepDecision) else "Change times"
+    total = f"expected cost {decision.expected_cost.sum():.3f}" + (
+        "" if decision.exact else " (searched)"
+    )
+    return f"{found} under {loss!r}: {total}\n{text}"
+
+
+def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
+    """One row for each run of the same action."""
+    layout, steps = data._layout, decision.to_frame()
+    starts = np.flatnonzero((layout.step == 0) | (np.diff(decision._codes, prepend=-1) != 0))
+    lengths = np.diff(starts, append=layout.size)
+    times = layout.step if data._times is None else data._times.array
+    columns = {"from": times[starts], "to": times[starts + lengths - 1], "steps": lengths}
+    columns["regime"] = np.concatenate(decision.actions)[starts]
+    if decision._step_costs is not None:
+        columns["expected cost"] = np.add.reduceat(steps.iloc[:, -1].to_numpy(float), starts).round(
+            3
+        )
+    ids = pd.DataFrame(data._id_columns(layout.sequence[starts]))
+    return pd.concat([ids, pd.DataFrame(columns)], axis=1)
+
+
+def write(decision: Decision, data: Sequences, folder: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+    layout = data._layout
+    observed = dict(zip(data._channel_names(), data._cells().T, strict=True))
+    decided: dict[Any, Any]
+    if isinstance(decision, StepDecision):
+        decided = {"action": np.concatenate(decision.actions)}
+        if decision._step_costs is not None:
+            decided["expected_cost"] = decision._step_costs
+    else:
+        decided = {"changed": layout.step >= np.array(decision.actions)[layout.sequence]}
+    table = data._step_frame(observed, *decision._posterior._probability_columns(), decided)
+    table.to_csv(folder / "segments.csv", index=False)
+    longest = int(layout.lengths.argmax())
+    axes = decision.plot(longest)
+    if len(data) > 1:
+        name = data._locate(layout.starts[longest]).partition(", step")[0].replace("$", r"\$")
+        axes[0].set_title(f"{name}, the longest of {len(data):,}", loc="right")
+    axes[0].figure.savefig(folder / "segments.png", dpi=120)
+    print(f"\nWrote {folder / 'segments.csv'} and {folder / 'segments.png'}")

@@ -1,0 +1,1 @@
+"""Sequences as users bring them, and as the device wants them."""

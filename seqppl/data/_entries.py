@@ -1,0 +1,126 @@
+"""Arguments that hold one entry per sequence, checked and joined end to end."""
+
+from collections.abc import Hashable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Shaped
+
+from seqppl._arguments import listing, warn
+from seqppl.data._values import is_frame, to_array, to_pandas
+
+
+def entries_of(name: str, argument: Any) -> list[Any]:
+    """An outer list means sequences; anything else is one sequence."""
+    entries = list(argument) if isinstance(argument, list | tuple) else [argument]
+    for i, entry in enumerate(entries):
+        if entry is None and name == "labels":
+            continue
+        sized = hasattr(entry, "__len__") or hasattr(entry, "nnz")
+        if (
+            isinstance(entry, str | bytes | Mapping | set)
+            or not sized
+            or getattr(entry, "ndim", 1) == 0
+        ):
+            raise TypeError(
+                f"{name} must be a list with one entry per sequence, but entry {i} is "
+                f"{entry!r:.40}. For a single sequence, wrap it in a list: [[...]]."
+                + (
+                    " For the letters of a string, use list(text)."
+                    if isinstance(entry, str)
+                    else ""
+                )
+            )
+    return entries
+
+
+def length_of(entry: Any) -> int:
+    return entry.shape[0] if hasattr(entry, "shape") else len(entry)
+
+
+def join_observations(
+    entries: list[Any],
+) -> tuple[Shaped[np.ndarray, "N D"], tuple[Hashable, ...] | None]:
+    """All rows, and the names of the channels where the entries are frames."""
+    channels, parts = None, []
+    for i, entry in enumerate(entries):
+        if is_frame(entry):
+            entry = to_pandas(entry)
+            channels = channels or tuple(entry.columns)
+            if set(entry.columns) != set(channels):
+                raise ValueError(
+                    f"Sequence {i} has the columns {listing(entry.columns)}, "
+                    f"but those before it have {listing(channels)}."
+                )
+            entry = entry[list(channels)]
+        array = to_array(entry)
+        ragged = array.dtype == object and any(isinstance(x, list | np.ndarray) for x in array.flat)
+        if array.ndim > 2 or ragged or array.shape[1:] == (0,):
+            found = "steps of different sizes" if ragged else f"shape {array.shape}"
+            raise ValueError(
+                f"Sequence {i} must have shape (steps,) or (steps, channels), but has {found}. "
+                "A missing channel is NaN, and a batch of sequences is a list: list(array)."
+            )
+        if len(array):
+            parts.append(array.reshape(len(array), -1))
+            if parts[-1].shape[1] != parts[0].shape[1]:
+                raise ValueError(
+                    f"Sequence {i} has shape {array.shape}, but those before it have "
+                    f"shape (steps, {parts[0].shape[1]})."
+                )
+    return np.concatenate(parts or [np.zeros((0, len(channels or "1")))]), channels
+
+
+def join_labels(entries: list[Any], lengths: np.ndarray) -> Shaped[np.ndarray, " N"]:
+    parts = []
+    for i, (entry, length) in enumerate(zip(entries, lengths, strict=True)):
+        array = np.full(length, None) if entry is None else to_array(entry)
+        if array.shape not in ((length,), (length, 1)):
+            raise ValueError(f"Sequence {i} needs labels of shape ({length},), got {array.shape}.")
+        if length:
+            parts.append(array.ravel())
+    return np.concatenate(parts or [np.zeros(0)])
+
+
+def check_inputs(entries: list[Any]) -> None:
+    for i, entry in enumerate(entries):
+        for step in _steps_not_finite(entry)[:1]:
+            raise ValueError(
+                f"The inputs of sequence {i} hold NaN or infinity at step {step}. Unlike "
+                "observations, inputs cannot be missing: fill them in."
+            )
+
+
+def _steps_not_finite(entry: Any) -> Any:
+    if hasattr(entry, "tocoo"):
+        cells = entry.tocoo()
+        return np.sort(cells.row[~np.isfinite(cells.data)])
+    if isinstance(entry, list | tuple):
+        steps = (x.values() if isinstance(x, Mapping) else np.array(x, object).flat for x in entry)
+        return [t for t, step in enumerate(steps) if any(map(_not_finite, step))]
+    array = to_array(entry)
+    bad = np.vectorize(_not_finite, [bool])(array) if array.dtype == object else ~np.isfinite(array)
+    return np.nonzero(bad)[0]
+
+
+def _not_finite(value: Any) -> bool:
+    return value is None or (isinstance(value, Real) and not np.isfinite(float(value)))
+
+
+def join_indexes(entries: list[Any]) -> pd.Series | None:
+    """The entries' own pandas indexes, to label results with. They order nothing."""
+    indexes: list[Any] = [getattr(entry, "index", None) for entry in entries]
+    if not all(isinstance(index, pd.Index) and index.nlevels == 1 for index in indexes):
+        return None
+    if all(index.name is None and index.equals(pd.RangeIndex(len(index))) for index in indexes):
+        return None
+    dated = isinstance(indexes[0], pd.DatetimeIndex | pd.PeriodIndex)
+    if dated and not all(index.is_monotonic_increasing for index in indexes):
+        warn(
+            "The dates in the index are out of order, and the steps are taken as they stand. "
+            "Use sort_index(), or Sequences.from_frame with time=."
+        )
+    name = indexes[0].name or ("time" if dated else "index")
+    return pd.Series(indexes[0].append(indexes[1:]), name=name)

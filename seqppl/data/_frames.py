@@ -1,0 +1,96 @@
+"""A frame's rows put in order, one per step."""
+
+from collections.abc import Hashable
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from seqppl._arguments import listing
+from seqppl.data._times import fill_gaps, read_times
+
+
+class Ordered(NamedTuple):
+    """`source` is each step's position in the frame, or -1 where it fills a gap."""
+
+    source: Int[np.ndarray, " N"]
+    lengths: Int[np.ndarray, " S"]
+    ids: pd.DataFrame | None
+    times: pd.Series | None
+
+    def take(self, columns: pd.DataFrame) -> pd.DataFrame:
+        return columns.reset_index(drop=True).reindex(self.source).reset_index(drop=True)
+
+
+def select(frame: pd.DataFrame, names: Any, role: str) -> pd.DataFrame | None:
+    """The columns, or levels of the index, that an argument names."""
+    if names is None:
+        return None
+    several = isinstance(names, list | tuple | pd.Index | np.ndarray)
+    wanted = list(names) if several else [names]
+    if not wanted or not all(isinstance(name, Hashable) for name in wanted):
+        raise TypeError(f"{role} must be a column name or a list of them, got {names!r}.")
+    if len(set(wanted)) < len(wanted):
+        raise ValueError(f"{role} names a column twice: {listing(wanted)}.")
+    columns = {}
+    for name in wanted:
+        if (count := list(frame.columns).count(name)) > 1:
+            raise ValueError(f"There are {count} columns named {name!r}. Rename them.")
+        if not count and name not in frame.index.names:
+            close = get_close_matches(str(name), map(str, frame.columns), 1)
+            raise ValueError(
+                f"There is no column {name!r} for {role}. The columns are "
+                f"{listing(frame.columns)}." + (f" Did you mean {close[0]!r}?" if close else "")
+            )
+        columns[name] = frame[name].array if count else frame.index.get_level_values(name).array
+    return pd.DataFrame(columns, index=frame.index)
+
+
+def select_one(frame: pd.DataFrame, name: Any, role: str) -> pd.DataFrame | None:
+    columns = select(frame, name, role)
+    if columns is not None and columns.shape[1] > 1:
+        raise ValueError(f"{role} must be one column, got {listing(columns.columns)}.")
+    return columns
+
+
+def require_values(columns: pd.DataFrame, role: str) -> None:
+    for row, column in np.argwhere(columns.isna().to_numpy())[:1]:
+        raise ValueError(
+            f"Column {columns.columns[column]!r} is empty in row {columns.index[row]}, and {role} "
+            "cannot be missing. Fill it in or drop the row."
+        )
+
+
+def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: bool) -> Ordered:
+    """Sequences in the order that they first appear, and each one's rows in order of time."""
+    sequence = np.zeros(rows, int)
+    if by is not None:
+        require_values(by, "the id of a sequence")
+        keys = [by.iloc[:, i].to_numpy() for i in range(by.shape[1])]
+        sequence = pd.Series(sequence).groupby(keys, sort=False).ngroup().to_numpy()
+    times, rank = None, np.arange(rows)
+    if time is not None and rows:
+        require_values(time, "a time")
+        times = read_times(time.iloc[:, 0])
+        rank = pd.factorize(times, sort=True)[0]
+    source = np.lexsort((rank, sequence))
+    sequence = sequence[source]
+    first = np.diff(sequence, prepend=-1) != 0
+    ids = None if by is None else by.iloc[source[first]].reset_index(drop=True)
+    if times is not None:
+        times = times.iloc[source]
+        for row in np.flatnonzero(~first & (np.diff(rank[source], prepend=-1) == 0))[:1]:
+            raise ValueError(
+                f"The time {times.iloc[row]} is repeated in column {times.name!r}, in rows "
+                f"{times.index[row - 1]} and {times.index[row]}. Drop or merge the repeats or, if "
+                "they belong to different sequences, name the column of ids with `by`."
+            )
+        if fill:
+            places, times = fill_gaps(times, first)
+            spread = np.full(len(times), -1)
+            spread[places] = source
+            source, sequence = spread, np.repeat(sequence, np.diff(places, append=len(times)))
+        times = times.reset_index(drop=True)
+    return Ordered(source, np.bincount(sequence, minlength=int(by is None)), ids, times)

@@ -1,0 +1,109 @@
+"""Ragged sequences packed end to end into lanes, in one of a few shapes."""
+
+import heapq
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, Shaped
+
+from seqppl.chain._lanes import Steps
+
+_MOST_LANES = 1024  # One step of this many lanes still fits in a core's cache.
+_FEWEST_STEPS = 128
+
+
+class Layout:
+    """Converts between rows, `[N, ...]` in the order of the data, and lanes, `[T, ..., B]`."""
+
+    def __init__(self, lengths: Int[np.ndarray, " S"]) -> None:
+        self.lengths = lengths
+        self.ends = np.cumsum(lengths)
+        self.starts = self.ends - lengths
+        self.size = int(lengths.sum())
+
+    @cached_property
+    def sequence(self) -> Int[np.ndarray, " N"]:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def step(self) -> Int[np.ndarray, " N"]:
+        return np.arange(self.size) - self.starts[self.sequence]
+
+    @cached_property
+    def _places(self) -> tuple[int, int, Int[np.ndarray, " N"]]:
+        """T, B, and each row's place in `[B * T]`. The longest left takes the emptiest lane."""
+        # Small data is padded generously, since compiling costs far more than the padding.
+        bits = 0 if self.size <= 2**10 else 2 if self.size <= 2**16 else 3
+        longest = max(int(self.lengths.max(initial=0)), _FEWEST_STEPS)
+        width = round_up(min(max(round(self.size / longest), 1), _MOST_LANES), bits)
+        loads = [(0, lane) for lane in range(width)]
+        offsets, lanes = np.zeros((2, len(self.lengths)), int)
+        for i in np.argsort(-self.lengths, kind="stable").tolist():
+            offsets[i], lanes[i] = load, lane = loads[0]
+            heapq.heapreplace(loads, (load + int(self.lengths[i]), lane))
+        length = round_up(max(max(loads)[0], _FEWEST_STEPS), bits)
+        return length, width, (lanes * length + offsets)[self.sequence] + self.step
+
+    @property
+    def cells(self) -> int:
+        """T times B."""
+        return self._places[0] * self._places[1]
+
+    @cached_property
+    def steps(self) -> Steps:
+        first, last = self.step == 0, self.step == self.lengths[self.sequence] - 1
+        real = np.ones(self.size, bool)
+        return Steps(self.pack(first, True), self.pack(last, True), self.pack(real, False))
+
+    def pack(
+        self, rows: Shaped[np.ndarray, "N *shape"], padding: Any
+    ) -> Shaped[Array, "T *shape B"]:
+        length, width, places = self._places
+        dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+        cells = np.full((width * length, *rows.shape[1:]), padding, dtype)
+        cells[places] = rows
+        lanes = np.moveaxis(cells.reshape(width, length, *rows.shape[1:]), 0, -1)
+        return jax.device_put(np.ascontiguousarray(lanes))
+
+    def unpack(self, lanes: Shaped[Array, "..."], lead: int = 0) -> Shaped[np.ndarray, "..."]:
+        """`[T, ..., B]` as rows. The first `lead` axes, if any, stay in front."""
+        cells = np.asarray(_lane_by_lane(lanes, lead))
+        return cells.take(self._places[2], axis=lead, mode="clip")
+
+    def split(self, rows: Shaped[np.ndarray, "N *shape"]) -> list[np.ndarray]:
+        return [rows[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
+
+    def totals(self, rows: Shaped[np.ndarray, "N *shape"]) -> Float[np.ndarray, "S *shape"]:
+        """Each sequence's sum, in float64."""
+        totals, filled = np.zeros((len(self.lengths), *rows.shape[1:])), self.lengths > 0
+        if self.size:
+            totals[filled] = np.add.reduceat(rows, self.starts[filled], dtype=float)
+        return totals
+
+    def unpack_ends(
+        self, lanes: Shaped[Array, "T *shape B"], empty: Any
+    ) -> Shaped[np.ndarray, "S *shape"]:
+        """The row at each sequence's last step, or `empty` if it has none."""
+        last = np.full((len(self.lengths), *lanes.shape[1:-1]), empty, lanes.dtype)
+        lane, t = np.divmod(self._places[2][self.ends[self.lengths > 0] - 1], self._places[0])
+        last[self.lengths > 0] = np.asarray(lanes)[t, ..., lane]
+        return last
+
+    def running(self, rows: Float[np.ndarray, "N *shape"]) -> Float[np.ndarray, "N *shape"]:
+        """The sum of each sequence's finite values up to and including each row, in float64."""
+        sums = np.cumsum(rows, axis=0, dtype=float)
+        first = self.starts[self.sequence]
+        return sums - sums[first] + rows[first]
+
+
+@partial(jax.jit, static_argnums=1)
+def _lane_by_lane(lanes: Array, lead: int) -> Array:
+    return jax.lax.collapse(jax.numpy.moveaxis(lanes, -1, lead), lead, lead + 2)
+
+
+def round_up(size: int, bits: int = 0) -> int:
+    """The least of `2 ** bits` sizes per doubling that holds `size`."""
+    unit = 1 << max((size - 1).bit_length() - 1 - bits, 0)
+    return -(-size // unit) * unit

@@ -1,0 +1,244 @@
+"""`Sequences`: the data that every model reads."""
+
+import copy
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from seqppl._arguments import counted, one_of, plain
+from seqppl.data import _entries, _frames
+from seqppl.data._packing import Layout
+from seqppl.data._values import is_frame, to_array, to_numbers, to_pandas
+
+Value = TypeVar("Value")
+
+
+class Sequences:
+    """Sequences of any lengths, with observations, inputs and labels, or some of these.
+
+    Each argument is a list with one entry per sequence; a bare array or Series is one sequence.
+    Observations are `[T]` or `[T, channels]`, numbers or symbols, and NaN or None is missing.
+    Labels are states, and any null is unknown. Inputs are arrays, sparse matrices, or per step a
+    dict or a list of strings. The data is copied.
+
+    >>> Sequences([[1.0, float("nan"), 3.0], [4.0]], labels=[["low", None, "high"], None])
+    Sequences(2 sequences, 4 steps, 1 channel, 1 value missing, 2 steps labelled)
+    """
+
+    def __init__(self, observations: Any = None, inputs: Any = None, labels: Any = None) -> None:
+        arguments = {"observations": observations, "inputs": inputs, "labels": labels}
+        given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
+        self._layout = Layout(_common_lengths(given))
+        self._observations: np.ndarray | None = None
+        self._channels: tuple[Hashable, ...] | None = None
+        self._labels: np.ndarray | None = None
+        self._inputs = copy.deepcopy(given.get("inputs"))
+        self._ids: pd.DataFrame | None = None
+        self._times: pd.Series | None = None
+        self._groups: np.ndarray | None = None
+        self._rows: np.ndarray | None = None
+        self._cache: dict[Hashable, Any] = {}
+        if "observations" in given:
+            self._observations, self._channels = _entries.join_observations(given["observations"])
+            self._observations.flags.writeable = False
+            self._times = _entries.join_indexes(given["observations"])
+        if "labels" in given:
+            self._labels = _entries.join_labels(given["labels"], self.lengths)
+            self._labels.flags.writeable = False
+        _entries.check_inputs(self._inputs or [])
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        *,
+        observations: Any = None,
+        inputs: Any = None,
+        labels: Any = None,
+        by: Any = None,
+        time: Any = None,
+        group: Any = None,
+        gaps: str = "fill",
+    ) -> "Sequences":
+        """Read a pandas or Polars frame with one row per step. The arguments are column names.
+
+        `by` tells sequences apart; they keep the order in which they first appear. `time` orders
+        the steps, and a repeated time is an error. `group` says whose parameters a sequence shares.
+        With `gaps="fill"` the times must lie on a regular grid, and each time that is skipped
+        becomes a step with nothing observed. With `gaps="ignore"` each row is one step.
+
+        >>> frame = pd.DataFrame({"year": [2003, 2000, 2001], "count": [7, 4, 5]})
+        >>> Sequences.from_frame(frame, observations="count", time="year").observations
+        [array([ 4.,  5., nan,  7.])]
+        """
+        one_of("gaps", gaps, ("fill", "ignore"))
+        frame = to_pandas(frame)
+        seen = _frames.select(frame, observations, "observations")
+        driving = _frames.select(frame, inputs, "inputs")
+        known = _frames.select_one(frame, labels, "labels")
+        groups = _frames.select_one(frame, group, "group")
+        ids, times = _frames.select(frame, by, "by"), _frames.select_one(frame, time, "time")
+        ordered = _frames.order(len(frame), ids, times, gaps == "fill")
+        layout = Layout(ordered.lengths)
+
+        def split(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
+            return None if columns is None else layout.split(to_array(ordered.take(columns)))
+
+        if driving is not None:
+            _frames.require_values(driving, "inputs")
+            if ordered.times is not None and (ordered.source < 0).any():
+                raise ValueError(
+                    f"There is no row for the time {ordered.times.iloc[ordered.source.argmin()]}, "
+                    'and inputs cannot be missing. Add the row, or set gaps to "ignore".'
+                )
+        data = cls(split(seen), split(driving), split(known))
+        data._channels = None if seen is None else tuple(seen.columns)
+        data._ids, data._times = ordered.ids, ordered.times
+        data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
+        if groups is not None:
+            _frames.require_values(groups, "a group")
+            data._groups = _one_group_each(data, to_array(ordered.take(groups))[:, 0])
+        return data
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " S"]:
+        """The number of steps in each sequence."""
+        return self._layout.lengths.copy()
+
+    @property
+    def observations(self) -> list[np.ndarray] | None:
+        """One array per sequence: `[T]` for one channel, and `[T, channels]` for several."""
+        if (rows := self._observations) is None:
+            return None
+        return self._layout.split(rows[:, 0] if rows.shape[1] == 1 else rows)
+
+    @property
+    def labels(self) -> list[np.ndarray] | None:
+        """One array per sequence, null where the label is unknown."""
+        return None if self._labels is None else self._layout.split(self._labels)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per step: ids, time, observations and label."""
+        columns: dict[Hashable, Any] = {}
+        if self._observations is not None:
+            columns.update(zip(self._channel_names(), self._observations.T, strict=True))
+        return self._step_frame(columns, {} if self._labels is None else {"label": self._labels})
+
+    def __len__(self) -> int:
+        return len(self._layout.lengths)
+
+    def __repr__(self) -> str:
+        facts = [counted(len(self), "sequence"), counted(self._layout.size, "step")]
+        if self._observations is not None:
+            facts.append(counted(self._observations.shape[1], "channel"))
+            if missing := pd.isna(self._observations).sum():
+                facts.append(f"{counted(missing, 'value')} missing")
+        if self._inputs is not None:
+            facts.append("with inputs")
+        if self._labels is not None:
+            facts.append(f"{counted(pd.notna(self._labels).sum(), 'step')} labelled")
+        return f"Sequences({', '.join(facts)})"
+
+    def _cells(self) -> np.ndarray:
+        if self._observations is None:
+            raise ValueError("This model needs observations, and the data has none.")
+        return self._observations
+
+    def _channel_names(self) -> tuple[Hashable, ...]:
+        count = self._cells().shape[1]
+        numbered = tuple(f"observation_{d}" for d in range(count))
+        return self._channels or (("observation",) if count == 1 else numbered)
+
+    def _numbers(self) -> Float[np.ndarray, "N D"]:
+        advice = "A missing value is NaN or blank; for symbols, use the Categorical family."
+        columns = [
+            to_numbers(column, lambda row, d=d: self._locate(row, d), advice)  # type: ignore[misc]
+            for d, column in enumerate(self._cells().T)
+        ]
+        return np.stack(columns, axis=1)
+
+    def _cached(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Encode and pack once for each way of reading the data."""
+        key = key, jax.dtypes.canonicalize_dtype(float)
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
+
+    def _locate(self, row: int, channel: int | None = None) -> str:
+        sequence, step = self._layout.sequence[row], self._layout.step[row]
+        ids = [sequence] if self._ids is None else self._ids.iloc[sequence]
+        details = [] if self._times is None else [f"{self._times.name} {self._times.iloc[row]}"]
+        if self._rows is not None and self._rows[row] is not None:
+            details.append(f"row {self._rows[row]}")
+        if channel is not None and (self._channels or self._cells().shape[1] > 1):
+            details.append(f"column {self._channels[channel] if self._channels else channel!r}")
+        place = f"sequence {', '.join(repr(plain(x)) for x in ids)}, step {step}"
+        return place + (f" ({', '.join(details)})" if details else "")
+
+    def _sequence_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
+        """A tidy frame with one row per sequence."""
+        return _tidy(self._id_columns(np.arange(len(self))), *columns)
+
+    def _step_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
+        """A tidy frame with one row per step."""
+        times = self._times
+        when = {"step": self._layout.step} if times is None else {times.name: times}
+        return _tidy(self._id_columns(self._layout.sequence), when, *columns)
+
+    def _id_columns(self, sequences: Int[np.ndarray, " N"]) -> dict[Hashable, Any]:
+        if self._ids is None:
+            return {"sequence": sequences}
+        return dict(self._ids.iloc[sequences].reset_index(drop=True).items())
+
+
+def as_sequences(data: Any) -> Sequences:
+    if isinstance(data, Sequences):
+        return data
+    if is_frame(data):
+        raise TypeError(
+            "Say which columns of the frame to use: "
+            "Sequences.from_frame(frame, observations=..., by=..., time=...)."
+        )
+    return Sequences(data)
+
+
+def _tidy(*groups: dict[Any, Any]) -> pd.DataFrame:
+    """A name that is taken gains an underscore, so that no column of the user's is lost."""
+    columns: dict[Hashable, Any] = {}
+    for group in groups:
+        for name, values in group.items():
+            while name in columns:
+                name = f"{name}_"
+            columns[name] = values
+    return pd.DataFrame(columns)
+
+
+def _common_lengths(given: dict[str, list[Any]]) -> Int[np.ndarray, " S"]:
+    if not given:
+        raise ValueError("There is no data: give observations, inputs or labels.")
+    (leader, entries), *others = given.items()
+    lengths = [0 if entry is None else _entries.length_of(entry) for entry in entries]
+    for name, entries in others:
+        if len(entries) != len(lengths):
+            raise ValueError(
+                f"{leader} has {counted(len(lengths), 'sequence')}, but {name} has {len(entries)}."
+            )
+        for i, entry in enumerate(entries):
+            if entry is not None and _entries.length_of(entry) != lengths[i]:
+                raise ValueError(
+                    f"Sequence {i} has {counted(lengths[i], 'step')} of {leader}, "
+                    f"but {_entries.length_of(entry)} of {name}."
+                )
+    return np.array(lengths, int)
+
+
+def _one_group_each(data: Sequences, groups: np.ndarray) -> np.ndarray:
+    layout = data._layout
+    firsts = groups[layout.starts[layout.lengths > 0]]
+    for row in np.flatnonzero(pd.notna(groups) & (groups != firsts[layout.sequence]))[:1]:
+        raise ValueError(f"A sequence has one group, but it changes at {data._locate(row)}.")
+    return firsts

@@ -1,0 +1,116 @@
+"""Users' cells as arrays, numbers and symbols."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, Shaped
+
+from seqppl._arguments import listing, plain
+
+Locate = Callable[[int], str]
+"""Says where a row is, for an error message."""
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") or hasattr(value, "collect_schema")
+
+
+def to_pandas(frame: Any) -> pd.DataFrame:
+    """Column by column, which needs no PyArrow."""
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    if not is_frame(frame):
+        raise TypeError(f"Expected a pandas or Polars data frame, got {type(frame).__name__}.")
+    foreign = nw.from_native(frame)
+    eager = foreign.collect() if isinstance(foreign, nw.LazyFrame) else foreign
+    return pd.DataFrame({name: _column(eager[name]) for name in eager.columns})
+
+
+def _column(series: nw.Series) -> Any:
+    if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone:
+        utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pd.DatetimeIndex(utc, tz="UTC").tz_convert(series.dtype.time_zone)
+    if series.dtype.is_numeric() or series.dtype.is_temporal():
+        return series.to_numpy()
+    return pd.Series(series.to_list(), dtype=object).infer_objects()
+
+
+def to_array(entry: Any) -> np.ndarray:
+    """A numeric array where the cells are numbers or null, and an object array otherwise."""
+    if is_frame(entry):
+        entry = to_pandas(entry)
+    elif nw.dependencies.is_into_series(entry) and not isinstance(entry, pd.Series):
+        entry = _column(nw.from_native(entry, series_only=True))
+    if isinstance(entry, np.ma.MaskedArray):
+        entry = np.where(np.ma.getmaskarray(entry), np.array(None), entry.data)
+    array = np.asarray(entry) if hasattr(entry, "__array__") else np.array(entry, dtype=object)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind in "mMc":
+        raise TypeError(f"Values must be real numbers or symbols, got {array.dtype}.")
+    array = array.astype(object)
+    null = pd.isna(array)
+    kind = pd.api.types.infer_dtype(array[~null])
+    if kind in ("integer", "floating", "mixed-integer-float", "empty"):
+        exact = kind == "integer" and not null.any()
+        return np.where(null, np.nan, array).astype(np.int64 if exact else float)
+    return np.where(null, np.array(None), array)
+
+
+def to_numbers(
+    cells: Shaped[np.ndarray, " N"], locate: Locate, advice: str
+) -> Float[np.ndarray, " N"]:
+    """Text is read as Python writes numbers. Blank text is missing; other text is an error."""
+    if cells.dtype != object:
+        return cells.astype(float, copy=False)
+    text = pd.Series(cells, dtype=object).map(lambda x: x.strip() if isinstance(x, str) else x)
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+    unread = np.flatnonzero(np.isnan(numbers) & ~(text.isna() | text.isin(["", "nan", "NaN"])))
+    if len(unread):
+        raise ValueError(f"{cells[unread[0]]!r} at {locate(unread[0])} is not a number. {advice}")
+    return numbers
+
+
+def to_codes(cells: Shaped[np.ndarray, " N"]) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
+    """Each cell's place in the sorted vocabulary, with -1 for null, and the vocabulary."""
+    codes, found = pd.factorize(cells)
+    words = [int(x) if isinstance(x, float) and x.is_integer() else x for x in map(plain, found)]
+    vocabulary = tuple(sorted(words, key=lambda x: (0, x) if isinstance(x, Real) else (1, str(x))))
+    return recode(codes, words, vocabulary), vocabulary
+
+
+def recode(
+    codes: Int[np.ndarray, " N"], old: Iterable[Hashable], new: Iterable[Hashable]
+) -> Int[np.ndarray, " N"]:
+    """Codes in another vocabulary. Null stays -1, and a word that `new` lacks becomes -2."""
+    place = {word: i for i, word in enumerate(new)}
+    return np.array([*(place.get(word, -2) for word in old), -1], np.int32)[codes]
+
+
+def state_codes(
+    codes: Int[np.ndarray, " N"], found: Sequence[Hashable], states: Sequence[Hashable]
+) -> Int[np.ndarray, " N"]:
+    """`recode` for states, which go by name or, where every name is a string, by position."""
+    by_position = all(isinstance(x, str) for x in states) and all(type(x) is int for x in found)
+    return recode(codes, found, range(len(states)) if by_position else states)
+
+
+def state_code(state: Hashable, states: Sequence[Hashable]) -> int:
+    if not isinstance(state, Hashable):
+        raise TypeError(f"Expected the name of one state, got {state!r}.")
+    code = state_codes(np.zeros(1, int), [plain(state)], states)[0]
+    if code < 0:
+        raise ValueError(f"There is no state {plain(state)!r}. The states are {listing(states)}.")
+    return int(code)
+
+
+def name_array(names: Iterable[Hashable]) -> np.ndarray:
+    """Names as an array that codes can index, with none turned into another type."""
+    names = list(names)
+    if len({type(name) for name in names}) == 1 and isinstance(names[0], str | Real):
+        return np.array(names)
+    return np.fromiter(names, object, len(names))

@@ -1,0 +1,150 @@
+"""`decide`, and the `Decision` that it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from seqppl._arguments import counted
+from seqppl.data._values import name_array
+from seqppl.posterior._posterior import Posterior
+
+
+class Loss(ABC):
+    @abstractmethod
+    def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+        """The realised cost. `states` is needed where paths hold names and the costs do not."""
+
+    @abstractmethod
+    def _decide(self, posterior: Posterior) -> "Decision": ...
+
+
+def decide(posterior: Posterior, loss: Loss) -> "Decision":
+    """For each sequence, the action whose loss has the least expectation under the posterior.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(["calm", "active"], sp.emissions.Poisson([2, 6]), initial=[0.5, 0.5],
+    ...                transition=[[0.9, 0.1], [0.1, 0.9]])
+    >>> posterior = model.infer([[1, 2, 3, 7]])
+    >>> decide(posterior, sp.losses.Hamming()).actions[0].tolist()
+    ['calm', 'calm', 'calm', 'active']
+    >>> decide(posterior, sp.losses.CostMatrix([[0, 4], [1, 0]])).actions[0].tolist()
+    ['calm', 'calm', 'active', 'active']
+    """
+    require_posterior(posterior)
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be one from seqppl.losses, such as Hamming(), got {loss!r}.")
+    return loss._decide(posterior)
+
+
+def require_posterior(posterior: Any) -> None:
+    if not isinstance(posterior, Posterior):
+        raise TypeError(
+            f"Expected a posterior, such as fit.infer(data), got {type(posterior).__name__}."
+        )
+
+
+class Decision(ABC):
+    """`actions` and `expected_cost` have one entry per sequence. Made by `decide`.
+
+    `exact` is false where the action came from a search, and so may not be the very best.
+    """
+
+    actions: list[Any]
+
+    def __init__(self, posterior: Posterior, costs: Float[np.ndarray, " S"], exact: bool) -> None:
+        self._posterior = posterior
+        self.expected_cost = costs
+        self.exact = bool(exact)
+
+    @abstractmethod
+    def to_frame(self) -> pd.DataFrame:
+        """The actions on the data's own ids and times."""
+
+    @abstractmethod
+    def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None: ...
+
+    def plot(self, sequence: int = 0) -> np.ndarray:
+        """Draw one sequence's data, probabilities and actions, and return the Matplotlib axes."""
+        from seqppl.drawing import _regimes
+
+        posterior = self._posterior
+        rows = posterior._rows_of(sequence)
+        times = posterior._times(rows)
+        axes = _regimes.panels(times, posterior._time_name(), posterior._channels(rows))
+        self._draw(axes, times, sequence)
+        _regimes.probabilities(
+            axes[-2], times, posterior._mixture.marginals()[rows], posterior.states
+        )
+        axes[0].set_title(f"Expected cost {self.expected_cost[sequence]:.4g}", loc="left")
+        return axes
+
+    def __repr__(self) -> str:
+        size, total = counted(len(self.actions), "sequence"), self.expected_cost.sum()
+        return (
+            f"Decision({size}, expected cost {total:.4g}, {'exact' if self.exact else 'searched'})"
+        )
+
+
+class StepDecision(Decision):
+    """An action at every step. `step_costs` is there if the cost is a sum over steps."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        costs: Float[np.ndarray, " S"],
+        exact: bool,
+        codes: Int[np.ndarray, " N"],
+        names: Sequence[Hashable] | None = None,
+        step_costs: Float[np.ndarray, " N"] | None = None,
+    ) -> None:
+        super().__init__(posterior, costs, exact)
+        self._codes, self._step_costs = codes, step_costs
+        self._names = tuple(names or posterior._states)
+        self.actions = posterior._layout.split(name_array(self._names).take(codes))
+
+    def to_frame(self) -> pd.DataFrame:
+        columns: dict[Hashable, Any] = {"action": name_array(self._names)[self._codes]}
+        if self._step_costs is not None:
+            columns["expected_cost"] = self._step_costs
+        return self._posterior._data._step_frame(columns)
+
+    def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:
+        from seqppl.drawing import _regimes
+
+        palette = list(dict.fromkeys(self._posterior._states + self._names))
+        codes = self._codes[self._posterior._rows_of(sequence)]
+        _regimes.actions(axes[-1], times, codes, self._names, list(map(palette.index, self._names)))
+
+
+class TimeDecision(Decision):
+    """One step for each sequence, or its length for "never"."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        costs: Float[np.ndarray, " S"],
+        exact: bool,
+        steps: Int[np.ndarray, " S"],
+    ) -> None:
+        super().__init__(posterior, costs, exact)
+        self.actions = steps.tolist()
+
+    def to_frame(self) -> pd.DataFrame:
+        data, steps = self._posterior._data, np.array(self.actions, int)
+        never = steps == data._layout.lengths
+        when: dict[Hashable, Any] = {}
+        if data._times is not None:
+            times = data._times.convert_dtypes() if data._times.dtype.kind in "iu" else data._times
+            when[times.name] = times.reindex(np.where(never, -1, data._layout.starts + steps)).array
+        columns: dict[Hashable, Any] = {"action": steps, "never": never}
+        return data._sequence_frame(when, columns, {"expected_cost": self.expected_cost})
+
+    def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:
+        from seqppl.drawing import _regimes
+
+        steps = np.array([self.actions[sequence]])
+        _regimes.alarms(list(axes), times, steps[steps < len(times)])

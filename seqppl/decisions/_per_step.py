@@ -1,0 +1,148 @@
+"""Losses that add up over steps, for which the marginals are enough."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float, Int
+
+from seqppl._arguments import counted, listing, plain
+from seqppl.chain._numerics import first_largest
+from seqppl.data._values import state_code
+from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_same_length
+from seqppl.models._parameters import distinct_names
+from seqppl.posterior._posterior import Posterior
+
+
+class CostMatrix(Loss):
+    """At each step, `costs[action][truth]`. There may be more actions than states.
+
+    `costs` is an array in the order of the states, a mapping by name, or a frame with a row per
+    action and a column per state. An array's first rows are the states as actions, and further
+    rows go by their number, unless `actions` names them all. For costs that vary by step, give an
+    array `[T, actions, states]`, or a list with one for each sequence.
+
+    >>> loss = CostMatrix({"go": {"dry": 0, "wet": 9}, "wait": {"dry": 1, "wet": 1}})
+    >>> loss(["go", "go", "wait"], ["dry", "wet", "wet"])
+    10.0
+    """
+
+    def __init__(self, costs: Any, *, actions: Any = None) -> None:
+        self._truths: tuple[Hashable, ...] | None = None
+        if isinstance(costs, Mapping | pd.DataFrame):
+            if actions is not None:
+                raise ValueError("These costs name their actions already, so leave out actions.")
+            actions, self._truths, costs = _by_name(costs)
+        self._costs = StepCosts("costs", costs, 2)
+        self._actions = None if actions is None else distinct_names("actions", actions)
+        if self._actions and len(self._actions) != self._costs.shape[0]:
+            raise ValueError(
+                f"costs has {counted(self._costs.shape[0], 'row')}, "
+                f"but actions has {counted(len(self._actions), 'name')}."
+            )
+
+    def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+        hint = " Pass states, the list of names in order." if states is None else ""
+        default = self._truths or range(self._costs.shape[1])
+        states = tuple(map(plain, default if states is None else states))
+        names, columns = self._aligned(states)
+        taken = path_codes("action", action, names, hint)
+        truth = path_codes("true_path", true_path, states, hint)
+        require_same_length(taken, truth)
+        costs = self._costs.rows([len(truth)])
+        return float(costs[np.arange(len(truth)), taken, columns[truth]].sum())
+
+    def __repr__(self) -> str:
+        actions = f", actions=[{listing(self._actions)}]" if self._actions else ""
+        return f"CostMatrix({self._costs}{actions})"
+
+    def _decide(self, posterior: Posterior) -> Decision:
+        names, columns = self._aligned(posterior._states)
+        layout = posterior._layout
+        lanes = _cheapest(posterior._mixture.packed_marginals, self._costs.packed(layout), columns)
+        codes, costs = map(layout.unpack, lanes)
+        return StepDecision(posterior, layout.totals(costs), True, codes, names, costs)
+
+    def _aligned(self, states: tuple) -> tuple[tuple[Hashable, ...], Int[np.ndarray, " K"]]:
+        """The names of the actions, and the column of the costs that belongs to each state."""
+        rows, width = self._costs.shape
+        columns = np.arange(len(states))
+        if self._truths is not None:
+            if set(self._actions or ()) == set(states) != set(self._truths):
+                raise ValueError(
+                    f"The costs give {listing(self._truths)} as the true states, but those are "
+                    f"{listing(states)}. The action comes first: in a frame, it is the row."
+                )
+            owners = [state_code(truth, states) for truth in self._truths]
+            if missing := [state for k, state in enumerate(states) if k not in owners]:
+                raise ValueError(f"The costs say nothing about the true state {listing(missing)}.")
+            columns = np.argsort(owners)
+        if width != len(states) or (self._actions is None and rows < width):
+            raise ValueError(
+                f"With {counted(len(states), 'state')}, costs[action][truth] must have shape "
+                f"({len(states)} or more, {len(states)}), got {self._costs.shape}. "
+                "For fewer actions than states, name them with actions."
+            )
+        extra = tuple(range(width, rows))
+        if self._actions is None and set(extra) & set(states):
+            raise ValueError(
+                "The extra actions' numbers clash with the states. Name all the actions."
+            )
+        return self._actions or states + extra, columns
+
+
+class Hamming(Loss):
+    """1 for each step whose state is wrong. Its action is each step's most probable state.
+
+    >>> Hamming()(["a", "b", "b"], ["a", "a", "b"])
+    1.0
+    """
+
+    def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+        taken, truth, _ = both_paths(action, true_path, states)
+        return float((taken != truth).sum())
+
+    def __repr__(self) -> str:
+        return "Hamming()"
+
+    def _decide(self, posterior: Posterior) -> Decision:
+        return CostMatrix(1 - np.eye(len(posterior._states)))._decide(posterior)
+
+
+def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:
+    """Actions, true states if they are named, and rows."""
+    if isinstance(costs, pd.DataFrame):
+        truths = distinct_names("The columns of costs", costs.columns)
+        return list(costs.index), truths, costs.to_numpy().tolist()
+    rows = list(costs.values())
+    if not rows or not all(isinstance(row, Mapping | pd.Series) for row in rows):
+        return list(costs), None, rows
+    truths = tuple(dict.fromkeys(plain(truth) for row in rows for truth in dict(row)))
+    for action, row in costs.items():
+        if missing := [truth for truth in truths if truth not in row]:
+            raise ValueError(
+                f"costs[{action!r}] has no cost for the true state {listing(missing)}."
+            )
+    return list(costs), truths, [[row[truth] for truth in truths] for row in rows]
+
+
+def risks(
+    marginals: Float[Array, "T K B"], costs: Float[Array, "#T A K #B"]
+) -> Float[Array, "T A B"]:
+    """The expected cost of each action at each step."""
+    if len(costs) == 1 and costs.shape[2] > 8:
+        return jnp.einsum("ak,tkb->tab", costs[0, ..., 0], marginals, precision="highest")
+    return sum(costs[:, :, k] * marginals[:, k, None] for k in range(marginals.shape[1]))  # type: ignore[return-value]
+
+
+@jax.jit
+def _cheapest(
+    marginals: Array, costs: Array, columns: Array
+) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
+    risk = risks(marginals, costs[:, :, columns])
+    best = first_largest(-risk.swapaxes(0, 1))
+    return best, jnp.take_along_axis(risk, best[:, None], 1, mode="clip")[:, 0]

@@ -1,0 +1,1 @@
+"""Matplotlib on plain arrays. Imported when first used."""

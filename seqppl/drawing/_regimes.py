@@ -1,0 +1,116 @@
+"""One sequence over time: its data, its states' probabilities, and what was decided."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.ticker import MaxNLocator
+
+_MOST_CHANNELS = 4
+_MOST_POINTS = 4000
+
+
+def colour(index: int) -> Any:
+    return plt.get_cmap("tab20")((2 * index + index // 10) % 20)
+
+
+def literal(name: Any) -> str:
+    """Matplotlib reads text between dollar signs as mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def probabilities(
+    ax: Axes | None, times: np.ndarray, marginals: Float[np.ndarray, "T K"], states: Sequence[Any]
+) -> Axes:
+    ax = ax or plt.subplots(figsize=(10, 2.5), layout="constrained")[1]
+    # Past a few steps per pixel, draw their means.
+    starts = np.arange(0, len(times), len(times) // _MOST_POINTS + 1)
+    means = np.add.reduceat(marginals, starts) / np.diff(starts, append=len(times))[:, None]
+    edges = _edges(times)[np.append(starts, len(times))]
+    colours = [colour(k) for k in range(len(states))]
+    bands = ax.stackplot(edges, np.vstack([means, means[-1:]]).T, colors=colours, step="post", lw=0)
+    if len(states) <= 12:
+        names = [literal(state) for state in states]
+        ax.legend(
+            bands[::-1], names[::-1], title="state", loc="upper left", bbox_to_anchor=(1, 1.05)
+        )
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1), ylabel="probability")
+    return ax
+
+
+def panels(times: np.ndarray, time_name: str, channels: dict[Any, np.ndarray]) -> np.ndarray:
+    """Axes with the first few channels drawn, and two more for probabilities and decisions."""
+    shown = list(channels.items())[:_MOST_CHANNELS]
+    heights = [2.0] * len(shown) + [1.6, 0.9]
+    _, axes = plt.subplots(
+        len(heights),
+        sharex=True,
+        figsize=(10, sum(heights) + 0.8),
+        height_ratios=heights,
+        layout="constrained",
+    )
+    for ax, (name, values) in zip(axes, shown, strict=False):
+        if values.dtype.kind == "f":
+            ax.plot(times, values, ".-" if len(times) < 500 else "-", color="0.2", lw=0.8, ms=4)
+            alone = (
+                np.isfinite(values) & np.isnan(np.roll(values, 1)) & np.isnan(np.roll(values, -1))
+            )
+            ax.plot(times[alone], values[alone], ".", color="0.2", ms=2)
+        else:
+            seen = values != ""
+            symbols, codes = np.unique(values[seen], return_inverse=True)
+            ax.plot(times[seen], codes, ".", color="0.2", ms=4)
+            if len(symbols) <= 20:
+                ax.set_yticks(range(len(symbols)), map(literal, symbols))
+        ax.set_ylabel(literal(name))
+    axes[-1].set_xlabel(literal(time_name))
+    if times.dtype.kind == "i":
+        axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    return axes
+
+
+def actions(
+    ax: Axes,
+    times: np.ndarray,
+    codes: Int[np.ndarray, " T"],
+    names: Sequence[Any],
+    colours: Sequence[int],
+) -> None:
+    """One row per action, filled where it is taken."""
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    edges, rows = _edges(times)[np.append(starts, len(times))], np.arange(len(names))
+    cells = np.ma.masked_where(codes[starts] != rows[:, None], np.tile(rows[:, None], len(starts)))
+    palette = ListedColormap([colour(index) for index in colours])
+    ax.pcolormesh(
+        edges,
+        np.arange(len(names) + 1) - 0.5,
+        cells,
+        cmap=palette,
+        vmin=-0.5,
+        vmax=len(names) - 0.5,
+    )
+    if len(names) <= 6:
+        ax.set_yticks(rows, map(literal, names))
+    ax.set_ylabel("decision")
+
+
+def alarms(axes: Sequence[Axes], times: np.ndarray, steps: Int[np.ndarray, " n"]) -> None:
+    """Lines through every panel."""
+    for ax in axes:
+        ax.vlines(
+            times[steps], 0, 1, transform=ax.get_xaxis_transform(), color="black", ls="--", lw=1
+        )
+    axes[-1].plot(times[steps], np.full(len(steps), 0.5), "v", color="crimson", ms=10)
+    axes[-1].set(ylim=(0, 1), yticks=[], ylabel="alarm" if len(steps) else "no alarm")
+
+
+def _edges(times: np.ndarray) -> np.ndarray:
+    """Halfway between the steps."""
+    dated = times.dtype.kind == "M"
+    times = times.astype("datetime64[us]" if dated else float)
+    gaps = np.diff(times) if len(times) > 1 else np.array([np.timedelta64(24, "h") if dated else 1])
+    return np.append(times - np.append(gaps[0], gaps)[: len(times)] / 2, times[-1] + gaps[-1] / 2)

@@ -1,0 +1,1 @@
+"""Three fitters for one model object: EM, optax and NumPyro."""

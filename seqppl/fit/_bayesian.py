@@ -1,0 +1,140 @@
+"""`BayesianFit`: draws of the parameters, and everything that follows from them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqppl._arguments import counted, one_of, whole_number
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.fit import _diagnostics, _pointwise
+from seqppl.fit._summary import Summary, axes_of, describe, entries
+from seqppl.models._batch import encoded
+from seqppl.models._hmm import HMM
+from seqppl.models._parameters import Values, bare, with_values
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._posterior import Posterior
+
+
+class BayesianFit:
+    """The result of `fit_nuts`. The states mean the same in every draw."""
+
+    def __init__(
+        self,
+        model: HMM,
+        data: Sequences,
+        samples: Values,
+        stats: Values,
+        notes: list[str],
+        progress: bool,
+    ) -> None:
+        """`model` is any one draw, and lends its names. Arrays are `[chain, draw, ...]`."""
+        self._model, self._data, self._samples, self._stats = model, data, samples, stats
+        self._progress = progress
+        chains, draws = stats["diverging"].shape
+        flat = np.concatenate([x.reshape(chains, draws, -1) for x in samples.values()], axis=2)
+        self._table = _diagnostics.table(flat)
+        self._table.index = entries(model, {path: x[0, 0] for path, x in samples.items()}).index
+        self._notes = notes + self._sampling_notes()
+
+    @property
+    def samples(self) -> dict[str, np.ndarray]:
+        """Each parameter's draws by path, `[chain, draw, ...]`."""
+        return {path: x.copy() for path, x in self._samples.items()}
+
+    def infer(
+        self, data: Any, *, clamp: bool = False, reweight: bool = False, draws: int | None = None
+    ) -> Posterior:
+        """The posterior over the states of `data`, averaged over the draws.
+
+        The draws weigh equally, which is right for the data that was fitted. For new data,
+        `reweight=True` lets each sequence weigh them by its likelihood. `draws` uses only that
+        many, evenly spaced, which is faster.
+        """
+        chains = self._chains(as_sequences(data), clamp, draws)
+        return Posterior(chains, self._model._states, reweight)
+
+    def summary(self) -> Summary:
+        """How the sampling went, and each parameter's mean, 90% interval and diagnostics."""
+        chains, draws = self._stats["diverging"].shape
+        divergences = counted(int(self._stats["diverging"].sum()), "divergence")
+        fit = f"NUTS, {counted(chains, 'chain')} of {counted(draws, 'draw')}, {divergences}"
+        facts = describe(self._model, self._data) | {"fit": fit}
+        return Summary(facts, {"": self._table.apply(_formatted, axis=1)}, self._table, self._notes)
+
+    def to_arviz(self, log_likelihood: str | None = "leave_one_out") -> Any:
+        """The draws for ArviZ, with named dimensions, the sampler's statistics and the data.
+
+        `log_likelihood` chooses what `az.loo` leaves out: "leave_one_out" is each observed step
+        given all others, "one_step_ahead" each given its past, and "sequence" each sequence.
+        None stores nothing, and saves draws times steps numbers.
+        """
+        import arviz
+
+        one_of("log_likelihood", log_likelihood, (*_pointwise.FORMS, None))
+        model, source = self._model, encoded(self._model.emission, self._data)
+        dims = {path: list(axes_of(model, path, x.ndim - 2)) for path, x in self._samples.items()}
+        coords: dict[str, Any] = {axis: list(names) for axis, names in model._axis_names().items()}
+        observed = source.rows[source.seen]
+        wide = observed.shape[1] > 1
+        coords["step"], dims["observation"] = source.seen, ["step", "channel"][: 1 + wide]
+        groups: dict[str, Any] = {
+            "posterior": self.samples,
+            "sample_stats": self._stats,
+            "observed_data": {"observation": observed if wide else observed[:, 0]},
+        }
+        if log_likelihood is not None:
+            values = _pointwise.pointwise(
+                self._chains(self._data, True), log_likelihood, source.seen
+            )
+            point = "sequence" if log_likelihood == "sequence" else "step"
+            name = "observation" if point == "step" and not wide else log_likelihood
+            dims[name] = [point]
+            groups["log_likelihood"] = {name: values.reshape(*self._stats["diverging"].shape, -1)}
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups, coords=coords, dims=dims)
+        return arviz.from_dict(groups, coords=coords, dims=dims)
+
+    def __repr__(self) -> str:
+        chains, draws = self._stats["diverging"].shape
+        worst = self._table["r_hat"].max()
+        r_hat = "" if np.isnan(worst) else f", R-hat at most {worst:.3f}"
+        return f"BayesianFit({counted(chains, 'chain')} of {counted(draws, 'draw')}{r_hat})"
+
+    def _chains(self, data: Sequences, clamp: bool, draws: int | None = None) -> Chains:
+        total = self._stats["diverging"].size
+        count = total if draws is None else min(whole_number("draws", draws), total)
+        picked = np.arange(count) * total // count
+        values = {p: x.reshape(total, *x.shape[2:])[picked] for p, x in self._samples.items()}
+        stacked = bare(with_values(self._model, values))
+        return replace(
+            self._model._chains(data, clamp), model=stacked, draws=count, progress=self._progress
+        )
+
+    def _sampling_notes(self) -> list[str]:
+        notes, table, diverging = [], self._table, self._stats["diverging"]
+        if diverging.any():
+            notes.append(
+                f"{diverging.sum()} of {diverging.size} draws diverged, so the posterior may be "
+                "biased. Raise target_accept, or use tighter priors or fewer states."
+            )
+        if table["r_hat"].max() > 1.05:
+            notes.append(
+                f"The chains disagree: R-hat is {table['r_hat'].max():.2f} for "
+                f"{table['r_hat'].idxmax()}. Take more draws; if that does not help, the "
+                "posterior has several modes, and priors or fewer states can choose among them."
+            )
+        elif table["ess"].min() < 100:
+            notes.append(
+                f"The draws of {table['ess'].idxmin()} are worth only {table['ess'].min():.0f} "
+                "independent ones. Take more draws."
+            )
+        return notes
+
+
+def _formatted(row: pd.Series) -> pd.Series:
+    """To the third digit of the sd."""
+    places = int(np.clip(2 - np.floor(np.log10(row["sd"])), 0, 12)) if row["sd"] > 0 else 4
+    layouts = dict.fromkeys(row.index, f".{places}f") | {"ess": ".0f", "r_hat": ".3f"}
+    return pd.Series({k: "" if np.isnan(x) else format(x, layouts[k]) for k, x in row.items()})

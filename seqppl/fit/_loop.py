@@ -1,0 +1,54 @@
+"""Iterate on the device, coming back to the host only now and then, to show progress."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from seqppl.fit._problem import Problem
+
+RUNNING, CONVERGED, DIVERGED = range(3)
+STATUS = ("max_iter", "converged", "diverged")
+_MOST = 64
+
+Step = Callable[[Any, Problem, Any, Float[Array, ""]], tuple[Any, Float[Array, ""], Int[Array, ""]]]
+"""From settings, problem, state and tolerance: the next state, a number to record, a verdict."""
+
+
+def iterate(
+    step: Step, settings: Hashable, problem: Problem, state: Any, limit: int, tol: float, bar: Any
+) -> tuple[Any, Float[np.ndarray, " n"], str]:
+    """Returns the last state, the record of each step that did not diverge, and the status."""
+    work = problem.batch.steps.real.size * len(problem.model.transition)
+    stride = min(max(2**25 // work, 1), _MOST)
+    records: list[float] = []
+    verdict = RUNNING
+    while verdict == RUNNING and len(records) < limit:
+        count = min(stride, limit - len(records))
+        state, *results = _advance(step, settings, problem, state, count, tol)
+        recorded, done, verdict = jax.device_get(results)
+        records.extend(recorded[: done - (verdict == DIVERGED)])
+        bar.update(int(done))
+    return state, np.array(records, float), STATUS[verdict]
+
+
+def keep_if(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), new, old)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _advance(
+    step: Step, settings: Hashable, problem: Problem, state: Any, count: int, tol: Any
+) -> tuple[Any, Array, Array, Array]:
+    def body(carry: tuple) -> tuple:
+        state, records, done, _ = carry
+        state, record, verdict = step(settings, problem, state, tol)
+        return state, records.at[done].set(record), done + 1, verdict.astype(jnp.int32)
+
+    start = state, jnp.zeros(_MOST, problem.size.dtype), jnp.int32(0), jnp.int32(RUNNING)
+    return lax.while_loop(lambda carry: (carry[2] < count) & (carry[3] == RUNNING), body, start)

@@ -1,0 +1,150 @@
+"""`Fit`: the best of several runs of EM or of an optimiser."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from seqppl._arguments import counted, listing, warn
+from seqppl._progress import progress_bar
+from seqppl.fit._problem import Problem, Task
+from seqppl.fit._summary import Summary, describe, entries, state_tables
+from seqppl.models._hmm import HMM
+from seqppl.models._parameters import values_of, with_values
+from seqppl.posterior._posterior import Posterior
+
+_ADVICE = {
+    "max_iter": "The fit reached max_iter before it converged. Raise max_iter.",
+    "stalled": "The optimiser stopped making progress away from an optimum. Try fit_em.",
+    "diverged": "The fit stopped early, because its next step was not finite. "
+    "Lower the learning rate, or switch JAX to float64.",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """The result of `fit_em` or `fit_gradient`.
+
+    `objective` is what was minimised: the negative log-likelihood, less the log prior if there is
+    one. `history` holds its value after each iteration. `status` is "converged", "max_iter",
+    "stalled" or "diverged". `aic` and `bic` count the free parameters and the observed steps.
+    """
+
+    model: HMM
+    log_likelihood: float
+    objective: float
+    history: Float[np.ndarray, " iterations"]
+    status: str
+    aic: float
+    bic: float
+    _facts: dict[str, str] = field(default_factory=dict)
+    _notes: tuple[str, ...] = ()
+
+    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
+        """The fitted model's posterior over the states of `data`."""
+        return self.model.infer(data, clamp=clamp)
+
+    def summary(self) -> Summary:
+        """How the fit went, and the parameters."""
+        values = values_of(self.model) | {"initial": self.model.initial}
+        tables = state_tables(self.model, values)
+        return Summary(
+            self._facts, tables, entries(self.model, values).to_frame("value"), self._notes
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Fit(status={self.status!r}, log_likelihood={self.log_likelihood:.3f}, "
+            f"{counted(len(self.history), 'iteration')})"
+        )
+
+
+class Run(NamedTuple):
+    """`occupancy` is the expected number of steps in each state, where the fitter has it."""
+
+    model: HMM
+    log_likelihood: float
+    history: Float[np.ndarray, " iterations"]
+    status: str
+    occupancy: Float[np.ndarray, " K"] | None
+
+
+def best_of(
+    task: Task, label: str, count: int, progress: bool, run: Callable[[Problem, Any], Run]
+) -> tuple[Run, list[Run]]:
+    runs: list[Run] = []
+    with progress_bar(label, None, " iterations", progress) as bar:
+        for problem in task.starts(count):
+            bar.set_description_str(f"{label}, start {len(runs) + 1} of {count}", refresh=False)
+            runs.append(run(problem, bar))
+            best = max(run.log_likelihood for run in runs)
+            bar.set_postfix_str(f"best log-likelihood {best:.3f}", refresh=False)
+    return best_run(task, runs), runs
+
+
+def best_run(task: Task, runs: list[Run]) -> Run:
+    """A state that has collapsed onto a point or two scores highly and means nothing."""
+
+    def rank(run: Run) -> tuple[bool, float]:
+        collapsed = task.at_floor(run.model)
+        few = task.source.rows.shape[1] + 2
+        spurious = collapsed.any() and (_occupancy(task, run)[collapsed] < few).any()
+        return bool(spurious), run.history[-1]
+
+    return min(runs, key=rank)
+
+
+def finish(task: Task, method: str, best: Run, runs: list[Run], warn_of_cap: bool) -> Fit:
+    order = task.order(best.model)
+    model = with_values(best.model, task.reordered(values_of(best.model), order))
+    notes = state_notes(model, _occupancy(task, best)[order], task.at_floor(best.model)[order])
+    if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
+        notes.append(_ADVICE[best.status])
+    for note in notes:
+        warn(note)
+    free, objective = task.first.space.size, float(best.history[-1])
+    aic, bic = (price * free - 2 * best.log_likelihood for price in (2, math.log(task.size)))
+    agreed = sum(abs(run.history[-1] - objective) < 0.01 + 1e-5 * task.size for run in runs)
+    facts = describe(task.model, task.data) | {
+        "fit": f"{method}, {best.status} after {counted(len(best.history), 'iteration')}"
+        + (f"; {agreed} of {len(runs)} starts found this optimum" if len(runs) > 1 else ""),
+        "log-likelihood": f"{best.log_likelihood:.3f}",
+        "AIC, BIC": f"{aic:.2f}, {bic:.2f} ({counted(free, 'free parameter')})",
+    }
+    if task.fixed:
+        facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in task.fixed.items())
+    return Fit(
+        model,
+        best.log_likelihood,
+        objective,
+        best.history,
+        best.status,
+        aic,
+        bic,
+        facts,
+        tuple(notes),
+    )
+
+
+def state_notes(model: HMM, occupancy: np.ndarray, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
+    notes = []
+    for k in np.flatnonzero(occupancy < 0.01):
+        notes.append(
+            f"State {listing([model._states[k]])} is empty: it explains none of the data, so its "
+            "parameters are not estimates. Use fewer states or other starting values."
+        )
+    for k in np.flatnonzero(at_floor):
+        notes.append(
+            f"The variance of state {listing([model._states[k]])} is at its floor, so the "
+            "likelihood says little. Look for repeated values or for channels that copy each other."
+        )
+    return notes
+
+
+def _occupancy(task: Task, run: Run) -> Float[np.ndarray, " K"]:
+    if run.occupancy is not None:
+        return run.occupancy
+    return run.model.infer(task.data, clamp=True)._mixture.marginals().sum(0, dtype=float)

@@ -1,0 +1,197 @@
+"""What all fitters do before and after their iterations: check, start, and sort the states."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from numpyro.distributions import Distribution
+
+from seqppl._arguments import listing, warn, whole_number
+from seqppl.chain._smoothing import log_normalizer
+from seqppl.data._sequences import as_sequences
+from seqppl.fit._space import Space, separate, space_of
+from seqppl.models._batch import Batch, encoded, label_codes
+from seqppl.models._hmm import HMM
+from seqppl.models._parameters import (
+    Values,
+    bare,
+    declarations,
+    permuted,
+    spread_to,
+    values_of,
+    with_values,
+    working,
+)
+
+RESTARTS = 10
+
+
+class Problem(NamedTuple):
+    """One start, as compiled code takes it. `size` counts the observations."""
+
+    model: HMM
+    space: Space
+    batch: Batch
+    size: Float[Array, ""]
+
+    def at(self, u: Float[Array, " n"]) -> HMM:
+        return with_values(self.model, self.space.constrain(u))
+
+    def log_likelihood(self, model: HMM) -> Float[Array, ""]:
+        return log_normalizer(model._potentials(self.batch).lanes())
+
+
+class Task:
+    """A fitter's arguments, checked."""
+
+    def __init__(self, model: Any, data: Any, fixed: Any, priors: Any, seed: int) -> None:
+        if not isinstance(model, HMM):
+            raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
+        self.data = as_sequences(data)
+        if not self.data._layout.size:
+            raise ValueError("There is nothing to fit: the data has no steps.")
+        self.model = model._adapted(self.data)
+        self.source = encoded(self.model.emission, self.data)
+        self._check_channels()
+        self.labels = label_codes(self.model._states, self.data)
+        self.batch = self.model._batch(self.data, clamp=True)
+        self.size = len(self.source.seen)
+        self.rng = np.random.default_rng(whole_number("seed", seed, 0))
+        self.declared, self.given = declarations(self.model), values_of(self.model)
+        self.fixed = self._checked_fixed(fixed)
+        self.priors = self._checked_priors(priors)
+        self.first = self.problem(self.model._start(self.data, 0, self.rng))
+        self.symmetric = self._is_symmetric()
+
+    def problem(self, start: HMM, priors: Mapping[str, Distribution] | None = None) -> Problem:
+        free = {path: np.ones(value.shape, bool) for path, value in values_of(start).items()}
+        free |= {path: ~mask for path, mask in self.fixed.items()}
+        space = space_of(start, free, {**(priors or {}), **self.priors}, self.source.spread)
+        if not space.size:
+            raise ValueError("There is nothing to fit: every parameter is fixed.")
+        for paths, block in space.items():
+            start = with_values(start, separate(paths, block.start))
+        return Problem(bare(start), space, self.batch, working(self.size))
+
+    def restarts(self, asked: int | None) -> int:
+        """By default one start is enough if it is given in full, or if no state is hidden."""
+        if asked is not None:
+            return whole_number("restarts", asked)
+        labelled = self.labels is not None and self.labels.min() >= 0
+        return 1 if labelled or self._complete() or len(self.model._states) == 1 else RESTARTS
+
+    def starts(self, count: int, fresh: bool = False) -> Iterator[Problem]:
+        """Given values stay in every start. If that would leave all alike, they are shaken."""
+        if not fresh:
+            yield self.first
+        for attempt in range(0 if fresh else 1, count):
+            problem = self.problem(self.model._start(self.data, attempt, self.rng))
+            if attempt and self._complete():
+                noise = self.rng.standard_normal(problem.space.size)
+                problem = problem._replace(model=jax.device_get(_shifted(problem, noise)))
+            yield problem
+
+    def named(self, model: HMM) -> HMM:
+        """A bare model's values, on the host and in the user's model."""
+        values = {path: np.array(value) for path, value in values_of(model).items()}
+        return with_values(self.model, values)
+
+    def order(self, model: HMM) -> Int[np.ndarray, " K"]:
+        key = model.emission._sort_key()
+        assert key is not None
+        return np.argsort(key, kind="stable") if self.symmetric else np.arange(len(key))
+
+    def reordered(self, values: Values, order: np.ndarray) -> Values:
+        return {path: permuted(x, self.declared[path].axes, order) for path, x in values.items()}
+
+    def at_floor(self, model: HMM) -> Bool[np.ndarray, " K"]:
+        values = values_of(model)
+        emitting = [item for item in self.first.space.items() if item[0][0].startswith("emission.")]
+        flags = [block.at_floor(np.asarray(values[paths[0]])) for paths, block in emitting]
+        return np.any([np.zeros(len(self.model._states), bool), *flags], axis=0)
+
+    def _complete(self) -> bool:
+        return all(value is not None for value in values_of(self.model.emission).values())
+
+    def _check_channels(self) -> None:
+        names = [self.data._channel_names()[d] for d in self.model.emission._columns(self.data)]
+        for d in np.flatnonzero(self.source.counts == 0)[:1]:
+            raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
+        spread = self.source.spread
+        limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
+        coarse = np.abs(spread.mean) * limits.eps > 0.05 * spread.sd
+        for d in np.flatnonzero(coarse)[:1]:
+            warn(
+                f"{names[d]!r} varies by {spread.sd[d]:.3g} around {spread.mean[d]:.10g}, which "
+                f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
+            )
+
+    def _known(self, argument: str, path: Any) -> None:
+        if path not in self.declared:
+            raise ValueError(
+                f"{argument} names {path!r}, but the parameters are {listing(self.declared)}."
+            )
+
+    def _checked_fixed(self, fixed: Any) -> dict[str, Bool[np.ndarray, "*shape"]]:
+        if not isinstance(fixed, Mapping):
+            fixed = dict.fromkeys([fixed] if isinstance(fixed, str) else fixed or (), True)
+        masks = {}
+        for path, mask in fixed.items():
+            self._known("fixed", path)
+            if self.given[path] is None:
+                raise ValueError(f"{path!r} is to stay fixed, so give the model its value.")
+            mask = np.asarray(mask)
+            if mask.dtype != bool:
+                raise TypeError(
+                    f"fixed[{path!r}] must hold True for each entry that stays and False for each "
+                    f"that is fitted, got {mask.tolist()!r:.60}. The values go in the model."
+                )
+            masks[path] = spread_to(f"fixed[{path!r}]", mask, self.given[path].shape)
+        return masks
+
+    def _checked_priors(self, priors: Any) -> dict[str, Distribution]:
+        if not isinstance(priors, Mapping | None):
+            raise TypeError(f"priors must map paths to NumPyro distributions, got {priors!r}.")
+        for path, prior in (priors or {}).items():
+            self._known("priors", path)
+            if not isinstance(prior, Distribution) or prior.is_discrete:
+                raise TypeError(f"The prior on {path!r} must be a continuous NumPyro distribution.")
+            if joined := self.declared[path].joins:
+                raise ValueError(
+                    f"{path!r} is the last entry of each row of {joined!r}. "
+                    "Give that a Dirichlet with one more column."
+                )
+        return dict(priors or {})
+
+    def _is_symmetric(self) -> bool:
+        """Whether nothing tells the states apart. A swap and a rotation make every other order."""
+        count = len(self.model._states)
+        if self.labels is not None or count == 1:
+            return False
+        given = {path: value for path, value in self.given.items() if value is not None}
+        for order in (np.r_[1, 0, 2:count], np.roll(np.arange(count), 1)):
+            for arrays in (given, self.fixed, {"transition": self.model._possible()}):
+                moved = self.reordered(arrays, order)
+                if not all(np.allclose(arrays[path], moved[path], 1e-9, 0) for path in arrays):
+                    return False
+            if self.priors and not self._priors_ignore(order):
+                return False
+        return True
+
+    def _priors_ignore(self, order: np.ndarray) -> bool:
+        noise = np.random.default_rng(0).standard_normal(self.first.space.size)
+        values = values_of(jax.device_get(_shifted(self.first, noise)))
+        before, after = (
+            _log_prior(self.first.space, x) for x in (values, self.reordered(values, order))
+        )
+        return bool(np.isclose(float(before), float(after), rtol=2e-6, atol=1e-5))
+
+
+@jax.jit
+def _shifted(problem: Problem, noise: Float[Array, " n"]) -> HMM:
+    return problem.at(problem.space.unconstrain(values_of(problem.model)) + noise)
+
+
+_log_prior = jax.jit(Space.log_prior)

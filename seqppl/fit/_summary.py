@@ -1,0 +1,93 @@
+"""A fit's summary, as text and as HTML."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from seqppl._arguments import counted
+from seqppl.data._sequences import Sequences
+from seqppl.models._hmm import HMM
+from seqppl.models._parameters import Values, declarations
+
+
+class Summary:
+    """Prints in a terminal, and shows as tables in a notebook."""
+
+    def __init__(
+        self,
+        facts: Mapping[str, str],
+        tables: Mapping[str, pd.DataFrame],
+        frame: pd.DataFrame,
+        notes: Sequence[str],
+    ) -> None:
+        self._facts, self._tables, self._frame, self._notes = facts, tables, frame, notes
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per entry of each parameter, indexed like `transition[calm, active]`."""
+        return self._frame.copy()
+
+    def __repr__(self) -> str:
+        width = max(map(len, self._facts))
+        parts = ["\n".join(f"{name:<{width}}  {fact}" for name, fact in self._facts.items())]
+        for title, table in self._tables.items():
+            parts.append(f"{title}\n{table.to_string(max_rows=200, max_cols=20)}".lstrip("\n"))
+        return "\n\n".join(parts + [f"Note: {note}" for note in self._notes])
+
+    def _repr_html_(self) -> str:
+        facts = (f"<b>{escape(name)}:</b> {escape(fact)}" for name, fact in self._facts.items())
+        parts = [f"<p>{'<br>'.join(facts)}</p>"]
+        for title, table in self._tables.items():
+            parts.append(f"<p><b>{escape(title)}</b></p>{table.to_html(max_rows=200, max_cols=20)}")
+        parts += [f"<p><b>Note:</b> {escape(note)}</p>" for note in self._notes]
+        return "".join(parts)
+
+
+def describe(model: HMM, data: Sequences) -> dict[str, str]:
+    start = ", stationary start" if "initial" in model._unused else ""
+    family = type(model.emission).__name__
+    return {
+        "model": f"HMM, {counted(len(model._states), 'state')}, {family}{start}",
+        "data": repr(data).removeprefix("Sequences(").removesuffix(")"),
+    }
+
+
+def axes_of(model: HMM, path: str, ndim: int) -> tuple[str, ...]:
+    return ("state",) if path == "initial" else declarations(model)[path].axes[:ndim]
+
+
+def entries(model: HMM, values: Values) -> pd.Series:
+    """Every entry of every parameter, under a name such as `emission.mean[calm, speed]`."""
+    names, labels = model._axis_names(), []
+    for path, value in values.items():
+        places = product(*(names[axis] for axis in axes_of(model, path, value.ndim)))
+        labels += [f"{path}[{', '.join(map(str, place))}]" for place in places]
+    return pd.Series(np.concatenate([np.ravel(value) for value in values.values()]), labels)
+
+
+def state_tables(model: HMM, values: Values) -> dict[str, pd.DataFrame]:
+    """One table for the parameters that have a number per state, and one for each of the others."""
+    names, states = model._axis_names(), pd.Index(model._states, tupleize_cols=False)
+    shown = {path: formatted(model, path, value) for path, value in values.items()}
+    tables = {"": pd.DataFrame({path: x for path, x in shown.items() if x.ndim == 1}, states)}
+    for path, text in shown.items():
+        *rows, columns = (names[axis] for axis in axes_of(model, path, text.ndim))
+        if rows:
+            index = pd.MultiIndex.from_product(rows) if len(rows) > 1 else states
+            title = "transition (from row to column)" if path == "transition" else path
+            tables[title] = pd.DataFrame(
+                text.reshape(len(index), -1), index, list(map(str, columns))
+            )
+    return tables
+
+
+def formatted(model: HMM, path: str, value: np.ndarray) -> np.ndarray:
+    """Probabilities to four places. Other numbers with the digits that tell the states apart."""
+    if path in ("initial", "transition", "final", "emission.probs"):
+        return np.char.mod("%.4f", value)
+    gap = np.ptp(value, axis=0)
+    closeness = np.abs(value).max(0) / np.where(gap > 0, gap, np.inf)
+    digits = int(np.clip(3 + np.log10(max(np.max(closeness), 1)), 5, 9))
+    return np.char.mod(f"%.{digits}g", value)

@@ -1,0 +1,1 @@
+"""Models: parameters, and the chain that they make of each sequence."""

@@ -1,0 +1,1 @@
+"""What each state emits. One family per module."""

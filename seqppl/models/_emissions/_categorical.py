@@ -1,0 +1,147 @@
+"""Symbols."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from numpyro import distributions
+from numpyro.distributions import Distribution, constraints
+
+from seqppl._arguments import listing, one_of, plain
+from seqppl.chain._numerics import safe_log
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import name_array, recode, to_codes
+from seqppl.models._emissions._base import Emission, Observed, Rows, Spread, Weights
+from seqppl.models._parameters import (
+    Values,
+    distinct_names,
+    host_only,
+    parameter,
+    replace,
+    require_shape,
+    shown,
+    summing_to_one,
+)
+
+_CLUSTERED_SYMBOLS = 32  # Starting values cluster on this many of the commonest symbols.
+
+
+class Categorical(Emission):
+    """One symbol per step. `probs[k, v]` is the probability that state k emits `symbols[v]`.
+
+    A fit takes `symbols` from the data, sorted. With `probs` but no `symbols`, they are 0 to V - 1
+    or, for data that holds exactly V different strings, those strings, sorted. Any other symbol is
+    an error or, with `unknown="missing"`, a missing observation. Fitted states are sorted by the
+    mean position in `symbols` of what they emit.
+
+    >>> Categorical([[0.9, 0.1], [0.2, 0.8]], symbols=["dry", "wet"]).symbols
+    ('dry', 'wet')
+    """
+
+    probs: Float[Array, "K V"] = parameter(constraints.simplex, "state", "symbol")
+    symbols: tuple[Hashable, ...] | None = host_only()
+    unknown: str = host_only()
+
+    _closed_form: ClassVar[bool] = True
+
+    def __init__(self, probs: Any = None, *, symbols: Any = None, unknown: str = "error") -> None:
+        one_of("unknown", unknown, ("error", "missing"))
+        self._take(probs=probs)
+        self.symbols = None if symbols is None else distinct_names("symbols", symbols)
+        self.unknown = unknown
+
+    def _distribution(self) -> Distribution:
+        return distributions.CategoricalLogits(safe_log(self.probs), validate_args=False)
+
+    def _channel_count(self) -> int:
+        return 1
+
+    def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
+        return {"probs": (states, len(self._axis_names()["symbol"]))}
+
+    def _sized(self, states: int, channels: int | None = None) -> Self:
+        if self.probs is None:
+            return self
+        require_shape("emission.probs", self.probs, self._shapes(states, 1)["probs"])
+        return replace(self, probs=summing_to_one("emission.probs", self.probs))
+
+    def _adapted(self, states: int, data: Sequences) -> Self:
+        return replace(super()._adapted(states, data), symbols=self._symbols_for(data))
+
+    def _symbols_for(self, data: Sequences) -> tuple[Hashable, ...]:
+        if self.symbols is not None:
+            return self.symbols
+        found = _codes(data)[1]
+        if self.probs is None:
+            return found
+        all_named = len(found) == self.probs.shape[1] and all(isinstance(x, str) for x in found)
+        return found if all_named else self._axis_names()["symbol"]
+
+    def _reading(self, data: Sequences) -> Hashable:
+        return super()._reading(data), self._symbols_for(data), self.unknown
+
+    def _encode(self, data: Sequences) -> Rows:
+        symbols = self._symbols_for(data)
+        codes = recode(*_codes(data), symbols)
+        for row in np.flatnonzero((codes == -2) & (self.unknown == "error"))[:1]:
+            raise ValueError(
+                f"The symbol {plain(data._cells()[row, 0])!r} at {data._locate(row)} is not one of "
+                f"the model's: {listing(symbols)}. List them all with Categorical(symbols=...), "
+                'or skip the others with unknown="missing".'
+            )
+        return np.where(codes < 0, np.nan, codes)[:, None]
+
+    def _decode(self, draws: np.ndarray) -> np.ndarray:
+        return name_array(self._axis_names()["symbol"])[draws]
+
+    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
+        table = jnp.pad(safe_log(self.probs).T, ((0, 1), (0, 0)))
+        return table[self._slots(observed)].swapaxes(1, 2)
+
+    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
+        # A scatter adds one by one, so it fills several tables to keep float32's sums short.
+        states, count = self.probs.shape
+        tables = max(min(256, 2**20 // self.probs.size, weights.size // 2**14), 1)
+        table = jnp.arange(len(weights))[:, None] % tables
+        counts = jnp.zeros((tables, count + 1, states), weights.dtype)
+        return counts.at[table, self._slots(observed)].add(weights.swapaxes(1, 2)).sum(0)[:-1].T
+
+    def _slots(self, observed: Observed) -> Int[Array, "T B"]:
+        """Codes, with one past the last symbol for a missing one."""
+        return jnp.nan_to_num(observed.values[:, 0], nan=self.probs.shape[1]).astype(jnp.int32)
+
+    def _features(
+        self, rows: Float[np.ndarray, "*N 1"], spread: Spread
+    ) -> Float[np.ndarray, "*N F"]:
+        counts = np.bincount(rows[~np.isnan(rows)].astype(int))
+        return (rows == np.argsort(-counts, kind="stable")[:_CLUSTERED_SYMBOLS]).astype(float)
+
+    def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
+        seen, count = ~np.isnan(rows[:, 0]), len(self._axis_names()["symbol"])
+        counts = np.stack(
+            [np.bincount(rows[seen, 0].astype(int), w, count) for w in weights[seen].T]
+        )
+        pooled = (counts.sum(0) + 1) / (counts.sum() + count)
+        # A probability that starts near 0 takes EM many steps to raise.
+        return {"probs": 0.7 * counts / counts.sum(1, keepdims=True) + 0.3 * pooled}
+
+    def _default_priors(self, spread: Spread) -> dict[str, Distribution]:
+        return {}
+
+    def _sort_key(self) -> Float[np.ndarray, " K"] | None:
+        return (
+            None if self.probs is None else np.asarray(self.probs) @ np.arange(self.probs.shape[1])
+        )
+
+    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return {"symbol": self.symbols or tuple(range(np.atleast_1d(self.probs).shape[-1]))}
+
+    def __repr__(self) -> str:
+        symbols = [f"symbols=[{listing(self.symbols)}]"] if self.symbols else []
+        return f"Categorical({', '.join(shown({'probs': self.probs}) + symbols)})"
+
+
+def _codes(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
+    return data._cached("symbols", lambda: to_codes(data._cells()[:, 0]))

@@ -1,0 +1,158 @@
+"""Normal observations with correlated channels, any of which may be missing."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+from numpyro.distributions import Distribution, MultivariateNormal, Wishart, constraints
+
+from seqppl.chain._numerics import matmul, sum_steps
+from seqppl.data._packing import Layout, round_up
+from seqppl.models._emissions._base import Emission, Observed, Rows, Spread, Weights
+from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, guess_moments, mean_prior
+from seqppl.models._parameters import Values, parameter, replace, require_shape, working
+
+
+class MultivariateGaussian(Emission):
+    """Normal observations with a full covariance. Missing channels are integrated out exactly.
+
+    `mean` is `[K, channels]` and `covariance` `[K, channels, channels]`, or one matrix that every
+    state starts from. Fitted states are sorted by the first channel's mean.
+
+    >>> MultivariateGaussian()
+    MultivariateGaussian()
+    """
+
+    mean: Float[Array, "K D"] = parameter(constraints.real, "state", "channel")
+    covariance: Float[Array, "K D D"] = parameter(
+        constraints.positive_definite, "state", "channel", "other_channel"
+    )
+
+    _closed_form: ClassVar[bool] = True
+    _entrywise: ClassVar[bool] = False
+
+    def __init__(self, mean: Any = None, covariance: Any = None) -> None:
+        self._take(mean=mean, covariance=covariance)
+
+    def _distribution(self) -> Distribution:
+        return MultivariateNormal(self.mean, self.covariance, validate_args=False)
+
+    def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
+        width = channels or 1
+        return {"mean": (states, width), "covariance": (states, width, width)}
+
+    def _sized(self, states: int, channels: int | None = None) -> Self:
+        shapes = self._shapes(states, channels or self._channel_count())
+        require_shape("emission.mean", self.mean, shapes["mean"])
+        shape = shapes["covariance"]
+        require_shape("emission.covariance", self.covariance, shape, shape[1:])
+        if self.covariance is None:
+            return self
+        covariance = np.broadcast_to(self.covariance, shape).copy()
+        for k, matrix in enumerate(covariance):
+            sd = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
+            scaled = matrix / np.outer(sd, sd)
+            if np.abs(scaled - scaled.T).max() > 1e-5 or np.linalg.eigvalsh(scaled)[0] <= 0:
+                raise ValueError(
+                    f"emission.covariance[{k}] must be symmetric and positive definite."
+                )
+        return replace(self, covariance=covariance)
+
+    def _pack(self, rows: Rows, layout: Layout) -> Observed:
+        """With the P patterns of observed channels, the complete one first, and each step's."""
+        seen = ~np.isnan(rows)
+        partial = seen.any(1) & ~seen.all(1)
+        found, which = np.unique(seen[partial], axis=0, return_inverse=True)
+        patterns = np.ones((round_up(len(found) + 1), rows.shape[1]), bool)
+        patterns[1 : len(found) + 1] = found
+        pattern = np.zeros(len(rows), np.int32)
+        pattern[partial] = which.ravel() + 1
+        return Observed(
+            layout.pack(rows, np.nan), layout.pack(pattern, 0), jax.device_put(patterns)
+        )
+
+    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
+        whiten, constant = self._whitening(observed.shared)
+        distance = (_apply(whiten, self._deviations(observed), observed) ** 2).sum(2)
+        return jnp.where(
+            _any_seen(observed), constant[observed.by_step].swapaxes(1, 2) - distance / 2, 0
+        )
+
+    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
+        """A missing channel counts at its mean, and with its variance, given those observed."""
+        weights = jnp.where(_any_seen(observed), weights, 0)
+        total, deviations = sum_steps(weights)[:, None], self._deviations(observed)
+        unexplained: Any = 0
+        if len(observed.shared) > 1:
+            whiten, _ = self._whitening(observed.shared)
+            explained = matmul(whiten, self.covariance)
+            missing = ~observed.shared[:, None, :, None]
+            regression = jnp.where(missing, matmul(explained.mT, whiten), 0)
+            deviations = deviations + _apply(regression, deviations, observed)
+            left = jnp.where(
+                missing & missing.mT, self.covariance - matmul(explained.mT, explained), 0
+            )
+            shares = jax.ops.segment_sum(weights.swapaxes(1, 2), observed.by_step, len(whiten))
+            unexplained = (shares[..., None, None] * left).sum(0)
+        weighted = weights[:, :, None] * deviations
+        if name == "mean":
+            return self.mean + sum_steps(weighted) / total
+        scatter = (
+            jnp.einsum("tkib,tkjb->kij", weighted, deviations, precision="highest") + unexplained
+        )
+        return (scatter + scatter.mT) / (2 * total[..., None])
+
+    def _deviations(self, observed: Observed) -> Float[Array, "T K D B"]:
+        y = observed.values[:, None]
+        return jnp.where(jnp.isnan(y), 0, y - self.mean[..., None])
+
+    def _whitening(
+        self, patterns: Bool[Array, "P D"]
+    ) -> tuple[Float[Array, "P K D D"], Float[Array, "P K"]]:
+        """For the observed channels: the inverse Cholesky factor, and the log constant."""
+        both = (patterns[:, :, None] & patterns[:, None])[:, None]
+        identity = jnp.eye(patterns.shape[1], dtype=self.covariance.dtype)
+        factor = jnp.linalg.cholesky(jnp.where(both, self.covariance, identity))
+        inverse = solve_triangular(factor, jnp.broadcast_to(identity, factor.shape), lower=True)
+        log_sd = jnp.log(jnp.diagonal(factor, axis1=2, axis2=3)) + LOG_ROOT_TWO_PI
+        return jnp.where(both, inverse, 0), -jnp.where(patterns[:, None], log_sd, 0).sum(2)
+
+    def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
+        mean, sd = guess_moments(rows, weights, spread)
+        scores = np.nan_to_num((rows - mean[:, None]) / sd[:, None])
+        correlation = (scores.mT * (weights / weights.sum(0)).T[:, None]) @ scores
+        correlation = np.where(np.eye(rows.shape[1], dtype=bool), 1, 0.9 * correlation)
+        return {"mean": mean, "covariance": correlation * sd[:, :, None] * sd[:, None]}
+
+    def _default_priors(self, spread: Spread) -> dict[str, Distribution]:
+        """This Wishart is flat near 0; an inverse Wishart would rule out narrow states."""
+        freedom, scale = working(len(spread.sd) + 1), working(np.diag(spread.sd))
+        return {"mean": mean_prior(spread), "covariance": Wishart(freedom, scale_tril=scale)}
+
+    def _floors(self, spread: Spread) -> Values:
+        return {"covariance": spread.floor}
+
+    def _units(self) -> Values:
+        sd = np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
+        return {"mean": sd, "covariance": sd}
+
+
+def _any_seen(observed: Observed) -> Bool[Array, "T 1 B"]:
+    return ~jnp.isnan(observed.values).all(1, keepdims=True)
+
+
+def _apply(
+    matrices: Float[Array, "P K D D"], vectors: Float[Array, "T K D B"], observed: Observed
+) -> Float[Array, "T K D B"]:
+    """Multiply each step's vector by the matrix of its pattern."""
+    if len(matrices) == 1:
+        return jnp.einsum("kij,tkjb->tkib", matrices[0], vectors, precision="highest")
+
+    @jax.checkpoint
+    def one_step(step: tuple[Array, Array]) -> Array:
+        return (matrices[step[0]].transpose(1, 2, 3, 0) * step[1][:, None]).sum(2)
+
+    return jax.lax.map(one_step, (observed.by_step, vectors))

@@ -1,0 +1,249 @@
+"""The hidden Markov model."""
+
+from collections.abc import Collection, Hashable
+from numbers import Real
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+from numpyro.distributions import constraints
+
+from seqppl._arguments import listing, whole_number, within_memory
+from seqppl.chain._lanes import Potentials
+from seqppl.chain._numerics import safe_log, sum_steps
+from seqppl.chain._smoothing import Expectations
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.models import _simulation, _starts, _transitions
+from seqppl.models._batch import Batch, batch_of, label_codes, labels_found
+from seqppl.models._emissions._base import Emission
+from seqppl.models._parameters import (
+    Values,
+    bare,
+    distinct_names,
+    host_only,
+    parameter,
+    replace,
+    shown,
+    values_of,
+    with_values,
+)
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._posterior import Posterior
+
+
+class HMM(eqx.Module):
+    """A hidden Markov model. `states` is a count or a list of names.
+
+    `initial[K]` is the distribution at the first observation, or "stationary" to tie it to
+    `transition[K, K]`. `final[K]` holds the probabilities of ending, so that each row of
+    `transition` and its `final` sum to 1; `final=True` leaves them to the fit. `allowed[K, K]` is
+    False for a forbidden move. A parameter left out gets a starting value from the data; one given
+    is the starting value, and a probability given as 0 stays 0.
+
+    >>> from seqppl.emissions import Poisson
+    >>> sticky = [[0.9, 0.1], [0.1, 0.9]]
+    >>> model = HMM(["calm", "active"], Poisson([2, 10]), initial="stationary", transition=sticky)
+    >>> model.infer([[1, 3, 12, 9]]).best_path()[0].tolist()
+    ['calm', 'calm', 'active', 'active']
+    """
+
+    emission: Emission
+    _unused: tuple[str, ...] = eqx.field(static=True)
+    _initial: Float[Array, " K"] = parameter(constraints.simplex, "state")
+    transition: Float[Array, "K K"] = parameter(constraints.simplex, "state", "next_state")
+    final: Float[Array, " K"] = parameter(constraints.simplex, "state", joins="transition")
+    _states: tuple[Hashable, ...] = host_only()
+    _allowed: tuple[tuple[bool, ...], ...] | None = host_only()
+
+    def __init__(
+        self,
+        states: Any,
+        emission: Emission,
+        *,
+        initial: Any = None,
+        transition: Any = None,
+        final: Any = None,
+        allowed: Any = None,
+    ) -> None:
+        if isinstance(states, Real):
+            count = whole_number("states", states)
+            within_memory(f"An HMM of {count:,} states", 64 * count**2)
+            states = range(count)
+        self._states = distinct_names("states", states)
+        count = len(self._states)
+        if not isinstance(emission, Emission):
+            raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
+        self.emission = emission._sized(count)
+        tied = isinstance(initial, str) and initial == "stationary"
+        final = None if final is False else final
+        if tied and final is not None:
+            raise ValueError(
+                "A chain that ends has no stationary start. Give initial or leave it out."
+            )
+        self._unused = ("initial",) * tied + ("final",) * (final is None)
+        self._initial = None if tied else _transitions.checked_initial(initial, count)  # type: ignore[assignment]
+        allowed = _transitions.checked_allowed(allowed, count, final is not None)
+        self._allowed = None if allowed is None else tuple(map(tuple, allowed.tolist()))
+        self.transition, self.final = _transitions.checked_moves(transition, final, allowed, count)  # type: ignore[assignment]
+        if tied:
+            possible = self._possible() if transition is None else np.asarray(self.transition) > 0
+            _transitions.require_one_stationary(possible)
+
+    @property
+    def states(self) -> list[Hashable]:
+        return list(self._states)
+
+    @property
+    def initial(self) -> Any:
+        """The distribution at the first observation, also where it is the stationary one."""
+        if "initial" in self._unused and self.transition is not None:
+            return np.asarray(_transitions.stationary(self.transition))
+        return self._initial
+
+    @property
+    def allowed(self) -> Bool[np.ndarray, "K K"] | None:
+        return None if self._allowed is None else np.array(self._allowed)
+
+    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
+        """The posterior over each sequence's states. Labels count only with `clamp=True`."""
+        return Posterior(self._chains(data, clamp), self._states)
+
+    def log_likelihood(self, data: Any) -> float:
+        """log p(observations and known labels), over all sequences; `-inf` if impossible."""
+        ((_, scales),) = self._chains(data, True).run(_queries.log_scales)
+        if np.isnan(scales).any():
+            raise ValueError("The parameters are too extreme for float32. Switch JAX to float64.")
+        return float(scales.sum(dtype=float))
+
+    def simulate(
+        self, length: Any = None, sequences: int | None = None, *, seed: int = 0
+    ) -> Sequences:
+        """Draw sequences, with their states as labels. `length` is one number, or one for each.
+
+        A model with `final` draws the lengths too or, given them, conditions on them.
+        """
+        self._require_values()
+        sequences = None if sequences is None else whole_number("sequences", sequences)
+        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        if length is not None:
+            lengths = _simulation.checked_lengths(length, sequences)
+        elif self.final is not None:
+            moves = np.asarray(self.transition, float)
+            lengths = _transitions.draw_lengths(self.initial, moves, sequences or 1, rng)
+        else:
+            raise ValueError("Give simulate a length: without final, sequences never end.")
+        return _simulation.simulate(bare(self), self.emission, self._states, lengths, rng)
+
+    def __repr__(self) -> str:
+        arguments = {
+            "initial": "stationary" if "initial" in self._unused else self._initial,
+            "transition": self.transition,
+            "final": True if self.final is None and "final" not in self._unused else self.final,
+            "allowed": self.allowed,
+        }
+        parts = [f"[{listing(self._states)}]", repr(self.emission), *shown(arguments)]
+        line = ", ".join(parts)
+        return f"HMM({line})" if len(line) < 90 else "HMM(\n    " + ",\n    ".join(parts) + ",\n)"
+
+    # What the posterior and the fitters ask of a model. These four run in compiled code.
+
+    def _moves(self) -> tuple[Array, Array, Array | None]:
+        tied = "initial" in self._unused
+        initial = _transitions.stationary(self.transition) if tied else self._initial
+        stop = None if self.final is None else safe_log(self.final)
+        return safe_log(initial), safe_log(self.transition), stop
+
+    def _potentials(self, batch: Batch) -> Potentials:
+        start, edge, stop = self._moves()
+        length, width = batch.steps.real.shape
+        node = jnp.zeros((length, len(start), width), start.dtype)
+        if batch.observed is not None:
+            node = self.emission._log_density(batch.observed)
+        if batch.labels is not None:
+            label = batch.labels[:, None]
+            node = jnp.where(
+                (label < 0) | (label == jnp.arange(len(start))[:, None]), node, -jnp.inf
+            )
+        return Potentials(start, node, edge, stop, batch.steps)
+
+    def _estimate(self, path: str, batch: Batch, expected: Expectations) -> Array:
+        """A parameter's best value given the others; for probabilities, the expected counts."""
+        if path == "transition":
+            return expected.edge
+        if path in ("initial", "final"):
+            ends = batch.steps.first if path == "initial" else batch.steps.last
+            return sum_steps(jnp.where(ends[:, None], expected.node, 0))
+        assert batch.observed is not None
+        return self.emission._estimate(
+            path.removeprefix("emission."), batch.observed, expected.node
+        )
+
+    def _expected_score(
+        self, paths: Collection[str], batch: Batch, expected: Expectations
+    ) -> Array:
+        """The terms of EM's expected log-likelihood that depend on `paths`."""
+        terms = []
+        if any(path.startswith("emission.") for path in paths):
+            assert batch.observed is not None
+            terms.append((expected.node, self.emission._log_density(batch.observed)))
+        if "transition" in paths:
+            for path, scores in zip(("initial", "transition", "final"), self._moves(), strict=True):
+                if scores is not None:
+                    terms.append((self._estimate(path, batch, expected), scores))
+        return jnp.stack([(n * jnp.where(n > 0, score, 0)).sum() for n, score in terms]).sum()
+
+    # And these on the host.
+
+    def _has_estimate(self, path: str, free: np.ndarray) -> bool:
+        if not path.startswith("emission."):
+            return "initial" not in self._unused
+        by_state = free.reshape(len(free), -1)
+        whole = (by_state.all(1) == by_state.any(1)).all()
+        return self.emission._closed_form and (self.emission._entrywise or whole)
+
+    def _adapted(self, data: Sequences) -> Self:
+        """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
+        states, found = self._states, labels_found(data)[1]
+        if states == tuple(range(len(found))) and set(found) != set(states):
+            states = found
+        return replace(self, _states=states, emission=self.emission._adapted(len(states), data))
+
+    def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
+        """The model with a starting value for each parameter that has none."""
+        count, given = len(self._states), values_of(self)
+        moves = _starts.guess_moves(self._possible(), attempt, rng)
+        ending = np.where(moves.any(1), min(len(data) / data._layout.size, 0.5), 1)
+        ending = (
+            given.get("final", np.zeros(count)) if given.get("final", 0) is not None else ending
+        )
+        guess: Values = {"initial": np.full(count, 1 / count), "final": ending}
+        guess["transition"] = moves * (1 - ending[:, None])
+        if any(value is None for value in values_of(self.emission).values()):
+            labels = label_codes(self._states, data)
+            fields = _starts.guess_emission(self.emission, count, data, labels, attempt, rng)
+            guess |= {f"emission.{name}": value for name, value in fields.items()}
+        return with_values(self, {path: guess[path] for path in given if given[path] is None})
+
+    def _possible(self) -> Bool[np.ndarray, "K K"]:
+        return np.ones((len(self._states),) * 2, bool) if self.allowed is None else self.allowed
+
+    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return {"state": self._states, "next_state": self._states, **self.emission._axis_names()}
+
+    def _batch(self, data: Sequences, clamp: bool) -> Batch:
+        return batch_of(self.emission, self._states, data, clamp)
+
+    def _chains(self, data: Any, clamp: bool) -> Chains:
+        self._require_values()
+        data = as_sequences(data)
+        return Chains(bare(self), self._batch(data, clamp), data, len(self._states))
+
+    def _require_values(self) -> None:
+        if missing := [path for path, value in values_of(self).items() if value is None]:
+            raise ValueError(
+                f"The model has no value for {listing(missing)}. Fit it first, as in "
+                "fit_em(model, data).model, or give every parameter."
+            )

@@ -1,0 +1,161 @@
+"""Declare a model's fields, and read and write them by path, such as "emission.rate"."""
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from numpyro.distributions import constraints
+
+from seqppl._arguments import listing, plain
+
+Module = TypeVar("Module", bound=eqx.Module)
+Values = dict[str, Any]
+STATE_AXES = ("state", "next_state")
+
+
+class Parameter(NamedTuple):
+    """A field's declaration. One that `joins` another is the last column of that one's rows."""
+
+    constraint: constraints.Constraint
+    axes: tuple[str, ...]
+    joins: str | None
+
+
+def parameter(constraint: constraints.Constraint, *axes: str, joins: str | None = None) -> Any:
+    return eqx.field(metadata={"parameter": Parameter(constraint, axes, joins)})
+
+
+def host_only() -> Any:
+    """A field that compiled code never sees, so that new names compile nothing."""
+    return eqx.field(static=True, default=None, metadata={"host_only": True})
+
+
+def _fields(module: Any, prefix: str = "") -> Iterator[tuple[str, Parameter, Any]]:
+    for field in dataclasses.fields(module):
+        path, value = prefix + field.name.lstrip("_"), getattr(module, field.name)
+        if isinstance(value, eqx.Module):
+            yield from _fields(value, path + ".")
+        elif "parameter" in field.metadata and path not in getattr(module, "_unused", ()):
+            yield path, field.metadata["parameter"], value
+
+
+def declarations(module: eqx.Module) -> dict[str, Parameter]:
+    return {path: declared for path, declared, _ in _fields(module)}
+
+
+def values_of(module: eqx.Module) -> Values:
+    """None for a parameter that has no value yet."""
+    return {path: value for path, _, value in _fields(module)}
+
+
+def replace(module: Module, **changes: Any) -> Module:
+    """A copy with some fields changed, unchecked."""
+    copy = object.__new__(type(module))
+    for field in dataclasses.fields(module):
+        object.__setattr__(copy, field.name, changes.get(field.name, getattr(module, field.name)))
+    return copy
+
+
+def with_values(module: Module, values: Mapping[str, Any], prefix: str = "") -> Module:
+    changes = {}
+    for field in dataclasses.fields(module):
+        path, value = prefix + field.name.lstrip("_"), getattr(module, field.name)
+        if isinstance(value, eqx.Module):
+            changes[field.name] = with_values(value, values, path + ".")
+        elif path in values:
+            changes[field.name] = values[path]
+    return replace(module, **changes)
+
+
+def bare(module: Module) -> Module:
+    """The module as compiled code takes it: without its names, and in the working precision."""
+    changes: Values = {}
+    for field in dataclasses.fields(module):
+        value = getattr(module, field.name)
+        if isinstance(value, eqx.Module):
+            changes[field.name] = bare(value)
+        elif "host_only" in field.metadata:
+            changes[field.name] = None
+        elif "parameter" in field.metadata and value is not None:
+            changes[field.name] = working(value)
+    return replace(module, **changes)
+
+
+def working(value: Any) -> Any:
+    return np.asarray(value, jax.dtypes.canonicalize_dtype(float))
+
+
+def permuted(value: np.ndarray, axes: Sequence[str], order: np.ndarray) -> np.ndarray:
+    """`value` with its states reordered. A leading axis of draws has one `order` per draw."""
+    lead = order.ndim - 1
+    for axis, name in enumerate(axes, lead):
+        if name in STATE_AXES:
+            shape = [-1 if i in (axis, *range(lead)) else 1 for i in range(value.ndim)]
+            shape[axis] = order.shape[-1]
+            value = np.take_along_axis(value, order.reshape(shape), axis)
+    return value
+
+
+def checked(name: str, value: Any, constraint: constraints.Constraint = constraints.real) -> Any:
+    """A user's value as a float64 array of its own, or None."""
+    if value is None:
+        return None
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be an array of numbers, got {value!r:.80}.") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}.")
+    least = 0 if constraint is constraints.simplex else getattr(constraint, "lower_bound", -np.inf)
+    strict = constraint is constraints.positive
+    if (array <= least if strict else array < least).any():
+        bound = "above" if strict else "at least"
+        raise ValueError(f"{name} must be {bound} {least:g}, got {array.min()}.")
+    return array
+
+
+def require_shape(name: str, value: Any, *shapes: tuple[int, ...]) -> None:
+    if value is not None and value.shape not in shapes:
+        expected = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise ValueError(f"{name} must have shape {expected}, got {value.shape}.")
+
+
+def spread_to(name: str, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Repeat one number, or one per state, over the remaining axes."""
+    require_shape(name, value, shape, shape[:1], ())
+    return np.broadcast_to(value.T, shape[::-1]).T.copy()
+
+
+def summing_to_one(name: str, rows: Any) -> np.ndarray:
+    """Rows may be off by what float32 or a few printed decimals lose, and are then rescaled."""
+    totals = rows.sum(-1, keepdims=True)
+    for row in np.flatnonzero(np.abs(totals - 1) > 2e-3)[:1]:
+        what = name if rows.ndim == 1 else f"Row {row} of {name}"
+        raise ValueError(f"{what} must sum to 1, but sums to {totals.flat[row]:.6g}.")
+    return np.where(np.abs(totals - 1) > 1e-12, rows / totals, rows)
+
+
+def distinct_names(name: str, names: Any) -> tuple[Hashable, ...]:
+    if isinstance(names, str | set) or not hasattr(names, "__iter__"):
+        raise TypeError(f"{name} must be a list of names, got {names!r}.")
+    names = tuple(map(plain, names.tolist() if hasattr(names, "tolist") else names))
+    if not names or len(set(names)) < len(names) or any(x is None or x != x for x in names):
+        raise ValueError(f"{name} must be one or more different names, got [{listing(names)}].")
+    return names
+
+
+def shown(arguments: Mapping[str, Any]) -> list[str]:
+    """Keyword arguments for a repr."""
+
+    def show(value: Any) -> str:
+        if not hasattr(value, "shape"):
+            return repr(value)
+        if value.size > 36:
+            return f"<array {value.shape}>"
+        rounded = np.vectorize(lambda x: float(f"{x:.6g}"))(value)
+        return repr((value if value.dtype == bool else rounded).tolist())
+
+    return [f"{name}={show(value)}" for name, value in arguments.items() if value is not None]

@@ -1,0 +1,107 @@
+"""Run a query on every sequence's chain, under each draw of the parameters."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from seqppl._progress import progress_bar
+from seqppl.chain._lanes import Potentials
+from seqppl.data._packing import Layout, round_up
+from seqppl.data._sequences import Sequences
+
+CHUNK_ENTRIES = 2**21
+"""Draws run together up to this many numbers, so that memory does not grow with their count."""
+
+Query = Callable[..., PyTree]
+"""A module-level function of a model, a batch and more, whose results are `[T, ..., B]`."""
+
+
+class Model(Protocol):
+    def _potentials(self, batch: Any) -> Potentials: ...
+
+
+@dataclass(frozen=True)
+class Chains:
+    """With `draws`, each leaf of `model` has a first axis of that size."""
+
+    model: Model
+    batch: Any
+    data: Sequences
+    states: int
+    draws: int | None = None
+    progress: bool = True
+
+    @property
+    def layout(self) -> Layout:
+        return self.data._layout
+
+    def run(
+        self,
+        query: Query,
+        *shared: Any,
+        draws: Int[np.ndarray, " D"] | None = None,
+        own: np.ndarray | None = None,
+        width: int = 1,
+        **static: Any,
+    ) -> Iterator[tuple[Int[np.ndarray, " C"], PyTree]]:
+        """Yield positions in `draws` and their results, `[C, N, ...]`, a chunk at a time.
+
+        `own` holds one more argument for each of `draws`. `width` is the number of values that the
+        query keeps for each step and state.
+        """
+        draws = np.arange(self.draws or 1) if draws is None else draws
+        room = CHUNK_ENTRIES // (self.layout.cells * self.states * width)
+        size = 1 if self.draws is None else min(round_up(max(room // 2, 1)), round_up(self.draws))
+        settings = tuple(static.items())
+
+        def results(chunk: np.ndarray) -> PyTree:
+            padded = chunk[0] if size == 1 else np.resize(chunk, size)
+            model = self.model if self.draws is None else _pick(self.model, draws[padded])
+            extra = () if own is None else (own[padded],)
+            lanes = _run(query, settings, size > 1, model, self.batch, extra, shared)
+            rows = jax.tree.map(partial(self.layout.unpack, lead=int(size > 1)), lanes)
+            return _pick(rows, slice(len(chunk)) if size > 1 else None)
+
+        first, *rest = np.split(np.arange(len(draws)), range(size, len(draws), size))
+        yield first, results(first)  # Before the bar, which should not time the compiler.
+        if rest:
+            with progress_bar("Inferring", len(draws) - size, " draws", self.progress) as bar:
+                for chunk in rest:
+                    yield chunk, results(chunk)
+                    bar.update(len(chunk))
+
+    def run_first(self, query: Query, *shared: Any, **static: Any) -> PyTree:
+        """The results under the first or only draw, left in lanes on the device."""
+        model = self.model if self.draws is None else _pick(self.model, 0)
+        return _run(query, tuple(static.items()), False, model, self.batch, (), shared)
+
+    def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
+        if not np.isfinite(log_scales).all():
+            raise impossible(self.data, int(np.isfinite(log_scales).all(0).argmin()))
+
+
+def impossible(data: Sequences, row: int) -> ValueError:
+    return ValueError(
+        f"The data is impossible under this model at {data._locate(row)}: no state that can be "
+        "reached there fits the observation, its label or the sequence's end. "
+        "Look for a probability of 0 or a forbidden move."
+    )
+
+
+def _pick(tree: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    query: Query, settings: tuple, many: bool, model: Model, batch: Any, own: tuple, shared: tuple
+) -> PyTree:
+    def one(model: Model, own: tuple) -> PyTree:
+        return query(model, batch, *own, *shared, **dict(settings))
+
+    return (jax.vmap(one) if many else one)(model, own)

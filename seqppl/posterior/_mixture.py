@@ -1,0 +1,184 @@
+"""The posterior as a mixture of chains, in integer codes and rows. One chain is a mixture too."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy.special import logsumexp, softmax
+
+from seqppl.data._packing import round_up
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import CHUNK_ENTRIES, Chains, Query
+
+_PROPOSERS = 16  # The number of draws whose best paths are a mixture's candidates.
+_ENTROPY_SAMPLES = 128
+
+
+class Mixture:
+    """With `reweight`, each sequence weighs the draws by how well they explain it."""
+
+    def __init__(self, chains: Chains, reweight: bool = False) -> None:
+        self.chains, self.layout = chains, chains.layout
+        self.draws = chains.draws or 1
+        self.exact = self.draws == 1
+        self.reweight = reweight and not self.exact
+
+    @cached_property
+    def weights(self) -> Float[np.ndarray, "D #S"]:
+        if not self.reweight:
+            return np.full((self.draws, 1), 1 / self.draws)
+        return softmax(self.log_likelihoods(), axis=0)
+
+    @cached_property
+    def packed_marginals(self) -> Float[Array, "T K B"]:
+        return self.packed(_queries.marginals)
+
+    def marginals(self) -> Float[np.ndarray, "N K"]:
+        return self.layout.unpack(self.packed_marginals)
+
+    def packed(self, query: Query, *arguments: Any, **settings: Any) -> Float[Array, "T *shape B"]:
+        """`average`, in lanes on the device. One chain's result never leaves it."""
+        if not self.exact:
+            return self.layout.pack(self.average(query, *arguments, **settings), 0)
+        values, scales = self.chains.run_first(query, *arguments, **settings)
+        if not np.isfinite(np.asarray(scales)).all():
+            self.chains.require_possible(self.layout.unpack(scales)[None])
+        return values
+
+    def log_likelihoods(self) -> Float[np.ndarray, "D S"]:
+        totals = []
+        for _, scales in self.chains.run(_queries.log_scales):
+            self.chains.require_possible(scales)
+            totals.append(self.layout.totals(scales.T).T)
+        return np.concatenate(totals)
+
+    def average(
+        self, query: Query, *arguments: Any, **settings: Any
+    ) -> Float[np.ndarray, "N *shape"]:
+        total: Any = 0
+        for draws, values, _ in self._checked(query, *arguments, **settings):
+            if self.exact:
+                return values[0]
+            weights = self.weights[draws]
+            weights = weights[:, self.layout.sequence] if self.reweight else weights
+            total = total + np.einsum("cn,cn...->n...", weights, values)
+        return total.astype(values.dtype)
+
+    def filtered(self) -> Float[np.ndarray, "N K"]:
+        if not self.reweight:
+            return self.average(_queries.filtered)
+        # The weights too may see only the past, so they change from step to step.
+        mean: Any = 0
+        log_total = np.full(self.layout.size, -np.inf)
+        for _, values, scales in self._checked(_queries.filtered):
+            log_weights = self.layout.running(scales.T).T
+            before, log_total = log_total, np.logaddexp(log_total, logsumexp(log_weights, axis=0))
+            added = np.einsum("cn,cnk->nk", np.exp(log_weights - log_total), values)
+            mean = mean * np.exp(before - log_total)[:, None] + added
+        return mean.astype(values.dtype)
+
+    def log_probs(self, paths: Int[np.ndarray, "N n"]) -> Float[np.ndarray, "S n"]:
+        total = np.full((len(self.layout.lengths), paths.shape[1]), -np.inf)
+        for draws, log_probs in self._log_probs_by_draw(paths):
+            mixed = logsumexp(log_probs, axis=0, b=self.weights[draws][..., None])
+            total = np.logaddexp(total, mixed)
+        return np.minimum(total, 0)
+
+    def best_path(self) -> Int[np.ndarray, " N"]:
+        if not self.exact:
+            return self.top_k(1)[0][:, 0]
+        ((_, path),) = self.chains.run(_queries.best_path)
+        if path.min(initial=0) < 0:
+            self.log_likelihoods()  # Finds the step at which the data becomes impossible.
+        return path[0]
+
+    def top_k(self, k: int) -> tuple[Int[np.ndarray, "N k"], Float[np.ndarray, "S k"]]:
+        """Where a sequence has fewer than k paths, the rest have a log-probability of `-inf`."""
+        paths = self._distinct(self._candidates(k), k)
+        log_probs = self.log_probs(paths)
+        log_probs[self.layout.lengths == 0, 1:] = -np.inf
+        best = np.argsort(-log_probs, axis=1, kind="stable")[:, :k]
+        paths = np.take_along_axis(paths, best[self.layout.sequence], axis=1)
+        return paths, np.take_along_axis(log_probs, best, axis=1)
+
+    def entropy(self) -> Float[np.ndarray, " S"]:
+        """The draws' mean entropy, plus what a path says about its draw, which is estimated."""
+        entropy = self.layout.totals(self.average(_queries.entropies))
+        if self.exact:
+            return entropy
+        rng = np.random.default_rng(0)
+        chosen = self._choose(_ENTROPY_SAMPLES, rng)
+        information = np.zeros((len(entropy), _ENTROPY_SAMPLES))
+        mixed = np.full_like(information, -np.inf)
+        for draws, log_probs in self._log_probs_by_draw(self._sample(chosen, rng)):
+            information += np.where(draws[:, None, None] == chosen, log_probs, 0).sum(0)
+            mixed = np.logaddexp(mixed, logsumexp(log_probs, 0, self.weights[draws][..., None]))
+        return entropy + np.maximum((information - mixed).mean(1), 0)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Int[np.ndarray, "N n"]:
+        """Unless reweighted, all the sequences in one sample share a draw of the parameters."""
+        return self._sample(self._choose(n, rng), rng)
+
+    def _choose(self, n: int, rng: np.random.Generator) -> Int[np.ndarray, "#S n"]:
+        return np.stack([rng.choice(self.draws, n, p=weights) for weights in self.weights.T])
+
+    def _sample(self, chosen: Int[np.ndarray, "#S n"], rng: np.random.Generator) -> np.ndarray:
+        """Each job makes a fixed number of paths from one draw, and those asked for are kept."""
+        n, rows = chosen.shape[1], self.layout.size
+        counts = np.stack([np.bincount(draws, minlength=self.draws) for draws in chosen])
+        needed = counts.max(0)
+        most = max(8 * CHUNK_ENTRIES // self.layout.cells, 1)
+        size = round_up(int(np.clip(needed.sum() / max(np.count_nonzero(needed), 1), 1, most)))
+        jobs = -(-needed // size)
+        first_slot = (np.cumsum(jobs) - jobs) * size
+        owner = np.full((len(chosen), jobs.sum() * size), n)  # Column n takes the spare paths.
+        for slots, draws, count in zip(owner, chosen, counts, strict=True):
+            order = np.argsort(draws, kind="stable")
+            slots[np.repeat(first_slot - np.cumsum(count) + count, count) + np.arange(n)] = order
+        paths = np.empty((rows, n + 1), np.int32)
+        seeds = rng.integers(2**32, size=(jobs.sum(), 2), dtype=np.uint32)
+        draws = np.repeat(np.arange(self.draws), jobs)
+        for done, made, _ in self._checked(
+            _queries.samples, draws=draws, own=seeds, n=size, width=size
+        ):
+            columns = owner[:, done[0] * size : (done[-1] + 1) * size]
+            made = made.transpose(1, 0, 2).reshape(rows, columns.shape[1])
+            columns = columns[self.layout.sequence] if self.reweight else columns
+            paths[np.arange(rows)[:, None], columns] = made
+        return paths[:, :n]
+
+    def _candidates(self, k: int) -> Int[np.ndarray, "N n"]:
+        if self.exact:
+            return next(self.chains.run(_queries.best_paths, k=k, width=k))[1][0]
+        each = max(k, 4)
+        evenly = np.linspace(0, 1, 2 * _PROPOSERS + 1)[1::2]
+        draws = np.unique(np.searchsorted(np.cumsum(self.weights.mean(1)), evenly))
+        found = [self.marginals().argmax(1)[:, None], self.sample(16, np.random.default_rng(0))]
+        for _, paths in self.chains.run(_queries.best_paths, draws=draws, k=each, width=each):
+            found.extend(paths)
+        return np.concatenate(found, axis=1)
+
+    def _distinct(self, paths: Int[np.ndarray, "N n"], least: int) -> Int[np.ndarray, "N m"]:
+        """Each sequence's different paths, padded with -1."""
+        if self.exact:
+            return paths
+        parts = [
+            list({x.tobytes(): x for x in part.T}.values()) for part in self.layout.split(paths)
+        ]
+        width = round_up(max([least, *map(len, parts)]))
+        distinct = np.full((len(paths), width), -1, np.int32)
+        for target, part in zip(self.layout.split(distinct), parts, strict=True):
+            target[:, : len(part)] = np.transpose(part)
+        return distinct
+
+    def _log_probs_by_draw(self, paths: Int[np.ndarray, "N n"]) -> Iterator[tuple[Any, Any]]:
+        packed = self.layout.pack(paths.astype(np.int32), 0)
+        for draws, terms, _ in self._checked(_queries.path_terms, packed, width=paths.shape[1]):
+            yield draws, self.layout.totals(terms.swapaxes(0, 1)).swapaxes(0, 1)
+
+    def _checked(self, query: Callable, *arguments: Any, **settings: Any) -> Iterator[tuple]:
+        for draws, (values, scales) in self.chains.run(query, *arguments, **settings):
+            self.chains.require_possible(scales)
+            yield draws, values, scales

@@ -1,0 +1,137 @@
+"""`Posterior`: what `infer` returns, for every model and fitter."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from seqppl._arguments import counted, listing, whole_number, within_memory
+from seqppl.data._values import name_array, to_numbers
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._mixture import Mixture
+
+
+class Posterior:
+    """The distribution of each sequence's path of states, given the data. Made by `infer`.
+
+    Each query returns a list with one entry per sequence, in the order given. Paths hold the names
+    in `states`, which also names the columns of the marginals. Nothing is computed until asked for.
+    """
+
+    def __init__(
+        self, chains: Chains, states: tuple[Hashable, ...], reweight: bool = False
+    ) -> None:
+        self._mixture = Mixture(chains, reweight)
+        self._data, self._layout = chains.data, chains.layout
+        self._states = states
+
+    @property
+    def states(self) -> list[Hashable]:
+        return list(self._states)
+
+    @property
+    def exact(self) -> bool:
+        """Whether `best_path`, `top_k` and `entropy` are exact. Over draws they are not."""
+        return self._mixture.exact
+
+    def marginals(self) -> list[Float[np.ndarray, "T K"]]:
+        """P(state k at step t), given the whole sequence."""
+        return self._layout.split(self._mixture.marginals())
+
+    def filtered(self) -> list[Float[np.ndarray, "T K"]]:
+        """P(state k at step t), given the sequence up to t."""
+        return self._layout.split(self._mixture.filtered())
+
+    def best_path(self) -> list[np.ndarray]:
+        """The most probable path. Over parameter draws, the most probable of some candidates."""
+        return self._layout.split(self._named(self._mixture.best_path()))
+
+    def top_k(self, k: int) -> list[tuple[np.ndarray, Float[np.ndarray, " k"]]]:
+        """The k best paths `[k, T]` and their log-probabilities; fewer if fewer are possible."""
+        k = whole_number("k", k)
+        states = len(self._states)
+        within_memory(f"top_k({k})", k * self._layout.cells * (states + 32 * (not self.exact)))
+        paths, log_probs = self._mixture.top_k(k)
+        return [
+            (self._named(part.T[scores > -np.inf]), scores[scores > -np.inf])
+            for part, scores in zip(self._layout.split(paths), log_probs, strict=True)
+        ]
+
+    def sample(self, n: int, seed: int = 0) -> list[np.ndarray]:
+        """n independent paths, `[n, T]`."""
+        n = whole_number("n", n)
+        within_memory(f"sample({n})", n * self._layout.size)
+        paths = self._mixture.sample(n, np.random.default_rng(whole_number("seed", seed, 0)))
+        return [part.T for part in self._layout.split(self._named(paths))]
+
+    def entropy(self) -> list[float]:
+        """The entropy of the path, in nats. Over parameter draws, an estimate from samples."""
+        return self._mixture.entropy().tolist()
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per step: the ids, the time, and a column `p_<state>` for each marginal."""
+        return self._data._step_frame(*self._probability_columns())
+
+    def plot(self, sequence: int = 0, ax: Any = None) -> Any:
+        """Draw one sequence's marginals, stacked, and return the Matplotlib axes."""
+        from seqppl.drawing import _regimes
+
+        rows = self._rows_of(sequence)
+        ax = _regimes.probabilities(
+            ax, self._times(rows), self._mixture.marginals()[rows], self.states
+        )
+        ax.set_xlabel(self._time_name())
+        return ax
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __repr__(self) -> str:
+        draws = "" if self.exact else f", over {counted(self._mixture.draws, 'draw')}"
+        size = f"{counted(len(self), 'sequence')}, {counted(self._layout.size, 'step')}"
+        return f"Posterior({size}, states {listing(self._states)}{draws})"
+
+    def _named(self, codes: Int[np.ndarray, "*shape"]) -> np.ndarray:
+        if all(type(state) is int and state == k for k, state in enumerate(self._states)):
+            return codes
+        return name_array(self._states)[codes]
+
+    def _probability_columns(self) -> list[dict[Hashable, Any]]:
+        marginals = self._mixture.marginals()
+        return [{f"p_{state}": marginals[:, k]} for k, state in enumerate(self._states)]
+
+    def _rows_of(self, sequence: int) -> slice:
+        if whole_number("sequence", sequence, 0) >= len(self):
+            raise ValueError(f"sequence must be a position below {len(self)}, got {sequence}.")
+        if not self._layout.lengths[sequence]:
+            raise ValueError(f"Sequence {sequence} is empty, so there is nothing to draw.")
+        return slice(self._layout.starts[sequence], self._layout.ends[sequence])
+
+    def _channels(self, rows: slice) -> dict[Hashable, np.ndarray]:
+        """The observations to draw: numbers, or else text that is blank where missing."""
+        channels = {}
+        for name, cells in zip(
+            self._data._channel_names(), self._data._cells()[rows].T, strict=True
+        ):
+            try:
+                channels[name] = to_numbers(cells, str, "")
+            except ValueError:
+                channels[name] = np.where(pd.isna(cells), "", cells).astype(str)
+        return channels
+
+    def _time_name(self) -> str:
+        return "step" if self._data._times is None else str(self._data._times.name)
+
+    def _times(self, rows: slice) -> np.ndarray:
+        """Times that Matplotlib can place; the step numbers where the data's own will not do."""
+        if self._data._times is not None:
+            times = self._data._times.iloc[rows]
+            if isinstance(times.dtype, pd.PeriodDtype):
+                times = times.dt.to_timestamp()
+            if times.dtype.kind == "M":
+                return times.dt.tz_localize(None).to_numpy()
+            if times.dtype.kind in "iuf" and times.is_monotonic_increasing:
+                return times.to_numpy(float)
+        return self._layout.step[rows]
