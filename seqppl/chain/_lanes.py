@@ -7,12 +7,14 @@ starts afresh wherever a new chain begins.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 Time = Int[Array, ""]
 Message = Float[Array, "K B"]
+_BLOCK = 2048
 
 
 class Steps(NamedTuple):
@@ -40,6 +42,12 @@ class Lanes(NamedTuple):
 
     def edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
         """The score of moving from each state at step t to `state` next; 0 where a chain ends."""
+        if self.shared and len(self.edge) <= 16:  # Selects vectorise, and a gather does not.
+            columns = [column.reshape(-1, *[1] * state.ndim) for column in self.edge.T]
+            for bit in range((len(columns) - 1).bit_length()):
+                pairs = zip(columns[::2], [*columns[1::2], columns[-1]], strict=False)
+                columns = [jnp.where(state & 1 << bit, odd, even) for even, odd in pairs]
+            return jnp.where(at(self.steps.last, t), 0, columns[0])
         lane = 0 if self.shared else jnp.arange(state.shape[-1])
         return jnp.where(at(self.steps.last, t), 0, self.edge_into(t + 1)[:, state, lane])
 
@@ -47,6 +55,35 @@ class Lanes(NamedTuple):
         self, step: Callable[[Any, Time], tuple[Any, Any]], initial: Any, reverse: bool = False
     ) -> tuple[Any, Any]:
         return lax.scan(step, initial, jnp.arange(len(self.node)), reverse=reverse)
+
+    def count_back(
+        self, step: Callable[[Any, Time], tuple[Any, tuple[Message, Array]]], initial: Any
+    ) -> tuple[Float[Array, "T K B"], Float[Array, "K K"] | Float[Array, "T K K B"]]:
+        """Scan backwards. `step` gives a message, and `[K, K, #B]` for the move out of its step.
+
+        Returns the messages, and the moves in the shape of `edge`. For a shared edge they are added
+        up in blocks, as one running sum stops seeing small counts after a million steps in float32.
+        """
+        if not self.shared:
+            messages, moves = self.scan(step, initial, reverse=True)[1]
+            return messages, jnp.roll(moves, 1, 0)
+        zero = jnp.zeros_like(jax.eval_shape(step, initial, 0)[1][1])
+
+        def add(carry: tuple[Any, Array], t: Time) -> tuple[tuple[Any, Array], Message]:
+            state, (message, moves) = step(carry[0], t)
+            return (state, carry[1] + moves), message
+
+        def block(state: Any, times: Int[Array, " n"]) -> tuple[Any, tuple[Array, Array]]:
+            (state, moves), messages = lax.scan(add, (state, zero), times, reverse=True)
+            return state, (messages, moves.sum(2))
+
+        length = len(self.node)
+        count = -(-length // _BLOCK)
+        times = jnp.arange(count * -(-length // count)).reshape(count, -1)
+        if count == 1:
+            return block(initial, times[0])[1]
+        messages, moves = lax.scan(block, initial, times, reverse=True)[1]
+        return lax.collapse(messages, 0, 2)[:length], moves.sum(0)
 
     def blank(self) -> Message:
         return jnp.zeros_like(self.node, shape=self.node.shape[1:])

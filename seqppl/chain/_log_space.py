@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import normalise, or_zero
+from seqppl.chain._numerics import divide, normalise, or_zero
 
 
 class LogForward(NamedTuple):
@@ -27,10 +27,18 @@ class LogForward(NamedTuple):
         """log P(state i at t | state j at t + 1, evidence up to t)."""
         return normalise(at(self.log_alpha, t)[:, None] + self.lanes.edge_into(t + 1))[0]
 
-    def back(self, t: Time, later: Message) -> tuple[Message, Array]:
-        """From the marginals of step t + 1: those of step t, and of the pair."""
-        pairs = jnp.exp(self.log_reverse(t)) * later
-        return pairs.sum(1), pairs.sum(2) if self.lanes.shared else pairs
+    def smooth(self) -> tuple[Float[Array, "T K B"], Array]:
+        """The marginals of the states and moves, carried back from each chain's last step."""
+        lanes = self.lanes
+
+        def step(later: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
+            last = at(lanes.steps.last, t)
+            pairs = jnp.exp(self.log_reverse(t)) * jnp.where(last, 0, later)
+            marginal = jnp.where(last, self.alpha(t) * at(lanes.steps.real, t), pairs.sum(1))
+            marginal = divide(marginal, marginal.sum(0))
+            return marginal, (marginal, pairs.sum(2, keepdims=True) if lanes.shared else pairs)
+
+        return lanes.count_back(step, lanes.blank())
 
     def ahead(self, t: Time, earlier: Message) -> Message:
         """The mean of `earlier` over the state at t, given each state at t + 1."""

@@ -1,6 +1,7 @@
 """Arithmetic that keeps `-inf` exact and gradients finite, and reductions that XLA runs fast."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 # XLA's CPU backend runs a chain of selects three times as fast as a max-reduction, which must
 # also propagate NaN. Past this many states the chain takes too long to compile.
 _UNROLL_STATES = 64
+FEW_STATES = 6
 
 
 def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -40,6 +42,18 @@ def normalise(
 def matmul(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
     """A product in full precision; by default a GPU rounds its factors to ten bits."""
     return jnp.matmul(a, b, precision="highest")
+
+
+def total(x: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
+    """`x.sum(0)`. With few states, plain additions let XLA fuse a whole recursion into one loop."""
+    return reduce(lax.add, list(x)) if len(x) <= FEW_STATES else x.sum(0)
+
+
+def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "K B"]:
+    """`matrix @ x`, likewise."""
+    if len(x) > FEW_STATES:
+        return matmul(matrix, x)
+    return reduce(lax.add, (matrix[:, k, None] * x[k] for k in range(len(x))))
 
 
 def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[Array, "*shape"]:
@@ -86,9 +100,9 @@ def running_sums(
     """Sums along time that begin again at `restart`, with Kahan's correction for rounding."""
 
     def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
-        total, error = (jnp.where(now[1], 0, part) for part in carry)
+        sums, error = (jnp.where(now[1], 0, part) for part in carry)
         added = now[0] - error
-        return (total + added, (total + added - total) - added), total + added
+        return (sums + added, (sums + added - sums) - added), sums + added
 
     zero = jnp.zeros_like(x[0])
     return lax.scan(step, (zero, zero), (x, restart), reverse=reverse)[1]

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import divide, matmul, unanimous
+from seqppl.chain._numerics import FEW_STATES, apply, divide, largest, matmul, total, unanimous
 
 
 class RescaledForward(NamedTuple):
@@ -25,14 +25,26 @@ class RescaledForward(NamedTuple):
     def alpha(self, t: Time) -> Message:
         return at(self.alphas, t)
 
-    def back(self, t: Time, later: Message) -> tuple[Message, Array]:
-        lanes, alpha = self.lanes, self.alpha(t)
-        ratio = divide(later, _push(lanes, t + 1, alpha))
-        if lanes.shared:
-            pairs = lanes.edge * matmul(alpha, ratio.T)
-        else:
-            pairs = alpha[:, None] * lanes.edge_into(t + 1) * ratio
-        return alpha * _pull(lanes, t + 1, ratio), pairs
+    def smooth(self) -> tuple[Float[Array, "T K B"], Array]:
+        """beta[t, i] = sum over j of edge[i, j] * node[t + 1, j] * beta[t + 1, j], rescaled.
+
+        The marginals are alpha * beta. Returns those of the states and of the moves.
+        """
+        lanes = self.lanes
+
+        def step(onward: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
+            alpha, last = self.alpha(t), at(lanes.steps.last, t)
+            onward = jnp.where(last, 0, onward)
+            many = lanes.shared and len(alpha) > FEW_STATES
+            moves = matmul(alpha, onward.T)[..., None] if many else alpha[:, None] * onward
+            beta = jnp.where(last, 1, _pull(lanes, t + 1, onward))
+            beta = beta * (
+                1 / total(alpha * beta)
+            )  # That is 1, but for rounding, which would grow.
+            return beta * (at(lanes.node, t) * (1 / at(self.scale, t))), (alpha * beta, moves)
+
+        marginals, moves = lanes.count_back(step, lanes.blank())
+        return jnp.where(lanes.steps.real[:, None], marginals, 0), lanes.edge * moves
 
     def ahead(self, t: Time, earlier: Message) -> Message:
         lanes, alpha = self.lanes, self.alpha(t)
@@ -41,14 +53,14 @@ class RescaledForward(NamedTuple):
 
 def forward(logs: Lanes) -> RescaledForward:
     first, _, real = logs.steps
-    node_peak = logs.node.max(1)
+    node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
     edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
     edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
     lanes = Lanes(jnp.exp(logs.node - node_peak[:, None]), edge, logs.steps)
 
     def step(alpha: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
         weight = jnp.where(at(first, t), 1, _push(lanes, t, alpha)) * at(lanes.node, t)
-        scale = weight.sum(0)
+        scale = total(weight)
         alpha = weight * (1 / scale)
         return alpha, (alpha, scale)
 
@@ -87,7 +99,7 @@ def _gain(result: RescaledForward) -> Float[Array, ""]:
     def step(later: Message, t: Time) -> tuple[Message, Array]:
         beta = jnp.where(at(lanes.steps.last, t), 1, _pull(lanes, t + 1, later))
         gain = (beta + len(beta) * tiny) / at(result.scale, t)
-        return (at(lanes.node, t) + tiny) * gain + tiny, gain.sum(0)
+        return (at(lanes.node, t) + tiny) * gain + tiny, total(gain)
 
     return lanes.scan(step, lanes.blank(), reverse=True)[1].max()
 
@@ -99,8 +111,8 @@ def _most_gain(like: Array) -> float:
 
 
 def _push(lanes: Lanes, t: Time, x: Message) -> Message:
-    return matmul(lanes.edge.T, x) if lanes.shared else (at(lanes.edge, t) * x[:, None]).sum(0)
+    return apply(lanes.edge.T, x) if lanes.shared else (at(lanes.edge, t) * x[:, None]).sum(0)
 
 
 def _pull(lanes: Lanes, t: Time, x: Message) -> Message:
-    return matmul(lanes.edge, x) if lanes.shared else (at(lanes.edge, t) * x).sum(1)
+    return apply(lanes.edge, x) if lanes.shared else (at(lanes.edge, t) * x).sum(1)

@@ -9,8 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqppl.chain import _log_space, _rescaled
-from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import divide
+from seqppl.chain._lanes import Lanes
 
 Forward = _rescaled.RescaledForward | _log_space.LogForward
 Result = TypeVar("Result")
@@ -33,24 +32,7 @@ def guarded(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
 
 
 def smooth(forward: Forward) -> Expectations:
-    """Carry the marginals from each chain's last step, where they are alpha, back to its first."""
-    lanes = forward.lanes
-
-    def step(carry: tuple[Message, Array, Array], t: Time) -> tuple[tuple, tuple]:
-        later, total, error = carry
-        last = at(lanes.steps.last, t)
-        marginal, pairs = forward.back(t, jnp.where(last, 0, later))
-        marginal = jnp.where(last, forward.alpha(t) * at(lanes.steps.real, t), marginal)
-        marginal = marginal * divide(jnp.ones(()), marginal.sum(0)).astype(marginal.dtype)
-        if not lanes.shared:
-            return (marginal, total, error), (marginal, pairs)
-        # Kahan's sum: a plain one stops seeing small counts after a million steps in float32.
-        added = pairs - error
-        return (marginal, total + added, (total + added - total) - added), (marginal, None)
-
-    zero = jnp.zeros_like(lanes.edge if lanes.shared else lanes.node[0, 0, 0])
-    (_, total, _), (node, pairs) = lanes.scan(step, (lanes.blank(), zero, zero), reverse=True)
-    return Expectations(forward.log_scale, node, total if lanes.shared else jnp.roll(pairs, 1, 0))
+    return Expectations(forward.log_scale, *forward.smooth())
 
 
 @jax.custom_jvp

@@ -46,6 +46,11 @@ class Layout:
         length = round_up(max(max(loads)[0], _FEWEST_STEPS), bits)
         return length, width, (lanes * length + offsets)[self.sequence] + self.step
 
+    @cached_property
+    def _time_major(self) -> Int[np.ndarray, " N"]:
+        length, width, places = self._places
+        return places % length * width + places // length
+
     @property
     def cells(self) -> int:
         """T times B."""
@@ -69,6 +74,8 @@ class Layout:
 
     def unpack(self, lanes: Shaped[Array, "..."], lead: int = 0) -> Shaped[np.ndarray, "..."]:
         """`[T, ..., B]` as rows. The first `lead` axes, if any, stay in front."""
+        if lanes.ndim == 2:
+            return np.asarray(lanes).take(self._time_major, mode="clip")
         cells = np.asarray(_lane_by_lane(lanes, lead))
         return cells.take(self._places[2], axis=lead, mode="clip")
 

@@ -48,8 +48,8 @@ class StepCosts:
         ):
             one = "a matrix [action][truth]" if ndim else "a number"
             raise ValueError(
-                f"{name} must be {one}, one for each step, or a list with those of "
-                f"each sequence, but has shape {listing(dict.fromkeys(x.shape for x in self.parts))}."
+                f"{name} must be {one}, one for each step, or a list of those by "
+                f"sequence, but has shape {listing(dict.fromkeys(x.shape for x in self.parts))}."
             )
 
     def rows(self, lengths: Sequence[int] | np.ndarray) -> Float[np.ndarray, "N *shape"]:

@@ -1,7 +1,9 @@
 """Baum-Welch."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -9,15 +11,16 @@ from jax import lax, value_and_grad
 from jaxtyping import Array, Bool, Float
 
 from seqppl._arguments import non_negative, whole_number
+from seqppl._threads import in_threads
 from seqppl.chain._numerics import sum_steps
-from seqppl.chain._smoothing import Expectations, expectations
+from seqppl.chain._smoothing import expectations
 from seqppl.fit import _loop
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._space import join, separate
+from seqppl.models._batch import Batch
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import values_of, with_values
-from seqppl.posterior._chains import impossible
+from seqppl.models._parameters import Values, values_of, with_values, working
 
 _INNER_STEPS = 12
 
@@ -59,10 +62,18 @@ class State(NamedTuple):
 
     model: HMM
     proposal: HMM
-    log_scale: Float[Array, "T B"]
     log_prior: Float[Array, ""]
     occupancy: Float[Array, " K"]
     begun: Bool[Array, ""]
+
+
+class Totals(NamedTuple):
+    """An E-step's sums. `weights` is kept only for an emission that has no closed form."""
+
+    gain: Float[Array, ""]
+    occupancy: Float[Array, " K"]
+    statistics: Values
+    weights: Float[Array, "T K B"] | None
 
 
 def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) -> Run:
@@ -72,16 +83,22 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
         if getattr(block, "prior", None) is not None
         or not task.model._has_estimate(paths[0], np.asarray(block.free))
     )
-    model, zero = problem.model, np.zeros((), problem.size.dtype)
-    blank = np.zeros_like(zero, shape=problem.batch.steps.real.shape)
-    start = State(model, model, blank, zero, np.zeros_like(model.transition[0]), np.False_)  # type: ignore[arg-type]
+    model, zero = problem.model, working(0)
+    start = State(model, model, zero, working(np.zeros(len(model.transition))), np.False_)  # type: ignore[arg-type]
+    tiles = () if _needs_weights(numerical) else task.tiles
+    blanks = [np.zeros(batch.steps.real.shape, zero.dtype) for batch in tiles or [problem.batch]]
     # One more pass than iterations: the last only measures the parameters that are returned.
-    state, gains, status = _loop.iterate(_step, numerical, problem, start, max_iter + 1, tol, bar)
-    scales = np.asarray(state.log_scale)
+    (state, scales), gains, status = _loop.iterate(
+        partial(_step_in_tiles, numerical, tiles) if tiles else _loop.on_device(_step, numerical),
+        problem,
+        (start, blanks),
+        max_iter + 1,
+        tol,
+        bar,
+    )
     if not len(gains):
-        rows = task.data._layout.unpack(state.log_scale)
-        raise impossible(task.data, int(np.isfinite(rows).argmin()))
-    log_likelihood = float(scales.sum(dtype=float))
+        task.explain_impossible(problem)
+    log_likelihood = float(sum(np.asarray(part).sum(dtype=float) for part in scales))
     objective = -log_likelihood - float(state.log_prior)
     history = objective + np.append(np.cumsum(gains[:1:-1])[::-1], 0)
     return Run(
@@ -90,41 +107,80 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
 
 
 def _step(
-    numerical: tuple[str, ...], problem: Problem, old: State, tol: Array
-) -> tuple[State, Array, Array]:
-    model = old.proposal
-    expected = expectations(model._potentials(problem.batch).lanes())
-    log_prior = problem.space.log_prior(values_of(model))
+    numerical: tuple[str, ...], problem: Problem, carry: tuple, tol: Array
+) -> tuple[tuple, Array, Array]:
+    old, (before,) = carry
+    scale, totals = _expect(_needs_weights(numerical), old.proposal, problem.batch, before)
+    new, gain, verdict = _update(numerical, problem, old, [totals], tol)
+    return (new, [jnp.where(verdict == _loop.DIVERGED, before, scale)]), gain, verdict
+
+
+def _step_in_tiles(
+    numerical: tuple[str, ...],
+    tiles: tuple[Batch, ...],
+    problem: Problem,
+    carry: tuple,
+    count: int,
+    tol: float,
+) -> tuple[tuple, list[float], int]:
+    """The same step, with each tile's E-step in a thread."""
+    old, before = carry
+    results = in_threads(partial(_expect, False, old.proposal), tiles, before)
+    new, gain, verdict = _update(numerical, problem, old, [totals for _, totals in results], tol)
+    scales = before if int(verdict) == _loop.DIVERGED else [scale for scale, _ in results]
+    return (new, scales), [float(gain)], int(verdict)
+
+
+@partial(jax.jit, static_argnums=0)
+def _expect(keep_weights: bool, model: HMM, batch: Batch, before: Array) -> tuple[Array, Totals]:
+    expected = expectations(model._potentials(batch).lanes())
+    statistics = model._statistics(batch, expected)
     # Step by step, since float32 could not see a small gain in the difference of two totals.
-    gain = (expected.log_scale - old.log_scale).sum() + (log_prior - old.log_prior)
-    proposal = _maximise(numerical, problem, model, expected)
-    new = State(
-        model, proposal, expected.log_scale, log_prior, sum_steps(expected.node), jnp.array(True)
+    gain = sum_steps(expected.log_scale - before)
+    occupancy = statistics["initial"] + statistics["transition"].sum(0)
+    return expected.log_scale, Totals(
+        gain, occupancy, statistics, expected.node if keep_weights else None
     )
+
+
+@partial(jax.jit, static_argnums=0)
+def _update(
+    numerical: tuple[str, ...], problem: Problem, old: State, parts: list[Totals], tol: Array
+) -> tuple[State, Array, Array]:
+    model, totals = old.proposal, jax.tree.map(lambda *sums: sum(sums), *parts)
+    log_prior = problem.space.log_prior(values_of(model))
+    gain = totals.gain + (log_prior - old.log_prior)
+    proposal = _maximise(numerical, problem, model, totals)
+    new = State(model, proposal, log_prior, totals.occupancy, jnp.array(True))
     finite, small = jnp.isfinite(gain), old.begun & (tol > 0) & (gain < tol * problem.size)
     verdict = jnp.where(finite, jnp.where(small, _loop.CONVERGED, _loop.RUNNING), _loop.DIVERGED)
-    return _loop.keep_if(finite | ~old.begun, new, old), gain, verdict
+    return _loop.keep_if(finite, new, old), gain, verdict
 
 
-def _maximise(
-    numerical: tuple[str, ...], problem: Problem, model: HMM, expected: Expectations
-) -> HMM:
+def _needs_weights(numerical: tuple[str, ...]) -> bool:
+    return any(path.startswith("emission.") for path in numerical)
+
+
+def _maximise(numerical: tuple[str, ...], problem: Problem, old: HMM, totals: Totals) -> HMM:
     """Each parameter in turn takes its best value given the others."""
+    model = old
     for paths, block in problem.space.items():
         if paths[0] not in numerical:
-            estimates = {path: model._estimate(path, problem.batch, expected) for path in paths}
+            estimates = {path: model._estimate(path, totals.statistics, old) for path in paths}
             value = block.update(join(paths, estimates), join(paths, values_of(model)))
             model = with_values(model, separate(paths, value))
-    return _climb(numerical, problem, model, expected) if numerical else model
+    return _climb(numerical, problem, model, totals) if numerical else model
 
 
-def _climb(paths: tuple[str, ...], problem: Problem, model: HMM, expected: Expectations) -> HMM:
+def _climb(paths: tuple[str, ...], problem: Problem, model: HMM, totals: Totals) -> HMM:
     """Raise the expected log-likelihood by L-BFGS, for parameters that have no closed form."""
     space, optimizer = problem.space.only(paths), optax.lbfgs()
 
     def loss(u: Array) -> Array:
         values = space.constrain(u)
-        score = with_values(model, values)._expected_score(paths, problem.batch, expected)
+        score = with_values(model, values)._expected_score(
+            totals.statistics, problem.batch, totals.weights
+        )
         return -(score + space.log_prior(values)) / problem.size
 
     def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:

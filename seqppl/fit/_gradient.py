@@ -104,11 +104,12 @@ def _run(
     u = _unconstrain(problem)
     (loss, _), grad = _evaluate(problem, u)
     if not np.isfinite(loss):
-        task.named(problem.model).infer(task.data, clamp=True).marginals()  # Names the step.
-        raise ValueError("The starting values are impossible under the priors.")
+        task.explain_impossible(problem)
     key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
     start = State(u, loss, grad, _begin(settings.optimizer, u), loss, np.int32(0), key)  # type: ignore[arg-type]
-    state, losses, status = _loop.iterate(_step, settings, problem, start, max_iter, tol, bar)
+    state, losses, status = _loop.iterate(
+        _loop.on_device(_step, settings), problem, start, max_iter, tol, bar
+    )
     (_, (model, log_prior)), grad = _evaluate(problem, state.u)
     if status == "converged" and settings.lanes is None and np.abs(grad).max() > _STEEP:
         status = "stalled"

@@ -20,21 +20,34 @@ Step = Callable[[Any, Problem, Any, Float[Array, ""]], tuple[Any, Float[Array, "
 """From settings, problem, state and tolerance: the next state, a number to record, a verdict."""
 
 
+Advance = Callable[[Problem, Any, int, float], tuple[Any, list[float], int]]
+"""Takes one or more steps, up to a count. Returns the state, their records, and the verdict."""
+
+
 def iterate(
-    step: Step, settings: Hashable, problem: Problem, state: Any, limit: int, tol: float, bar: Any
+    advance: Advance, problem: Problem, state: Any, limit: int, tol: float, bar: Any
 ) -> tuple[Any, Float[np.ndarray, " n"], str]:
     """Returns the last state, the record of each step that did not diverge, and the status."""
-    work = problem.batch.steps.real.size * len(problem.model.transition)
-    stride = min(max(2**25 // work, 1), _MOST)
     records: list[float] = []
     verdict = RUNNING
     while verdict == RUNNING and len(records) < limit:
-        count = min(stride, limit - len(records))
+        state, recorded, verdict = advance(problem, state, limit - len(records), tol)
+        records.extend(recorded)
+        bar.update(len(recorded))
+    return state, np.array(records[: len(records) - (verdict == DIVERGED)], float), STATUS[verdict]
+
+
+def on_device(step: Step, settings: Hashable) -> Advance:
+    def advance(
+        problem: Problem, state: Any, count: int, tol: float
+    ) -> tuple[Any, list[float], int]:
+        work = problem.batch.steps.real.size * len(problem.model.transition)
+        count = min(count, max(2**25 // work, 1), _MOST)
         state, *results = _advance(step, settings, problem, state, count, tol)
-        recorded, done, verdict = jax.device_get(results)
-        records.extend(recorded[: done - (verdict == DIVERGED)])
-        bar.update(int(done))
-    return state, np.array(records, float), STATUS[verdict]
+        records, done, verdict = jax.device_get(results)
+        return state, records[:done].tolist(), int(verdict)
+
+    return advance
 
 
 def keep_if(condition: Array, new: Any, old: Any) -> Any:

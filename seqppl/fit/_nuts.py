@@ -1,7 +1,5 @@
 """NUTS on the parameters, with the states summed out."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +14,7 @@ from numpyro.infer import NUTS
 
 from seqppl._arguments import non_negative, warn, whole_number, within_memory
 from seqppl._progress import progress_bar
+from seqppl._threads import in_threads
 from seqppl.fit._bayesian import BayesianFit
 from seqppl.fit._em import run_em
 from seqppl.fit._point import best_run, state_notes
@@ -100,25 +99,23 @@ def _sample(
     task: Task, problems: list[Problem], warmup: int, draws: int, accept: float, progress: bool
 ) -> tuple[Values, Values]:
     """The chains run side by side in threads, and report back every few iterations."""
-    x64, total = jax.enable_x64.value, warmup + draws
+    total = warmup + draws
     stride = min(max(2**22 // problems[0].batch.steps.real.size, 1), _STRIDE)
 
     def advance(count: int, problem: Problem, state: Any) -> tuple[Any, Any]:
-        with jax.enable_x64(x64):  # The switch may be local to the caller's thread.
-            state, records = _advance(warmup, problem, state, accept, count)
-            return state, jax.tree.map(lambda x: np.asarray(x)[:count], records)
+        state, records = _advance(warmup, problem, state, accept, count)
+        return state, jax.tree.map(lambda x: np.asarray(x)[:count], records)
 
     keys = [jax.random.key(task.rng.integers(2**31)) for _ in problems]
     states = [_begin(warmup, p, key, accept) for p, key in zip(problems, keys, strict=True)]
     if not all(np.isfinite(state.potential_energy) for state in states):
         raise ValueError("The sampler cannot start: the priors rule out what the data suggests.")
     kept = []
-    bar = progress_bar("NUTS", total * len(problems), " draws", progress)
-    with bar, ThreadPoolExecutor(os.cpu_count()) as pool:
-        advance(0, problems[0], states[0])  # Compile once, not in every thread.
+    with progress_bar("NUTS", total * len(problems), " draws", progress) as bar:
         for done in range(0, total, stride):
             count = min(stride, total - done)
-            states, records = zip(*pool.map(partial(advance, count), problems, states), strict=True)  # type: ignore[assignment]
+            results = in_threads(partial(advance, count), problems, states)
+            states, records = [state for state, _ in results], [record for _, record in results]
             kept.append(jax.tree.map(lambda *chains: np.stack(chains), *records))
             bar.update(count * len(problems))
     samples, stats = jax.tree.map(lambda *parts: np.concatenate(parts, 1)[:, warmup:], *kept)

@@ -1,7 +1,7 @@
 """What all fitters do before and after their iterations: check, start, and sort the states."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from seqppl._arguments import listing, warn, whole_number
 from seqppl.chain._smoothing import log_normalizer
 from seqppl.data._sequences import as_sequences
 from seqppl.fit._space import Space, separate, space_of
-from seqppl.models._batch import Batch, encoded, label_codes
+from seqppl.models._batch import Batch, batches, encoded, label_codes
 from seqppl.models._hmm import HMM
 from seqppl.models._parameters import (
     Values,
@@ -56,7 +56,7 @@ class Task:
         self.source = encoded(self.model.emission, self.data)
         self._check_channels()
         self.labels = label_codes(self.model._states, self.data)
-        self.batch = self.model._batch(self.data, clamp=True)
+        self.batch, self.tiles = batches(self.model.emission, self.model._states, self.data, True)
         self.size = len(self.source.seen)
         self.rng = np.random.default_rng(whole_number("seed", seed, 0))
         self.declared, self.given = declarations(self.model), values_of(self.model)
@@ -97,6 +97,10 @@ class Task:
         """A bare model's values, on the host and in the user's model."""
         values = {path: np.array(value) for path, value in values_of(model).items()}
         return with_values(self.model, values)
+
+    def explain_impossible(self, problem: Problem) -> NoReturn:
+        self.named(problem.model).infer(self.data, clamp=True).marginals()  # Names the step.
+        raise ValueError("The starting values are impossible under the priors.")
 
     def order(self, model: HMM) -> Int[np.ndarray, " K"]:
         key = model.emission._sort_key()

@@ -156,7 +156,7 @@ def _covariances(
 
 def _plain(prior: Distribution) -> Distribution:
     while isinstance(prior, Independent) or type(prior).__name__ == "ExpandedDistribution":
-        prior = prior.base_dist  # type: ignore[attr-defined]
+        prior = prior.base_dist
     return prior
 
 

@@ -1,5 +1,6 @@
 """Data as one model reads it: checked, encoded and packed, once."""
 
+import math
 from collections.abc import Hashable
 from functools import cached_property
 from typing import NamedTuple
@@ -9,10 +10,16 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from seqppl._arguments import listing, plain
+from seqppl._threads import CORES
 from seqppl.chain._lanes import Steps
+from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_codes, to_codes
 from seqppl.models._emissions._base import Emission, Observed, Spread, spread_of
+
+_TILE = 2**20
+_LARGE = 2**19
+_NARROWEST = 32
 
 
 class Batch(NamedTuple):
@@ -22,7 +29,7 @@ class Batch(NamedTuple):
     labels: Int[Array, "T B"] | None
     steps: Steps
 
-    def lanes(self, index: Int[Array, " b"]) -> "Batch":
+    def lanes(self, index: Int[Array | np.ndarray, " b"]) -> "Batch":
         """Some of the lanes, each of which holds whole sequences."""
         assert self.observed is not None
         by_lane = self._replace(observed=self.observed._replace(shared=None))
@@ -72,12 +79,32 @@ def labels_found(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable
     return data._cached("labels", lambda: to_codes(labels))
 
 
-def batch_of(
+def batches(
     emission: Emission, states: tuple[Hashable, ...], data: Sequences, clamp: bool
-) -> Batch:
-    def labels() -> Array | None:
-        codes = label_codes(states, data)
-        return None if codes is None else data._layout.pack(codes, -1)
+) -> tuple[Batch, tuple[Batch, ...]]:
+    """The whole batch, and its tiles."""
 
-    known = data._cached(("clamp", states), labels) if clamp else None
-    return Batch(encoded(emission, data).observed, known, data._layout.steps)
+    def make() -> tuple[Batch, tuple[Batch, ...]]:
+        codes = label_codes(states, data) if clamp else None
+        labels = None if codes is None else data._layout.pack(codes, -1)
+        batch = Batch(encoded(emission, data).observed, labels, data._layout.steps)
+        return batch, _tiles(batch, len(states))
+
+    clamp = clamp and data._labels is not None
+    return data._cached(("batches", emission._reading(data), states, clamp), make)
+
+
+def _tiles(batch: Batch, states: int) -> tuple[Batch, ...]:
+    """A large batch cut into equal groups of lanes, to run in threads; otherwise nothing.
+
+    Each is small enough for the allocator to reuse its memory, where faulting in fresh pages would
+    take as long as the arithmetic. A GPU wants the whole.
+    """
+    length, width = batch.steps.real.shape
+    on_cpu = all(device.platform == "cpu" for device in batch.steps.real.devices())
+    wanted = round_up(max(-(-length * width * states // _TILE), CORES))
+    count = math.gcd(width, min(wanted, round_up(width // _NARROWEST + 1) // 2 or 1))
+    if count == 1 or length * width * states < _LARGE or not on_cpu:
+        return ()
+    host = jax.device_get(batch)
+    return tuple(jax.device_put(host.lanes(part)) for part in np.split(np.arange(width), count))

@@ -1,6 +1,6 @@
 """The hidden Markov model."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from numbers import Real
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models import _simulation, _starts, _transitions
-from seqppl.models._batch import Batch, batch_of, label_codes, labels_found
+from seqppl.models._batch import Batch, batches, label_codes, labels_found
 from seqppl.models._emissions._base import Emission
 from seqppl.models._parameters import (
     Values,
@@ -148,7 +148,7 @@ class HMM(eqx.Module):
         line = ", ".join(parts)
         return f"HMM({line})" if len(line) < 90 else "HMM(\n    " + ",\n    ".join(parts) + ",\n)"
 
-    # What the posterior and the fitters ask of a model. These four run in compiled code.
+    # What the posterior and the fitters ask of a model. These run in compiled code.
 
     def _moves(self) -> tuple[Array, Array, Array | None]:
         tied = "initial" in self._unused
@@ -169,30 +169,31 @@ class HMM(eqx.Module):
             )
         return Potentials(start, node, edge, stop, batch.steps)
 
-    def _estimate(self, path: str, batch: Batch, expected: Expectations) -> Array:
-        """A parameter's best value given the others; for probabilities, the expected counts."""
-        if path == "transition":
-            return expected.edge
-        if path in ("initial", "final"):
-            ends = batch.steps.first if path == "initial" else batch.steps.last
-            return sum_steps(jnp.where(ends[:, None], expected.node, 0))
+    def _statistics(self, batch: Batch, expected: Expectations) -> Values:
+        """What EM needs of the data. Parts of the data give statistics that add up."""
         assert batch.observed is not None
-        return self.emission._estimate(
-            path.removeprefix("emission."), batch.observed, expected.node
-        )
 
-    def _expected_score(
-        self, paths: Collection[str], batch: Batch, expected: Expectations
-    ) -> Array:
-        """The terms of EM's expected log-likelihood that depend on `paths`."""
-        terms = []
-        if any(path.startswith("emission.") for path in paths):
-            assert batch.observed is not None
-            terms.append((expected.node, self.emission._log_density(batch.observed)))
-        if "transition" in paths:
-            for path, scores in zip(("initial", "transition", "final"), self._moves(), strict=True):
-                if scores is not None:
-                    terms.append((self._estimate(path, batch, expected), scores))
+        def counts(steps: Array) -> Array:
+            return sum_steps(jnp.where(steps[:, None], expected.node, 0))
+
+        statistics = {"initial": counts(batch.steps.first), "transition": expected.edge}
+        if self.final is not None:
+            statistics["final"] = counts(batch.steps.last)
+        return statistics | {"emission": self.emission._statistics(batch.observed, expected.node)}
+
+    def _estimate(self, path: str, statistics: Values, old: Self) -> Array:
+        """A parameter's best value given the others; for probabilities, the expected counts."""
+        if path in statistics:
+            return statistics[path]
+        name = path.removeprefix("emission.")
+        return self.emission._estimate(name, statistics["emission"], old.emission)
+
+    def _expected_score(self, statistics: Values, batch: Batch, weights: Array | None) -> Array:
+        """EM's expected log-likelihood; without `weights`, only that of the moves."""
+        moves = zip(("initial", "transition", "final"), self._moves(), strict=True)
+        terms = [(statistics[path], scores) for path, scores in moves if scores is not None]
+        if weights is not None and batch.observed is not None:
+            terms.append((weights, self.emission._log_density(batch.observed)))
         return jnp.stack([(n * jnp.where(n > 0, score, 0)).sum() for n, score in terms]).sum()
 
     # And these on the host.
@@ -233,13 +234,11 @@ class HMM(eqx.Module):
     def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         return {"state": self._states, "next_state": self._states, **self.emission._axis_names()}
 
-    def _batch(self, data: Sequences, clamp: bool) -> Batch:
-        return batch_of(self.emission, self._states, data, clamp)
-
     def _chains(self, data: Any, clamp: bool) -> Chains:
         self._require_values()
         data = as_sequences(data)
-        return Chains(bare(self), self._batch(data, clamp), data, len(self._states))
+        batch, tiles = batches(self.emission, self._states, data, clamp)
+        return Chains(bare(self), batch, tiles, data, len(self._states))
 
     def _require_values(self) -> None:
         if missing := [path for path, value in values_of(self).items() if value is None]:

@@ -34,7 +34,7 @@ def simulate(
     within_memory("simulate", int(lengths.sum()) * len(states))
     blank = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
     layout = blank._layout
-    chains = Chains(model, Batch(None, None, layout.steps), blank, len(states))
+    chains = Chains(model, Batch(None, None, layout.steps), (), blank, len(states))
     path = Mixture(chains).sample(1, rng)[:, 0]
     padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
     draws = _emit(bare(emission), padded, jax.random.key(rng.integers(2**31)))

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
 from seqppl._progress import progress_bar
+from seqppl._threads import in_threads
 from seqppl.chain._lanes import Potentials
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
@@ -27,10 +29,14 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class Chains:
-    """With `draws`, each leaf of `model` has a first axis of that size."""
+    """With `draws`, each leaf of `model` has a first axis of that size.
+
+    `tiles` is the batch in parts, if it is large.
+    """
 
     model: Model
     batch: Any
+    tiles: tuple[Any, ...]
     data: Sequences
     states: int
     draws: int | None = None
@@ -63,7 +69,10 @@ class Chains:
             padded = chunk[0] if size == 1 else np.resize(chunk, size)
             model = self.model if self.draws is None else _pick(self.model, draws[padded])
             extra = () if own is None else (own[padded],)
-            lanes = _run(query, settings, size > 1, model, self.batch, extra, shared)
+            if size == 1 and own is None:
+                lanes = self._run_one(query, settings, model, shared)
+            else:
+                lanes = _run(query, settings, size > 1, model, self.batch, extra, shared)
             rows = jax.tree.map(partial(self.layout.unpack, lead=int(size > 1)), lanes)
             return _pick(rows, slice(len(chunk)) if size > 1 else None)
 
@@ -78,7 +87,17 @@ class Chains:
     def run_first(self, query: Query, *shared: Any, **static: Any) -> PyTree:
         """The results under the first or only draw, left in lanes on the device."""
         model = self.model if self.draws is None else _pick(self.model, 0)
-        return _run(query, tuple(static.items()), False, model, self.batch, (), shared)
+        return self._run_one(query, tuple(static.items()), model, shared)
+
+    def _run_one(self, query: Query, settings: tuple, model: Model, shared: tuple) -> PyTree:
+        brief = self.layout.cells * self.states < CHUNK_ENTRIES  # Threads would only delay it.
+        if brief or not self.tiles or any(np.ndim(argument) > 1 for argument in shared):
+            return _run(query, settings, False, model, self.batch, (), shared)
+        return _joined(
+            in_threads(
+                lambda tile: _run(query, settings, False, model, tile, (), shared), self.tiles
+            )
+        )
 
     def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
         if not np.isfinite(log_scales).all():
@@ -91,6 +110,11 @@ def impossible(data: Sequences, row: int) -> ValueError:
         "reached there fits the observation, its label or the sequence's end. "
         "Look for a probability of 0 or a forbidden move."
     )
+
+
+@jax.jit
+def _joined(results: list[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), *results)
 
 
 def _pick(tree: PyTree, index: Any) -> PyTree:

@@ -92,7 +92,7 @@ class Mixture:
         ((_, path),) = self.chains.run(_queries.best_path)
         if path.min(initial=0) < 0:
             self.log_likelihoods()  # Finds the step at which the data becomes impossible.
-        return path[0]
+        return path[0].astype(np.int32)
 
     def top_k(self, k: int) -> tuple[Int[np.ndarray, "N k"], Float[np.ndarray, "S k"]]:
         """Where a sequence has fewer than k paths, the rest have a log-probability of `-inf`."""

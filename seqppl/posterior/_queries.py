@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, UInt32
 
 from seqppl.chain import _log_space, _paths, _smoothing, _viterbi
@@ -33,7 +34,10 @@ def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
 
 
 def best_path(model: Model, batch: Any) -> Array:
-    return _viterbi.viterbi(model._potentials(batch).lanes())
+    lanes = model._potentials(batch).lanes()
+    return _viterbi.viterbi(lanes).astype(
+        np.min_scalar_type(-lanes.node.shape[1])
+    )  # Unpacks faster.
 
 
 def best_paths(model: Model, batch: Any, k: int) -> Array:

@@ -71,10 +71,14 @@ class Emission(eqx.Module):
     @abstractmethod
     def _default_priors(self, spread: Spread) -> dict[str, Distribution]: ...
 
-    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
+    def _statistics(self, observed: Observed, weights: Weights) -> Any:
+        """Sums over the data, which add up across its parts, from which `_estimate` works."""
+        return None
+
+    def _estimate(self, name: str, statistics: Any, old: Self) -> Array:
         """The best value of one field given the others; NaN where there is no data to say.
 
-        For a row of probabilities, the expected counts.
+        For a row of probabilities, the expected counts. `old` took the statistics.
         """
         raise NotImplementedError
 

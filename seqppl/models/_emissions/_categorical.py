@@ -100,7 +100,10 @@ class Categorical(Emission):
         table = jnp.pad(safe_log(self.probs).T, ((0, 1), (0, 0)))
         return table[self._slots(observed)].swapaxes(1, 2)
 
-    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
+    def _estimate(self, name: str, statistics: Array, old: Self) -> Array:
+        return statistics
+
+    def _statistics(self, observed: Observed, weights: Weights) -> Float[Array, "K V"]:
         # A scatter adds one by one, so it fills several tables to keep float32's sums short.
         states, count = self.probs.shape
         tables = max(min(256, 2**20 // self.probs.size, weights.size // 2**14), 1)

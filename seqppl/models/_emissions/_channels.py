@@ -1,5 +1,6 @@
 """Sums over independent channels, arranged so that nothing of size T·K·D·B is stored."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -7,11 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from seqppl.chain._numerics import sum_steps
+from seqppl.data._packing import round_up
 from seqppl.models._emissions._base import Weights, by_channel
 
 Term = Callable[..., Float[Array, "T K B"]]
 """A function of one channel's observations `[T, 1, B]` and of its part `[K, 1]` of each field."""
 
+_BLOCK = 64  # Steps added at once, so that narrow lanes still fill a vector.
 _UNROLL_CHANNELS = 8  # XLA fuses an unrolled sum into one pass, but takes longer to compile it.
 
 
@@ -26,16 +29,28 @@ def channel_sum(term: Term, values: Float[Array, "T D B"], *fields: Array) -> Fl
     ]
 
 
-def channel_means(
-    term: Term, values: Float[Array, "T D B"], weights: Weights, *fields: Array
-) -> Array:
-    """Each state's weighted mean of `term` in each channel, in the shape of the fields."""
+def channel_moments(
+    values: Float[Array, "T D B"], weights: Weights, centre: Array, unit: Array, order: int
+) -> list[Array]:
+    """Weighted sums of powers 0 to `order` of `(y - centre) / unit`, in the shape of `centre`."""
+    length, states, width = weights.shape
+    rows = math.gcd(length, round_up(max(_BLOCK // width, 1)))
+    shift, inverse = (by_channel(x).T[..., None] for x in (centre, 1 / unit))
 
-    def mean(part: tuple[Array, ...]) -> Array:
-        total = sum_steps(jnp.where(jnp.isnan(part[0]), 0, weights))
-        return sum_steps(jnp.where(weights > 0, weights * _where_seen(term, *part), 0)) / total
+    def add(sums: list[Array], block: tuple[Array, Array]) -> tuple[list[Array], None]:
+        y, weight = block[0][:, :, None], block[1][:, None]
+        terms, z = (
+            [jnp.where(jnp.isnan(y), 0, weight)],
+            jnp.where(jnp.isnan(y), 0, (y - shift) * inverse),
+        )
+        for power in range(order):
+            terms.append((terms[-1] if power else weight) * z)
+        return [old + term for old, term in zip(sums, terms, strict=True)], None
 
-    return jax.lax.map(mean, _parts(values, fields)).T.reshape(fields[0].shape)
+    zero = jnp.zeros((rows, values.shape[1], states, width), weights.dtype)
+    blocks = values.reshape(-1, rows, *values.shape[1:]), weights.reshape(-1, rows, states, width)
+    sums, _ = jax.lax.scan(add, [zero] * (order + 1), blocks)
+    return [sum_steps(x).T.reshape(centre.shape) for x in sums]
 
 
 def _parts(values: Array, fields: tuple[Array, ...]) -> tuple[Array, ...]:

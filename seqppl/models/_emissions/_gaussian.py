@@ -1,7 +1,7 @@
 """Normal observations with independent channels."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, HalfNormal, Normal, constraints
 
 from seqppl.models._emissions._base import Emission, Observed, Rows, Spread, Weights, weighted_mean
-from seqppl.models._emissions._channels import channel_means, channel_sum
+from seqppl.models._emissions._channels import channel_moments, channel_sum
 from seqppl.models._parameters import Values, parameter, working
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -43,15 +43,17 @@ class Gaussian(Emission):
         constant = -jnp.log(self.scale) - LOG_ROOT_TWO_PI
         return channel_sum(term, observed.values, self.mean, 1 / self.scale, constant)
 
-    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
+    def _statistics(self, observed: Observed, weights: Weights) -> list[Array]:
         # Measured from each state's own mean, in its own scale, so that float32 loses nothing.
-        power = 1 if name == "mean" else 2
+        return channel_moments(observed.values, weights, self.mean, self.scale, 2)
 
-        def term(y: Array, mean: Array, inverse: Array) -> Array:
-            return ((y - mean) * inverse) ** power
-
-        moment = channel_means(term, observed.values, weights, self.mean, 1 / self.scale)
-        return self.mean + self.scale * moment if name == "mean" else self.scale * jnp.sqrt(moment)
+    def _estimate(self, name: str, statistics: list[Array], old: Self) -> Array:
+        first, second = (moment / statistics[0] for moment in statistics[1:])
+        if name == "mean":
+            return old.mean + old.scale * first
+        # After a long move the difference is mere rounding. Too wide is safe, and is mended next.
+        variance = jnp.maximum(second - first**2, 8 * jnp.finfo(first.dtype).eps * second)
+        return old.scale * jnp.sqrt(variance + (first - (self.mean - old.mean) / old.scale) ** 2)
 
     def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
         mean, sd = guess_moments(rows, weights, spread)

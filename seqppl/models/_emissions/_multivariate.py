@@ -81,7 +81,7 @@ class MultivariateGaussian(Emission):
             _any_seen(observed), constant[observed.by_step].swapaxes(1, 2) - distance / 2, 0
         )
 
-    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
+    def _statistics(self, observed: Observed, weights: Weights) -> tuple[Array, Array, Array]:
         """A missing channel counts at its mean, and with its variance, given those observed."""
         weights = jnp.where(_any_seen(observed), weights, 0)
         total, deviations = sum_steps(weights)[:, None], self._deviations(observed)
@@ -98,12 +98,18 @@ class MultivariateGaussian(Emission):
             shares = jax.ops.segment_sum(weights.swapaxes(1, 2), observed.by_step, len(whiten))
             unexplained = (shares[..., None, None] * left).sum(0)
         weighted = weights[:, :, None] * deviations
+        scatter = jnp.einsum("tkib,tkjb->kij", weighted, deviations, precision="highest")
+        return total, sum_steps(weighted), scatter + unexplained
+
+    def _estimate(self, name: str, statistics: tuple[Array, Array, Array], old: Self) -> Array:
+        first, second = statistics[1] / statistics[0], statistics[2] / statistics[0][..., None]
         if name == "mean":
-            return self.mean + sum_steps(weighted) / total
-        scatter = (
-            jnp.einsum("tkib,tkjb->kij", weighted, deviations, precision="highest") + unexplained
-        )
-        return (scatter + scatter.mT) / (2 * total[..., None])
+            return old.mean + first
+        # The rounding that a long move leaves is counted in, since too wide is safe.
+        rounding = 8 * jnp.finfo(first.dtype).eps * jax.vmap(jnp.diag)(first**2)
+        offset = first - (self.mean - old.mean)
+        moved = offset[:, :, None] * offset[:, None] - first[:, :, None] * first[:, None]
+        return (second + second.mT) / 2 + moved + rounding
 
     def _deviations(self, observed: Observed) -> Float[Array, "T K D B"]:
         y = observed.values[:, None]

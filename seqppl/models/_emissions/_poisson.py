@@ -1,6 +1,6 @@
 """Counts."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +21,7 @@ from seqppl.models._emissions._base import (
     refuse,
     weighted_mean,
 )
-from seqppl.models._emissions._channels import channel_means, channel_sum
+from seqppl.models._emissions._channels import channel_moments, channel_sum
 from seqppl.models._parameters import Values, parameter, working
 
 
@@ -64,8 +64,17 @@ class Poisson(Emission):
         total = channel_sum(deviance, observed.values, self.rate, safe_log(self.rate))
         return observed.by_step[:, None] - total
 
-    def _estimate(self, name: str, observed: Observed, weights: Weights) -> Array:
-        return channel_means(lambda y, _: y, observed.values, weights, self.rate)
+    def _statistics(self, observed: Observed, weights: Weights) -> list[Array]:
+        return channel_moments(
+            observed.values, weights, self._centre(), jnp.ones_like(self.rate), 1
+        )
+
+    def _estimate(self, name: str, statistics: list[Array], old: Self) -> Array:
+        return old._centre() + statistics[1] / statistics[0]
+
+    def _centre(self) -> Array:
+        """Large counts are summed as their distance from the rate, which keeps more digits."""
+        return jnp.where(self.rate > 100, self.rate, 0)
 
     def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
         return {"rate": np.maximum(weighted_mean(rows, weights), _typical(spread) / 100)}
