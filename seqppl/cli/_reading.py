@@ -3,7 +3,6 @@
 import argparse
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from seqppl import datasets
@@ -11,6 +10,7 @@ from seqppl._arguments import listing, warn
 from seqppl.data._csv import MISSING, numbers_from, read_table
 from seqppl.data._frames import select
 from seqppl.data._sequences import Sequences
+from seqppl.data._times import read_formatted
 
 
 def read(options: argparse.Namespace, family: str) -> Sequences:
@@ -18,37 +18,67 @@ def read(options: argparse.Namespace, family: str) -> Sequences:
     if options.file is None:
         frame, observe, time = datasets.earthquakes(), observe or ["count"], time or "year"
     else:
-        frame = read_table(
-            options.file, options.encoding, [*(observe or ()), *(by or ()), *filter(None, [time])]
-        )
-        observe = observe or _only_column(frame, [*(by or ()), time, ""])
-        for name, column in select(frame, observe, "--observe").items():  # type: ignore[union-attr]
-            text = family == "categorical"
-            frame[name] = _symbols(column) if text else numbers_from(column, options.decimal)
-        if frame.shape[1] == 1 and (np.diff(frame.index) > 1).any():
-            line = frame.index[np.diff(frame.index).argmax()] + 1
-            warn(
-                f"Line {line} is blank, and was skipped. If it is a missing value, write NA there."
-            )
+        frame, observe = _file(options, family)
     if options.time_format:
         if time is None:
             raise ValueError("--time-format needs --time COLUMN.")
         select(frame, time, "--time")
-        frame[time] = pd.to_datetime(frame[time], format=options.time_format)
+        frame[time] = read_formatted(frame[time], options.time_format)
     return Sequences.from_frame(frame, observations=observe, by=by, time=time, gaps=options.gaps)
+
+
+def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str]]:
+    time, by, decimal = options.time, options.by or [], options.decimal
+    keys = [*by, *filter(None, [time])]
+    frame, separator = read_table(
+        options.file, options.encoding, [*(options.observe or ()), *keys], decimal
+    )
+    blank = frame.isna().all(axis=1)
+    if blank.any() and time is None:
+        warn(f"Line {blank.idxmax()} is blank, and was skipped. For a missing step, write NA.")
+    frame = frame[~blank].copy()
+    select(frame, options.by, "--by")
+    select(frame, time, "--time")
+    observe = options.observe or _only_column(frame, [*keys, ""])
+    select(frame, observe, "--observe")
+    for name in by:
+        _warn_of_lookalikes(frame[name])
+    if time and not options.time_format and _has_number_commas(frame[time]):
+        frame[time] = numbers_from(frame[time], decimal, separator)
+    for name in observe:
+        column, text = frame[name], family == "categorical"
+        frame[name] = _symbols(column) if text else numbers_from(column, decimal, separator)
+    return frame, observe
 
 
 def _only_column(frame: pd.DataFrame, taken: list[Any]) -> list[str]:
     left = [name for name in frame.columns if name not in taken]
+    if pd.to_numeric(pd.Series(left), errors="coerce").notna().all() and left:
+        raise ValueError(f"The first line holds {left[0]}, not a name. Add a header above it.")
     if len(left) != 1:
         raise ValueError(f"Say which column to model with --observe: {listing(frame.columns)}.")
-    if pd.to_numeric(pd.Series(left), errors="coerce").notna().all():
-        raise ValueError(f"The first line holds {left[0]}, not a name. Add a header above it.")
     return left
+
+
+def _has_number_commas(column: pd.Series) -> bool:
+    text = column.dropna().astype(str)
+    return bool(text.str.contains(",").any() and text.str.fullmatch(r"[+-]?[\d.,]+").all())
+
+
+def _warn_of_lookalikes(column: pd.Series) -> None:
+    ids = column.dropna().drop_duplicates().astype(str)
+    keys = ids.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    for row in keys.index[keys.duplicated()][:1]:
+        first = (keys == keys[row]).idxmax()
+        warn(
+            f"The ids {ids[first]!r} (row {first}) and {ids[row]!r} (row {row}) in column "
+            f"{column.name!r} are spelled differently, and so are different sequences."
+        )
 
 
 def _symbols(column: pd.Series) -> pd.Series:
     """Whole numbers, if that is all they are, so that 10 sorts after 9."""
     known = column.mask(column.isin(MISSING))
-    whole = known.dropna().str.fullmatch(r"0|-?[1-9]\d{0,14}").all()
-    return pd.to_numeric(known) if whole else column
+    if known.dropna().astype(str).str.fullmatch(r"0|-?[1-9]\d{0,14}").all():
+        return pd.to_numeric(known)
+    return known.mask(column == "None", "None")  # Among words, it is one: None, Mild, Severe.

@@ -44,9 +44,9 @@ def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
 
 
 def write(decision: Decision, data: Sequences, folder: Path) -> None:
-    import matplotlib
+    import matplotlib.pyplot as plt
 
-    matplotlib.use("agg")
+    plt.switch_backend("agg")
     layout = data._layout
     observed = dict(zip(data._channel_names(), data._cells().T, strict=True))
     decided: dict[Any, Any]
@@ -64,4 +64,5 @@ def write(decision: Decision, data: Sequences, folder: Path) -> None:
         name = data._locate(layout.starts[longest]).partition(", step")[0].replace("$", r"\$")
         axes[0].set_title(f"{name}, the longest of {len(data):,}", loc="right")
     axes[0].figure.savefig(folder / "segments.png", dpi=120)
+    plt.close(axes[0].figure)
     print(f"\nWrote {folder / 'segments.csv'} and {folder / 'segments.png'}")

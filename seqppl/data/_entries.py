@@ -11,6 +11,11 @@ from jaxtyping import Shaped
 from seqppl._arguments import listing, warn
 from seqppl.data._values import is_frame, to_array, to_pandas
 
+UNSORTED_INDEX = (
+    "The dates in the index are out of order, and the steps are taken as they stand. "
+    "Use sort_index(), or Sequences.from_frame with time=."
+)
+
 
 def entries_of(name: str, argument: Any) -> list[Any]:
     """An outer list means sequences; anything else is one sequence."""
@@ -56,7 +61,9 @@ def join_observations(
                 )
             entry = entry[list(channels)]
         array = to_array(entry)
-        ragged = array.dtype == object and any(isinstance(x, list | np.ndarray) for x in array.flat)
+        if _nested(array):  # A column whose cells are lists of channels.
+            array = to_array((array[:, 0] if array.shape[1:] == (1,) else array).tolist())
+        ragged = _nested(array)
         if array.ndim > 2 or ragged or array.shape[1:] == (0,):
             found = "steps of different sizes" if ragged else f"shape {array.shape}"
             raise ValueError(
@@ -71,6 +78,15 @@ def join_observations(
                     f"shape (steps, {parts[0].shape[1]})."
                 )
     return np.concatenate(parts or [np.zeros((0, len(channels or "1")))]), channels
+
+
+def _nested(array: np.ndarray) -> bool:
+    kinds = set(map(type, array.flat)) if array.dtype == object else ()
+    if any(issubclass(kind, Mapping | set) for kind in kinds):
+        raise TypeError(
+            "Observations are numbers or symbols. Only inputs may be dicts of features."
+        )
+    return any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds)
 
 
 def join_labels(entries: list[Any], lengths: np.ndarray) -> Shaped[np.ndarray, " N"]:
@@ -106,7 +122,20 @@ def _steps_not_finite(entry: Any) -> Any:
 
 
 def _not_finite(value: Any) -> bool:
-    return value is None or (isinstance(value, Real) and not np.isfinite(float(value)))
+    if isinstance(value, Real):
+        return not np.isfinite(float(value))
+    return value is None or value is pd.NA or value is pd.NaT
+
+
+def check_alignment(given: dict[str, list[Any]]) -> None:
+    """Entries pair up by position, which surprises those used to pandas aligning them."""
+    for i, entries in enumerate(zip(*given.values(), strict=True)):
+        indexes = [x.index for x in entries if isinstance(x, pd.Series | pd.DataFrame)]
+        if any(not x.equals(indexes[0]) and set(x) == set(indexes[0]) for x in indexes[1:]):
+            raise ValueError(
+                f"The {' and '.join(given)} of sequence {i} have the same index in different "
+                "orders, and steps are matched by position. Use sort_index() on each."
+            )
 
 
 def join_indexes(entries: list[Any]) -> pd.Series | None:
@@ -118,9 +147,6 @@ def join_indexes(entries: list[Any]) -> pd.Series | None:
         return None
     dated = isinstance(indexes[0], pd.DatetimeIndex | pd.PeriodIndex)
     if dated and not all(index.is_monotonic_increasing for index in indexes):
-        warn(
-            "The dates in the index are out of order, and the steps are taken as they stand. "
-            "Use sort_index(), or Sequences.from_frame with time=."
-        )
+        warn(UNSORTED_INDEX)
     name = indexes[0].name or ("time" if dated else "index")
     return pd.Series(indexes[0].append(indexes[1:]), name=name)

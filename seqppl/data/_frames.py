@@ -84,8 +84,9 @@ def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: b
         for row in np.flatnonzero(~first & (np.diff(rank[source], prepend=-1) == 0))[:1]:
             raise ValueError(
                 f"The time {times.iloc[row]} is repeated in column {times.name!r}, in rows "
-                f"{times.index[row - 1]} and {times.index[row]}. Drop or merge the repeats or, if "
-                "they belong to different sequences, name the column of ids with `by`."
+                f"{times.index[row - 1]} and {times.index[row]}. Drop or merge the repeats, name "
+                "the column of ids (`by`, or --by) if they belong to different sequences, or name "
+                "no time column, to take the rows as they stand."
             )
         if fill:
             places, times = fill_gaps(times, first)

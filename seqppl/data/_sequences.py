@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import counted, one_of, plain
+from seqppl._arguments import counted, one_of, plain, warn
 from seqppl.data import _entries, _frames
 from seqppl.data._packing import Layout
 from seqppl.data._values import is_frame, to_array, to_numbers, to_pandas
@@ -33,6 +33,7 @@ class Sequences:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
         self._layout = Layout(_common_lengths(given))
+        _entries.check_alignment(given)
         self._observations: np.ndarray | None = None
         self._channels: tuple[Hashable, ...] | None = None
         self._labels: np.ndarray | None = None
@@ -98,10 +99,15 @@ class Sequences:
         data = cls(split(seen), split(driving), split(known))
         data._channels = None if seen is None else tuple(seen.columns)
         data._ids, data._times = ordered.ids, ordered.times
+        if times is None and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+            dates = frame.index[ordered.source]
+            data._times = pd.Series(dates, name=dates.name or "time")
+            if ((dates[1:] < dates[:-1]) & (layout.step[1:] > 0)).any():
+                warn(_entries.UNSORTED_INDEX)
         data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
         if groups is not None:
             _frames.require_values(groups, "a group")
-            data._groups = _one_group_each(data, to_array(ordered.take(groups))[:, 0])
+            data._groups = _one_group_each(data, to_array(groups)[:, 0], ordered.source)
         return data
 
     @property
@@ -236,9 +242,9 @@ def _common_lengths(given: dict[str, list[Any]]) -> Int[np.ndarray, " S"]:
     return np.array(lengths, int)
 
 
-def _one_group_each(data: Sequences, groups: np.ndarray) -> np.ndarray:
-    layout = data._layout
+def _one_group_each(data: Sequences, groups: np.ndarray, source: np.ndarray) -> np.ndarray:
+    layout, groups = data._layout, groups[source]
     firsts = groups[layout.starts[layout.lengths > 0]]
-    for row in np.flatnonzero(pd.notna(groups) & (groups != firsts[layout.sequence]))[:1]:
+    for row in np.flatnonzero((source >= 0) & (groups != firsts[layout.sequence]))[:1]:
         raise ValueError(f"A sequence has one group, but it changes at {data._locate(row)}.")
     return firsts

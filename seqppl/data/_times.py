@@ -9,8 +9,16 @@ import pandas as pd
 from jaxtyping import Bool, Int
 from pandas.tseries.api import guess_datetime_format
 
+from seqppl._arguments import warn
+
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
 _IGNORE = 'To take each row as one step whatever its time, set gaps to "ignore".'
+_FORMAT = (
+    "Write dates as 2024-01-31 13:00, or give their format (pandas.to_datetime, or --time-format "
+    "on the command line)."
+)
+_MONTHS = {"%b %Y", "%B %Y", "%m/%Y", "%m.%Y"}  # pandas does not guess these.
+_Clock = tuple[np.ndarray, Callable[[pd.Series, np.ndarray], Any]]
 
 
 def read_times(column: pd.Series) -> pd.Series:
@@ -19,6 +27,8 @@ def read_times(column: pd.Series) -> pd.Series:
         if column.cat.ordered and column.cat.categories.inferred_type == "string":
             return column
         column = column.astype(object)
+    if column.dtype.kind == "f":
+        _require_read(column, column.where(np.isfinite(column)), "is not finite.")
     if column.dtype != object and not pd.api.types.is_string_dtype(column):
         return column
     if pd.api.types.infer_dtype(column) in ("date", "datetime"):
@@ -26,24 +36,39 @@ def read_times(column: pd.Series) -> pd.Series:
     text = column.astype(str).str.strip()
     numbers = pd.to_numeric(text, errors="coerce")
     if numbers.notna().all():
-        return numbers
+        return read_times(numbers)
+    if text.str.fullmatch(r"[1-9]\d{3}[- ]?Q[1-4]").all():
+        quarters = pd.PeriodIndex(text.str.replace("[- ]", "", regex=True), freq="Q")
+        return pd.Series(quarters, column.index, name=column.name)
     best, *others = sorted(_readings(text), key=lambda dates: dates.isna().sum())
     if best.isna().any():
         best = max(best, numbers, key=lambda times: times.count())
-        row = best.isna().to_numpy().argmax()
-        raise ValueError(
-            f"The time {text.iloc[row]!r} in column {column.name!r}, row {column.index[row]}, is "
-            "not a number or a date written like the others. Write dates as 2024-01-31 13:00."
-        )
+        known = "written like the others" if best.count() else "in a known format"
+        _require_read(text, best, f"is not a number or a date {known}. {_FORMAT}")
     for other in others:
         if other.notna().all() and (other != best).any():
             row = (other != best).to_numpy().argmax()
             raise ValueError(
                 f"The date {text.iloc[row]!r} in column {column.name!r}, row {column.index[row]}, "
-                "is ambiguous: the day or the month may come first. Write dates as 2024-01-31, "
-                "or give their format (pandas.to_datetime, or --time-format on the command line)."
+                f"is ambiguous: the day or the month may come first. {_FORMAT}"
             )
     return best
+
+
+def read_formatted(column: pd.Series, layout: str) -> pd.Series:
+    """Dates in a `strptime` format. Nulls stay null."""
+    text = column.dropna().astype(str)
+    dates = _dates(text, layout)
+    _require_read(text, dates, f"does not have the format {layout!r}.")
+    return dates.reindex(column.index)
+
+
+def _require_read(column: pd.Series, times: pd.Series, fault: str) -> None:
+    for row in np.flatnonzero(times.isna())[:1]:
+        raise ValueError(
+            f"The time {str(column.iloc[row])!r} in column {column.name!r}, "
+            f"row {column.index[row]}, {fault}"
+        )
 
 
 def _readings(text: pd.Series) -> list[pd.Series]:
@@ -57,10 +82,12 @@ def _readings(text: pd.Series) -> list[pd.Series]:
             for date in text.iloc[:: max(len(text) // 20, 1)]
             for day_first in (False, True)
         }
+    formats |= _MONTHS
     return [iso, *(_dates(text, layout) for layout in sorted(filter(None, formats)))]
 
 
 def _dates(column: pd.Series, layout: str | None) -> pd.Series:
+    column = column.mask(column.isin(["now", "today"]))  # pandas would read the clock.
     in_utc = pd.to_datetime(column, format=layout, errors="coerce", utc=True)
     known = column[in_utc.notna()].astype(str)
     zoned = known.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$")
@@ -85,29 +112,35 @@ def fill_gaps(
     ticks, advance = _clock(times)
     intervals = np.diff(ticks, prepend=ticks[0])
     inner = intervals[~first]
-    shortest = np.sort(inner[inner < 1.5 * inner.min()])
-    step = shortest[len(shortest) // 2]
-    counts = np.where(first, 1, intervals / step)
-    off = np.abs(counts - counts.round()) > _JITTER
-    if off.any() or len(shortest) < 0.1 * len(inner):
-        usual = np.median(inner)
-        row = np.where(first, -1, np.abs(np.log(np.where(first, usual, intervals) / usual)))
+    shortest = inner[inner < 1.5 * inner.min()]
+    step = shortest.mean()  # Rounding and jitter cancel, so that a long gap is counted right.
+    exact = np.where(first, 1, intervals / step)
+    counts = exact.round()
+    off = np.abs(exact - counts)
+    if (rare := len(shortest) < 0.1 * len(inner)) or off.max() > _JITTER:
+        row = np.where(first, np.inf, exact).argmin() if rare else off.argmax()
         raise ValueError(
-            f"The times in {times.name!r} are not evenly spaced: "
-            f"{_move(times, (off if off.any() else row).argmax())}. Resample them. {_IGNORE}"
+            f"The times in {times.name!r} are not evenly spaced: {_move(times, row)}. "
+            f"Resample them. {_IGNORE}"
         )
-    if counts.sum() > 20 * len(times) + 1000:
-        raise ValueError(
-            f"Filling the gaps in {times.name!r} would turn {len(times):,} rows into "
-            f"{counts.sum():,.0f} steps: {_move(times, counts.argmax())}. Correct that time, or "
-            f"split the sequence there. {_IGNORE}"
+    if counts.sum() > 2 * len(times) + 50:
+        growth = (
+            f"Filling the gaps in {times.name!r} turns {len(times):,} rows into "
+            f"{counts.sum():,.0f} steps: {_move(times, counts.argmax())}."
         )
-    places = np.cumsum(counts.round().astype(int)) - 1
+        if counts.sum() > 20 * len(times) + 1000:
+            raise ValueError(f"{growth} Correct that time, or split the sequence there. {_IGNORE}")
+        warn(f"{growth} {_IGNORE}")
+    places = np.cumsum(counts.astype(int)) - 1
     before = np.searchsorted(places, np.arange(places[-1] + 1), side="right") - 1
     skipped = np.arange(len(before)) - places[before]
     filled = times.iloc[before].reset_index(drop=True)
-    if skipped.any():
-        filled[skipped > 0] = advance(filled[skipped > 0], skipped[skipped > 0] * step)
+    if (new := skipped > 0).any():
+        offsets = skipped[new] * (intervals / counts)[before[new] + 1]
+        if ticks.dtype.kind == "i":
+            resolution = np.gcd.reduce(inner)
+            offsets = (offsets / resolution).round().astype(np.int64) * resolution
+        filled.iloc[np.flatnonzero(new)] = advance(filled[new], offsets)
     return places, filled
 
 
@@ -115,7 +148,7 @@ def _move(times: pd.Series, row: Any) -> str:
     return f"{times.iloc[row - 1]} is followed by {times.iloc[row]} in row {times.index[row]}"
 
 
-def _clock(times: pd.Series) -> tuple[np.ndarray, Callable[[pd.Series, np.ndarray], Any]]:
+def _clock(times: pd.Series) -> _Clock:
     """The times as numbers that regular readings space evenly, and how to add such numbers."""
     if isinstance(times.dtype, pd.CategoricalDtype):
         codes, kind = times.cat.codes.to_numpy(int), times.dtype
@@ -123,8 +156,7 @@ def _clock(times: pd.Series) -> tuple[np.ndarray, Callable[[pd.Series, np.ndarra
     if isinstance(times.dtype, pd.PeriodDtype):
         return times.astype("int64").to_numpy(), lambda t, n: t + n
     if times.dtype.kind in "iuf":
-        numbers = times.to_numpy(float if times.dtype.kind == "f" else np.int64)
-        return numbers, lambda t, n: (t + n).astype(t.dtype)
+        return _compact_dates(times) or _numbers(times)
     if times.dtype.kind not in "mM":
         raise TypeError(f"Column {times.name!r} must hold numbers or dates, not {times.dtype}.")
     if times.dtype.kind == "M" and times.dt.time.nunique() == 1:
@@ -133,7 +165,44 @@ def _clock(times: pd.Series) -> tuple[np.ndarray, Callable[[pd.Series, np.ndarra
     return times.astype("int64").to_numpy(), lambda t, n: t + n * unit
 
 
-def _calendar(times: pd.Series) -> tuple[np.ndarray, Callable[[pd.Series, np.ndarray], Any]]:
+def _numbers(times: pd.Series) -> _Clock:
+    numbers = times.to_numpy(float if times.dtype.kind == "f" else np.int64)
+    # Fourteen digits, so that a step after 0.2 is 0.3.
+    digits = 13 - int(np.log10(np.abs(numbers).max())) if times.dtype.kind == "f" else 0
+    return numbers, lambda t, n: (t + n).round(max(digits, 0)).astype(t.dtype)
+
+
+def _compact_dates(times: pd.Series) -> _Clock | None:
+    """Numbers such as 202312 and 20231231 are counted as dates: 202401 comes next."""
+    width = len(str(int(times.max())))
+    if width not in (6, 8, 10, 12, 14) or (times % 1 != 0).any():
+        return None
+    years, rest = np.divmod(times.to_numpy(np.int64), 10 ** (width - 4))
+    if years.min() < 1700 or years.max() > 2199:
+        return None
+    layout = "%Y%m%d%H%M%S"[: width - 2]
+
+    def read(numbers: pd.Series) -> pd.Series:
+        return pd.to_datetime(numbers.astype("int64").astype(str), format=layout, errors="coerce")
+
+    dates = read(times)
+    if dates.isna().any():
+        if width == 6 and np.ptp(years) and rest.min() >= 1 and rest.max() <= 53:
+            raise ValueError(
+                f"The times in {times.name!r} look like years and weeks, which do not count "
+                f"evenly from one year to the next. Write each week's first day. {_IGNORE}"
+            )
+        return None
+    ticks, advance = _clock(dates)
+
+    def later(numbers: pd.Series, offsets: np.ndarray) -> np.ndarray:
+        text = pd.DatetimeIndex(advance(read(numbers), offsets)).strftime(layout)
+        return text.astype("int64").astype(numbers.dtype).array
+
+    return ticks, later
+
+
+def _calendar(times: pd.Series) -> _Clock:
     """Months and local days differ in length, so count them."""
     month_ends = times.dt.is_month_end.all()
     if month_ends or times.dt.day.nunique() == 1:

@@ -1,6 +1,7 @@
 """Users' cells as arrays, numbers and symbols."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from datetime import date, timedelta
 from numbers import Real
 from typing import Any
 
@@ -16,7 +17,7 @@ Locate = Callable[[int], str]
 
 
 def is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") or hasattr(value, "collect_schema")
+    return hasattr(value, "collect_schema") or hasattr(value, "columns")
 
 
 def to_pandas(frame: Any) -> pd.DataFrame:
@@ -34,6 +35,8 @@ def _column(series: nw.Series) -> Any:
     if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return pd.DatetimeIndex(utc, tz="UTC").tz_convert(series.dtype.time_zone)
+    if isinstance(series.dtype, nw.Enum):
+        return pd.Categorical(series.to_list(), list(series.dtype.categories), ordered=True)
     if series.dtype.is_numeric() or series.dtype.is_temporal():
         return series.to_numpy()
     return pd.Series(series.to_list(), dtype=object).infer_objects()
@@ -47,6 +50,8 @@ def to_array(entry: Any) -> np.ndarray:
         entry = _column(nw.from_native(entry, series_only=True))
     if isinstance(entry, np.ma.MaskedArray):
         entry = np.where(np.ma.getmaskarray(entry), np.array(None), entry.data)
+    if hasattr(entry, "tocoo"):
+        raise TypeError("Only inputs may be sparse. Use toarray().")
     array = np.asarray(entry) if hasattr(entry, "__array__") else np.array(entry, dtype=object)
     if array.dtype.kind in "biuf":
         return array
@@ -56,7 +61,7 @@ def to_array(entry: Any) -> np.ndarray:
     null = pd.isna(array)
     kind = pd.api.types.infer_dtype(array[~null])
     if kind in ("integer", "floating", "mixed-integer-float", "empty"):
-        exact = kind == "integer" and not null.any()
+        exact = kind == "integer" and not null.any() and np.abs(array).max() < 2**63
         return np.where(null, np.nan, array).astype(np.int64 if exact else float)
     return np.where(null, np.array(None), array)
 
@@ -67,7 +72,9 @@ def to_numbers(
     """Text is read as Python writes numbers. Blank text is missing; other text is an error."""
     if cells.dtype != object:
         return cells.astype(float, copy=False)
-    text = pd.Series(cells, dtype=object).map(lambda x: x.strip() if isinstance(x, str) else x)
+    text = pd.Series(cells, dtype=object).map(  # As text, a date cannot pass for a number.
+        lambda x: str(x).strip() if isinstance(x, str | date | timedelta) else x
+    )
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
     unread = np.flatnonzero(np.isnan(numbers) & ~(text.isna() | text.isin(["", "nan", "NaN"])))
     if len(unread):

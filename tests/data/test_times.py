@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import seqppl as sp
+
+
+def steps(times, **options):
+    frame = pd.DataFrame({"t": times, "y": np.arange(len(times))})
+    return sp.Sequences.from_frame(frame, observations="y", time="t", **options).to_frame()
+
+
+def six(start, frequency, zone=None):
+    return pd.date_range(start, periods=6, freq=frequency, tz=zone)
+
+
+GRIDS = {
+    "years": np.arange(2000, 2006),
+    "fives": pd.array(range(0, 30, 5), dtype="Int64"),
+    "bytes": np.arange(250, 256).astype(np.uint8),
+    "tenths": np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
+    "nanoseconds since 1970": 1_700_000_000_123_456_789 + np.arange(6),
+    "a counter of six digits": np.arange(200_097, 200_103),
+    "compact months": np.array([202311, 202312, 202401, 202402, 202403, 202404]),
+    "compact days": six("2024-02-27", "D").strftime("%Y%m%d").astype(int),
+    "compact hours": six("2024-01-31 22:00", "h").strftime("%Y%m%d%H").astype(int),
+    "milliseconds": six("2024", "100ms"),
+    "days into summer time": six("2024-03-29", "D", "Europe/Paris"),
+    "hours out of summer time": six("2024-10-27", "h", "Europe/Paris"),
+    "weeks": six("2024", "W"),
+    "month starts": six("2024", "MS"),
+    "month ends": six("2023-12", "ME"),
+    "quarters": six("2024", "QS"),
+    "year ends": six("2020", "YE"),
+    "periods": pd.period_range("2023-11", periods=6, freq="M"),
+    "durations": pd.to_timedelta(range(6), unit="s"),
+    "ordered names": pd.Categorical(list("zyxcba"), list("zyxcba"), ordered=True),
+}
+
+
+@pytest.mark.parametrize("grid", GRIDS.values(), ids=GRIDS)
+def test_shuffled_rows_with_a_gap_give_the_grid_back(grid):
+    table = steps(grid[[4, 0, 5, 1]])
+    assert table["t"].tolist() == list(grid)
+    assert_array_equal(table["y"], [1, 3, np.nan, np.nan, 0, 2])
+
+
+@pytest.mark.parametrize(
+    ("layout", "frequency"),
+    [
+        *[(x, "D") for x in ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y")],
+        *[(x, "D") for x in ("%d %b %Y", "%B %d, %Y")],
+        *[(x, "MS") for x in ("%Y-%m", "%b %Y", "%B %Y", "%m/%Y")],
+        *[(x, "5h") for x in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %I:%M %p")],
+    ],
+)
+def test_dates_as_text(layout, frequency):
+    grid = six("2023-10-29", frequency)
+    assert steps(grid[[4, 0, 5, 1]].strftime(layout))["t"].tolist() == list(grid)
+
+
+def test_numbers_and_quarters_as_text():
+    assert steps(["10", " 9", "12"])["t"].tolist() == [9, 10, 11, 12]
+    quarters = steps(["2024-Q2", "2023-Q3", "2023-Q4"])["t"].astype(str)
+    assert quarters.tolist() == ["2023Q3", "2023Q4", "2024Q1", "2024Q2"]
+
+
+def test_offsets_in_text_are_read_as_utc():
+    grid = six("2024-10-27", "h", "Europe/Paris")
+    times = steps(grid.delete(4).astype(str))["t"]
+    assert times.tolist() == list(grid) and str(times.dt.tz) == "UTC"
+
+
+def test_weekends_are_gaps_unless_ignored():
+    days = six("2024-01-01", "B")
+    assert_array_equal(steps(days)["y"], [0, 1, 2, 3, 4, np.nan, np.nan, 5])
+    assert steps(days[::-1], gaps="ignore")["y"].tolist() == [5, 4, 3, 2, 1, 0]
+
+
+def test_jitter_and_rounding_do_not_change_the_length_of_a_long_gap():
+    kept = np.delete(np.arange(2000), slice(100, 400))
+    jitter = np.random.default_rng(0).integers(-2, 3, len(kept))
+    minutes = pd.Timestamp("2024") + pd.to_timedelta(60 * kept + jitter, unit="s")
+    assert_array_equal(steps(minutes).dropna().index, kept)
+    assert_allclose(steps((kept / 30).round(3))["t"], np.arange(2000) / 30, atol=1e-3)
+
+
+def test_gaps_are_not_filled_between_sequences():
+    frame = pd.DataFrame({"id": list("aabbc"), "t": [1, 2, 50, 52, 2], "y": 0})
+    data = sp.Sequences.from_frame(frame, observations="y", by="id", time="t")
+    assert data.lengths.tolist() == [2, 3, 1]
+
+
+def test_mostly_filled_steps_warn():
+    with pytest.warns(UserWarning, match="turns 3 rows into 100 steps: 2 is followed by 100"):
+        assert len(steps([1, 2, 100])) == 100
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([0, 2, 5, 7], "not evenly spaced: 2 is followed by 5 in row 2"),
+        ([*range(0, 200, 10), 51], "not evenly spaced: 50 is followed by 51 in row 20"),
+        ([2001, 2002, 20030], "3 rows into 18,030 steps: 2002 is followed by 20030"),
+        ([202351, 202352, 202401], "years and weeks"),
+        (["1", "2", "2.0"], "repeated"),
+        ([1, 2, np.inf], "'inf' in column 't', row 2, is not finite"),
+        (["1", "2", "x"], "'x' in column 't', row 2"),
+        (["01/02/2024", "02/02/2024"], "'01/02/2024'.* is ambiguous"),
+        (["13/01/24", "14/01/24"], "give their format"),
+        (["2024-02-28", "2024-02-30"], "'2024-02-30' in column 't', row 1"),
+        (["2024-01-01", "now"], "'now'"),
+        (["2024-01-01 00:00Z", "2024-01-01 01:00"], "mixes times with a zone"),
+        ([True, False], "numbers or dates"),
+    ],
+)
+def test_bad_times(times, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        steps(times)
