@@ -25,6 +25,8 @@ from seqppl.models._parameters import (
     host_only,
     parameter,
     replace,
+    require_order,
+    require_precision,
     shown,
     values_of,
     with_values,
@@ -77,6 +79,9 @@ class HMM(eqx.Module):
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
         self.emission = emission._sized(count)
+        given = {"initial": initial, "transition": transition, "final": final, "allowed": allowed}
+        for name, table in given.items():
+            require_order(name, table, self._states)
         tied = isinstance(initial, str) and initial == "stationary"
         final = None if final is False else final
         if tied and final is not None:
@@ -246,3 +251,4 @@ class HMM(eqx.Module):
                 f"The model has no value for {listing(missing)}. Fit it first, as in "
                 "fit_em(model, data).model, or give every parameter."
             )
+        require_precision(self)

@@ -88,6 +88,22 @@ def working(value: Any) -> Any:
     return np.asarray(value, jax.dtypes.canonicalize_dtype(float))
 
 
+def require_precision(module: eqx.Module) -> None:
+    """Refuse values that the working precision cannot hold, with room to add them up."""
+    limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
+    for path, (constraint, _, _), value in _fields(module):
+        if constraint is constraints.simplex:
+            continue
+        matrices = constraint is constraints.positive_definite
+        sizes = np.abs(value.diagonal(0, -2, -1) if matrices else value)
+        least = limits.tiny / limits.eps if matrices or constraint is constraints.positive else 0
+        for size in sizes[(sizes < least) | (sizes > limits.max * limits.eps)][:1]:
+            raise ValueError(
+                f"{path} holds {size:.3g}, which is too extreme for {limits.dtype}. "
+                "Rescale the data, or switch JAX to float64."
+            )
+
+
 def permuted(value: np.ndarray, axes: Sequence[str], order: np.ndarray) -> np.ndarray:
     """`value` with its states reordered. A leading axis of draws has one `order` per draw."""
     lead = order.ndim - 1
@@ -123,6 +139,16 @@ def require_shape(name: str, value: Any, *shapes: tuple[int, ...]) -> None:
         raise ValueError(f"{name} must have shape {expected}, got {value.shape}.")
 
 
+def require_order(name: str, table: Any, states: tuple[Hashable, ...]) -> None:
+    """Values go by position, so a pandas table must not name the states in another order."""
+    for axis in map(tuple, getattr(table, "axes", ())):
+        if set(axis) == set(states) and axis != states:
+            raise ValueError(
+                f"{name} must be in the order of the states, {listing(states)}, "
+                f"but is in the order {listing(axis)}."
+            )
+
+
 def spread_to(name: str, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Repeat one number, or one per state, over the remaining axes."""
     require_shape(name, value, shape, shape[:1], ())
@@ -142,6 +168,8 @@ def distinct_names(name: str, names: Any) -> tuple[Hashable, ...]:
     if isinstance(names, str | set) or not hasattr(names, "__iter__"):
         raise TypeError(f"{name} must be a list of names, got {names!r}.")
     names = tuple(map(plain, names.tolist() if hasattr(names, "tolist") else names))
+    if not all(isinstance(x, Hashable) for x in names):
+        raise TypeError(f"{name} must be a list of names, got [{listing(names)}].")
     if not names or len(set(names)) < len(names) or any(x is None or x != x for x in names):
         raise ValueError(f"{name} must be one or more different names, got [{listing(names)}].")
     return names

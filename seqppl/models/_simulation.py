@@ -2,17 +2,14 @@
 
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Int
 
 from seqppl._arguments import whole_number, within_memory
-from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models._batch import Batch
 from seqppl.models._emissions._base import Emission
-from seqppl.models._parameters import bare
 from seqppl.posterior._chains import Chains, Model
 from seqppl.posterior._mixture import Mixture
 
@@ -36,14 +33,7 @@ def simulate(
     layout = blank._layout
     chains = Chains(model, Batch(None, None, layout.steps), (), blank, len(states))
     path = Mixture(chains).sample(1, rng)[:, 0]
-    padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
-    draws = _emit(bare(emission), padded, jax.random.key(rng.integers(2**31)))
-    observations = emission._decode(np.asarray(draws)[: len(path)])
+    observations = emission._draw(path, rng)
     data = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
     data._channels = emission._channels
     return data
-
-
-@jax.jit
-def _emit(emission: Emission, path: Int[Array, " N"], key: PRNGKeyArray) -> Array:
-    return jax.tree.map(lambda field: field[path], emission)._distribution().sample(key)

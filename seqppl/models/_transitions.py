@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -79,6 +80,7 @@ def require_one_stationary(possible: Bool[np.ndarray, "K K"]) -> None:
         )
 
 
+@jax.jit
 def stationary(transition: Float[Array, "K K"]) -> Float[Array, " K"]:
     """A row of a very high power. Solving a linear system would subtract, and lose rare moves."""
 

@@ -8,14 +8,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import counted, listing
-from seqppl.data._packing import Layout
+from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.models._parameters import (
     Values,
+    bare,
     checked,
     declarations,
     host_only,
@@ -162,8 +163,11 @@ class Emission(eqx.Module):
         self._check_support(rows, data)
         return rows[:, self._columns(data)]
 
-    def _decode(self, draws: np.ndarray) -> np.ndarray:
-        return draws
+    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator) -> np.ndarray:
+        """One observation from each state of `path`."""
+        padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
+        draws = _emit(bare(self), padded, jax.random.key(rng.integers(2**31)))
+        return np.asarray(draws)[: len(path)]
 
     def _pack(self, rows: Rows, layout: Layout) -> Observed:
         return Observed(layout.pack(rows, np.nan))
@@ -184,6 +188,11 @@ class Emission(eqx.Module):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(shown(values_of(self)))})"
+
+
+@jax.jit
+def _emit(emission: Emission, path: Int[Array, " N"], key: PRNGKeyArray) -> Array:
+    return jax.tree.map(lambda field: field[path], emission)._distribution().sample(key)
 
 
 def by_channel(field: Any) -> Any:

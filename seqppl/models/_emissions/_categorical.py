@@ -93,7 +93,11 @@ class Categorical(Emission):
             )
         return np.where(codes < 0, np.nan, codes)[:, None]
 
-    def _decode(self, draws: np.ndarray) -> np.ndarray:
+    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator) -> np.ndarray:
+        """State by state, so that nothing of size steps times symbols is made."""
+        draws = np.zeros(len(path), int)
+        for k, probs in enumerate(np.asarray(self.probs, float)):
+            draws[path == k] = rng.choice(len(probs), (path == k).sum(), p=probs / probs.sum())
         return name_array(self._axis_names()["symbol"])[draws]
 
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:

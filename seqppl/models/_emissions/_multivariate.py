@@ -95,7 +95,8 @@ class MultivariateGaussian(Emission):
             left = jnp.where(
                 missing & missing.mT, self.covariance - matmul(explained.mT, explained), 0
             )
-            shares = jax.ops.segment_sum(weights.swapaxes(1, 2), observed.by_step, len(whiten))
+            shares = jnp.zeros(whiten.shape[:2], weights.dtype)
+            shares = shares.at[observed.by_step].add(weights.swapaxes(1, 2))
             unexplained = (shares[..., None, None] * left).sum(0)
         weighted = weights[:, :, None] * deviations
         scatter = jnp.einsum("tkib,tkjb->kij", weighted, deviations, precision="highest")

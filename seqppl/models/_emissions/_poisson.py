@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 from scipy.special import gammaln, xlogy
@@ -47,6 +47,10 @@ class Poisson(Emission):
     def _check_support(self, rows: Rows, data: Sequences) -> None:
         reason = "is not a count (0, 1, 2, ...), as Poisson needs. Gaussian takes any number"
         refuse((rows < 0) | (rows % 1 > 0), rows, data, reason)
+
+    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator) -> np.ndarray:
+        """By NumPy, since JAX draws in 32 bits, which large rates overflow."""
+        return rng.poisson(np.asarray(self.rate, float)[path])
 
     def _pack(self, rows: Rows, layout: Layout) -> Observed:
         """With each step's log-probability at its own best rate, in float64."""
