@@ -89,7 +89,8 @@ class BayesianFit:
                 self._chains(self._data, True), log_likelihood, source.seen
             )
             point = "sequence" if log_likelihood == "sequence" else "step"
-            name = "observation" if point == "step" and not wide else log_likelihood
+            # A variable shares its dimensions by name, and may not be named after one of them.
+            name = "observation" if point == "step" and not wide else f"by_{point}"
             dims[name] = [point]
             groups["log_likelihood"] = {name: values.reshape(*self._stats["diverging"].shape, -1)}
         if arviz.__version__.startswith("0."):
@@ -119,7 +120,9 @@ class BayesianFit:
                 f"{diverging.sum()} of {diverging.size} draws diverged, so the posterior may be "
                 "biased. Raise target_accept, or use tighter priors or fewer states."
             )
-        if table["r_hat"].max() > 1.05:
+        if diverging.shape[1] < 4:
+            notes.append("The chains are too short to be checked. Take more draws.")
+        elif table["r_hat"].max() > 1.05:
             notes.append(
                 f"The chains disagree: R-hat is {table['r_hat'].max():.2f} for "
                 f"{table['r_hat'].idxmax()}. Take more draws; if that does not help, the "

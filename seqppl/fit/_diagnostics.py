@@ -22,7 +22,7 @@ def table(draws: Draws) -> pd.DataFrame:
         with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moved.
             r_hat[varies] = np.fmax(gelman_rubin(bulk), gelman_rubin(tails))
             ess[varies] = np.abs(effective_sample_size(bulk))
-    columns = {"mean": pooled.mean(0), "sd": pooled.std(0), "5%": lower, "95%": upper}
+    columns = {"mean": pooled.mean(0), "sd": pooled.std(0) * varies, "5%": lower, "95%": upper}
     return pd.DataFrame(columns | {"ess": ess, "r_hat": r_hat})
 
 

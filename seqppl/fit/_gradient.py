@@ -22,6 +22,7 @@ _LBFGS = optax.lbfgs()
 _ADAM = optax.adam(lambda step: 0.1 / jnp.sqrt(1 + step / 10))
 _PATIENCE = 10
 _STEEP = 0.02  # A slope per observation above which a run that has stopped is stuck, not done.
+_STEEP_WITH_NOISE = 0.05
 
 
 def fit_gradient(
@@ -44,9 +45,9 @@ def fit_gradient(
 
     The optimiser sees the objective per observation, as a function of unconstrained parameters.
     With `batch_size`, each update uses about that many sequences, an iteration is one pass over the
-    data, and the default is Adam. A run stops after ten iterations in a row that each gain less
-    than `tol` per observation. `l1` and `l2` penalise regression weights, of which an HMM has none.
-    The other arguments are those of `fit_em`.
+    data, the default is Adam, and the best pass is returned. A run stops after ten iterations in a
+    row that each gain less than `tol` per observation. `l1` and `l2` penalise regression weights,
+    of which an HMM has none. The other arguments are those of `fit_em`.
 
     >>> import seqppl as sp
     >>> fit = fit_gradient(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
@@ -82,6 +83,7 @@ class State(NamedTuple):
     grad: Float[Array, " n"]
     optimizer: Any
     best: Float[Array, ""]
+    best_u: Float[Array, " n"]
     quiet: Int[Array, ""]
     key: PRNGKeyArray
 
@@ -106,12 +108,13 @@ def _run(
     if not np.isfinite(loss):
         task.explain_impossible(problem)
     key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
-    start = State(u, loss, grad, _begin(settings.optimizer, u), loss, np.int32(0), key)  # type: ignore[arg-type]
+    start = State(u, loss, grad, _begin(settings.optimizer, u), loss, u, np.int32(0), key)  # type: ignore[arg-type]
     state, losses, status = _loop.iterate(
         _loop.on_device(_step, settings), problem, start, max_iter, tol, bar
     )
-    (_, (model, log_prior)), grad = _evaluate(problem, state.u)
-    if status == "converged" and settings.lanes is None and np.abs(grad).max() > _STEEP:
+    u, steep = (state.u, _STEEP) if settings.lanes is None else (state.best_u, _STEEP_WITH_NOISE)
+    (_, (model, log_prior)), grad = _evaluate(problem, u)
+    if status == "converged" and np.abs(grad).max() > steep:
         status = "stalled"
     model = task.named(model)
     log_likelihood = model.log_likelihood(task.data)
@@ -156,7 +159,9 @@ def _step(
     gain = jnp.abs(old.loss - new.loss) if settings.lanes is None else old.best - new.loss
     small = gain < jnp.maximum(tol, 2 * jnp.finfo(gain.dtype).eps * jnp.abs(new.loss))
     new = new._replace(
-        best=jnp.minimum(old.best, new.loss), quiet=jnp.where(small, old.quiet + 1, 0)
+        best=jnp.minimum(old.best, new.loss),
+        best_u=jnp.where(new.loss < old.best, new.u, old.best_u),
+        quiet=jnp.where(small, old.quiet + 1, 0),
     )
     finite = jnp.isfinite(new.loss) & jnp.isfinite(new.grad).all() & jnp.isfinite(new.u).all()
     done = (tol > 0) & (new.quiet >= _PATIENCE)
@@ -186,13 +191,13 @@ def _epoch(settings: Settings, problem: Problem, old: State) -> State:
     width = problem.batch.steps.real.shape[1]
     key, shuffle = jax.random.split(old.key)
     order = jax.random.permutation(shuffle, width)[: width - width % settings.lanes]
-    scale = width / settings.lanes
+    scale, optimizer = width / settings.lanes, optax.with_extra_args_support(settings.optimizer)
 
     def update(carry: tuple[Array, Any], lanes: Array) -> tuple[tuple[Array, Any], None]:
         u, state = carry
         part = problem._replace(batch=problem.batch.lanes(lanes))
-        grad = jax.grad(lambda u: _loss(part, u, scale)[0])(u)
-        change, state = settings.optimizer.update(grad, state, u)
+        value, grad = jax.value_and_grad(lambda u: _loss(part, u, scale)[0])(u)
+        change, state = optimizer.update(grad, state, u, value=value)
         return (u + change, state), None
 
     (u, state), _ = lax.scan(update, (old.u, old.optimizer), order.reshape(-1, settings.lanes))

@@ -1,6 +1,6 @@
 """What all fitters do before and after their iterations: check, start, and sort the states."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution
 from seqppl._arguments import listing, warn, whole_number
 from seqppl.chain._smoothing import log_normalizer
 from seqppl.data._sequences import as_sequences
-from seqppl.fit._space import Space, separate, space_of
+from seqppl.fit._space import Space, bounds_of, separate, space_of
 from seqppl.models._batch import Batch, batches, encoded, label_codes
 from seqppl.models._hmm import HMM
 from seqppl.models._parameters import (
@@ -19,6 +19,7 @@ from seqppl.models._parameters import (
     bare,
     declarations,
     permuted,
+    require_precision,
     spread_to,
     values_of,
     with_values,
@@ -66,6 +67,7 @@ class Task:
         self.symmetric = self._is_symmetric()
 
     def problem(self, start: HMM, priors: Mapping[str, Distribution] | None = None) -> Problem:
+        require_precision(start)
         free = {path: np.ones(value.shape, bool) for path, value in values_of(start).items()}
         free |= {path: ~mask for path, mask in self.fixed.items()}
         space = space_of(start, free, {**(priors or {}), **self.priors}, self.source.spread)
@@ -140,7 +142,11 @@ class Task:
 
     def _checked_fixed(self, fixed: Any) -> dict[str, Bool[np.ndarray, "*shape"]]:
         if not isinstance(fixed, Mapping):
-            fixed = dict.fromkeys([fixed] if isinstance(fixed, str) else fixed or (), True)
+            single = isinstance(fixed, str) or not isinstance(fixed, Iterable)
+            paths = [] if fixed is None else [fixed] if single else list(fixed)
+            if not all(isinstance(path, str) for path in paths):
+                raise TypeError(f"fixed must list paths or map them to masks, got {fixed!r:.60}.")
+            fixed = dict.fromkeys(paths, True)
         masks = {}
         for path, mask in fixed.items():
             self._known("fixed", path)
@@ -187,6 +193,11 @@ class Task:
     def _priors_ignore(self, order: np.ndarray) -> bool:
         noise = np.random.default_rng(0).standard_normal(self.first.space.size)
         values = values_of(jax.device_get(_shifted(self.first, noise)))
+        # A density need not show its bounds: a Uniform that does not validate is flat everywhere.
+        for path, prior in self.priors.items():
+            for bound in bounds_of(prior.support, values[path].shape):
+                if (bound != self.reordered({path: bound}, order)[path]).any():
+                    return False
         before, after = (
             _log_prior(self.first.space, x) for x in (values, self.reordered(values, order))
         )

@@ -112,14 +112,16 @@ def _rows(path: str, start: np.ndarray, mask: np.ndarray, prior: Any) -> Rows:
 def _entries(
     path: str, start: np.ndarray, free: np.ndarray, prior: Any, own: Any, floor: Any, unit: Any
 ) -> Entries:
-    supports = [own]
+    lower, upper = bounds_of(own, start.shape)
     if prior is not None:
+        if _entrywise(prior.support).event_dim:
+            raise TypeError(
+                f"The prior on {path!r} must bound each entry by itself, but its support is "
+                f"{prior.support}. To order the states, give each its own prior."
+            )
         _require_fit(path, prior, start.shape)
-        supports.append(getattr(prior.support, "base_constraint", prior.support))
-    lower, upper = np.full(start.shape, -np.inf), np.full(start.shape, np.inf)
-    for support in supports:
-        lower = np.maximum(lower, np.asarray(getattr(support, "lower_bound", -np.inf)))
-        upper = np.minimum(upper, np.asarray(getattr(support, "upper_bound", np.inf)))
+        least, most = bounds_of(prior.support, start.shape)
+        lower, upper = np.maximum(lower, least), np.minimum(upper, most)
     if floor is not None:
         floor = np.minimum(floor, np.minimum(start, upper) / 4)
     floored = np.zeros(start.shape, bool) if floor is None else floor > lower
@@ -146,12 +148,24 @@ def _covariances(
     if (free.all((1, 2)) != free.any((1, 2))).any():
         raise ValueError(f"{path!r} can be fixed only a whole matrix at a time.")
     if prior is not None:
+        if not isinstance(_entrywise(prior.support), type(constraints.positive_definite)):
+            raise TypeError(f"The prior on {path!r} must be over covariances, such as a Wishart.")
         _require_fit(path, prior, start.shape)
-        if _plain(prior).event_dim != 2:
-            raise TypeError(f"The prior on {path!r} must be over matrices, such as a Wishart.")
     index = np.flatnonzero(np.tril(free))
     floor = np.minimum(floor, unit / 4)
     return Covariances(working(start), free, index, working(floor), working(unit), prior)
+
+
+def bounds_of(support: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    lower = np.asarray(getattr(_entrywise(support), "lower_bound", -np.inf), float)
+    upper = np.asarray(getattr(_entrywise(support), "upper_bound", np.inf), float)
+    return np.broadcast_to(lower, shape), np.broadcast_to(upper, shape)
+
+
+def _entrywise(support: Any) -> Any:
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    return support
 
 
 def _plain(prior: Distribution) -> Distribution:
