@@ -1,8 +1,9 @@
 """From sequences to decisions: write a model, fit it, infer, and act at least expected cost."""
 
-from seqppl import datasets, emissions, losses
+from seqppl import checks, datasets, emissions, losses
 from seqppl.chain._chain import Chain
 from seqppl.data._sequences import Sequences
+from seqppl.decisions._alarm import Alarm
 from seqppl.decisions._decision import Decision, decide
 from seqppl.fit._bayesian import BayesianFit
 from seqppl.fit._em import fit_em
@@ -14,12 +15,14 @@ from seqppl.posterior._posterior import Posterior
 
 __all__ = [
     "HMM",
+    "Alarm",
     "BayesianFit",
     "Chain",
     "Decision",
     "Fit",
     "Posterior",
     "Sequences",
+    "checks",
     "datasets",
     "decide",
     "emissions",

@@ -1,10 +1,23 @@
 """Progress bars."""
 
+from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any
 
 from tqdm import tqdm
 
 
 def progress_bar(label: str, total: int | None, unit: str, show: bool = True) -> Any:
-    """A bar that appears once the work has taken a second. Text, so notebooks need no widgets."""
+    """A bar that appears once the work has taken a while. Text, so notebooks need no widgets."""
     return tqdm(desc=label, total=total, unit=unit, disable=not show, delay=2, leave=False)
+
+
+def tracked(items: Collection[Any], label: str, show: bool = True) -> Iterator[Any]:
+    """`items`, with a bar from the second on: the first may be waiting for the compiler."""
+    rest = iter(items)
+    yield from islice(rest, 1)
+    if len(items) > 1:
+        with progress_bar(label, len(items) - 1, "", show) as bar:
+            for item in rest:
+                yield item
+                bar.update()

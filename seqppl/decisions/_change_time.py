@@ -1,7 +1,7 @@
 """When did it happen: the cost of naming a step too early or too late."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqppl._arguments import whole_number
+from seqppl._progress import tracked
 from seqppl.chain._lanes import Steps
 from seqppl.chain._numerics import running_sums
 from seqppl.data._values import state_code
 from seqppl.decisions._decision import Decision, Loss, TimeDecision
-from seqppl.decisions._inputs import StepCosts, in_state
+from seqppl.decisions._inputs import StepCosts, finite_costs, in_state
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
@@ -26,16 +27,24 @@ class ChangeTime(Loss):
     there is none. The action is a step from 0 to T. `early` and `late` are numbers, arrays with the
     price of each step that lies between action and truth, or lists of those, one per sequence.
 
+    In their place, `costs[action][truth]` gives any table `[T + 1, T + 1]`: an array, a list with
+    one per sequence, or a function of two arrays of steps that broadcasts.
+
     >>> ChangeTime("bad", early=1, late=5)(3, ["good", "bad", "good", "bad"])
     10.0
     """
 
-    def __init__(self, state: Hashable, early: Any, late: Any) -> None:
-        self._state = state
+    def __init__(
+        self, state: Hashable, early: Any = None, late: Any = None, *, costs: Any = None
+    ) -> None:
+        if not (early is None) == (late is None) == (costs is not None):
+            raise TypeError("ChangeTime takes both early and late, or else a table as costs.")
+        self._state, self._tables = state, None if costs is None else _Tables(costs)
+        early, late = (0, 0) if self._tables else (early, late)
         self._early, self._late = StepCosts("early", early, 0), StepCosts("late", late, 0)
-        for costs in (self._early, self._late):
-            if any((part < 0).any() for part in costs.parts):
-                raise ValueError(f"{costs.name} is a cost, and must not be negative.")
+        for prices in (self._early, self._late):
+            if any((part < 0).any() for part in prices.parts):
+                raise ValueError(f"{prices.name} is a cost, and must not be negative.")
 
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
         inside = in_state("true_path", true_path, self._state, states)
@@ -43,21 +52,79 @@ class ChangeTime(Loss):
         action = whole_number("action", np.asarray(action)[()], 0)
         if action > length:
             raise ValueError(f"action must be a step from 0 to {length}, got {action}.")
+        if self._tables:
+            return self._tables.cells(0, 1, length, np.array([action]), np.array([truth])).item()
         early, late = self._early.rows([length]), self._late.rows([length])
         return float(early[action:truth].sum() + late[truth:action].sum())
 
     def __repr__(self) -> str:
+        if self._tables:
+            return f"ChangeTime({self._state!r}, costs=<table>)"
         return f"ChangeTime({self._state!r}, early={self._early}, late={self._late})"
 
     def _decide(self, posterior: Posterior) -> Decision:
         layout = posterior._layout
         state = state_code(self._state, posterior._states)
+        if self._tables:
+            return self._tables.decide(posterior, posterior.change_time(self._state))
         prices = self._early.packed(layout), self._late.packed(layout)
         visits = posterior._mixture.packed(_queries.first_visit, state)
         steps, costs = (
             layout.unpack_ends(x, 0) for x in _best_times(visits, *prices, layout.steps)
         )
         return TimeDecision(posterior, costs.astype(float), True, steps)
+
+    def _trusting(self, path: np.ndarray, states: tuple) -> int:
+        return int(np.append(in_state("path", path, self._state, states), True).argmax())
+
+    def _for_sequence(self, index: int) -> Self:
+        single = super()._for_sequence(index)
+        if self._tables and len(self._tables.parts) > 1:
+            single._tables = _Tables(self._tables.parts[index])
+        return single
+
+
+class _Tables:
+    def __init__(self, costs: Any) -> None:
+        listed = (
+            isinstance(costs, list | tuple)
+            and len(costs)
+            and finite_costs("costs[0]", costs[0]).ndim > 1
+        )
+        self.parts = [
+            x if callable(x) else finite_costs("costs", x) for x in (costs if listed else [costs])
+        ]
+
+    def cells(
+        self, sequence: int, count: int, length: int, actions: np.ndarray, truths: np.ndarray
+    ) -> np.ndarray:
+        """Part of the table of one of `count` sequences."""
+        if len(self.parts) not in (1, count):
+            raise ValueError(
+                f"costs has tables for {len(self.parts)} sequences, but is used on {count}."
+            )
+        table = self.parts[sequence % len(self.parts)]
+        if callable(table):
+            cells = finite_costs("costs(action, truth)", table(actions[:, None], truths))
+            return np.broadcast_to(cells, (len(actions), len(truths)))
+        if table.shape != (length + 1, length + 1):
+            raise ValueError(
+                f"Sequence {sequence} has {length} steps, so counting never, costs must have "
+                f"shape ({length + 1}, {length + 1}), got {table.shape}."
+            )
+        return table[np.ix_(actions, truths)]
+
+    def decide(self, posterior: Posterior, changes: list[np.ndarray]) -> Decision:
+        steps, costs = np.zeros(len(changes), int), np.zeros(len(changes))
+        for i, chances in enumerate(changes):
+            truths, length = np.flatnonzero(chances), len(chances) - 1
+            blocks = np.array_split(np.arange(length + 1), length * len(truths) // 2**22 + 1)
+            parts = (
+                self.cells(i, len(changes), length, x, truths) for x in tracked(blocks, "Pricing")
+            )
+            risk = np.concatenate([part @ chances[truths] for part in parts])
+            steps[i], costs[i] = risk.argmin(), risk.min()
+        return TimeDecision(posterior, costs, True, steps)
 
 
 @jax.jit

@@ -1,15 +1,17 @@
 """`decide`, and the `Decision` that it returns."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from seqppl._arguments import counted
 from seqppl.data._values import name_array
+from seqppl.decisions._inputs import StepCosts
 from seqppl.posterior._posterior import Posterior
 
 
@@ -20,6 +22,18 @@ class Loss(ABC):
 
     @abstractmethod
     def _decide(self, posterior: Posterior) -> "Decision": ...
+
+    def _trusting(self, path: np.ndarray, states: tuple) -> Any:
+        """The action of someone who takes `path`, in names, for the truth."""
+        return path
+
+    def _for_sequence(self, index: int) -> Self:
+        """The loss with only one sequence's costs, if they differ by sequence."""
+        single = copy.copy(self)
+        vars(single).update(
+            {k: x.only(index) for k, x in vars(self).items() if isinstance(x, StepCosts)}
+        )
+        return single
 
 
 def decide(posterior: Posterior, loss: Loss) -> "Decision":
@@ -51,6 +65,7 @@ class Decision(ABC):
     """`actions` and `expected_cost` have one entry per sequence. Made by `decide`.
 
     `exact` is false where the action came from a search, and so may not be the very best.
+    `standard_error` is that of `expected_cost`: 0 unless it was estimated from samples.
     """
 
     actions: list[Any]
@@ -58,6 +73,7 @@ class Decision(ABC):
     def __init__(self, posterior: Posterior, costs: Float[np.ndarray, " S"], exact: bool) -> None:
         self._posterior = posterior
         self.expected_cost = costs
+        self.standard_error = np.zeros(len(costs))
         self.exact = bool(exact)
 
     @abstractmethod
@@ -83,10 +99,10 @@ class Decision(ABC):
         return axes
 
     def __repr__(self) -> str:
-        size, total = counted(len(self.actions), "sequence"), self.expected_cost.sum()
-        return (
-            f"Decision({size}, expected cost {total:.4g}, {'exact' if self.exact else 'searched'})"
-        )
+        error = np.sqrt((self.standard_error**2).sum())
+        cost = f"{self.expected_cost.sum():.4g}" + (f" ± {error:.2g}" if error else "")
+        method = "exact" if self.exact else "not exact"
+        return f"Decision({counted(len(self.actions), 'sequence')}, expected cost {cost}, {method})"
 
 
 class StepDecision(Decision):
@@ -148,3 +164,27 @@ class TimeDecision(Decision):
 
         steps = np.array([self.actions[sequence]])
         _regimes.alarms(list(axes), times, steps[steps < len(times)])
+
+
+class EventDecision(Decision):
+    """Any number of steps for each sequence."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        costs: Float[np.ndarray, " S"],
+        exact: bool,
+        alarms: Bool[np.ndarray, " N"],
+    ) -> None:
+        super().__init__(posterior, costs, exact)
+        self._alarms = alarms
+        self.actions = [np.flatnonzero(part) for part in posterior._layout.split(alarms)]
+
+    def to_frame(self) -> pd.DataFrame:
+        steps = self._posterior._data._step_frame({"action": self._posterior._layout.step})
+        return steps[self._alarms].reset_index(drop=True)
+
+    def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:
+        from seqppl.drawing import _regimes
+
+        _regimes.alarms(list(axes), times, self.actions[sequence])

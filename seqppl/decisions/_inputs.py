@@ -69,6 +69,13 @@ class StepCosts:
                 )
         return np.concatenate([np.zeros((0, *self.shape)), *parts])
 
+    def only(self, sequence: int) -> "StepCosts":
+        return (
+            StepCosts(self.name, self.parts[sequence], len(self.shape))
+            if self.by_sequence
+            else self
+        )
+
     def packed(self, layout: Layout) -> Any:
         """`[T, ..., B]`, with T and B of size 1 if the costs are constant."""
         return (
@@ -79,6 +86,23 @@ class StepCosts:
 
     def __repr__(self) -> str:
         return repr(self.parts[0].tolist()) if self.constant else "<by step>"
+
+
+def price(name: str, value: Any) -> float:
+    cost = finite_costs(name, value)
+    if cost.ndim or cost < 0:
+        raise ValueError(f"{name} must be one number, and not negative, got {value!r:.60}.")
+    return float(cost)
+
+
+def marked_path(
+    marginals: Float[np.ndarray, "N K"], marked: Sequence[int], marks: Int[np.ndarray, " N"]
+) -> Int[np.ndarray, " N"]:
+    """`marks`, with each -1 replaced by the most probable state that is not in `marked`."""
+    if len(marked) >= marginals.shape[1]:
+        raise ValueError("This loss needs another state, for the steps that it does not mark.")
+    others = np.where(np.isin(np.arange(marginals.shape[1]), marked), -1, marginals)
+    return np.where(marks < 0, others.argmax(1), marks)
 
 
 def as_path(name: str, path: Any) -> np.ndarray:

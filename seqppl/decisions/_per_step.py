@@ -1,20 +1,22 @@
 """Losses that add up over steps, for which the marginals are enough."""
 
 from collections.abc import Hashable, Mapping
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from seqppl._arguments import counted, listing, plain
-from seqppl.chain._numerics import first_largest
-from seqppl.data._values import state_code
+from seqppl.chain._numerics import first_largest, largest
+from seqppl.data._values import name_array, state_code
 from seqppl.decisions._decision import Decision, Loss, StepDecision
 from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_same_length
 from seqppl.models._parameters import distinct_names
+from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
 
@@ -26,12 +28,16 @@ class CostMatrix(Loss):
     rows go by their number, unless `actions` names them all. For costs that vary by step, give an
     array `[T, actions, states]`, or a list with one for each sequence.
 
+    With `only_allowed=True` the actions form a path that the model finds possible. An action that
+    is no state may stand in for any.
+
     >>> loss = CostMatrix({"go": {"dry": 0, "wet": 9}, "wait": {"dry": 1, "wet": 1}})
     >>> loss(["go", "go", "wait"], ["dry", "wet", "wet"])
     10.0
     """
 
-    def __init__(self, costs: Any, *, actions: Any = None) -> None:
+    def __init__(self, costs: Any, *, actions: Any = None, only_allowed: bool = False) -> None:
+        self._only_allowed = bool(only_allowed)
         self._truths: tuple[Hashable, ...] | None = None
         if isinstance(costs, Mapping | pd.DataFrame):
             if actions is not None:
@@ -58,14 +64,27 @@ class CostMatrix(Loss):
 
     def __repr__(self) -> str:
         actions = f", actions=[{listing(self._actions)}]" if self._actions else ""
-        return f"CostMatrix({self._costs}{actions})"
+        return f"CostMatrix({self._costs}{actions}{', only_allowed=True' * self._only_allowed})"
 
     def _decide(self, posterior: Posterior) -> Decision:
         names, columns = self._aligned(posterior._states)
         layout = posterior._layout
-        lanes = _cheapest(posterior._mixture.packed_marginals, self._costs.packed(layout), columns)
+        arguments = posterior._mixture.packed_marginals, self._costs.packed(layout), columns
+        if self._only_allowed:
+            lanes = _cheapest_allowed(posterior, names, _risks(*arguments))
+        else:
+            lanes = _cheapest(*arguments)
         codes, costs = map(layout.unpack, lanes)
         return StepDecision(posterior, layout.totals(costs), True, codes, names, costs)
+
+    def _trusting(self, path: np.ndarray, states: tuple) -> np.ndarray:
+        names, columns = self._aligned(states)
+        if set(states) <= set(names):
+            return path
+        truths = columns[path_codes("path", path, states)]
+        return name_array(names)[
+            self._costs.rows([len(path)])[np.arange(len(path)), :, truths].argmin(1)
+        ]
 
     def _aligned(self, states: tuple) -> tuple[tuple[Hashable, ...], Int[np.ndarray, " K"]]:
         """The names of the actions, and the column of the costs that belongs to each state."""
@@ -130,19 +149,47 @@ def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, l
     return list(costs), truths, [[row[truth] for truth in truths] for row in rows]
 
 
-def risks(
-    marginals: Float[Array, "T K B"], costs: Float[Array, "#T A K #B"]
+@jax.jit
+def _risks(
+    marginals: Float[Array, "T K B"], costs: Float[Array, "#T A K #B"], columns: Int[Array, " K"]
 ) -> Float[Array, "T A B"]:
     """The expected cost of each action at each step."""
-    if len(costs) == 1 and costs.shape[2] > 8:
+    costs = costs[:, :, columns]
+    if len(costs) == 1 and len(columns) > 8:
         return jnp.einsum("ak,tkb->tab", costs[0, ..., 0], marginals, precision="highest")
-    return sum(costs[:, :, k] * marginals[:, k, None] for k in range(marginals.shape[1]))  # type: ignore[return-value]
+    return reduce(jnp.add, (costs[:, :, k] * marginals[:, k, None] for k in range(len(columns))))
 
 
 @jax.jit
 def _cheapest(
     marginals: Array, costs: Array, columns: Array
 ) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
-    risk = risks(marginals, costs[:, :, columns])
-    best = first_largest(-risk.swapaxes(0, 1))
-    return best, jnp.take_along_axis(risk, best[:, None], 1, mode="clip")[:, 0]
+    savings = -_risks(marginals, costs, columns).swapaxes(0, 1)
+    return first_largest(savings), 0 - largest(lambda a: savings[a], len(savings))
+
+
+def _cheapest_allowed(
+    posterior: Posterior, names: tuple, risks: Float[Array, "T A B"]
+) -> tuple[Array, Array]:
+    """Viterbi over the states, each at the price of the cheapest action that can stand for it."""
+    states = posterior._states
+    stands_for = np.array(
+        [[name == state or name not in states for state in states] for name in names]
+    )
+    if not stands_for.any(0).all():
+        raise ValueError(f"only_allowed needs an action for each of the states {listing(states)}.")
+    choices, savings = _stand_ins(risks, stands_for)
+    path = posterior._mixture.chains.run_first(_queries.possible_path, savings)[:, None]
+    return jnp.take_along_axis(choices, path, 1)[:, 0], 0 - jnp.take_along_axis(savings, path, 1)[
+        :, 0
+    ]
+
+
+@jax.jit
+def _stand_ins(risks: Float[Array, "T A B"], stands_for: Bool[Array, "A K"]) -> tuple[Array, Array]:
+    def offer(action: Any) -> Float[Array, "T K B"]:
+        return jnp.where(stands_for[action, :, None], -risks[:, action, None], -jnp.inf)
+
+    return first_largest(jax.vmap(offer)(jnp.arange(len(stands_for)))), largest(
+        offer, len(stands_for)
+    )

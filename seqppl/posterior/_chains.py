@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
-from seqppl._progress import progress_bar
+from seqppl._progress import tracked
 from seqppl._threads import in_threads
 from seqppl.chain._lanes import Potentials
 from seqppl.data._packing import Layout, round_up
@@ -76,15 +76,11 @@ class Chains:
             rows = jax.tree.map(partial(self.layout.unpack, lead=int(size > 1)), lanes)
             return _pick(rows, slice(len(chunk)) if size > 1 else None)
 
-        first, *rest = np.split(np.arange(len(draws)), range(size, len(draws), size))
-        yield first, results(first)  # Before the bar, which should not time the compiler.
-        if rest:
-            with progress_bar("Inferring", len(draws) - size, " draws", self.progress) as bar:
-                for chunk in rest:
-                    yield chunk, results(chunk)
-                    bar.update(len(chunk))
+        chunks = np.split(np.arange(len(draws)), range(size, len(draws), size))
+        for chunk in tracked(chunks, "Inferring", self.progress):
+            yield chunk, results(chunk)
 
-    def run_first(self, query: Query, *shared: Any, **static: Any) -> PyTree:
+    def run_first(self, query: Query, *shared: Any, width: int = 1, **static: Any) -> PyTree:
         """The results under the first or only draw, left in lanes on the device."""
         model = self.model if self.draws is None else _pick(self.model, 0)
         return self._run_one(query, tuple(static.items()), model, shared)

@@ -96,7 +96,7 @@ class Mixture:
 
     def top_k(self, k: int) -> tuple[Int[np.ndarray, "N k"], Float[np.ndarray, "S k"]]:
         """Where a sequence has fewer than k paths, the rest have a log-probability of `-inf`."""
-        paths = self._distinct(self._candidates(k), k)
+        paths = self.candidates(k)
         log_probs = self.log_probs(paths)
         log_probs[self.layout.lengths == 0, 1:] = -np.inf
         best = np.argsort(-log_probs, axis=1, kind="stable")[:, :k]
@@ -149,21 +149,28 @@ class Mixture:
             paths[np.arange(rows)[:, None], columns] = made
         return paths[:, :n]
 
-    def _candidates(self, k: int) -> Int[np.ndarray, "N n"]:
+    @cached_property
+    def proposers(self) -> Int[np.ndarray, " P"]:
+        """A few draws that stand for the rest."""
+        evenly = np.linspace(0, 1, 2 * _PROPOSERS + 1)[1::2]
+        return np.unique(np.searchsorted(np.cumsum(self.weights.mean(1)), evenly))
+
+    def candidates(self, k: int) -> Int[np.ndarray, "N n"]:
+        """At least k likely paths, with -1 where a sequence has fewer. One chain's are its best."""
+        if self.exact and k == 1:
+            return self.best_path()[:, None]
         if self.exact:
             return next(self.chains.run(_queries.best_paths, k=k, width=k))[1][0]
         each = max(k, 4)
-        evenly = np.linspace(0, 1, 2 * _PROPOSERS + 1)[1::2]
-        draws = np.unique(np.searchsorted(np.cumsum(self.weights.mean(1)), evenly))
         found = [self.marginals().argmax(1)[:, None], self.sample(16, np.random.default_rng(0))]
-        for _, paths in self.chains.run(_queries.best_paths, draws=draws, k=each, width=each):
+        for _, paths in self.chains.run(
+            _queries.best_paths, draws=self.proposers, k=each, width=each
+        ):
             found.extend(paths)
-        return np.concatenate(found, axis=1)
+        return self._distinct(np.concatenate(found, axis=1), k)
 
     def _distinct(self, paths: Int[np.ndarray, "N n"], least: int) -> Int[np.ndarray, "N m"]:
         """Each sequence's different paths, padded with -1."""
-        if self.exact:
-            return paths
         parts = [
             list({x.tobytes(): x for x in part.T}.values()) for part in self.layout.split(paths)
         ]

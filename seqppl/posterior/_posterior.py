@@ -8,7 +8,8 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl._arguments import counted, listing, whole_number, within_memory
-from seqppl.data._values import name_array, to_numbers
+from seqppl.data._values import name_array, state_code, to_numbers
+from seqppl.posterior import _patterns
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._mixture import Mixture
 
@@ -70,6 +71,46 @@ class Posterior:
         """The entropy of the path, in nats. Over parameter draws, an estimate from samples."""
         return self._mixture.entropy().tolist()
 
+    def change_time(self, state: Hashable) -> list[Float[np.ndarray, " T+1"]]:
+        """P(step t is the first in `state`). The last entry is the probability of never."""
+        return _patterns.change_times(self._mixture, state_code(state, self._states))
+
+    def segment_count(self, state: Hashable | None = None) -> list[Float[np.ndarray, " T+1"]]:
+        """P(the path has n segments), for n from 0 to T. A segment is a run of one state.
+
+        With `state`, only its runs count.
+        """
+        codes = np.arange(len(self._states))
+        counted = codes >= 0 if state is None else codes == state_code(state, self._states)
+        return _patterns.segment_counts(self._mixture, counted)
+
+    def span_probability(
+        self, state: Any, start: int, stop: int, *, sequence: int = 0, segment: bool = False
+    ) -> float:
+        """P(steps `start` to `stop - 1` of one sequence are all in `state`).
+
+        `state` may be a list with one state for each step. With `segment=True` the run must also
+        begin and end there.
+        """
+        rows = self._rows_of(sequence)
+        start, stop = whole_number("start", start, 0), whole_number("stop", stop)
+        if not start < stop <= rows.stop - rows.start:
+            raise ValueError(
+                f"A span needs start < stop <= {rows.stop - rows.start}, got {start} and {stop}."
+            )
+        pattern = list(state) if isinstance(state, list | np.ndarray) else [state]
+        if len(pattern) not in (1, stop - start):
+            raise ValueError(f"There are {len(pattern)} states for {stop - start} steps.")
+        wanted = np.eye(len(self._states), dtype=bool)[
+            [state_code(x, self._states) for x in pattern]
+        ]
+        allowed = np.ones((self._layout.size, 1, len(self._states)), bool)
+        own = allowed[rows, 0]
+        own[start:stop] = wanted
+        if segment:
+            own[max(start - 1, 0) : start], own[stop : stop + 1] = ~wanted[0], ~wanted[-1]
+        return float(_patterns.stays_within(self._mixture, allowed)[sequence, 0])
+
     def to_frame(self) -> pd.DataFrame:
         """One row per step: the ids, the time, and a column `p_<state>` for each marginal."""
         return self._data._step_frame(*self._probability_columns())
@@ -106,7 +147,7 @@ class Posterior:
         if whole_number("sequence", sequence, 0) >= len(self):
             raise ValueError(f"sequence must be a position below {len(self)}, got {sequence}.")
         if not self._layout.lengths[sequence]:
-            raise ValueError(f"Sequence {sequence} is empty, so there is nothing to draw.")
+            raise ValueError(f"Sequence {sequence} has no steps.")
         return slice(self._layout.starts[sequence], self._layout.ends[sequence])
 
     def _channels(self, rows: slice) -> dict[Hashable, np.ndarray]:

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from seqppl.chain import _log_space, _paths, _smoothing, _viterbi
+from seqppl.chain import _log_space, _paths, _patterns, _smoothing, _viterbi
 from seqppl.chain._lanes import path_scores
 from seqppl.posterior._chains import Model
 
@@ -56,3 +56,48 @@ def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Ar
     lanes = model._potentials(batch).lanes()
     scales = _smoothing.log_scales(lanes)
     return jnp.where(paths < 0, -jnp.inf, path_scores(lanes, paths) - scales[:, None]), scales
+
+
+def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
+    """Of the move into each step."""
+    lanes = model._potentials(batch).lanes()
+    length, states, width = lanes.node.shape
+    edge = lanes.edge[..., None] if lanes.shared else lanes.edge
+    edge = jnp.broadcast_to(edge, (length, states, states, width))
+    expected = _smoothing.expectations(lanes._replace(edge=edge))
+    return expected.edge, expected.log_scale
+
+
+def rewarded_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
+    """The path with the greatest log-probability plus reward."""
+    lanes = model._potentials(batch).lanes()
+    return _viterbi.viterbi(lanes._replace(node=lanes.node + reward))
+
+
+def possible_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
+    """The path with the greatest reward, of those whose probability is above 0."""
+    lanes = model._potentials(batch).lanes()
+    node, edge = (jnp.where(x > -jnp.inf, 0, x) for x in (lanes.node, lanes.edge))
+    return _viterbi.viterbi(lanes._replace(node=node + reward, edge=edge))
+
+
+def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> tuple[Array, Array]:
+    return _patterns.stays_within(model._potentials(batch).lanes(), allowed)
+
+
+def recent_entries(
+    model: Model, batch: Any, state: Int[Array, ""], steps: int
+) -> tuple[Array, Array]:
+    return _patterns.recent_entries(model._potentials(batch).lanes(), state, steps)
+
+
+def segment_counts(
+    model: Model, batch: Any, counted: Bool[Array, " K"], bins: int
+) -> tuple[Array, Array]:
+    return _patterns.segment_counts(model._potentials(batch).lanes(), counted, bins)
+
+
+def discounted_marginals(
+    model: Model, batch: Any, price: Float[Array, " K"]
+) -> tuple[Array, Array]:
+    return _patterns.discounted_marginals(model._potentials(batch).lanes(), price)

@@ -1,0 +1,86 @@
+"""The probability of a pattern in the path: staying within bounds, entering a state, a count.
+
+Each carries forward P(pattern so far | state at t, evidence up to t), on which later evidence has
+no bearing, and weighs it by the marginals. Each also returns the log scales.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from seqppl.chain import _log_space
+from seqppl.chain._lanes import Lanes, Time, at
+from seqppl.chain._numerics import running_sums
+from seqppl.chain._smoothing import Forward, expectations, guarded, log_scales
+
+Bank = Float[Array, "M K B"]
+Result = tuple[Float[Array, "T M B"], Float[Array, "T B"]]
+
+
+def stays_within(lanes: Lanes, allowed: Bool[Array, "T M K B"]) -> Result:
+    """At a chain's last step: for each of M masks, P(every state was one that it allows)."""
+
+    def query(forward: Forward) -> Result:
+        def step(kept: Bank, t: Time) -> tuple[Bank, Array]:
+            kept = jnp.where(at(lanes.steps.first, t), 1, _ahead(forward, t, kept))
+            kept = jnp.where(at(allowed, t), kept, 0)
+            return kept, (kept * forward.alpha(t)).sum(1)
+
+        return lanes.scan(step, jnp.zeros(allowed.shape[1:], lanes.node.dtype))[
+            1
+        ], forward.log_scale
+
+    return guarded(lanes, query)
+
+
+def recent_entries(lanes: Lanes, state: Int[Array, ""], width: int) -> Result:
+    """`[t, m]` is P(the chain enters `state` at a step from t - m to t). A first step can enter."""
+    inside = (jnp.arange(lanes.node.shape[1]) == state)[:, None]
+
+    def query(forward: Forward) -> Result:
+        marginals = forward.smooth()[0]
+
+        def step(entered: Bank, t: Time) -> tuple[Bank, Array]:
+            before = jnp.roll(entered, 1, axis=0).at[0].set(0)
+            arriving = _ahead(forward, t, jnp.where(inside, before, 1))
+            entered = jnp.where(inside, arriving, _ahead(forward, t, before))
+            entered = jnp.where(at(lanes.steps.first, t), inside, entered)
+            return entered, (entered * at(marginals, t)).sum(1)
+
+        return lanes.scan(step, jnp.stack([lanes.blank()] * width))[1], forward.log_scale
+
+    return guarded(lanes, query)
+
+
+def segment_counts(lanes: Lanes, counted: Bool[Array, " K"], bins: int) -> Result:
+    """At a chain's last step: P(m runs of a state in `counted`). The last bin takes any more."""
+    forward = _log_space.forward(lanes)
+    opens = (counted & ~jnp.eye(len(counted), dtype=bool))[..., None]
+    fresh = (jnp.arange(bins)[:, None] == counted)[..., None]
+
+    def step(counts: Bank, t: Time) -> tuple[Bank, Array]:
+        reverse = jnp.exp(forward.log_reverse(t - 1))
+        more = jnp.roll(counts, 1, axis=0).at[0].set(0).at[-1].add(counts[-1])
+        counts = (jnp.where(opens, more[:, :, None], counts[:, :, None]) * reverse).sum(1)
+        counts = jnp.where(at(lanes.steps.first, t), fresh, counts)
+        return counts, (counts * forward.alpha(t)).sum(1)
+
+    blank = jnp.zeros((bins, *lanes.node.shape[1:]), lanes.node.dtype)
+    return lanes.scan(step, blank)[1], forward.log_scale
+
+
+def discounted_marginals(lanes: Lanes, price: Float[Array, " K"]) -> Result:
+    """`[t, k]` is E[(state t is k) * exp(-the sum of `price` over the whole path)]."""
+    plain = log_scales(lanes)
+    tilt = jnp.where(lanes.steps.real[:, None], price[:, None], 0)
+    tilted = expectations(lanes._replace(node=lanes.node - tilt))
+    loss = tilted.log_scale - plain
+    before, after = (
+        running_sums(loss, lanes.steps.first),
+        running_sums(loss, lanes.steps.last, True),
+    )
+    return tilted.node * jnp.exp(before + after - loss)[:, None], plain
+
+
+def _ahead(forward: Forward, t: Time, bank: Bank) -> Bank:
+    return jax.vmap(lambda earlier: forward.ahead(t - 1, earlier))(bank)

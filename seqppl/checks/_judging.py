@@ -1,0 +1,121 @@
+"""What a rule really cost, beside what it expected and beside Viterbi's path."""
+
+from collections.abc import Callable, Iterable
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from seqppl._arguments import listing, non_negative
+from seqppl._progress import tracked
+from seqppl.checks._report import Report, true_codes
+from seqppl.data._values import name_array
+from seqppl.decisions._decision import Decision, Loss, decide
+from seqppl.posterior._posterior import Posterior
+
+
+def judge(posterior: Posterior, loss: Loss, decision: Decision | None = None) -> Report:
+    """Total expected and realised cost on labelled data, beside that of trusting Viterbi's path.
+
+    The standard error is that of the realised total, from its spread across sequences. Pass
+    `decision` to judge one already made, such as an `Alarm`'s.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(2, sp.emissions.Poisson([2, 4]), initial=[0.5, 0.5],
+    ...                transition=[[0.9, 0.1], [0.1, 0.9]])
+    >>> posterior = model.infer(model.simulate(20, 5))
+    >>> judge(posterior, sp.losses.CostMatrix([[0, 9], [1, 0]])).to_frame().index.tolist()
+    ['decision', 'Viterbi']
+    """
+    truths = _truths(posterior)
+    decision = decide(posterior, loss) if decision is None else decision
+    if not isinstance(decision, Decision) or len(decision.actions) != len(truths):
+        raise ValueError("decision must be one made on the same sequences as the posterior.")
+    rules = {"decision": decision.actions, "Viterbi": _viterbi(posterior, loss)}
+    costs = pd.DataFrame({name: _realised(posterior, loss, x, truths) for name, x in rules.items()})
+    frame = pd.DataFrame(
+        {
+            "expected": pd.Series({"decision": decision.expected_cost.sum()}),
+            "realised": costs.sum(),
+            "standard_error": costs.std() * np.sqrt(len(costs)),
+        },
+        list(rules),
+    )
+
+    def draw(ax: Any) -> Any:
+        from seqppl.drawing import _checks
+
+        return _checks.costs(ax, list(rules), *frame.to_numpy().T)
+
+    return Report(frame, draw)
+
+
+def trade_off(
+    posterior: Posterior,
+    make_loss: Callable[[float, float], Loss],
+    ratios: Iterable[float] | None = None,
+) -> Report:
+    """The two kinds of error made on labelled data, as the ratio of their prices sweeps.
+
+    `make_loss` builds a loss from two prices, as in
+    `lambda miss, false_alarm: CostMatrix([[0, miss], [false_alarm, 0]])`. The first is set to each
+    of `ratios`, by default 1/64 to 64, and the second to 1. Columns take the arguments' names.
+    """
+    truths = _truths(posterior)
+    names = list(signature(make_loss).parameters)[:2] if callable(make_loss) else []
+    if len(names) < 2 or isinstance(make_loss, Loss):
+        raise TypeError("make_loss must be a function of two prices that returns a loss.")
+    swept = [
+        non_negative("Each ratio", x)
+        for x in (2.0 ** np.arange(-6, 7) if ratios is None else ratios)
+    ]
+    free, *unit = make_loss(0, 0), make_loss(1, 0), make_loss(0, 1)
+
+    def errors(actions: list[Any]) -> list[float]:
+        """What each price is paid for. Any other cost in the loss is left out."""
+        other = _realised(posterior, free, actions, truths).sum()
+        return [_realised(posterior, loss, actions, truths).sum() - other for loss in unit]
+
+    rows = []
+    for ratio in tracked(swept, "Sweeping", posterior._mixture.chains.progress):
+        loss = make_loss(ratio, 1)
+        decision = decide(posterior, loss)
+        rules = decision.actions, _viterbi(posterior, loss)
+        realised = [_realised(posterior, loss, actions, truths).sum() for actions in rules]
+        rows.append([*errors(decision.actions), decision.expected_cost.sum(), *realised])
+    frame = pd.DataFrame(
+        rows, pd.Index(swept, name="ratio"), [*names, "expected", "realised", "Viterbi"]
+    )
+    baseline = errors(_viterbi(posterior, make_loss(1, 1)))
+
+    def draw(ax: Any) -> Any:
+        from seqppl.drawing import _checks
+
+        return _checks.trade_off(ax, names, np.array(swept), frame.to_numpy()[:, :2], baseline)
+
+    return Report(frame, draw)
+
+
+def _truths(posterior: Posterior) -> list[np.ndarray]:
+    codes = true_codes(posterior)
+    for row in np.flatnonzero(codes < 0)[:1]:
+        problem = "unknown" if codes[row] == -1 else f"not one of {listing(posterior._states)}"
+        raise ValueError(
+            f"The label at {posterior._data._locate(row)} is {problem}, so the realised cost is "
+            "unknown too. Judge on sequences that are labelled throughout."
+        )
+    return posterior._layout.split(name_array(posterior._states)[codes])
+
+
+def _viterbi(posterior: Posterior, loss: Loss) -> list[Any]:
+    paths = enumerate(posterior.best_path())
+    return [loss._for_sequence(i)._trusting(path, posterior._states) for i, path in paths]
+
+
+def _realised(
+    posterior: Posterior, loss: Loss, actions: list[Any], truths: list[np.ndarray]
+) -> Float[np.ndarray, " S"]:
+    each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
+    return np.array([loss._for_sequence(i)(actions[i], truths[i], posterior._states) for i in each])

@@ -1,0 +1,213 @@
+"""`Alarm`: the change-time loss, decided as the readings arrive."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit, logit
+
+from seqppl._arguments import non_negative, whole_number, within_memory
+from seqppl._progress import tracked
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._values import state_code
+from seqppl.decisions._change_time import ChangeTime
+from seqppl.decisions._decision import Decision, TimeDecision
+from seqppl.decisions._watch import Watched, earliness, watch
+from seqppl.models._hmm import HMM
+from seqppl.models._parameters import values_of, with_values, working
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._posterior import Posterior
+
+_LONGEST_HORIZON = 20_000
+_LEVELS = np.concatenate([[-np.inf], np.arange(-12, 25, 0.1), [np.inf]])  # As log odds.
+
+
+class Alarm:
+    """Rings once P(the change has come | readings so far) reaches `level`.
+
+    `source` is a model or a fit, and `loss` a `ChangeTime`. The level is found by simulation: it is
+    the constant one of least mean cost on sequences of `horizon` steps drawn from the model. That
+    cost, on fresh sequences, is `expected_cost`, with its `standard_error`. By default the horizon
+    is long enough for 99% of sequences to change, up to 20,000 steps. Give `level` to price your
+    own. A Bayesian fit takes part with `draws` of its draws, which the readings reweigh.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(["ok", "failed"], sp.emissions.Gaussian([0, 2], 1), initial=[1, 0],
+    ...                transition=[[0.98, 0.02], [0, 1]])
+    >>> alarm = Alarm(model, sp.losses.ChangeTime("failed", early=1, late=5))
+    >>> [alarm.update(reading) for reading in (0.1, -0.4, 2.2, 2.9, 2.0)], alarm.step
+    ([False, False, False, True, True], 3)
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        loss: ChangeTime,
+        *,
+        horizon: int | None = None,
+        level: float | None = None,
+        draws: int = 32,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> None:
+        if (
+            not isinstance(loss, ChangeTime)
+            or loss._tables
+            or loss._early.by_sequence
+            or loss._late.by_sequence
+        ):
+            raise TypeError(
+                "loss must be a ChangeTime whose early and late are numbers or one array each."
+            )
+        self._model, self._draws = _parameter_draws(source, whole_number("draws", draws))
+        self._loss, self._state = loss, state_code(loss._state, self._model._states)
+        self._progress, rng = progress, np.random.default_rng(whole_number("seed", seed, 0))
+        self.horizon = (
+            self._default_horizon() if horizon is None else whole_number("horizon", horizon)
+        )
+        if level is None:
+            costs = self._simulated_costs(_LEVELS, rng).mean(0)
+            cheapest = np.flatnonzero(costs <= costs.min() * (1 + 1e-6))
+            self._log_odds = float(_LEVELS[cheapest[len(cheapest) // 2]])
+        elif non_negative("level", level) > 1:
+            raise ValueError(f"level is a probability, got {level}.")
+        else:
+            self._log_odds = float(logit(level))
+        costs = self._simulated_costs(np.array([self._log_odds]), rng)
+        self.expected_cost = float(costs.mean())
+        self.standard_error = float(costs.std(ddof=1) / np.sqrt(len(costs)))
+        self.reset()
+
+    @property
+    def level(self) -> float:
+        return float(expit(self._log_odds))
+
+    def reset(self) -> None:
+        """Start a new sequence. `step` is where the alarm rang, if it has."""
+        self.step: int | None = None
+        self.probability = 0.0
+        self._belief: Any = None
+        self._seen = 0
+
+    def update(self, reading: Any) -> bool:
+        """Take the next reading, and say whether the alarm has rung, now or before.
+
+        A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
+        """
+        if hasattr(reading, "keys"):
+            names = self._model.emission._channels or tuple(reading.keys())
+            if missing := [name for name in names if name not in reading]:
+                raise ValueError(f"The reading has no {missing[0]!r}. A missing value is NaN.")
+            reading = [reading[name] for name in names]
+        try:
+            chains = self._chains(
+                Sequences([[reading if np.ndim(reading) == 0 else list(reading)]])
+            )
+            belief, watched = self._watch(chains, belief=self._belief)
+        except ValueError as error:
+            raise ValueError(
+                str(error).replace("sequence 0, step 0", f"step {self._seen}")
+            ) from None
+        if self.step is None and watched.log_odds[0] >= self._log_odds:
+            self.step = self._seen
+        self._belief, self._seen = belief, self._seen + 1
+        self.probability = float(expit(watched.log_odds[0]))
+        return self.step is not None
+
+    def run(self, data: Any) -> Decision:
+        """Where `update` would ring in each sequence, and the expected cost in hindsight."""
+        chains = self._chains(as_sequences(data))
+        layout, posterior = chains.layout, Posterior(chains, self._model._states, reweight=True)
+        rings = layout.split(np.asarray(self._watch(chains)[1].log_odds) >= self._log_odds)
+        steps = np.array([np.append(part, True).argmax() for part in rings], int)
+        first, never = posterior._mixture.average(_queries.first_visit, self._state).T
+        early = self._loss._early.rows(layout.lengths) * never
+        late = self._loss._late.rows(layout.lengths) * layout.running(first)
+        costs = layout.totals(np.where(layout.step < steps[layout.sequence], late, early))
+        return TimeDecision(posterior, costs, False, steps)
+
+    def __repr__(self) -> str:
+        return (
+            f"Alarm(level {self.level:.4g}, by simulation of {self.horizon:,} steps; "
+            f"expected cost {self.expected_cost:.4g} ± {self.standard_error:.2g})"
+        )
+
+    def _chains(self, data: Sequences) -> Chains:
+        count = len(self._draws.transition)
+        return replace(
+            self._model._chains(data, False),
+            model=self._draws,
+            draws=count,
+            progress=self._progress,
+        )
+
+    def _watch(self, chains: Chains, **options: Any) -> tuple[Any, Watched]:
+        belief, lanes = watch(self._draws, chains.batch, self._state, **options)
+        watched = Watched(*map(chains.layout.unpack, lanes))  # type: ignore[arg-type]
+        chains.require_possible(np.asarray(watched.log_scale)[None])
+        return belief, watched
+
+    def _each_draw(self) -> list[HMM]:
+        values = values_of(self._draws)
+        count = len(self._draws.transition)
+        return [
+            with_values(self._model, {path: x[d] for path, x in values.items()})
+            for d in range(count)
+        ]
+
+    def _default_horizon(self) -> int:
+        for prices in (self._loss._early, self._loss._late):
+            if not prices.constant:
+                return len(prices.parts[0])
+        unchanged = np.arange(len(self._model._states)) != self._state
+        waiting = np.stack([model.initial * unchanged for model in self._each_draw()])[:, None]
+        moves, horizon = np.asarray(self._draws.transition, float) * unchanged, 1
+        while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(moves)):
+            waiting, horizon = waiting @ moves, horizon + 1
+        return horizon
+
+    def _simulated_costs(
+        self, levels: Float[np.ndarray, " L"], rng: np.random.Generator
+    ) -> Float[np.ndarray, "runs L"]:
+        """The cost of each level on each run, as the filter expects it.
+
+        That has the realised cost's mean and far less noise, as a rare false alarm counts at its
+        probability and need not happen.
+        """
+        models, early, late = (
+            self._each_draw(),
+            *(x.rows([self.horizon]) for x in (self._loss._early, self._loss._late)),
+        )
+        within_memory(f"A horizon of {self.horizon:,}", 64 * self.horizon * len(models))
+        outlook = earliness(self._draws, self._state, working(early))
+        runs = np.clip(10**7 // (self.horizon * len(models)), 256, 4000)
+        each = max(min(runs, 2**21 // self.horizon) // len(models), 1)
+        costs = []
+        for _ in tracked(range(-(-runs // (each * len(models)))), "Simulating", self._progress):
+            length = self.horizon if self._model.final is None else None
+            drawn = (
+                model.simulate(length, each, seed=int(rng.integers(2**31))) for model in models
+            )
+            chains = self._chains(
+                Sequences([x[: self.horizon] for part in drawn for x in part.observations or ()])
+            )
+            layout = chains.layout
+            watched = self._watch(chains, outlook=(outlook, layout.pack(layout.step, 0)))[1]
+            for log_odds, regret in zip(*map(layout.split, watched[:2]), strict=True):  # type: ignore[arg-type]
+                waited = np.cumsum(np.append(0, late[: len(regret)] * expit(log_odds)))
+                rings = np.searchsorted(np.maximum.accumulate(log_odds), levels)
+                costs.append((waited + np.append(regret, 0))[rings])
+        return np.array(costs)
+
+
+def _parameter_draws(source: Any, count: int) -> tuple[HMM, Any]:
+    """A model that has the names, and a bare one whose leaves have a first axis of draws."""
+    nothing = Sequences([[]])
+    if isinstance(model := getattr(source, "model", source), HMM):
+        return model, jax.tree.map(lambda x: x[None], model._chains(nothing, False).model)
+    if isinstance(model := getattr(source, "_model", None), HMM):
+        return model, source._chains(nothing, False, count).model
+    raise TypeError(f"source must be a model or a fit, got {type(source).__name__}.")

@@ -1,0 +1,141 @@
+"""Events: alarms matched one to one with the steps at which a state is entered."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from seqppl._arguments import whole_number, within_memory
+from seqppl.data._values import state_code
+from seqppl.decisions._decision import Decision, EventDecision, Loss
+from seqppl.decisions._inputs import in_state, price
+from seqppl.decisions._matching import best_alarms, matching_gains, overlaps
+from seqppl.posterior import _queries
+from seqppl.posterior._posterior import Posterior
+
+
+class Events(Loss):
+    """Each step that enters `state` is an event, a first step in it included.
+
+    The action is a sorted array of steps. Its cost is that of the cheapest one-to-one matching of
+    alarms to events within `tolerance` steps: `timing` per step of offset, plus each `miss` and
+    `false_alarm`. `samples` and `seed` serve the search among alarms that lie close together.
+
+    >>> Events(1, miss=5, false_alarm=2, tolerance=1, timing=0.5)([2, 5], [0, 1, 1, 0, 0, 0])
+    2.5
+    """
+
+    def __init__(
+        self,
+        state: Hashable,
+        *,
+        miss: float,
+        false_alarm: float,
+        tolerance: int = 0,
+        timing: float = 0,
+        samples: int = 1000,
+        seed: int = 0,
+    ) -> None:
+        self._state, self._timing = state, price("timing", timing)
+        self._miss, self._false_alarm = price("miss", miss), price("false_alarm", false_alarm)
+        self._tolerance = whole_number("tolerance", tolerance, 0)
+        self._samples, self._seed = (
+            whole_number("samples", samples, 2),
+            whole_number("seed", seed, 0),
+        )
+
+    def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+        events = _entries(in_state("true_path", true_path, self._state, states))
+        alarms = np.asarray(action)
+        steps = alarms.ndim == 1 and (alarms.dtype.kind in "iu" or not alarms.size)
+        if not steps or ((alarms < 0) | (alarms >= len(events))).any():
+            raise ValueError(
+                f"action must list steps from 0 to {len(events) - 1}, got {action!r:.60}."
+            )
+        saved = matching_gains(
+            np.sort(alarms).astype(int), events[:, None], self._worth(len(events))
+        )
+        return float(self._miss * events.sum() + self._false_alarm * len(alarms) - saved[0])
+
+    def __repr__(self) -> str:
+        return (
+            f"Events({self._state!r}, miss={self._miss}, false_alarm={self._false_alarm}, "
+            f"tolerance={self._tolerance}, timing={self._timing})"
+        )
+
+    def _trusting(self, path: np.ndarray, states: tuple) -> Int[np.ndarray, " n"]:
+        return np.flatnonzero(_entries(in_state("path", path, self._state, states)))
+
+    def _worth(self, longest: int) -> Float[np.ndarray, " W"]:
+        """What a match saves at each offset that saves anything."""
+        reach = min(self._tolerance, max(longest - 1, 0))
+        worth = self._miss + self._false_alarm - self._timing * np.abs(np.arange(-reach, reach + 1))
+        return worth[worth > 0] if worth[reach] > 0 else np.zeros(1)
+
+    def _decide(self, posterior: Posterior) -> Decision:
+        layout, state = posterior._layout, state_code(self._state, posterior._states)
+        worth = self._worth(int(layout.lengths.max(initial=0)))
+        expected_events, gains = _lone_gains(posterior, state, worth)
+        gains -= self._false_alarm
+        # Other alarms can only take from what one gains alone, so the rest never pay.
+        useful = np.flatnonzero(gains > 1e-6 * worth.max())
+        places = (
+            np.arange(layout.size) + len(worth) * layout.sequence
+        )  # No window spans two sequences.
+        exact = bool((np.diff(places[useful]) >= len(worth)).all())
+
+        def chosen(events: Bool[np.ndarray, "N n"] | None) -> Bool[np.ndarray, " N"]:
+            alarms = np.zeros(layout.size, bool)
+            alarms[useful if exact else best_alarms(useful, places, gains, worth, events)] = True
+            return alarms
+
+        def costs(alarms: np.ndarray, events: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            """Exact but for what close alarms take from each other, which is sampled."""
+            cost = self._miss * expected_events - layout.totals(gains * alarms)
+            lost = (
+                np.zeros((len(cost), 2))
+                if events is None
+                else overlaps(layout, alarms, events, worth)
+            )
+            return np.maximum(cost + lost.mean(1), 0), lost.std(1, ddof=1) / np.sqrt(lost.shape[1])
+
+        def sampled() -> Bool[np.ndarray, "N n"]:
+            inside = posterior._mixture.sample(count, rng) == state
+            return inside & ((layout.step == 0)[:, None] | ~np.roll(inside, 1, axis=0))
+
+        alarms, fresh = chosen(None), None
+        if not exact:
+            rng = np.random.default_rng(self._seed)
+            affordable = min(2**26 // layout.size, 2**32 // (len(useful) * len(worth) ** 2))
+            count = min(self._samples, max(affordable, 32))
+            closer = chosen(sampled())
+            if (closer != alarms).any():
+                # The search flatters what it finds, so that must win on new samples too.
+                cost, error = costs(closer, sampled())
+                wins = cost + 2 * error < costs(alarms, None)[0]
+                alarms = np.where(wins[layout.sequence], closer, alarms)
+                fresh = sampled() if wins.any() else None
+        cost, error = costs(alarms, fresh)
+        decision = EventDecision(posterior, cost, exact, alarms)
+        decision.standard_error = error
+        return decision
+
+
+def _entries(inside: Bool[np.ndarray, " T"]) -> Bool[np.ndarray, " T"]:
+    return np.diff(inside.astype(int), prepend=0) > 0
+
+
+def _lone_gains(
+    posterior: Posterior, state: int, worth: Float[np.ndarray, " W"]
+) -> tuple[Float[np.ndarray, " S"], Float[np.ndarray, " N"]]:
+    """The expected number of events, and what one alarm alone would save by its nearest event."""
+    layout, width = posterior._layout, len(worth)
+    within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 32 * width))
+    recent = posterior._mixture.average(_queries.recent_entries, state, steps=width, width=width)
+    rows, last = np.arange(layout.size), layout.ends[layout.sequence] - 1
+    gains = np.zeros(layout.size)
+    for radius, drop in enumerate(-np.diff(worth[width // 2 :], append=0)):
+        end = np.minimum(rows + radius, last)
+        gains += drop * recent[end, end - rows + radius]
+    return layout.totals(recent[:, 0]), gains

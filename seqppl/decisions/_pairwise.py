@@ -1,0 +1,94 @@
+"""Costs on neighbouring pairs of labels."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from seqppl._arguments import within_memory
+from seqppl.chain._lanes import Lanes, Steps, path_scores
+from seqppl.chain._viterbi import viterbi
+from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.decisions._inputs import both_paths, finite_costs, price
+from seqppl.posterior import _queries
+from seqppl.posterior._posterior import Posterior
+
+
+class Pairwise(Loss):
+    """Price the switches between states as well as the states.
+
+    `false_switch` is paid where the action changes and the truth does not, `missed_switch` where
+    the truth changes and the action does not, and `wrong_step` for each wrong state.
+    `costs[a][b][y][z]` adds any cost for the actions a then b, when the truth is y then z.
+
+    >>> Pairwise(false_switch=2, missed_switch=5)(["a", "b", "b"], ["a", "a", "b"])
+    8.0
+    """
+
+    def __init__(
+        self,
+        false_switch: float = 1,
+        missed_switch: float = 1,
+        wrong_step: float = 1,
+        *,
+        costs: Any = None,
+    ) -> None:
+        names = "false_switch", "missed_switch", "wrong_step"
+        self._prices = dict(
+            zip(names, map(price, names, (false_switch, missed_switch, wrong_step)), strict=True)
+        )
+        self._table = None if costs is None else finite_costs("costs", costs)
+
+    def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+        if states is None and self._table is not None:
+            states = range(len(self._table))
+        taken, truth, states = both_paths(action, true_path, states)
+        switched, changed = np.diff(taken) != 0, np.diff(truth) != 0
+        counts = (switched & ~changed).sum(), (changed & ~switched).sum(), (taken != truth).sum()
+        cost = np.dot(counts, list(self._prices.values()))
+        if (table := self._checked_table(len(states))) is not None:
+            cost += table[taken[:-1], taken[1:], truth[:-1], truth[1:]].sum()
+        return float(cost)
+
+    def __repr__(self) -> str:
+        prices = ", ".join(f"{name}={value}" for name, value in self._prices.items())
+        return f"Pairwise({prices}{', costs=<table>' * (self._table is not None)})"
+
+    def _checked_table(self, states: int) -> np.ndarray | None:
+        if self._table is not None and self._table.shape != (states,) * 4:
+            raise ValueError(f"costs must have shape {(states,) * 4}, got {self._table.shape}.")
+        return self._table
+
+    def _decide(self, posterior: Posterior) -> Decision:
+        mixture, layout, states = posterior._mixture, posterior._layout, len(posterior._states)
+        table = self._checked_table(states)
+        within_memory("Pairwise", 2 * layout.cells * states**2)
+        pairs = mixture.packed(_queries.pair_marginals, width=states)
+        lanes = _cheapest(
+            mixture.packed_marginals, pairs, layout.steps, table, *self._prices.values()
+        )
+        codes, costs = map(layout.unpack, lanes)
+        return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)
+
+
+@jax.jit
+def _cheapest(
+    marginals: Float[Array, "T K B"],
+    pairs: Float[Array, "T K K B"],
+    steps: Steps,
+    table: Float[Array, "K K K K"] | None,
+    false_switch: float,
+    missed_switch: float,
+    wrong_step: float,
+) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
+    """The expected costs are a chain's potentials, and Viterbi finds the cheapest path."""
+    same = jnp.eye(marginals.shape[1], dtype=bool)[..., None]
+    stays, moves = (jnp.where(mask, pairs, 0).sum((1, 2), keepdims=True) for mask in (same, ~same))
+    edge = jnp.where(same, missed_switch * moves, false_switch * stays)
+    if table is not None:
+        edge += jnp.einsum("abyz,tyzl->tabl", table, pairs, precision="highest")
+    lanes = Lanes(-wrong_step * (1 - marginals), -edge, steps)
+    path = viterbi(lanes)
+    return path, 0 - path_scores(lanes, path[:, None])[:, 0]
