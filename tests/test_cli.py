@@ -1,7 +1,7 @@
 import io
 import re
+import runpy
 import shlex
-import subprocess
 import sys
 from functools import partial
 
@@ -156,6 +156,7 @@ def test_an_ascii_terminal_still_gets_the_report(segment, sites, monkeypatch):
         ("--out sites.csv", "must be a folder"),
         ("sites.csv --observe word", "'dry' at sequence 0, step 0 (row 2, column 'word')"),
         ("sites.csv --observe x --family poisson", "is not a count"),
+        ("sites.csv --observe word --observe site --family categorical", "one --observe column"),
         ("sites.csv --observe x --time day", "--by"),
     ],
 )
@@ -177,9 +178,11 @@ def test_bad_flags(segment, flags):
         segment(flags)
 
 
-def test_it_runs_as_a_module():
-    command = [sys.executable, "-m", "seqppl", "segment", "--help"]
-    assert "%d/%m/%Y" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_it_runs_as_a_module(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["seqppl", "segment", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_module("seqppl", run_name="__main__")
+    assert "%d/%m/%Y" in capsys.readouterr().out
 
 
 @pytest.mark.corpus

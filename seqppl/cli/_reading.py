@@ -15,6 +15,8 @@ from seqppl.data._times import read_formatted
 
 def read(options: argparse.Namespace, family: str) -> Sequences:
     observe, time, by = options.observe, options.time, options.by
+    if family == "categorical" and len(observe or ()) > 1:
+        raise ValueError("--family categorical takes one --observe column.")
     if options.file is None:
         frame, observe, time = datasets.earthquakes(), observe or ["count"], time or "year"
     else:
