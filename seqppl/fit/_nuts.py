@@ -17,11 +17,11 @@ from seqppl._progress import progress_bar
 from seqppl._threads import in_threads
 from seqppl.fit._bayesian import BayesianFit
 from seqppl.fit._em import run_em
-from seqppl.fit._point import best_run, state_notes
+from seqppl.fit._point import EMPTY, Run, best_run, state_notes
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._relabel import alignment
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import Values, bare, values_of, with_values
+from seqppl.models._parameters import Values, bare, spread_to, values_of, with_values
 
 _STRIDE = 50
 _STARTS_PER_CHAIN = 5
@@ -81,8 +81,19 @@ def _starts(task: Task, chains: int, progress: bool) -> list[Problem]:
     with progress_bar("Finding starts", None, " iterations", progress) as bar:
         for _ in range(chains):
             runs = [run_em(task, start, 100, 1e-5, bar) for start in task.starts(each, fresh=True)]
-            problems.append(task.problem(_softened(task, best_run(task, runs).model), weak))
+            start = _refilled(task, best_run(task, runs), weak.keys() - task.priors.keys())
+            problems.append(task.problem(_softened(task, start), weak))
     return problems
+
+
+def _refilled(task: Task, run: Run, paths: set[str]) -> HMM:
+    """An empty state copies the fullest. It may lie too far from its prior to find its way back."""
+    assert run.occupancy is not None
+    values, empty = values_of(run.model), run.occupancy < EMPTY
+    for path in paths:
+        moves = spread_to(path, empty, values[path].shape) & ~task.fixed.get(path, np.False_)
+        values[path] = np.where(moves, values[path][run.occupancy.argmax()], values[path])
+    return with_values(run.model, values)
 
 
 def _softened(task: Task, model: HMM) -> HMM:

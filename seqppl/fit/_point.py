@@ -16,6 +16,7 @@ from seqppl.models._hmm import HMM
 from seqppl.models._parameters import values_of, with_values
 from seqppl.posterior._posterior import Posterior
 
+EMPTY = 0.01  # A state that explains fewer steps than this is empty.
 _ADVICE = {
     "max_iter": "The fit reached max_iter before it converged. Raise max_iter.",
     "stalled": "The optimiser stopped making progress away from an optimum. Try fit_em.",
@@ -131,7 +132,7 @@ def finish(task: Task, method: str, best: Run, runs: list[Run], warn_of_cap: boo
 
 def state_notes(model: HMM, occupancy: np.ndarray, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
     notes = []
-    for k in np.flatnonzero(occupancy < 0.01):
+    for k in np.flatnonzero(occupancy < EMPTY):
         notes.append(
             f"State {listing([model._states[k]])} is empty: it explains none of the data, so its "
             "parameters are not estimates. Use fewer states or other starting values."

@@ -50,7 +50,8 @@ def test_minibatches_return_the_best_pass_of_an_optimiser_that_reads_the_loss(ma
     optimizer = optax.polyak_sgd(max_learning_rate=0.5)
     fit = sp.fit_gradient(NEAR, many, batch_size=8, optimizer=optimizer, max_iter=100, tol=0)
     assert fit.log_likelihood == pytest.approx(sp.fit_em(NEAR, many).log_likelihood, abs=2)
-    assert fit.objective <= fit.history.min() + 1e-3 < fit.history[-2]
+    assert np.ptp(fit.history[-10:]) > 0.1
+    assert fit.objective == pytest.approx(fit.history.min(), abs=1e-3)
 
 
 def test_penalties_say_that_an_hmm_has_no_weights():

@@ -6,8 +6,8 @@ from numpyro import distributions as dist
 from scipy import stats
 
 import seqppl as sp
-from seqppl.emissions import MultivariateGaussian, Poisson
-from seqppl.fit._nuts import _relabelled
+from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
+from seqppl.fit._nuts import _relabelled, _starts
 from seqppl.fit._problem import Task
 from tests.fit.cases import COUNTS, Exponential, short_nuts, waiting_times
 from tests.models.cases import drawn
@@ -65,6 +65,13 @@ def test_an_asymmetric_decision_follows_the_names(quakes):
 def test_a_second_fit_compiles_nothing(quakes, compilations):
     sp.fit_nuts(sp.HMM(3, Poisson()), COUNTS[:3:-1], seed=1)
     assert not compilations
+
+
+@pytest.mark.parametrize(("fixed", "expected"), [(None, 0.0125), (["emission.mean"], 1000)])
+def test_an_empty_state_starts_within_reach_of_its_default_prior(fixed, expected):
+    task = Task(sp.HMM(2, Gaussian([0, 1000])), [[0, 0.1, -0.1, 0.05]], fixed, None, 0)
+    (start,) = _starts(task, 1, progress=False)
+    assert start.model.emission.mean[1] == pytest.approx(expected, abs=1e-4)
 
 
 def test_conjugate_posteriors_of_probabilities_and_rates():

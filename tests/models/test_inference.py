@@ -96,13 +96,11 @@ def test_forbidden_moves_are_never_taken():
 
 
 def test_a_path_that_was_once_improbable_is_not_lost():
-    emission = Categorical([[np.exp(-5), 0.5, 0.5 - np.exp(-5)], [0.5, np.exp(-5) / 2, 0.4966]])
-    model = sp.HMM(2, emission, initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
-    rows = np.repeat([0, 1], [30, 60])
-    node = cases.log_density(model.emission, rows)
-    scores = [node[:t, 0].sum() + node[t:, 1].sum() + (t - 1) * np.log(0.9) for t in range(1, 91)]
-    expected = np.logaddexp.reduce(scores + np.append(np.full(89, np.log(0.1)), 0))
-    assert model.log_likelihood(rows) == pytest.approx(expected, rel=1e-6)
+    """Less a constant, the log densities are (-5, 0) for 30 steps and then (0, -5) for 60."""
+    means = [0, np.sqrt(10)]
+    model = sp.HMM(2, Gaussian(means, 1), initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
+    total = model.log_likelihood(np.repeat(means[::-1], [30, 60]))
+    assert total - 90 * stats.norm.logpdf(0) == pytest.approx(-159.376, abs=1e-3)
 
 
 @pytest.mark.parametrize(
