@@ -15,6 +15,7 @@ from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._watch import Watched, earliness, watch
+from seqppl.models import _parameters
 from seqppl.models._hmm import HMM
 from seqppl.models._parameters import values_of, with_values, working
 from seqppl.posterior import _queries
@@ -151,12 +152,11 @@ class Alarm:
         return belief, watched
 
     def _each_draw(self) -> list[HMM]:
+        """With numbered states, since nobody reads the labels of what they simulate."""
+        numbered = _parameters.replace(self._model, _states=tuple(range(len(self._model._states))))
         values = values_of(self._draws)
-        count = len(self._draws.transition)
-        return [
-            with_values(self._model, {path: x[d] for path, x in values.items()})
-            for d in range(count)
-        ]
+        draws = range(len(self._draws.transition))
+        return [with_values(numbered, {path: x[d] for path, x in values.items()}) for d in draws]
 
     def _default_horizon(self) -> int:
         for prices in (self._loss._early, self._loss._late):

@@ -1,6 +1,5 @@
 """Any loss, minimised over sampled paths."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,10 +14,8 @@ from seqppl.data._packing import round_up
 from seqppl.decisions._decision import Decision, Loss, StepDecision
 from seqppl.decisions._inputs import as_path, both_paths
 from seqppl.decisions._local_search import Search, search_and_price
-from seqppl.posterior._mixture import Mixture
+from seqppl.decisions._truths import weighted_truths
 from seqppl.posterior._posterior import Posterior
-
-_WEIGHED = 128  # The number of each sequence's commonest paths that get their exact probability.
 
 
 class Custom(Loss):
@@ -76,7 +73,7 @@ class Custom(Loss):
             self._check_shape(int(length))
         rng = np.random.default_rng(self._seed)
         seen, fresh = mixture.sample(self._samples, rng), mixture.sample(self._samples, rng)
-        marginals, truths = mixture.marginals(), _weighed(mixture, seen)
+        marginals, truths = mixture.marginals(), weighted_truths(mixture, seen)
         constant = np.broadcast_to(np.arange(states), marginals.shape)
         starts = np.column_stack([marginals.argmax(1), mixture.top_k(8)[0], seen[:, :8], constant])
         starts = np.where(starts < 0, starts[:, :1], starts).astype(np.int32)
@@ -119,29 +116,6 @@ def _groups(lengths: Int[np.ndarray, " S"], samples: int) -> list[Int[np.ndarray
         )
         groups += np.split(same, range(size, len(same), size))
     return groups
-
-
-def _weighed(
-    mixture: Mixture, samples: Int[np.ndarray, "N n"]
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each sequence's different paths, and their weights.
-
-    A common path weighs its probability over its chance of being drawn at all, which takes the
-    sampling noise out of just those paths that matter most.
-    """
-    layout, count = mixture.layout, samples.shape[1]
-    heads, found = np.full((layout.size, _WEIGHED), -1, np.int32), []
-    for head, part in zip(layout.split(heads), layout.split(samples), strict=True):
-        tally = Counter(path.tobytes() for path in part.T).most_common()
-        paths = np.stack([np.frombuffer(path, np.int32) for path, _ in tally])
-        repeated = min(len(paths), _WEIGHED) if tally[0][1] > 1 else 0
-        head[:, :repeated] = paths[:repeated].T
-        found.append((paths, np.array([n / count for _, n in tally]), repeated))
-    if any(repeated for *_, repeated in found):
-        chances = np.exp(mixture.log_probs(heads)).clip(1e-300, 1 - 1e-12)
-        for (_, weights, repeated), p in zip(found, chances, strict=True):
-            weights[:repeated] = (p / -np.expm1(count * np.log1p(-p)))[:repeated]
-    return [(paths, weights / weights.sum()) for paths, weights, _ in found]
 
 
 def _padded(

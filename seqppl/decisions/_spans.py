@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from seqppl._progress import tracked
+from seqppl.decisions._truths import weighted_truths
 from seqppl.posterior._posterior import Posterior
 
 _RAREST = 0.02  # Spans rarer than this share of the commonest are never worth naming.
@@ -33,14 +34,15 @@ def best_spans(
     count = min(samples, max(2**26 // max(layout.size, 1), 32))
     codes = np.arange(len(posterior._states))
     mark_of = np.where(np.isin(codes, marked), codes, -1).astype(np.int32)
-    seen, fresh = (layout.split(mark_of[mixture.sample(count, rng)]) for _ in range(2))
+    seen = weighted_truths(mixture, mixture.sample(count, rng))
+    fresh = layout.split(mark_of[mixture.sample(count, rng)])
     starts = layout.split(
         mark_of[np.column_stack([mixture.marginals().argmax(1), mixture.best_path()])]
     )
     marks, scores = np.full(layout.size, -1), np.ones((len(posterior), count))
     for i in tracked(np.flatnonzero(layout.lengths), "Searching", mixture.chains.progress):
         own = marks[layout.starts[i] : layout.ends[i]]
-        for stop, start, mark in _search(seen[i].T, starts[i].T, weight):
+        for stop, start, mark in _search(mark_of[seen[i][0]], seen[i][1], starts[i].T, weight):
             own[start:stop] = mark
         chosen, truths, _ = _tabulate(own[None], fresh[i].T)
         scores[i] = _scores(chosen, truths, weight)[:, 0]
@@ -62,16 +64,19 @@ def _scores(actions: Any, truths: Any, weight: float) -> Float[np.ndarray, "n A"
 
 
 def _search(
-    truths: Int[np.ndarray, "n T"], starts: Int[np.ndarray, "C T"], weight: float
+    truths: Int[np.ndarray, "n T"],
+    chances: Float[np.ndarray, " n"],
+    starts: Int[np.ndarray, "C T"],
+    weight: float,
 ) -> np.ndarray:
     """Try the starts, nothing, and the best compatible spans at many sizes and thresholds."""
     given, has, spans = _tabulate(starts, truths)
-    wanted, shares = has.sum(1), has.mean(0)
+    wanted, shares = has.sum(1), has.T @ chances
     common = np.flatnonzero(shares > _RAREST * shares.max(initial=0))
     options = [given.toarray(), np.zeros((1, len(spans)))]
     if len(common):
-        sizes = np.unique(np.maximum(wanted.mean() * np.array([0.5, 1, 2]), 1).round())
-        gains = (has.T @ (1 / (weight * wanted[:, None] + sizes)))[common]
+        sizes = np.unique(np.maximum(chances @ wanted * np.array([0.5, 1, 2]), 1).round())
+        gains = (has.T @ (chances[:, None] / (weight * wanted[:, None] + sizes)))[common]
         thresholds = np.linspace(0, 1, 32, endpoint=False)[:, None] * gains.max(0)
         picks = np.zeros((thresholds.size, len(spans)))
         picks[:, common] = _compatible(
@@ -79,7 +84,7 @@ def _search(
         )
         options.append(picks)
     actions = np.concatenate(options)
-    return spans[actions[_scores(csr_array(actions), has, weight).mean(0).argmax()] > 0]
+    return spans[actions[(chances @ _scores(csr_array(actions), has, weight)).argmax()] > 0]
 
 
 def _compatible(

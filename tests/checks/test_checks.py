@@ -64,9 +64,11 @@ def test_judge_and_trade_off_count_the_errors(posterior):
 
 
 def test_calibration_tells_the_true_model_from_an_overconfident_one(posterior):
-    def worst(posterior):
-        table = checks.calibration(posterior, "on", bins=5).to_frame()
-        assert table["count"].sum() == 3600
+    data = MODEL.simulate(12, 5000)
+
+    def worst(model):
+        table = checks.calibration(model.infer(data), "on", bins=5).to_frame()
+        assert table["count"].sum() == 60_000
         return (table["predicted"] - table["observed"]).abs().max()
 
     sharp = sp.HMM(
@@ -75,7 +77,7 @@ def test_calibration_tells_the_true_model_from_an_overconfident_one(posterior):
         initial=MODEL.initial,
         transition=MODEL.transition,
     )
-    assert worst(posterior) < 0.06 < 0.15 < worst(sharp.infer(DATA))
+    assert worst(MODEL) < 0.03 < 0.15 < worst(sharp)
     assert len(checks.calibration(posterior).plot().lines[1].get_xdata()) == 10
 
 

@@ -13,7 +13,7 @@ chain_and_mixture = pytest.mark.parametrize("kind", ["chain", "mixture"])
 
 
 def searched(cases, loss, cost, starts, actions=lambda oracle: None):
-    """Check each decision, and return the true costs of it, of its best start and of the optimum."""
+    """Check each decision, and return the true costs of it, its best start and the optimum."""
     rows = []
     for c in cases:
         decision = sp.decide(c.posterior, loss)
@@ -105,6 +105,17 @@ def test_custom(kind):
     )
     assert (found <= start + 1e-6).all()
     assert (found < start - 0.01).any()
+
+
+def test_with_more_paths_than_samples_only_noise_can_lose_to_a_start():
+    cases = [case("chain", seed, lengths=(6, 0, 6, 6)) for seed in range(4)]
+    loss, cost = losses.Custom(awkward, samples=400), lambda a, z: awkward(a, z, np)
+    found, start, _ = searched(cases, loss, cost, decoded)
+    assert (found <= 1.01 * start).all()
+    cases = [case("chain", seed, states=2, lengths=(7, 0, 7)) for seed in range(3)]
+    loss = losses.FScore(1, over="spans", samples=120)
+    found, start, _ = searched(cases, loss, costs.f_score([1], 1, "spans"), decoded)
+    assert (found <= 1.01 * start).all()
 
 
 def test_custom_finds_a_long_action_far_from_its_starts():

@@ -1,0 +1,97 @@
+"""Decisions on real data, beside Viterbi: `python benchmarks/real_data.py FOLDER`.
+
+FOLDER holds `occupancy/` (Candanedo and Feldheim's office data) and `nab/` (Numenta's two
+temperature series, with `combined_windows.json`). Nothing is tuned on what it is scored on.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import seqppl as sp
+
+SENSORS = {
+    "all four sensors": ["Temperature", "Humidity", "Light", "CO2"],
+    "CO2 and its change": ["CO2", "rise"],
+}
+LOSSES = {
+    "missed minute 10, false 1": sp.losses.CostMatrix([[0, 10], [1, 0]]),
+    "arrivals": sp.losses.Events(1, miss=5, false_alarm=1, tolerance=10, timing=0.1),
+}
+SERIES = ["ambient_temperature_system_failure", "machine_temperature_system_failure"]
+PROBATION = 0.15  # The share of each series that Numenta's benchmark lets a detector learn from.
+
+
+def office(folder, names, columns):
+    frames = [pd.read_csv(folder / "occupancy" / f"{name}.txt").assign(file=name) for name in names]
+    frame = pd.concat([x.assign(rise=x["CO2"].diff()) for x in frames])
+    return sp.Sequences.from_frame(
+        frame, observations=columns, labels="Occupancy", by="file", time="date"
+    )
+
+
+def occupancy(folder):
+    """Fit to the labelled training days, and decide the two test periods."""
+    rows = []
+    for sensors, columns in SENSORS.items():
+        model = sp.HMM(2, sp.emissions.Gaussian(), initial="stationary")
+        fit = sp.fit_em(model, office(folder, ["datatraining"], columns), progress=False)
+        posterior = fit.infer(office(folder, ["datatest", "datatest2"], columns))
+        for name, loss in LOSSES.items():
+            ours, viterbi = sp.checks.judge(posterior, loss).to_frame().itertuples()
+            rows.append([sensors, name, ours.expected, ours.realised, viterbi.realised])
+    return pd.DataFrame(rows, columns=["sensors", "loss", "expected", "realised", "Viterbi"])
+
+
+def with_failure(healthy, hazard):
+    """Add a lasting state, of the same centre and three times the spread of the healthy ones."""
+    mean, scale, shares = healthy.emission.mean, healthy.emission.scale, healthy.initial
+    centre = shares @ mean
+    spread = np.sqrt(shares @ (scale**2 + (mean - centre) ** 2))
+    transition = np.pad((1 - hazard) * healthy.transition, (0, 1))
+    transition[:, -1] = [*np.full(len(mean), hazard), 1]
+    emission = sp.emissions.Gaussian([*mean, centre], [*scale, 3 * spread])
+    return sp.HMM(
+        [*healthy.states, "failed"], emission, initial=[*shares, 0], transition=transition
+    )
+
+
+def nab(folder):
+    """Learn health from the first readings, then take the rest one by one until the alarm."""
+    windows, rows = json.loads((folder / "nab" / "combined_windows.json").read_text()), []
+    for name in SERIES:
+        frame = pd.read_csv(folder / "nab" / f"{name}.csv").drop_duplicates("timestamp")
+        steps = sp.Sequences.from_frame(frame, observations="value", time="timestamp").to_frame()
+        past, future = (
+            steps.iloc[: int(PROBATION * len(steps))],
+            steps.iloc[int(PROBATION * len(steps)) :],
+        )
+        model = sp.HMM(["low", "middle", "high"], sp.emissions.Gaussian(), initial="stationary")
+        healthy = sp.fit_em(model, past["value"], progress=False).model
+        loss = sp.losses.ChangeTime("failed", early=1, late=5)
+        alarm = sp.Alarm(with_failure(healthy, 1 / len(past)), loss, progress=False)
+        readings = zip(future["timestamp"], future["value"], strict=True)
+        rang = next((time for time, value in readings if alarm.update(value)), None)
+        spans = (map(pd.Timestamp, x) for x in windows[f"realKnownCause/{name}.csv"])
+        start, end = next((a, b) for a, b in spans if a > past["timestamp"].iloc[-1])
+        rows.append(
+            [
+                name.split("_")[0],
+                alarm.level,
+                rang,
+                start,
+                end,
+                alarm.step,
+                alarm.run(future["value"]).actions[0],
+            ]
+        )
+    columns = ["series", "level", "alarm", "first failure from", "to", "step", "step in batch"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+if __name__ == "__main__":
+    for study in (occupancy, nab):
+        print(study(Path(sys.argv[1])).to_string(index=False, float_format="{:.5g}".format), "\n")
