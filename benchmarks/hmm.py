@@ -34,7 +34,7 @@ def measure(library, size, job):
 
 
 def check(job, ours, theirs):
-    if job == "em":
+    if job == "em":  # The peers keep weak priors on the variances.
         np.testing.assert_allclose(ours, theirs, atol=0.02)
     else:
         np.testing.assert_array_less(np.mean(np.ravel(ours) != np.ravel(theirs)), 0.002)

@@ -73,7 +73,8 @@ class Dynamax:
         import jax.numpy as jnp
         from dynamax.hidden_markov_model import DiagonalGaussianHMM
 
-        model = DiagonalGaussianHMM(len(start["mean"]), CHANNELS)
+        flat = {"initial_probs_concentration": 1.0001, "transition_matrix_concentration": 1.0001}
+        model = DiagonalGaussianHMM(len(start["mean"]), CHANNELS, **flat)
         self.data = jnp.asarray(data)
         self.parameters, properties = model.initialize(
             initial_probs=jnp.asarray(start["initial"]),

@@ -6,6 +6,8 @@ import matplotlib
 import pytest
 
 matplotlib.use("agg")
+# Most of the tests' time is compilation. Set XLA_FLAGS= to test fully optimised code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 Time = Int[Array, ""]
 Message = Float[Array, "K B"]
-_BLOCK = 2048
+_SHORT, _BLOCK = 1024, 256
 
 
 class Steps(NamedTuple):
@@ -78,7 +78,7 @@ class Lanes(NamedTuple):
             return state, (messages, moves.sum(2))
 
         length = len(self.node)
-        count = -(-length // _BLOCK)
+        count = 1 if length <= _SHORT else -(-length // _BLOCK)
         times = jnp.arange(count * -(-length // count)).reshape(count, -1)
         if count == 1:
             return block(initial, times[0])[1]

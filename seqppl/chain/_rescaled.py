@@ -21,6 +21,7 @@ class RescaledForward(NamedTuple):
     alphas: Float[Array, "T K B"]
     scale: Float[Array, "T B"]
     log_scale: Float[Array, "T B"]
+    least_refill: Float[Array, ""]
 
     def alpha(self, t: Time) -> Message:
         return at(self.alphas, t)
@@ -38,9 +39,8 @@ class RescaledForward(NamedTuple):
             many = lanes.shared and len(alpha) > FEW_STATES
             moves = matmul(alpha, onward.T)[..., None] if many else alpha[:, None] * onward
             beta = jnp.where(last, 1, _pull(lanes, t + 1, onward))
-            beta = beta * (
-                1 / total(alpha * beta)
-            )  # That is 1, but for rounding, which would grow.
+            # The total is 1, but for rounding, which would grow.
+            beta = beta * (1 / total(alpha * beta))
             return beta * (at(lanes.node, t) * (1 / at(self.scale, t))), (alpha * beta, moves)
 
         marginals, moves = lanes.count_back(step, lanes.blank())
@@ -58,23 +58,33 @@ def forward(logs: Lanes) -> RescaledForward:
     edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
     lanes = Lanes(jnp.exp(logs.node - node_peak[:, None]), edge, logs.steps)
 
-    def step(alpha: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
-        weight = jnp.where(at(first, t), 1, _push(lanes, t, alpha)) * at(lanes.node, t)
+    # With many states some move is nearly always rare, so watch what each state really receives.
+    watched = logs.node.shape[1] > FEW_STATES
+
+    def step(carry: tuple, t: Time) -> tuple[tuple, tuple[Message, Array]]:
+        alpha, scale, least = carry
+        arriving = jnp.where(at(first, t), 1, _push(lanes, t, alpha))
+        least = jnp.minimum(least, arriving * scale) if watched else None
+        weight = arriving * at(lanes.node, t)
         scale = total(weight)
         alpha = weight * (1 / scale)
-        return alpha, (alpha, scale)
+        return (alpha, scale if watched else None, least), (alpha, scale)
 
-    _, (alphas, scale) = lanes.scan(step, lanes.blank())
+    ones = lanes.blank() + 1
+    start = (ones, ones[0], ones) if watched else (ones, None, None)
+    (_, _, least), (alphas, scale) = lanes.scan(step, start)
+    least = jnp.minimum(least, scale[-1]).min() if watched else edge.min() ** 2
     log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
-    return RescaledForward(lanes, alphas, scale, jnp.where(real, log_scale, 0))
+    return RescaledForward(lanes, alphas, scale, jnp.where(real, log_scale, 0), least)
 
 
 def mixes(result: RescaledForward) -> Bool[Array, ""]:
-    """Whether every move is so likely that a lost state is refilled at the very next step.
+    """Whether every state is refilled at the very next step with far more than it can have lost.
 
-    Then each single message is exact. In float32 the edges may span 27 nats.
+    Then each single message is exact. `least_refill` bounds from below the weight that arrives at
+    any state, times the scale of the step before. In float32, edges that span 27 nats always pass.
     """
-    refilled = result.lanes.edge.min() ** 2 * _most_gain(result.scale) >= 1
+    refilled = result.least_refill * _most_gain(result.scale) >= 1
     return unanimous(refilled & jnp.isfinite(result.log_scale).all())
 
 

@@ -30,16 +30,17 @@ def test_a_branch_that_underflows_from_both_ends_can_still_win():
     assert_allclose(chain.marginals()[:, 1], 1)
 
 
-def test_the_guard_lets_no_wrong_answer_through():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("states", [4, 7])
+def test_the_guard_lets_no_wrong_answer_through(states):
+    rng, square = np.random.default_rng(0), (states, states)
     passed = wrong = 0
     for _ in range(300):
         span, sharpness, zeros = rng.choice([5, 25, 45, 120]), rng.choice([1, 10, 60]), rng.random()
-        edge = np.where(rng.random((4, 4)) < zeros - 0.4, -np.inf, -span * rng.random((4, 4)))
+        edge = np.where(rng.random(square) < zeros - 0.4, -np.inf, -span * rng.random(square))
         np.fill_diagonal(edge, 0)
-        node = sharpness * rng.normal(size=(6, 4)).repeat(10, axis=0)
-        log_z, marginals = plain_forward_backward(np.zeros(4), node, edge)
-        chain = Chain(np.zeros(4), node, edge)
+        node = sharpness * rng.normal(size=(6, states)).repeat(10, axis=0)
+        log_z, marginals = plain_forward_backward(np.zeros(states), node, edge)
+        chain = Chain(np.zeros(states), node, edge)
         assert_allclose(chain.log_normalizer(), log_z, rtol=2e-6, atol=2e-4)
         assert_allclose(chain.marginals(), marginals, atol=1e-3)
         exact, unguarded = fast_kernel(chain)
