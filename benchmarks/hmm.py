@@ -34,8 +34,8 @@ def measure(library, size, job):
 
 
 def check(job, ours, theirs):
-    if job == "em":  # The peers keep weak priors on the variances.
-        np.testing.assert_allclose(ours, theirs, atol=0.02)
+    if job == "em":  # dynamax takes a posterior mode, which moves the means of its rarest states.
+        np.testing.assert_array_less(np.abs(ours - theirs).mean(), 0.002)
     else:
         np.testing.assert_array_less(np.mean(np.ravel(ours) != np.ravel(theirs)), 0.002)
 
@@ -44,6 +44,8 @@ def row(size, job, results):
     name, steps = JOBS[job]
     answers, cold, warm = zip(*results, strict=True)
     check(job, answers[0], answers[1])
+    if job == "em":
+        np.testing.assert_allclose(answers[0], answers[1], atol=0.002)
     if job == "em" or size[2] < 10_000:  # dynamax's float32 scores blur on a very long path.
         check(job, answers[0], answers[2])
     cells = ["{}, {:,} x {:,}".format(*size), name, *(f"{1000 * t / steps:.1f}" for t in warm)]
