@@ -1,6 +1,9 @@
 """From sequences to decisions: write a model, fit it, infer, and act at least expected cost."""
 
-from seqppl import checks, datasets, emissions, losses
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from seqppl import checks, datasets, emissions, features, losses
 from seqppl.chain._chain import Chain
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._alarm import Alarm
@@ -10,11 +13,14 @@ from seqppl.fit._em import fit_em
 from seqppl.fit._gradient import fit_gradient
 from seqppl.fit._nuts import fit_nuts
 from seqppl.fit._point import Fit
+from seqppl.models._crf import CRF, MEMM
 from seqppl.models._hmm import HMM
 from seqppl.posterior._posterior import Posterior
 
 __all__ = [
+    "CRF",
     "HMM",
+    "MEMM",
     "Alarm",
     "BayesianFit",
     "Chain",
@@ -26,8 +32,18 @@ __all__ = [
     "datasets",
     "decide",
     "emissions",
+    "estimators",
+    "features",
     "fit_em",
     "fit_gradient",
     "fit_nuts",
     "losses",
+    "windows",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    """The modules that need scikit-learn load when first used."""
+    if name not in ("estimators", "windows"):
+        raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
+    return _import_module(f"seqppl.{name}")

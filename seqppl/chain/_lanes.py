@@ -26,15 +26,22 @@ class Steps(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """Log-potentials, with start and stop added into `node`. `edge[t]` is the move into step t."""
+    """Log-potentials, with start and stop added into `node`. `edge[t]` is the move into step t.
+
+    With `weights`, which are constant within a chain, log Z and the expectations are weighted.
+    """
 
     node: Float[Array, "T K B"]
     edge: Float[Array, "K K"] | Float[Array, "T K K B"]
     steps: Steps
+    weights: Float[Array, "T B"] | None = None
 
     @property
     def shared(self) -> bool:
         return self.edge.ndim == 2
+
+    def weighted(self, t: Time, x: Float[Array, "*shape B"]) -> Float[Array, "*shape B"]:
+        return x if self.weights is None else x * at(self.weights, t)
 
     def edge_into(self, t: Time) -> Float[Array, "K K #B"]:
         """Past the end this repeats the last edge, which `steps.last` makes unused."""

@@ -36,7 +36,8 @@ class LogForward(NamedTuple):
             pairs = jnp.exp(self.log_reverse(t)) * jnp.where(last, 0, later)
             marginal = jnp.where(last, self.alpha(t) * at(lanes.steps.real, t), pairs.sum(1))
             marginal = divide(marginal, marginal.sum(0))
-            return marginal, (marginal, pairs.sum(2, keepdims=True) if lanes.shared else pairs)
+            share, pairs = lanes.weighted(t, marginal), lanes.weighted(t, pairs)
+            return marginal, (share, pairs.sum(2, keepdims=True) if lanes.shared else pairs)
 
         return lanes.count_back(step, lanes.blank())
 

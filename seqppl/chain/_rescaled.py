@@ -37,11 +37,12 @@ class RescaledForward(NamedTuple):
             alpha, last = self.alpha(t), at(lanes.steps.last, t)
             onward = jnp.where(last, 0, onward)
             many = lanes.shared and len(alpha) > FEW_STATES
-            moves = matmul(alpha, onward.T)[..., None] if many else alpha[:, None] * onward
+            share = lanes.weighted(t, alpha)
+            moves = matmul(share, onward.T)[..., None] if many else share[:, None] * onward
             beta = jnp.where(last, 1, _pull(lanes, t + 1, onward))
             # The total is 1, but for rounding, which would grow.
             beta = beta * (1 / total(alpha * beta))
-            return beta * (at(lanes.node, t) * (1 / at(self.scale, t))), (alpha * beta, moves)
+            return beta * (at(lanes.node, t) * (1 / at(self.scale, t))), (share * beta, moves)
 
         marginals, moves = lanes.count_back(step, lanes.blank())
         return jnp.where(lanes.steps.real[:, None], marginals, 0), lanes.edge * moves
@@ -56,7 +57,7 @@ def forward(logs: Lanes) -> RescaledForward:
     node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
     edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
     edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
-    lanes = Lanes(jnp.exp(logs.node - node_peak[:, None]), edge, logs.steps)
+    lanes = logs._replace(node=jnp.exp(logs.node - node_peak[:, None]), edge=edge)
 
     # With many states some move is nearly always rare, so watch what each state really receives.
     watched = logs.node.shape[1] > FEW_STATES

@@ -32,7 +32,12 @@ def guarded(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
 
 
 def smooth(forward: Forward) -> Expectations:
-    return Expectations(forward.log_scale, *forward.smooth())
+    return Expectations(_weighted_scales(forward), *forward.smooth())
+
+
+def _weighted_scales(forward: Forward) -> Float[Array, "T B"]:
+    weights = forward.lanes.weights
+    return forward.log_scale if weights is None else weights * forward.log_scale
 
 
 @jax.custom_jvp
@@ -47,7 +52,7 @@ def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expe
 
 def log_scales(lanes: Lanes) -> Float[Array, "T B"]:
     """Terms that sum, over each chain, to its log Z. Not differentiable."""
-    return guarded(lanes, lambda forward: forward.log_scale)
+    return guarded(lanes, _weighted_scales)
 
 
 @jax.custom_jvp

@@ -1,7 +1,6 @@
 """Arguments that hold one entry per sequence, checked and joined end to end."""
 
 from collections.abc import Hashable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -98,33 +97,6 @@ def join_labels(entries: list[Any], lengths: np.ndarray) -> Shaped[np.ndarray, "
         if length:
             parts.append(array.ravel())
     return np.concatenate(parts or [np.zeros(0)])
-
-
-def check_inputs(entries: list[Any]) -> None:
-    for i, entry in enumerate(entries):
-        for step in _steps_not_finite(entry)[:1]:
-            raise ValueError(
-                f"The inputs of sequence {i} hold NaN or infinity at step {step}. Unlike "
-                "observations, inputs cannot be missing: fill them in."
-            )
-
-
-def _steps_not_finite(entry: Any) -> Any:
-    if hasattr(entry, "tocoo"):
-        cells = entry.tocoo()
-        return np.sort(cells.row[~np.isfinite(cells.data)])
-    if isinstance(entry, list | tuple):
-        steps = (x.values() if isinstance(x, Mapping) else np.array(x, object).flat for x in entry)
-        return [t for t, step in enumerate(steps) if any(map(_not_finite, step))]
-    array = to_array(entry)
-    bad = np.vectorize(_not_finite, [bool])(array) if array.dtype == object else ~np.isfinite(array)
-    return np.nonzero(bad)[0]
-
-
-def _not_finite(value: Any) -> bool:
-    if isinstance(value, Real):
-        return not np.isfinite(float(value))
-    return value is None or value is pd.NA or value is pd.NaT
 
 
 def check_alignment(given: dict[str, list[Any]]) -> None:

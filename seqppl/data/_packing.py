@@ -15,10 +15,13 @@ _FEWEST_STEPS = 128
 
 
 class Layout:
-    """Converts between rows, `[N, ...]` in the order of the data, and lanes, `[T, ..., B]`."""
+    """Converts between rows, `[N, ...]` in the order of the data, and lanes, `[T, ..., B]`.
 
-    def __init__(self, lengths: Int[np.ndarray, " S"]) -> None:
-        self.lengths = lengths
+    With `apart`, each sequence has a lane to itself.
+    """
+
+    def __init__(self, lengths: Int[np.ndarray, " S"], apart: bool = False) -> None:
+        self.lengths, self.apart = lengths, apart
         self.ends = np.cumsum(lengths)
         self.starts = self.ends - lengths
         self.size = int(lengths.sum())
@@ -36,6 +39,13 @@ class Layout:
         """T, B, and each row's place in `[B * T]`. The longest left takes the emptiest lane."""
         # Small data is padded generously, since compiling costs far more than the padding.
         bits = 0 if self.size <= 2**10 else 2 if self.size <= 2**16 else 3
+        if self.apart:
+            length = round_up(max(int(self.lengths.max(initial=0)), 8), bits)
+            return (
+                length,
+                round_up(max(len(self.lengths), 1), bits),
+                self.sequence * length + self.step,
+            )
         longest = max(int(self.lengths.max(initial=0)), _FEWEST_STEPS)
         width = round_up(min(max(round(self.size / longest), 1), _MOST_LANES), bits)
         loads = [(0, lane) for lane in range(width)]
@@ -63,14 +73,15 @@ class Layout:
         return Steps(self.pack(first, True), self.pack(last, True), self.pack(real, False))
 
     def pack(
-        self, rows: Shaped[np.ndarray, "N *shape"], padding: Any
-    ) -> Shaped[Array, "T *shape B"]:
+        self, rows: Shaped[np.ndarray, "N *shape"], padding: Any, lead: bool = False
+    ) -> Shaped[Array, "..."]:
+        """Rows as `[T, ..., B]` or, with `lead`, as `[..., T, B]`."""
         length, width, places = self._places
         dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
         cells = np.full((width * length, *rows.shape[1:]), padding, dtype)
         cells[places] = rows
         lanes = np.moveaxis(cells.reshape(width, length, *rows.shape[1:]), 0, -1)
-        return jax.device_put(np.ascontiguousarray(lanes))
+        return jax.device_put(np.ascontiguousarray(np.moveaxis(lanes, 0, -2) if lead else lanes))
 
     def unpack(self, lanes: Shaped[Array, "..."], lead: int = 0) -> Shaped[np.ndarray, "..."]:
         """`[T, ..., B]` as rows. The first `lead` axes, if any, stay in front."""
@@ -81,6 +92,14 @@ class Layout:
 
     def split(self, rows: Shaped[np.ndarray, "N *shape"]) -> list[np.ndarray]:
         return [rows[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
+
+    def shifted(
+        self, rows: Shaped[np.ndarray, " N"], by: int, before: Any, after: Any
+    ) -> np.ndarray:
+        """For each row, the one `by` steps on, or `before` or `after` outside its sequence."""
+        step = self.step + by
+        inside = np.where(step < self.lengths[self.sequence], np.roll(rows, -by), after)
+        return np.where(step < 0, before, inside)
 
     def totals(self, rows: Shaped[np.ndarray, "N *shape"]) -> Float[np.ndarray, "S *shape"]:
         """Each sequence's sum, in float64."""

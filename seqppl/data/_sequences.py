@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from seqppl._arguments import counted, one_of, plain, warn
 from seqppl.data import _entries, _frames
+from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
 from seqppl.data._values import is_frame, to_array, to_numbers, to_pandas
 
@@ -23,13 +24,21 @@ class Sequences:
     Each argument is a list with one entry per sequence; a bare array or Series is one sequence.
     Observations are `[T]` or `[T, channels]`, numbers or symbols, and NaN or None is missing.
     Labels are states, and any null is unknown. Inputs are arrays, sparse matrices, or per step a
-    dict or a list of strings. The data is copied.
+    dict or a list of strings. `weights` says how much each sequence counts in a fit. The data is
+    copied.
 
     >>> Sequences([[1.0, float("nan"), 3.0], [4.0]], labels=[["low", None, "high"], None])
     Sequences(2 sequences, 4 steps, 1 channel, 1 value missing, 2 steps labelled)
     """
 
-    def __init__(self, observations: Any = None, inputs: Any = None, labels: Any = None) -> None:
+    def __init__(
+        self,
+        observations: Any = None,
+        inputs: Any = None,
+        labels: Any = None,
+        *,
+        weights: Any = None,
+    ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
         self._layout = Layout(_common_lengths(given))
@@ -37,7 +46,8 @@ class Sequences:
         self._observations: np.ndarray | None = None
         self._channels: tuple[Hashable, ...] | None = None
         self._labels: np.ndarray | None = None
-        self._inputs = copy.deepcopy(given.get("inputs"))
+        self._inputs = read_inputs(given["inputs"], self._layout) if "inputs" in given else None
+        self._weights = None if weights is None else _checked_weights(weights, len(self))
         self._ids: pd.DataFrame | None = None
         self._times: pd.Series | None = None
         self._groups: np.ndarray | None = None
@@ -50,7 +60,6 @@ class Sequences:
         if "labels" in given:
             self._labels = _entries.join_labels(given["labels"], self.lengths)
             self._labels.flags.writeable = False
-        _entries.check_inputs(self._inputs or [])
 
     @classmethod
     def from_frame(
@@ -63,12 +72,14 @@ class Sequences:
         by: Any = None,
         time: Any = None,
         group: Any = None,
+        weights: Any = None,
         gaps: str = "fill",
     ) -> "Sequences":
         """Read a pandas or Polars frame with one row per step. The arguments are column names.
 
         `by` tells sequences apart; they keep the order in which they first appear. `time` orders
-        the steps, and a repeated time is an error. `group` says whose parameters a sequence shares.
+        the steps, and a repeated time is an error. `group` says whose parameters a sequence shares,
+        and `weights` how much it counts in a fit.
         With `gaps="fill"` the times must lie on a regular grid, and each time that is skipped
         becomes a step with nothing observed. With `gaps="ignore"` each row is one step.
 
@@ -96,7 +107,10 @@ class Sequences:
                     f"There is no row for the time {ordered.times.iloc[ordered.source.argmin()]}, "
                     'and inputs cannot be missing. Add the row, or set gaps to "ignore".'
                 )
-        data = cls(split(seen), split(driving), split(known))
+        steps = None if driving is None or seen is not None or known is not None else ordered.source
+        data = cls(split(seen), None if steps is None else layout.split(steps), split(known))
+        if driving is not None:
+            data._inputs = read_inputs([ordered.take(driving)], layout)
         data._channels = None if seen is None else tuple(seen.columns)
         data._ids, data._times = ordered.ids, ordered.times
         if times is None and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
@@ -106,8 +120,10 @@ class Sequences:
                 warn(_entries.UNSORTED_INDEX)
         data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
         if groups is not None:
-            _frames.require_values(groups, "a group")
-            data._groups = _one_group_each(data, to_array(groups)[:, 0], ordered.source)
+            data._groups = _one_each(data, groups, "group", ordered.source)
+        if (amounts := _frames.select_one(frame, weights, "weights")) is not None:
+            each = _one_each(data, amounts, "weight", ordered.source)
+            data._weights = _checked_weights(each, len(data))
         return data
 
     @property
@@ -126,6 +142,11 @@ class Sequences:
     def labels(self) -> list[np.ndarray] | None:
         """One array per sequence, null where the label is unknown."""
         return None if self._labels is None else self._layout.split(self._labels)
+
+    @property
+    def inputs(self) -> list[list[dict[Hashable, float]]] | None:
+        """One list per sequence, with each step's features by name."""
+        return None if self._inputs is None else self._layout.split(self._inputs.as_dicts())  # type: ignore[arg-type, return-value]
 
     def to_frame(self) -> pd.DataFrame:
         """One row per step: ids, time, observations and label."""
@@ -154,6 +175,31 @@ class Sequences:
             raise ValueError("This model needs observations, and the data has none.")
         return self._observations
 
+    def _features(self) -> Inputs:
+        if self._inputs is None:
+            raise ValueError(
+                "This model needs inputs, and the data has none. Give Sequences inputs=, or make "
+                "them from the observations with seqppl.features.extract."
+            )
+        return self._inputs
+
+    def _step_weights(self) -> Float[np.ndarray, " N"] | None:
+        return None if self._weights is None else self._weights[self._layout.sequence]
+
+    def _with(self, **changes: Any) -> "Sequences":
+        changed = copy.copy(self)
+        vars(changed).update(changes, _cache={})
+        return changed
+
+    def _apart(self) -> "Sequences":
+        """The same data, packed one sequence to a lane."""
+        if self._layout.apart:
+            return self
+        return self._cached("apart", lambda: self._with(_layout=Layout(self.lengths, apart=True)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
+
     def _channel_names(self) -> tuple[Hashable, ...]:
         count = self._cells().shape[1]
         numbered = tuple(f"observation_{d}" for d in range(count))
@@ -167,12 +213,13 @@ class Sequences:
         ]
         return np.stack(columns, axis=1)
 
-    def _cached(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Encode and pack once for each way of reading the data."""
+    def _cached(self, key: Hashable, make: Callable[[], Value], version: Any = None) -> Value:
+        """Encode and pack once for each way of reading. A new `version` replaces the old."""
         key = key, jax.dtypes.canonicalize_dtype(float)
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
+        entry = self._cache.get(key)
+        if entry is None or entry[0] != version:
+            self._cache[key] = entry = version, make()
+        return entry[1]
 
     def _locate(self, row: int, channel: int | None = None) -> str:
         sequence, step = self._layout.sequence[row], self._layout.step[row]
@@ -201,15 +248,25 @@ class Sequences:
         return dict(self._ids.iloc[sequences].reset_index(drop=True).items())
 
 
-def as_sequences(data: Any) -> Sequences:
+def as_sequences(data: Any, role: str = "observations") -> Sequences:
     if isinstance(data, Sequences):
         return data
     if is_frame(data):
         raise TypeError(
             "Say which columns of the frame to use: "
-            "Sequences.from_frame(frame, observations=..., by=..., time=...)."
+            f"Sequences.from_frame(frame, {role}=..., by=..., time=...)."
         )
-    return Sequences(data)
+    return Sequences(**{role: data})
+
+
+def as_labelled(X: Any, y: Any, weights: Any = None) -> Sequences:
+    """scikit-learn's arguments: labelled `Sequences`, or inputs and labels."""
+    if not isinstance(X, Sequences) and not is_frame(X):
+        return Sequences(inputs=X, labels=y, weights=weights)
+    data = as_sequences(X, "inputs")
+    if y is not None or weights is not None:
+        raise TypeError("Sequences carry their own labels and weights. Give them there.")
+    return data
 
 
 def _tidy(*groups: dict[Any, Any]) -> pd.DataFrame:
@@ -242,9 +299,21 @@ def _common_lengths(given: dict[str, list[Any]]) -> Int[np.ndarray, " S"]:
     return np.array(lengths, int)
 
 
-def _one_group_each(data: Sequences, groups: np.ndarray, source: np.ndarray) -> np.ndarray:
-    layout, groups = data._layout, groups[source]
-    firsts = groups[layout.starts[layout.lengths > 0]]
-    for row in np.flatnonzero((source >= 0) & (groups != firsts[layout.sequence]))[:1]:
-        raise ValueError(f"A sequence has one group, but it changes at {data._locate(row)}.")
+def _one_each(data: Sequences, column: pd.DataFrame, noun: str, source: np.ndarray) -> np.ndarray:
+    _frames.require_values(column, f"a {noun}")
+    layout, values = data._layout, to_array(column)[source, 0]
+    firsts = values[layout.starts[layout.lengths > 0]]
+    for row in np.flatnonzero((source >= 0) & (values != firsts[layout.sequence]))[:1]:
+        raise ValueError(f"A sequence has one {noun}, but it changes at {data._locate(row)}.")
     return firsts
+
+
+def _checked_weights(weights: Any, count: int) -> Float[np.ndarray, " S"]:
+    array = to_array(weights)
+    if array.shape != (count,) or array.dtype == object:
+        raise ValueError(f"weights must be {counted(count, 'number')}, one for each sequence.")
+    for i in np.flatnonzero(~(np.isfinite(array) & (array >= 0)))[:1]:
+        raise ValueError(
+            f"A weight must be finite and not negative, but sequence {i} has {array[i]}."
+        )
+    return array.astype(float)

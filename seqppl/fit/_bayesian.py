@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from seqppl._arguments import counted, one_of, whole_number
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.fit import _diagnostics, _pointwise
 from seqppl.fit._summary import Summary, axes_of, describe, entries
-from seqppl.models._batch import encoded
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import Values, bare, with_values
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
@@ -22,7 +21,7 @@ class BayesianFit:
 
     def __init__(
         self,
-        model: HMM,
+        model: Model,
         data: Sequences,
         samples: Values,
         stats: Values,
@@ -52,8 +51,11 @@ class BayesianFit:
         `reweight=True` lets each sequence weigh them by its likelihood. `draws` uses only that
         many, evenly spaced, which is faster.
         """
-        chains = self._chains(as_sequences(data), clamp, draws)
-        return Posterior(chains, self._model._states, reweight)
+        if reweight and clamp and self._model._conditional:
+            raise ValueError("A CRF or MEMM cannot reweigh its draws by labels. Fit to them too.")
+        chains = self._chains(data, clamp, draws)
+        # Inputs alone say nothing of a conditional model's parameters.
+        return Posterior(chains, self._model._states, reweight and not self._model._conditional)
 
     def summary(self) -> Summary:
         """How the sampling went, and each parameter's mean, 90% interval and diagnostics."""
@@ -63,31 +65,33 @@ class BayesianFit:
         facts = describe(self._model, self._data) | {"fit": fit}
         return Summary(facts, {"": self._table.apply(_formatted, axis=1)}, self._table, self._notes)
 
-    def to_arviz(self, log_likelihood: str | None = "leave_one_out") -> Any:
+    def to_arviz(self, log_likelihood: str | None = "auto") -> Any:
         """The draws for ArviZ, with named dimensions, the sampler's statistics and the data.
 
         `log_likelihood` chooses what `az.loo` leaves out: "leave_one_out" is each observed step
         given all others, "one_step_ahead" each given its past, and "sequence" each sequence.
+        "auto" is the first or, for a CRF or MEMM, the last, which is all that they offer.
         None stores nothing, and saves draws times steps numbers.
         """
         import arviz
 
-        one_of("log_likelihood", log_likelihood, (*_pointwise.FORMS, None))
-        model, source = self._model, encoded(self._model.emission, self._data)
+        model, seen = self._model, self._model._explained(self._data)
+        forms = _pointwise.FORMS[-1:] if model._conditional else _pointwise.FORMS
+        one_of("log_likelihood", log_likelihood, (*forms, "auto", None))
+        log_likelihood = forms[0] if log_likelihood == "auto" else log_likelihood
         dims = {path: list(axes_of(model, path, x.ndim - 2)) for path, x in self._samples.items()}
         coords: dict[str, Any] = {axis: list(names) for axis, names in model._axis_names().items()}
-        observed = source.rows[source.seen]
+        observed = model._outcomes(self._data)[seen]
+        outcome = "label" if model._conditional else "observation"
         wide = observed.shape[1] > 1
-        coords["step"], dims["observation"] = source.seen, ["step", "channel"][: 1 + wide]
+        coords["step"], dims[outcome] = seen, ["step", "channel"][: 1 + wide]
         groups: dict[str, Any] = {
             "posterior": self.samples,
             "sample_stats": self._stats,
-            "observed_data": {"observation": observed if wide else observed[:, 0]},
+            "observed_data": {outcome: observed if wide else observed[:, 0]},
         }
         if log_likelihood is not None:
-            values = _pointwise.pointwise(
-                self._chains(self._data, True), log_likelihood, source.seen
-            )
+            values = _pointwise.pointwise(self._chains(self._data, True), log_likelihood, seen)
             point = "sequence" if log_likelihood == "sequence" else "step"
             # A variable shares its dimensions by name, and may not be named after one of them.
             name = "observation" if point == "step" and not wide else f"by_{point}"
@@ -103,7 +107,7 @@ class BayesianFit:
         r_hat = "" if np.isnan(worst) else f", R-hat at most {worst:.3f}"
         return f"BayesianFit({counted(chains, 'chain')} of {counted(draws, 'draw')}{r_hat})"
 
-    def _chains(self, data: Sequences, clamp: bool, draws: int | None = None) -> Chains:
+    def _chains(self, data: Any, clamp: bool, draws: int | None = None) -> Chains:
         total = self._stats["diverging"].size
         count = total if draws is None else min(whole_number("draws", draws), total)
         picked = np.arange(count) * total // count

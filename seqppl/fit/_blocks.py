@@ -56,6 +56,8 @@ class Block(eqx.Module):
         return np.zeros(len(value), bool)
 
     def _scatter(self, u: Array) -> Array:
+        if len(u) == self.start.size:
+            return u.reshape(self.start.shape)
         return jnp.zeros(self.start.size, u.dtype).at[self.index].set(u).reshape(self.start.shape)
 
 

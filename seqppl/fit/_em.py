@@ -51,6 +51,8 @@ def fit_em(
     ('converged', -341.88)
     """
     max_iter, tol = whole_number("max_iter", max_iter), non_negative("tol", tol)
+    if getattr(model, "_conditional", False):
+        raise TypeError(f"A {type(model).__name__} has no EM step. Use fit_gradient or fit_nuts.")
     task = Task(model, data, fixed, priors, seed)
     starts = task.restarts(restarts)
     runs = best_of(task, "EM", starts, progress, lambda p, bar: run_em(task, p, max_iter, tol, bar))
@@ -77,6 +79,7 @@ class Totals(NamedTuple):
 
 
 def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) -> Run:
+    assert isinstance(task.model, HMM)
     numerical = tuple(
         paths[0]
         for paths, block in problem.space.items()
@@ -84,7 +87,7 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
         or not task.model._has_estimate(paths[0], np.asarray(block.free))
     )
     model, zero = problem.model, working(0)
-    start = State(model, model, zero, working(np.zeros(len(model.transition))), np.False_)  # type: ignore[arg-type]
+    start = State(model, model, zero, working(np.zeros(len(task.model._states))), np.False_)  # type: ignore[arg-type]
     tiles = () if _needs_weights(numerical) else task.tiles
     blanks = [np.zeros(batch.steps.real.shape, zero.dtype) for batch in tiles or [problem.batch]]
     # One more pass than iterations: the last only measures the parameters that are returned.
@@ -133,7 +136,7 @@ def _step_in_tiles(
 
 @partial(jax.jit, static_argnums=0)
 def _expect(keep_weights: bool, model: HMM, batch: Batch, before: Array) -> tuple[Array, Totals]:
-    expected = expectations(model._potentials(batch).lanes())
+    expected = expectations(model._potentials(batch).lanes()._replace(weights=batch.weights))
     statistics = model._statistics(batch, expected)
     # Step by step, since float32 could not see a small gain in the difference of two totals.
     gain = sum_steps(expected.log_scale - before)

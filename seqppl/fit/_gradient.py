@@ -11,22 +11,23 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqppl._arguments import non_negative, warn, whole_number
-from seqppl.fit import _loop
+from seqppl.fit import _loop, _orthant
+from seqppl.fit._objective import Penalty, is_small, loss, penalty_of
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import values_of
 
 # Made once, because each new optimiser object compiles anew.
 _LBFGS = optax.lbfgs()
 _ADAM = optax.adam(lambda step: 0.1 / jnp.sqrt(1 + step / 10))
-_PATIENCE = 10
+_GENTLE_ADAM = optax.adam(lambda step: 0.01 / jnp.sqrt(1 + step / 100))  # For networks.
 _STEEP = 0.02  # A slope per observation above which a run that has stopped is stuck, not done.
 _STEEP_WITH_NOISE = 0.05
 
 
 def fit_gradient(
-    model: HMM,
+    model: Model,
     data: Any,
     *,
     fixed: Any = None,
@@ -37,7 +38,7 @@ def fit_gradient(
     batch_size: int | None = None,
     restarts: int | None = None,
     max_iter: int = 1000,
-    tol: float = 1e-7,
+    tol: float | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Fit:
@@ -46,22 +47,29 @@ def fit_gradient(
     The optimiser sees the objective per observation, as a function of unconstrained parameters.
     With `batch_size`, each update uses about that many sequences, an iteration is one pass over the
     data, the default is Adam, and the best pass is returned. A run stops after ten iterations in a
-    row that each gain less than `tol` per observation. `l1` and `l2` penalise regression weights,
-    of which an HMM has none. The other arguments are those of `fit_em`.
+    row that each gain less than `tol` per observation: by default 1e-7, or 1e-6 for a CRF or MEMM.
+    `l1` times the sum of |w| and `l2` times the sum of w² are added for the weights of a CRF or
+    MEMM, where `l2` defaults to 1. The other arguments are those of `fit_em`.
 
     >>> import seqppl as sp
     >>> fit = fit_gradient(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
     >>> fit.status, round(fit.log_likelihood, 2)
     ('converged', -341.88)
     """
-    max_iter, tol = whole_number("max_iter", max_iter), non_negative("tol", tol)
     task = Task(model, data, fixed, priors, seed)
-    if non_negative("l1", l1) + non_negative("l2", l2 or 0):
+    weighted = any(declared.penalised for declared in task.declared.values())
+    max_iter = whole_number("max_iter", max_iter)
+    tol = non_negative("tol", (1e-6 if model._conditional else 1e-7) if tol is None else tol)
+    l1, l2 = non_negative("l1", l1), non_negative("l2", model._conditional if l2 is None else l2)
+    if l1 + l2 and not weighted:
         warn("l1 and l2 change nothing, as this model has no regression weights. Use priors.")
-    settings = _settings(task, optimizer, batch_size)
+    settings = _settings(task, optimizer, batch_size, l1 * weighted)
 
     def run(problem: Problem, bar: Any) -> Run:
-        return _run(task, settings, problem, max_iter, tol, bar)
+        penalty = penalty_of(problem, l1 * weighted, l2)
+        if weighted and settings.optimizer is _LBFGS:
+            return _run_orthant(task, problem, penalty, max_iter, tol, bar)
+        return _run(task, settings, problem, penalty, max_iter, tol, bar)
 
     runs = best_of(task, "Gradient", task.restarts(restarts), progress, run)
     method = "L-BFGS" if settings.optimizer is _LBFGS else "gradient descent"
@@ -78,6 +86,7 @@ class Settings(NamedTuple):
 class State(NamedTuple):
     """`quiet` counts the latest iterations that gained little; `best` is the least loss so far."""
 
+    penalty: Penalty
     u: Float[Array, " n"]
     loss: Float[Array, ""]
     grad: Float[Array, " n"]
@@ -88,47 +97,70 @@ class State(NamedTuple):
     key: PRNGKeyArray
 
 
-def _settings(task: Task, optimizer: Any, batch_size: int | None) -> Settings:
+def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> Settings:
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be one such as optax.adam(0.05), got {optimizer!r}.")
+    searches = optimizer is not None and _searches(jax.eval_shape(optimizer.init, np.zeros(1)))
+    if searches and l1:
+        raise ValueError("This line search cannot stop at 0. With l1, leave optimizer out.")
     if batch_size is None:
         return Settings(optimizer or _LBFGS, None)
-    if optimizer is not None and _searches(jax.eval_shape(optimizer.init, np.zeros(1))):
+    if searches:
         raise ValueError("A line search needs all the data. With batch_size, use optax.adam.")
     width = task.batch.steps.real.shape[1]
     lanes = round(whole_number("batch_size", batch_size) * width / len(task.data))
-    return Settings(optimizer or _ADAM, min(max(lanes, 1), width))
+    adam = _GENTLE_ADAM if "scorer" in task.declared else _ADAM
+    return Settings(optimizer or adam, min(max(lanes, 1), width))
 
 
 def _run(
-    task: Task, settings: Settings, problem: Problem, max_iter: int, tol: float, bar: Any
+    task: Task,
+    settings: Settings,
+    problem: Problem,
+    penalty: Penalty,
+    max_iter: int,
+    tol: float,
+    bar: Any,
 ) -> Run:
     u = _unconstrain(problem)
-    (loss, _), grad = _evaluate(problem, u)
-    if not np.isfinite(loss):
+    (first, _), grad = _evaluate(problem, penalty, u)
+    if not np.isfinite(first):
         task.explain_impossible(problem)
     key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
-    start = State(u, loss, grad, _begin(settings.optimizer, u), loss, u, np.int32(0), key)  # type: ignore[arg-type]
+    memory = _begin(settings.optimizer, u)
+    start = State(penalty, u, first, grad, memory, first, u, np.int32(0), key)  # type: ignore[arg-type]
     state, losses, status = _loop.iterate(
         _loop.on_device(_step, settings), problem, start, max_iter, tol, bar
     )
     u, steep = (state.u, _STEEP) if settings.lanes is None else (state.best_u, _STEEP_WITH_NOISE)
-    (_, (model, log_prior)), grad = _evaluate(problem, u)
-    if status == "converged" and np.abs(grad).max() > steep:
+    (_, (model, extra)), grad = _evaluate(problem, penalty, u)
+    if status == "converged" and np.abs(penalty.slope(u, grad)).max() > steep:
         status = "stalled"
     model = task.named(model)
     log_likelihood = model.log_likelihood(task.data)
-    history = np.append(losses[:-1] * task.size, -log_likelihood - float(log_prior))
+    history = np.append(losses[:-1] * task.size, float(extra) - log_likelihood)
     return Run(model, log_likelihood, history, status, None)
 
 
-def _loss(problem: Problem, u: Array, scale: float = 1) -> tuple[Array, tuple[HMM, Array]]:
-    model = problem.at(u)
-    log_prior = problem.space.log_prior(values_of(model))
-    return -(scale * problem.log_likelihood(model) + log_prior) / problem.size, (model, log_prior)
+def _run_orthant(
+    task: Task, problem: Problem, penalty: Penalty, max_iter: int, tol: float, bar: Any
+) -> Run:
+    problem = jax.device_put(problem)
+    u = np.asarray(_unconstrain(problem))
+    last, losses, status = _orthant.minimise(problem, task.tiles, penalty, u, max_iter, tol, bar)
+    if not len(losses):
+        task.explain_impossible(problem)
+    if (
+        status == "converged"
+        and np.abs(np.asarray(penalty.slope(last.u, last.grad))).max() > _STEEP
+    ):
+        status = "stalled"
+    model = task.named(_at(problem, last.u))
+    return Run(model, -float(last.misfit) * task.size, losses[1:] * task.size, status, None)
 
 
-_evaluate = jax.jit(jax.value_and_grad(_loss, argnums=1, has_aux=True))
+_evaluate = jax.jit(jax.value_and_grad(loss, argnums=2, has_aux=True))
+_at = jax.jit(Problem.at)
 
 
 @jax.jit
@@ -157,14 +189,14 @@ def _step(
     )
     # Minibatches never settle, so for them a gain is a new best.
     gain = jnp.abs(old.loss - new.loss) if settings.lanes is None else old.best - new.loss
-    small = gain < jnp.maximum(tol, 2 * jnp.finfo(gain.dtype).eps * jnp.abs(new.loss))
+    small = is_small(gain, new.loss, tol)
     new = new._replace(
         best=jnp.minimum(old.best, new.loss),
         best_u=jnp.where(new.loss < old.best, new.u, old.best_u),
         quiet=jnp.where(small, old.quiet + 1, 0),
     )
     finite = jnp.isfinite(new.loss) & jnp.isfinite(new.grad).all() & jnp.isfinite(new.u).all()
-    done = (tol > 0) & (new.quiet >= _PATIENCE)
+    done = (tol > 0) & (new.quiet >= _loop.PATIENCE)
     # At an optimum a line search has no direction left, and may return NaN.
     failed = jnp.where((old.quiet > 0) & (tol > 0), _loop.CONVERGED, _loop.DIVERGED)
     verdict = jnp.where(finite, jnp.where(done, _loop.CONVERGED, _loop.RUNNING), failed)
@@ -173,16 +205,17 @@ def _step(
 
 
 def _full_step(settings: Settings, problem: Problem, old: State) -> State:
-    def loss(u: Array) -> Array:
-        return _loss(problem, u)[0]
+    def objective(u: Array) -> Array:
+        return loss(problem, old.penalty, u)[0]
 
+    slope = old.penalty.slope(old.u, old.grad)
     change, state = optax.with_extra_args_support(settings.optimizer).update(
-        old.grad, old.optimizer, old.u, value=old.loss, grad=old.grad, value_fn=loss
+        slope, old.optimizer, old.u, value=old.loss, grad=slope, value_fn=objective
     )
-    u = old.u + change
+    u = old.penalty.moved(old.u, slope, change)
     value, grad = (optax.tree.get(state, name) for name in ("value", "grad"))
     if value is None or grad is None:
-        value, grad = jax.value_and_grad(loss)(u)
+        value, grad = jax.value_and_grad(objective)(u)
     return old._replace(u=u, loss=value, grad=grad, optimizer=state)
 
 
@@ -196,9 +229,10 @@ def _epoch(settings: Settings, problem: Problem, old: State) -> State:
     def update(carry: tuple[Array, Any], lanes: Array) -> tuple[tuple[Array, Any], None]:
         u, state = carry
         part = problem._replace(batch=problem.batch.lanes(lanes))
-        value, grad = jax.value_and_grad(lambda u: _loss(part, u, scale)[0])(u)
-        change, state = optimizer.update(grad, state, u, value=value)
-        return (u + change, state), None
+        value, grad = jax.value_and_grad(lambda u: loss(part, old.penalty, u, scale)[0])(u)
+        slope = old.penalty.slope(u, grad)
+        change, state = optimizer.update(slope, state, u, value=value)
+        return (old.penalty.moved(u, slope, change), state), None
 
     (u, state), _ = lax.scan(update, (old.u, old.optimizer), order.reshape(-1, settings.lanes))
-    return old._replace(u=u, loss=_loss(problem, u)[0], optimizer=state, key=key)
+    return old._replace(u=u, loss=loss(problem, old.penalty, u)[0], optimizer=state, key=key)

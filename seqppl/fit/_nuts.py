@@ -20,7 +20,7 @@ from seqppl.fit._em import run_em
 from seqppl.fit._point import EMPTY, Run, best_run, state_notes
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._relabel import alignment
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import Values, bare, spread_to, values_of, with_values
 
 _STRIDE = 50
@@ -28,7 +28,7 @@ _STARTS_PER_CHAIN = 5
 
 
 def fit_nuts(
-    model: HMM,
+    model: Model,
     data: Any,
     *,
     fixed: Any = None,
@@ -42,9 +42,10 @@ def fit_nuts(
 ) -> BayesianFit:
     """Draw the parameters from their posterior with NumPyro's NUTS: `draws` in each chain.
 
-    A parameter that `priors` does not name gets a weak prior scaled to the data. Each chain starts
-    near the best of its own short EM runs. Unless something tells the states apart, the draws are
-    relabelled to agree with each other, and then sorted. `fixed` and `priors` are as in `fit_em`.
+    A parameter that `priors` does not name gets a weak prior scaled to the data. An HMM's chains
+    start near the best of their own short EM runs, and others near the model's values. Unless
+    something tells the states apart, the draws are relabelled to agree with each other, and then
+    sorted. `fixed` and `priors` are as in `fit_em`.
 
     >>> import seqppl as sp
     >>> counts = sp.datasets.earthquakes()["count"]
@@ -64,7 +65,7 @@ def fit_nuts(
     if task.symmetric:
         samples = _relabelled(task, samples, int(stats["lp"].argmax()), progress)
     typical = with_values(task.model, {path: np.median(x, (0, 1)) for path, x in samples.items()})
-    notes = state_notes(typical, np.ones(len(typical.transition)), task.at_floor(typical))
+    notes = state_notes(typical, np.ones(len(typical._states)), task.at_floor(typical))
     first = with_values(task.model, {path: x[0, 0] for path, x in samples.items()})
     fit = BayesianFit(first, task.data, samples, stats, notes, progress)
     for note in fit._notes:
@@ -74,10 +75,10 @@ def fit_nuts(
 
 def _starts(task: Task, chains: int, progress: bool) -> list[Problem]:
     """Each chain searches for itself, so that R-hat can show modes that compete."""
-    each = min(task.restarts(None), _STARTS_PER_CHAIN)
-    weak = task.model.emission._default_priors(task.source.spread)
-    weak = {f"emission.{name}": prior for name, prior in weak.items()}
-    problems = []
+    weak = task.model._default_priors(task.data)
+    if task.model._conditional:
+        return [task.problem(task.model, weak)] * chains
+    each, problems = min(task.restarts(None), _STARTS_PER_CHAIN), []
     with progress_bar("Finding starts", None, " iterations", progress) as bar:
         for _ in range(chains):
             runs = [run_em(task, start, 100, 1e-5, bar) for start in task.starts(each, fresh=True)]
@@ -86,7 +87,7 @@ def _starts(task: Task, chains: int, progress: bool) -> list[Problem]:
     return problems
 
 
-def _refilled(task: Task, run: Run, paths: set[str]) -> HMM:
+def _refilled(task: Task, run: Run, paths: set[str]) -> Model:
     """An empty state copies the fullest. It may lie too far from its prior to find its way back."""
     assert run.occupancy is not None
     values, empty = values_of(run.model), run.occupancy < EMPTY
@@ -96,7 +97,7 @@ def _refilled(task: Task, run: Run, paths: set[str]) -> HMM:
     return with_values(run.model, values)
 
 
-def _softened(task: Task, model: HMM) -> HMM:
+def _softened(task: Task, model: Model) -> Model:
     """A step back towards the first guess: EM's zeros lie at infinity for the sampler."""
     guess, share = values_of(task.first.model), 1 / (task.size + 10)
     values = values_of(model)

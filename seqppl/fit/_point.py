@@ -12,14 +12,15 @@ from seqppl._arguments import counted, listing, warn
 from seqppl._progress import progress_bar
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._summary import Summary, describe, entries, state_tables
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import values_of, with_values
 from seqppl.posterior._posterior import Posterior
 
 EMPTY = 0.01  # A state that explains fewer steps than this is empty.
 _ADVICE = {
     "max_iter": "The fit reached max_iter before it converged. Raise max_iter.",
-    "stalled": "The optimiser stopped making progress away from an optimum. Try fit_em.",
+    "stalled": "The optimiser stopped making progress away from an optimum. "
+    "Try another optimiser or, for an HMM, fit_em.",
     "diverged": "The fit stopped early, because its next step was not finite. "
     "Lower the learning rate, or switch JAX to float64.",
 }
@@ -29,12 +30,12 @@ _ADVICE = {
 class Fit:
     """The result of `fit_em` or `fit_gradient`.
 
-    `objective` is what was minimised: the negative log-likelihood, less the log prior if there is
-    one. `history` holds its value after each iteration. `status` is "converged", "max_iter",
+    `objective` is what was minimised: the negative log-likelihood, plus any penalties and less any
+    log prior. `history` holds its value after each iteration. `status` is "converged", "max_iter",
     "stalled" or "diverged". `aic` and `bic` count the free parameters and the observed steps.
     """
 
-    model: HMM
+    model: Any
     log_likelihood: float
     objective: float
     history: Float[np.ndarray, " iterations"]
@@ -52,6 +53,8 @@ class Fit:
         """How the fit went, and the parameters."""
         values = values_of(self.model) | {"initial": self.model.initial}
         tables = state_tables(self.model, values)
+        if self.model._conditional and len(largest := self.model.weights().head(10)):
+            tables["largest weights"] = largest
         return Summary(
             self._facts, tables, entries(self.model, values).to_frame("value"), self._notes
         )
@@ -66,7 +69,7 @@ class Fit:
 class Run(NamedTuple):
     """`occupancy` is the expected number of steps in each state, where the fitter has it."""
 
-    model: HMM
+    model: Model
     log_likelihood: float
     history: Float[np.ndarray, " iterations"]
     status: str
@@ -91,7 +94,7 @@ def best_run(task: Task, runs: list[Run]) -> Run:
 
     def rank(run: Run) -> tuple[bool, float]:
         collapsed = task.at_floor(run.model)
-        few = task.source.rows.shape[1] + 2
+        few = task.model._outcomes(task.data).shape[1] + 2
         spurious = collapsed.any() and (_occupancy(task, run)[collapsed] < few).any()
         return bool(spurious), run.history[-1]
 
@@ -101,7 +104,9 @@ def best_run(task: Task, runs: list[Run]) -> Run:
 def finish(task: Task, method: str, best: Run, runs: list[Run], warn_of_cap: bool) -> Fit:
     order = task.order(best.model)
     model = with_values(best.model, task.reordered(values_of(best.model), order))
-    notes = state_notes(model, _occupancy(task, best)[order], task.at_floor(best.model)[order])
+    notes = []
+    if not model._conditional:
+        notes += state_notes(model, _occupancy(task, best)[order], task.at_floor(best.model)[order])
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
         notes.append(_ADVICE[best.status])
     for note in notes:
@@ -130,7 +135,7 @@ def finish(task: Task, method: str, best: Run, runs: list[Run], warn_of_cap: boo
     )
 
 
-def state_notes(model: HMM, occupancy: np.ndarray, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
+def state_notes(model: Model, occupancy: np.ndarray, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
     notes = []
     for k in np.flatnonzero(occupancy < EMPTY):
         notes.append(

@@ -10,7 +10,6 @@ from seqppl.chain._numerics import normalise
 from seqppl.chain._paths import cavities
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
-from seqppl.posterior._mixture import Mixture
 
 FORMS = ("leave_one_out", "one_step_ahead", "sequence")
 
@@ -18,7 +17,8 @@ FORMS = ("leave_one_out", "one_step_ahead", "sequence")
 def pointwise(chains: Chains, form: str, seen: np.ndarray) -> Float[np.ndarray, "D n"]:
     """One value per sequence, or one for each of the steps in `seen`."""
     if form == "sequence":
-        return Mixture(chains).log_likelihoods()
+        totals = [chains.layout.totals(terms.T).T for _, terms in chains.run(_queries.log_terms)]
+        return np.concatenate(totals)
     within_memory(f"log_likelihood={form!r}", (chains.draws or 1) * len(seen))
     query = _given_others if form == "leave_one_out" else _given_past
     return np.concatenate([values[:, seen] for _, values in chains.run(query)])

@@ -8,12 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import Distribution
 
-from seqppl._arguments import listing, warn, whole_number
-from seqppl.chain._smoothing import log_normalizer
-from seqppl.data._sequences import as_sequences
+from seqppl._arguments import listing, whole_number
 from seqppl.fit._space import Space, bounds_of, separate, space_of
-from seqppl.models._batch import Batch, batches, encoded, label_codes
-from seqppl.models._hmm import HMM
+from seqppl.models._batch import Batch, label_codes
+from seqppl.models._model import Model
 from seqppl.models._parameters import (
     Values,
     bare,
@@ -32,33 +30,34 @@ RESTARTS = 10
 class Problem(NamedTuple):
     """One start, as compiled code takes it. `size` counts the observations."""
 
-    model: HMM
+    model: Model
     space: Space
     batch: Batch
     size: Float[Array, ""]
 
-    def at(self, u: Float[Array, " n"]) -> HMM:
+    def at(self, u: Float[Array, " n"]) -> Model:
         return with_values(self.model, self.space.constrain(u))
 
-    def log_likelihood(self, model: HMM) -> Float[Array, ""]:
-        return log_normalizer(model._potentials(self.batch).lanes())
+    def log_likelihood(self, model: Model) -> Float[Array, ""]:
+        return model._log_likelihood(self.batch)
 
 
 class Task:
     """A fitter's arguments, checked."""
 
     def __init__(self, model: Any, data: Any, fixed: Any, priors: Any, seed: int) -> None:
-        if not isinstance(model, HMM):
+        if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
-        self.data = as_sequences(data)
+        self.data = model._sequences(data)
         if not self.data._layout.size:
             raise ValueError("There is nothing to fit: the data has no steps.")
         self.model = model._adapted(self.data)
-        self.source = encoded(self.model.emission, self.data)
-        self._check_channels()
         self.labels = label_codes(self.model._states, self.data)
-        self.batch, self.tiles = batches(self.model.emission, self.model._states, self.data, True)
-        self.size = len(self.source.seen)
+        self.batch, self.tiles = self.model._batches(self.data, True)
+        rows, weights = self.model._explained(self.data), self.data._step_weights()
+        self.size = len(rows) if weights is None else float(weights[rows].sum())
+        if not self.size:
+            raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
         self.rng = np.random.default_rng(whole_number("seed", seed, 0))
         self.declared, self.given = declarations(self.model), values_of(self.model)
         self.fixed = self._checked_fixed(fixed)
@@ -66,11 +65,12 @@ class Task:
         self.first = self.problem(self.model._start(self.data, 0, self.rng))
         self.symmetric = self._is_symmetric()
 
-    def problem(self, start: HMM, priors: Mapping[str, Distribution] | None = None) -> Problem:
+    def problem(self, start: Model, priors: Mapping[str, Distribution] | None = None) -> Problem:
         require_precision(start)
         free = {path: np.ones(value.shape, bool) for path, value in values_of(start).items()}
         free |= {path: ~mask for path, mask in self.fixed.items()}
-        space = space_of(start, free, {**(priors or {}), **self.priors}, self.source.spread)
+        free |= {path: free[path] & ~idle for path, idle in start._idle().items()}
+        space = space_of(start, free, {**(priors or {}), **self.priors}, *start._scales(self.data))
         if not space.size:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
         for paths, block in space.items():
@@ -95,7 +95,7 @@ class Task:
                 problem = problem._replace(model=jax.device_get(_shifted(problem, noise)))
             yield problem
 
-    def named(self, model: HMM) -> HMM:
+    def named(self, model: Model) -> Model:
         """A bare model's values, on the host and in the user's model."""
         values = {path: np.array(value) for path, value in values_of(model).items()}
         return with_values(self.model, values)
@@ -104,35 +104,22 @@ class Task:
         self.named(problem.model).infer(self.data, clamp=True).marginals()  # Names the step.
         raise ValueError("The starting values are impossible under the priors.")
 
-    def order(self, model: HMM) -> Int[np.ndarray, " K"]:
-        key = model.emission._sort_key()
-        assert key is not None
-        return np.argsort(key, kind="stable") if self.symmetric else np.arange(len(key))
+    def order(self, model: Model) -> Int[np.ndarray, " K"]:
+        if not self.symmetric:
+            return np.arange(len(model._states))
+        return np.argsort(model._sort_key(), kind="stable")
 
     def reordered(self, values: Values, order: np.ndarray) -> Values:
         return {path: permuted(x, self.declared[path].axes, order) for path, x in values.items()}
 
-    def at_floor(self, model: HMM) -> Bool[np.ndarray, " K"]:
+    def at_floor(self, model: Model) -> Bool[np.ndarray, " K"]:
         values = values_of(model)
         emitting = [item for item in self.first.space.items() if item[0][0].startswith("emission.")]
         flags = [block.at_floor(np.asarray(values[paths[0]])) for paths, block in emitting]
         return np.any([np.zeros(len(self.model._states), bool), *flags], axis=0)
 
     def _complete(self) -> bool:
-        return all(value is not None for value in values_of(self.model.emission).values())
-
-    def _check_channels(self) -> None:
-        names = [self.data._channel_names()[d] for d in self.model.emission._columns(self.data)]
-        for d in np.flatnonzero(self.source.counts == 0)[:1]:
-            raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
-        spread = self.source.spread
-        limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
-        coarse = np.abs(spread.mean) * limits.eps > 0.05 * spread.sd
-        for d in np.flatnonzero(coarse)[:1]:
-            warn(
-                f"{names[d]!r} varies by {spread.sd[d]:.3g} around {spread.mean[d]:.10g}, which "
-                f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
-            )
+        return all(x is not None for path, x in self.given.items() if path.startswith("emission."))
 
     def _known(self, argument: str, path: Any) -> None:
         if path not in self.declared:
@@ -182,7 +169,7 @@ class Task:
             return False
         given = {path: value for path, value in self.given.items() if value is not None}
         for order in (np.r_[1, 0, 2:count], np.roll(np.arange(count), 1)):
-            for arrays in (given, self.fixed, {"transition": self.model._possible()}):
+            for arrays in (given, self.fixed, self.model._structure()):
                 moved = self.reordered(arrays, order)
                 if not all(np.allclose(arrays[path], moved[path], 1e-9, 0) for path in arrays):
                     return False
@@ -205,7 +192,7 @@ class Task:
 
 
 @jax.jit
-def _shifted(problem: Problem, noise: Float[Array, " n"]) -> HMM:
+def _shifted(problem: Problem, noise: Float[Array, " n"]) -> Model:
     return problem.at(problem.space.unconstrain(values_of(problem.model)) + noise)
 
 

@@ -11,8 +11,7 @@ from numpyro.distributions import Dirichlet, Distribution, Independent, constrai
 from scipy.special import gammaln
 
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows
-from seqppl.models._emissions._base import Spread
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import Values, declarations, values_of, working
 
 
@@ -68,24 +67,27 @@ def separate(paths: tuple[str, ...], value: Any) -> Values:
 
 
 def space_of(
-    model: HMM, free: Mapping[str, np.ndarray], priors: Mapping[str, Distribution], spread: Spread
+    model: Model,
+    free: Mapping[str, np.ndarray],
+    priors: Mapping[str, Distribution],
+    floors: Values,
+    units: Values,
 ) -> Space:
     """The space around a model's starting values. Blocks with nothing free are left out."""
     declared, values = declarations(model), values_of(model)
-    floors, units = model.emission._floors(spread), model.emission._units()
     blocks: dict[tuple[str, ...], Block] = {}
-    for path, (constraint, _, joins) in declared.items():
+    for path, (constraint, _, joins, _) in declared.items():
         if joins:
             continue
         paths = (path, *(other for other in declared if declared[other].joins == path))
         start, mask = (join(paths, source, np.column_stack) for source in (values, free))
-        name, prior = path.removeprefix("emission."), priors.get(path)
+        prior = priors.get(path)
         if constraint is constraints.simplex:
             blocks[paths] = _rows(path, start, mask, prior)
         elif constraint is constraints.positive_definite:
-            blocks[paths] = _covariances(path, start, mask, prior, floors[name], units[name])
+            blocks[paths] = _covariances(path, start, mask, prior, floors[path], units[path])
         else:
-            floor, unit = floors.get(name), units.get(name, 1)
+            floor, unit = floors.get(path), units.get(path, 1)
             blocks[paths] = _entries(path, start, mask, prior, constraint, floor, unit)
     blocks = {paths: block for paths, block in blocks.items() if len(block.index)}
     return Space(tuple(blocks.values()), tuple(blocks))

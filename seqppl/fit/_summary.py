@@ -7,9 +7,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import counted
 from seqppl.data._sequences import Sequences
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import Values, declarations
 
 
@@ -45,20 +44,18 @@ class Summary:
         return "".join(parts)
 
 
-def describe(model: HMM, data: Sequences) -> dict[str, str]:
-    start = ", stationary start" if "initial" in model._unused else ""
-    family = type(model.emission).__name__
+def describe(model: Model, data: Sequences) -> dict[str, str]:
     return {
-        "model": f"HMM, {counted(len(model._states), 'state')}, {family}{start}",
+        "model": model._describe(),
         "data": repr(data).removeprefix("Sequences(").removesuffix(")"),
     }
 
 
-def axes_of(model: HMM, path: str, ndim: int) -> tuple[str, ...]:
+def axes_of(model: Model, path: str, ndim: int) -> tuple[str, ...]:
     return ("state",) if path == "initial" else declarations(model)[path].axes[:ndim]
 
 
-def entries(model: HMM, values: Values) -> pd.Series:
+def entries(model: Model, values: Values) -> pd.Series:
     """Every entry of every parameter, under a name such as `emission.mean[calm, speed]`."""
     names, labels = model._axis_names(), []
     for path, value in values.items():
@@ -67,10 +64,11 @@ def entries(model: HMM, values: Values) -> pd.Series:
     return pd.Series(np.concatenate([np.ravel(value) for value in values.values()]), labels)
 
 
-def state_tables(model: HMM, values: Values) -> dict[str, pd.DataFrame]:
+def state_tables(model: Model, values: Values) -> dict[str, pd.DataFrame]:
     """One table for the parameters that have a number per state, and one for each of the others."""
     names, states = model._axis_names(), pd.Index(model._states, tupleize_cols=False)
-    shown = {path: formatted(model, path, value) for path, value in values.items()}
+    by_state = [path for path in values if axes_of(model, path, 1) == ("state",)]
+    shown = {path: formatted(model, path, values[path]) for path in by_state}
     tables = {"": pd.DataFrame({path: x for path, x in shown.items() if x.ndim == 1}, states)}
     for path, text in shown.items():
         *rows, columns = (names[axis] for axis in axes_of(model, path, text.ndim))
@@ -83,7 +81,7 @@ def state_tables(model: HMM, values: Values) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def formatted(model: HMM, path: str, value: np.ndarray) -> np.ndarray:
+def formatted(model: Model, path: str, value: np.ndarray) -> np.ndarray:
     """Probabilities to four places. Other numbers with the digits that tell the states apart."""
     if path in ("initial", "transition", "final", "emission.probs"):
         return np.char.mod("%.4f", value)

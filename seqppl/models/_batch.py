@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import listing, plain
+from seqppl._arguments import listing, plain, warn
 from seqppl._threads import CORES
-from seqppl.chain._lanes import Steps
+from seqppl.chain._lanes import Potentials, Steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_codes, to_codes
@@ -23,18 +24,29 @@ _NARROWEST = 32
 
 
 class Batch(NamedTuple):
-    """An unknown label is -1."""
+    """An unknown label is -1. The arrays in `inputs` end in lanes; those in `shared` do not."""
 
     observed: Observed | None
     labels: Int[Array, "T B"] | None
     steps: Steps
+    weights: Float[Array, "T B"] | None = None
+    inputs: PyTree = None
+    shared: PyTree = None
 
     def lanes(self, index: Int[Array | np.ndarray, " b"]) -> "Batch":
         """Some of the lanes, each of which holds whole sequences."""
-        assert self.observed is not None
-        by_lane = self._replace(observed=self.observed._replace(shared=None))
-        part = jax.tree.map(lambda array: array[..., index], by_lane)
-        return part._replace(observed=part.observed._replace(shared=self.observed.shared))
+        observed = self.observed and self.observed._replace(shared=None)
+        part = jax.tree.map(lambda x: x[..., index], self._replace(observed=observed, shared=None))
+        observed = self.observed and part.observed._replace(shared=self.observed.shared)
+        return part._replace(observed=observed, shared=self.shared)
+
+
+def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
+    """A known label rules out the other states."""
+    if labels is None:
+        return free
+    label, states = labels[:, None], jnp.arange(len(free.start))[:, None]
+    return free._replace(node=jnp.where((label < 0) | (label == states), free.node, -jnp.inf))
 
 
 class Encoded:
@@ -60,6 +72,19 @@ def encoded(emission: Emission, data: Sequences) -> Encoded:
     return data._cached(("observations", emission._reading(data)), lambda: Encoded(emission, data))
 
 
+def require_variation(emission: Emission, data: Sequences) -> None:
+    source = encoded(emission, data)
+    names = [data._channel_names()[d] for d in emission._columns(data)]
+    for d in np.flatnonzero(source.counts == 0)[:1]:
+        raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
+    spread, limits = source.spread, np.finfo(jax.dtypes.canonicalize_dtype(float))
+    for d in np.flatnonzero(np.abs(spread.mean) * limits.eps > 0.05 * spread.sd)[:1]:
+        warn(
+            f"{names[d]!r} varies by {spread.sd[d]:.3g} around {spread.mean[d]:.10g}, which "
+            f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
+        )
+
+
 def label_codes(states: tuple[Hashable, ...], data: Sequences) -> Int[np.ndarray, " N"] | None:
     """Labels are the states' names or, where every name is a string, their positions."""
     codes, found = labels_found(data)
@@ -79,23 +104,31 @@ def labels_found(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable
     return data._cached("labels", lambda: to_codes(labels))
 
 
+def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Batch:
+    """With the labels, and the weights, which count only in a fit."""
+    codes, weights = label_codes(states, data), data._step_weights()
+    return batch._replace(
+        labels=None if codes is None else data._layout.pack(codes, -1),
+        weights=None if weights is None else data._layout.pack(weights, 0),
+    )
+
+
 def batches(
     emission: Emission, states: tuple[Hashable, ...], data: Sequences, clamp: bool
 ) -> tuple[Batch, tuple[Batch, ...]]:
     """The whole batch, and its tiles."""
 
     def make() -> tuple[Batch, tuple[Batch, ...]]:
-        codes = label_codes(states, data) if clamp else None
-        labels = None if codes is None else data._layout.pack(codes, -1)
-        batch = Batch(encoded(emission, data).observed, labels, data._layout.steps)
-        return batch, _tiles(batch, len(states))
+        batch = Batch(encoded(emission, data).observed, None, data._layout.steps)
+        batch = labelled(batch, states, data) if clamp else batch
+        return batch, jax.device_put(cut(batch, len(states)))
 
-    clamp = clamp and data._labels is not None
+    clamp = clamp and (data._labels is not None or data._weights is not None)
     return data._cached(("batches", emission._reading(data), states, clamp), make)
 
 
-def _tiles(batch: Batch, states: int) -> tuple[Batch, ...]:
-    """A large batch cut into equal groups of lanes, to run in threads; otherwise nothing.
+def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
+    """A large batch as tiles on the host, equal groups of lanes for threads; otherwise nothing.
 
     Each is small enough for the allocator to reuse its memory, where faulting in fresh pages would
     take as long as the arithmetic. A GPU wants the whole.
@@ -107,4 +140,4 @@ def _tiles(batch: Batch, states: int) -> tuple[Batch, ...]:
     if count == 1 or length * width * states < _LARGE or not on_cpu:
         return ()
     host = jax.device_get(batch)
-    return tuple(jax.device_put(host.lanes(part)) for part in np.split(np.arange(width), count))
+    return tuple(host.lanes(part) for part in np.split(np.arange(width), count))

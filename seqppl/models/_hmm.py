@@ -1,42 +1,46 @@
 """The hidden Markov model."""
 
 from collections.abc import Hashable
-from numbers import Real
 from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from numpyro.distributions import constraints
+from numpyro.distributions import Distribution, constraints
 
-from seqppl._arguments import listing, whole_number, within_memory
+from seqppl._arguments import counted, listing, whole_number
 from seqppl.chain._lanes import Potentials
 from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.models import _simulation, _starts, _transitions
-from seqppl.models._batch import Batch, batches, label_codes, labels_found
+from seqppl.models._batch import (
+    Batch,
+    batches,
+    clamped,
+    encoded,
+    label_codes,
+    labels_found,
+    require_variation,
+)
 from seqppl.models._emissions._base import Emission
+from seqppl.models._model import Model, state_names
 from seqppl.models._parameters import (
     Values,
     bare,
-    distinct_names,
     host_only,
     parameter,
     replace,
     require_order,
-    require_precision,
     shown,
+    static,
     values_of,
     with_values,
 )
-from seqppl.posterior import _queries
-from seqppl.posterior._chains import Chains
-from seqppl.posterior._posterior import Posterior
 
 
-class HMM(eqx.Module):
+class HMM(Model):
     """A hidden Markov model. `states` is a count or a list of names.
 
     `initial[K]` is the distribution at the first observation, or "stationary" to tie it to
@@ -52,12 +56,11 @@ class HMM(eqx.Module):
     ['calm', 'calm', 'active', 'active']
     """
 
-    emission: Emission
-    _unused: tuple[str, ...] = eqx.field(static=True)
+    emission: Emission = eqx.field(kw_only=True)
+    _unused: tuple[str, ...] = static()
     _initial: Float[Array, " K"] = parameter(constraints.simplex, "state")
     transition: Float[Array, "K K"] = parameter(constraints.simplex, "state", "next_state")
     final: Float[Array, " K"] = parameter(constraints.simplex, "state", joins="transition")
-    _states: tuple[Hashable, ...] = host_only()
     _allowed: tuple[tuple[bool, ...], ...] | None = host_only()
 
     def __init__(
@@ -70,11 +73,7 @@ class HMM(eqx.Module):
         final: Any = None,
         allowed: Any = None,
     ) -> None:
-        if isinstance(states, Real):
-            count = whole_number("states", states)
-            within_memory(f"An HMM of {count:,} states", 64 * count**2)
-            states = range(count)
-        self._states = distinct_names("states", states)
+        self._states = state_names(states)
         count = len(self._states)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
@@ -98,10 +97,6 @@ class HMM(eqx.Module):
             _transitions.require_one_stationary(possible)
 
     @property
-    def states(self) -> list[Hashable]:
-        return list(self._states)
-
-    @property
     def initial(self) -> Any:
         """The distribution at the first observation, also where it is the stationary one."""
         if "initial" in self._unused and self.transition is not None:
@@ -111,17 +106,6 @@ class HMM(eqx.Module):
     @property
     def allowed(self) -> Bool[np.ndarray, "K K"] | None:
         return None if self._allowed is None else np.array(self._allowed)
-
-    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
-        """The posterior over each sequence's states. Labels count only with `clamp=True`."""
-        return Posterior(self._chains(data, clamp), self._states)
-
-    def log_likelihood(self, data: Any) -> float:
-        """log p(observations and known labels), over all sequences; `-inf` if impossible."""
-        ((_, scales),) = self._chains(data, True).run(_queries.log_scales)
-        if np.isnan(scales).any():
-            raise ValueError("The parameters are too extreme for float32. Switch JAX to float64.")
-        return float(scales.sum(dtype=float))
 
     def simulate(
         self, length: Any = None, sequences: int | None = None, *, seed: int = 0
@@ -167,12 +151,7 @@ class HMM(eqx.Module):
         node = jnp.zeros((length, len(start), width), start.dtype)
         if batch.observed is not None:
             node = self.emission._log_density(batch.observed)
-        if batch.labels is not None:
-            label = batch.labels[:, None]
-            node = jnp.where(
-                (label < 0) | (label == jnp.arange(len(start))[:, None]), node, -jnp.inf
-            )
-        return Potentials(start, node, edge, stop, batch.steps)
+        return clamped(Potentials(start, node, edge, stop, batch.steps), batch.labels)
 
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
         """What EM needs of the data. Parts of the data give statistics that add up."""
@@ -215,10 +194,30 @@ class HMM(eqx.Module):
         states, found = self._states, labels_found(data)[1]
         if states == tuple(range(len(found))) and set(found) != set(states):
             states = found
-        return replace(self, _states=states, emission=self.emission._adapted(len(states), data))
+        emission = self.emission._adapted(len(states), data)
+        require_variation(emission, data)
+        return replace(self, _states=states, emission=emission)
+
+    def _explained(self, data: Sequences) -> np.ndarray:
+        return encoded(self.emission, data).seen
+
+    def _outcomes(self, data: Sequences) -> np.ndarray:
+        return encoded(self.emission, data).rows
+
+    def _structure(self) -> dict[str, np.ndarray]:
+        return {"transition": self._possible()}
+
+    def _sort_key(self) -> Any:
+        return self.emission._sort_key()
+
+    def _scales(self, data: Sequences) -> tuple[Values, Values]:
+        floors = self.emission._floors(encoded(self.emission, data).spread)
+        return _by_path(floors), _by_path(self.emission._units())
+
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        return _by_path(self.emission._default_priors(encoded(self.emission, data).spread))
 
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
-        """The model with a starting value for each parameter that has none."""
         count, given = len(self._states), values_of(self)
         moves = _starts.guess_moves(self._possible(), attempt, rng)
         ending = np.where(moves.any(1), min(len(data) / data._layout.size, 0.5), 1)
@@ -230,7 +229,7 @@ class HMM(eqx.Module):
         if any(value is None for value in values_of(self.emission).values()):
             labels = label_codes(self._states, data)
             fields = _starts.guess_emission(self.emission, count, data, labels, attempt, rng)
-            guess |= {f"emission.{name}": value for name, value in fields.items()}
+            guess |= _by_path(fields)
         return with_values(self, {path: guess[path] for path in given if given[path] is None})
 
     def _possible(self) -> Bool[np.ndarray, "K K"]:
@@ -239,16 +238,13 @@ class HMM(eqx.Module):
     def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         return {"state": self._states, "next_state": self._states, **self.emission._axis_names()}
 
-    def _chains(self, data: Any, clamp: bool) -> Chains:
-        self._require_values()
-        data = as_sequences(data)
-        batch, tiles = batches(self.emission, self._states, data, clamp)
-        return Chains(bare(self), batch, tiles, data, len(self._states))
+    def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
+        return batches(self.emission, self._states, data, clamp)
 
-    def _require_values(self) -> None:
-        if missing := [path for path, value in values_of(self).items() if value is None]:
-            raise ValueError(
-                f"The model has no value for {listing(missing)}. Fit it first, as in "
-                "fit_em(model, data).model, or give every parameter."
-            )
-        require_precision(self)
+    def _describe(self) -> str:
+        start = ", stationary start" if "initial" in self._unused else ""
+        return f"HMM, {counted(len(self._states), 'state')}, {type(self.emission).__name__}{start}"
+
+
+def _by_path(fields: Values) -> Values:
+    return {f"emission.{name}": value for name, value in fields.items()}

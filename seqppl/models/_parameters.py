@@ -17,15 +17,29 @@ STATE_AXES = ("state", "next_state")
 
 
 class Parameter(NamedTuple):
-    """A field's declaration. One that `joins` another is the last column of that one's rows."""
+    """A field's declaration. One that `joins` another is the last column of that one's rows.
+
+    `penalised` marks regression and feature weights, to which `l1` and `l2` apply.
+    """
 
     constraint: constraints.Constraint
     axes: tuple[str, ...]
     joins: str | None
+    penalised: bool
 
 
-def parameter(constraint: constraints.Constraint, *axes: str, joins: str | None = None) -> Any:
-    return eqx.field(metadata={"parameter": Parameter(constraint, axes, joins)})
+def parameter(
+    constraint: constraints.Constraint,
+    *axes: str,
+    joins: str | None = None,
+    penalised: bool = False,
+) -> Any:
+    return eqx.field(metadata={"parameter": Parameter(constraint, axes, joins, penalised)})
+
+
+def static() -> Any:
+    """A field that is part of the compiled code."""
+    return eqx.field(static=True)
 
 
 def host_only() -> Any:
@@ -91,7 +105,7 @@ def working(value: Any) -> Any:
 def require_precision(module: eqx.Module) -> None:
     """Refuse values that the working precision cannot hold, with room to add them up."""
     limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
-    for path, (constraint, _, _), value in _fields(module):
+    for path, (constraint, *_), value in _fields(module):
         if constraint is constraints.simplex:
             continue
         matrices = constraint is constraints.positive_definite

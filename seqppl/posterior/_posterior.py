@@ -22,11 +22,15 @@ class Posterior:
     """
 
     def __init__(
-        self, chains: Chains, states: tuple[Hashable, ...], reweight: bool = False
+        self,
+        chains: Chains,
+        states: tuple[Hashable, ...],
+        reweight: bool = False,
+        approximate: bool = False,
     ) -> None:
         self._mixture = Mixture(chains, reweight)
         self._data, self._layout = chains.data, chains.layout
-        self._states = states
+        self._states, self._approximate = states, approximate
 
     @property
     def states(self) -> list[Hashable]:
@@ -34,8 +38,11 @@ class Posterior:
 
     @property
     def exact(self) -> bool:
-        """Whether `best_path`, `top_k` and `entropy` are exact. Over draws they are not."""
-        return self._mixture.exact
+        """Whether `best_path`, `top_k` and `entropy` are exact.
+
+        Over parameter draws they are not, nor from a recurrent window.
+        """
+        return self._mixture.exact and not self._approximate
 
     def marginals(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the whole sequence."""
@@ -130,7 +137,7 @@ class Posterior:
         return len(self._data)
 
     def __repr__(self) -> str:
-        draws = "" if self.exact else f", over {counted(self._mixture.draws, 'draw')}"
+        draws = "" if self._mixture.exact else f", over {counted(self._mixture.draws, 'draw')}"
         size = f"{counted(len(self), 'sequence')}, {counted(self._layout.size, 'step')}"
         return f"Posterior({size}, states {listing(self._states)}{draws})"
 
@@ -152,7 +159,9 @@ class Posterior:
 
     def _channels(self, rows: slice) -> dict[Hashable, np.ndarray]:
         """The observations to draw: numbers, or else text that is blank where missing."""
-        channels = {}
+        channels: dict[Hashable, np.ndarray] = {}
+        if self._data._observations is None:
+            return channels
         for name, cells in zip(
             self._data._channel_names(), self._data._cells()[rows].T, strict=True
         ):

@@ -16,6 +16,10 @@ def log_scales(model: Model, batch: Any) -> Array:
     return _smoothing.log_scales(model._potentials(batch).lanes())
 
 
+def log_terms(model: Any, batch: Any) -> Array:
+    return model._log_terms(batch)
+
+
 def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     expected = _smoothing.expectations(model._potentials(batch).lanes())
     return expected.node, expected.log_scale
@@ -35,9 +39,8 @@ def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
 
 def best_path(model: Model, batch: Any) -> Array:
     lanes = model._potentials(batch).lanes()
-    return _viterbi.viterbi(lanes).astype(
-        np.min_scalar_type(-lanes.node.shape[1])
-    )  # Unpacks faster.
+    narrow = np.min_scalar_type(-lanes.node.shape[1])  # It unpacks faster.
+    return _viterbi.viterbi(lanes).astype(narrow)
 
 
 def best_paths(model: Model, batch: Any, k: int) -> Array:

@@ -57,7 +57,7 @@ def test_inputs_follow_their_rows_and_forbid_gaps():
     names = {"inputs": "x", "by": "site", "time": "day"}
     frame = FRAMES["pandas"].assign(x=[0.0, 1, 2, 3, 4])
     data = from_frame(frame, **names, gaps="ignore")
-    assert [x.ravel().tolist() for x in data._inputs] == [[2, 4, 0], [3, 1]]
+    assert [[step["x"] for step in x] for x in data.inputs] == [[2, 4, 0], [3, 1]]
     with pytest.raises(ValueError, match="no row for the time 2024-01-03"):
         from_frame(frame, **names)
 

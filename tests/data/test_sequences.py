@@ -76,7 +76,7 @@ def test_the_data_is_copied():
     data = Sequences(values, [features])
     values[0] = features[0]["a"] = 5
     assert data.observations[0].tolist() == [1, 1]
-    assert data._inputs[0][0] == {"a": 1.0}
+    assert data.inputs[0][0] == {"a": 1.0}
 
 
 def test_empty_short_and_missing_steps_in_the_likelihood():

@@ -1,8 +1,6 @@
-"""Data to start from."""
+"""The yearly counts of major earthquakes."""
 
 import pandas as pd
-
-__all__ = ["earthquakes"]
 
 # One line per decade, from 1900.
 _EARTHQUAKES = """

@@ -1,0 +1,110 @@
+"""Predicted labels against true ones: by step, by sequence and by span."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from seqppl._arguments import counted, listing
+from seqppl.data._sequences import Sequences
+from seqppl.data._tags import Tags
+from seqppl.data._values import recode
+from seqppl.models._batch import labels_found
+
+OVERALL = "(all)"
+
+
+class _Compared(NamedTuple):
+    """Codes among `labels`. An unknown true label is -1."""
+
+    data: Sequences
+    labels: tuple[Hashable, ...]
+    true: Int[np.ndarray, " N"]
+    predicted: Int[np.ndarray, " N"]
+
+
+def accuracy(truth: Any, predicted: Any) -> float:
+    """The share of the labelled steps that are predicted right.
+
+    `truth` is labelled `Sequences` or a list of paths, and `predicted` a list of paths.
+
+    >>> accuracy([["a", "b"], ["b", None]], [["a", "a"], ["b", "a"]])
+    0.6666666666666666
+    """
+    _, _, true, guess = _compared(truth, predicted)
+    return float(np.mean((true == guess)[true >= 0]))
+
+
+def sequence_accuracy(truth: Any, predicted: Any) -> float:
+    """The share of the sequences with labels in which every labelled step is predicted right."""
+    data, _, true, guess = _compared(truth, predicted)
+    known, wrong = (data._layout.totals(x) for x in (true >= 0, (true >= 0) & (true != guess)))
+    return float(np.mean(wrong[known > 0] == 0))
+
+
+def token_scores(truth: Any, predicted: Any) -> pd.DataFrame:
+    """`precision`, `recall`, `f1` and `support` for each label, and pooled in the row "(all)"."""
+    _, labels, true, guess = _compared(truth, predicted)
+    picked = true[true >= 0], guess[true >= 0], true[true == guess]
+    return _scores(labels, *(np.bincount(x, minlength=len(labels)) for x in picked))
+
+
+def span_scores(
+    truth: Any, predicted: Any, *, scheme: str = "BIO", strict: bool = False
+) -> pd.DataFrame:
+    """The same for each type of span. A span is right if its type and both its ends are.
+
+    `scheme` is "BIO" or "BILOU". As in the CoNLL evaluations, an `I-X` that continues nothing
+    starts a span. With `strict`, a span that breaks the scheme counts on neither side.
+
+    >>> span_scores([["B-X", "I-X"]], [["I-X", "I-X"]]).loc["(all)", "f1"].item()
+    1.0
+    """
+    data, labels, true, guess = _compared(truth, predicted)
+    for row in np.flatnonzero(true < 0)[:1]:
+        raise ValueError(f"Spans need every true label, and {data._locate(row)} has none.")
+    tags = Tags(labels, scheme)
+    real, found = (tags.spans(x, data._layout.step == 0, strict) for x in (true, guess))
+    counts = [Counter(span[2] for span in spans) for spans in (real, found, real & found)]
+    types = sorted(counts[0] | counts[1])
+    return _scores(types, *(np.array([count[x] for x in types], int) for count in counts))
+
+
+def _scores(names: Iterable[Hashable], *counts: np.ndarray) -> pd.DataFrame:
+    """From the numbers that are true, predicted and both. A share of nothing is 0."""
+    true, found, right = (np.append(count, count.sum()) for count in counts)
+    columns = {
+        "precision": right / found.clip(1),
+        "recall": right / true.clip(1),
+        "f1": 2 * right / (true + found).clip(1),
+        "support": true,
+    }
+    return pd.DataFrame(columns, pd.Index([*names, OVERALL], tupleize_cols=False))
+
+
+def _compared(truth: Any, predicted: Any) -> _Compared:
+    data, guess = (
+        x if isinstance(x, Sequences) else Sequences(labels=x) for x in (truth, predicted)
+    )
+    if len(data) != len(guess):
+        raise ValueError(f"There are {counted(len(data), 'true path')} and {len(guess)} predicted.")
+    for i in np.flatnonzero(data.lengths != guess.lengths)[:1]:
+        raise ValueError(
+            f"Sequence {i} has {counted(data.lengths[i], 'true label')} and "
+            f"{guess.lengths[i]} predicted."
+        )
+    (true, real), (codes, found) = labels_found(data), labels_found(guess)
+    if not real:
+        raise ValueError("The truth has no labels.")
+    for row in np.flatnonzero(codes < 0)[:1] if found else [0]:
+        raise ValueError(f"There is no predicted label at {guess._locate(row)}.")
+    if {isinstance(x, str) for x in real}.isdisjoint(isinstance(x, str) for x in found):
+        raise ValueError(
+            f"The true labels are {listing(real)}, but the predicted ones {listing(found)}. "
+            "Give both as names, or both as numbers."
+        )
+    labels = tuple(dict.fromkeys(real + found))
+    return _Compared(data, labels, true, recode(codes, found, labels))

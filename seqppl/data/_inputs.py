@@ -1,0 +1,258 @@
+"""Inputs in all the forms that users bring, as one table of named features."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import chain, count
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int, Shaped
+from scipy.sparse import csr_array, hstack, issparse, vstack
+
+from seqppl._arguments import listing
+from seqppl.data._entries import length_of
+from seqppl.data._packing import Layout
+from seqppl.data._values import is_frame, to_array, to_pandas
+
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_MIXED = "a mix of text and numbers", "Name the numbers in a dict."
+
+
+class Inputs(NamedTuple):
+    """One row per step. `names` covers the columns of `dense`, flattened, then those of `sparse`.
+
+    The columns of an array or a matrix are named by their positions.
+    """
+
+    names: tuple[Hashable, ...]
+    dense: Shaped[np.ndarray, "N *shape"]
+    sparse: csr_array
+
+    @property
+    def width(self) -> int:
+        """The number of dense columns."""
+        return int(np.prod(self.dense.shape[1:]))
+
+    @property
+    def numbers(self) -> Shaped[np.ndarray, "N D"]:
+        return self.dense.reshape(len(self.dense), self.width)
+
+    def as_dicts(self) -> list[dict[Hashable, float]]:
+        steps = [dict(zip(self.names, row, strict=False)) for row in self.numbers.tolist()]
+        cells = self.sparse.tocoo()
+        for row, column, value in zip(
+            *(x.tolist() for x in (*cells.coords, cells.data)), strict=True
+        ):
+            name = self.names[self.width + column]
+            steps[row][name] = steps[row].get(name, 0) + value
+        return steps
+
+    def only(self, columns: Int[np.ndarray, " n"]) -> "Inputs":
+        """Some of the columns, given in rising order."""
+        dense, sparse = columns[columns < self.width], columns[columns >= self.width] - self.width
+        names = tuple(self.names[i] for i in columns.tolist())
+        return Inputs(names, self.numbers[:, dense], self.sparse[:, sparse])
+
+
+class _Unreadable(Exception):
+    """Its arguments are a row, what the inputs hold there, and advice."""
+
+
+def read_inputs(entries: list[Any], layout: Layout) -> Inputs:
+    """`entries` hold the layout's rows, in order."""
+    filled = [entry for entry in entries if length_of(entry)]
+    try:
+        inputs = _read(filled) if filled else _blank(0)
+        _require_finite(inputs)
+    except _Unreadable as error:
+        row, problem, advice = error.args
+        raise ValueError(
+            f"The inputs of sequence {layout.sequence[row]} hold {problem} at step "
+            f"{layout.step[row]}. {advice}"
+        ) from None
+    return inputs
+
+
+def beside(parts: list[Inputs]) -> Inputs:
+    """The columns of all the parts. Sparse features of the same name add up."""
+    if len(parts) == 1:
+        return parts[0]
+    dense = tuple(chain.from_iterable(part.names[: part.width] for part in parts))
+    named = list(chain.from_iterable(part.names[part.width :] for part in parts))
+    codes, names = factorise(named, len(named))
+    wide = hstack([part.sparse for part in parts], "csr")
+    if len(set(dense)) < len(dense) or not set(dense).isdisjoint(names):
+        twice = pd.Index([*dense, *names], dtype=object)
+        raise ValueError(f"Two inputs are both named {listing(twice[twice.duplicated()])}.")
+    numbers = [part.numbers for part in parts if part.width] or [parts[0].numbers]
+    sparse = csr_array((wide.data, codes[wide.indices], wide.indptr), (wide.shape[0], len(names)))
+    return Inputs((*dense, *names), np.hstack(numbers), sparse)
+
+
+def indicators(
+    names: Iterable[Hashable], codes: np.ndarray, counts: np.ndarray, values: Any = None
+) -> Inputs:
+    """Sparse features: each row has `counts` of `codes`, with `values` or else 1."""
+    names, values = tuple(names), np.ones(len(codes)) if values is None else values
+    starts = np.append(0, np.cumsum(counts)).astype(np.int32 if len(codes) < 2**31 else int)
+    sparse = csr_array((values, codes, starts), (len(counts), len(names)))
+    return Inputs(names, np.zeros((len(counts), 0)), sparse)
+
+
+def factorise(items: Iterable[Hashable], size: int) -> tuple[Int[np.ndarray, " n"], list[Any]]:
+    """Codes, and the different items in order of appearance."""
+    places: dict[Hashable, int] = defaultdict(count().__next__)
+    return np.fromiter(map(places.__getitem__, items), np.int32, size), list(places)
+
+
+def _blank(rows: int) -> Inputs:
+    return indicators((), np.zeros(0, np.int32), np.zeros(rows, int))
+
+
+def _read(entries: list[Any]) -> Inputs:
+    if all(map(issparse, entries)):
+        _require_alike(entries, lambda entry: entry.shape[1:], "steps of shape")
+        matrix = csr_array(vstack(entries), dtype=float, copy=True)
+        matrix.eliminate_zeros()
+        return Inputs(tuple(range(matrix.shape[1])), np.zeros((matrix.shape[0], 0)), matrix)
+    if all(map(is_frame, entries)):
+        frames = list(map(to_pandas, entries))
+        _require_alike(frames, lambda frame: sorted(frame.columns, key=str), "the columns")
+        return _columns(pd.concat(frames))
+    if any(issparse(entry) or is_frame(entry) for entry in entries):
+        raise TypeError("Give the inputs of every sequence in the same form.")
+    if all(hasattr(entry, "__array__") for entry in entries):
+        arrays = list(map(to_array, entries))
+        _require_alike(arrays, lambda array: array.shape[1:] or (1,), "steps of shape")
+        rows = np.concatenate([x.reshape(len(x), *arrays[0].shape[1:]) for x in arrays])
+        if rows.dtype != object:
+            return _numbers(rows, "")
+        if rows.ndim == 2:
+            return _columns(pd.DataFrame(rows))
+    return _steps(list(chain.from_iterable(entries)), "")
+
+
+def _require_alike(entries: list[Any], trait: Callable[[Any], Any], what: str) -> None:
+    row, first = 0, trait(entries[0])
+    for entry in entries:
+        if trait(entry) != first:
+            raise _Unreadable(row, f"{what} {trait(entry)}", f"Those before have {first}.")
+        row += entry.shape[0]
+
+
+def _numbers(rows: np.ndarray, prefix: str) -> Inputs:
+    columns = range(int(np.prod(rows.shape[1:])))
+    names = tuple(f"{prefix}{d}" for d in columns) if prefix else tuple(columns)
+    return _blank(len(rows))._replace(names=names, dense=rows)
+
+
+def _columns(frame: pd.DataFrame) -> Inputs:
+    """A column of numbers is one dense feature. Any other gives a feature for each value."""
+    parts = []
+    for name, column in frame.items():
+        cells = to_array(column)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            cells = column.map(str, na_action="ignore").to_numpy(object)
+        if cells.dtype == object:
+            parts.append(_steps(cells.tolist(), f"{name}:"))
+        else:
+            parts.append(_numbers(cells[:, None], "")._replace(names=(name,)))
+    return beside(parts or [_blank(len(frame))])
+
+
+def _steps(steps: list[Any], prefix: str) -> Inputs:
+    """Each step is a number, a vector, a string, a list of strings or a dict."""
+    kinds = set(map(type, steps))
+    if all(issubclass(kind, str) for kind in kinds):
+        return _bags(steps, np.ones(len(steps), int), prefix)
+    if all(issubclass(kind, Real | np.bool_) for kind in kinds):
+        return _numbers(np.array(steps), prefix)
+    if all(hasattr(kind, "__len__") and not issubclass(kind, str) for kind in kinds):
+        counts = np.fromiter(map(len, steps), int, len(steps))
+        if all(issubclass(kind, Mapping) for kind in kinds):
+            if not any(isinstance(x, (Mapping, *_COLLECTIONS)) for x in _kinds_of_value(steps)):
+                return _bags(chain.from_iterable(x.items() for x in steps), counts, prefix)
+        elif not any(issubclass(kind, Mapping) for kind in kinds):
+            items = set(map(type, chain.from_iterable(steps)))
+            if all(issubclass(kind, str) for kind in items):
+                return _bags(chain.from_iterable(steps), counts, prefix)
+            if not any(issubclass(kind, str) for kind in items):
+                return _vectors(steps, prefix)
+    return _nested(steps, prefix)
+
+
+def _kinds_of_value(steps: list[Mapping]) -> Iterable[Any]:
+    """One value of each type."""
+    values = list(chain.from_iterable(step.values() for step in steps))
+    return dict(zip(map(type, values), values, strict=True)).values()
+
+
+def _vectors(steps: list[Any], prefix: str) -> Inputs:
+    vectors = [to_array(step)[None] for step in steps]
+    _require_alike(vectors, lambda vector: vector.shape[1:], "a vector of shape")
+    for row, vector in enumerate(vectors):
+        if vector.dtype == object:
+            raise _Unreadable(row, f"{steps[row]!r:.40}", "A vector holds only numbers.")
+    return _numbers(np.concatenate(vectors), prefix)
+
+
+def _bags(items: Iterable[Any], counts: np.ndarray, prefix: str) -> Inputs:
+    """Items are names, or keys with values. Each different one is interpreted only once."""
+    codes, found = factorise(items, int(counts.sum()))
+    if not any(isinstance(item, tuple) for item in found[:1]):
+        return indicators((prefix + x for x in map(str, found)), codes, counts)
+    named, values = [], np.ones(len(found))
+    for i, (key, value) in enumerate(found):
+        named.append(f"{prefix}{key}:{value}" if isinstance(value, str) else f"{prefix}{key}")
+        if isinstance(value, Real | np.bool_) or pd.isna(value):
+            values[i] = np.nan if pd.isna(value) else value
+        elif not isinstance(value, str):
+            row = np.searchsorted(np.cumsum(counts), (codes == i).argmax(), "right")
+            raise _Unreadable(row, f"{key!r}: {value!r:.40}", "A value is text or a number.")
+    recoded, names = factorise(named, len(named))
+    return indicators(names, recoded[codes], counts, values[codes])
+
+
+def _nested(steps: list[Any], prefix: str) -> Inputs:
+    """Dicts may hold dicts, lists of strings and, at every step alike, vectors."""
+    vectors: dict[str, dict[int, Any]] = defaultdict(dict)
+
+    def flat(row: int, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, Mapping):
+            for key, inner in value.items():
+                yield from flat(row, f"{path}{key}:", inner)
+        elif isinstance(value, str) or np.ndim(list(value) if type(value) is set else value):
+            names = [value] if isinstance(value, str) else list(value)
+            if all(isinstance(name, str) for name in names):
+                yield from ((path + name, 1) for name in names)
+            elif path and not any(isinstance(name, str) for name in names):
+                vectors[path][row] = value
+            elif any(name is None for name in names):
+                yield "", np.nan
+            else:
+                raise _Unreadable(row, *_MIXED)
+        elif path or pd.isna(value):
+            yield path[:-1], value.item() if hasattr(value, "item") else value
+        else:
+            raise _Unreadable(row, *_MIXED)
+
+    bags = [list(flat(row, "", step)) for row, step in enumerate(steps)]
+    parts = [_bags(chain.from_iterable(bags), np.array(list(map(len, bags))), prefix)]
+    for path, rows in vectors.items():
+        for row in sorted(set(range(len(steps))) - set(rows))[:1]:
+            raise _Unreadable(row, f"no vector {path[:-1]!r}", "Other steps have one.")
+        parts.append(_vectors(list(rows.values()), prefix + path))
+    return beside(parts)
+
+
+def _require_finite(inputs: Inputs) -> None:
+    entries = np.flatnonzero(~np.isfinite(inputs.sparse.data))
+    rows = [
+        *np.flatnonzero(~np.isfinite(inputs.numbers).all(1))[:1],
+        *(np.searchsorted(inputs.sparse.indptr, entries[:1], "right") - 1),
+    ]
+    if rows:
+        advice = "Unlike observations, inputs cannot be missing: fill them in."
+        raise _Unreadable(min(rows), "NaN or infinity", advice)

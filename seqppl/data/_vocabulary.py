@@ -1,0 +1,99 @@
+"""The features that a model knows, and new data in its terms."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array, hstack
+
+from seqppl._arguments import counted, listing, warn
+from seqppl.data._inputs import Inputs
+
+_SURPRISING = 8  # This many features, all unknown, look like a mistake.
+
+
+class Vocabulary:
+    """The first `width` names are dense: data must have them. The others it may lack."""
+
+    _latest: tuple[Any, Any] = None, None
+
+    def __init__(self, dense: Iterable[Hashable] = (), sparse: Iterable[Hashable] = ()) -> None:
+        dense = tuple(dense)
+        self.names, self.width = (*dense, *sparse), len(dense)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"names": self.names, "width": self.width}
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    def places(self, names: tuple[Hashable, ...]) -> Int[np.ndarray, " n"]:
+        """-1 for a name that is unknown. A fit asks for the same names several times."""
+        asked, found = self._latest
+        if asked is not names:
+            found = np.fromiter(map(self._places.get, names, repeat(-1)), np.int32, len(names))
+            self._latest = names, found
+        return found
+
+    def including(self, inputs: Inputs) -> "Vocabulary":
+        """With the new features too. Dense ones keep the data's order, and the rest are sorted."""
+        self._require_same_form(inputs)
+        new = np.flatnonzero(self.places(inputs.names) < 0)
+        if not len(new):
+            return self
+        names = [inputs.names[i] for i in new.tolist()]
+        dense = names[: np.searchsorted(new, inputs.width)]
+        sparse = [*self.names[self.width :], *names[len(dense) :]]
+        by_text: Any = None if len(set(map(type, sparse))) == 1 else str
+        return Vocabulary([*self.names[: self.width], *dense], sorted(sparse, key=by_text))
+
+    def encode(self, inputs: Inputs) -> tuple[Float[np.ndarray, "N D"], csr_array]:
+        """The dense columns, and the others at their places among all the names."""
+        rows, places = len(inputs.dense), self.places(inputs.names)
+        self._require_same_form(inputs)
+        missing = np.setdiff1d(np.arange(self.width), places)
+        if rows and len(missing):
+            raise ValueError(
+                f"The data lacks the inputs {listing(self.names[i] for i in missing)}."
+            )
+        if self.names and len(places) >= _SURPRISING and places.max() < 0:
+            warn(
+                f"None of the data's features, such as {listing(inputs.names[:3])}, is among the "
+                f"model's, such as {listing(self.names[:3])}. Extract them as for the fit."
+            )
+        if inputs.names[: inputs.width] == self.names[: self.width]:
+            sparse = moved(inputs.sparse, places[inputs.width :], len(self.names))
+            return inputs.numbers.astype(float), sparse
+        whole = hstack([csr_array(inputs.numbers, dtype=float), inputs.sparse], "csr")
+        dense = moved(whole, np.where(places < self.width, places, -1), self.width).toarray()
+        return dense, moved(whole, np.where(places < self.width, -1, places), len(self.names))
+
+    def _require_same_form(self, inputs: Inputs) -> None:
+        if not self.names or not inputs.names:
+            return
+        own, given = _by_position(self.names), _by_position(inputs.names)
+        if (own or given) and (own != given or len(self.names) != len(inputs.names)):
+            forms = [
+                f"an array of {counted(len(names), 'column')}"
+                if positional
+                else f"named features ({listing(names[:3])})"
+                for names, positional in ((self.names, own), (inputs.names, given))
+            ]
+            raise ValueError(f"The model's inputs are {forms[0]}, but the data's are {forms[1]}.")
+
+
+def moved(matrix: csr_array, places: Int[np.ndarray, " F"], width: int) -> csr_array:
+    """Each column at its new place, or dropped where that is -1."""
+    columns, values, starts = places[matrix.indices], matrix.data, matrix.indptr
+    if not (kept := columns >= 0).all():
+        columns, values = columns[kept], values[kept]
+        starts = (starts - np.searchsorted(np.flatnonzero(~kept), starts)).astype(starts.dtype)
+    return csr_array((values, columns, starts), (matrix.shape[0], width))
+
+
+def _by_position(names: tuple[Hashable, ...]) -> bool:
+    return all(type(name) is int for name in names)

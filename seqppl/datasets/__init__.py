@@ -1,0 +1,7 @@
+"""Data to start from, and readers for corpora of your own."""
+
+from seqppl.data._conll import read_conll, read_conllu
+from seqppl.datasets._corpora import ewt, moby, nab, occupancy
+from seqppl.datasets._earthquakes import earthquakes
+
+__all__ = ["earthquakes", "ewt", "moby", "nab", "occupancy", "read_conll", "read_conllu"]

@@ -1,0 +1,136 @@
+"""The CRF and the MEMM as scikit-learn estimators, with the interface of sklearn-crfsuite."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from seqppl._arguments import non_negative, one_of
+from seqppl.checks._metrics import accuracy
+from seqppl.data._sequences import Sequences, as_labelled
+from seqppl.data._values import name_array
+from seqppl.fit._gradient import fit_gradient
+from seqppl.models import _crf
+from seqppl.models._batch import labels_found
+from seqppl.models._tagger import Tagger
+from seqppl.posterior._posterior import Posterior
+
+__all__ = ["CRF", "MEMM"]
+
+
+class _Estimator(BaseEstimator):
+    _family: ClassVar[type[Tagger]]
+
+    def __init__(
+        self,
+        algorithm: str = "lbfgs",
+        *,
+        c1: float = 0,
+        c2: float = 1,
+        min_freq: float = 0,
+        all_possible_states: bool = False,
+        all_possible_transitions: bool = False,
+        max_iterations: int = 1000,
+        allowed: str | None = None,
+        progress: bool = True,
+    ) -> None:
+        self.algorithm, self.c1, self.c2, self.min_freq = algorithm, c1, c2, min_freq
+        self.all_possible_states = all_possible_states
+        self.all_possible_transitions = all_possible_transitions
+        self.max_iterations, self.allowed, self.progress = max_iterations, allowed, progress
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """`X` has each step's dict or list of features, `y` its label. A weight is a sequence's."""
+        one_of("algorithm", self.algorithm, ["lbfgs"])
+        data = as_labelled(X, y, sample_weight)
+        least = max(int(np.ceil(non_negative("min_freq", self.min_freq))), 1)
+        options = {
+            "allowed": self.allowed,
+            "all_weights": self.all_possible_states,
+            "min_count": least,
+        }
+        fixed: dict[str, Any] = {"initial": True, "final": True}
+        if not self.all_possible_transitions and (rare := _rare_moves(data, least)) is not None:
+            fixed["transition"] = rare
+        fit = fit_gradient(
+            self._family(**options),  # type: ignore[arg-type]
+            data,
+            fixed=fixed,
+            l1=non_negative("c1", self.c1),
+            l2=non_negative("c2", self.c2),
+            max_iter=self.max_iterations,
+            progress=self.progress,
+        )
+        self.fit_, self.classes_ = fit, name_array(fit.model.states)
+        return self
+
+    def infer(self, X: Any) -> Posterior:
+        """The posterior over each sequence's labels, which `decide` takes."""
+        check_is_fitted(self)
+        return self.fit_.infer(X)
+
+    def predict(self, X: Any) -> list[list[Hashable]]:
+        """The most probable labels of each sequence."""
+        return [path.tolist() for path in self.infer(X).best_path()]
+
+    def predict_marginals(self, X: Any) -> list[list[dict[Hashable, float]]]:
+        """For each step of each sequence, the probability of each label."""
+        marginals, labels = self.infer(X).marginals(), self.classes_.tolist()
+        return [[dict(zip(labels, row, strict=True)) for row in x.tolist()] for x in marginals]
+
+    def predict_single(self, xseq: Any) -> list[Hashable]:
+        return self.predict([xseq])[0]
+
+    def predict_marginals_single(self, xseq: Any) -> list[dict[Hashable, float]]:
+        return self.predict_marginals([xseq])[0]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The share of steps that are labelled right."""
+        data = as_labelled(X, y)
+        return accuracy(data, self.infer(data).best_path())
+
+    @property
+    def state_features_(self) -> dict[tuple[Hashable, Hashable], float]:
+        """Each weight that is not 0, by feature and label."""
+        check_is_fitted(self)
+        return {(f, label): w for f, label, w in self.fit_.model.weights().itertuples(index=False)}
+
+    @property
+    def transition_features_(self) -> dict[tuple[Hashable, Hashable], float]:
+        """Each weight that is not 0, by a label and the next."""
+        check_is_fitted(self)
+        labels, weights = self.classes_.tolist(), self.fit_.model.transition
+        return {(labels[i], labels[j]): float(weights[i, j]) for i, j in np.argwhere(weights)}
+
+
+class CRF(_Estimator):
+    """A linear-chain CRF with CRFsuite's weights and objective.
+
+    `c1` and `c2` are the L1 and L2 penalties. A weight exists if training shows its feature with
+    its label, or its two labels together, `min_freq` times; `all_possible_states` and
+    `all_possible_transitions` add the others. `allowed` is "BIO" or "BILOU". `fit_` is the `Fit`.
+
+    >>> X = [[{"word": "the"}, {"word": "dog", "long": True}], [{"word": "cats", "long": True}]]
+    >>> CRF(c2=0.1).fit(X, [["DET", "NOUN"], ["NOUN"]]).predict([[{"word": "the"}, {"long": True}]])
+    [['DET', 'NOUN']]
+    """
+
+    _family = _crf.CRF
+
+
+class MEMM(_Estimator):
+    """A maximum-entropy Markov model, with the arguments and methods of `CRF`."""
+
+    _family = _crf.MEMM
+
+
+def _rare_moves(data: Sequences, least: int) -> np.ndarray | None:
+    """None where unknown labels could hide any move."""
+    codes, labels = labels_found(data)
+    if not labels or codes.min() < 0:
+        return None
+    counts, later = np.zeros((len(labels), len(labels))), np.flatnonzero(data._layout.step)
+    np.add.at(counts, (codes[later - 1], codes[later]), 1)
+    return counts < least

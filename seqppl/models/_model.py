@@ -1,0 +1,143 @@
+"""What every model shares, and what the posterior and the fitters ask of one."""
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float, Shaped
+from numpyro.distributions import Distribution
+
+from seqppl._arguments import listing, whole_number, within_memory
+from seqppl.chain._lanes import Potentials
+from seqppl.chain._smoothing import log_normalizer, log_scales
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.models._batch import Batch
+from seqppl.models._parameters import (
+    Values,
+    bare,
+    distinct_names,
+    host_only,
+    require_precision,
+    values_of,
+)
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._posterior import Posterior
+
+
+class Model(eqx.Module):
+    _states: tuple[Hashable, ...] = host_only()
+
+    _conditional: ClassVar[bool] = False
+    """Whether the model is of the labels given the inputs, and of nothing else."""
+
+    @property
+    def states(self) -> list[Hashable]:
+        return list(self._states)
+
+    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
+        """The posterior over each sequence's states. Labels count only with `clamp=True`."""
+        return Posterior(self._chains(data, clamp), self._states)
+
+    def log_likelihood(self, data: Any) -> float:
+        """The total over the sequences, each times its weight; `-inf` if impossible.
+
+        It is of the observations and the known labels or, for a CRF or MEMM, of the known labels
+        given the inputs.
+        """
+        chains = self._chains(data, True)
+        ((_, (terms,)),) = chains.run(_queries.log_terms)
+        if np.isnan(terms).any():
+            raise ValueError("The parameters are too extreme for float32. Switch JAX to float64.")
+        weights = chains.data._step_weights()
+        if weights is not None:
+            terms = weights * np.where(weights > 0, terms, 0)
+        return float(terms.sum(dtype=float))
+
+    # These run in compiled code.
+
+    @abstractmethod
+    def _potentials(self, batch: Batch) -> Potentials: ...
+
+    def _log_terms(self, batch: Batch) -> Float[Array, "T B"]:
+        """Terms that sum, over each sequence, to its log-likelihood. Not differentiable."""
+        return log_scales(self._potentials(batch).lanes())
+
+    def _log_likelihood(self, batch: Batch) -> Float[Array, ""]:
+        return log_normalizer(self._potentials(batch).lanes()._replace(weights=batch.weights))
+
+    # And these on the host.
+
+    @abstractmethod
+    def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
+        """The whole batch, and its tiles."""
+
+    @abstractmethod
+    def _adapted(self, data: Sequences) -> Self:
+        """Ready to be fitted to `data`, which is refused if there is nothing in it to fit."""
+
+    @abstractmethod
+    def _explained(self, data: Sequences) -> np.ndarray:
+        """The rows whose likelihood the model gives."""
+
+    @abstractmethod
+    def _outcomes(self, data: Sequences) -> Shaped[np.ndarray, "N D"]:
+        """What it gives the likelihood of, in every row."""
+
+    @abstractmethod
+    def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
+        """The model with a starting value for each parameter that has none."""
+
+    @abstractmethod
+    def _scales(self, data: Sequences) -> tuple[Values, Values]:
+        """By path: floors on standard deviations, and the size of an optimiser's step of 1."""
+
+    @abstractmethod
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]: ...
+
+    @abstractmethod
+    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]: ...
+
+    @abstractmethod
+    def _describe(self) -> str: ...
+
+    def _idle(self) -> dict[str, np.ndarray]:
+        """Masks of the entries that have no effect, and so are not fitted."""
+        return {}
+
+    def _structure(self) -> dict[str, np.ndarray]:
+        """By path, anything beyond the values that may tell the states apart."""
+        return self._idle()
+
+    def _sort_key(self) -> Any:
+        """What states that nothing tells apart are sorted by."""
+        return np.arange(len(self._states))
+
+    def _sequences(self, data: Any) -> Sequences:
+        return as_sequences(data)
+
+    def _chains(self, data: Any, clamp: bool) -> Chains:
+        self._require_values()
+        data = self._sequences(data)
+        return Chains(bare(self), *self._batches(data, clamp), data, len(self._states))
+
+    def _require_values(self) -> None:
+        if missing := [path for path, value in values_of(self).items() if value is None]:
+            fitter = "fit_gradient" if self._conditional else "fit_em"
+            raise ValueError(
+                f"The model has no value for {listing(missing)}. Fit it first, as in "
+                f"{fitter}(model, data).model, or give every parameter."
+            )
+        require_precision(self)
+
+
+def state_names(states: Any) -> tuple[Hashable, ...]:
+    """From a count or a list of names."""
+    if isinstance(states, Real):
+        count = whole_number("states", states)
+        within_memory(f"A model of {count:,} states", 64 * count**2)
+        states = range(count)
+    return distinct_names("states", states)

@@ -1,0 +1,236 @@
+"""What the CRF and the MEMM share: their parameters, and how these grow to fit the data."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+from numpyro.distributions import Distribution, Normal, constraints
+
+from seqppl._arguments import counted, listing, whole_number
+from seqppl.chain._lanes import Potentials
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._values import name_array
+from seqppl.models import _tagger_data as reading
+from seqppl.models._batch import Batch, label_codes, labels_found
+from seqppl.models._linear import Linear, given_weights, no_weights
+from seqppl.models._model import Model, state_names
+from seqppl.models._network import Network
+from seqppl.models._parameters import (
+    Values,
+    checked,
+    host_only,
+    parameter,
+    replace,
+    require_order,
+    require_shape,
+    static,
+    values_of,
+    working,
+)
+
+_PRIOR_SCALE = 2.5
+
+
+def _weights(*axes: str) -> Any:
+    return parameter(constraints.real, *axes, penalised=True)
+
+
+class Tagger(Model):
+    weight: Float[Array, " n"] = _weights("feature_and_state")
+    initial: Float[Array, " K"] = _weights("state")
+    transition: Float[Array, "K K"] = _weights("state", "next_state")
+    final: Float[Array, " K"] = _weights("state")
+    transition_weight: Float[Array, " m"] = _weights("feature_and_move")
+    _scorer: Float[Array, " w"] = _weights("scorer_weight")
+    _unused: tuple[str, ...] = static()
+    _network: Network | None = static()
+    _nodes: Linear = host_only()
+    _edges: Linear = host_only()
+    _options: reading.Options = host_only()
+
+    _conditional: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        states: Any = None,
+        *,
+        allowed: Any = None,
+        all_weights: bool = False,
+        min_count: int = 1,
+        transition_inputs: bool | list[Hashable] | Callable[[Any], bool] = False,
+        scorer: Any = None,
+        whole_sequence: bool = False,
+        weight: Any = None,
+        initial: Any = None,
+        transition: Any = None,
+        final: Any = None,
+    ) -> None:
+        given = {"initial": initial, "transition": transition, "final": final}
+        if states is None and any(x is not None for x in (weight, *given.values())):
+            raise ValueError("To give weights, give the states too.")
+        if whole_sequence and scorer is None:
+            raise ValueError("whole_sequence says how to call the scorer, and there is none.")
+        self._states = () if states is None else state_names(states)
+        self._options = reading.Options(
+            states is None,
+            reading.checked_allowed(allowed, self._states),
+            bool(all_weights),
+            whole_number("min_count", min_count),
+            reading.checked_selection(transition_inputs),
+        )
+        for name, value in given.items():
+            require_order(name, value, self._states)
+            shape = (len(self._states),) * (1 + (name == "transition"))
+            value = np.zeros(shape) if value is None else checked(name, value)
+            require_shape(name, value, shape)
+            setattr(self, name, value)
+        self._network = None if scorer is None else Network(scorer, bool(whole_sequence))
+        self._scorer = self._network and self._network.start  # type: ignore[assignment]
+        self._nodes, self._edges = no_weights(1), no_weights(2)
+        self.transition_weight = np.zeros(0)  # type: ignore[assignment]
+        self.weight = None if scorer is None or states is None else np.zeros(0)  # type: ignore[assignment]
+        if weight is not None:
+            self._nodes, self.weight = given_weights(weight, self._states)  # type: ignore[assignment]
+        self._unused = ("transition_weight",) * (not self._options.drives)
+        self._unused += ("scorer",) * (scorer is None)
+
+    @property
+    def scorer(self) -> Any:
+        """The network, with its present weights."""
+        return self._network and self._network.at(self._scorer)
+
+    def weights(self) -> pd.DataFrame:
+        """Each feature's weights, largest in size first. Zeros are left out.
+
+        The columns are `feature`, `state` and `weight`, and `previous` if inputs drive the moves.
+        """
+        self._require_values()
+        feature, state = self._nodes.labels(self._states)
+        frames = [pd.DataFrame({"feature": feature, "state": state, "weight": self.weight})]
+        if self._options.drives:
+            named = zip(
+                ("feature", "previous", "state"), self._edges.labels(self._states), strict=True
+            )
+            moves = pd.DataFrame(dict(named) | {"weight": self.transition_weight})
+            frames = [pd.concat([*frames, moves])[moves.columns]]
+        frame = frames[0][frames[0]["weight"] != 0]
+        return frame.sort_values("weight", key=lambda x: -x.abs(), kind="stable", ignore_index=True)
+
+    def simulate(self, data: Any, *, seed: int = 0) -> Sequences:
+        """The data, with labels drawn from the model given its inputs."""
+        posterior = self.infer(data)
+        path = posterior._mixture.sample(1, np.random.default_rng(whole_number("seed", seed, 0)))
+        return posterior._data._with(_labels=name_array(self._states)[path[:, 0]])
+
+    def __repr__(self) -> str:
+        fitted = self.weight is not None
+        return (
+            f"{self._describe().replace(', ', '(', 1)})" if fitted else f"{type(self).__name__}()"
+        )
+
+    def _scores(self, batch: Batch) -> Potentials:
+        """The weights as potentials, before any normalising or labels."""
+        inputs, shared = batch.inputs, batch.shared
+        node = shared.nodes.scores(self.weight, inputs.nodes)
+        if self._network is not None:
+            node += self._network.scores(self._scorer, inputs.network, batch.steps.real)
+        own = self.initial, self.transition, self.final
+        start, edge, stop = (
+            jnp.where(legal, x, -jnp.inf) for legal, x in zip(shared.limits, own, strict=True)
+        )
+        if shared.edges is not None:
+            edge = edge[..., None] + shared.edges.scores(self.transition_weight, inputs.edges)
+        return Potentials(start, node, edge, stop, batch.steps)
+
+    def _sequences(self, data: Any) -> Sequences:
+        data = as_sequences(data, "inputs")
+        return data._apart() if self._network is not None and self._network.whole else data
+
+    def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
+        parts = self._states, self._nodes, self._edges, self._network, self._options
+        batch = reading.batch(data, *parts, clamp)
+        return batch, data._cached(
+            "tagger tiles", lambda: reading.tiles(batch), parts
+        ) if clamp else ()
+
+    def _adapted(self, data: Sequences) -> Self:
+        """With the states and weights that the data calls for. New weights start at 0."""
+        options, found = self._options, labels_found(data)[1]
+        if not found:
+            raise ValueError(f"A {type(self).__name__} is fitted to labels, and the data has none.")
+        states = self._states
+        if options.open_states:
+            states += tuple(label for label in found if label not in states)
+        elif states == tuple(range(len(found))) and set(found) != set(states):
+            states = found
+        labels, added = label_codes(states, data), len(states) - len(self._states)
+        assert labels is not None
+        reading.require_legal(labels, states, options, data)
+        before = np.where(data._layout.step > 0, np.roll(labels, 1), -2)
+        changes: Values = {
+            path: np.pad(getattr(self, path), (0, added))
+            for path in ("initial", "transition", "final")
+        }
+        inputs = reading.linear_inputs(data, self._network, options)
+        for name, path, own, axes in (
+            ("_nodes", "weight", inputs[0], [labels]),
+            ("_edges", "transition_weight", inputs[1], [before, labels]),
+        ):
+            changes[name], places = getattr(self, name).including(
+                own, np.array(axes), len(states), options.all_weights, options.min_count
+            )
+            changes[path] = np.zeros(changes[name].cells.shape[1])
+            changes[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
+        if options.drives and not changes["_edges"].vocabulary.names:
+            raise ValueError(
+                f"transition_inputs picks none of the features: {listing(inputs[0].names[:12])}."
+            )
+        unused = tuple(path for path in self._unused if path != "weight")
+        unused += ("weight",) * (not len(changes["weight"]))
+        return replace(self, _states=states, _unused=unused, **changes)
+
+    def _explained(self, data: Sequences) -> np.ndarray:
+        return np.flatnonzero(labels_found(data)[0] >= 0)
+
+    def _outcomes(self, data: Sequences) -> np.ndarray:
+        return np.asarray(label_codes(self._states, data))[:, None]
+
+    def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
+        return self
+
+    def _sizes(self, data: Sequences) -> Values:
+        nodes, edges = reading.linear_inputs(data, self._network, self._options)
+        return {"weight": self._nodes.sizes(nodes), "transition_weight": self._edges.sizes(edges)}
+
+    def _scales(self, data: Sequences) -> tuple[Values, Values]:
+        return {}, {path: 1 / size.clip(1) for path, size in self._sizes(data).items()}
+
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        scales = {path: _PRIOR_SCALE / size for path, size in self._sizes(data).items()}
+        scales["scorer"] = 1
+        return {p: Normal(0.0, working(scales.get(p, _PRIOR_SCALE))) for p in values_of(self)}
+
+    def _idle(self) -> dict[str, np.ndarray]:
+        limits = zip(
+            ("initial", "transition", "final"), self._options.limits(self._states), strict=True
+        )
+        return {path: ~legal for path, legal in limits}
+
+    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        names = {"state": self._states, "next_state": self._states}
+        for axis, linear in (("feature_and_state", self._nodes), ("feature_and_move", self._edges)):
+            labels = zip(*linear.labels(self._states), strict=True)
+            names[axis] = tuple(", ".join(map(str, label)) for label in labels)
+        return names | {"scorer_weight": tuple(range(len(self._scorer) if self._network else 0))}
+
+    def _describe(self) -> str:
+        features = counted(len(self._nodes.vocabulary.names), "feature")
+        parts = [type(self).__name__, counted(len(self._states), "state"), features]
+        if self._network is not None:
+            parts.append(f"a scorer of {counted(len(self._scorer), 'weight')}")
+        if isinstance(self._options.allowed, str):
+            parts.append(self._options.allowed)
+        return ", ".join(parts)

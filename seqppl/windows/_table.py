@@ -1,0 +1,56 @@
+"""A window of inputs around each step, as one row of a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import csr_array, hstack, issparse, vstack
+
+from seqppl._arguments import within_memory
+from seqppl.data._sequences import Sequences
+from seqppl.data._vocabulary import Vocabulary
+
+Table: TypeAlias = Float[np.ndarray, "N columns"] | csr_array
+
+
+@dataclass(frozen=True)
+class Window:
+    """At each offset come the inputs and, but for offset 0, a flag for lying outside the sequence.
+
+    There, numbers are `fill` and named features are absent.
+    """
+
+    vocabulary: Vocabulary
+    offsets: range
+    fill: float
+    sparse: bool
+
+    def names(self) -> list[str]:
+        return [
+            f"{name}[{offset}]"
+            for offset in self.offsets
+            for name in (*self.vocabulary.names, *["outside"] * bool(offset))
+        ]
+
+    def table(self, data: Sequences) -> Table:
+        numbers, named = self.vocabulary.encode(data._features())
+        size, width = numbers.shape
+        if not self.sparse:
+            within_memory("A dense table of windows", 2 * size * len(self.offsets) * named.shape[1])
+        numbers = np.vstack([numbers, np.full((1, width), self.fill)])
+        named = vstack([named, csr_array((1, named.shape[1]))], "csr")[:, width:]
+        steps, parts = self.joined([numbers, named]), []
+        for offset in self.offsets:
+            rows = data._layout.shifted(np.arange(size), offset, size, size)
+            parts += [steps[rows], *[(rows == size)[:, None]] * bool(offset)]
+        return self.joined(parts)
+
+    def joined(self, parts: Iterable[Any]) -> Table:
+        if not self.sparse:
+            return np.hstack([x.toarray() if issparse(x) else x for x in parts], dtype=float)
+        table = hstack([csr_array(x) for x in parts], "csr", float)
+        # scikit-learn's trees and liblinear take no other indices.
+        indices = (x.astype(np.int32) for x in (table.indices, table.indptr))
+        return csr_array((table.data, *indices), table.shape)
