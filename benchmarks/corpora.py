@@ -1,0 +1,106 @@
+"""The tagging corpora with their features, as training and test `Sequences`.
+
+Files are read from the folder in SEQPPL_DATA; docs/benchmarks.md lists them.
+"""
+
+import os
+import re
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import seqppl as sp
+from seqppl import features
+
+
+def folder(name):
+    return Path(os.environ["SEQPPL_DATA"]) / name
+
+
+def crc(words):
+    return pd.Series([zlib.crc32(word.encode()) for word in words], words.index)
+
+
+def conll2000():
+    templates = [
+        features.offsets(range(-2, 3), "word", pad=False),
+        features.ngrams(2, [-1, 0], "word", pad=False),
+        *(features.ngrams(n, range(-2, 4 - n), "tag", pad=False) for n in (1, 2, 3)),
+        features.ends(),
+    ]
+    for part in ("train", "test"):
+        frame = sp.datasets.read_conll(
+            folder("conll2000") / f"{part}.txt", ["word", "tag", "chunk"]
+        )
+        data = sp.Sequences.from_frame(
+            frame, observations=["word", "tag"], labels="chunk", by="sentence"
+        )
+        yield features.extract(data, *templates)
+
+
+def ewt():
+    templates = [
+        features.bias(),
+        features.offsets(range(-2, 3), lower=True),
+        features.affixes([1, 2, 3]),
+        features.shape(outline=False),
+    ]
+    for part in ("train", "test"):
+        frame = sp.datasets.ewt(part)
+        data = sp.Sequences.from_frame(frame, observations="form", labels="upos", by="sentence")
+        yield features.extract(data, *templates)
+
+
+def ocr():
+    frame = pd.read_csv(folder("ocr_letters") / "letters.tsv.gz", sep="\t", header=None)
+    frame = frame.assign(bias=1.0)
+    for rows in (frame[5] != 0, frame[5] == 0):
+        yield sp.Sequences.from_frame(frame[rows], inputs=[*range(6, 134), "bias"], labels=1, by=3)
+
+
+def protein():
+    for part in ("train", "test"):
+        text = (folder("protein") / f"protein-secondary-structure.{part}").read_text()
+        chains = [re.findall(r"(?m)^(\w) (\S)\s*$", x) for x in re.split("<>|<?end>?", text)]
+        residues, labels = zip(
+            *(zip(*chain, strict=True) for chain in chains if chain), strict=True
+        )
+        data = sp.Sequences(residues, labels=labels)
+        yield features.extract(data, features.bias(), features.offsets(range(-6, 7)))
+
+
+def nettalk():
+    """A letter's label is its phoneme with its stress."""
+    lines = (folder("nettalk") / "nettalk.data").read_text().splitlines()[10:]
+    rows = [line.split()[:3] for line in lines]
+    rows = [row for row in rows if len(row) == 3 and len(set(map(len, row))) == 1]
+    for residue in (1, 0):
+        kept = [row for row in rows if zlib.crc32(row[0].encode()) % 20 == residue]
+        labels = [[a + b for a, b in zip(*row[1:], strict=True)] for row in kept]
+        yield sp.Sequences(inputs=[list(row[0]) for row in kept], labels=labels)
+
+
+def moby():
+    frame = sp.datasets.moby()
+    fold = crc(frame["word"]) % 10
+    grams = [features.ngrams(n, range(1 - n, 2)) for n in range(2, 6)]
+    for rows in (fold.isin([1, 2, 3]), fold == 0):
+        data = sp.Sequences.from_frame(
+            frame[rows], observations="letter", labels="hyphen", by="word"
+        )
+        yield features.extract(data, features.bias(), *grams)
+
+
+def rib_and_rob(count, seed):
+    """Lafferty, McCallum and Pereira's chain: r-i-b by states 1, 2, 3 or r-o-b by 4, 5, 3.
+
+    A state shows its own letter 29 times in 32, and each of the other three once.
+    """
+    rng = np.random.default_rng(seed)
+    rob = rng.random(count) < 0.5
+    meant = np.where(rob[:, None], [0, 2, 3], [0, 1, 3])
+    shown = np.where(rng.random(meant.shape) < 28 / 32, meant, rng.integers(4, size=meant.shape))
+    labels = np.where(rob[:, None], [4, 5, 3], [1, 2, 3])
+    return sp.Sequences(inputs=list(np.array(list("riob"))[shown]), labels=list(labels))
