@@ -55,7 +55,7 @@ def ewt():
 
 def ocr():
     frame = pd.read_csv(folder("ocr_letters") / "letters.tsv.gz", sep="\t", header=None)
-    frame = frame.assign(bias=1.0)
+    frame = frame.copy().assign(bias=1.0)
     for rows in (frame[5] != 0, frame[5] == 0):
         yield sp.Sequences.from_frame(frame[rows], inputs=[*range(6, 134), "bias"], labels=1, by=3)
 

@@ -1,0 +1,70 @@
+import pandas as pd
+import pytest
+
+from seqppl.datasets import read_conll, read_conllu
+
+CONLL = "-DOCSTART- O\n\n# B-NP\nNA I-NP\n\n\ncafé B-NP\n\" O\n007 O"
+CONLLU = """# text = Don't go
+1-2|Don't|_|_|_|_|_|_|_|_
+1|Do|do|AUX|_|_|3|aux|_|_
+2|n't|not|PART|_|_|3|advmod|_|_
+3|go on|_|VERB|_|_|0|root|_|_
+3.1|go|go|VERB|_|_|_|_|_|_
+
+1|_|_|SYM|_|_|_|_|_|_
+""".replace("|", "\t")
+
+
+def saved(tmp_path, text, encoding="utf-8"):
+    (path := tmp_path / "corpus.txt").write_bytes(text.encode(encoding))
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CONLL,
+        "\ufeff" + CONLL.replace("\n", "\r\n"),
+        CONLL.replace(" ", "\t").replace("\n", "\t\n"),
+        CONLL.replace(" ", "   ") + "\n\n",
+        CONLL.replace("é", "e\u0301"),
+        "word chunk\n" + CONLL,
+    ],
+)
+def test_columns_are_read_as_text_however_they_are_saved(tmp_path, text):
+    assert read_conll(saved(tmp_path, text), ["word", "chunk"]).to_dict("list") == {
+        "sentence": [0, 0, 1, 1, 1],
+        "word": ["#", "NA", "café", '"', "007"],
+        "chunk": ["B-NP", "I-NP", "B-NP", "O", "O"],
+    }
+
+
+def test_conllu_keeps_only_words(tmp_path):
+    frame = read_conllu(saved(tmp_path, CONLLU))
+    assert frame["form"].tolist() == ["Do", "n't", "go on", "_"]
+    assert frame["sentence"].tolist() == [0, 0, 0, 1]
+    assert frame["lemma"].isna().tolist() == [False, False, True, False]
+    assert frame["head"].tolist() == [3, 3, 0, pd.NA]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        ("a O\nb c O", "utf-8", "Line 2 .* 3 columns"),
+        ("# a long comment\na O", "utf-8", 'comment="#"'),
+        ("\n\n", "utf-8", "no tokens"),
+        (CONLL, "cp1252", "name its encoding"),
+    ],
+)
+def test_broken_columns_are_named(tmp_path, text, encoding, message):
+    with pytest.raises(ValueError, match=message):
+        read_conll(saved(tmp_path, text, encoding), ["word", "chunk"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(CONLLU.replace("\t", " "), "Line 2 .* tabs"), (CONLLU.replace("\n\n", "\n"), "the id 4")],
+)
+def test_broken_conllu_is_named(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_conllu(saved(tmp_path, text))
