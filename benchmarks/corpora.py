@@ -93,6 +93,12 @@ def moby():
         yield features.extract(data, features.bias(), *grams)
 
 
+RIB_OR_ROB = {
+    "states": [1, 2, 3, 4, 5],
+    "allowed": np.eye(5, dtype=bool)[[1, 2, 2, 4, 2]],  # Each state has one way on.
+}
+
+
 def rib_and_rob(count, seed):
     """Lafferty, McCallum and Pereira's chain: r-i-b by states 1, 2, 3 or r-o-b by 4, 5, 3.
 

@@ -41,7 +41,10 @@ def test_protein_structure_by_steps_beats_the_best_path():
 def test_feedback_from_the_right_pronounces_more_words():
     train, test = corpora.nettalk()
     tree = DecisionTreeClassifier(criterion="entropy", random_state=0)
-    windows = SlidingWindow(tree, 3, 3), RecurrentSlidingWindow(tree, 3, 3, feedback=3, direction="backward")
+    windows = (
+        SlidingWindow(tree, 3, 3),
+        RecurrentSlidingWindow(tree, 3, 3, feedback=3, direction="backward"),
+    )
     plain, backward = (checks.sequence_accuracy(test, x.fit(train).predict(test)) for x in windows)
     assert backward > plain > 0.13
 

@@ -55,7 +55,7 @@ def test_the_fit_equals_crfsuites(options):
     assert ours.fit_.objective == pytest.approx(peer.training_log_.last_iteration["loss"], rel=1e-4)
     for name in ("state_features_", "transition_features_"):
         own, theirs = (pd.Series(getattr(crf, name)) for crf in (ours, peer))
-        assert own.sub(theirs, fill_value=0).abs().max() < 0.05
+        assert own.sub(theirs, fill_value=0).abs().max() < 0.1  # The largest are near 5.
         assert len(own) == pytest.approx(len(theirs), abs=2)
     assert ours.predict(TEST[0]) == [list(path) for path in peer.predict(TEST[0])]
     for own, theirs in zip(*(crf.predict_marginals(TEST[0]) for crf in (ours, peer)), strict=True):

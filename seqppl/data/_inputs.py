@@ -175,9 +175,9 @@ def _steps(steps: list[Any], prefix: str) -> Inputs:
             if not any(isinstance(x, (Mapping, *_COLLECTIONS)) for x in _kinds_of_value(steps)):
                 return _bags(chain.from_iterable(x.items() for x in steps), counts, prefix)
         elif not any(issubclass(kind, Mapping) for kind in kinds):
+            if (bags := _bags_of_text(steps, counts, prefix)) is not None:
+                return bags
             items = set(map(type, chain.from_iterable(steps)))
-            if all(issubclass(kind, str) for kind in items):
-                return _bags(chain.from_iterable(steps), counts, prefix)
             if not any(issubclass(kind, str) for kind in items):
                 return _vectors(steps, prefix)
     return _nested(steps, prefix)
@@ -196,6 +196,18 @@ def _vectors(steps: list[Any], prefix: str) -> Inputs:
         if vector.dtype == object:
             raise _Unreadable(row, f"{steps[row]!r:.40}", "A vector holds only numbers.")
     return _numbers(np.concatenate(vectors), prefix)
+
+
+def _bags_of_text(steps: list[Any], counts: np.ndarray, prefix: str) -> Inputs | None:
+    """None unless every item is text. A pass over millions of items to check would be slow."""
+    if not isinstance(next(chain.from_iterable(steps), ""), str):
+        return None
+    try:
+        codes, found = factorise(chain.from_iterable(steps), int(counts.sum()))
+        names = tuple(map(prefix.__add__, found))
+    except TypeError:
+        return None
+    return indicators(names, codes, counts)
 
 
 def _bags(items: Iterable[Any], counts: np.ndarray, prefix: str) -> Inputs:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -112,7 +113,9 @@ class BayesianFit:
         count = total if draws is None else min(whole_number("draws", draws), total)
         picked = np.arange(count) * total // count
         values = {p: x.reshape(total, *x.shape[2:])[picked] for p, x in self._samples.items()}
-        stacked = bare(with_values(self._model, values))
+        # A parameter that the model leaves unused has no draws, but needs their axis too.
+        alike = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), bare(self._model))
+        stacked = bare(with_values(alike, values))
         return replace(
             self._model._chains(data, clamp), model=stacked, draws=count, progress=self._progress
         )

@@ -3,7 +3,7 @@ import pytest
 
 from seqppl.datasets import read_conll, read_conllu
 
-CONLL = "-DOCSTART- O\n\n# B-NP\nNA I-NP\n\n\ncafé B-NP\n\" O\n007 O"
+CONLL = '-DOCSTART- O\n\n# B-NP\nNA I-NP\n\n\ncafé B-NP\n" O\n007 O'
 CONLLU = """# text = Don't go
 1-2|Don't|_|_|_|_|_|_|_|_
 1|Do|do|AUX|_|_|3|aux|_|_

@@ -1,4 +1,4 @@
-"""Fitting CRFs and MEMMs, against SciPy's optimum of the enumerated objective and scikit-learn's."""
+"""Fitting CRFs and MEMMs, against the enumerated objective's optimum and scikit-learn's."""
 
 import pickle
 from functools import partial
@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 
 import seqppl as sp
-from benchmarks.corpora import rib_and_rob
+from benchmarks.corpora import RIB_OR_ROB, rib_and_rob
 from tests.models.test_taggers import FAMILIES, enumerated, random_weights
 
 fit_gradient = partial(sp.fit_gradient, progress=False)
@@ -32,7 +32,9 @@ def simulated(count, length=4, seed=0):
 def negative_log_likelihood(family, inputs, labels, weights, w):
     total = 0
     for x, y, count in zip(inputs, labels, weights, strict=True):
-        paths = enumerated(family, x @ w[:12].reshape(4, 3), w[12:15], w[15:24].reshape(3, 3), w[24:])
+        paths = enumerated(
+            family, x @ w[:12].reshape(4, 3), w[12:15], w[15:24].reshape(3, 3), w[24:]
+        )
         total -= count * logsumexp(paths.log_probs[((paths.paths == y) | np.isnan(y)).all(1)])
     return total
 
@@ -83,7 +85,9 @@ def test_tiles_give_the_objective_of_the_whole():
     fit = fit_gradient(sp.CRF(), data)
     model = fit.model
     assert len(model._batches(data, True)[1]) > 1
-    penalty = sum((w**2).sum() for w in (model.weight, model.transition, model.initial, model.final))
+    penalty = sum(
+        (w**2).sum() for w in (model.weight, model.transition, model.initial, model.final)
+    )
     assert fit.objective == pytest.approx(penalty - model.log_likelihood(data), rel=1e-5)
     whole = fit_gradient(model, data, optimizer=optax.lbfgs(), max_iter=5, tol=0)
     assert whole.objective == pytest.approx(fit.objective, rel=1e-4)
@@ -114,7 +118,9 @@ def test_a_weight_counts_as_repeats_for_an_hmm_too(fitter):
     repeated = fitter(model, [counts[0]] * 3 + [counts[1]], progress=False)
     weighted = fitter(model, sp.Sequences(counts, weights=[3, 1]), progress=False)
     assert weighted.log_likelihood == pytest.approx(repeated.log_likelihood, abs=0.01)
-    np.testing.assert_allclose(weighted.model.emission.rate, repeated.model.emission.rate, rtol=2e-3)
+    np.testing.assert_allclose(
+        weighted.model.emission.rate, repeated.model.emission.rate, rtol=2e-3
+    )
 
 
 def test_a_network_learns_what_linear_scores_cannot():
@@ -132,31 +138,35 @@ def test_a_network_learns_what_linear_scores_cannot():
 def test_nuts_matches_the_posterior_found_by_quadrature():
     rng = np.random.default_rng(0)
     inputs = [[{"x": x} for x in row] for row in rng.normal(size=(6, 3)).tolist()]
-    model = sp.CRF(2, weight={"x": {1: 1.0}}, transition=np.eye(2))
-    data = model.simulate(inputs)
+    data = sp.CRF(2, weight={"x": {1: 1.0}}, transition=np.eye(2)).simulate(inputs)
     grid, zero = np.linspace(-6, 10, 161), np.zeros(2)
 
     def chains(w):
         nodes = (np.outer([step["x"] for step in x], [0, w]) for x in inputs)
         return [enumerated(sp.CRF, node, zero, np.eye(2), zero) for node in nodes]
 
-    logs = [sum(p.log_probs[p.index(y)] for p, y in zip(chains(w), data.labels, strict=True)) - w**2 / 8 for w in grid]
+    logs = [
+        sum(p.log_probs[p.index(y)] for p, y in zip(chains(w), data.labels, strict=True)) - w**2 / 8
+        for w in grid
+    ]
     mass = np.exp(logs - logsumexp(logs))
     fixed = {"weight": [True, False], "initial": True, "transition": True, "final": True}
     start = sp.CRF(2, weight={"x": {0: 0.0, 1: 0.0}}, transition=np.eye(2))
-    fit = sp.fit_nuts(start, data, fixed=fixed, priors={"weight": Normal(0, 2)}, chains=2, progress=False)
+    fit = sp.fit_nuts(
+        start, data, fixed=fixed, priors={"weight": Normal(0, 2)}, chains=2, progress=False
+    )
     result = fit.to_arviz()
     draws = result.posterior["weight"].sel(feature_and_state="x, 1")
     assert float(draws.mean()) == pytest.approx(mass @ grid, abs=0.12)
     expected = np.tensordot(mass, [chains(w)[0].marginals() for w in grid], 1)
     np.testing.assert_allclose(fit.infer(data).marginals()[0], expected, atol=0.02)
-    assert result.log_likelihood["label"].shape[2] == 6
+    assert result.log_likelihood["by_sequence"].shape[2] == 6
     assert "x, 1" in az.summary(result, var_names="weight").index[-1]
 
 
 def test_label_bias_hurts_the_memm_and_not_the_crf():
     train, test = rib_and_rob(2000, seed=0), rib_and_rob(5000, seed=1)
-    fits = (fit_gradient(family(), train) for family in (sp.CRF, sp.MEMM))
+    fits = (fit_gradient(family(**RIB_OR_ROB), train) for family in (sp.CRF, sp.MEMM))
     crf, memm = (1 - sp.checks.sequence_accuracy(test, x.infer(test).best_path()) for x in fits)
     # The middle letter misleads once in 32, and says nothing twice.
     assert crf == pytest.approx(2 / 32, abs=0.01)
@@ -168,7 +178,9 @@ def test_odd_names_survive_fitting_listing_and_pickling():
     fit = fit_gradient(sp.CRF(), sp.Sequences(inputs=[features], labels=[names]), l2=0.01)
     model = pickle.loads(pickle.dumps(fit)).model
     assert model.infer([features]).best_path()[0].tolist() == names
-    assert dict(model.weights()[["feature", "state"]].to_numpy()) == dict(zip(features, names, strict=True))
+    assert dict(model.weights()[["feature", "state"]].to_numpy()) == dict(
+        zip(features, names, strict=True)
+    )
 
 
 def test_a_label_that_training_never_saw_is_ignored_in_decoding_and_counts_as_an_error():
@@ -191,11 +203,21 @@ def test_a_second_fit_of_the_same_data_compiles_nothing(compilations):
     [
         (sp.fit_em, sp.CRF(), {"inputs": WORDS, "labels": TAGS}, "fit_gradient"),
         (fit_gradient, sp.CRF(), {"inputs": WORDS}, "fitted to labels"),
-        (fit_gradient, sp.CRF(), {"inputs": [], "labels": []}, "fitted to labels"),
+        (fit_gradient, sp.CRF(), {"inputs": [], "labels": []}, "no steps"),
         (fit_gradient, sp.CRF(), {"observations": WORDS, "labels": TAGS}, "features.extract"),
         (fit_gradient, sp.CRF(["DET", "NOUN"]), {"inputs": WORDS, "labels": TAGS}, "VERB"),
-        (fit_gradient, sp.CRF(transition_inputs=["cow"]), {"inputs": WORDS, "labels": TAGS}, "picks none"),
-        (fit_gradient, sp.CRF(allowed="BIO"), {"inputs": [["a", "b"]], "labels": [["O", "I-X"]]}, "'I-X' at sequence 0, step 1 is not allowed to follow 'O'"),
+        (
+            fit_gradient,
+            sp.CRF(transition_inputs=["cow"]),
+            {"inputs": WORDS, "labels": TAGS},
+            "picks none",
+        ),
+        (
+            fit_gradient,
+            sp.CRF(allowed="BIO"),
+            {"inputs": [["a", "b"]], "labels": [["O", "I-X"]]},
+            "'I-X' at sequence 0, step 1 is not allowed to follow 'O'",
+        ),
     ],
 )
 def test_mistakes_are_named(fitter, model, data, message):

@@ -89,7 +89,9 @@ def test_every_form_of_input_gives_the_same_posterior():
     named = sp.CRF(3, **weights | {"weight": pd.DataFrame(weights["weight"], names)})
     dicts = [[{k: v for k, v in zip(names, row, strict=True) if v} for row in x] for x in inputs]
     assert_matches(named.infer(dicts), expected)
-    assert_matches(named.infer([pd.DataFrame(x, columns=names).iloc[:, ::-1] for x in inputs]), expected)
+    assert_matches(
+        named.infer([pd.DataFrame(x, columns=names).iloc[:, ::-1] for x in inputs]), expected
+    )
     unseen = [[step | {"never seen": 5.0} for step in x] for x in dicts]
     assert_matches(named.infer(unseen), expected)
     bags = [[list(step) for step in x] for x in dicts]
@@ -100,7 +102,9 @@ def test_every_form_of_input_gives_the_same_posterior():
 def test_forbidden_moves_have_no_mass(family):
     weights, inputs = random_weights(9), random_inputs(10)
     allowed = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 1]], bool)
-    expected = oracles(family, inputs, **weights | {"transition": weights["transition"] + log(allowed)})
+    expected = oracles(
+        family, inputs, **weights | {"transition": weights["transition"] + log(allowed)}
+    )
     posterior = family(3, allowed=allowed, **weights).infer(inputs)
     assert_matches(posterior, expected)
     expected[0].assert_sampled(posterior.sample(2000)[0])
@@ -117,7 +121,9 @@ def test_forbidden_moves_have_no_mass(family):
 def test_a_scheme_allows_exactly_its_well_formed_paths(family, scheme, tags, pattern):
     model = family(tags, allowed=scheme, weight=np.zeros((1, 5)))
     paths, log_probs = model.infer([np.zeros((3, 1))]).top_k(125)[0]
-    found = {"".join("abcde"[tags.index(x)] for x in path) for path in paths[np.isfinite(log_probs)]}
+    found = {
+        "".join("abcde"[tags.index(x)] for x in path) for path in paths[np.isfinite(log_probs)]
+    }
     every = pd.Series([a + b + c for a in "abcde" for b in "abcde" for c in "abcde"])
     assert found == set(every[every.str.fullmatch(pattern)])
     assert logsumexp(log_probs) == pytest.approx(0, abs=1e-5)
@@ -133,7 +139,13 @@ def test_inputs_drive_the_move_into_their_step(family):
         (node[feature] if pd.isna(previous) else edge[feature, int(previous)])[state] = weight
     assert np.flatnonzero(np.abs(edge).sum((1, 2))).tolist() == [1, 2]
     expected = {
-        i: enumerated(family, x @ node, model.initial, model.transition + np.tensordot(x[1:], edge, 1), model.final)
+        i: enumerated(
+            family,
+            x @ node,
+            model.initial,
+            model.transition + np.tensordot(x[1:], edge, 1),
+            model.final,
+        )
         for i, x in enumerate(inputs)
         if len(x)
     }

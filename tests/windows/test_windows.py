@@ -85,7 +85,9 @@ def test_symbols_work_with_sparse_and_dense_estimators(estimator):
 
 
 def test_feedback_equals_a_loop_over_steps():
-    table = [[x[t], *fed_back(y[:t], 2)] for x, y in zip(*TRAIN, strict=True) for t in range(len(x))]
+    table = [
+        [x[t], *fed_back(y[:t], 2)] for x, y in zip(*TRAIN, strict=True) for t in range(len(x))
+    ]
     peer = LogisticRegression().fit(table, np.hstack(TRAIN[1]))
     window = recurrent(feedback=2).fit(*TRAIN)
     posterior = window.infer(TEST)
@@ -121,7 +123,9 @@ def test_a_wide_beam_finds_the_most_probable_path():
 
 def test_training_on_predictions_learns_to_trust_them_less():
     true, predicted = (recurrent(train_on=x).fit(*TRAIN) for x in ("true", "predicted"))
-    assert np.trace(predicted.estimator_.coef_[:, 1:]) < 0.7 * np.trace(true.estimator_.coef_[:, 1:])
+    assert np.trace(predicted.estimator_.coef_[:, 1:]) < 0.7 * np.trace(
+        true.estimator_.coef_[:, 1:]
+    )
 
 
 def test_all_sequences_share_one_call_for_each_step(monkeypatch):
@@ -151,7 +155,12 @@ def test_grid_search_and_pickle():
         (lambda: SlidingWindow(LinearRegression()).fit([[1.0]], [["a"]]), "use a classifier"),
         (lambda: recurrent(LinearSVC(), beam=2).fit(*TRAIN), "predict_proba"),
         (lambda: recurrent(direction="left").fit(*TRAIN), "backward"),
-        (lambda: SlidingWindow(KNeighborsClassifier()).fit(sp.Sequences(None, *TRAIN, weights=np.arange(150))), "takes none"),
+        (
+            lambda: SlidingWindow(KNeighborsClassifier()).fit(
+                sp.Sequences(None, *TRAIN, weights=np.arange(150))
+            ),
+            "takes none",
+        ),
     ],
 )
 def test_mistakes_are_named(call, message):
