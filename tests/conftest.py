@@ -6,8 +6,12 @@ import matplotlib
 import pytest
 
 matplotlib.use("agg")
-# Most of the tests' time is compilation. Set XLA_FLAGS= to test fully optimised code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+def pytest_configure(config):
+    """Small tests spend their time compiling. Set XLA_FLAGS= to test fully optimised code."""
+    if config.option.markexpr == "not corpus":
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def moby() -> pd.DataFrame:
     """
     forms: dict[str, str] = {}
     for entry in fetch("moby/mhyph.txt").read_text("mac_roman").splitlines():
-        if re.fullmatch("[a-z•]*[a-z][a-z•]*", entry):
+        if re.fullmatch("[a-z]+(•[a-z]+)*", entry):
             forms.setdefault(entry.replace("•", ""), entry)
     marked = re.findall("[a-z]•?", " ".join(forms.values()))
     return pd.DataFrame(
