@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from seqppl._arguments import listing, non_negative
 from seqppl._progress import tracked
@@ -34,7 +33,7 @@ def judge(posterior: Posterior, loss: Loss, decision: Decision | None = None) ->
     if not isinstance(decision, Decision) or len(decision.actions) != len(truths):
         raise ValueError("decision must be one made on the same sequences as the posterior.")
     rules = {"decision": decision.actions, "Viterbi": _viterbi(posterior, loss)}
-    costs = pd.DataFrame({name: _realised(posterior, loss, x, truths) for name, x in rules.items()})
+    costs = pd.DataFrame({name: loss._realised(posterior, x, truths) for name, x in rules.items()})
     frame = pd.DataFrame(
         {
             "expected": pd.Series({"decision": decision.expected_cost.sum()}),
@@ -75,15 +74,15 @@ def trade_off(
 
     def errors(actions: list[Any]) -> list[float]:
         """What each price is paid for. Any other cost in the loss is left out."""
-        other = _realised(posterior, free, actions, truths).sum()
-        return [_realised(posterior, loss, actions, truths).sum() - other for loss in unit]
+        other = free._realised(posterior, actions, truths).sum()
+        return [loss._realised(posterior, actions, truths).sum() - other for loss in unit]
 
     rows = []
     for ratio in tracked(swept, "Sweeping", posterior._mixture.chains.progress):
         loss = make_loss(ratio, 1)
         decision = decide(posterior, loss)
         rules = decision.actions, _viterbi(posterior, loss)
-        realised = [_realised(posterior, loss, actions, truths).sum() for actions in rules]
+        realised = [loss._realised(posterior, actions, truths).sum() for actions in rules]
         rows.append([*errors(decision.actions), decision.expected_cost.sum(), *realised])
     frame = pd.DataFrame(
         rows, pd.Index(swept, name="ratio"), [*names, "expected", "realised", "Viterbi"]
@@ -112,10 +111,3 @@ def _truths(posterior: Posterior) -> list[np.ndarray]:
 def _viterbi(posterior: Posterior, loss: Loss) -> list[Any]:
     paths = enumerate(posterior.best_path())
     return [loss._for_sequence(i)._trusting(path, posterior._states) for i, path in paths]
-
-
-def _realised(
-    posterior: Posterior, loss: Loss, actions: list[Any], truths: list[np.ndarray]
-) -> Float[np.ndarray, " S"]:
-    each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
-    return np.array([loss._for_sequence(i)(actions[i], truths[i], posterior._states) for i in each])

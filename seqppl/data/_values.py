@@ -15,6 +15,8 @@ from seqppl._arguments import listing, plain
 Locate = Callable[[int], str]
 """Says where a row is, for an error message."""
 
+_READY = np.ndarray, pd.Series, list, tuple
+
 
 def is_frame(value: Any) -> bool:
     return hasattr(value, "collect_schema") or hasattr(value, "columns")
@@ -46,7 +48,7 @@ def to_array(entry: Any) -> np.ndarray:
     """A numeric array where the cells are numbers or null, and an object array otherwise."""
     if is_frame(entry):
         entry = to_pandas(entry)
-    elif nw.dependencies.is_into_series(entry) and not isinstance(entry, pd.Series):
+    elif not isinstance(entry, _READY) and nw.dependencies.is_into_series(entry):
         entry = _column(nw.from_native(entry, series_only=True))
     if isinstance(entry, np.ma.MaskedArray):
         entry = np.where(np.ma.getmaskarray(entry), np.array(None), entry.data)

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from seqppl._arguments import counted
+from seqppl._progress import tracked
 from seqppl.data._values import name_array
 from seqppl.decisions._inputs import StepCosts
 from seqppl.posterior._posterior import Posterior
@@ -22,6 +23,14 @@ class Loss(ABC):
 
     @abstractmethod
     def _decide(self, posterior: Posterior) -> "Decision": ...
+
+    def _realised(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " S"]:
+        """What each sequence's action costs, given its true path."""
+        each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
+        states = posterior._states
+        return np.array([self._for_sequence(i)(actions[i], truths[i], states) for i in each])
 
     def _trusting(self, path: np.ndarray, states: tuple) -> Any:
         """The action of someone who takes `path`, in names, for the truth."""

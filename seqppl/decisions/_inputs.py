@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from seqppl._arguments import counted, listing, plain
@@ -111,7 +112,7 @@ def as_path(name: str, path: Any) -> np.ndarray:
         raise ValueError(
             f"{name} must be one sequence's path, of shape (steps,), got {array.shape}."
         )
-    for step in np.flatnonzero(to_codes(array)[0] < 0)[:1]:
+    for step in np.flatnonzero(pd.isna(array))[:1]:
         raise ValueError(f"{name} is null at step {step}, so the cost is unknown.")
     return array
 

@@ -52,15 +52,7 @@ class CostMatrix(Loss):
             )
 
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
-        hint = " Pass states, the list of names in order." if states is None else ""
-        default = self._truths or range(self._costs.shape[1])
-        states = tuple(map(plain, default if states is None else states))
-        names, columns = self._aligned(states)
-        taken = path_codes("action", action, names, hint)
-        truth = path_codes("true_path", true_path, states, hint)
-        require_same_length(taken, truth)
-        costs = self._costs.rows([len(truth)])
-        return float(costs[np.arange(len(truth)), taken, columns[truth]].sum())
+        return float(self._by_step(action, true_path, states).sum())
 
     def __repr__(self) -> str:
         actions = f", actions=[{listing(self._actions)}]" if self._actions else ""
@@ -76,6 +68,29 @@ class CostMatrix(Loss):
             lanes = _cheapest(*arguments)
         codes, costs = map(layout.unpack, lanes)
         return StepDecision(posterior, layout.totals(costs), True, codes, names, costs)
+
+    def _realised(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " S"]:
+        layout = posterior._layout
+        if not truths or list(map(np.shape, actions)) != list(map(np.shape, truths)):
+            return super()._realised(posterior, actions, truths)
+        joined = np.concatenate(actions), np.concatenate(truths)
+        return layout.totals(self._by_step(*joined, posterior._states, layout.lengths))
+
+    def _by_step(
+        self, action: Any, true_path: Any, states: Any, lengths: np.ndarray | None = None
+    ) -> Float[np.ndarray, " N"]:
+        """The costs along one path, or along several of these `lengths` laid end to end."""
+        hint = " Pass states, the list of names in order." if states is None else ""
+        default = self._truths or range(self._costs.shape[1])
+        states = tuple(map(plain, default if states is None else states))
+        names, columns = self._aligned(states)
+        taken = path_codes("action", action, names, hint)
+        truth = path_codes("true_path", true_path, states, hint)
+        require_same_length(taken, truth)
+        costs = self._costs.rows([len(truth)] if lengths is None else lengths)
+        return costs[np.arange(len(truth)), taken, columns[truth]]
 
     def _trusting(self, path: np.ndarray, states: tuple) -> np.ndarray:
         names, columns = self._aligned(states)
@@ -129,7 +144,15 @@ class Hamming(Loss):
         return "Hamming()"
 
     def _decide(self, posterior: Posterior) -> Decision:
-        return CostMatrix(1 - np.eye(len(posterior._states)))._decide(posterior)
+        return self._matrix(posterior)._decide(posterior)
+
+    def _realised(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " S"]:
+        return self._matrix(posterior)._realised(posterior, actions, truths)
+
+    def _matrix(self, posterior: Posterior) -> CostMatrix:
+        return CostMatrix(1 - np.eye(len(posterior._states)))
 
 
 def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:
