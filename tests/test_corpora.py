@@ -33,7 +33,7 @@ def test_tagging_equals_crfsuites(corpus, everything, objective, accuracy, f1):
 
 def test_protein_structure_by_steps_beats_the_best_path():
     train, test = corpora.protein()
-    posterior = sp.fit_gradient(sp.CRF(), train, l2=10).infer(test)
+    posterior = CRF(c2=10).fit(train).infer(test)
     assert checks.accuracy(test, sp.decide(posterior, losses.Hamming()).actions) >= 0.635
     assert checks.accuracy(test, posterior.best_path()) < 0.6
 
