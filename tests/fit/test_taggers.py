@@ -161,7 +161,7 @@ def test_nuts_matches_the_posterior_found_by_quadrature():
     expected = np.tensordot(mass, [chains(w)[0].marginals() for w in grid], 1)
     np.testing.assert_allclose(fit.infer(data).marginals()[0], expected, atol=0.02)
     assert result.log_likelihood["by_sequence"].shape[2] == 6
-    assert "x, 1" in az.summary(result, var_names="weight").index[-1]
+    assert "x, 1" in az.summary(result, var_names="weight", kind="stats").index[-1]
 
 
 def test_label_bias_hurts_the_memm_and_not_the_crf():
