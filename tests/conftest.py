@@ -10,7 +10,7 @@ matplotlib.use("agg")
 
 def pytest_configure(config):
     """Small tests spend their time compiling. Set XLA_FLAGS= to test fully optimised code."""
-    if config.option.markexpr == "not corpus":
+    if config.option.markexpr != "corpus":
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 

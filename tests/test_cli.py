@@ -116,6 +116,7 @@ def test_change_times_are_on_the_files_own_dates(segment, sites):
     assert_array_equal(written().changed, np.repeat([0, 1, 0, 1], [20, 40, 10, 30]))
 
 
+@pytest.mark.slow
 def test_nuts(segment, monkeypatch):
     assert _options.FITTERS["nuts"] is sp.fit_nuts
     short = partial(sp.fit_nuts, chains=1, warmup=100, draws=100)

@@ -64,6 +64,7 @@ def test_the_fit_equals_crfsuites(options):
 
 
 @pytest.mark.parametrize("estimator", [CRF, MEMM])
+@pytest.mark.slow
 def test_clone_grid_search_and_pickle(estimator):
     grid = {"c2": [1e4, 0.1]}
     search = GridSearchCV(estimator(progress=False), grid, cv=2, error_score="raise").fit(*TRAIN)

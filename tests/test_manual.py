@@ -22,6 +22,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
@@ -30,6 +31,7 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_docstring_examples_give_what_they_show():
     modules = [x.name for x in pkgutil.walk_packages(seqppl.__path__, "seqppl.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in modules]

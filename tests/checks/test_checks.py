@@ -43,6 +43,7 @@ def posterior():
     ],
     ids=lambda loss: type(loss).__name__,
 )
+@pytest.mark.slow
 def test_on_the_models_own_data_realised_cost_matches_expected(posterior, loss):
     ours, viterbi = checks.judge(posterior, loss).to_frame().itertuples()
     assert ours.realised == pytest.approx(ours.expected, abs=3.5 * ours.standard_error)

@@ -108,6 +108,7 @@ def test_prices_by_step_and_a_model_that_ends():
     )
 
 
+@pytest.mark.slow
 def test_a_bayesian_fit_reweighs_its_draws():
     counts = sp.datasets.earthquakes()["count"]
     fit = sp.fit_nuts(sp.HMM(2, sp.emissions.Poisson()), counts, progress=False)

@@ -50,6 +50,7 @@ def test_whole_sequence_and_blend_on_mixtures(kind):
 
 @chain_and_mixture
 @pytest.mark.parametrize("prices", [(5, 1, 1, 0.5), (3, 1, 2, 0)])
+@pytest.mark.slow
 def test_events_beat_the_window_recursion(kind, prices):
     def spaced(oracle):
         return [x for x in costs.alarm_sets(oracle) if (np.diff(x) > 2 * prices[2]).all()]
@@ -107,6 +108,7 @@ def test_custom(kind):
     assert (found < start - 0.01).any()
 
 
+@pytest.mark.slow
 def test_with_more_paths_than_samples_only_noise_can_lose_to_a_start():
     cases = [case("chain", seed, lengths=(6, 0, 6, 6)) for seed in range(4)]
     loss, cost = losses.Custom(awkward, samples=400), lambda a, z: awkward(a, z, np)

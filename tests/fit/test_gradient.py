@@ -33,6 +33,7 @@ def test_a_bad_learning_rate_is_not_called_convergence(rate, status, advice):
     assert np.isfinite(fit.summary().to_frame().to_numpy()).all()
 
 
+@pytest.mark.slow
 def test_minibatches_come_near_the_optimum(many):
     best, fit = sp.fit_em(NEAR, many), sp.fit_gradient(NEAR, many, batch_size=8)
     assert fit.status == "converged"

@@ -12,6 +12,8 @@ from seqppl.fit._problem import Task
 from tests.fit.cases import COUNTS, Exponential, short_nuts, waiting_times
 from tests.models.cases import drawn
 
+pytestmark = pytest.mark.slow
+
 THREE = sp.HMM(["low", "middle", "high"], Poisson())
 
 

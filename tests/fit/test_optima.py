@@ -43,6 +43,7 @@ def test_response_times(fitter, reference_data):
 
 
 @pytest.mark.parametrize("family", [Gaussian, MultivariateGaussian])
+@pytest.mark.slow
 def test_the_fitters_agree_with_missing_channels(family):
     (rows,) = drawn("multivariate", [128])
     rows[np.random.default_rng(0).random(rows.shape) < 0.25] = np.nan
@@ -51,6 +52,7 @@ def test_the_fitters_agree_with_missing_channels(family):
     assert_same_values(em.model, gradient.model, atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_fitters_agree_with_symbols_ends_zeros_and_some_labels():
     moves = {"initial": [1, 0], "transition": [[0.8, 0.2], [0, 0.8]], "final": True}
     truth = model_of("categorical", **moves).simulate([8] * 16)
@@ -62,6 +64,7 @@ def test_the_fitters_agree_with_symbols_ends_zeros_and_some_labels():
     assert gradient.model.transition[1, 0] == gradient.model.final[0] == 0
 
 
+@pytest.mark.slow
 def test_a_family_with_no_closed_form():
     waits = waiting_times()
     em, gradient = (fitter(sp.HMM(2, Exponential()), waits, restarts=2) for fitter in POINT_FITTERS)

@@ -36,6 +36,7 @@ def test_one_fixed_mean_stays_and_the_rest_is_optimal(fitter):
 
 
 @each_fitter
+@pytest.mark.slow
 def test_the_free_entries_of_a_row_share_what_is_left(fitter):
     labels = np.array([0, 0, 0, 0, 1, 1, 2, 0, 2, 2, 1, 0, 1])
     model = sp.HMM(3, Poisson(), transition=[[0.5, 0.25, 0.25]] * 3)
@@ -75,6 +76,7 @@ def test_conjugate_priors_give_their_modes(fitter):
 
 
 @each_fitter
+@pytest.mark.slow
 def test_bounded_priors_hold_and_those_that_differ_by_state_set_the_order(fitter):
     prior = dist.Uniform(np.array([28.0, 5.0]), np.array([40.0, 17.0]))
     fit = fitter(sp.HMM(2, Poisson()), COUNTS, priors={"emission.rate": prior})

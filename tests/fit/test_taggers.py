@@ -66,6 +66,7 @@ def test_with_no_transitions_it_is_logistic_regression(family):
     np.testing.assert_allclose(fit.model.weight.reshape(4, 3), peer.coef_.T, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_other_optimisers_and_minibatches_reach_the_same_optimum():
     inputs, labels = simulated(200, 12)
     data = sp.Sequences(inputs=inputs, labels=labels)
@@ -77,6 +78,7 @@ def test_other_optimisers_and_minibatches_reach_the_same_optimum():
     assert batched.objective == pytest.approx(smooth.objective, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_tiles_give_the_objective_of_the_whole():
     rng = np.random.default_rng(0)
     words = rng.zipf(1.3, (3000, 20)) % 5000
@@ -112,6 +114,7 @@ def test_a_weight_counts_as_repeats():
 
 
 @pytest.mark.parametrize("fitter", [sp.fit_em, sp.fit_gradient])
+@pytest.mark.slow
 def test_a_weight_counts_as_repeats_for_an_hmm_too(fitter):
     counts = np.split(sp.datasets.earthquakes()["count"].to_numpy(), [40])
     model = sp.HMM(2, sp.emissions.Poisson([15, 26]), initial="stationary")
@@ -123,6 +126,7 @@ def test_a_weight_counts_as_repeats_for_an_hmm_too(fitter):
     )
 
 
+@pytest.mark.slow
 def test_a_network_learns_what_linear_scores_cannot():
     inputs = list(np.random.default_rng(0).normal(size=(100, 6, 2)))
     labels = [np.where(x.prod(1) > 0, "same", "opposite") for x in inputs]
@@ -135,6 +139,7 @@ def test_a_network_learns_what_linear_scores_cannot():
     assert "scorer" in str(deep.summary())
 
 
+@pytest.mark.slow
 def test_nuts_matches_the_posterior_found_by_quadrature():
     rng = np.random.default_rng(0)
     inputs = [[{"x": x} for x in row] for row in rng.normal(size=(6, 3)).tolist()]
@@ -164,6 +169,7 @@ def test_nuts_matches_the_posterior_found_by_quadrature():
     assert "x, 1" in az.summary(result, var_names="weight", kind="stats").index[-1]
 
 
+@pytest.mark.slow
 def test_label_bias_hurts_the_memm_and_not_the_crf():
     train, test = rib_and_rob(2000, seed=0), rib_and_rob(5000, seed=1)
     fits = (fit_gradient(family(**RIB_OR_ROB), train) for family in (sp.CRF, sp.MEMM))
