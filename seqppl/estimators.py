@@ -4,10 +4,11 @@ from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from seqppl._arguments import non_negative, one_of
+from seqppl._arguments import non_negative, one_of, whole_number
 from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled
 from seqppl.data._values import name_array
@@ -25,14 +26,14 @@ class _Estimator(BaseEstimator):
 
     def __init__(
         self,
-        algorithm: str = "lbfgs",
+        algorithm: str | None = "lbfgs",
         *,
-        c1: float = 0,
-        c2: float = 1,
-        min_freq: float = 0,
+        c1: float | None = 0,
+        c2: float | None = 1,
+        min_freq: float | None = 0,
         all_possible_states: bool = False,
         all_possible_transitions: bool = False,
-        max_iterations: int = 1000,
+        max_iterations: int | None = 1000,
         allowed: str | None = None,
         progress: bool = True,
     ) -> None:
@@ -43,9 +44,10 @@ class _Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`X` has each step's dict or list of features, `y` its label. A weight is a sequence's."""
-        one_of("algorithm", self.algorithm, ["lbfgs"])
-        data = as_labelled(X, y, sample_weight)
-        least = max(int(np.ceil(non_negative("min_freq", self.min_freq))), 1)
+        one_of("algorithm", self.algorithm or "lbfgs", ["lbfgs"])
+        data = as_labelled(_listed(X), _listed(y), sample_weight)
+        least = max(int(np.ceil(non_negative("min_freq", self.min_freq or 0))), 1)
+        most = 1000 if self.max_iterations is None else self.max_iterations
         options = {
             "allowed": self.allowed,
             "all_weights": self.all_possible_states,
@@ -58,9 +60,9 @@ class _Estimator(BaseEstimator):
             self._family(**options),  # type: ignore[arg-type]
             data,
             fixed=fixed,
-            l1=non_negative("c1", self.c1),
-            l2=non_negative("c2", self.c2),
-            max_iter=self.max_iterations,
+            l1=non_negative("c1", self.c1 or 0),
+            l2=non_negative("c2", 1 if self.c2 is None else self.c2),
+            max_iter=whole_number("max_iterations", most),
             progress=self.progress,
         )
         self.fit_, self.classes_ = fit, name_array(fit.model.states)
@@ -69,7 +71,7 @@ class _Estimator(BaseEstimator):
     def infer(self, X: Any) -> Posterior:
         """The posterior over each sequence's labels, which `decide` takes."""
         check_is_fitted(self)
-        return self.fit_.infer(X)
+        return self.fit_.infer(_listed(X))
 
     def predict(self, X: Any) -> list[list[Hashable]]:
         """The most probable labels of each sequence."""
@@ -88,7 +90,7 @@ class _Estimator(BaseEstimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of steps that are labelled right."""
-        data = as_labelled(X, y)
+        data = as_labelled(_listed(X), _listed(y))
         return accuracy(data, self.infer(data).best_path())
 
     @property
@@ -124,6 +126,11 @@ class MEMM(_Estimator):
     """A maximum-entropy Markov model, with the arguments and methods of `CRF`."""
 
     _family = _crf.MEMM
+
+
+def _listed(samples: Any) -> Any:
+    """In scikit-learn the first axis runs over samples, which here are sequences."""
+    return list(samples) if isinstance(samples, np.ndarray | pd.Series) else samples
 
 
 def _rare_moves(data: Sequences, least: int) -> np.ndarray | None:

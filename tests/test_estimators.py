@@ -89,3 +89,14 @@ def test_its_posterior_takes_a_cost():
 def test_other_algorithms_are_refused():
     with pytest.raises(ValueError, match="lbfgs"):
         CRF("arow").fit(*TRAIN)
+
+
+def test_columns_of_sentences_and_defaults_of_none_give_the_same_model():
+    X, y = corpus(30, 0)
+    plain = CRF().fit(X, y)
+    unset = dict.fromkeys(["algorithm", "c1", "c2", "min_freq", "max_iterations"])
+    for column in (pd.Series, lambda rows: np.array(rows, dtype=object)):
+        crf = CRF(**unset).fit(column(X), column(y))
+        assert crf.state_features_ == pytest.approx(plain.state_features_)
+        assert crf.predict(column(X)) == plain.predict(X)
+        assert sp.checks.accuracy(column(y), plain.predict(X)) == plain.score(X, y)

@@ -100,10 +100,13 @@ def trade_off(
 def _truths(posterior: Posterior) -> list[np.ndarray]:
     codes = true_codes(posterior)
     for row in np.flatnonzero(codes < 0)[:1]:
-        problem = "unknown" if codes[row] == -1 else f"not one of {listing(posterior._states)}"
+        problem, advice = "unknown", "Judge on sequences that are labelled throughout."
+        if codes[row] != -1:
+            problem = f"not one of {listing(posterior._states)}"
+            advice = "Name it among the model's states. checks.accuracy counts it as an error."
         raise ValueError(
             f"The label at {posterior._data._locate(row)} is {problem}, so the realised cost is "
-            "unknown too. Judge on sequences that are labelled throughout."
+            f"unknown. {advice}"
         )
     return posterior._layout.split(name_array(posterior._states)[codes])
 

@@ -19,6 +19,8 @@ UNSORTED_INDEX = (
 def entries_of(name: str, argument: Any) -> list[Any]:
     """An outer list means sequences; anything else is one sequence."""
     entries = list(argument) if isinstance(argument, list | tuple) else [argument]
+    if name == "labels" and _holds_paths(argument):
+        entries = list(argument)
     for i, entry in enumerate(entries):
         if entry is None and name == "labels":
             continue
@@ -38,6 +40,12 @@ def entries_of(name: str, argument: Any) -> list[Any]:
                 )
             )
     return entries
+
+
+def _holds_paths(labels: Any) -> bool:
+    """A list is no label, so a column of lists can only be one path for each sequence."""
+    column = isinstance(labels, pd.Series | np.ndarray) and labels.ndim == 1
+    return column and isinstance(next(iter(labels), None), list | np.ndarray)
 
 
 def length_of(entry: Any) -> int:

@@ -235,11 +235,13 @@ def _nested(steps: list[Any], prefix: str) -> Inputs:
         if isinstance(value, Mapping):
             for key, inner in value.items():
                 yield from flat(row, f"{path}{key}:", inner)
-        elif isinstance(value, str) or np.ndim(list(value) if type(value) is set else value):
+        elif isinstance(value, str | list | tuple | set | frozenset) or np.ndim(value):
             names = [value] if isinstance(value, str) else list(value)
             if all(isinstance(name, str) for name in names):
                 yield from ((path + name, 1) for name in names)
             elif path and not any(isinstance(name, str) for name in names):
+                if to_array(names).dtype == object:
+                    raise _Unreadable(row, f"{value!r:.40}", "A list holds text or numbers.")
                 vectors[path][row] = value
             elif any(name is None for name in names):
                 yield "", np.nan
@@ -260,11 +262,12 @@ def _nested(steps: list[Any], prefix: str) -> Inputs:
 
 
 def _require_finite(inputs: Inputs) -> None:
-    entries = np.flatnonzero(~np.isfinite(inputs.sparse.data))
-    rows = [
-        *np.flatnonzero(~np.isfinite(inputs.numbers).all(1))[:1],
-        *(np.searchsorted(inputs.sparse.indptr, entries[:1], "right") - 1),
-    ]
-    if rows:
-        advice = "Unlike observations, inputs cannot be missing: fill them in."
-        raise _Unreadable(min(rows), "NaN or infinity", advice)
+    sparse = inputs.sparse
+    found = np.argwhere(~np.isfinite(inputs.numbers))[:1].tolist()
+    for entry in np.flatnonzero(~np.isfinite(sparse.data))[:1]:
+        row = np.searchsorted(sparse.indptr, entry, "right") - 1
+        found.append([row, inputs.width + sparse.indices[entry]])
+    if found:
+        row, column = min(found)
+        advice = f"Unlike observations, inputs cannot be missing: fill in {inputs.names[column]!r}."
+        raise _Unreadable(row, "NaN or infinity", advice)

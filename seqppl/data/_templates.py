@@ -81,6 +81,7 @@ def ngrams(
         words, codes = _symbols(data, column, lower)
         layout, text = data._layout, np.array([*words, "<s>", "</s>"], object)
         before, after = (len(words), len(words) + 1) if pad else (-1, -1)
+        name = _prefix(column, ".") + "lower" if lower else _prefix(column)
         for start in starts:
             parts = [layout.shifted(codes, start + i, before, after) for i in range(n)]
             rows = np.flatnonzero(np.min(parts, axis=0) >= 0)
@@ -88,7 +89,7 @@ def ngrams(
             for part in parts:
                 keys = pd.factorize(keys * len(text) + part[rows])[0]
             examples = rows[np.unique(keys, return_index=True)[1]]
-            label = f"{_prefix(column)}[{start}{f':{start + n}' * (n > 1)}]="
+            label = f"{name}[{start}{f':{start + n}' * (n > 1)}]="
             grams = zip(*(text[part[examples]] for part in parts), strict=True)
             which = np.full(layout.size, -1)
             which[rows] = keys
@@ -103,9 +104,10 @@ def affixes(lengths: Any = (1, 2, 3), column: Hashable = None, *, lower: bool = 
 
     def slots(data: Sequences) -> Iterator[Slot]:
         words, codes = _symbols(data, column, lower)
+        name = _prefix(column, ".") + ("" if lower else "cased.")
         for n in sizes:
-            yield [f"{_prefix(column, '.')}prefix{n}={word[:n]}" for word in words], codes
-            yield [f"{_prefix(column, '.')}suffix{n}={word[-n:]}" for word in words], codes
+            yield [f"{name}prefix{n}={word[:n]}" for word in words], codes
+            yield [f"{name}suffix{n}={word[-n:]}" for word in words], codes
 
     return Template(slots)
 

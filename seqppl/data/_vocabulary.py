@@ -60,6 +60,12 @@ class Vocabulary:
             raise ValueError(
                 f"The data lacks the inputs {listing(self.names[i] for i in missing)}."
             )
+        for name in (inputs.names[i] for i in np.flatnonzero(places[: inputs.width] < 0)):
+            if any(str(own).startswith(f"{name}:") for own in self.names):
+                raise ValueError(
+                    f"The input {name!r} holds numbers, but was categorical in the fit. "
+                    "Give the column the same dtype as then."
+                )
         if self.names and len(places) >= _SURPRISING and places.max() < 0:
             warn(
                 f"None of the data's features, such as {listing(inputs.names[:3])}, is among the "

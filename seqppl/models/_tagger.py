@@ -1,5 +1,6 @@
 """What the CRF and the MEMM share: their parameters, and how these grow to fit the data."""
 
+import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self
 
@@ -187,6 +188,12 @@ class Tagger(Model):
         if options.drives and not changes["_edges"].vocabulary.names:
             raise ValueError(
                 f"transition_inputs picks none of the features: {listing(inputs[0].names[:12])}."
+            )
+        reading.warn_of_doubtful_inputs(*inputs, options)
+        if self._network is not None and options.network_reads is None:
+            given = data._features()
+            changes["_options"] = dataclasses.replace(
+                options, network_reads=given.names[: given.width]
             )
         unused = tuple(path for path in self._unused if path != "weight")
         unused += ("weight",) * (not len(changes["weight"]))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int, Shaped
 
-from seqppl._arguments import listing, within_memory
+from seqppl._arguments import listing, warn, within_memory
 from seqppl.data._inputs import Inputs
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import SCHEMES, Tags
@@ -21,16 +21,22 @@ from seqppl.models._parameters import require_order
 
 Limits = tuple[Bool[Any, " K"], Bool[Any, "K K"], Bool[Any, " K"]]
 
+_FAINT = 1e-3  # The least spread of a column, by itself and as a share of its mean.
+
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """`open_states` says that the states come from the labels."""
+    """`open_states` says that the states come from the labels.
+
+    `network_reads` names the columns that a fitted scorer takes, in its order.
+    """
 
     open_states: bool
     allowed: str | Bool[np.ndarray, "K K"] | None
     all_weights: bool
     min_count: int
     drives: bool | frozenset | Callable[[Any], bool]
+    network_reads: tuple[Hashable, ...] | None = None
 
     def limits(self, states: tuple[Hashable, ...]) -> Limits:
         if isinstance(self.allowed, str):
@@ -101,7 +107,7 @@ def batch(
         moves = edges.pack(own[1], layout, count) if options.drives else (None, None)
         if options.drives:
             within_memory("Scoring every move of every step", 4 * layout.cells * count**2)
-        vectors = None if network is None else _network_inputs(data, network, count)
+        vectors = None if network is None else _network_inputs(data, network, options, count)
         limits = jax.device_put(options.limits(states))
         return ByLane(packed, moves[0], vectors), (table, moves[1], limits)
 
@@ -133,15 +139,37 @@ def tiles(batch: Batch) -> tuple[Batch, ...]:
     )
 
 
-def _network_inputs(data: Sequences, network: Network, states: int) -> Array:
+def _network_inputs(data: Sequences, network: Network, options: Options, states: int) -> Array:
     inputs = data._features()
     if not inputs.width:
         raise ValueError(
             "A scorer reads numbers, such as vectors or token ids, and there are none."
         )
-    vectors = data._layout.pack(inputs.dense, 0)
+    given, wanted, dense = inputs.names[: inputs.width], options.network_reads, inputs.dense
+    if wanted is not None and wanted != given:
+        if set(wanted) != set(given):
+            raise ValueError(
+                f"The scorer was fitted to the inputs {listing(wanted)}, "
+                f"but the data's are {listing(given)}."
+            )
+        dense = inputs.numbers[:, list(map(given.index, wanted))]
+    vectors = data._layout.pack(dense, 0)
     network.require_scores(vectors, data._layout.steps.real, states)
     return vectors
+
+
+def warn_of_doubtful_inputs(nodes: Inputs, moves: Inputs, options: Options) -> None:
+    """A fit can stop early on a tiny or far-shifted column, whose gradient is lost in rounding."""
+    mean, spread = (f(nodes.numbers, axis=0, dtype=float) for f in (np.mean, np.std))
+    varies = (nodes.numbers != nodes.numbers[0]).any(0)
+    faint = np.flatnonzero(varies & (spread < _FAINT * np.abs(mean).clip(1)))
+    if len(faint):
+        warn(
+            f"The inputs {listing(nodes.names[i] for i in faint)} vary too little for their "
+            "weights to be fitted well. Standardise them: subtract the mean, divide by the spread."
+        )
+    if isinstance(options.drives, frozenset) and (absent := options.drives - set(moves.names)):
+        warn(f"transition_inputs names {listing(sorted(absent, key=str))}, which the data lacks.")
 
 
 def require_legal(

@@ -62,7 +62,7 @@ def test_ngrams_equal_a_loop_and_stay_within_their_sequence(pad):
     def grams(words, t):
         padded = ["<s>" if pad else None] * 3 + words + ["</s>" if pad else None] * 3
         found = {at: padded[t + 3 + at : t + 5 + at] for at in (-3, -1, 0)}
-        return {f"[{at}:{at + 2}]={' '.join(x).lower()}" for at, x in found.items() if all(x)}
+        return {f"lower[{at}:{at + 2}]={' '.join(x).lower()}" for at, x in found.items() if all(x)}
 
     data = features.extract(sentences, features.ngrams(2, [-3, -1, 0], lower=True, pad=pad))
     assert names(data) == [[grams(words, t) for t in range(len(words))] for words in sentences]
@@ -91,3 +91,26 @@ def test_features_that_are_all_unknown_draw_a_warning():
     model = sp.CRF(2, weight={"[0]=a": {0: 1.0}})
     with pytest.warns(UserWarning, match="Extract them as for the fit"):
         model.infer([list("abcdefghij")])
+
+
+def test_lower_cased_features_have_names_of_their_own():
+    templates = [
+        make(sizes, lower=lower)
+        for make, sizes in ((features.offsets, [0]), (features.affixes, [1]))
+        for lower in (False, True)
+    ]
+    (step,) = features.extract([["ada"]], *templates).inputs[0]
+    assert list(step.values()) == [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ({"n": [["x", "y"], ["z"]]}, "text or numbers"),
+        ({"n": ["x", ["z"]]}, "a mix of text and numbers"),
+        ({"word": "a", "next": None}, "fill in 'next'"),
+    ],
+)
+def test_an_unreadable_dict_is_named(step, message):
+    with pytest.raises(ValueError, match=message):
+        sp.Sequences(inputs=[[step]])

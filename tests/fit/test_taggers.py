@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from numpyro.distributions import Normal
 from scipy.optimize import minimize
@@ -229,3 +230,39 @@ def test_a_second_fit_of_the_same_data_compiles_nothing(compilations):
 def test_mistakes_are_named(fitter, model, data, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fitter(model, sp.Sequences(**data))
+
+
+def frames(count=6):
+    inputs, labels = simulated(count)
+    return [pd.DataFrame(x, columns=list("abcd")) for x in inputs], labels
+
+
+def test_a_scorer_reads_columns_by_name():
+    inputs, labels = frames()
+    model = sp.CRF(3, scorer=eqx.nn.Linear(4, 3, key=jax.random.key(0)))
+    fit = fit_gradient(model, sp.Sequences(inputs=inputs, labels=labels))
+    turned = fit.infer([x[list("dacb")] for x in inputs]).marginals()
+    np.testing.assert_allclose(np.vstack(turned), np.vstack(fit.infer(inputs).marginals()))
+    with pytest.raises(ValueError, match="scorer was fitted to the inputs 'a'"):
+        fit.infer([x.rename(columns={"a": "z"}) for x in inputs])
+
+
+def test_a_category_that_turns_into_a_number_is_an_error():
+    inputs = [pd.DataFrame({"k": pd.Categorical([1, 2, 1])})]
+    fit = fit_gradient(sp.CRF(), sp.Sequences(inputs=inputs, labels=[list("xyx")]))
+    with pytest.raises(ValueError, match="'k' holds numbers, but was categorical"):
+        fit.infer([inputs[0].astype(int)])
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "message"),
+    [
+        (sp.CRF(), lambda x: x * [1, 1e-4, 1, 1], "'b' vary too little"),
+        (sp.CRF(), lambda x: x.assign(c=x["c"] + 1e4, d=1.0), "inputs 'c' vary too little"),
+        (sp.CRF(transition_inputs=["a", "typo"]), lambda x: x, "names 'typo'"),
+    ],
+)
+def test_doubtful_inputs_get_a_warning(model, change, message):
+    inputs, labels = frames()
+    with pytest.raises(UserWarning, match=message):  # The tests turn warnings into errors.
+        fit_gradient(model, sp.Sequences(inputs=list(map(change, inputs)), labels=labels))
