@@ -34,8 +34,8 @@ class Template:
 def extract(data: Any, *templates: Template) -> Sequences:
     """The data, with the features that `templates` find in its observations added to its inputs.
 
-    >>> extract([["Big", "dog"]], offsets([0, 1], lower=True)).inputs[0]
-    [{'[0]=big': 1.0, '[1]=dog': 1.0}, {'[0]=dog': 1.0, '[1]=</s>': 1.0}]
+    >>> extract([["Big", "dog"]], offsets([0, 1])).inputs[0]
+    [{'[0]=Big': 1.0, '[1]=dog': 1.0}, {'[0]=dog': 1.0, '[1]=</s>': 1.0}]
     """
     data = as_sequences(data)
     if not templates or not all(isinstance(template, Template) for template in templates):

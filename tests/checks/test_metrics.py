@@ -16,7 +16,9 @@ def random_paths(tags, seed):
 def test_token_scores_equal_scikit_learns():
     truth, predicted = random_paths(list("abc"), 0)
     scores, flat = checks.token_scores(truth, predicted), (np.hstack(truth), np.hstack(predicted))
-    np.testing.assert_allclose(scores.loc[list("abc")].T, precision_recall_fscore_support(*flat))
+    np.testing.assert_allclose(
+        scores.loc[list("abc")].T, precision_recall_fscore_support(*flat, average=None)
+    )
     assert scores.loc["(all)", "f1"] == pytest.approx(checks.accuracy(truth, predicted))
     assert checks.accuracy(truth, predicted) == np.mean(flat[0] == flat[1])
 

@@ -90,6 +90,7 @@ def test_a_bad_reading_is_named_and_changes_nothing(alarm):
     assert alarm.probability == pytest.approx(before + (1 - before) * HAZARD, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_prices_by_step_and_a_model_that_ends():
     model = sp.HMM(
         2, MODEL.emission, initial=[1, 0], transition=[[0.9, 0.05], [0, 0.9]], final=True

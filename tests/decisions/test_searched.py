@@ -120,6 +120,7 @@ def test_with_more_paths_than_samples_only_noise_can_lose_to_a_start():
     assert (found <= 1.01 * start).all()
 
 
+@pytest.mark.slow
 def test_custom_finds_a_long_action_far_from_its_starts():
     table = np.array([[0, 9.0], [1, 0]])
     model = sp.HMM(

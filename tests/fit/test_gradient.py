@@ -41,12 +41,14 @@ def test_minibatches_come_near_the_optimum(many):
     assert np.array_equal(sp.fit_gradient(NEAR, many, batch_size=8).history, fit.history)
 
 
+@pytest.mark.slow
 def test_minibatches_that_stop_far_from_the_optimum_have_stalled(many):
     with pytest.warns(UserWarning, match="progress"):
         fit = sp.fit_gradient(NEAR, many, batch_size=8, optimizer=optax.sgd(1e-12))
     assert fit.status == "stalled"
 
 
+@pytest.mark.slow
 def test_minibatches_return_the_best_pass_of_an_optimiser_that_reads_the_loss(many):
     optimizer = optax.polyak_sgd(max_learning_rate=0.5)
     fit = sp.fit_gradient(NEAR, many, batch_size=8, optimizer=optimizer, max_iter=100, tol=0)

@@ -78,6 +78,7 @@ def test_a_family_with_no_closed_form():
 
 
 @each_fitter
+@pytest.mark.slow
 def test_an_empty_state_is_named(fitter):
     with pytest.warns(UserWarning, match="State 'far' is empty"):
         fit = fitter(sp.HMM(["near", "far"], Gaussian([0, 1000])), [[0, 0.1, -0.1, 0.05]])

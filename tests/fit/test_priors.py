@@ -115,6 +115,7 @@ def test_a_sparse_dirichlet_leaves_probabilities(fitter):
     assert np.isfinite(fit.objective)
 
 
+@pytest.mark.slow
 def test_a_prior_on_covariances_gives_the_conjugate_mode():
     (rows,) = drawn("multivariate", [20])
     model, scatter = sp.HMM(1, MultivariateGaussian([[0, 0]])), rows.T @ rows

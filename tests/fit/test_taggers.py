@@ -96,6 +96,7 @@ def test_tiles_give_the_objective_of_the_whole():
     assert whole.objective == pytest.approx(fit.objective, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_its_weights_and_gains_new_features_and_states():
     first = fit_gradient(sp.CRF(), sp.Sequences(inputs=WORDS[1:2], labels=TAGS[1:2]))
     data = sp.Sequences(inputs=WORDS, labels=TAGS)
