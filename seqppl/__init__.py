@@ -15,17 +15,26 @@ from seqppl.fit._nuts import fit_nuts
 from seqppl.fit._point import Fit
 from seqppl.models._crf import CRF, MEMM
 from seqppl.models._hmm import HMM
+from seqppl.models._hsmm import HSMM
+from seqppl.models._iohmm import IOHMM
 from seqppl.posterior._posterior import Posterior
+from seqppl.prediction._filter import Filter
+from seqppl.prediction._forecast import Forecast, forecast
+from seqppl.prediction._impute import impute
 
 __all__ = [
     "CRF",
     "HMM",
+    "HSMM",
+    "IOHMM",
     "MEMM",
     "Alarm",
     "BayesianFit",
     "Chain",
     "Decision",
+    "Filter",
     "Fit",
+    "Forecast",
     "Posterior",
     "Sequences",
     "checks",
@@ -37,6 +46,8 @@ __all__ = [
     "fit_em",
     "fit_gradient",
     "fit_nuts",
+    "forecast",
+    "impute",
     "losses",
     "windows",
 ]

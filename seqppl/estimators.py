@@ -1,4 +1,4 @@
-"""The CRF and the MEMM as scikit-learn estimators, with the interface of sklearn-crfsuite."""
+"""scikit-learn estimators: taggers with sklearn-crfsuite's interface, and a sequence classifier."""
 
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
@@ -17,8 +17,9 @@ from seqppl.models import _crf
 from seqppl.models._batch import labels_found
 from seqppl.models._tagger import Tagger
 from seqppl.posterior._posterior import Posterior
+from seqppl.prediction._classifier import SequenceClassifier
 
-__all__ = ["CRF", "MEMM"]
+__all__ = ["CRF", "MEMM", "SequenceClassifier"]
 
 
 class _Estimator(BaseEstimator):

@@ -97,22 +97,55 @@ class Lanes(NamedTuple):
 
 
 class Potentials(NamedTuple):
-    """What a model builds. Padding may hold anything."""
+    """What a model builds. Padding may hold anything.
 
-    start: Float[Array, " K"]
+    With a `depth` above 1, each of the model's states is that many of the chain's in a row. These
+    count how long the state has lasted, and the last stands for any longer time.
+    """
+
+    start: Float[Array, " K"] | Float[Array, "T K B"]
     node: Float[Array, "T K B"]
     edge: Float[Array, "K K"] | Float[Array, "T K K B"]
     stop: Float[Array, " K"] | None
     steps: Steps
+    depth: int = 1
 
     def lanes(self, ending: bool = True) -> Lanes:
         """With `ending=False`, leave out the evidence that each chain stops where it does."""
         first, last, real = (flag[:, None] for flag in self.steps)
-        node = self.node + jnp.where(first, self.start[:, None], 0)
+        start = self.start[:, None] if self.start.ndim == 1 else self.start
+        node = self.node + jnp.where(first, start, 0)
         if ending and self.stop is not None:
             node = node + jnp.where(last, self.stop[:, None], 0)
         edge = self.edge if self.edge.ndim == 2 else jnp.where(first[:, None], 0, self.edge)
         return Lanes(jnp.where(real, node, 0), edge, self.steps)
+
+    def owners(self) -> Int[Array, " K"]:
+        """The model's state that each of the chain's belongs to."""
+        return jnp.arange(self.node.shape[1]) // self.depth
+
+    def merged(self, x: Array, axis: int = 1) -> Array:
+        """Probabilities of the chain's states, as those of the model's."""
+        return merged(x, self.depth, axis)
+
+    def repeated(self, x: Array, axis: int = 1) -> Array:
+        """A value for each of the model's states, as one for each of the chain's."""
+        return x if self.depth == 1 else jnp.repeat(x, self.depth, axis)
+
+    def deepened(self, paths: Int[Array, "T N B"]) -> Int[Array, "T N B"]:
+        """The one path of the chain that each path of the model's states stands for."""
+        if self.depth == 1:
+            return paths
+        t = jnp.arange(len(paths))[:, None, None]
+        enters = self.steps.first[:, None] | (paths != jnp.roll(paths, 1, 0))
+        return paths * self.depth + jnp.minimum(t - lax.cummax(t * enters), self.depth - 1)
+
+
+def merged(x: Array, depth: int, axis: int = 1) -> Array:
+    """Sums over each `depth` entries in a row."""
+    if depth == 1:
+        return x
+    return x.reshape(*x.shape[:axis], -1, depth, *x.shape[axis + 1 :]).sum(axis + 1)
 
 
 def at(array: Array, t: Time) -> Array:

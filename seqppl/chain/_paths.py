@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seqppl.chain import _log_space
 from seqppl.chain._lanes import Lanes, Message, Time, at
@@ -47,10 +47,10 @@ def entropies(lanes: Lanes) -> tuple[Float[Array, "T B"], Float[Array, "T B"]]:
 
 
 def first_visit(
-    lanes: Lanes, state: Int[Array, ""]
+    lanes: Lanes, states: Bool[Array, " K"]
 ) -> tuple[Float[Array, "T 2 B"], Float[Array, "T B"]]:
-    """P(step t is the first in `state`) and P(none up to t is), and the log scales."""
-    inside = (jnp.arange(lanes.node.shape[1]) == state)[:, None]
+    """P(step t is the first in `states`) and P(none up to t is), and the log scales."""
+    inside = states[:, None]
 
     def query(forward: Forward) -> tuple[Array, Array]:
         def step(unvisited: Message, t: Time) -> tuple[Message, Message]:
@@ -60,7 +60,7 @@ def first_visit(
             return unvisited, unvisited
 
         joint = lanes.scan(step, lanes.blank())[1] * smooth(forward).node
-        both = joint[:, state], jnp.where(inside, 0, joint).sum(1)
+        both = jnp.where(inside, joint, 0).sum(1), jnp.where(inside, 0, joint).sum(1)
         return jnp.stack(both, axis=1), forward.log_scale
 
     return guarded(lanes, query)

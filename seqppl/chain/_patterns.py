@@ -33,9 +33,9 @@ def stays_within(lanes: Lanes, allowed: Bool[Array, "T M K B"]) -> Result:
     return guarded(lanes, query)
 
 
-def recent_entries(lanes: Lanes, state: Int[Array, ""], width: int) -> Result:
-    """`[t, m]` is P(the chain enters `state` at a step from t - m to t). A first step can enter."""
-    inside = (jnp.arange(lanes.node.shape[1]) == state)[:, None]
+def recent_entries(lanes: Lanes, states: Bool[Array, " K"], width: int) -> Result:
+    """`[t, m]` is P(`states` are entered at a step from t - m to t). A first step can enter."""
+    inside = states[:, None]
 
     def query(forward: Forward) -> Result:
         marginals = forward.smooth()[0]
@@ -52,10 +52,12 @@ def recent_entries(lanes: Lanes, state: Int[Array, ""], width: int) -> Result:
     return guarded(lanes, query)
 
 
-def segment_counts(lanes: Lanes, counted: Bool[Array, " K"], bins: int) -> Result:
-    """At a chain's last step: P(m runs of a state in `counted`). The last bin takes any more."""
+def segment_counts(
+    lanes: Lanes, owners: Int[Array, " K"], counted: Bool[Array, " K"], bins: int
+) -> Result:
+    """At a chain's last step: P(m runs of one owner in `counted`). The last bin takes any more."""
     forward = _log_space.forward(lanes)
-    opens = (counted & ~jnp.eye(len(counted), dtype=bool))[..., None]
+    opens = (counted & (owners[:, None] != owners))[..., None]
     fresh = (jnp.arange(bins)[:, None] == counted)[..., None]
 
     def step(counts: Bank, t: Time) -> tuple[Bank, Array]:

@@ -1,17 +1,26 @@
-"""Judge labels, decisions and probabilities against known labels."""
+"""Check a model against its data, and judge labels and decisions against known labels."""
 
 from seqppl.checks._calibration import calibration
+from seqppl.checks._comparison import compare
+from seqppl.checks._dynamics import dwell_times, stationary, transitions
 from seqppl.checks._judging import judge, trade_off
 from seqppl.checks._metrics import accuracy, sequence_accuracy, span_scores, token_scores
+from seqppl.checks._observations import emission_fit, residuals
 from seqppl.checks._report import Report
 
 __all__ = [
     "Report",
     "accuracy",
     "calibration",
+    "compare",
+    "dwell_times",
+    "emission_fit",
     "judge",
+    "residuals",
     "sequence_accuracy",
     "span_scores",
+    "stationary",
     "token_scores",
     "trade_off",
+    "transitions",
 ]

@@ -17,8 +17,15 @@ from seqppl.posterior._posterior import Posterior
 class Report:
     """A check's result: a table that can draw itself."""
 
-    def __init__(self, frame: pd.DataFrame, draw: Callable[[Any], Any]) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        draw: Callable[[Any], Any],
+        shown: pd.DataFrame | None = None,
+        digits: str = "{:.5g}",
+    ) -> None:
         self._frame, self._draw = frame, draw
+        self._shown, self._digits = frame if shown is None else shown, digits.format
 
     def to_frame(self) -> pd.DataFrame:
         return self._frame.copy()
@@ -28,10 +35,10 @@ class Report:
         return self._draw(ax)
 
     def __repr__(self) -> str:
-        return self._frame.to_string(float_format="{:.5g}".format, na_rep="")
+        return self._shown.to_string(max_rows=60, float_format=self._digits, na_rep="")
 
     def _repr_html_(self) -> str:
-        return self._frame.to_html(float_format="{:.5g}".format, na_rep="")
+        return self._shown.to_html(max_rows=60, float_format=self._digits, na_rep="")
 
 
 def true_codes(posterior: Posterior) -> Int[np.ndarray, " N"]:

@@ -49,6 +49,9 @@ class Inputs(NamedTuple):
             steps[row][name] = steps[row].get(name, 0) + value
         return steps
 
+    def rows(self, index: Int[np.ndarray, " n"]) -> "Inputs":
+        return Inputs(self.names, self.dense[index], self.sparse[index])
+
     def only(self, columns: Int[np.ndarray, " n"]) -> "Inputs":
         """Some of the columns, given in rising order."""
         dense, sparse = columns[columns < self.width], columns[columns >= self.width] - self.width

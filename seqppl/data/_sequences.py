@@ -31,6 +31,9 @@ class Sequences:
     Sequences(2 sequences, 4 steps, 1 channel, 1 value missing, 2 steps labelled)
     """
 
+    _earlier: np.ndarray | None = None
+    """`[S, n, channels]`: the observations before each sequence, if it continues another."""
+
     def __init__(
         self,
         observations: Any = None,
@@ -190,6 +193,16 @@ class Sequences:
         changed = copy.copy(self)
         vars(changed).update(changes, _cache={})
         return changed
+
+    def _only(self, sequences: Int[np.ndarray, " n"], lengths: Any = None) -> "Sequences":
+        """Some of the sequences, cut to `lengths` if these are given."""
+        layout = Layout(self.lengths[sequences] if lengths is None else lengths)
+        rows = self._layout.starts[sequences][layout.sequence] + layout.step
+        picks = dict.fromkeys(["_observations", "_labels", "_times", "_rows"], rows)
+        picks |= dict.fromkeys(["_weights", "_ids", "_groups"], sequences)
+        parts = {k: x.take(picks[k], 0) for k in picks if (x := getattr(self, k)) is not None}
+        parts |= {k: parts[k].reset_index(drop=True) for k in parts.keys() & {"_times", "_ids"}}
+        return self._with(_layout=layout, _inputs=self._inputs and self._inputs.rows(rows), **parts)
 
     def _apart(self) -> "Sequences":
         """The same data, packed one sequence to a lane."""

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Int
 from pandas.tseries.api import guess_datetime_format
 
 from seqppl._arguments import warn
+from seqppl.data._packing import Layout
 
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
 _IGNORE = 'To take each row as one step whatever its time, set gaps to "ignore".'
@@ -142,6 +143,22 @@ def fill_gaps(
             offsets = (offsets / resolution).round().astype(np.int64) * resolution
         filled.iloc[np.flatnonzero(new)] = advance(filled[new], offsets)
     return places, filled
+
+
+def times_ahead(times: pd.Series, layout: Layout, future: Layout) -> pd.Series | None:
+    """The times that follow each sequence's last, if the steps are evenly spaced."""
+    inner = layout.step > 0
+    if not inner.any() or not layout.lengths.all() or times.dtype.kind == "b" or times.isna().any():
+        return None
+    if not isinstance(times.dtype, pd.PeriodDtype) and times.dtype.kind not in "iufmM":
+        return None
+    ticks, advance = _clock(times)
+    intervals = np.diff(ticks, prepend=ticks[0])[inner]
+    step = np.sort(intervals)[len(intervals) // 2]
+    if step <= 0 or np.abs(intervals / step - 1).max() > 2 * _JITTER:
+        return None
+    last = times.iloc[layout.ends[future.sequence] - 1].reset_index(drop=True)
+    return pd.Series(advance(last, (future.step + 1) * step), name=times.name, dtype=times.dtype)
 
 
 def _move(times: pd.Series, row: Any) -> str:

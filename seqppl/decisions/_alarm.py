@@ -1,9 +1,7 @@
 """`Alarm`: the change-time loss, decided as the readings arrive."""
 
-from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
@@ -15,9 +13,9 @@ from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._watch import Watched, earliness, watch
-from seqppl.models import _parameters
+from seqppl.models._fitted import fitted, moves_of, one_step
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import values_of, with_values, working
+from seqppl.models._parameters import bare, replace, working
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
@@ -63,7 +61,13 @@ class Alarm:
             raise TypeError(
                 "loss must be a ChangeTime whose early and late are numbers or one array each."
             )
-        self._model, self._draws = _parameter_draws(source, whole_number("draws", draws))
+        self._fitted = fitted(source, whole_number("draws", draws)).stacked(progress)
+        self._model, self._draws = self._fitted.model, bare(self._fitted.draws)
+        if self._model._designs() or self._model.emission._memory():
+            raise TypeError(
+                "An Alarm simulates the readings by themselves, so its model cannot read inputs or "
+                "earlier readings. Use a Filter, or decide with ChangeTime."
+            )
         self._loss, self._state = loss, state_code(loss._state, self._model._states)
         self._progress, rng = progress, np.random.default_rng(whole_number("seed", seed, 0))
         self.horizon = (
@@ -98,15 +102,8 @@ class Alarm:
 
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
         """
-        if hasattr(reading, "keys"):
-            names = self._model.emission._channels or tuple(reading.keys())
-            if missing := [name for name in names if name not in reading]:
-                raise ValueError(f"The reading has no {missing[0]!r}. A missing value is NaN.")
-            reading = [reading[name] for name in names]
         try:
-            chains = self._chains(
-                Sequences([[reading if np.ndim(reading) == 0 else list(reading)]])
-            )
+            chains = self._fitted.chains(one_step(self._model, reading))
             belief, watched = self._watch(chains, belief=self._belief)
         except ValueError as error:
             raise ValueError(
@@ -120,7 +117,7 @@ class Alarm:
 
     def run(self, data: Any) -> Decision:
         """Where `update` would ring in each sequence, and the expected cost in hindsight."""
-        chains = self._chains(as_sequences(data))
+        chains = self._fitted.chains(as_sequences(data))
         layout, posterior = chains.layout, Posterior(chains, self._model._states, reweight=True)
         rings = layout.split(np.asarray(self._watch(chains)[1].log_odds) >= self._log_odds)
         steps = np.array([np.append(part, True).argmax() for part in rings], int)
@@ -136,15 +133,6 @@ class Alarm:
             f"expected cost {self.expected_cost:.4g} ± {self.standard_error:.2g})"
         )
 
-    def _chains(self, data: Sequences) -> Chains:
-        count = len(self._draws.transition)
-        return replace(
-            self._model._chains(data, False),
-            model=self._draws,
-            draws=count,
-            progress=self._progress,
-        )
-
     def _watch(self, chains: Chains, **options: Any) -> tuple[Any, Watched]:
         belief, lanes = watch(self._draws, chains.batch, self._state, **options)
         watched = Watched(*map(chains.layout.unpack, lanes))  # type: ignore[arg-type]
@@ -153,18 +141,16 @@ class Alarm:
 
     def _each_draw(self) -> list[HMM]:
         """With numbered states, since nobody reads the labels of what they simulate."""
-        numbered = _parameters.replace(self._model, _states=tuple(range(len(self._model._states))))
-        values = values_of(self._draws)
-        draws = range(len(self._draws.transition))
-        return [with_values(numbered, {path: x[d] for path, x in values.items()}) for d in draws]
+        numbered = tuple(range(len(self._model._states)))
+        return [replace(model, _states=numbered) for model in self._fitted.each()]
 
     def _default_horizon(self) -> int:
         for prices in (self._loss._early, self._loss._late):
             if not prices.constant:
                 return len(prices.parts[0])
-        unchanged = np.arange(len(self._model._states)) != self._state
-        waiting = np.stack([model.initial * unchanged for model in self._each_draw()])[:, None]
-        moves, horizon = np.asarray(self._draws.transition, float) * unchanged, 1
+        unchanged = np.arange(self._model._width()) // self._model._depth() != self._state
+        start, edge = (np.exp(np.asarray(x, float)) for x in moves_of(self._draws)[:2])
+        waiting, moves, horizon = (start * unchanged)[:, None], edge * unchanged, 1
         while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(moves)):
             waiting, horizon = waiting @ moves, horizon + 1
         return horizon
@@ -191,7 +177,7 @@ class Alarm:
             drawn = (
                 model.simulate(length, each, seed=int(rng.integers(2**31))) for model in models
             )
-            chains = self._chains(
+            chains = self._fitted.chains(
                 Sequences([x[: self.horizon] for part in drawn for x in part.observations or ()])
             )
             layout = chains.layout
@@ -201,13 +187,3 @@ class Alarm:
                 rings = np.searchsorted(np.maximum.accumulate(log_odds), levels)
                 costs.append((waited + np.append(regret, 0))[rings])
         return np.array(costs)
-
-
-def _parameter_draws(source: Any, count: int) -> tuple[HMM, Any]:
-    """A model that has the names, and a bare one whose leaves have a first axis of draws."""
-    nothing = Sequences([[]])
-    if isinstance(model := getattr(source, "model", source), HMM):
-        return model, jax.tree.map(lambda x: x[None], model._chains(nothing, False).model)
-    if isinstance(model := getattr(source, "_model", None), HMM):
-        return model, source._chains(nothing, False, count).model
-    raise TypeError(f"source must be a model or a fit, got {type(source).__name__}.")

@@ -30,29 +30,35 @@ def probabilities(
     # Past a few steps per pixel, draw their means.
     starts = np.arange(0, len(times), len(times) // _MOST_POINTS + 1)
     means = np.add.reduceat(marginals, starts) / np.diff(starts, append=len(times))[:, None]
-    edges = _edges(times)[np.append(starts, len(times))]
+    cuts = edges(times)[np.append(starts, len(times))]
     colours = [colour(k) for k in range(len(states))]
-    bands = ax.stackplot(edges, np.vstack([means, means[-1:]]).T, colors=colours, step="post", lw=0)
+    bands = ax.stackplot(cuts, np.vstack([means, means[-1:]]).T, colors=colours, step="post", lw=0)
     if len(states) <= 12:
         names = [literal(state) for state in states]
         ax.legend(
             bands[::-1], names[::-1], title="state", loc="upper left", bbox_to_anchor=(1, 1.05)
         )
-    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1), ylabel="probability")
+    ax.set(xlim=(cuts[0], cuts[-1]), ylim=(0, 1), ylabel="probability")
     return ax
 
 
-def panels(times: np.ndarray, time_name: str, channels: dict[Any, np.ndarray]) -> np.ndarray:
-    """Axes with the first few channels drawn, and two more for probabilities and decisions."""
+def panels(
+    times: np.ndarray,
+    time_name: str,
+    channels: dict[Any, np.ndarray],
+    below: Sequence[float] = (1.6, 0.9),
+) -> np.ndarray:
+    """Axes with the first few channels drawn, and empty ones of the heights `below`."""
     shown = list(channels.items())[:_MOST_CHANNELS]
-    heights = [2.0] * len(shown) + [1.6, 0.9]
-    _, axes = plt.subplots(
+    heights = [2.0] * len(shown) + list(below)
+    axes = plt.subplots(
         len(heights),
+        squeeze=False,
         sharex=True,
         figsize=(10, sum(heights) + 0.8),
         height_ratios=heights,
         layout="constrained",
-    )
+    )[1][:, 0]
     for ax, (name, values) in zip(axes, shown, strict=False):
         if values.dtype.kind == "f":
             ax.plot(times, values, ".-" if len(times) < 500 else "-", color="0.2", lw=0.8, ms=4)
@@ -73,6 +79,24 @@ def panels(times: np.ndarray, time_name: str, channels: dict[Any, np.ndarray]) -
     return axes
 
 
+def shade(ax: Axes, times: np.ndarray, path: Int[np.ndarray, " T"], states: int) -> None:
+    """Each step's state as its background."""
+    starts = np.flatnonzero(np.diff(path, prepend=-1))
+    palette, limits = ListedColormap([colour(k) for k in range(states)]), ax.get_ylim()
+    cuts = edges(times)[np.append(starts, len(times))]
+    ax.pcolormesh(
+        cuts,
+        limits,
+        path[starts][None],
+        cmap=palette,
+        vmin=-0.5,
+        vmax=states - 0.5,
+        alpha=0.3,
+        zorder=0,
+    )
+    ax.set_ylim(limits)
+
+
 def actions(
     ax: Axes,
     times: np.ndarray,
@@ -82,11 +106,11 @@ def actions(
 ) -> None:
     """One row per action, filled where it is taken."""
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
-    edges, rows = _edges(times)[np.append(starts, len(times))], np.arange(len(names))
+    cuts, rows = edges(times)[np.append(starts, len(times))], np.arange(len(names))
     cells = np.ma.masked_where(codes[starts] != rows[:, None], np.tile(rows[:, None], len(starts)))
     palette = ListedColormap([colour(index) for index in colours])
     ax.pcolormesh(
-        edges,
+        cuts,
         np.arange(len(names) + 1) - 0.5,
         cells,
         cmap=palette,
@@ -108,7 +132,7 @@ def alarms(axes: Sequence[Axes], times: np.ndarray, steps: Int[np.ndarray, " n"]
     axes[-1].set(ylim=(0, 1), yticks=[], ylabel="alarm" if len(steps) else "no alarm")
 
 
-def _edges(times: np.ndarray) -> np.ndarray:
+def edges(times: np.ndarray) -> np.ndarray:
     """Halfway between the steps."""
     dated = times.dtype.kind == "M"
     times = times.astype("datetime64[us]" if dated else float)

@@ -1,6 +1,5 @@
 """`BayesianFit`: draws of the parameters, and everything that follows from them."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from seqppl._arguments import counted, one_of, whole_number
 from seqppl.data._sequences import Sequences
 from seqppl.fit import _diagnostics, _pointwise
 from seqppl.fit._summary import Summary, axes_of, describe, entries
+from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
 from seqppl.models._parameters import Values, bare, with_values
 from seqppl.posterior._chains import Chains
@@ -109,16 +109,16 @@ class BayesianFit:
         return f"BayesianFit({counted(chains, 'chain')} of {counted(draws, 'draw')}{r_hat})"
 
     def _chains(self, data: Any, clamp: bool, draws: int | None = None) -> Chains:
+        return self._fitted(draws).chains(data, clamp)
+
+    def _fitted(self, draws: int | None) -> Fitted:
         total = self._stats["diverging"].size
         count = total if draws is None else min(whole_number("draws", draws), total)
         picked = np.arange(count) * total // count
         values = {p: x.reshape(total, *x.shape[2:])[picked] for p, x in self._samples.items()}
         # A parameter that the model leaves unused has no draws, but needs their axis too.
         alike = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), bare(self._model))
-        stacked = bare(with_values(alike, values))
-        return replace(
-            self._model._chains(data, clamp), model=stacked, draws=count, progress=self._progress
-        )
+        return Fitted(self._model, with_values(alike, values), self._progress)
 
     def _sampling_notes(self) -> list[str]:
         notes, table, diverging = [], self._table, self._stats["diverging"]

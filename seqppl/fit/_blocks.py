@@ -99,13 +99,18 @@ class Rows(Block):
 
 
 class Entries(Block):
-    """Numbers, each between its own bounds. `floored` says that `lower` is a floor on a scale."""
+    """Numbers, each between its own bounds. `floored` says that `lower` is a floor on a scale.
+
+    `mixing` holds a matrix and its inverse, which turn coordinates along the last axis into the
+    weights of correlated inputs.
+    """
 
     lower: Float[Array, "*shape"] | None
     upper: Float[Array, "*shape"] | None
     unit: Float[Array, "*shape"]
     prior: Distribution | None
     floored: Bool[Tensor, "*shape"]
+    mixing: Float[Array, "2 F F"] | None
 
     def _transform(self) -> Any:
         if self.upper is None:
@@ -116,12 +121,14 @@ class Entries(Block):
         return biject_to(constraints.interval(self.lower, self.upper))
 
     def _natural(self, raw: Array) -> tuple[Array, Array]:
+        raw = raw if self.mixing is None else matmul(raw, self.mixing[0])
         value = self._transform()(raw * self.unit)
         return value, self._transform().log_abs_det_jacobian(raw * self.unit, value)
 
     def _raw(self, value: Array) -> Array:
         raw = self._transform().inv(value)
-        return jnp.where(jnp.isfinite(raw), raw, jnp.where(raw > 0, 15, -30)) / self.unit
+        raw = jnp.where(jnp.isfinite(raw), raw, jnp.where(raw > 0, 15, -30)) / self.unit
+        return raw if self.mixing is None else matmul(raw, self.mixing[1])
 
     def _best(self, estimate: Array) -> Array:
         return jnp.clip(estimate, self.lower, self.upper)
@@ -143,13 +150,13 @@ class Covariances(Block):
     together would leave no Cholesky factor in finite precision.
     """
 
-    floor: Float[Array, "K D"]
-    unit: Float[Array, "K D"]
+    floor: Float[Array, "*K D"]
+    unit: Float[Array, "*K D"]
     prior: Distribution | None
 
     def _least(self, value: Any) -> Any:
         trace = 100 * np.finfo(self.start.dtype).eps
-        return self.floor**2 + trace * abs(value.diagonal(0, 1, 2))
+        return self.floor**2 + trace * abs(value.diagonal(0, -2, -1))
 
     def _natural(self, raw: Array) -> tuple[Array, Array]:
         size = raw.shape[-1]
@@ -171,8 +178,8 @@ class Covariances(Block):
     def _raised(self, value: Array, level: float) -> Array:
         """`value` with no direction's variance below `level` times the floor."""
         sd = jnp.sqrt(self._least(value))
-        spectrum, directions = jnp.linalg.eigh(value / sd[:, :, None] / sd[:, None])
-        lift = sd[..., None] * directions * jnp.sqrt(jnp.maximum(level - spectrum, 0))[:, None]
+        spectrum, directions = jnp.linalg.eigh(value / sd[..., None] / sd[..., None, :])
+        lift = sd[..., None] * directions * jnp.sqrt(jnp.maximum(level - spectrum, 0))[..., None, :]
         return value + matmul(lift, lift.mT)
 
     def log_prior(self, value: Array) -> Float[Array, ""]:
@@ -180,8 +187,48 @@ class Covariances(Block):
 
     def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
         sd = np.sqrt(self._least(value))
-        narrowest = np.linalg.eigvalsh(value / sd[:, :, None] / sd[:, None])[:, 0]
-        return np.asarray(self.free)[:, 0, 0] & (narrowest < 4)
+        narrowest = np.linalg.eigvalsh(value / sd[..., None] / sd[..., None, :])[..., 0]
+        return (np.asarray(self.free)[..., 0, 0] & (narrowest < 4)).reshape(len(value), -1).any(1)
+
+
+class Tied(eqx.Module):
+    """A parameter that every state shares. `block` holds one state's part of it."""
+
+    block: Block
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def index(self) -> Int[Tensor, " n"]:
+        return self.block.index
+
+    @property
+    def start(self) -> np.ndarray:
+        return np.broadcast_to(self.block.start, self.shape)
+
+    def constrain(self, u: Float[Array, " n"]) -> Array:
+        return jnp.broadcast_to(self.block.constrain(u), self.shape)
+
+    def unconstrain(self, value: Array) -> Float[Array, " n"]:
+        return self.block.unconstrain(self._one(value))
+
+    def log_prior(self, value: Array) -> Float[Array, ""]:
+        return self.block.log_prior(self._one(value))
+
+    def log_density(self, u: Float[Array, " n"]) -> Float[Array, ""]:
+        return self.block.log_density(u)
+
+    def update(self, estimate: Array, old: Array) -> Array:
+        return jnp.broadcast_to(self.block.update(self._one(estimate), self._one(old)), self.shape)
+
+    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
+        return self.block.at_floor(self._one(value)).repeat(len(value))
+
+    def _one(self, value: Any) -> Any:
+        return value[tuple(map(slice, self.block.start.shape))]
+
+
+def untied(block: Block | Tied) -> Block:
+    return block.block if isinstance(block, Tied) else block
 
 
 def _log_prob(prior: Distribution | None, value: Array, free: Tensor) -> Float[Array, ""]:

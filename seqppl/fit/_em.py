@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import lax, value_and_grad
 from jaxtyping import Array, Bool, Float
 
 from seqppl._arguments import non_negative, whole_number
@@ -15,14 +13,14 @@ from seqppl._threads import in_threads
 from seqppl.chain._numerics import sum_steps
 from seqppl.chain._smoothing import expectations
 from seqppl.fit import _loop
+from seqppl.fit._blocks import untied
+from seqppl.fit._climb import Curvature, climb, unknown_curvature
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._space import join, separate
 from seqppl.models._batch import Batch
 from seqppl.models._hmm import HMM
 from seqppl.models._parameters import Values, values_of, with_values, working
-
-_INNER_STEPS = 12
 
 
 def fit_em(
@@ -38,6 +36,8 @@ def fit_em(
     progress: bool = True,
 ) -> Fit:
     """Maximum likelihood by Baum-Welch or, with `priors`, the posterior mode.
+
+    Parameters that have no closed-form update take a few gradient steps in each iteration.
 
     `fixed` lists the paths of parameters that stay as given, or maps a path to a mask that is True
     for the entries that do. `priors` maps paths to NumPyro distributions. The best of `restarts`
@@ -66,7 +66,8 @@ class State(NamedTuple):
     proposal: HMM
     log_prior: Float[Array, ""]
     occupancy: Float[Array, " K"]
-    begun: Bool[Array, ""]
+    begun: Bool[Array | np.ndarray, ""]
+    curvature: Curvature | None
 
 
 class Totals(NamedTuple):
@@ -83,12 +84,14 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
     numerical = tuple(
         paths[0]
         for paths, block in problem.space.items()
-        if getattr(block, "prior", None) is not None
-        or not task.model._has_estimate(paths[0], np.asarray(block.free))
+        if getattr(untied(block), "prior", None) is not None
+        or not task.model._has_estimate(paths[0], np.asarray(untied(block).free))
     )
-    model, zero = problem.model, working(0)
-    start = State(model, model, zero, working(np.zeros(len(task.model._states))), np.False_)  # type: ignore[arg-type]
-    tiles = () if _needs_weights(numerical) else task.tiles
+    model: Any = problem.model
+    zero, begun = working(0), np.zeros((), bool)
+    curvature = unknown_curvature(problem.space.only(numerical).size) if numerical else None
+    start = State(model, model, zero, working(np.zeros(len(task.model._states))), begun, curvature)
+    tiles = () if _needs_weights(numerical) or problem.batch.inputs is not None else task.tiles
     blanks = [np.zeros(batch.steps.real.shape, zero.dtype) for batch in tiles or [problem.batch]]
     # One more pass than iterations: the last only measures the parameters that are returned.
     (state, scales), gains, status = _loop.iterate(
@@ -136,14 +139,13 @@ def _step_in_tiles(
 
 @partial(jax.jit, static_argnums=0)
 def _expect(keep_weights: bool, model: HMM, batch: Batch, before: Array) -> tuple[Array, Totals]:
-    expected = expectations(model._potentials(batch).lanes()._replace(weights=batch.weights))
+    chain = model._potentials(batch)
+    expected = expectations(chain.lanes()._replace(weights=batch.weights))
     statistics = model._statistics(batch, expected)
     # Step by step, since float32 could not see a small gain in the difference of two totals.
     gain = sum_steps(expected.log_scale - before)
-    occupancy = statistics["initial"] + statistics["transition"].sum(0)
-    return expected.log_scale, Totals(
-        gain, occupancy, statistics, expected.node if keep_weights else None
-    )
+    weights = chain.merged(expected.node) if keep_weights else None
+    return expected.log_scale, Totals(gain, statistics.pop("occupancy"), statistics, weights)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -153,8 +155,10 @@ def _update(
     model, totals = old.proposal, jax.tree.map(lambda *sums: sum(sums), *parts)
     log_prior = problem.space.log_prior(values_of(model))
     gain = totals.gain + (log_prior - old.log_prior)
-    proposal = _maximise(numerical, problem, model, totals)
-    new = State(model, proposal, log_prior, totals.occupancy, jnp.array(True))
+    proposal, curvature = _maximise(numerical, problem, model, totals), old.curvature
+    if curvature is not None:
+        proposal, curvature = _raise(numerical, problem, proposal, totals, curvature)
+    new = State(model, proposal, log_prior, totals.occupancy, jnp.array(True), curvature)
     finite, small = jnp.isfinite(gain), old.begun & (tol > 0) & (gain < tol * problem.size)
     verdict = jnp.where(finite, jnp.where(small, _loop.CONVERGED, _loop.RUNNING), _loop.DIVERGED)
     return _loop.keep_if(finite, new, old), gain, verdict
@@ -165,19 +169,21 @@ def _needs_weights(numerical: tuple[str, ...]) -> bool:
 
 
 def _maximise(numerical: tuple[str, ...], problem: Problem, old: HMM, totals: Totals) -> HMM:
-    """Each parameter in turn takes its best value given the others."""
+    """Each parameter with a closed form in turn takes its best value given the others."""
     model = old
     for paths, block in problem.space.items():
         if paths[0] not in numerical:
             estimates = {path: model._estimate(path, totals.statistics, old) for path in paths}
             value = block.update(join(paths, estimates), join(paths, values_of(model)))
             model = with_values(model, separate(paths, value))
-    return _climb(numerical, problem, model, totals) if numerical else model
+    return model
 
 
-def _climb(paths: tuple[str, ...], problem: Problem, model: HMM, totals: Totals) -> HMM:
-    """Raise the expected log-likelihood by L-BFGS, for parameters that have no closed form."""
-    space, optimizer = problem.space.only(paths), optax.lbfgs()
+def _raise(
+    paths: tuple[str, ...], problem: Problem, model: HMM, totals: Totals, curvature: Curvature
+) -> tuple[HMM, Curvature]:
+    """Raise the expected log-likelihood in the other parameters."""
+    space = problem.space.only(paths)
 
     def loss(u: Array) -> Array:
         values = space.constrain(u)
@@ -186,12 +192,5 @@ def _climb(paths: tuple[str, ...], problem: Problem, model: HMM, totals: Totals)
         )
         return -(score + space.log_prior(values)) / problem.size
 
-    def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        u, state = carry
-        value, grad = value_and_grad(loss)(u)
-        change, state = optimizer.update(grad, state, u, value=value, grad=grad, value_fn=loss)
-        return jnp.where(jnp.isfinite(change).all(), u + change, u), state
-
-    start = space.unconstrain(values_of(model))
-    u, _ = lax.fori_loop(0, _INNER_STEPS, step, (start, optimizer.init(start)))
-    return with_values(model, space.constrain(u))
+    u, curvature = climb(loss, space.unconstrain(values_of(model)), curvature)
+    return with_values(model, space.constrain(u)), curvature

@@ -48,15 +48,16 @@ def fit_gradient(
     With `batch_size`, each update uses about that many sequences, an iteration is one pass over the
     data, the default is Adam, and the best pass is returned. A run stops after ten iterations in a
     row that each gain less than `tol` per observation: by default 1e-7, or 1e-6 for a CRF or MEMM.
-    `l1` times the sum of |w| and `l2` times the sum of w² are added for the weights of a CRF or
-    MEMM, where `l2` defaults to 1. The other arguments are those of `fit_em`.
+    `l1` times the sum of |w| and `l2` times the sum of w² are added for regression and feature
+    weights. `l2` defaults to 1 for a CRF or MEMM, and otherwise to 0. The other arguments are
+    those of `fit_em`.
 
     >>> import seqppl as sp
     >>> fit = fit_gradient(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
     >>> fit.status, round(fit.log_likelihood, 2)
     ('converged', -341.88)
     """
-    task = Task(model, data, fixed, priors, seed)
+    task = Task(model, data, fixed, priors, seed, sparse=non_negative("l1", l1) > 0)
     weighted = any(declared.penalised for declared in task.declared.values())
     max_iter = whole_number("max_iter", max_iter)
     tol = non_negative("tol", (1e-6 if model._conditional else 1e-7) if tol is None else tol)
@@ -73,7 +74,7 @@ def fit_gradient(
 
     runs = best_of(task, "Gradient", task.restarts(restarts), progress, run)
     method = "L-BFGS" if settings.optimizer is _LBFGS else "gradient descent"
-    return finish(task, method, *runs, warn_of_cap=tol > 0)
+    return finish(task, method, *runs, tol > 0, l1 * weighted, l2)
 
 
 class Settings(NamedTuple):
@@ -109,7 +110,7 @@ def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> 
         raise ValueError("A line search needs all the data. With batch_size, use optax.adam.")
     width = task.batch.steps.real.shape[1]
     lanes = round(whole_number("batch_size", batch_size) * width / len(task.data))
-    adam = _GENTLE_ADAM if "scorer" in task.declared else _ADAM
+    adam = _GENTLE_ADAM if task.declared.keys() & {"scorer", "network"} else _ADAM
     return Settings(optimizer or adam, min(max(lanes, 1), width))
 
 

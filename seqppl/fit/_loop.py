@@ -11,7 +11,6 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqppl.fit._problem import Problem
-from seqppl.models._parameters import values_of
 
 RUNNING, CONVERGED, DIVERGED = range(3)
 STATUS = ("max_iter", "converged", "diverged")
@@ -43,7 +42,7 @@ def on_device(step: Step, settings: Hashable) -> Advance:
     def advance(
         problem: Problem, state: Any, count: int, tol: float
     ) -> tuple[Any, list[float], int]:
-        work = problem.batch.steps.real.size * len(values_of(problem.model)["transition"])
+        work = problem.batch.steps.real.size * problem.model._width()
         count = min(count, max(2**25 // work, 1), _MOST)
         state, *results = _advance(step, settings, problem, state, count, tol)
         records, done, verdict = jax.device_get(results)

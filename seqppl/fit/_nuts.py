@@ -64,8 +64,11 @@ def fit_nuts(
     samples, stats = _sample(task, problems, warmup, draws, float(target_accept), progress)
     if task.symmetric:
         samples = _relabelled(task, samples, int(stats["lp"].argmax()), progress)
+    samples = task.tidied(samples, 2)
     typical = with_values(task.model, {path: np.median(x, (0, 1)) for path, x in samples.items()})
-    notes = state_notes(typical, np.ones(len(typical._states)), task.at_floor(typical))
+    notes = typical._notes() + state_notes(
+        typical, np.ones(len(typical._states)), task.at_floor(typical)
+    )
     first = with_values(task.model, {path: x[0, 0] for path, x in samples.items()})
     fit = BayesianFit(first, task.data, samples, stats, notes, progress)
     for note in fit._notes:
@@ -91,7 +94,7 @@ def _refilled(task: Task, run: Run, paths: set[str]) -> Model:
     """An empty state copies the fullest. It may lie too far from its prior to find its way back."""
     assert run.occupancy is not None
     values, empty = values_of(run.model), run.occupancy < EMPTY
-    for path in paths:
+    for path in (path for path in paths if path.startswith("emission.")):
         moves = spread_to(path, empty, values[path].shape) & ~task.fixed.get(path, np.False_)
         values[path] = np.where(moves, values[path][run.occupancy.argmax()], values[path])
     return with_values(run.model, values)
@@ -102,7 +105,11 @@ def _softened(task: Task, model: Model) -> Model:
     guess, share = values_of(task.first.model), 1 / (task.size + 10)
     values = values_of(model)
     for path, declared in task.declared.items():
-        if declared.constraint in (constraints.simplex, constraints.nonnegative):
+        if declared.constraint in (
+            constraints.simplex,
+            constraints.nonnegative,
+            constraints.unit_interval,
+        ):
             values[path] = values[path] + share * (guess[path] - values[path])
     return with_values(model, values)
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from seqppl.fit._blocks import Entries
+from seqppl.fit._blocks import Entries, untied
 from seqppl.fit._problem import Problem
 from seqppl.models._model import Model
 from seqppl.models._parameters import declarations, values_of, working
@@ -43,6 +43,7 @@ class Penalty(NamedTuple):
 def penalty_of(problem: Problem, l1: float, l2: float) -> Penalty:
     declared, units = declarations(problem.model), []
     for (path, *_), block in problem.space.items():
+        block = untied(block)
         units.append(np.zeros(len(block.index)))
         # A prior's bound puts 0 out of reach, or between no two coordinates.
         plain = isinstance(block, Entries) and block.lower is None and block.upper is None
@@ -58,7 +59,7 @@ def surcharge(problem: Problem, penalty: Penalty, model: Model) -> Float[Array, 
     total = -problem.space.log_prior(values)
     for path, declared in declarations(model).items():
         if declared.penalised:
-            w = values[path]
+            w = values[path][(0,) * declared.tied]
             total += (w * (penalty.l1 * lax.stop_gradient(jnp.sign(w)) + penalty.l2 * w)).sum()
     return total
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from seqppl._arguments import counted, listing, warn
 from seqppl._progress import progress_bar
+from seqppl.fit._intervals import Setting, intervals
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._summary import Summary, describe, entries, state_tables
 from seqppl.models._model import Model
@@ -44,6 +46,8 @@ class Fit:
     bic: float
     _facts: dict[str, str] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
+    _size: int = 0
+    _setting: Setting | None = None
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
         """The fitted model's posterior over the states of `data`."""
@@ -58,6 +62,15 @@ class Fit:
         return Summary(
             self._facts, tables, entries(self.model, values).to_frame("value"), self._notes
         )
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Each entry's standard error and Wald interval, from the curvature at the optimum.
+
+        An interval is symmetric in the log of a positive value and in the logit of a probability.
+        Where there is none, the numbers are NaN and `note` says why.
+        """
+        assert self._setting is not None
+        return intervals(self.model, self._setting, level)
 
     def __repr__(self) -> str:
         return (
@@ -94,17 +107,24 @@ def best_run(task: Task, runs: list[Run]) -> Run:
 
     def rank(run: Run) -> tuple[bool, float]:
         collapsed = task.at_floor(run.model)
-        few = task.model._outcomes(task.data).shape[1] + 2
-        spurious = collapsed.any() and (_occupancy(task, run)[collapsed] < few).any()
+        spurious = collapsed.any() and (_occupancy(task, run) < run.model._few())[collapsed].any()
         return bool(spurious), run.history[-1]
 
     return min(runs, key=rank)
 
 
-def finish(task: Task, method: str, best: Run, runs: list[Run], warn_of_cap: bool) -> Fit:
+def finish(
+    task: Task,
+    method: str,
+    best: Run,
+    runs: list[Run],
+    warn_of_cap: bool,
+    l1: float = 0,
+    l2: float = 0,
+) -> Fit:
     order = task.order(best.model)
-    model = with_values(best.model, task.reordered(values_of(best.model), order))
-    notes = []
+    model = with_values(best.model, task.tidied(task.reordered(values_of(best.model), order)))
+    notes = model._notes()
     if not model._conditional:
         notes += state_notes(model, _occupancy(task, best)[order], task.at_floor(best.model)[order])
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
@@ -132,6 +152,8 @@ def finish(task: Task, method: str, best: Run, runs: list[Run], warn_of_cap: boo
         bic,
         facts,
         tuple(notes),
+        free,
+        Setting(task.data._with(), task.fixed, task.asked_priors, l1, l2),
     )
 
 

@@ -26,10 +26,11 @@ def pointwise(chains: Chains, form: str, seen: np.ndarray) -> Float[np.ndarray, 
 
 def _given_others(model: Any, batch: Any) -> Float[Array, "T B"]:
     """log p(observation t | all other observations, and all labels)."""
-    full = model._potentials(batch).lanes()
+    chain = model._potentials(batch)
     blind = model._potentials(batch._replace(observed=None)).lanes()
-    belief, _ = normalise((cavities(full) + blind.node).swapaxes(0, 1))
-    return normalise(belief + model.emission._log_density(batch.observed).swapaxes(0, 1))[1]
+    belief, _ = normalise((cavities(chain.lanes()) + blind.node).swapaxes(0, 1))
+    density = chain.repeated(model.emission._log_density(batch.observed))
+    return normalise(belief + density.swapaxes(0, 1))[1]
 
 
 def _given_past(model: Any, batch: Any) -> Float[Array, "T B"]:

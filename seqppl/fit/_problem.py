@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number
-from seqppl.fit._space import Space, bounds_of, separate, space_of
+from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
 from seqppl.models._model import Model
 from seqppl.models._parameters import (
@@ -43,9 +43,11 @@ class Problem(NamedTuple):
 
 
 class Task:
-    """A fitter's arguments, checked."""
+    """A fitter's arguments, checked. `sparse` keeps one coordinate to each weight, as L1 needs."""
 
-    def __init__(self, model: Any, data: Any, fixed: Any, priors: Any, seed: int) -> None:
+    def __init__(
+        self, model: Any, data: Any, fixed: Any, priors: Any, seed: int, sparse: bool = False
+    ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
         self.data = model._sequences(data)
@@ -60,8 +62,8 @@ class Task:
             raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
         self.rng = np.random.default_rng(whole_number("seed", seed, 0))
         self.declared, self.given = declarations(self.model), values_of(self.model)
-        self.fixed = self._checked_fixed(fixed)
-        self.priors = self._checked_priors(priors)
+        self.fixed, self._sparse = self._checked_fixed(fixed), sparse
+        self.priors, self.asked_priors = self._checked_priors(priors), dict(priors or {})
         self.first = self.problem(self.model._start(self.data, 0, self.rng))
         self.symmetric = self._is_symmetric()
 
@@ -70,11 +72,15 @@ class Task:
         free = {path: np.ones(value.shape, bool) for path, value in values_of(start).items()}
         free |= {path: ~mask for path, mask in self.fixed.items()}
         free |= {path: free[path] & ~idle for path, idle in start._idle().items()}
-        space = space_of(start, free, {**(priors or {}), **self.priors}, *start._scales(self.data))
+        scales = start._scales(self.data)
+        if self._sparse:
+            scales.bases.update(
+                {p: basis._replace(mixing=None) for p, basis in scales.bases.items()}
+            )
+        space = space_of(start, free, self.priors, priors or {}, scales)
         if not space.size:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
-        for paths, block in space.items():
-            start = with_values(start, separate(paths, block.start))
+        start = with_values(start, space.start())
         return Problem(bare(start), space, self.batch, working(self.size))
 
     def restarts(self, asked: int | None) -> int:
@@ -112,11 +118,16 @@ class Task:
     def reordered(self, values: Values, order: np.ndarray) -> Values:
         return {path: permuted(x, self.declared[path].axes, order) for path, x in values.items()}
 
+    def tidied(self, values: Values, lead: int = 0) -> Values:
+        """In the usual one of the forms that mean the same. `lead` counts axes of draws."""
+        told = {path for path, value in self.given.items() if value is not None}
+        return values | self.model._tidied(values, lead, told | set(self.priors), set(self.fixed))
+
     def at_floor(self, model: Model) -> Bool[np.ndarray, " K"]:
         values = values_of(model)
         emitting = [item for item in self.first.space.items() if item[0][0].startswith("emission.")]
         flags = [block.at_floor(np.asarray(values[paths[0]])) for paths, block in emitting]
-        return np.any([np.zeros(len(self.model._states), bool), *flags], axis=0)
+        return np.any([model._collapsed(), *flags], axis=0)
 
     def _complete(self) -> bool:
         return all(x is not None for path, x in self.given.items() if path.startswith("emission."))
@@ -160,7 +171,10 @@ class Task:
                     f"{path!r} is the last entry of each row of {joined!r}. "
                     "Give that a Dirichlet with one more column."
                 )
-        return dict(priors or {})
+        own = self.model._own_priors()
+        for path in own.keys() & (priors or {}).keys():
+            raise ValueError(f"sticky is a prior on {path!r}, and priors names another. Give one.")
+        return own | dict(priors or {})
 
     def _is_symmetric(self) -> bool:
         """Whether nothing tells the states apart. A swap and a rotation make every other order."""

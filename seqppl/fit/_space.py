@@ -1,49 +1,69 @@
 """All of a model's free parameters as one unconstrained vector."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpyro.distributions import Dirichlet, Distribution, Independent, constraints
+from numpyro.distributions import Dirichlet, Distribution, Independent, Normal, constraints
 from scipy.special import gammaln
 
-from seqppl.fit._blocks import Block, Covariances, Entries, Rows
+from seqppl.fit._blocks import Block, Covariances, Entries, Rows, Tied
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values, declarations, values_of, working
+from seqppl.models._parameters import Scales, Values, declarations, values_of, working
+
+
+class Shear(eqx.Module):
+    """An intercept's block holds the prediction at the inputs' centre, which the weights hardly
+    affect. `held` stands in for weights that are fixed."""
+
+    centre: Float[Array, " F"]
+    held: Float[Array, "*shape F"]
+    intercept: str = eqx.field(static=True)
+    weight: str = eqx.field(static=True)
 
 
 class Space(eqx.Module):
     """Each block covers one path or, where a row of probabilities spans two, both."""
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[Block | Tied, ...]
+    shears: tuple[Shear, ...]
     paths: tuple[tuple[str, ...], ...] = eqx.field(static=True)
 
     @property
     def size(self) -> int:
         return sum(len(block.index) for block in self.blocks)
 
-    def items(self) -> list[tuple[tuple[str, ...], Block]]:
+    def items(self) -> list[tuple[tuple[str, ...], Block | Tied]]:
         return list(zip(self.paths, self.blocks, strict=True))
 
     def only(self, wanted: Collection[str]) -> "Space":
         kept = [(paths, block) for paths, block in self.items() if paths[0] in wanted]
-        return Space(tuple(block for _, block in kept), tuple(paths for paths, _ in kept))
+        shears = tuple(shear for shear in self.shears if shear.intercept in wanted)
+        return Space(tuple(block for _, block in kept), shears, tuple(paths for paths, _ in kept))
+
+    def start(self) -> Values:
+        values: Values = {}
+        for paths, block in self.items():
+            values |= separate(paths, block.start)
+        return _sheared(self.shears, values, -1)
 
     def constrain(self, u: Float[Array, " n"]) -> Values:
         values: Values = {}
         for (paths, block), part in zip(self.items(), self._split(u), strict=True):
             values |= separate(paths, block.constrain(part))
-        return values
+        return _sheared(self.shears, values, -1)
 
     def unconstrain(self, values: Values) -> Float[Array, " n"]:
+        values = _sheared(self.shears, values, 1)
         return jnp.concatenate(
             [block.unconstrain(join(paths, values)) for paths, block in self.items()]
         )
 
     def log_prior(self, values: Values) -> Float[Array, ""]:
+        values = _sheared(self.shears, values, 1)
         return jnp.stack(
             [block.log_prior(join(paths, values)) for paths, block in self.items()]
         ).sum()
@@ -66,31 +86,64 @@ def separate(paths: tuple[str, ...], value: Any) -> Values:
     )
 
 
+def _sheared(shears: Iterable[Shear], values: Values, sign: int) -> Values:
+    values = dict(values)
+    for shear in shears:
+        effect = (values.get(shear.weight, shear.held) * shear.centre).sum(-1)
+        values[shear.intercept] = values[shear.intercept] + sign * effect
+    return values
+
+
 def space_of(
     model: Model,
     free: Mapping[str, np.ndarray],
     priors: Mapping[str, Distribution],
-    floors: Values,
-    units: Values,
+    defaults: Mapping[str, Distribution],
+    scales: Scales,
 ) -> Space:
     """The space around a model's starting values. Blocks with nothing free are left out."""
-    declared, values = declarations(model), values_of(model)
-    blocks: dict[tuple[str, ...], Block] = {}
-    for path, (constraint, _, joins, _) in declared.items():
+    declared, values, defaults, shears = declarations(model), values_of(model), dict(defaults), []
+    for path, basis in scales.bases.items():
+        if declared[path].tied:
+            values[path] = np.broadcast_to(
+                _pooled(values[path], declared[path].tied), free[path].shape
+            )
+        if (own := basis.intercept) is None:
+            continue
+        if free[own].all() and own not in priors and declared[own].tied <= declared[path].tied:
+            shears.append(Shear(working(basis.centre), working(values[path]), own, path))
+        elif own in defaults:  # The default is for the centre, and 0 may lie far from there.
+            defaults[own] = Normal(defaults[own].loc, working(defaults[own].scale * basis.reach))
+    values, priors = _sheared(shears, values, 1), {**defaults, **priors}
+    blocks: dict[tuple[str, ...], Block | Tied] = {}
+    for path, (constraint, _, joins, _, tied) in declared.items():
         if joins:
             continue
         paths = (path, *(other for other in declared if declared[other].joins == path))
         start, mask = (join(paths, source, np.column_stack) for source in (values, free))
-        prior = priors.get(path)
+        prior, floor, unit = priors.get(path), scales.floors.get(path), scales.units.get(path, 1)
+        shape = start.shape
+        if tied:
+            if (mask != mask[(0,) * tied]).any():
+                raise ValueError(f"{path!r} is tied, so fix it in every state or in none.")
+            start, mask = _pooled(start, tied), _pooled(mask, tied) > 0
+            unit = _pooled(unit, tied) if np.ndim(unit) > 1 or np.shape(unit) == shape else unit
         if constraint is constraints.simplex:
-            blocks[paths] = _rows(path, start, mask, prior)
+            block: Block = _rows(path, start, mask, prior)
         elif constraint is constraints.positive_definite:
-            blocks[paths] = _covariances(path, start, mask, prior, floors[path], units[path])
+            block = _covariances(path, start, mask, prior, floor, unit)
         else:
-            floor, unit = floors.get(path), units.get(path, 1)
-            blocks[paths] = _entries(path, start, mask, prior, constraint, floor, unit)
-    blocks = {paths: block for paths, block in blocks.items() if len(block.index)}
-    return Space(tuple(blocks.values()), tuple(blocks))
+            mixing = scales.bases[path].mixing if path in scales.bases else None
+            block = _entries(path, start, mask, prior, constraint, floor, unit, mixing)
+        if len(block.index):
+            blocks[paths] = Tied(block, shape) if tied else block
+    return Space(tuple(blocks.values()), tuple(shears), tuple(blocks))
+
+
+def _pooled(value: np.ndarray, axes: int) -> np.ndarray:
+    """The mean over the first axes, without rounding where they agree."""
+    first = value[(slice(1),) * axes]
+    return first if (value == first).all() else value.mean(tuple(range(axes)), keepdims=True)
 
 
 def _rows(path: str, start: np.ndarray, mask: np.ndarray, prior: Any) -> Rows:
@@ -112,7 +165,14 @@ def _rows(path: str, start: np.ndarray, mask: np.ndarray, prior: Any) -> Rows:
 
 
 def _entries(
-    path: str, start: np.ndarray, free: np.ndarray, prior: Any, own: Any, floor: Any, unit: Any
+    path: str,
+    start: np.ndarray,
+    free: np.ndarray,
+    prior: Any,
+    own: Any,
+    floor: Any,
+    unit: Any,
+    mixing: Any,
 ) -> Entries:
     lower, upper = bounds_of(own, start.shape)
     if prior is not None:
@@ -141,13 +201,17 @@ def _entries(
     unit = 1 if own is constraints.real and (below or above) else unit
     bounds = working(lower) if below else None, working(upper) if above else None
     unit = working(np.broadcast_to(unit, start.shape))
-    return Entries(working(start), free, np.flatnonzero(free), *bounds, unit, prior, floored)
+    mixes = mixing is not None and not (below or above) and (free == free[..., :1]).all()
+    mixing = working(mixing) if mixes else None
+    return Entries(
+        working(start), free, np.flatnonzero(free), *bounds, unit, prior, floored, mixing
+    )
 
 
 def _covariances(
-    path: str, start: np.ndarray, free: np.ndarray, prior: Any, floor: np.ndarray, unit: np.ndarray
+    path: str, start: np.ndarray, free: np.ndarray, prior: Any, floor: Any, unit: Any
 ) -> Covariances:
-    if (free.all((1, 2)) != free.any((1, 2))).any():
+    if (free.all((-2, -1)) != free.any((-2, -1))).any():
         raise ValueError(f"{path!r} can be fixed only a whole matrix at a time.")
     if prior is not None:
         if not isinstance(_entrywise(prior.support), type(constraints.positive_definite)):

@@ -52,7 +52,8 @@ def describe(model: Model, data: Sequences) -> dict[str, str]:
 
 
 def axes_of(model: Model, path: str, ndim: int) -> tuple[str, ...]:
-    return ("state",) if path == "initial" else declarations(model)[path].axes[:ndim]
+    axes = ("state",) if path == "initial" else declarations(model)[path].axes
+    return axes if len(axes) == ndim else tuple(x for x in axes if not x.endswith("channel"))
 
 
 def entries(model: Model, values: Values) -> pd.Series:
@@ -67,7 +68,7 @@ def entries(model: Model, values: Values) -> pd.Series:
 def state_tables(model: Model, values: Values) -> dict[str, pd.DataFrame]:
     """One table for the parameters that have a number per state, and one for each of the others."""
     names, states = model._axis_names(), pd.Index(model._states, tupleize_cols=False)
-    by_state = [path for path in values if axes_of(model, path, 1) == ("state",)]
+    by_state = [path for path in values if axes_of(model, path, values[path].ndim)[0] == "state"]
     shown = {path: formatted(model, path, values[path]) for path in by_state}
     tables = {"": pd.DataFrame({path: x for path, x in shown.items() if x.ndim == 1}, states)}
     for path, text in shown.items():
@@ -83,7 +84,7 @@ def state_tables(model: Model, values: Values) -> dict[str, pd.DataFrame]:
 
 def formatted(model: Model, path: str, value: np.ndarray) -> np.ndarray:
     """Probabilities to four places. Other numbers with the digits that tell the states apart."""
-    if path in ("initial", "transition", "final", "emission.probs"):
+    if path in ("initial", "transition", "final") or path.endswith((".probs", ".share", ".zero")):
         return np.char.mod("%.4f", value)
     gap = np.ptp(value, axis=0)
     closeness = np.abs(value).max(0) / np.where(gap > 0, gap, np.inf)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable
-from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -10,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import listing, plain, warn
+from seqppl._arguments import listing, plain
 from seqppl._threads import CORES
 from seqppl.chain._lanes import Potentials, Steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_codes, to_codes
-from seqppl.models._emissions._base import Emission, Observed, Spread, spread_of
+from seqppl.models._emissions._reading import Observed
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._posterior import Posterior
 
 _TILE = 2**20
 _LARGE = 2**19
@@ -45,44 +46,22 @@ def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
     """A known label rules out the other states."""
     if labels is None:
         return free
-    label, states = labels[:, None], jnp.arange(len(free.start))[:, None]
+    label, states = labels[:, None], free.owners()[:, None]
     return free._replace(node=jnp.where((label < 0) | (label == states), free.node, -jnp.inf))
 
 
-class Encoded:
-    def __init__(self, emission: Emission, data: Sequences) -> None:
-        self.rows = emission._encode(data)
-        self.observed = emission._pack(self.rows, data._layout)
+class Independent(NamedTuple):
+    """A chain with nothing on its edges. The batch holds each step's log-probabilities."""
 
-    @cached_property
-    def spread(self) -> Spread:
-        return spread_of(self.rows)
-
-    @cached_property
-    def counts(self) -> Int[np.ndarray, " D"]:
-        return np.isfinite(self.rows).sum(0)
-
-    @cached_property
-    def seen(self) -> Int[np.ndarray, " n"]:
-        """The rows in which something is observed."""
-        return np.flatnonzero(np.isfinite(self.rows).any(1))
+    def _potentials(self, batch: Batch) -> Potentials:
+        zero = jnp.zeros_like(batch.inputs[0, :, 0])
+        free = Potentials(zero, batch.inputs, jnp.outer(zero, zero), None, batch.steps)
+        return clamped(free, batch.labels)
 
 
-def encoded(emission: Emission, data: Sequences) -> Encoded:
-    return data._cached(("observations", emission._reading(data)), lambda: Encoded(emission, data))
-
-
-def require_variation(emission: Emission, data: Sequences) -> None:
-    source = encoded(emission, data)
-    names = [data._channel_names()[d] for d in emission._columns(data)]
-    for d in np.flatnonzero(source.counts == 0)[:1]:
-        raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
-    spread, limits = source.spread, np.finfo(jax.dtypes.canonicalize_dtype(float))
-    for d in np.flatnonzero(np.abs(spread.mean) * limits.eps > 0.05 * spread.sd)[:1]:
-        warn(
-            f"{names[d]!r} varies by {spread.sd[d]:.3g} around {spread.mean[d]:.10g}, which "
-            f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
-        )
+def independent(data: Sequences, log_probs: Float[np.ndarray, "N K"], states: tuple) -> Posterior:
+    batch = Batch(None, None, data._layout.steps, inputs=data._layout.pack(log_probs, 0))
+    return Posterior(Chains(Independent(), batch, (), data, len(states)), states)
 
 
 def label_codes(states: tuple[Hashable, ...], data: Sequences) -> Int[np.ndarray, " N"] | None:
@@ -111,20 +90,6 @@ def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Bat
         labels=None if codes is None else data._layout.pack(codes, -1),
         weights=None if weights is None else data._layout.pack(weights, 0),
     )
-
-
-def batches(
-    emission: Emission, states: tuple[Hashable, ...], data: Sequences, clamp: bool
-) -> tuple[Batch, tuple[Batch, ...]]:
-    """The whole batch, and its tiles."""
-
-    def make() -> tuple[Batch, tuple[Batch, ...]]:
-        batch = Batch(encoded(emission, data).observed, None, data._layout.steps)
-        batch = labelled(batch, states, data) if clamp else batch
-        return batch, jax.device_put(cut(batch, len(states)))
-
-    clamp = clamp and (data._labels is not None or data._weights is not None)
-    return data._cached(("batches", emission._reading(data), states, clamp), make)
 
 
 def cut(batch: Batch, states: int) -> tuple[Batch, ...]:

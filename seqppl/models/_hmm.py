@@ -4,39 +4,37 @@ from collections.abc import Hashable
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Dirichlet, Distribution, constraints
 
-from seqppl._arguments import counted, listing, whole_number
-from seqppl.chain._lanes import Potentials
+from seqppl._arguments import counted, listing, non_negative, whole_number
+from seqppl.chain._lanes import Potentials, merged
 from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.models import _simulation, _starts, _transitions
-from seqppl.models._batch import (
-    Batch,
-    batches,
-    clamped,
-    encoded,
-    label_codes,
-    labels_found,
-    require_variation,
-)
+from seqppl.models._batch import Batch, clamped, cut, label_codes, labelled, labels_found
 from seqppl.models._emissions._base import Emission
 from seqppl.models._model import Model, state_names
 from seqppl.models._parameters import (
+    Scales,
     Values,
-    bare,
     host_only,
     parameter,
+    prefixed,
     replace,
     require_order,
+    require_ties,
     shown,
     static,
+    under,
     values_of,
     with_values,
+    working,
 )
 
 
@@ -46,8 +44,10 @@ class HMM(Model):
     `initial[K]` is the distribution at the first observation, or "stationary" to tie it to
     `transition[K, K]`. `final[K]` holds the probabilities of ending, so that each row of
     `transition` and its `final` sum to 1; `final=True` leaves them to the fit. `allowed[K, K]` is
-    False for a forbidden move. A parameter left out gets a starting value from the data; one given
-    is the starting value, and a probability given as 0 stays 0.
+    False for a forbidden move; "left_to_right" starts in the first state and allows only staying
+    or moving to the next. `sticky` is a prior that adds so many steps of staying in each state.
+    A parameter left out gets a starting value from the data; one given is the starting value, and
+    a probability given as 0 stays 0.
 
     >>> from seqppl.emissions import Poisson
     >>> sticky = [[0.9, 0.1], [0.1, 0.9]]
@@ -62,6 +62,8 @@ class HMM(Model):
     transition: Float[Array, "K K"] = parameter(constraints.simplex, "state", "next_state")
     final: Float[Array, " K"] = parameter(constraints.simplex, "state", joins="transition")
     _allowed: tuple[tuple[bool, ...], ...] | None = host_only()
+    _in_order: bool = host_only()
+    _sticky: float = host_only()
 
     def __init__(
         self,
@@ -72,12 +74,18 @@ class HMM(Model):
         transition: Any = None,
         final: Any = None,
         allowed: Any = None,
+        sticky: float = 0,
     ) -> None:
         self._states = state_names(states)
         count = len(self._states)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
         self.emission = emission._sized(count)
+        require_ties(self.emission)
+        self._sticky, self._in_order = non_negative("sticky", sticky), isinstance(allowed, str)
+        if self._in_order:
+            allowed = _transitions.left_to_right(allowed, count)
+            initial = np.eye(count)[0] if initial is None else initial
         given = {"initial": initial, "transition": transition, "final": final, "allowed": allowed}
         for name, table in given.items():
             require_order(name, table, self._states)
@@ -108,50 +116,59 @@ class HMM(Model):
         return None if self._allowed is None else np.array(self._allowed)
 
     def simulate(
-        self, length: Any = None, sequences: int | None = None, *, seed: int = 0
+        self, length: Any = None, sequences: int | None = None, *, inputs: Any = None, seed: int = 0
     ) -> Sequences:
         """Draw sequences, with their states as labels. `length` is one number, or one for each.
 
-        A model with `final` draws the lengths too or, given them, conditions on them.
+        A model that reads inputs takes `inputs` instead: `Sequences`, a frame, or a list with an
+        entry per sequence. A model with `final` draws the lengths too or, given them, conditions
+        on them.
         """
         self._require_values()
         sequences = None if sequences is None else whole_number("sequences", sequences)
         rng = np.random.default_rng(whole_number("seed", seed, 0))
-        if length is not None:
-            lengths = _simulation.checked_lengths(length, sequences)
-        elif self.final is not None:
-            moves = np.asarray(self.transition, float)
-            lengths = _transitions.draw_lengths(self.initial, moves, sequences or 1, rng)
-        else:
-            raise ValueError("Give simulate a length: without final, sequences never end.")
-        return _simulation.simulate(bare(self), self.emission, self._states, lengths, rng)
+        return _simulation.simulate(
+            self, _simulation.blank(self, length, sequences, inputs, rng), rng
+        )
 
     def __repr__(self) -> str:
-        arguments = {
+        name, parts = type(self).__name__, [f"[{listing(self._states)}]", repr(self.emission)]
+        line = ", ".join(parts := parts + shown(self._arguments()))
+        return (
+            f"{name}({line})"
+            if len(line) < 90
+            else f"{name}(\n    " + ",\n    ".join(parts) + ",\n)"
+        )
+
+    def _arguments(self) -> Values:
+        return {
             "initial": "stationary" if "initial" in self._unused else self._initial,
             "transition": self.transition,
             "final": True if self.final is None and "final" not in self._unused else self.final,
-            "allowed": self.allowed,
+            "allowed": "left_to_right" if self._in_order else self.allowed,
+            "sticky": self._sticky or None,
         }
-        parts = [f"[{listing(self._states)}]", repr(self.emission), *shown(arguments)]
-        line = ", ".join(parts)
-        return f"HMM({line})" if len(line) < 90 else "HMM(\n    " + ",\n    ".join(parts) + ",\n)"
 
     # What the posterior and the fitters ask of a model. These run in compiled code.
 
-    def _moves(self) -> tuple[Array, Array, Array | None]:
+    def _moves(self, inputs: Any = None) -> tuple[Array, Array, Array | None]:
+        """The chain's start, edge and stop. `inputs` is what `_driving` packs."""
         tied = "initial" in self._unused
         initial = _transitions.stationary(self.transition) if tied else self._initial
         stop = None if self.final is None else safe_log(self.final)
         return safe_log(initial), safe_log(self.transition), stop
 
+    def _depth(self) -> int:
+        return 1
+
     def _potentials(self, batch: Batch) -> Potentials:
-        start, edge, stop = self._moves()
+        start, edge, stop = self._moves(batch.inputs)
         length, width = batch.steps.real.shape
-        node = jnp.zeros((length, len(start), width), start.dtype)
+        node = jnp.zeros((length, len(self.transition), width), start.dtype)
         if batch.observed is not None:
             node = self.emission._log_density(batch.observed)
-        return clamped(Potentials(start, node, edge, stop, batch.steps), batch.labels)
+        chain = Potentials(start, node, edge, stop, batch.steps, self._depth())
+        return clamped(chain._replace(node=chain.repeated(node)), batch.labels)
 
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
         """What EM needs of the data. Parts of the data give statistics that add up."""
@@ -160,10 +177,17 @@ class HMM(Model):
         def counts(steps: Array) -> Array:
             return sum_steps(jnp.where(steps[:, None], expected.node, 0))
 
+        node = merged(expected.node, self._depth())
         statistics = {"initial": counts(batch.steps.first), "transition": expected.edge}
         if self.final is not None:
             statistics["final"] = counts(batch.steps.last)
-        return statistics | {"emission": self.emission._statistics(batch.observed, expected.node)}
+        emission = self.emission._statistics(batch.observed, node)
+        return statistics | {"emission": emission, "occupancy": self._occupancy(statistics, node)}
+
+    def _occupancy(self, statistics: Values, node: Float[Array, "T K B"]) -> Float[Array, " K"]:
+        if statistics["transition"].ndim > 2:
+            return sum_steps(node)
+        return merged(statistics["initial"] + statistics["transition"].sum(0), self._depth(), 0)
 
     def _estimate(self, path: str, statistics: Values, old: Self) -> Array:
         """A parameter's best value given the others; for probabilities, the expected counts."""
@@ -174,7 +198,7 @@ class HMM(Model):
 
     def _expected_score(self, statistics: Values, batch: Batch, weights: Array | None) -> Array:
         """EM's expected log-likelihood; without `weights`, only that of the moves."""
-        moves = zip(("initial", "transition", "final"), self._moves(), strict=True)
+        moves = zip(("initial", "transition", "final"), self._moves(batch.inputs), strict=True)
         terms = [(statistics[path], scores) for path, scores in moves if scores is not None]
         if weights is not None and batch.observed is not None:
             terms.append((weights, self.emission._log_density(batch.observed)))
@@ -185,24 +209,51 @@ class HMM(Model):
     def _has_estimate(self, path: str, free: np.ndarray) -> bool:
         if not path.startswith("emission."):
             return "initial" not in self._unused
-        by_state = free.reshape(len(free), -1)
-        whole = (by_state.all(1) == by_state.any(1)).all()
-        return self.emission._closed_form and (self.emission._entrywise or whole)
+        return self.emission._has_estimate(path.removeprefix("emission."), free)
+
+    def _matched(self, data: Sequences) -> Self:
+        """With the channels, symbols and inputs of `data`."""
+        return replace(self, emission=self.emission._adapted(len(self._states), data))
 
     def _adapted(self, data: Sequences) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
         states, found = self._states, labels_found(data)[1]
         if states == tuple(range(len(found))) and set(found) != set(states):
             states = found
-        emission = self.emission._adapted(len(states), data)
-        require_variation(emission, data)
-        return replace(self, _states=states, emission=emission)
+        matched = self._matched(data)
+        matched.emission._require_variation(data)
+        return replace(matched, _states=states)
+
+    def _designs(self) -> list[Design]:
+        return self.emission._designs()
+
+    def _width(self) -> int:
+        return len(self.transition) * self._depth()
+
+    def _own_priors(self) -> dict[str, Distribution]:
+        if not self._sticky:
+            return {}
+        count, ends = len(self._states), "final" not in self._unused
+        return {"transition": Dirichlet(working(1 + self._sticky * np.eye(count, count + ends)))}
+
+    def _idle(self) -> dict[str, np.ndarray]:
+        return prefixed("emission", self.emission._idle())
+
+    def _tidied(self, values: Values, lead: int, told: set[str], fixed: set[str]) -> Values:
+        own = (under("emission", paths) for paths in (values, told, fixed))
+        return prefixed("emission", self.emission._tidied(next(own), lead, *own))
+
+    def _collapsed(self) -> np.ndarray:
+        return super()._collapsed() | self.emission._collapsed()
+
+    def _few(self) -> Any:
+        return self.emission._few()
 
     def _explained(self, data: Sequences) -> np.ndarray:
-        return encoded(self.emission, data).seen
+        return self.emission._source(data).seen
 
     def _outcomes(self, data: Sequences) -> np.ndarray:
-        return encoded(self.emission, data).rows
+        return self.emission._source(data).rows
 
     def _structure(self) -> dict[str, np.ndarray]:
         return {"transition": self._possible()}
@@ -210,12 +261,11 @@ class HMM(Model):
     def _sort_key(self) -> Any:
         return self.emission._sort_key()
 
-    def _scales(self, data: Sequences) -> tuple[Values, Values]:
-        floors = self.emission._floors(encoded(self.emission, data).spread)
-        return _by_path(floors), _by_path(self.emission._units())
+    def _scales(self, data: Sequences) -> Scales:
+        return self.emission._scales(data).under("emission")
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        return _by_path(self.emission._default_priors(encoded(self.emission, data).spread))
+        return prefixed("emission", self.emission._default_priors(data))
 
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
         count, given = len(self._states), values_of(self)
@@ -228,9 +278,13 @@ class HMM(Model):
         guess["transition"] = moves * (1 - ending[:, None])
         if any(value is None for value in values_of(self.emission).values()):
             labels = label_codes(self._states, data)
-            fields = _starts.guess_emission(self.emission, count, data, labels, attempt, rng)
-            guess |= _by_path(fields)
-        return with_values(self, {path: guess[path] for path in given if given[path] is None})
+            fields = _starts.guess_emission(
+                self.emission, count, data, labels, attempt, rng, self._in_order
+            )
+            guess |= prefixed("emission", fields)
+        return with_values(
+            self, {path: guess[path] for path in guess if given.get(path, 0) is None}
+        )
 
     def _possible(self) -> Bool[np.ndarray, "K K"]:
         return np.ones((len(self._states),) * 2, bool) if self.allowed is None else self.allowed
@@ -239,12 +293,27 @@ class HMM(Model):
         return {"state": self._states, "next_state": self._states, **self.emission._axis_names()}
 
     def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
-        return batches(self.emission, self._states, data, clamp)
+        def make() -> tuple[Batch, tuple[Batch, ...]]:
+            observed = self.emission._source(data).observed
+            batch = Batch(observed, None, data._layout.steps, inputs=self._driving(data))
+            batch = labelled(batch, self._states, data) if clamp else batch
+            return batch, jax.device_put(cut(batch, len(self._states) * self._depth()))
+
+        clamp = clamp and (data._labels is not None or data._weights is not None)
+        return data._cached(("batches", self._reading(data), self._states, clamp), make)
+
+    def _reading(self, data: Sequences) -> Hashable:
+        """Everything but the data that a batch depends on."""
+        return self.emission._reading(data)
+
+    def _driving(self, data: Sequences) -> Any:
+        """The inputs of the moves, packed."""
+        return None
 
     def _describe(self) -> str:
-        start = ", stationary start" if "initial" in self._unused else ""
-        return f"HMM, {counted(len(self._states), 'state')}, {type(self.emission).__name__}{start}"
-
-
-def _by_path(fields: Values) -> Values:
-    return {f"emission.{name}": value for name, value in fields.items()}
+        parts = [
+            type(self).__name__,
+            counted(len(self._states), "state"),
+            self.emission._describe(),
+        ]
+        return ", ".join(parts + ["stationary start"] * ("initial" in self._unused))

@@ -16,6 +16,7 @@ from seqppl.chain._smoothing import log_normalizer, log_scales
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
 from seqppl.models._parameters import (
+    Scales,
     Values,
     bare,
     distinct_names,
@@ -92,8 +93,7 @@ class Model(eqx.Module):
         """The model with a starting value for each parameter that has none."""
 
     @abstractmethod
-    def _scales(self, data: Sequences) -> tuple[Values, Values]:
-        """By path: floors on standard deviations, and the size of an optimiser's step of 1."""
+    def _scales(self, data: Sequences) -> Scales: ...
 
     @abstractmethod
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]: ...
@@ -103,6 +103,30 @@ class Model(eqx.Module):
 
     @abstractmethod
     def _describe(self) -> str: ...
+
+    def _width(self) -> int:
+        """The number of states in the chain, hidden substates included."""
+        return len(values_of(self)["transition"])
+
+    def _own_priors(self) -> dict[str, Distribution]:
+        """Those that the model's arguments ask for, in every fitter."""
+        return {}
+
+    def _collapsed(self) -> np.ndarray:
+        """For each state, whether it has shrunk onto a point in a way that no floor shows."""
+        return np.zeros(len(self._states), bool)
+
+    def _few(self) -> Any:
+        """For each state, the number of steps that it could fit exactly by chance."""
+        return 0
+
+    def _notes(self) -> list[str]:
+        """Warnings that the fitted values call for."""
+        return []
+
+    def _tidied(self, values: Values, lead: int, told: set[str], fixed: set[str]) -> Values:
+        """Some of `values` in a usual form. `told` are the paths with a given value or prior."""
+        return {}
 
     def _idle(self) -> dict[str, np.ndarray]:
         """Masks of the entries that have no effect, and so are not fitted."""
@@ -122,7 +146,9 @@ class Model(eqx.Module):
     def _chains(self, data: Any, clamp: bool) -> Chains:
         self._require_values()
         data = self._sequences(data)
-        return Chains(bare(self), *self._batches(data, clamp), data, len(self._states))
+        states = len(self._states)
+        depth = self._width() // states
+        return Chains(bare(self), *self._batches(data, clamp), data, states, depth=depth)
 
     def _require_values(self) -> None:
         if missing := [path for path, value in values_of(self).items() if value is None]:

@@ -12,9 +12,9 @@ from jaxtyping import Array, Bool, Float, Shaped
 class Network:
     """All of a network but its weights. `whole` says that it reads a sequence, not a step."""
 
-    def __init__(self, network: Any, whole: bool) -> None:
+    def __init__(self, network: Any, whole: bool, name: str = "scorer") -> None:
         if not isinstance(network, eqx.Module) or not callable(network):
-            raise TypeError(f"scorer must be a callable Equinox module, got {network!r:.60}.")
+            raise TypeError(f"{name} must be a callable Equinox module, got {network!r:.60}.")
         arrays, self._rest = eqx.partition(eqx.nn.inference_mode(network), eqx.is_inexact_array)
         leaves, self._structure = jax.tree.flatten(arrays)
         self._shapes, self.whole = [leaf.shape for leaf in leaves], whole

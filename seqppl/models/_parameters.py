@@ -1,7 +1,7 @@
 """Declare a model's fields, and read and write them by path, such as "emission.rate"."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -14,18 +14,56 @@ from seqppl._arguments import listing, plain
 Module = TypeVar("Module", bound=eqx.Module)
 Values = dict[str, Any]
 STATE_AXES = ("state", "next_state")
+SHARPNESS = constraints.interval(0.0, 1e8)
+"""For a positive field whose best value may be infinite."""
 
 
 class Parameter(NamedTuple):
     """A field's declaration. One that `joins` another is the last column of that one's rows.
 
-    `penalised` marks regression and feature weights, to which `l1` and `l2` apply.
+    `penalised` marks regression and feature weights, to which `l1` and `l2` apply. `tied`
+    counts the leading axes along which the value is the same. An axis called "channel" is left out
+    of a field that has only one.
     """
 
     constraint: constraints.Constraint
     axes: tuple[str, ...]
     joins: str | None
     penalised: bool
+    tied: int = 0
+
+
+class Basis(NamedTuple):
+    """How an optimiser sees one path of regression weights: as if on uncorrelated inputs.
+
+    `intercept` is a path to be measured at the inputs' `centre`, which lies `reach` standard
+    deviations from 0. `mixing` is a matrix that whitens the standardised inputs, and its inverse.
+    """
+
+    intercept: str | None
+    centre: np.ndarray
+    reach: float
+    mixing: np.ndarray | None
+
+
+class Scales(NamedTuple):
+    """By path: floors on standard deviations, the size of an optimiser's step of 1, and bases."""
+
+    floors: Values
+    units: Values
+    bases: dict[str, Basis]
+
+    def under(self, prefix: str) -> "Scales":
+        bases = {
+            path: basis._replace(intercept=basis.intercept and f"{prefix}.{basis.intercept}")
+            for path, basis in self.bases.items()
+        }
+        return Scales(*(prefixed(prefix, x) for x in (self.floors, self.units, bases)))
+
+    def including(self, other: "Scales") -> "Scales":
+        return Scales(
+            self.floors | other.floors, self.units | other.units, self.bases | other.bases
+        )
 
 
 def parameter(
@@ -34,26 +72,79 @@ def parameter(
     joins: str | None = None,
     penalised: bool = False,
 ) -> Any:
-    return eqx.field(metadata={"parameter": Parameter(constraint, axes, joins, penalised)})
+    declared = Parameter(constraint, axes, joins, penalised)
+    return eqx.field(default=None, metadata={"parameter": declared})
 
 
 def static() -> Any:
     """A field that is part of the compiled code."""
-    return eqx.field(static=True)
+    return eqx.field(static=True, default=(), init=False)
 
 
-def host_only() -> Any:
+def host_only(default: Any = None, init: bool = True) -> Any:
     """A field that compiled code never sees, so that new names compile nothing."""
-    return eqx.field(static=True, default=None, metadata={"host_only": True})
+    return eqx.field(
+        static=True, default=default, init=init, kw_only=True, metadata={"host_only": True}
+    )
 
 
-def _fields(module: Any, prefix: str = "") -> Iterator[tuple[str, Parameter, Any]]:
+def inline() -> Any:
+    """A module whose parameters go by their own names, as if they were its owner's."""
+    return eqx.field(default=None, metadata={"inline": True})
+
+
+def named_parts() -> Any:
+    """A tuple of modules, whose paths begin with their owner's `_names`."""
+    return eqx.field(default=None, metadata={"parts": True})
+
+
+def _children(module: Any, field: dataclasses.Field) -> list[tuple[str, Any]]:
+    """The modules that a field holds, each with the prefix of its paths."""
+    value = getattr(module, field.name)
+    if "parts" in field.metadata:
+        return [(f"{name}.", part) for name, part in zip(module._names, value, strict=True)]
+    if not isinstance(value, eqx.Module):
+        return []
+    return [("" if "inline" in field.metadata else f"{field.name}.", value)]
+
+
+def _mapped(module: Any, field: dataclasses.Field, change: Callable[[Any, str], Any]) -> Any:
+    children = tuple(change(child, prefix) for prefix, child in _children(module, field))
+    return children if "parts" in field.metadata else children[0]
+
+
+def _fields(module: Any) -> Iterator[tuple[str, Parameter, Any]]:
+    """A module may leave out paths as `_unused`, and amend any declaration in `_declared`."""
+    amend = getattr(module, "_declared", lambda path, declared: declared)
     for field in dataclasses.fields(module):
-        path, value = prefix + field.name.lstrip("_"), getattr(module, field.name)
-        if isinstance(value, eqx.Module):
-            yield from _fields(value, path + ".")
-        elif "parameter" in field.metadata and path not in getattr(module, "_unused", ()):
-            yield path, field.metadata["parameter"], value
+        found = [
+            (prefix + path, declared, value)
+            for prefix, child in _children(module, field)
+            for path, declared, value in _fields(child)
+        ]
+        if declared := field.metadata.get("parameter"):
+            found = [(field.name.lstrip("_"), declared, getattr(module, field.name))]
+        for path, declared, value in found:
+            if path not in getattr(module, "_unused", ()):
+                yield path, amend(path, declared), value
+
+
+def prefixed(prefix: str, values: Mapping[str, Any]) -> Values:
+    return {f"{prefix}.{name}": value for name, value in values.items()}
+
+
+def under(prefix: str, paths: Any) -> Any:
+    """The paths that begin with `prefix`, without it: of a mapping or of a set."""
+    own = {path.removeprefix(f"{prefix}."): path for path in paths if path.startswith(f"{prefix}.")}
+    return (
+        {name: paths[path] for name, path in own.items()} if isinstance(paths, dict) else set(own)
+    )
+
+
+def with_own_axes(prefix: str, declared: Parameter) -> Parameter:
+    """Axes that cannot be taken for those of another part of the model."""
+    axes = (axis if axis in STATE_AXES else f"{prefix}.{axis}" for axis in declared.axes)
+    return declared._replace(axes=tuple(axes))
 
 
 def declarations(module: eqx.Module) -> dict[str, Parameter]:
@@ -76,10 +167,11 @@ def replace(module: Module, **changes: Any) -> Module:
 def with_values(module: Module, values: Mapping[str, Any], prefix: str = "") -> Module:
     changes = {}
     for field in dataclasses.fields(module):
-        path, value = prefix + field.name.lstrip("_"), getattr(module, field.name)
-        if isinstance(value, eqx.Module):
-            changes[field.name] = with_values(value, values, path + ".")
-        elif path in values:
+        if _children(module, field):
+            changes[field.name] = _mapped(
+                module, field, lambda child, own: with_values(child, values, prefix + own)
+            )
+        elif (path := prefix + field.name.lstrip("_")) in values and "parameter" in field.metadata:
             changes[field.name] = values[path]
     return replace(module, **changes)
 
@@ -89,8 +181,8 @@ def bare(module: Module) -> Module:
     changes: Values = {}
     for field in dataclasses.fields(module):
         value = getattr(module, field.name)
-        if isinstance(value, eqx.Module):
-            changes[field.name] = bare(value)
+        if _children(module, field):
+            changes[field.name] = _mapped(module, field, lambda child, _: bare(child))
         elif "host_only" in field.metadata:
             changes[field.name] = None
         elif "parameter" in field.metadata and value is not None:
@@ -106,7 +198,7 @@ def require_precision(module: eqx.Module) -> None:
     """Refuse values that the working precision cannot hold, with room to add them up."""
     limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
     for path, (constraint, *_), value in _fields(module):
-        if constraint is constraints.simplex:
+        if constraint is constraints.simplex or not value.size:
             continue
         matrices = constraint is constraints.positive_definite
         sizes = np.abs(value.diagonal(0, -2, -1) if matrices else value)
@@ -116,6 +208,12 @@ def require_precision(module: eqx.Module) -> None:
                 f"{path} holds {size:.3g}, which is too extreme for {limits.dtype}. "
                 "Rescale the data, or switch JAX to float64."
             )
+
+
+def require_ties(module: eqx.Module) -> None:
+    for path, declared, value in _fields(module):
+        if declared.tied and value is not None and (value != value[(0,) * declared.tied]).any():
+            raise ValueError(f"{path} is tied, so give every state the same value.")
 
 
 def permuted(value: np.ndarray, axes: Sequence[str], order: np.ndarray) -> np.ndarray:
@@ -140,10 +238,16 @@ def checked(name: str, value: Any, constraint: constraints.Constraint = constrai
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}.")
     least = 0 if constraint is constraints.simplex else getattr(constraint, "lower_bound", -np.inf)
-    strict = constraint is constraints.positive
+    is_open = isinstance(constraint, constraints.open_interval)
+    strict = is_open or constraint is constraints.positive or constraint is SHARPNESS
     if (array <= least if strict else array < least).any():
         bound = "above" if strict else "at least"
         raise ValueError(f"{name} must be {bound} {least:g}, got {array.min()}.")
+    most = getattr(constraint, "upper_bound", np.inf)
+    if (array >= most if is_open else array > most).any():
+        raise ValueError(
+            f"{name} must be {'below' if is_open else 'at most'} {most:g}, got {array.max()}."
+        )
     return array
 
 
@@ -195,6 +299,8 @@ def shown(arguments: Mapping[str, Any]) -> list[str]:
     def show(value: Any) -> str:
         if not hasattr(value, "shape"):
             return repr(value)
+        if not value.ndim and value.dtype.kind != "f":
+            return repr(value.item())
         if value.size > 36:
             return f"<array {value.shape}>"
         rounded = np.vectorize(lambda x: float(f"{x:.6g}"))(value)

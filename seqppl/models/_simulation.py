@@ -1,17 +1,21 @@
 """Sequences drawn from a model."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Int
 
 from seqppl._arguments import whole_number, within_memory
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import name_array
+from seqppl.data._values import is_frame, name_array
 from seqppl.models._batch import Batch
-from seqppl.models._emissions._base import Emission
-from seqppl.posterior._chains import Chains, Model
+from seqppl.models._parameters import bare
+from seqppl.models._transitions import draw_lengths
+from seqppl.posterior._chains import Chains
 from seqppl.posterior._mixture import Mixture
+
+if TYPE_CHECKING:
+    from seqppl.models._hmm import HMM
 
 
 def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]:
@@ -24,16 +28,39 @@ def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]
     return np.array([whole_number("Each length", x, 0) for x in length], int)
 
 
-def simulate(
-    model: Model, emission: Emission, states: tuple, lengths: np.ndarray, rng: np.random.Generator
+def blank(
+    model: "HMM", length: Any, sequences: int | None, inputs: Any, rng: np.random.Generator
 ) -> Sequences:
-    """A path is a sample of the posterior given nothing but the sequence's length."""
-    within_memory("simulate", int(lengths.sum()) * len(states))
-    blank = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
-    layout = blank._layout
-    chains = Chains(model, Batch(None, None, layout.steps), (), blank, len(states))
+    """The sequences to draw, with nothing observed."""
+    if inputs is not None:
+        if length is not None or sequences is not None:
+            raise ValueError("The inputs say how long the sequences are. Give them or a length.")
+        given = Sequences(inputs=[inputs]) if is_frame(inputs) else inputs
+        data = given if isinstance(given, Sequences) else Sequences(inputs=given)
+    else:
+        if model._designs():
+            raise ValueError("This model reads inputs, so give simulate inputs=, and no length.")
+        if length is not None:
+            lengths = checked_lengths(length, sequences)
+        elif model.final is not None:
+            lengths = draw_lengths(
+                model.initial, np.asarray(model.transition, float), sequences or 1, rng
+            )
+        else:
+            raise ValueError("Give simulate a length: without final, sequences never end.")
+        within_memory("simulate", int(lengths.sum()) * model._width())
+        data = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
+    nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission._channel_count() or 1))
+    return data._with(_observations=nothing, _channels=model.emission._channels, _labels=None)
+
+
+def simulate(model: "HMM", data: Sequences, rng: np.random.Generator) -> Sequences:
+    """A path is a sample of the posterior given nothing but the inputs and the length."""
+    layout, states = data._layout, model._states
+    model._reading(data)  # Checks the inputs against the weights.
+    batch = Batch(None, None, layout.steps, inputs=model._driving(data))
+    chains = Chains(bare(model), batch, (), data, len(states), depth=model._depth())
     path = Mixture(chains).sample(1, rng)[:, 0]
-    observations = emission._draw(path, rng)
-    data = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
-    data._channels = emission._channels
-    return data
+    observations = model.emission._draw(path, rng, data)
+    drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
+    return data._with(_observations=drawn._observations, _labels=drawn._labels)

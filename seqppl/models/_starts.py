@@ -1,12 +1,12 @@
 """Starting values: share some steps out among the states, in a different way for each restart."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seqppl.data._sequences import Sequences
-from seqppl.models._batch import encoded
 from seqppl.models._emissions._base import Emission
 from seqppl.models._parameters import Values, with_values
 
@@ -21,19 +21,26 @@ def guess_emission(
     labels: Int[np.ndarray, " N"] | None,
     attempt: int,
     rng: np.random.Generator,
+    in_order: bool = False,
 ) -> Values:
-    """Every field of the emission, with the states in the order that suits what is known."""
-    source = encoded(emission, data)
+    """Every field of the emission, with the states in the order that suits what is known.
+
+    `in_order` says that each sequence passes through the states from first to last.
+    """
+    source = emission._source(data)
     picked = _subsample(source.seen, rng)
     if labels is not None:
         picked = np.union1d(picked, _subsample(source.seen[labels[source.seen] >= 0], rng))
-    shapes = emission._shapes(states, source.rows.shape[1])
 
     def guess(groups: np.ndarray) -> Values:
         weights = np.eye(states)[groups] + 0.1 / len(groups)  # So that no state is empty.
-        values = emission._guess(source.rows[picked], weights, source.spread)
-        return {name: value.reshape(shapes[name]) for name, value in values.items()}
+        return emission._start(data, picked, weights, rng)
 
+    if in_order:
+        groups = _by_position(data, picked, np.sort(rng.random(states - 1)) if attempt else states)
+        return guess(
+            groups if labels is None else np.where(labels[picked] < 0, groups, labels[picked])
+        )
     groups = _group(emission, states, data, picked, attempt, rng)
     if labels is not None:
         return guess(_follow_labels(groups, labels[picked], states))
@@ -72,21 +79,29 @@ def _group(
     rng: np.random.Generator,
 ) -> Int[np.ndarray, " n"]:
     """By value, by the level and spread around each step, by random centres, or by position."""
-    source, layout = encoded(emission, data), data._layout
+    layout = data._layout
     sequence = layout.sequence[picked]
     if attempt == 3:
-        return layout.step[picked] * states // layout.lengths[sequence]
+        return _by_position(data, picked, states)
     if attempt % 2 == 0:
-        points = emission._features(source.rows[picked], source.spread)
+        points = emission._features(data, picked)
     else:
         around = picked + _WINDOW[:, None] * (1 + attempt // 6)
         around = around.clip(layout.starts[sequence], layout.ends[sequence] - 1)
-        windows = emission._features(source.rows[around], source.spread)
+        windows = emission._features(data, around)
         points = np.column_stack([windows.mean(0), windows.std(0)])
-    return _k_means(points, states, 20 if attempt in (0, 1, 4) else 1, rng)
+    return k_means(points, states, 20 if attempt in (0, 1, 4) else 1, rng)
 
 
-def _k_means(
+def _by_position(
+    data: Sequences, picked: Int[np.ndarray, " n"], cuts: Any
+) -> Int[np.ndarray, " n"]:
+    """`cuts` are shares of a sequence's length, or a number of equal parts."""
+    step, length = data._layout.step[picked], data._layout.lengths[data._layout.sequence[picked]]
+    return np.searchsorted(cuts, step / length) if np.ndim(cuts) else step * cuts // length
+
+
+def k_means(
     points: Float[np.ndarray, "n F"], groups: int, rounds: int, rng: np.random.Generator
 ) -> Int[np.ndarray, " n"]:
     from scipy.cluster.vq import kmeans2

@@ -20,6 +20,7 @@ from seqppl.models._linear import Linear, given_weights, no_weights
 from seqppl.models._model import Model, state_names
 from seqppl.models._network import Network
 from seqppl.models._parameters import (
+    Scales,
     Values,
     checked,
     host_only,
@@ -212,8 +213,8 @@ class Tagger(Model):
         nodes, edges = reading.linear_inputs(data, self._network, self._options)
         return {"weight": self._nodes.sizes(nodes), "transition_weight": self._edges.sizes(edges)}
 
-    def _scales(self, data: Sequences) -> tuple[Values, Values]:
-        return {}, {path: 1 / size.clip(1) for path, size in self._sizes(data).items()}
+    def _scales(self, data: Sequences) -> Scales:
+        return Scales({}, {path: 1 / size.clip(1) for path, size in self._sizes(data).items()}, {})
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         scales = {path: _PRIOR_SCALE / size for path, size in self._sizes(data).items()}

@@ -24,6 +24,12 @@ def checked_initial(initial: Any, states: int) -> Float[np.ndarray, " K"] | None
     return None if initial is None else summing_to_one("initial", initial)
 
 
+def left_to_right(name: str, states: int) -> Bool[np.ndarray, "K K"]:
+    if name != "left_to_right":
+        raise ValueError(f'allowed must be a matrix or "left_to_right", got {name!r}.')
+    return np.eye(states, dtype=bool) | np.eye(states, k=1, dtype=bool)
+
+
 def checked_allowed(allowed: Any, states: int, ends: bool) -> Bool[np.ndarray, "K K"] | None:
     allowed = checked("allowed", allowed)
     if allowed is None:

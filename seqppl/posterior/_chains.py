@@ -31,7 +31,7 @@ class Model(Protocol):
 class Chains:
     """With `draws`, each leaf of `model` has a first axis of that size.
 
-    `tiles` is the batch in parts, if it is large.
+    `tiles` is the batch in parts, if it is large. `depth` counts the substates of each state.
     """
 
     model: Model
@@ -41,6 +41,7 @@ class Chains:
     states: int
     draws: int | None = None
     progress: bool = True
+    depth: int = 1
 
     @property
     def layout(self) -> Layout:
@@ -61,7 +62,7 @@ class Chains:
         query keeps for each step and state.
         """
         draws = np.arange(self.draws or 1) if draws is None else draws
-        room = CHUNK_ENTRIES // (self.layout.cells * self.states * width)
+        room = CHUNK_ENTRIES // (self.layout.cells * self.states * self.depth * width)
         size = 1 if self.draws is None else min(round_up(max(room // 2, 1)), round_up(self.draws))
         settings = tuple(static.items())
 

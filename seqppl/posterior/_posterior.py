@@ -133,6 +133,18 @@ class Posterior:
         ax.set_xlabel(self._time_name())
         return ax
 
+    def plot_states(self, sequence: int = 0) -> np.ndarray:
+        """Draw one sequence's data on its best path, above the marginals. Returns the axes."""
+        from seqppl.drawing import _regimes
+
+        rows = self._rows_of(sequence)
+        times, path = self._times(rows), self._mixture.best_path()[rows]
+        axes = _regimes.panels(times, self._time_name(), self._channels(rows), below=[1.6])
+        for ax in axes[:-1]:
+            _regimes.shade(ax, times, path, len(self._states))
+        self.plot(sequence, axes[-1])
+        return axes
+
     def __len__(self) -> int:
         return len(self._data)
 

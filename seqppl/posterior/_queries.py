@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from seqppl.chain import _log_space, _paths, _patterns, _smoothing, _viterbi
-from seqppl.chain._lanes import path_scores
+from seqppl.chain._lanes import at, path_scores
+from seqppl.chain._numerics import normalise
 from seqppl.posterior._chains import Model
 
 
@@ -21,16 +22,31 @@ def log_terms(model: Any, batch: Any) -> Array:
 
 
 def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
-    expected = _smoothing.expectations(model._potentials(batch).lanes())
-    return expected.node, expected.log_scale
+    chain = model._potentials(batch)
+    expected = _smoothing.expectations(chain.lanes())
+    return chain.merged(expected.node), expected.log_scale
 
 
 def filtered(model: Model, batch: Any) -> tuple[Array, Array]:
-    return _smoothing.filtered(model._potentials(batch).lanes(ending=False))
+    chain = model._potentials(batch)
+    beliefs, scales = _smoothing.filtered(chain.lanes(ending=False))
+    return chain.merged(beliefs), scales
+
+
+def predicted(model: Model, batch: Any) -> tuple[Array, Array]:
+    """log P(each of the chain's own states | the observations before that step)."""
+    lanes = model._potentials(batch).lanes(ending=False)
+    blind = model._potentials(batch._replace(observed=None)).lanes(ending=False)
+    forward = _log_space.forward(lanes)
+    _, arriving = lanes.scan(
+        lambda _, t: (None, _log_space.arrive(lanes, t, at(forward.log_alpha, t - 1))), None
+    )
+    return normalise((arriving + blind.node).swapaxes(0, 1))[0].swapaxes(0, 1), forward.log_scale
 
 
 def first_visit(model: Model, batch: Any, state: Int[Array, ""]) -> tuple[Array, Array]:
-    return _paths.first_visit(model._potentials(batch).lanes(), state)
+    chain = model._potentials(batch)
+    return _paths.first_visit(chain.lanes(), chain.owners() == state)
 
 
 def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
@@ -38,32 +54,45 @@ def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
 
 
 def best_path(model: Model, batch: Any) -> Array:
-    lanes = model._potentials(batch).lanes()
-    narrow = np.min_scalar_type(-lanes.node.shape[1])  # It unpacks faster.
-    return _viterbi.viterbi(lanes).astype(narrow)
+    chain = model._potentials(batch)
+    narrow = np.min_scalar_type(-chain.node.shape[1])  # It unpacks faster.
+    return (_viterbi.viterbi(chain.lanes()) // chain.depth).astype(narrow)
 
 
 def best_paths(model: Model, batch: Any, k: int) -> Array:
-    paths, exists = _viterbi.k_best(model._potentials(batch).lanes(), k)
-    return jnp.where(exists, paths, -1)
+    chain = model._potentials(batch)
+    paths, exists = _viterbi.k_best(chain.lanes(), k)
+    return jnp.where(exists, paths // chain.depth, -1)
 
 
 def samples(model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int) -> tuple[Array, Array]:
-    forward = _log_space.forward(model._potentials(batch).lanes())
+    chain = model._potentials(batch)
+    forward = _log_space.forward(chain.lanes())
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    return _paths.sample(forward, key, n), forward.log_scale
+    return _paths.sample(forward, key, n) // chain.depth, forward.log_scale
 
 
 def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
     """Terms that sum, over each sequence, to the log-probability of its part of each path."""
-    lanes = model._potentials(batch).lanes()
-    scales = _smoothing.log_scales(lanes)
-    return jnp.where(paths < 0, -jnp.inf, path_scores(lanes, paths) - scales[:, None]), scales
+    chain = model._potentials(batch)
+    scales = _smoothing.log_scales(chain.lanes())
+    scores = path_scores(chain.lanes(), chain.deepened(paths))
+    return jnp.where(paths < 0, -jnp.inf, scores - scales[:, None]), scales
 
 
 def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     """Of the move into each step."""
-    lanes = model._potentials(batch).lanes()
+    chain = model._potentials(batch)
+    lanes = chain.lanes()
+    if chain.depth > 1:  # Merged step by step, as the substates' pairs would not fit in memory.
+        forward = _log_space.forward(lanes)
+        smoothed = jnp.where(lanes.steps.first[:, None], 0, forward.smooth()[0])
+
+        def step(_: None, t: Array) -> tuple[None, Array]:
+            pairs = jnp.exp(forward.log_reverse(t - 1)) * at(smoothed, t)
+            return None, chain.merged(chain.merged(pairs, 0), 1)
+
+        return lanes.scan(step, None)[1], forward.log_scale
     length, states, width = lanes.node.shape
     edge = lanes.edge[..., None] if lanes.shared else lanes.edge
     edge = jnp.broadcast_to(edge, (length, states, states, width))
@@ -73,34 +102,42 @@ def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
 
 def rewarded_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
     """The path with the greatest log-probability plus reward."""
-    lanes = model._potentials(batch).lanes()
-    return _viterbi.viterbi(lanes._replace(node=lanes.node + reward))
+    chain = model._potentials(batch)
+    lanes = chain.lanes()
+    return _viterbi.viterbi(lanes._replace(node=lanes.node + chain.repeated(reward))) // chain.depth
 
 
 def possible_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
     """The path with the greatest reward, of those whose probability is above 0."""
-    lanes = model._potentials(batch).lanes()
+    chain = model._potentials(batch)
+    lanes = chain.lanes()
     node, edge = (jnp.where(x > -jnp.inf, 0, x) for x in (lanes.node, lanes.edge))
-    return _viterbi.viterbi(lanes._replace(node=node + reward, edge=edge))
+    lanes = lanes._replace(node=node + chain.repeated(reward), edge=edge)
+    return _viterbi.viterbi(lanes) // chain.depth
 
 
 def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> tuple[Array, Array]:
-    return _patterns.stays_within(model._potentials(batch).lanes(), allowed)
+    chain = model._potentials(batch)
+    return _patterns.stays_within(chain.lanes(), chain.repeated(allowed, 2))
 
 
 def recent_entries(
     model: Model, batch: Any, state: Int[Array, ""], steps: int
 ) -> tuple[Array, Array]:
-    return _patterns.recent_entries(model._potentials(batch).lanes(), state, steps)
+    chain = model._potentials(batch)
+    return _patterns.recent_entries(chain.lanes(), chain.owners() == state, steps)
 
 
 def segment_counts(
     model: Model, batch: Any, counted: Bool[Array, " K"], bins: int
 ) -> tuple[Array, Array]:
-    return _patterns.segment_counts(model._potentials(batch).lanes(), counted, bins)
+    chain = model._potentials(batch)
+    return _patterns.segment_counts(chain.lanes(), chain.owners(), chain.repeated(counted, 0), bins)
 
 
 def discounted_marginals(
     model: Model, batch: Any, price: Float[Array, " K"]
 ) -> tuple[Array, Array]:
-    return _patterns.discounted_marginals(model._potentials(batch).lanes(), price)
+    chain = model._potentials(batch)
+    discounted, scales = _patterns.discounted_marginals(chain.lanes(), chain.repeated(price, 0))
+    return chain.merged(discounted), scales

@@ -1,9 +1,8 @@
 """The sliding window: each step is labelled by itself, from the inputs around it."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, clone, is_regressor
@@ -12,27 +11,17 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from seqppl._arguments import whole_number
-from seqppl.chain._lanes import Potentials
 from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled, as_sequences
 from seqppl.data._values import name_array, recode, to_codes, to_numbers
 from seqppl.data._vocabulary import Vocabulary
-from seqppl.models._batch import Batch, clamped, labelled, labels_found
+from seqppl.models._batch import Batch, Independent, labelled, labels_found
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
 from seqppl.windows._table import Table, Window
 
 Targets = Float[np.ndarray, " N"]
 """A regressor's numbers or a classifier's codes, and NaN where unknown."""
-
-
-class _Independent(NamedTuple):
-    """A chain with nothing on its edges. The batch holds each step's log-probabilities."""
-
-    def _potentials(self, batch: Batch) -> Potentials:
-        zero = jnp.zeros_like(batch.inputs[0, :, 0])
-        free = Potentials(zero, batch.inputs, jnp.outer(zero, zero), None, batch.steps)
-        return clamped(free, batch.labels)
 
 
 class SlidingWindow(BaseEstimator):
@@ -90,7 +79,7 @@ class SlidingWindow(BaseEstimator):
             logs = self._log_probs(self.estimator_, self._completed(data, table))
         batch = Batch(None, None, data._layout.steps, None, data._layout.pack(logs, 0))
         batch = labelled(batch, self._states, data) if clamp else batch
-        chains = Chains(_Independent(), batch, (), data, len(self._states))
+        chains = Chains(Independent(), batch, (), data, len(self._states))
         return Posterior(chains, self._states, approximate=self._approximate)
 
     def score(self, X: Any, y: Any = None) -> float:

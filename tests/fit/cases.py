@@ -8,8 +8,7 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 
 import seqppl as sp
-from seqppl.models._emissions._base import Emission, weighted_mean
-from seqppl.models._parameters import parameter, values_of, working
+from seqppl.models._parameters import values_of
 
 COUNTS = sp.datasets.earthquakes()["count"].to_numpy()
 STICKY = np.array([[0.9, 0.1], [0.1, 0.9]])
@@ -17,22 +16,16 @@ POINT_FITTERS = [sp.fit_em, sp.fit_gradient]
 short_nuts = partial(sp.fit_nuts, chains=2, warmup=300, draws=500)
 
 
-class Exponential(Emission):
-    """A family with no closed-form update: only its field, distribution, guess and prior."""
+class Exponential(sp.emissions.Family):
+    """A user's family, which has no closed-form update."""
 
-    rate: Array = parameter(constraints.positive, "state", "channel")
+    rate: Array = sp.emissions.parameter(constraints.positive)
 
-    def __init__(self, rate=None):
-        self._take(rate=rate)
-
-    def _distribution(self):
+    def distribution(self):
         return distributions.Exponential(self.rate)
 
-    def _guess(self, rows, weights, spread):
-        return {"rate": 1 / weighted_mean(rows, weights)}
-
-    def _default_priors(self, spread):
-        return {"rate": distributions.LogNormal(working(-np.log(spread.mean)), working(2))}
+    def guess(self, mean, sd):
+        return {"rate": 1 / mean}
 
 
 def waiting_times():

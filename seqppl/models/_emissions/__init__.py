@@ -1,1 +1,1 @@
-"""What each state emits. One family per module."""
+"""What each state emits: the families, and the emissions that are built on them."""

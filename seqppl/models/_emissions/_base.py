@@ -1,76 +1,42 @@
-"""What every emission family shares."""
+"""What a model asks of its emission."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Hashable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution
 
-from seqppl._arguments import counted, listing
-from seqppl.data._packing import Layout, round_up
+from seqppl._arguments import counted, listing, warn
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
-from seqppl.models._parameters import (
-    Values,
-    bare,
-    checked,
-    declarations,
-    host_only,
-    replace,
-    shown,
-    spread_to,
-    values_of,
-    with_values,
+from seqppl.data._values import name_array, to_array
+from seqppl.models._emissions._reading import (
+    Encoded,
+    Index,
+    Observed,
+    Rows,
+    Shares,
+    Weights,
+    across,
 )
-
-Rows = Float[np.ndarray, "N D"]
-Weights = Float[Array, "T K B"]
-
-
-class Observed(NamedTuple):
-    """Packed observations, NaN where missing, and whatever a family works out from them once."""
-
-    values: Float[Array, "T D B"]
-    by_step: Any = None
-    shared: Any = None
-
-
-class Spread(NamedTuple):
-    """Each channel's size, from which priors and floors take their units."""
-
-    mean: Float[np.ndarray, " D"]
-    sd: Float[np.ndarray, " D"]
-    floor: Float[np.ndarray, " D"]
+from seqppl.models._parameters import Scales, Values, bare, host_only, replace, values_of
 
 
 class Emission(eqx.Module):
-    """A family gives its fields, their distribution, a first guess and weak priors.
+    """Every parameter has the states as its first axis."""
 
-    The first field's first channel sorts the states. Fields are `[K]` for one channel and `[K, D]`
-    for several, which are independent unless the family says otherwise. The remaining methods
-    have defaults that a family may replace with something faster.
-    """
+    _channels: tuple[Hashable, ...] | None = host_only(init=False)
 
-    _channels: tuple[Hashable, ...] | None = host_only()
-
-    _closed_form: ClassVar[bool] = False
-    """Whether `_estimate` exists. Without it, EM takes gradient steps."""
-    _entrywise: ClassVar[bool] = True
-    """Whether `_estimate` is still the best value when some of a state's entries are fixed."""
+    # These run in compiled code, on all states and steps.
 
     @abstractmethod
-    def _distribution(self) -> Distribution: ...
-
-    @abstractmethod
-    def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
-        """Starting values from rows that have been shared out among the states."""
-
-    @abstractmethod
-    def _default_priors(self, spread: Spread) -> dict[str, Distribution]: ...
+    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]: ...
 
     def _statistics(self, observed: Observed, weights: Weights) -> Any:
         """Sums over the data, which add up across its parts, from which `_estimate` works."""
@@ -83,54 +49,104 @@ class Emission(eqx.Module):
         """
         raise NotImplementedError
 
-    def _floors(self, spread: Spread) -> Values:
-        """For each field that could collapse onto one point, its least standard deviation."""
-        return {}
+    # These too, but on one state and one step.
 
-    def _units(self) -> Values:
-        """How far a field's unconstrained value moves for a step of 1, where that is not 1."""
-        return {}
+    @abstractmethod
+    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
+        """The missing channels, given those that the step has."""
 
-    def _check_support(self, rows: Rows, data: Sequences) -> None:
-        """Refuse numbers that the family cannot emit."""
+    @abstractmethod
+    def _mean(self, step: Observed) -> PyTree:
+        """Likewise their expectation, in a form that can be averaged."""
 
-    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
-        distribution = jax.tree.map(lambda x: by_channel(x)[..., None], self)._distribution()
-        y = observed.values[:, None]
-        safe = jnp.where(jnp.isnan(y), distribution.support.feasible_like(y), y)
-        return jnp.where(jnp.isnan(y), 0, distribution.log_prob(safe)).sum(2)
+    def _typical(self, mean: PyTree) -> Float[Array, " D"]:
+        """The observation that such an average stands for."""
+        return mean
 
-    def _take(self, **given: Any) -> None:
-        """Check and store the constructor's arguments."""
-        fields = type(self).__dataclass_fields__
-        for name, value in given.items():
-            setattr(self, name, checked(name, value, fields[name].metadata["parameter"].constraint))
-        self._channels = None
+    @abstractmethod
+    def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
+        """Each channel's probability of lying below its value, and of not lying above."""
 
+    def _carried(self, step: Observed, before: Observed) -> Observed:
+        """The step with what it lacks of the past taken from the one before, which is complete."""
+        return step
+
+    # The rest run on the host.
+
+    @abstractmethod
     def _channel_count(self) -> int | None:
         """None while the parameters leave it open."""
-        values = values_of(self).values()
-        widths = [x.shape[1] for x in values if x is not None and x.ndim > 1]
-        return widths[0] if widths else None if any(x is None for x in values) else 1
 
-    def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
-        wide = any(x is not None and x.ndim > 1 for x in values_of(self).values())
-        shape = (states, channels) if channels and (wide or channels > 1) else (states,)
-        return dict.fromkeys(declarations(self), shape)
-
+    @abstractmethod
     def _sized(self, states: int, channels: int | None = None) -> Self:
         """Each given value at its full shape."""
-        shapes = self._shapes(states, channels or self._channel_count())
-        given = {name: x for name, x in values_of(self).items() if x is not None}
-        return with_values(
-            self,
-            {name: spread_to(f"emission.{name}", x, shapes[name]) for name, x in given.items()},
-        )
+
+    @abstractmethod
+    def _encode(self, data: Sequences) -> Rows: ...
+
+    @abstractmethod
+    def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        """Some rows as points to cluster."""
+
+    @abstractmethod
+    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
+        """Starting values from rows that have been shared out among the states."""
+
+    @abstractmethod
+    def _scales(self, data: Sequences) -> Scales: ...
+
+    @abstractmethod
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]: ...
+
+    @abstractmethod
+    def _sort_key(self) -> Float[np.ndarray, " K"] | None: ...
+
+    def _has_estimate(self, name: str, free: np.ndarray) -> bool:
+        """Whether `_estimate` covers a field. If not, EM takes gradient steps."""
+        return False
+
+    def _memory(self) -> int:
+        """How many earlier observations a step depends on."""
+        return 0
+
+    def _designs(self) -> list[Design]:
+        """The inputs that it reads."""
+        return []
+
+    def _symbols(self) -> dict[int, tuple[Hashable, ...]]:
+        """For each channel of symbols, what its codes stand for."""
+        return {}
+
+    def _idle(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def _tidied(self, values: Values, lead: int, told: set[str], fixed: set[str]) -> Values:
+        return {}
+
+    def _collapsed(self) -> Any:
+        """For each state, whether it has shrunk onto a point in a way that no floor shows."""
+        return False
+
+    def _few(self) -> Any:
+        """The number of steps that a state could fit exactly by chance."""
+        return (self._channel_count() or 1) + 2
 
     def _adapted(self, states: int, data: Sequences) -> Self:
-        """Ready to be fitted to `data`: with its channels, and its symbols if it has any."""
+        """With the channels of `data`, and its symbols and inputs if it reads any."""
         sized = self._sized(states, len(self._columns(data)))
         return replace(sized, _channels=self._channels or data._channels)
+
+    def _require_variation(self, data: Sequences) -> None:
+        source = self._source(data)
+        names = [data._channel_names()[d] for d in self._columns(data)]
+        for d in np.flatnonzero(source.counts == 0)[:1]:
+            raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
+        spread, limits = source.spread, np.finfo(jax.dtypes.canonicalize_dtype(float))
+        for d in np.flatnonzero(np.abs(spread.mean) * limits.eps > 0.05 * spread.sd)[:1]:
+            warn(
+                f"{names[d]!r} varies by {spread.sd[d]:.3g} around {spread.mean[d]:.10g}, which "
+                f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
+            )
 
     def _columns(self, data: Sequences) -> tuple[int, ...]:
         """Which column of the data each channel is. Where both have names, they go by name."""
@@ -147,7 +163,7 @@ class Emission(eqx.Module):
             return tuple(range(count))
         if set(self._channels) != set(data._channels):
             raise ValueError(
-                f"The model was fitted to the columns {listing(self._channels)}, "
+                f"The model is of the columns {listing(self._channels)}, "
                 f"but the data has {listing(data._channels)}."
             )
         return tuple(map(data._channels.index, self._channels))
@@ -156,72 +172,99 @@ class Emission(eqx.Module):
         """Everything but the data that `_encode` and `_pack` depend on."""
         return type(self), self._columns(data)
 
-    def _encode(self, data: Sequences) -> Rows:
-        rows = data._numbers()
-        limit = np.finfo(jax.dtypes.canonicalize_dtype(float)).max
-        refuse(np.abs(rows) > limit, rows, data, "is infinite or too large. A missing value is NaN")
-        self._check_support(rows, data)
-        return rows[:, self._columns(data)]
+    def _pack(self, rows: Rows, data: Sequences) -> Observed:
+        return Observed(data._layout.pack(rows, np.nan))
 
-    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator) -> np.ndarray:
-        """One observation from each state of `path`."""
-        padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
-        draws = _emit(bare(self), padded, jax.random.key(rng.integers(2**31)))
-        return np.asarray(draws)[: len(path)]
+    def _source(self, data: Sequences) -> Encoded:
+        def make() -> Encoded:
+            rows = self._encode(data)
+            return Encoded(rows, self._pack(rows, data))
 
-    def _pack(self, rows: Rows, layout: Layout) -> Observed:
-        return Observed(layout.pack(rows, np.nan))
+        return data._cached(("observations", self._reading(data)), make)
 
-    def _features(
-        self, rows: Float[np.ndarray, "*N D"], spread: Spread
-    ) -> Float[np.ndarray, "*N F"]:
-        """Rows as points to cluster."""
-        return np.nan_to_num((rows - spread.mean) / spread.sd)
+    def _discrete(self) -> bool:
+        return False
 
-    def _sort_key(self) -> Float[np.ndarray, " K"] | None:
-        first = next(iter(values_of(self).values()))
-        return None if first is None else by_channel(first)[:, 0]
+    def _decoded(self, rows: Float[np.ndarray, "*n D"], drawn: bool = True) -> np.ndarray:
+        """Rows as the user writes them: with symbols and, if they were drawn, whole numbers."""
+        symbols = self._symbols()
+        if not symbols:
+            return rows.astype(np.int64 if drawn and self._discrete() else float)
+        if rows.shape[-1] == 1:
+            return name_array(symbols[0])[rows.astype(int)]
+        cells = rows.astype(float).astype(object)
+        for d, names in symbols.items():
+            cells[..., d] = name_array(names)[rows[..., d].astype(int)]
+        return to_array(cells)
+
+    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences) -> Any:
+        """One observation from each state of `path`, for data that has none."""
+        layout, key = blank._layout, jax.random.key(rng.integers(2**31))
+        observed = self._source(blank).observed
+        lanes = emitted(bare(self), observed, layout.steps.first, layout.pack(path, 0), key)
+        return self._decoded(require_finite(layout.unpack(lanes)))
 
     def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = self._channels or tuple(range(self._channel_count() or 1))
         return {"channel": names, "other_channel": names}
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(shown(values_of(self)))})"
+    def _describe(self) -> str:
+        return type(self).__name__
+
+
+class Wrapper(Emission):
+    """An emission that is built on a family, whose parameters go by their own names."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "family" or name not in (values := values_of(self)):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        return values[name]
+
+
+def completed(
+    emission: Emission,
+    observed: Observed,
+    first: Bool[Array, "T B"],
+    fill: Callable[..., tuple[Float[Array, " D"], PyTree]],
+    *more: Any,
+) -> PyTree:
+    """Run `fill` on every step. It gives values for later steps to build on, and a result."""
+    if not emission._memory():
+        return across(lambda *step: fill(*step)[1], observed, *more)
+
+    def advance(before: Observed, now: tuple) -> tuple[Observed, PyTree]:
+        own, opens, *rest = now
+        own = own._replace(shared=observed.shared)
+        carried = emission._carried(own, before._replace(shared=observed.shared))
+        step = jax.tree.map(lambda a, b: jnp.where(opens, a, b), own[:2], carried[:2])
+        values, result = fill(Observed(step[0], step[1], observed.shared), *rest)
+        return Observed(jnp.where(jnp.isnan(own.values), values, own.values), step[1]), result
+
+    def lane(steps: Observed, *rest: Any) -> PyTree:
+        return lax.scan(advance, steps.mapped(lambda x: x[0]), (steps, *rest))[1]
+
+    return jax.vmap(lane, -1, -1)(observed._replace(shared=None), first, *more)
 
 
 @jax.jit
-def _emit(emission: Emission, path: Int[Array, " N"], key: PRNGKeyArray) -> Array:
-    return jax.tree.map(lambda field: field[path], emission)._distribution().sample(key)
+def emitted(
+    emission: Emission,
+    observed: Observed,
+    first: Bool[Array, "T B"],
+    path: Int[Array, "T B"],
+    key: PRNGKeyArray,
+) -> Float[Array, "T D B"]:
+    def fill(step: Observed, state: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        values = jax.tree.map(lambda field: field[state], emission)._sample(key, step)
+        return values, values
+
+    return completed(emission, observed, first, fill, path, jax.random.split(key, path.shape))
 
 
-def by_channel(field: Any) -> Any:
-    """`[K]` or `[K, D]` as `[K, D]`."""
-    return field.reshape(len(field), -1)
-
-
-def refuse(bad: Bool[np.ndarray, "N D"], rows: Rows, data: Sequences, reason: str) -> None:
-    if bad.any():
-        row, channel = np.argwhere(bad)[0]
-        raise ValueError(f"{rows[row, channel]:.10g} at {data._locate(row, channel)} {reason}.")
-
-
-def weighted_mean(rows: Rows, weights: Float[np.ndarray, "N K"]) -> Float[np.ndarray, "K D"]:
-    """Skipping what is missing. A channel that is missing throughout gets 0."""
-    return weights.T @ np.nan_to_num(rows) / np.maximum(weights.T @ ~np.isnan(rows), 1e-300)
-
-
-def spread_of(rows: Rows) -> Spread:
-    """The floor is a thousandth of the smaller of the sd and the usual change between steps.
-
-    The sd alone would be too coarse for narrow states that lie far apart.
-    """
-    columns = []
-    for column in rows.T:
-        seen = column[~np.isnan(column)]
-        sd = seen.std() if np.ptp(seen) else abs(seen[0]) or 1.0
-        changes = np.abs(np.diff(seen))
-        changes = changes[changes > 0]
-        usual = np.median(changes[:: len(changes) // 10_000 + 1]) if len(changes) else sd
-        columns.append((seen.mean(), sd, 1e-3 * min(sd, usual)))
-    return Spread(*np.transpose(columns))
+def require_finite(rows: np.ndarray) -> np.ndarray:
+    if not np.isfinite(rows).all():
+        raise ValueError(
+            "The model predicts values that are not finite. An autoregression may be explosive, a "
+            "family may have no mean, or a Multinomial may need its trials."
+        )
+    return rows

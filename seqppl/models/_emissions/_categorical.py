@@ -3,18 +3,21 @@
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl._arguments import listing, one_of, plain
 from seqppl.chain._numerics import safe_log
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import name_array, recode, to_codes
-from seqppl.models._emissions._base import Emission, Observed, Rows, Spread, Weights
+from seqppl.data._values import recode, to_codes
+from seqppl.models._emissions._family import Family
+from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
 from seqppl.models._parameters import (
+    Scales,
     Values,
     distinct_names,
     host_only,
@@ -28,7 +31,7 @@ from seqppl.models._parameters import (
 _CLUSTERED_SYMBOLS = 32  # Starting values cluster on this many of the commonest symbols.
 
 
-class Categorical(Emission):
+class Categorical(Family):
     """One symbol per step. `probs[k, v]` is the probability that state k emits `symbols[v]`.
 
     A fit takes `symbols` from the data, sorted. With `probs` but no `symbols`, they are 0 to V - 1
@@ -42,18 +45,39 @@ class Categorical(Emission):
 
     probs: Float[Array, "K V"] = parameter(constraints.simplex, "state", "symbol")
     symbols: tuple[Hashable, ...] | None = host_only()
-    unknown: str = host_only()
+    unknown: str = host_only("error")
 
     _closed_form: ClassVar[bool] = True
 
-    def __init__(self, probs: Any = None, *, symbols: Any = None, unknown: str = "error") -> None:
-        one_of("unknown", unknown, ("error", "missing"))
-        self._take(probs=probs)
-        self.symbols = None if symbols is None else distinct_names("symbols", symbols)
-        self.unknown = unknown
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("unknown", self.unknown, ("error", "missing"))
+        self.symbols = None if self.symbols is None else distinct_names("symbols", self.symbols)
 
-    def _distribution(self) -> Distribution:
+    def distribution(self) -> Distribution:
         return distributions.CategoricalLogits(safe_log(self.probs), validate_args=False)
+
+    def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
+        shares = 0.7 * mean + 0.3 * mean.mean(0) + 1e-4
+        return {"probs": shares / shares.sum(1, keepdims=True)}
+
+    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " 1"]:
+        return jax.random.categorical(key, safe_log(self.probs))[None].astype(step.values.dtype)
+
+    def _mean(self, step: Observed) -> Float[Array, " V"]:
+        return self.probs
+
+    def _typical(self, mean: Float[Array, " V"]) -> Float[Array, " 1"]:
+        return mean.argmax()[None].astype(mean.dtype)
+
+    def _cdf(self, y: Array, by_step: Any) -> Array:
+        return jnp.where(jnp.arange(len(self.probs)) <= y, self.probs, 0).sum(keepdims=True)
+
+    def _symbols(self) -> dict[int, tuple[Hashable, ...]]:
+        return {0: self._axis_names()["symbol"]}
+
+    def _discrete(self) -> bool:
+        return True
 
     def _channel_count(self) -> int:
         return 1
@@ -93,12 +117,12 @@ class Categorical(Emission):
             )
         return np.where(codes < 0, np.nan, codes)[:, None]
 
-    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences) -> Any:
         """State by state, so that nothing of size steps times symbols is made."""
         draws = np.zeros(len(path), int)
         for k, probs in enumerate(np.asarray(self.probs, float)):
             draws[path == k] = rng.choice(len(probs), (path == k).sum(), p=probs / probs.sum())
-        return name_array(self._axis_names()["symbol"])[draws]
+        return self._decoded(draws[:, None])
 
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
         table = jnp.pad(safe_log(self.probs).T, ((0, 1), (0, 0)))
@@ -119,22 +143,32 @@ class Categorical(Emission):
         """Codes, with one past the last symbol for a missing one."""
         return jnp.nan_to_num(observed.values[:, 0], nan=self.probs.shape[1]).astype(jnp.int32)
 
-    def _features(
-        self, rows: Float[np.ndarray, "*N 1"], spread: Spread
-    ) -> Float[np.ndarray, "*N F"]:
+    def _response(self, data: Sequences, index: Any) -> Float[np.ndarray, "*n V"]:
+        rows = self._source(data).rows[index]
+        return np.where(np.isnan(rows), rows, rows == np.arange(len(self._symbols_for(data))))
+
+    def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        rows = self._source(data).rows[index]
         counts = np.bincount(rows[~np.isnan(rows)].astype(int))
         return (rows == np.argsort(-counts, kind="stable")[:_CLUSTERED_SYMBOLS]).astype(float)
 
-    def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
+    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
+        rows = self._source(data).rows[index]
         seen, count = ~np.isnan(rows[:, 0]), len(self._axis_names()["symbol"])
         counts = np.stack(
             [np.bincount(rows[seen, 0].astype(int), w, count) for w in weights[seen].T]
         )
         pooled = (counts.sum(0) + 1) / (counts.sum() + count)
         # A probability that starts near 0 takes EM many steps to raise.
-        return {"probs": 0.7 * counts / counts.sum(1, keepdims=True) + 0.3 * pooled}
+        return {
+            "probs": 0.7 * (counts + 1e-300) / (counts + 1e-300).sum(1, keepdims=True)
+            + 0.3 * pooled
+        }
 
-    def _default_priors(self, spread: Spread) -> dict[str, Distribution]:
+    def _scales(self, data: Sequences) -> Scales:
+        return Scales({}, {}, {})
+
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         return {}
 
     def _sort_key(self) -> Float[np.ndarray, " K"] | None:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from seqppl.chain._numerics import sum_steps
 from seqppl.data._packing import round_up
-from seqppl.models._emissions._base import Weights, by_channel
+from seqppl.models._emissions._reading import Weights, by_channel
 
 Term = Callable[..., Float[Array, "T K B"]]
 """A function of one channel's observations `[T, 1, B]` and of its part `[K, 1]` of each field."""

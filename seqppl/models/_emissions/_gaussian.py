@@ -3,19 +3,46 @@
 import math
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.distributions import Distribution, HalfNormal, Normal, constraints
 
-from seqppl.models._emissions._base import Emission, Observed, Rows, Spread, Weights, weighted_mean
+from seqppl.data._packing import round_up
+from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._channels import channel_moments, channel_sum
-from seqppl.models._parameters import Values, parameter, working
+from seqppl.models._emissions._family import Family, parameter
+from seqppl.models._emissions._reading import Observed, Rows, Spread, Weights
+from seqppl.models._parameters import Scales, Values, bare, values_of, working
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
-class Gaussian(Emission):
+class Located(Family):
+    """A family on the whole line, or its log, whose first two fields are a centre and a `scale`."""
+
+    def _check_support(self, rows: Rows, data: Sequences) -> None:
+        pass
+
+    def _discrete(self) -> bool:
+        return False
+
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        spread = self._spread(data)
+        return {self._first()[0]: mean_prior(spread), "scale": HalfNormal(working(2 * spread.sd))}
+
+    def _scales(self, data: Sequences) -> Scales:
+        units = {self._first()[0]: values_of(self)["scale"]}
+        return Scales({"scale": self._spread(data).floor}, units, {})
+
+    def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences) -> Any:
+        padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
+        draws = _emit(bare(self), padded, jax.random.key(rng.integers(2**31)))
+        return np.asarray(draws)[: len(path)]
+
+
+class Gaussian(Located):
     """Normal observations, with independent channels. `scale` is the standard deviation.
 
     Both are `[K]` for one channel and `[K, channels]` for several; one number stands for all.
@@ -25,16 +52,17 @@ class Gaussian(Emission):
     Gaussian(mean=[0.0, 5.0], scale=1.0)
     """
 
-    mean: Float[Array, "K *D"] = parameter(constraints.real, "state", "channel")
-    scale: Float[Array, "K *D"] = parameter(constraints.positive, "state", "channel")
+    mean: Float[Array, "K *D"] = parameter(constraints.real)
+    scale: Float[Array, "K *D"] = parameter(constraints.positive)
 
     _closed_form: ClassVar[bool] = True
+    _pooled: ClassVar[str] = "scale"
 
-    def __init__(self, mean: Any = None, scale: Any = None) -> None:
-        self._take(mean=mean, scale=scale)
-
-    def _distribution(self) -> Distribution:
+    def distribution(self) -> Distribution:
         return Normal(self.mean, self.scale, validate_args=False)
+
+    def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
+        return {"mean": mean, "scale": sd}
 
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
         def term(y: Array, mean: Array, inverse: Array, constant: Array) -> Array:
@@ -53,28 +81,21 @@ class Gaussian(Emission):
             return old.mean + old.scale * first
         # After a long move the difference is mere rounding. Too wide is safe, and is mended next.
         variance = jnp.maximum(second - first**2, 8 * jnp.finfo(first.dtype).eps * second)
-        return old.scale * jnp.sqrt(variance + (first - (self.mean - old.mean) / old.scale) ** 2)
-
-    def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
-        mean, sd = guess_moments(rows, weights, spread)
-        return {"mean": mean, "scale": sd}
-
-    def _default_priors(self, spread: Spread) -> dict[str, Distribution]:
-        return {"mean": mean_prior(spread), "scale": HalfNormal(working(2 * spread.sd))}
-
-    def _floors(self, spread: Spread) -> Values:
-        return {"scale": spread.floor}
-
-    def _units(self) -> Values:
-        return {"mean": self.scale}
+        variance += (first - (self.mean - old.mean) / old.scale) ** 2
+        return old.scale * jnp.sqrt(
+            pooled(variance, statistics[0]) if name in self.tied else variance
+        )
 
 
-def guess_moments(
-    rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread
-) -> tuple[Float[np.ndarray, "K D"], Float[np.ndarray, "K D"]]:
-    offset = weighted_mean(rows - spread.mean, weights)
-    variance = weighted_mean((rows - spread.mean) ** 2, weights) - offset**2
-    return spread.mean + offset, np.sqrt(np.maximum(variance, (100 * spread.floor) ** 2))
+def pooled(estimates: Array, counts: Array) -> Array:
+    """The states' estimates, averaged by how much data each rests on."""
+    total = jnp.where(counts > 0, counts * estimates, 0).sum(0) / counts.sum(0)
+    return jnp.broadcast_to(total, estimates.shape)
+
+
+@jax.jit
+def _emit(family: Family, path: Int[Array, " N"], key: PRNGKeyArray) -> Array:
+    return jax.tree.map(lambda field: field[path], family).distribution().sample(key)
 
 
 def mean_prior(spread: Spread) -> Distribution:

@@ -6,17 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, MultivariateNormal, Wishart, constraints
 
 from seqppl.chain._numerics import matmul, sum_steps
-from seqppl.data._packing import Layout, round_up
-from seqppl.models._emissions._base import Emission, Observed, Rows, Spread, Weights
-from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, guess_moments, mean_prior
-from seqppl.models._parameters import Values, parameter, replace, require_shape, working
+from seqppl.data._packing import round_up
+from seqppl.data._sequences import Sequences
+from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located, mean_prior, pooled
+from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights, moments
+from seqppl.models._parameters import Scales, Values, parameter, replace, require_shape, working
 
 
-class MultivariateGaussian(Emission):
+class MultivariateGaussian(Located):
     """Normal observations with a full covariance. Missing channels are integrated out exactly.
 
     `mean` is `[K, channels]` and `covariance` `[K, channels, channels]`, or one matrix that every
@@ -33,12 +35,16 @@ class MultivariateGaussian(Emission):
 
     _closed_form: ClassVar[bool] = True
     _entrywise: ClassVar[bool] = False
+    _pooled: ClassVar[str] = "covariance"
 
-    def __init__(self, mean: Any = None, covariance: Any = None) -> None:
-        self._take(mean=mean, covariance=covariance)
-
-    def _distribution(self) -> Distribution:
+    def distribution(self) -> Distribution:
         return MultivariateNormal(self.mean, self.covariance, validate_args=False)
+
+    def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
+        return {"mean": mean, "covariance": sd[..., None] ** 2 * np.eye(sd.shape[1])}
+
+    def _example(self, channels: int = 2) -> Self:
+        return replace(self, **self.guess(*np.ones((2, 1, channels))))
 
     def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
         width = channels or 1
@@ -61,9 +67,9 @@ class MultivariateGaussian(Emission):
                 )
         return replace(self, covariance=covariance)
 
-    def _pack(self, rows: Rows, layout: Layout) -> Observed:
+    def _pack(self, rows: Rows, data: Sequences) -> Observed:
         """With the P patterns of observed channels, the complete one first, and each step's."""
-        seen = ~np.isnan(rows)
+        seen, layout = ~np.isnan(rows), data._layout
         partial = seen.any(1) & ~seen.all(1)
         found, which = np.unique(seen[partial], axis=0, return_inverse=True)
         patterns = np.ones((round_up(len(found) + 1), rows.shape[1]), bool)
@@ -110,7 +116,25 @@ class MultivariateGaussian(Emission):
         rounding = 8 * jnp.finfo(first.dtype).eps * jax.vmap(jnp.diag)(first**2)
         offset = first - (self.mean - old.mean)
         moved = offset[:, :, None] * offset[:, None] - first[:, :, None] * first[:, None]
-        return (second + second.mT) / 2 + moved + rounding
+        each = (second + second.mT) / 2 + moved + rounding
+        return pooled(each, statistics[0][..., None]) if name in self.tied else each
+
+    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
+        return self._bent(self.distribution().sample(key), step.values)
+
+    def _mean(self, step: Observed) -> Float[Array, " D"]:
+        return self._bent(self.mean, step.values)
+
+    def _bent(self, point: Array, y: Array) -> Float[Array, " D"]:
+        """`point` moved along the regression until it agrees with the channels that `y` has."""
+        seen = ~jnp.isnan(y)
+        inner = jnp.where(seen & seen[:, None], self.covariance, jnp.eye(len(y), dtype=y.dtype))
+        return point + matmul(
+            self.covariance, jnp.linalg.solve(inner, jnp.where(seen, y - point, 0))
+        )
+
+    def _cdf(self, y: Array, by_step: Any) -> Array:
+        return ndtr((y - self.mean) / jnp.sqrt(jnp.diag(self.covariance)))
 
     def _deviations(self, observed: Observed) -> Float[Array, "T K D B"]:
         y = observed.values[:, None]
@@ -127,24 +151,23 @@ class MultivariateGaussian(Emission):
         log_sd = jnp.log(jnp.diagonal(factor, axis1=2, axis2=3)) + LOG_ROOT_TWO_PI
         return jnp.where(both, inverse, 0), -jnp.where(patterns[:, None], log_sd, 0).sum(2)
 
-    def _guess(self, rows: Rows, weights: Float[np.ndarray, "N K"], spread: Spread) -> Values:
-        mean, sd = guess_moments(rows, weights, spread)
+    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
+        rows = self._response(data, index)
+        mean, sd = moments(rows, weights, self._spread(data))
         scores = np.nan_to_num((rows - mean[:, None]) / sd[:, None])
         correlation = (scores.mT * (weights / weights.sum(0)).T[:, None]) @ scores
         correlation = np.where(np.eye(rows.shape[1], dtype=bool), 1, 0.9 * correlation)
         return {"mean": mean, "covariance": correlation * sd[:, :, None] * sd[:, None]}
 
-    def _default_priors(self, spread: Spread) -> dict[str, Distribution]:
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         """This Wishart is flat near 0; an inverse Wishart would rule out narrow states."""
+        spread = self._spread(data)
         freedom, scale = working(len(spread.sd) + 1), working(np.diag(spread.sd))
         return {"mean": mean_prior(spread), "covariance": Wishart(freedom, scale_tril=scale)}
 
-    def _floors(self, spread: Spread) -> Values:
-        return {"covariance": spread.floor}
-
-    def _units(self) -> Values:
+    def _scales(self, data: Sequences) -> Scales:
         sd = np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
-        return {"mean": sd, "covariance": sd}
+        return Scales({"covariance": self._spread(data).floor}, {"mean": sd, "covariance": sd}, {})
 
 
 def _any_seen(observed: Observed) -> Bool[Array, "T 1 B"]:

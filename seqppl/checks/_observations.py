@@ -1,0 +1,135 @@
+"""Whether the observations look as the model says they should."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.special import ndtri
+
+from seqppl._arguments import listing, whole_number
+from seqppl.checks._report import Report
+from seqppl.data._packing import Layout
+from seqppl.data._sequences import as_sequences
+from seqppl.models._fitted import fitted
+from seqppl.posterior._mixture import Mixture
+from seqppl.prediction import _queries
+
+_FARTHEST = 8.0  # A probability nearer to 1 than this is lost in rounding.
+_REPLICATES = 200_000
+
+
+def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed: int = 0) -> Report:
+    """One-step pseudo-residuals: each observation's rank in its forecast, as a normal score.
+
+    Under the model they are standard normal, and independent along each channel. A count or a
+    symbol takes a random rank among its ties. The report prints a summary, `to_frame()` has one row
+    per step, and `plot()` draws the QQ plot and the autocorrelation up to `lags`, on two axes.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(1, sp.emissions.Gaussian(10, 2), initial=[1], transition=[[1]])
+    >>> residuals(model, [[10, 14, 9]]).to_frame()["observation"].round(3).tolist()
+    [0.0, 2.0, -0.5]
+    """
+    data, lags = as_sequences(data), whole_number("lags", lags)
+    found = fitted(source, draws).matched(data)
+    with jax.enable_x64():
+        chains = found.chains(data)
+        lower, upper = Mixture(chains).average(_queries.ranks).swapaxes(0, 1)
+        explained = ~np.isnan(found.model.emission._source(data).rows)
+    uniforms = np.random.default_rng(whole_number("seed", seed, 0)).random(lower.shape)
+    scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
+    names = [data._channel_names()[d] for d in found.model.emission._columns(data)]
+    table = pd.DataFrame(
+        np.where(explained, scores, np.nan), columns=pd.Index(names, tupleize_cols=False)
+    )
+    correlations = np.array(
+        [_autocorrelation(table.to_numpy(), data._layout, k + 1) for k in range(lags)]
+    )
+    summary = {
+        "steps": table.count(),
+        "mean": table.mean(),
+        "sd": table.std(),
+        "skew": table.skew(),
+    }
+    summary |= {"excess kurtosis": table.kurt(), "lag-1 autocorrelation": correlations[0]}
+
+    def draw(axes: Any) -> Any:
+        from seqppl.drawing import _adequacy
+
+        return _adequacy.residuals(axes, names, table.to_numpy(), correlations)
+
+    return Report(data._step_frame(dict(table.items())), draw, pd.DataFrame(summary), "{:.3f}")
+
+
+def emission_fit(
+    source: Any,
+    data: Any,
+    channel: Hashable | None = None,
+    *,
+    bins: int = 40,
+    draws: int = 100,
+    seed: int = 0,
+) -> Report:
+    """A histogram of one channel, by default the first, beside what each state should put in it.
+
+    The expected counts come from fresh observations, drawn for the states and inputs of the data.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(1, sp.emissions.Bernoulli(0.25), initial=[1], transition=[[1]])
+    >>> emission_fit(model, [[0, 0, 1, 1]]).to_frame()["expected"].round(1).tolist()
+    [3.0, 1.0]
+    """
+    data, bins = as_sequences(data), whole_number("bins", bins)
+    found = fitted(source, draws).matched(data)
+    emission, states = found.model.emission, found.model._states
+    names = [data._channel_names()[d] for d in emission._columns(data)]
+    if channel is not None and channel not in names:
+        raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
+    d = 0 if channel is None else names.index(channel)
+    seen = ~np.isnan(values := emission._source(data).rows[:, d])
+    if not seen.any():
+        raise ValueError(f"Every value of {names[d]!r} is missing.")
+    n, rng = (
+        int(np.clip(_REPLICATES // len(values), 1, 4096)),
+        np.random.default_rng(whole_number("seed", seed, 0)),
+    )
+    paths, drawn = _queries.gathered(found.chains(data), _queries.replicates, n, rng, len(names))
+    paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]
+    symbols = emission._symbols().get(d)
+    edges = np.arange(len(symbols) + 1) - 0.5 if symbols else _edges(values, drawn, bins)
+    parts = {
+        f"expected_{x}": np.histogram(drawn[paths == k], edges)[0] / n for k, x in enumerate(states)
+    }
+    middles = pd.Index(symbols or (edges[1:] + edges[:-1]) / 2, name=names[d], tupleize_cols=False)
+    frame = pd.DataFrame(
+        {"observed": np.histogram(values, edges)[0], "expected": sum(parts.values()), **parts},
+        middles,
+    )
+
+    def draw(ax: Any) -> Any:
+        from seqppl.drawing import _adequacy
+
+        return _adequacy.histogram(ax, names[d], edges, frame.to_numpy(float).T, states, symbols)
+
+    return Report(frame, draw)
+
+
+def _edges(values: np.ndarray, drawn: np.ndarray, bins: int) -> Float[np.ndarray, " bins"]:
+    """Around whole numbers, if that is all there is."""
+    low, high = np.nanquantile(drawn, [0.002, 0.998])
+    low, high = min(low, values.min()), max(high, values.max())
+    if (drawn % 1 == 0).all():
+        width = np.ceil((high - low + 1) / bins)
+        return np.arange(np.floor(low), high + width + 0.5, width) - 0.5
+    return np.histogram_bin_edges(values, bins, (low, high))
+
+
+def _autocorrelation(scores: Float[np.ndarray, "N D"], layout: Layout, lag: int) -> np.ndarray:
+    """Over the pairs of steps that are both observed, and in one sequence."""
+    centred = np.ma.masked_invalid(scores).anom(0)
+    later = np.flatnonzero(layout.step >= lag)
+    products = centred[later] * centred[later - lag]
+    return np.ma.filled(products.sum(0) / products.count(0).clip(1) / (centred**2).mean(0), np.nan)

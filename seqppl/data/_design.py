@@ -1,0 +1,205 @@
+"""Some of the inputs as a dense matrix of regressors, with the same columns for any data."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from seqppl._arguments import listing, warn, within_memory
+from seqppl.data._inputs import Inputs
+from seqppl.data._sequences import Sequences
+
+_DEPENDENT = 1e-9
+
+
+@dataclass(frozen=True)
+class Design:
+    """`chosen` is the user's choice, and `names` the columns that it came to.
+
+    A categorical input gives a column, "input:level", for each level but its first: those are in
+    `references`. `positions` names the columns of an array, as the fitted data had them.
+    """
+
+    chosen: bool | tuple[Hashable, ...]
+    names: tuple[Hashable, ...] | None = None
+    references: tuple[str, ...] = ()
+    positions: tuple[Hashable, ...] = ()
+
+    def argument(self) -> Any:
+        return list(self.chosen) if isinstance(self.chosen, tuple) else self.chosen or None
+
+    def labels(self, count: int) -> tuple[Hashable, ...]:
+        """The columns' names, as far as they are known before there is data."""
+        if self.names is not None:
+            return self.names
+        named = isinstance(self.chosen, tuple) and count in (0, len(self.chosen))
+        return self.chosen if named else tuple(range(count))  # type: ignore[return-value]
+
+    def levels(self, column: Hashable) -> list[str]:
+        """Those of a categorical input, with the reference first; none for any other."""
+        if str(column) not in map(_column, self.references):
+            return []
+        names = map(str, (*self.references, *(self.names or ())))
+        return [name.partition(":")[2] for name in names if _column(name) == str(column)]
+
+    def picked(self, cells: Mapping[Any, Any]) -> dict[Hashable, Any]:
+        """Those of a row's or a frame's columns that it reads, with categories as text."""
+        if self.names is None and self.chosen is True:
+            return dict(cells.items())
+        names = [str(name) for name in self.labels(0)]
+        levels = {_column(name) for name in (*names, *self.references)}
+        return {
+            key: (x.map(str) if hasattr(x, "map") else str(x)) if str(key) in levels else x
+            for key, x in cells.items()
+            if str(key) in names or str(key) in levels
+        }
+
+    def resolved(self, data: Sequences) -> "Design":
+        if self.names is not None or not self.chosen:
+            return replace(self, names=self.names or ())
+        return data._cached(("design", self), lambda: self._resolve(_inputs_of(data)))
+
+    def matrix(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        design = self.resolved(data)
+        if not design.names or not data._layout.size:
+            return np.zeros((data._layout.size, len(design.names or ())))
+        return data._cached(("regressors", design), lambda: design._read(data))
+
+    def _resolve(self, inputs: Inputs) -> "Design":
+        levels, dense = _levels(inputs), inputs.names[: inputs.width]
+        owner: dict[Hashable, str] = {
+            level: column for column, own in levels.items() for level in own
+        }
+        everything = tuple(dict.fromkeys(owner.get(name, name) for name in inputs.names))
+        chosen = everything if self.chosen is True else self.chosen
+        names: list[Hashable] = []
+        references = []
+        for name in chosen:  # type: ignore[union-attr]
+            own = levels.get(str(name), [])
+            references += own[:1]
+            names += own[1:] if own else [name]
+        return Design(self.chosen, tuple(names), tuple(references), dense)
+
+    def _read(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        inputs, names = _inputs_of(data), self.names or ()
+        within_memory(f"{len(names):,} inputs", 2 * len(names) * data._layout.size)
+        found = [str(name) for name in inputs.names]
+        numbered = tuple(range(len(found)))
+        if numbered in (inputs.names, self.positions) and len(self.positions) == len(found):
+            found = (
+                found
+                if set(found) == set(map(str, self.positions))
+                else list(map(str, self.positions))
+            )
+        elif inputs.names == numbered and not self.positions:
+            found = (
+                found
+                if set(map(str, names)) <= set(found) or len(names) != len(found)
+                else list(map(str, names))
+            )
+        place, columns = {name: i for i, name in enumerate(found)}, {_column(x) for x in found}
+        for column in map(_column, self.references):
+            known = [x for x in map(str, (*self.references, *names)) if _column(x) == column]
+            for name in (x for x in found if column and _column(x) == column and x not in known):
+                row = int(_values(inputs, place[name]).argmax())
+                raise ValueError(
+                    f"The input {name!r} at {data._locate(row)} is a level that the fit has not "
+                    f"seen. It knows {listing(known)}."
+                )
+        matrix = np.zeros((data._layout.size, len(names)))
+        for i, name in enumerate(map(str, names)):
+            if name in place:
+                matrix[:, i] = _values(inputs, place[name])
+            elif _column(name) not in columns or (
+                not _column(name) and "" not in map(_column, self.references)
+            ):
+                raise ValueError(
+                    f"There is no input {_column(name) or name!r}. "
+                    f"The inputs are {listing(inputs.names)}."
+                )
+        return matrix
+
+
+def design_of(argument: str, chosen: Any) -> Design:
+    """True for all the inputs, False for none, or a name or a list of names."""
+    if isinstance(chosen, bool | None):
+        return Design(bool(chosen))
+    names = (
+        tuple(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else (chosen,)
+    )
+    if isinstance(chosen, set) or not all(isinstance(x, str | int | np.integer) for x in names):
+        raise TypeError(f"{argument} must be True, False or a list of columns, got {chosen!r:.60}.")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{argument} names a column twice: {listing(names)}.")
+    return Design(names or False)
+
+
+class Shape(NamedTuple):
+    """How regressors lie. `mixing` whitens them once they are standardised, and undoes that.
+
+    `reach` is about how many sds lie between 0 and their mean. `dependent` marks those that are
+    constant or a sum of others.
+    """
+
+    mean: Float[np.ndarray, " F"]
+    sd: Float[np.ndarray, " F"]
+    mixing: Float[np.ndarray, "2 F F"]
+    reach: float
+    dependent: np.ndarray
+
+    def warn_if_dependent(self, names: Sequence[Hashable]) -> None:
+        if idle := [name for name, flag in zip(names, self.dependent, strict=True) if flag]:
+            warn(
+                f"The inputs {listing(idle)} are "
+                "constant or follow from each other, so the data cannot tell their weights. "
+                "The model has an intercept of its own. Leave one out."
+            )
+
+
+def shape_of(x: Float[np.ndarray, "N F"]) -> Shape:
+    mean = x.mean(0) if len(x) else np.zeros(x.shape[1])
+    varies = (x != x[:1]).any(0)
+    centred = (x - mean) * varies
+    sd = np.where(varies, np.sqrt((centred**2).sum(0) / max(len(x), 1)), np.maximum(abs(mean), 1))
+    spectrum, axes = np.linalg.eigh((centred / sd).T @ (centred / sd) / max(len(x), 1))
+    flat = spectrum < _DEPENDENT
+    root = np.sqrt(np.where(flat, 1, np.maximum(spectrum, 1e-6)))
+    mixing = np.stack([axes / root @ axes.T, axes * root @ axes.T])
+    reach = float(np.sqrt(1 + ((mean / sd) ** 2).sum()))
+    return Shape(mean, sd, mixing, reach, (np.abs(axes[:, flat]) > 1e-4).any(1))
+
+
+def _inputs_of(data: Sequences) -> Inputs:
+    if data._inputs is None:
+        raise ValueError(
+            "This model needs inputs, and the data has none. Name their columns in "
+            "Sequences.from_frame(frame, inputs=...), or give Sequences inputs=."
+        )
+    return data._inputs
+
+
+def _column(name: Hashable) -> str:
+    """The categorical input that a feature is a level of, or "" for none."""
+    return str(name).partition(":")[0] if ":" in str(name) else ""
+
+
+def _values(inputs: Inputs, place: int) -> Float[np.ndarray, " N"]:
+    if place < inputs.width:
+        return inputs.numbers[:, place]
+    return inputs.sparse[:, [place - inputs.width]].toarray()[:, 0]
+
+
+def _levels(inputs: Inputs) -> dict[str, list[str]]:
+    """The sorted features of each input that has exactly one of them at every step."""
+    groups: dict[str, list[int]] = {}
+    for i, name in enumerate(inputs.names[inputs.width :]):
+        if isinstance(name, str):
+            groups.setdefault(_column(name), []).append(i)
+    levels = {}
+    for column, members in groups.items():
+        cells = inputs.sparse[:, members]
+        if (column or len(members) > 1) and (cells.data == 1).all() and (cells.sum(1) == 1).all():
+            levels[column] = sorted(str(inputs.names[inputs.width + i]) for i in members)
+    return levels

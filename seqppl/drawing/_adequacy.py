@@ -1,0 +1,139 @@
+"""Pictures of a model, and of how well it describes its data."""
+
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
+
+from seqppl.drawing._regimes import colour, literal
+
+_MOST_POINTS = 1500
+
+
+def criteria(
+    ax: Axes | None, title: Any, names: Sequence[Any], scores: Mapping[str, np.ndarray]
+) -> Axes:
+    ax = _or_new(ax)
+    for i, (name, score) in enumerate(scores.items()):
+        finite = np.isfinite(score)
+        gap = np.where(finite, score, np.nan) - score[finite].min(initial=np.inf)
+        ax.plot(list(map(literal, names)), gap, "o-", color=colour(i), label=name)
+    ax.set_yscale("symlog", linthresh=10)
+    ax.set(xlabel=literal(title), ylabel="above the best (lower is better)", ylim=(-1, None))
+    ax.legend()
+    return ax
+
+
+def residuals(
+    axes: Any,
+    names: Sequence[Any],
+    scores: Float[np.ndarray, "N D"],
+    correlations: Float[np.ndarray, "L D"],
+) -> np.ndarray:
+    if axes is None:
+        axes = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")[1]
+    if np.size(axes) != 2:
+        raise ValueError("Residuals are drawn on two axes. Give a pair, or none.")
+    quantiles, lagged = axes
+    lags, width = np.arange(1, len(correlations) + 1), 0.8 / len(names)
+    for d, name in enumerate(names):
+        own = np.sort(scores[~np.isnan(scores[:, d]), d])
+        normal = ndtri((np.arange(len(own)) + 0.5) / max(len(own), 1))
+        shown = (np.arange(len(own)) % (len(own) // _MOST_POINTS + 1) == 0) | (np.abs(normal) > 2.8)
+        quantiles.plot(normal[shown], own[shown], ".", color=colour(d), ms=4, label=literal(name))
+        lagged.bar(lags - 0.4 + (d + 0.5) * width, correlations[:, d], width, color=colour(d))
+    quantiles.axline((0, 0), slope=1, color="0.4", ls="--", lw=1)
+    quantiles.set(xlabel="normal quantile", ylabel="pseudo-residual")
+    quantiles.legend()
+    bound = 1.96 / np.sqrt(max(np.isfinite(scores).sum(0).min(), 1))
+    lagged.axhspan(-bound, bound, color="0.9", zorder=0, label="95% band for independence")
+    lagged.axhline(0, color="0.4", lw=0.8)
+    lagged.set(xlabel="lag", ylabel="autocorrelation")
+    lagged.xaxis.set_major_locator(MaxNLocator(integer=True))
+    lagged.margins(y=0.25)
+    lagged.legend(loc="upper right")
+    return np.array(axes)
+
+
+def histogram(
+    ax: Axes | None,
+    name: Any,
+    edges: np.ndarray,
+    counts: np.ndarray,
+    states: Sequence[Any],
+    symbols: Any,
+) -> Axes:
+    """`counts` are those observed, those expected, and each state's part of these."""
+    ax, middles = _or_new(ax), (edges[1:] + edges[:-1]) / 2
+    style = "o" if len(middles) <= 8 else "-"
+    ax.bar(middles, counts[0], 0.94 * np.diff(edges), color="0.85", label="observed")
+    for k, state in enumerate(states):
+        ax.plot(middles, counts[2 + k], style, color=colour(k), label=f"state {literal(state)}")
+    ax.plot(
+        middles,
+        counts[1],
+        "_" if style == "o" else "--",
+        color="0.1",
+        ms=24,
+        lw=1,
+        label="all states",
+    )
+    if symbols or len(middles) <= 8:
+        ax.set_xticks(middles, map(literal, symbols or (f"{x:g}" for x in middles)))
+    ax.set(xlabel=literal(name), ylabel="steps")
+    ax.legend()
+    return ax
+
+
+def shares(ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray) -> Axes:
+    ax = _or_new(ax)
+    ax.bar(list(map(literal, states)), probabilities, color=[colour(k) for k in range(len(states))])
+    ax.set(xlabel="state", ylabel="stationary probability")
+    return ax
+
+
+def dwell_times(
+    ax: Axes | None, states: Sequence[Any], expected: np.ndarray, observed: np.ndarray | None
+) -> Axes:
+    ax, lengths = _or_new(ax), np.arange(1, expected.shape[1] + 1)
+    for k, state in enumerate(states):
+        ax.plot(lengths, expected[k], color=colour(k), label=literal(state))
+        if observed is not None:
+            ax.plot(lengths, observed[k], ".", color=colour(k))
+    ax.set(xlabel="steps in a visit", ylabel="probability")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(title="state" if observed is None else "lines: model; dots: data")
+    return ax
+
+
+def transitions(
+    ax: Axes | None,
+    name: Any,
+    grid: Any,
+    states: Sequence[Any],
+    moves: Float[np.ndarray, "n K K"],
+    band: Float[np.ndarray, "2 n K K"] | None,
+    levelled: bool,
+) -> Axes:
+    """The moves between different states: the colour says from where, and the dashes to where."""
+    ax, x = _or_new(ax), list(map(literal, grid)) if levelled else grid
+    for i, j in permutations(range(len(states)), 2):
+        if moves[:, i, j].any():
+            style = "o" * levelled + ("-", "--", ":", "-.")[(j - (j > i)) % 4]
+            label = f"{literal(states[i])} → {literal(states[j])}"
+            ax.plot(x, moves[:, i, j], style, color=colour(i), label=label)
+            if band is not None:
+                ax.fill_between(x, *band[:, :, i, j], color=colour(i), alpha=0.15, lw=0)
+    ax.set(xlabel=literal(name), ylabel="probability of the move", ylim=(0, None))
+    ax.legend()
+    return ax
+
+
+def _or_new(ax: Axes | None) -> Axes:
+    return ax or plt.subplots(figsize=(6, 3.8), layout="constrained")[1]

@@ -1,0 +1,144 @@
+"""A regression on the observations before."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqppl._arguments import counted, whole_number
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import to_numbers
+from seqppl.models._emissions._continuous import StudentT
+from seqppl.models._emissions._family import Family
+from seqppl.models._emissions._gaussian import Gaussian
+from seqppl.models._emissions._multivariate import MultivariateGaussian
+from seqppl.models._emissions._reading import Observed, Rows
+from seqppl.models._emissions._regression import Regression
+from seqppl.models._parameters import host_only, replace, static
+
+
+class Autoregressive(Regression):
+    """A `Regression` on the last `order` observations of every channel, and then on any `inputs`.
+
+    The noise is `family`: a `Gaussian`, `MultivariateGaussian` or `StudentT`, and by default the
+    first for one channel and the second for several. The last axis of `weight` holds each channel
+    one step back, then each two steps back, and so on. The likelihood is given the first `order`
+    observations of each sequence, and again those after each gap.
+
+    >>> Autoregressive(2)
+    Autoregressive(2, Gaussian())
+    """
+
+    order: int = static()
+    _open: bool = host_only()
+
+    def __init__(
+        self,
+        order: int,
+        family: Family | None = None,
+        inputs: Any = False,
+        *,
+        intercept: Any = None,
+        weight: Any = None,
+        tied: Any = (),
+    ) -> None:
+        if not isinstance(family, Gaussian | MultivariateGaussian | StudentT | None):
+            raise TypeError(
+                f"family must be a Gaussian, MultivariateGaussian or StudentT, got {family!r}. For "
+                "another, give a Regression the earlier observations as inputs."
+            )
+        super().__init__(family, inputs, intercept=intercept, weight=weight, tied=tied)
+        self.order, self._open = whole_number("order", order), family is None
+
+    def _leading(self) -> list[str]:
+        return [str(self.order), repr(self.family)]
+
+    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
+        usable = observed.by_step.known.all(1, keepdims=True)
+        return super()._log_density(
+            observed._replace(values=jnp.where(usable, observed.values, jnp.nan))
+        )
+
+    def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
+        return jnp.where(step.by_step.known.all(), super()._cumulative(step), jnp.nan)
+
+    def _carried(self, step: Observed, before: Observed) -> Observed:
+        x, _, known = step.by_step
+        shifted = jnp.concatenate([before.values, before.by_step.x])[: len(known)]
+        x = x.at[: len(known)].set(jnp.where(known, x[: len(known)], shifted))
+        return step._replace(by_step=step.by_step._replace(x=x))
+
+    def _memory(self) -> int:
+        return self.order
+
+    def _adapted(self, states: int, data: Sequences) -> Self:
+        several = self._open and len(self._columns(data)) > 1
+        chosen = replace(
+            self, family=MultivariateGaussian() if several else self.family, _open=False
+        )
+        return Regression._adapted(chosen, states, data)
+
+    def _lags(self, data: Sequences) -> Float[np.ndarray, "N L"]:
+        """NaN where an earlier observation is not known."""
+
+        def make() -> np.ndarray:
+            rows, layout = self._plain()._source(data).rows, data._layout
+            earlier: np.ndarray = np.full((len(data), self.order, rows.shape[1]), np.nan)
+            if data._earlier is not None:
+                cells = data._earlier[:, -self.order :, list(self._columns(data))]
+                earlier = to_numbers(cells.ravel(), str, "").reshape(cells.shape)
+            lags = []
+            for lag in range(1, self.order + 1):
+                lags.append(np.roll(rows, lag, 0))
+                early = layout.step < lag
+                lags[-1][early] = earlier[layout.sequence[early], layout.step[early] - lag]
+            return np.hstack(lags)
+
+        return data._cached(("lags", self.order, self._columns(data)), make)
+
+    def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        """An unknown lag stands at the mean of the fitted data, or else of this data, or at 0."""
+        lags = self._lags(data)
+        level = np.nansum(lags, 0) / np.maximum(np.isfinite(lags).sum(0), 1)
+        level = level if self._centre is None else np.array(self._centre[: len(level)])
+        return np.hstack([np.where(np.isnan(lags), level, lags), super()._regressors(data)])
+
+    def _reading(self, data: Sequences) -> Hashable:
+        return super()._reading(data), self.order, self._centre
+
+    def _encode(self, data: Sequences) -> Rows:
+        unknown = np.isnan(self._lags(data)).any(1, keepdims=True)
+        return np.where(unknown, np.nan, super()._encode(data))
+
+    def _pack(self, rows: Rows, data: Sequences) -> Observed:
+        observed, known = super()._pack(rows, data), ~np.isnan(self._lags(data))
+        return observed._replace(
+            by_step=observed.by_step._replace(known=data._layout.pack(known, True))
+        )
+
+    def _require_variation(self, data: Sequences) -> None:
+        self._plain()._require_variation(data)
+        if not len(self._source(data).seen):
+            raise ValueError(
+                f"There is nothing to fit: no observation follows "
+                f"{counted(self.order, 'complete step')}."
+            )
+        super()._require_variation(data)
+
+    def _lag_names(self, channels: int) -> tuple[str, ...]:
+        names = [f"{name} " for name in self._channels or range(channels)] if channels > 1 else [""]
+        return tuple(f"{name}lag {lag + 1}" for lag in range(self.order) for name in names)
+
+    def _names(self, data: Sequences) -> tuple[Hashable, ...]:
+        return self._lag_names(len(self._columns(data))) + super()._names(data)
+
+    def _known_names(self) -> tuple[Hashable, ...]:
+        lags = self._lag_names(self._channel_count() or len(self._channels or "x"))
+        return lags + self._design.labels(
+            0 if self.weight is None else self.weight.shape[-1] - len(lags)
+        )
+
+    def _describe(self) -> str:
+        return f"{self.family._describe()} autoregression of order {self.order}"

@@ -1,0 +1,317 @@
+"""`Family`: some fields, and the NumPyro distribution that they make."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro.distributions import Distribution, LogNormal, Normal, Uniform, constraints
+
+from seqppl._arguments import listing
+from seqppl.data._sequences import Sequences
+from seqppl.models import _parameters
+from seqppl.models._emissions._base import Emission
+from seqppl.models._emissions._reading import (
+    Index,
+    Observed,
+    Rows,
+    Shares,
+    Spread,
+    across,
+    by_channel,
+    moments,
+    refuse,
+    spread_of,
+)
+from seqppl.models._parameters import (
+    SHARPNESS,
+    Parameter,
+    Scales,
+    Values,
+    checked,
+    declarations,
+    shown,
+    spread_to,
+    summing_to_one,
+    values_of,
+    with_values,
+    working,
+)
+
+_DRAWS = 2000  # For a distribution that lacks a formula for its mean or its cdf.
+_SHARPEST = 1e6
+
+
+def parameter(constraint: constraints.Constraint = constraints.real) -> Any:
+    """Declare a field of a `Family`, and the NumPyro constraint on its values."""
+    if not isinstance(constraint, constraints.Constraint):
+        raise TypeError(f"Expected a constraint such as constraints.positive, got {constraint!r}.")
+    return _parameters.parameter(constraint, "state", "channel")
+
+
+class Family(Emission):
+    """The base of an emission of your own: its fields, their distribution, and a first guess.
+
+    Fields are `[K]` for one channel and `[K, channels]` for several. The first sorts the states,
+    and is the one that a `Regression` predicts. `tied` names fields that all states share;
+    True means all but the first.
+
+    >>> from numpyro import distributions
+    >>> class Laplace(Family):
+    ...     loc: float = parameter(constraints.real)
+    ...     scale: float = parameter(constraints.positive)
+    ...     def distribution(self):
+    ...         return distributions.Laplace(self.loc, self.scale)
+    ...     def guess(self, mean, sd):
+    ...         return {"loc": mean, "scale": sd}
+    >>> Laplace([0, 5], tied="scale")
+    Laplace(loc=[0.0, 5.0], tied=['scale'])
+    """
+
+    tied: Any = eqx.field(static=True, default=(), kw_only=True)
+
+    _closed_form: ClassVar[bool] = False
+    _entrywise: ClassVar[bool] = True
+    """Whether `_estimate` is still the best value when some of a state's entries are fixed."""
+    _pooled: ClassVar[str | None] = None
+    """The field whose `_estimate` holds when it is tied."""
+    _sharp: ClassVar[str | None] = None
+    """The field that grows without bound when a state shrinks onto a point."""
+
+    @abstractmethod
+    def distribution(self) -> Distribution:
+        """The NumPyro distribution of the fields, whatever their shape."""
+
+    @abstractmethod
+    def guess(self, mean: Float[np.ndarray, "K D"], sd: Float[np.ndarray, "K D"]) -> Values:
+        """A rough value for each field, from the mean and the sd of each state's observations."""
+
+    def __post_init__(self) -> None:
+        tied, self.tied = self.tied, ()
+        if not (declared := declarations(self)):
+            raise TypeError("A family needs a field, with its type: `loc: float = parameter()`.")
+        for name, field in type(self).__dataclass_fields__.items():
+            if "parameter" in field.metadata:
+                setattr(self, name, checked(name, getattr(self, name), declared[name].constraint))
+        self.tied = tied_names(tied, list(declared))
+
+    def __repr__(self) -> str:
+        arguments = values_of(self) | self._settings() | {"tied": list(self.tied) or None}
+        return f"{type(self).__name__}({', '.join(shown(arguments))})"
+
+    def _settings(self) -> Values:
+        return {}
+
+    def _declared(self, path: str, declared: Parameter) -> Parameter:
+        return declared._replace(tied=1) if path in self.tied else declared
+
+    # Compiled.
+
+    def _log_prob(self, y: Array, by_step: Any = None) -> Array:
+        """Channel by channel, in any shape that broadcasts with the fields. Anything at NaN."""
+        distribution = self.distribution()
+        support, axes = distribution.support, tuple(range(-distribution.event_dim, 0))
+        inside = support(y) & ~jnp.isnan(y).any(axes)
+        safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
+        return jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
+
+    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
+        wide = jax.tree.map(by_channel, self)
+        if wide._joint():
+            density = across(lambda step: wide._log_prob(step.values), observed)
+            return jnp.where(jnp.isnan(observed.values[:, :1]), 0, density)
+        y, by_step, _ = observed.mapped(lambda x: x[:, None])
+        terms = jax.tree.map(lambda x: x[..., None], wide)._log_prob(y, by_step)
+        return jnp.where(jnp.isnan(y), 0, terms).sum(2)
+
+    def _joint(self) -> bool:
+        """Whether the distribution is of all channels at once."""
+        return self.distribution().event_dim > 0
+
+    def _led_by(self, value: Array, rest: Array | None = None) -> Self:
+        """With another first field. For a probability, `rest` is 1 - `value` in full precision."""
+        return with_values(self, {self._first()[0]: value})
+
+    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
+        draw = self.distribution().sample(key)
+        return jnp.reshape(draw, step.values.shape).astype(step.values.dtype)
+
+    def _mean(self, step: Observed) -> Any:
+        try:
+            return jnp.reshape(self.distribution().mean, step.values.shape)
+        except NotImplementedError:
+            return self._many(step).mean(0)
+
+    def _cdf(self, y: Array, by_step: Any) -> Array:
+        if self._joint():
+            raise NotImplementedError
+        return self.distribution().cdf(y)
+
+    def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
+        y = step.values
+        try:
+            upper = self._cdf(y, step.by_step)
+            if not self._discrete():
+                return jnp.stack([upper, upper])
+            return jnp.stack([jnp.where(y > 0, self._cdf(y - 1, step.by_step), 0), upper])
+        except NotImplementedError:
+            draws = self._many(step)
+            return jnp.stack([(draws < y).sum(0), (draws <= y).sum(0) + 1]) / (_DRAWS + 1)
+
+    def _many(self, step: Observed) -> Float[Array, "n D"]:
+        keys = jax.random.split(jax.random.key(0), _DRAWS)
+        return jax.vmap(self._sample, (0, None))(keys, step)
+
+    # On the host.
+
+    def _first(self) -> tuple[str, Parameter]:
+        return next(iter(declarations(self).items()))
+
+    def _example(self, channels: int = 2) -> Self:
+        """One state with values that are valid, to ask about the distribution."""
+        ones, declared = np.ones((1, channels)), declarations(self).items()
+        return with_values(self, {name: x.constraint.feasible_like(ones) for name, x in declared})
+
+    def _discrete(self) -> bool:
+        return self._example().distribution().is_discrete
+
+    def _has_estimate(self, name: str, free: np.ndarray) -> bool:
+        by_state = free.reshape(len(free), -1)
+        whole = self._entrywise or (by_state.all(1) == by_state.any(1)).all()
+        return self._closed_form and whole and (name not in self.tied or name == self._pooled)
+
+    def _channel_count(self) -> int | None:
+        values = values_of(self).values()
+        widths = [x.shape[1] for x in values if x is not None and x.ndim > 1]
+        return widths[0] if widths else None if any(x is None for x in values) else 1
+
+    def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
+        wide = any(x is not None and x.ndim > 1 for x in values_of(self).values())
+        shape = (states, channels) if channels and (wide or channels > 1) else (states,)
+        return dict.fromkeys(declarations(self), shape)
+
+    def _sized(self, states: int, channels: int | None = None) -> Self:
+        shapes, given = self._shapes(states, channels or self._channel_count()), values_of(self)
+        for name, declared in declarations(self).items():
+            if given[name] is not None:
+                given[name] = spread_to(f"emission.{name}", given[name], shapes[name])
+                if declared.constraint is constraints.simplex:
+                    given[name] = summing_to_one(f"emission.{name}", given[name])
+        return with_values(self, given)
+
+    def _encode(self, data: Sequences) -> Rows:
+        rows = data._numbers()
+        limit = np.finfo(jax.dtypes.canonicalize_dtype(float)).max
+        refuse(np.abs(rows) > limit, rows, data, "is infinite or too large. A missing value is NaN")
+        self._check_support(rows, data)
+        return rows[:, self._columns(data)]
+
+    def _check_support(self, rows: Rows, data: Sequences) -> None:
+        """Refuse numbers that the family cannot emit, whatever its parameters."""
+        example, missing, name = self._example(rows.shape[1]), np.isnan(rows), type(self).__name__
+        if example._joint():
+            partial = ~missing & missing.any(1, keepdims=True)
+            refuse(partial, rows, data, f"is beside a missing value. {name} needs all or none")
+        distribution = example.distribution()
+        if not constraints.is_dependent(type(distribution).support):
+            inside = np.asarray(distribution.support(rows)).reshape(
+                len(rows), -1 if len(rows) else 1
+            )
+            reason = f"is outside the support of {name}, {distribution.support}. "
+            refuse(~inside & ~missing, rows, data, reason + "Gaussian takes any number")
+
+    def _response(self, data: Sequences, index: Any) -> Float[np.ndarray, "*n C"]:
+        """In some rows, the numbers that the first field is the mean of."""
+        return self._source(data).rows[index]
+
+    def _spread(self, data: Sequences) -> Spread:
+        """Of the response."""
+        if type(self)._response is Family._response:
+            return self._source(data).spread
+        key = "spread", self._reading(data)
+        return data._cached(key, lambda: spread_of(self._response(data, slice(None))))
+
+    def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        spread = self._spread(data)
+        return np.nan_to_num((self._response(data, index) - spread.mean) / spread.sd)
+
+    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
+        guess = self._guessed(*moments(self._response(data, index), weights, self._spread(data)))
+        return self._shaped(guess, weights.shape[1], data)
+
+    def _guessed(self, mean: np.ndarray, sd: np.ndarray) -> Values:
+        guess, declared = dict(self.guess(mean, sd)), declarations(self)
+        for name in declared:
+            value = np.asarray(guess.get(name, np.nan), float)
+            guess[name] = value if value.ndim > 2 else np.broadcast_to(value, mean.shape)
+            if not np.isfinite(value).all() or not np.all(declared[name].constraint(guess[name])):
+                raise ValueError(
+                    f"{type(self).__name__}.guess must give {name!r} a value within "
+                    f"{declared[name].constraint}, got {value.tolist()!r:.80}."
+                )
+        return {name: guess[name] for name in declared}
+
+    def _shaped(self, values: Values, states: int, data: Sequences) -> Values:
+        shapes = self._shapes(states, len(self._columns(data)))
+        return {name: value.reshape(shapes[name]) for name, value in values.items()}
+
+    def _scales(self, data: Sequences) -> Scales:
+        """A real field moves as far as its guess does when the data moves by one sd."""
+        units = {name: x[1] for name, x in self._ranges(self._spread(data)).items()}
+        return Scales({}, units, {})
+
+    def _ranges(self, spread: Spread) -> dict[str, tuple[np.ndarray, Any]]:
+        """Each field's guess for all the data, and its unit."""
+        mean, sd = spread.mean[None], spread.sd[None]
+        ranges: Values = {name: (value[0], 1) for name, value in self._guessed(mean, sd).items()}
+        for name, declared in declarations(self).items():
+            if declared.constraint is constraints.real:
+                with np.errstate(all="ignore"):
+                    unit = np.abs(self.guess(mean + sd, sd)[name] - ranges[name][0]).reshape(-1)
+                ranges[name] = ranges[name][0], np.where(np.isfinite(unit) & (unit > 0), unit, 1)
+        return ranges
+
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        """Around the guess for all the data: normal, log-normal above 0, or flat between bounds."""
+        priors: dict[str, Distribution] = {}
+        for name, (centre, unit) in self._ranges(self._spread(data)).items():
+            support = declarations(self)[name].constraint
+            lower, upper = (getattr(support, end, None) for end in ("lower_bound", "upper_bound"))
+            if lower == 0 and (upper is None or support is SHARPNESS):
+                priors[name] = LogNormal(working(np.log(centre)), working(1.5))
+            elif lower is not None and upper is not None:
+                priors[name] = Uniform(working(lower), working(upper))
+            elif support is not constraints.simplex:
+                real = support is constraints.real
+                priors[name] = Normal(
+                    working(centre), working(2.5 * (unit if real else 1 + abs(centre)))
+                )
+        return priors
+
+    def _sort_key(self) -> Float[np.ndarray, " K"] | None:
+        first = next(iter(values_of(self).values()))
+        return None if first is None else by_channel(first)[:, 0]
+
+    def _collapsed(self) -> Any:
+        return self._sharp is not None and (by_channel(getattr(self, self._sharp)) > _SHARPEST).any(
+            1
+        )
+
+
+def tied_names(tied: Any, fields: list[str]) -> tuple[str, ...]:
+    if isinstance(tied, bool) or tied is None:
+        return tuple(fields[1:]) if tied else ()
+    names = tuple(tied) if isinstance(tied, Iterable) and not isinstance(tied, str) else (tied,)
+    for name in names:
+        if name not in fields:
+            raise ValueError(f"tied names {name!r}, but the fields are {listing(fields)}.")
+    return names
+
+
+def require_family(name: str, family: Any) -> None:
+    if not isinstance(family, Family):
+        raise TypeError(f"{name} must be a family such as Gaussian() or Poisson(), got {family!r}.")

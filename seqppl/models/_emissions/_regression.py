@@ -1,0 +1,329 @@
+"""A family whose first field follows the inputs, or the observations before it."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro.distributions import Distribution, Normal, constraints
+
+from seqppl._arguments import counted, listing
+from seqppl.data._design import Design, Shape, design_of, shape_of
+from seqppl.data._sequences import Sequences
+from seqppl.models._emissions._base import Wrapper
+from seqppl.models._emissions._continuous import standardised
+from seqppl.models._emissions._family import Family, require_family, tied_names
+from seqppl.models._emissions._gaussian import Gaussian
+from seqppl.models._emissions._links import Link, least_squares, link_of
+from seqppl.models._emissions._reading import (
+    Index,
+    Observed,
+    Rows,
+    Shares,
+    across,
+    by_channel,
+    moments,
+)
+from seqppl.models._parameters import (
+    Basis,
+    Parameter,
+    Scales,
+    Values,
+    checked,
+    host_only,
+    inline,
+    parameter,
+    replace,
+    shown,
+    spread_to,
+    static,
+    values_of,
+    with_values,
+    working,
+)
+
+_SAMPLE = 4000
+
+
+class Driven(NamedTuple):
+    """What a regression packs for each step: its regressors, and what the family packs."""
+
+    x: Float[Array, "T F B"]
+    own: Any
+    known: Any = None
+
+
+class Regression(Wrapper):
+    """`family`, by default a Gaussian, whose first field is `intercept + weight @ inputs`.
+
+    The link is a log for a positive field, a logit for a probability, and a softmax for a
+    `Categorical` or `Multinomial`, whose first category has weights of 0. `inputs` names the
+    columns, or is True for all. `weight` is `[K, inputs]`, with an axis of channels or symbols
+    between these if the field has one. `tied="weight"` gives all states the same slopes.
+
+    >>> from seqppl.emissions import Bernoulli
+    >>> Regression(Bernoulli(), ["contrast"])
+    Regression(Bernoulli(), inputs=['contrast'])
+    """
+
+    intercept: Float[Array, "K *D"] = parameter(constraints.real, "state", "channel")
+    weight: Float[Array, "K *D F"] = parameter(
+        constraints.real, "state", "channel", "input", penalised=True
+    )
+    family: Family = inline()
+    tied: tuple[str, ...] = static()
+    _unused: tuple[str, ...] = static()
+    _design: Design = host_only()
+    _centre: tuple[float, ...] | None = host_only()
+
+    def __init__(
+        self,
+        family: Family | None = None,
+        inputs: Any = True,
+        *,
+        intercept: Any = None,
+        weight: Any = None,
+        tied: Any = (),
+    ) -> None:
+        family = Gaussian() if family is None else family
+        require_family("family", family)
+        first, _ = family._first()
+        if values_of(family)[first] is not None or first in family.tied:
+            raise ValueError(f"A regression predicts {first!r}. Give or tie intercept instead.")
+        self.family, self._unused, self._design = family, (first,), design_of("inputs", inputs)
+        self.intercept, self.weight = checked("intercept", intercept), checked("weight", weight)
+        self.tied = tied_names(tied, ["intercept", "weight"])
+        self._link()
+
+    @property
+    def inputs(self) -> list[Hashable]:
+        """The names along the last axis of `weight`."""
+        return list(self._axis_names()["input"])
+
+    def __repr__(self) -> str:
+        arguments = {"inputs": self._design.argument(), "intercept": self.intercept}
+        arguments |= {"weight": self.weight, "tied": list(self.tied) or None}
+        return f"{type(self).__name__}({', '.join([*self._leading(), *shown(arguments)])})"
+
+    def _leading(self) -> list[str]:
+        return [repr(self.family)]
+
+    def _link(self) -> Link:
+        return link_of(*self.family._first())
+
+    def _declared(self, path: str, declared: Parameter) -> Parameter:
+        if path not in ("intercept", "weight"):
+            return declared
+        axes = (*self.family._first()[1].axes, *declared.axes[2:])
+        return declared._replace(axes=axes, tied=int(path in self.tied))
+
+    # Compiled.
+
+    def _at(self, x: Float[Array, " F"]) -> Family:
+        return self.family._led_by(
+            *self._link().inverse(self.intercept + (self.weight * x).sum(-1))
+        )
+
+    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
+        def density(step: Observed) -> Float[Array, " K"]:
+            alone = _own(step).mapped(lambda x: x[None, ..., None])
+            return self._at(step.by_step.x)._log_density(alone)[0, :, 0]
+
+        return across(density, observed)
+
+    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
+        return self._at(step.by_step.x)._sample(key, _own(step))
+
+    def _mean(self, step: Observed) -> Array:
+        return self._at(step.by_step.x)._mean(_own(step))
+
+    def _typical(self, mean: Array) -> Array:
+        return self.family._typical(mean)
+
+    def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
+        return self._at(step.by_step.x)._cumulative(_own(step))
+
+    # On the host.
+
+    def _plain(self) -> Family:
+        """The family at the mean inputs, where they are known."""
+        eta = self.intercept
+        if eta is None and self.weight is not None and self.weight.ndim > 1:
+            eta = np.zeros(self.weight.shape[:-1])
+        elif eta is not None and self.weight is not None and self._centre is not None:
+            eta = eta + self.weight @ np.array(self._centre)
+        first = None if eta is None else self._link().on_host(eta)
+        return with_values(self.family, {self._unused[0]: first})
+
+    def _holding(self, family: Family, states: int) -> Self:
+        first = values_of(family)[self._unused[0]]
+        intercept, weight = (values_of(self)[name] for name in ("intercept", "weight"))
+        if intercept is not None:
+            intercept = spread_to("emission.intercept", intercept, first.shape)
+        if weight is not None:
+            if (
+                first is None
+                or weight.shape[:-1] not in (first.shape, first.shape[:1])
+                or (weight.ndim == 2 and first.size > states)
+            ):
+                lead = (states,) if first is None else first.shape
+                raise ValueError(
+                    f"emission.weight must have the shape {lead} and then an axis of inputs, "
+                    f"got {weight.shape}."
+                )
+            weight = weight.reshape(*first.shape, -1)
+        family = with_values(family, {self._unused[0]: None})
+        return replace(
+            self, family=family, intercept=intercept, weight=weight, _channels=family._channels
+        )
+
+    def _channel_count(self) -> int | None:
+        if self.weight is not None and "channel" in self.family._first()[1].axes:
+            return self.weight.shape[1] if self.weight.ndim > 2 else 1
+        return self._plain()._channel_count()
+
+    def _sized(self, states: int, channels: int | None = None) -> Self:
+        return self._holding(
+            self._plain()._sized(states, channels or self._channel_count()), states
+        )
+
+    def _adapted(self, states: int, data: Sequences) -> Self:
+        adapted = self._holding(self._plain()._adapted(states, data), states)
+        adapted = replace(adapted, _design=self._design.resolved(data))
+        return replace(adapted, _centre=self._centre or tuple(adapted._shape(data).mean))
+
+    def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        return self._design.matrix(data)
+
+    def _shape(self, data: Sequences) -> Shape:
+        return data._cached(
+            ("shape", self._reading(data)), lambda: shape_of(self._regressors(data))
+        )
+
+    def _require_variation(self, data: Sequences) -> None:
+        super()._require_variation(data)
+        self._shape(data).warn_if_dependent(self.inputs)
+
+    def _designs(self) -> list[Design]:
+        return [self._design] * bool(self._design.chosen) + self.family._designs()
+
+    def _reading(self, data: Sequences) -> Hashable:
+        width = None if self.weight is None else self.weight.shape[-1]
+        if width not in (None, len(names := self._names(data))):
+            raise ValueError(
+                f"emission.weight is for {counted(width or 0, 'input')}, but there "
+                f"{'is' if len(names) == 1 else 'are'} {len(names)}: {listing(names)}."
+            )
+        return type(self), self._plain()._reading(data), self._design
+
+    def _names(self, data: Sequences) -> tuple[Hashable, ...]:
+        return self._design.resolved(data).names or ()
+
+    def _encode(self, data: Sequences) -> Rows:
+        return self._plain()._source(data).rows
+
+    def _pack(self, rows: Rows, data: Sequences) -> Observed:
+        own = self._plain()._source(data).observed
+        return own._replace(
+            by_step=Driven(data._layout.pack(self._regressors(data), 0), own.by_step)
+        )
+
+    def _symbols(self) -> dict[int, tuple[Hashable, ...]]:
+        return self._plain()._symbols()
+
+    def _discrete(self) -> bool:
+        return self.family._discrete()
+
+    def _scores(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        shape = self._shape(data)
+        return (self._regressors(data)[index] - shape.mean) / shape.sd
+
+    def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        """The family's, and the ways in which each row pulls on one regression for all."""
+        family, seen = self._plain(), self._source(data).seen
+        seen = seen[:: len(seen) // _SAMPLE + 1]
+        z = self._scores(data, index)
+        level, slope, _ = least_squares(
+            self._scores(data, seen), family._response(data, seen), np.ones((len(seen), 1))
+        )
+        error = standardised(family._response(data, index) - level[0] - z @ slope[0].T)
+        pull = (error[..., :4, None] * z[..., None, :16]).reshape(*index.shape, -1)
+        return np.concatenate(
+            [family._features(data, index) / 2, error, pull / np.sqrt(z.shape[-1])], -1
+        )
+
+    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
+        """Least squares in each state, carried through the link's slope."""
+        family, shape, link = self._plain(), self._shape(data), self._link()
+        response, spread = family._response(data, index), family._spread(data)
+        level, slope, sd = least_squares(self._scores(data, index), response, weights)
+        mean = level if link.identity else moments(response, weights, spread)[0]
+        values = family._guessed(mean, np.maximum(sd, 100 * spread.floor))
+        intercept, weight = link.linearised(values[self._unused[0]], slope)
+        values = family._shaped(values, weights.shape[1], data)
+        lead = values.pop(self._unused[0]).shape
+        weight = (weight / shape.sd).reshape(*lead, -1)
+        if self.weight is not None:
+            weight = np.asarray(self.weight)
+        elif "weight" in self.tied:
+            weight = np.broadcast_to(weight.mean(0), weight.shape)
+        return values | {
+            "intercept": intercept.reshape(lead) - weight @ shape.mean,
+            "weight": weight,
+        }
+
+    def _unit(self, data: Sequences) -> Float[np.ndarray, " #D"]:
+        """The size of the linear predictor."""
+        if not self._link().identity:
+            return np.ones(1)
+        family = self._plain()
+        return family._ranges(family._spread(data))[self._unused[0]][1]
+
+    def _scales(self, data: Sequences) -> Scales:
+        (floors, units, _), shape = self._plain()._scales(data), self._shape(data)
+        unit = units.pop(self._unused[0], 1)
+        unit = np.broadcast_to(unit if self._link().identity else 1, self.intercept.shape)
+        units |= {"intercept": unit, "weight": unit[..., None] / shape.sd}
+        basis = Basis("intercept", shape.mean, shape.reach, shape.mixing)
+        return Scales(floors, units, {"weight": basis})
+
+    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        family, unit = self._plain(), 2.5 * self._unit(data)
+        priors, spread = family._default_priors(data), family._spread(data)
+        priors.pop(self._unused[0], None)
+        first = family._guessed(spread.mean[None], spread.sd[None])[self._unused[0]]
+        centre = self._link().linearised(first, np.zeros((*first.shape, 1)))[0][0]
+        return priors | {
+            "intercept": Normal(working(centre), working(unit)),
+            "weight": Normal(working(0), working(unit[:, None] / self._shape(data).sd)),
+        }
+
+    def _idle(self) -> dict[str, np.ndarray]:
+        if not self._link().referenced or self.intercept is None or self.weight is None:
+            return {}
+        first = np.broadcast_to(np.arange(self.intercept.shape[1]) == 0, self.intercept.shape)
+        return {"intercept": first, "weight": np.broadcast_to(first[..., None], self.weight.shape)}
+
+    def _sort_key(self) -> Float[np.ndarray, " K"] | None:
+        if self.intercept is None:
+            return None if self.weight is None else by_channel(self.weight)[:, 0]
+        return self._plain()._sort_key()
+
+    def _collapsed(self) -> Any:
+        return self.family._collapsed()
+
+    def _few(self) -> Any:
+        return super()._few() + self.weight.shape[-1]
+
+    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return self._plain()._axis_names() | {"input": self._known_names()}
+
+    def _known_names(self) -> tuple[Hashable, ...]:
+        return self._design.labels(0 if self.weight is None else self.weight.shape[-1])
+
+    def _describe(self) -> str:
+        return f"{self.family._describe()} regression"
+
+
+def _own(step: Observed) -> Observed:
+    return step._replace(by_step=step.by_step.own)

@@ -1,0 +1,86 @@
+"""A model, a point fit or a Bayesian fit, as what predicts and checks takes it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from seqppl.data._sequences import Sequences
+from seqppl.models._hmm import HMM
+from seqppl.models._parameters import bare, values_of, with_values
+from seqppl.posterior._chains import Chains
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`model` lends the names. Each leaf of `draws`, if there are any, has a first axis of them."""
+
+    model: Any
+    draws: Any = None
+    progress: bool = True
+
+    @property
+    def count(self) -> int:
+        return 1 if self.draws is None else len(self.draws.transition)
+
+    def stacked(self, progress: bool = True) -> "Fitted":
+        """A single model as one draw."""
+        if self.draws is not None:
+            return replace(self, progress=progress)
+        return Fitted(self.model, jax.tree.map(lambda x: x[None], bare(self.model)), progress)
+
+    def matched(self, data: Sequences) -> "Fitted":
+        """Reading other data as it reads `data`, even if it was never fitted."""
+        return replace(self, model=self.model._matched(data))
+
+    def chains(self, data: Any, clamp: bool = False) -> Chains:
+        chains = self.model._chains(data, clamp)
+        if self.draws is None:
+            return chains
+        return replace(chains, model=bare(self.draws), draws=self.count, progress=self.progress)
+
+    def each(self) -> Iterator[Any]:
+        values = values_of(self.stacked().draws)
+        for draw in range(self.count):
+            yield with_values(self.model, {path: x[draw] for path, x in values.items()})
+
+
+def fitted(source: Any, draws: int | None) -> Fitted:
+    """Of a generative model. `draws` thins those of a Bayesian fit."""
+    found = (
+        source._fitted(draws)
+        if hasattr(source, "to_arviz")
+        else Fitted(getattr(source, "model", source))
+    )
+    if not isinstance(found.model, HMM):
+        raise TypeError(
+            f"source must be a model or a fit of the observations, such as an HMM, "
+            f"got {type(found.model).__name__}."
+        )
+    found.model._require_values()
+    return found
+
+
+@jax.jit
+def moves_of(draws: HMM, inputs: Any = None) -> tuple[Array, Array, Array | None]:
+    return jax.vmap(lambda model: model._moves(inputs))(draws)
+
+
+def one_step(model: HMM, reading: Any, inputs: Any = None) -> Sequences:
+    """A reading is one value, or one per channel: in order, or by name and then with any inputs."""
+    designs = model._designs()
+    if hasattr(reading, "keys"):
+        names = model.emission._channels or tuple(reading.keys())
+        if missing := [name for name in names if name not in reading]:
+            raise ValueError(f"The reading has no {missing[0]!r}. A missing value is NaN.")
+        rest = {key: x for key, x in reading.items() if key not in names}
+        reading, inputs = [reading[name] for name in names], rest if inputs is None else inputs
+    if hasattr(inputs, "keys"):
+        inputs = {key: x for design in designs for key, x in design.picked(inputs).items()} or None
+    if designs and inputs is None:
+        raise ValueError("This model reads inputs. Give them with the reading, or as inputs=.")
+    observations = [[reading if np.ndim(reading) == 0 else list(reading)]]
+    return Sequences(observations, [[inputs]] if designs else None)

@@ -1,0 +1,1 @@
+"""What a fitted model says of things unseen: the future, the missing, the present, the class."""

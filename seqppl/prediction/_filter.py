@@ -1,0 +1,127 @@
+"""`Filter`: the state now, from readings that arrive one at a time."""
+
+from collections import deque
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqppl._arguments import counted, whole_number
+from seqppl.data._sequences import Sequences
+from seqppl.models._batch import Batch, independent
+from seqppl.models._fitted import fitted, one_step
+from seqppl.models._parameters import bare
+from seqppl.posterior._chains import impossible
+from seqppl.posterior._posterior import Posterior
+
+
+class Filter:
+    """Takes one reading at a time, at a cost that does not grow. `source` is a model or a fit.
+
+    `probabilities` is P(state now | readings so far). With a `lag`, `lagged` is the same for the
+    state that many steps ago, or None until then. `log_likelihood` is that of the readings so far.
+    A Bayesian fit takes part with `draws` of its draws, which the readings reweigh.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(["ok", "hot"], sp.emissions.Gaussian([0, 3], 1), initial=[1, 0],
+    ...                transition=[[0.9, 0.1], [0.1, 0.9]])
+    >>> stream = Filter(model)
+    >>> [stream.update(reading).round(2).tolist() for reading in (0.2, 3.1, None)]
+    [[1.0, 0.0], [0.07, 0.93], [0.16, 0.84]]
+    """
+
+    def __init__(self, source: Any, *, lag: int = 0, draws: int = 32) -> None:
+        found = fitted(source, draws).stacked()
+        self._model, self._draws = found.model, jax.device_put(bare(found.draws))
+        self.lag = whole_number("lag", lag, 0)
+        self.reset()
+
+    @property
+    def states(self) -> list[Hashable]:
+        return self._model.states
+
+    @property
+    def probabilities(self) -> Float[np.ndarray, " K"] | None:
+        return None if self._belief is None else self._by_state(np.exp(self._belief))
+
+    @property
+    def lagged(self) -> Float[np.ndarray, " K"] | None:
+        if self._belief is None or len(self._back) < self.lag:
+            return None
+        shares = np.exp(self._belief)
+        for back in reversed(self._back):
+            shares = np.einsum("dij,dj->di", back, shares)
+        return self._by_state(shares)
+
+    @property
+    def posterior(self) -> Posterior:
+        """One step for `decide`: the state `lag` steps ago, given the readings so far."""
+        if (shares := self.lagged) is None:
+            raise ValueError(f"There is no posterior before {counted(self.lag + 1, 'reading')}.")
+        with np.errstate(divide="ignore"):
+            return independent(
+                Sequences(labels=[[None]]), np.log(shares[None]), self._model._states
+            )
+
+    def reset(self) -> None:
+        """Start a new sequence."""
+        self.steps, self.log_likelihood = 0, 0.0
+        self._belief: Float[np.ndarray, "D K"] | None = None
+        self._back: deque[Float[np.ndarray, "D K K"]] = deque(maxlen=self.lag)
+        self._earlier: np.ndarray | None = None
+
+    def update(self, reading: Any, inputs: Any = None) -> Float[np.ndarray, " K"]:
+        """Take the next reading, and return `probabilities`. A refused reading changes nothing.
+
+        A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
+        `inputs` are this step's. A dict or a frame's row may hold both.
+        """
+        try:
+            data = one_step(self._model, reading, inputs)._with(_earlier=self._earlier)
+            batch = self._model._batches(data, False)[0]
+            start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
+            pairs = None if self._belief is None else self._belief[:, :, None] + edge
+            arriving = (
+                start - np.log(len(start)) if pairs is None else np.logaddexp.reduce(pairs, 1)
+            )
+            total = np.logaddexp.reduce(arriving + node, None)
+            if not np.isfinite(total):
+                raise impossible(data, 0)
+        except ValueError as error:
+            raise ValueError(
+                str(error).replace("sequence 0, step 0", f"step {self.steps}")
+            ) from None
+        if pairs is not None and self.lag:
+            self._back.append(np.exp(pairs - np.where(arriving > -np.inf, arriving, 0)[:, None]))
+        if memory := self._model.emission._memory():
+            cells = data._cells()[None]
+            before = (
+                np.full((1, memory, cells.shape[2]), np.nan)
+                if self._earlier is None
+                else self._earlier
+            )
+            self._earlier = np.concatenate([before[:, 1:], cells], 1)
+        self._belief = arriving + node - total
+        self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + float(total)
+        return self._by_state(np.exp(self._belief))
+
+    def __repr__(self) -> str:
+        return f"Filter({counted(self.steps, 'reading')}, lag {self.lag})"
+
+    def _by_state(self, shares: Float[np.ndarray, "D K"]) -> Float[np.ndarray, " K"]:
+        return shares.sum(0).reshape(len(self._model._states), -1).sum(1)
+
+
+@jax.jit
+def _first_step(draws: Any, batch: Batch) -> tuple[Array, Array, Array]:
+    def of(model: Any) -> tuple[Array, Array, Array]:
+        start, node, edge, *_ = model._potentials(batch)
+        return (
+            start if start.ndim == 1 else start[0, :, 0],
+            edge if edge.ndim == 2 else edge[0, ..., 0],
+            node[0, :, 0],
+        )
+
+    return jax.vmap(of)(draws)

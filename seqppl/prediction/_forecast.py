@@ -1,0 +1,203 @@
+"""Forecasts of states and observations."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from seqppl._arguments import counted, whole_number, within_memory
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.models._emissions._base import require_finite
+from seqppl.models._fitted import Fitted, fitted
+from seqppl.posterior._chains import Chains
+from seqppl.posterior._posterior import Posterior
+from seqppl.prediction import _queries
+from seqppl.prediction._future import future_of, rewound
+
+_FAN = 0.05, 0.25, 0.5, 0.75, 0.95
+
+
+def forecast(
+    source: Any,
+    data: Any,
+    steps: int | None = None,
+    *,
+    inputs: Any = None,
+    samples: int = 2000,
+    draws: int = 500,
+    seed: int = 0,
+) -> "Forecast":
+    """The `steps` after the end of each sequence of `data`. `source` is a model or a fit.
+
+    A model that reads inputs needs those of the steps ahead: a frame, which is split by the data's
+    ids if it has them, a dict of columns or of constants, or anything that `Sequences` takes.
+    Quantiles come from `samples` joint draws. A Bayesian fit takes part with `draws` of its draws.
+
+    >>> import seqppl as sp
+    >>> data = sp.Sequences.from_frame(sp.datasets.earthquakes(), observations="count", time="year")
+    >>> fit = sp.fit_em(sp.HMM(2, sp.emissions.Poisson()), data)
+    >>> forecast(fit, data, 2).to_frame()[["year", "count_mean"]].round().values.tolist()
+    [[2007.0, 16.0], [2008.0, 17.0]]
+    """
+    data = as_sequences(data)
+    found = fitted(source, draws).matched(data)
+    future = future_of(data, steps, inputs, found.model._designs())
+    return Forecast(
+        found, data, future, whole_number("samples", samples), whole_number("seed", seed, 0)
+    )
+
+
+class Forecast:
+    """The distribution of the steps ahead. Made by `forecast`.
+
+    `posterior` is over their states, and `decide` takes it. The queries are of the observations,
+    and give one entry per sequence: `[steps]`, or `[steps, channels]` for several.
+    """
+
+    def __init__(
+        self, found: Fitted, data: Sequences, future: Sequences, samples: int, seed: int
+    ) -> None:
+        self._fitted, self._data, self._future = found, data, future
+        self._emission, self._count, self._seed = found.model.emission, samples, seed
+        self._columns = list(self._emission._columns(data))
+        self._names = [data._channel_names()[d] for d in self._columns]
+        origin = self._origin()
+        self._chains = self._resumed(data.lengths)
+        self.posterior = Posterior(self._chains, found.model._states)
+        self._window = self._resumed(origin) if (origin < data.lengths).any() else self._chains
+        layout = self._window.layout
+        self._ahead = layout.step >= (layout.lengths - future.lengths)[layout.sequence]
+
+    def mean(self) -> list[np.ndarray]:
+        """Exact, or by sampling for an autoregression. For symbols, the most probable one."""
+        return self._split(self._emission._decoded(self._mean, drawn=False), 0)
+
+    def quantile(self, q: Any) -> list[np.ndarray]:
+        """For one level, or with a first axis for a list of them."""
+        return self._split(self._emission._decoded(self._quantile(q)), np.ndim(q))
+
+    def samples(self) -> list[np.ndarray]:
+        """Joint draws of all the steps ahead, with a first axis of samples."""
+        return self._split(self._emission._decoded(self._samples), 1)
+
+    def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
+        """One row per step: `p_<state>`, and each channel's mean and quantiles, as `count_5%`.
+
+        A channel of symbols has the probability of each instead, as `weather_p_rain`.
+        """
+        columns: dict[Hashable, Any] = {}
+        levels, symbols = self._quantile(list(quantiles)), self._emission._symbols()
+        for d, name in enumerate(self._names):
+            for code, symbol in enumerate(symbols.get(d, ())):
+                columns[f"{name}_p_{symbol}"] = (self._samples[..., d] == code).mean(0)
+            if d not in symbols:
+                columns[f"{name}_mean"] = self._mean[:, d]
+                columns |= {
+                    f"{name}_{100 * q:g}%": x[:, d] for q, x in zip(quantiles, levels, strict=True)
+                }
+        ahead: dict[Hashable, Any] = {"ahead": self._future._layout.step + 1}
+        return self._future._step_frame(ahead, *self.posterior._probability_columns(), columns)
+
+    def plot(self, sequence: int = 0, history: int | None = None) -> np.ndarray:
+        """Draw a fan for each channel after the last `history` steps, above the states' chances.
+
+        Returns the Matplotlib axes.
+        """
+        from seqppl.drawing import _fans
+
+        rows, seen = (
+            self.posterior._rows_of(sequence),
+            Posterior(self._fitted.chains(self._data), self.posterior._states),
+        )
+        shown = (
+            max(3 * (rows.stop - rows.start), 50)
+            if history is None
+            else whole_number("history", history, 0)
+        )
+        layout = self._data._layout
+        past = slice(
+            max(layout.starts[sequence], layout.ends[sequence] - shown), layout.ends[sequence]
+        )
+        times = layout.step[past] if self.posterior._time_name() == "step" else seen._times(past)
+        symbols, channels = self._emission._symbols(), seen._channels(past)
+        fans = {
+            name: (channels[name], self._quantile(_FAN)[:, rows, d])
+            for d, name in enumerate(self._names)
+            if d not in symbols
+        }
+        states = np.vstack(
+            [seen._mixture.marginals()[past], self.posterior._mixture.marginals()[rows]]
+        )
+        return _fans.forecast(
+            times,
+            self.posterior._times(rows),
+            self.posterior._time_name(),
+            fans,
+            states,
+            seen.states,
+        )
+
+    def __repr__(self) -> str:
+        ahead = counted(int(self._future.lengths.max(initial=0)), "step")
+        return f"Forecast({counted(len(self._future), 'sequence')}, {ahead} ahead)"
+
+    def _origin(self) -> Int[np.ndarray, " S"]:
+        """An autoregression must start from whole observations, and draw those missing since."""
+        layout, memory = self._data._layout, self._emission._memory()
+        if not memory:
+            return layout.lengths
+        gaps = np.flatnonzero(pd.isna(self._data._cells()).any(1))
+        latest = np.full(layout.size, -1)
+        latest[gaps] = gaps
+        run = np.minimum(np.arange(layout.size) - np.maximum.accumulate(latest), layout.step + 1)
+        origin = np.zeros(len(layout.lengths), int)
+        np.maximum.at(origin, layout.sequence, np.where(run >= memory, layout.step + 1, 0))
+        return origin
+
+    def _resumed(self, origin: Int[np.ndarray, " S"]) -> Chains:
+        past, layout = self._fitted.chains(self._data), self._data._layout
+        belief = np.full((self._fitted.count, len(origin), self._fitted.model._width()), -np.inf)
+        for draws, (beliefs, scales) in past.run(_queries.beliefs):
+            past.require_possible(scales)
+            belief[draws[:, None], origin > 0] = beliefs[
+                :, (layout.starts + origin - 1)[origin > 0]
+            ]
+        chains = self._fitted.chains(
+            rewound(self._data, self._future, origin, self._emission._memory())
+        )
+        model = _queries.Resumed(
+            chains.model, (belief if chains.draws else belief[0]).astype(scales.dtype)
+        )
+        inputs = chains.layout.pack(chains.layout.sequence, 0), chains.batch.inputs
+        return replace(chains, model=model, batch=chains.batch._replace(inputs=inputs), tiles=())
+
+    @cached_property
+    def _mean(self) -> Float[np.ndarray, "N D"]:
+        paths = (
+            min(self._count, max(2**24 // self._window.layout.cells, 64))
+            if self._emission._memory()
+            else 0
+        )
+        return _queries.typical(self._window, self._emission, paths, self._seed)[self._ahead]
+
+    @cached_property
+    def _samples(self) -> Float[np.ndarray, "n N D"]:
+        width = len(self._names)
+        within_memory(f"{self._count:,} samples", 2 * self._count * len(self._ahead) * width)
+        rng = np.random.default_rng(self._seed)
+        drawn = _queries.gathered(self._window, _queries.observations, self._count, rng, width)
+        return require_finite(drawn[:, self._ahead])
+
+    def _quantile(self, q: Any) -> np.ndarray:
+        if not all(0 < level < 1 for level in np.ravel(q)):
+            raise ValueError(f"A quantile's level is between 0 and 1, as 0.95 is. Got {q!r}.")
+        return np.quantile(self._samples, q, axis=0, method="inverted_cdf")
+
+    def _split(self, rows: np.ndarray, axis: int) -> list[np.ndarray]:
+        """With the channels in the order of the data."""
+        rows = rows[..., 0] if rows.shape[-1] == 1 else rows[..., np.argsort(self._columns)]
+        return np.split(rows, self._future._layout.ends[:-1], axis) if len(self._future) else []

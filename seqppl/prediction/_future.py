@@ -1,0 +1,107 @@
+"""The steps after each sequence, as data: their inputs, their times, and what they follow."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from seqppl._arguments import counted, listing, whole_number, within_memory
+from seqppl.data._design import Design
+from seqppl.data._inputs import Inputs, read_inputs
+from seqppl.data._packing import Layout
+from seqppl.data._sequences import Sequences
+from seqppl.data._times import read_times, times_ahead
+from seqppl.data._values import is_frame, to_pandas
+
+
+def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Design]) -> Sequences:
+    """With nothing observed."""
+    steps = None if steps is None else whole_number("steps", steps)
+    if designs and inputs is None:
+        raise ValueError("This model reads inputs, so give forecast those of the steps ahead.")
+    if not designs and inputs is not None:
+        raise ValueError("This model reads no inputs, so it would ignore these. Leave them out.")
+    if steps is None and (inputs is None or _is_constant(inputs)):
+        raise ValueError("Say how many steps ahead to forecast.")
+    within_memory("This forecast", 16 * len(data) * (steps or 1))
+    layout, known = Layout(np.full(len(data), steps or 0)), None
+    if inputs is not None:
+        given = _inputs_ahead(data, steps or 0, inputs, designs)
+        if len(given) != len(data):
+            raise ValueError(
+                f"The data has {counted(len(data), 'sequence')}, "
+                f"but there are inputs for {len(given)}."
+            )
+        for i in np.flatnonzero(given.lengths < (steps or 1))[:1]:
+            raise ValueError(
+                f"Sequence {i} has inputs for {counted(given.lengths[i], 'step')}, and the "
+                f"forecast needs {steps or 1}. They begin at the first step ahead."
+            )
+        layout = layout if steps else given._layout
+        known = given._features().rows(given._layout.starts[layout.sequence] + layout.step)
+    times = None if data._times is None else times_ahead(data._times, data._layout, layout)
+    if times is None:
+        times = pd.Series(data.lengths[layout.sequence] + layout.step, name="step")
+    nothing = np.full((layout.size, data._cells().shape[1]), np.nan)
+    blank = {"_labels": None, "_rows": None, "_weights": None}
+    return data._with(_layout=layout, _observations=nothing, _inputs=known, _times=times, **blank)
+
+
+def rewound(
+    data: Sequences, future: Sequences, origin: Int[np.ndarray, " S"], memory: int
+) -> Sequences:
+    """The steps of `data` from `origin` on and then the future, with the `memory` steps before."""
+    cells, old = data._cells(), data._layout
+    before = origin[:, None] + np.arange(-memory, 0)
+    padded = np.vstack([cells, np.full((1, cells.shape[1]), np.nan)])
+    earlier = padded[np.where(before < 0, -1, old.starts[:, None] + before)] if memory else None
+    kept = old.lengths - origin
+    if not kept.any():
+        return future._with(_earlier=earlier)
+    layout = Layout(kept + future.lengths)
+    sequence, ahead = layout.sequence, layout.step - kept[layout.sequence]
+    rows = np.where(ahead < 0, old.ends[sequence] + ahead, -1)
+    inputs = None
+    if future._inputs is not None:
+        past = iter(data._features().rows(rows[ahead < 0]).as_dicts())
+        later = iter(_named_like(future._inputs, data._features()).as_dicts())
+        inputs = read_inputs([[next(past if x < 0 else later) for x in ahead]], layout)
+    return future._with(
+        _layout=layout, _observations=padded[rows], _inputs=inputs, _times=None, _earlier=earlier
+    )
+
+
+def _named_like(inputs: Inputs, other: Inputs) -> Inputs:
+    numbered = tuple(range(len(other.names)))
+    alike = len(inputs.names) == len(numbered) and numbered in (inputs.names, other.names)
+    return inputs._replace(names=other.names) if alike else inputs
+
+
+def _is_constant(inputs: Any) -> bool:
+    return isinstance(inputs, Mapping) and all(np.ndim(x) == 0 for x in inputs.values())
+
+
+def _inputs_ahead(data: Sequences, steps: int, inputs: Any, designs: list[Design]) -> Sequences:
+    if isinstance(inputs, Sequences):
+        if inputs._ids is not None and data._ids is not None and not inputs._ids.equals(data._ids):
+            raise ValueError("The inputs must be of the same sequences as the data, in its order.")
+        return inputs
+    if isinstance(inputs, Mapping):
+        inputs = pd.DataFrame(inputs, range(steps) if _is_constant(inputs) else None)
+    if not is_frame(inputs):
+        return Sequences(inputs=inputs)
+    frame = to_pandas(inputs)
+    if data._times is not None and data._times.name in frame:
+        frame = frame.iloc[read_times(frame[data._times.name]).argsort(kind="stable")]
+    columns = pd.DataFrame({k: x for design in designs for k, x in design.picked(frame).items()})
+    if not columns.shape[1]:
+        wanted = dict.fromkeys(name for design in designs for name in design.labels(0))
+        raise ValueError(f"The inputs have none of the model's columns: {listing(wanted)}.")
+    if data._ids is None or not set(data._ids) <= set(frame):
+        return Sequences(inputs=[columns] * len(data))
+    ids = pd.MultiIndex.from_frame(data._ids).get_indexer(
+        pd.MultiIndex.from_frame(frame[data._ids.columns])
+    )
+    return Sequences(inputs=[columns[ids == i] for i in range(len(data))])

@@ -1,0 +1,51 @@
+"""Missing observations, filled in."""
+
+from typing import Any
+
+import numpy as np
+
+from seqppl._arguments import whole_number
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._values import to_array
+from seqppl.models._emissions._base import require_finite
+from seqppl.models._fitted import fitted
+from seqppl.prediction import _queries
+
+
+def impute(
+    source: Any, data: Any, *, sample: bool = False, draws: int = 200, seed: int = 0
+) -> Sequences:
+    """`data` with each missing value replaced by its mean, given all that is observed.
+
+    A symbol gets the most probable one. With `sample=True` the values are one joint draw instead,
+    so that several seeds give multiple imputations. `source` is a model or a fit, and a Bayesian
+    fit takes part with `draws` of its draws.
+
+    >>> import seqppl as sp
+    >>> family = sp.emissions.MultivariateGaussian([[0, 0]], [[1, 0.5], [0.5, 1]])
+    >>> model = sp.HMM(1, family, initial=[1], transition=[[1]])
+    >>> impute(model, np.array([[2, np.nan]])).observations
+    [array([[2., 1.]])]
+    """
+    data, seed = as_sequences(data), whole_number("seed", seed, 0)
+    found = fitted(source, draws).matched(data)
+    emission, chains = found.model.emission, found.chains(data)
+    columns = list(emission._columns(data))
+    if sample:
+        rng = np.random.default_rng(seed)
+        rows = require_finite(
+            _queries.gathered(chains, _queries.observations, 1, rng, len(columns))[0]
+        )
+    else:
+        rows = _queries.typical(chains, emission, 0, seed)
+    missing = np.isnan(data._layout.unpack(chains.batch.observed.values))
+    filled, cells = emission._decoded(rows, drawn=False), data._cells().copy()
+    if not missing.any():
+        return data._with()
+    cells = cells.astype(
+        float if object not in (cells.dtype, filled.dtype) and filled.dtype.kind != "U" else object
+    )
+    cells[:, columns] = np.where(missing, filled.astype(cells.dtype), cells[:, columns])
+    cells = to_array(cells)
+    cells.flags.writeable = False
+    return data._with(_observations=cells)

@@ -1,0 +1,142 @@
+"""Queries on a model's emission and its chain together."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree, UInt32
+
+from seqppl.chain import _log_space
+from seqppl.chain._lanes import Potentials
+from seqppl.chain._numerics import normalise
+from seqppl.models._batch import Batch
+from seqppl.models._emissions._base import completed, emitted, require_finite
+from seqppl.models._emissions._reading import Observed, across
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import Chains
+
+Seed = UInt32[Array, " 2"]
+
+
+class Resumed(eqx.Module):
+    """A model whose sequences go on from others. `belief` is the log filter at the step before.
+
+    It is `-inf` throughout for a sequence that starts afresh. The batch's inputs are each step's
+    sequence, and then the model's own.
+    """
+
+    model: Any
+    belief: Float[Array | np.ndarray, "S K"]
+
+    @property
+    def emission(self) -> Any:
+        return self.model.emission
+
+    def _potentials(self, batch: Batch) -> Potentials:
+        sequence, inputs = batch.inputs
+        chain = self.model._potentials(batch._replace(inputs=inputs))
+        if chain.edge.ndim == 2:
+            moved = normalise(self.belief.T[:, :, None] + chain.edge[:, None])[1][sequence].mT
+        else:
+            moved = normalise((self.belief[sequence].mT[:, :, None] + chain.edge).swapaxes(0, 1))[1]
+        fresh = (self.belief == -jnp.inf).all(1)[sequence][:, None]
+        start = chain.start[:, None] if chain.start.ndim == 1 else chain.start
+        return chain._replace(start=jnp.where(fresh, start, moved), stop=None)
+
+
+def beliefs(model: Any, batch: Batch) -> tuple[Float[Array, "T K B"], Array]:
+    """The log filter over the chain's own states."""
+    forward = _log_space.forward(model._potentials(batch).lanes(ending=False))
+    return forward.log_alpha, forward.log_scale
+
+
+def observations(
+    model: Any, batch: Any, seed: Seed, n: int
+) -> tuple[Float[Array, "T n D B"], Array]:
+    """Joint draws of whatever is missing."""
+    paths, scales = _queries.samples(model, batch, seed, n)
+    keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), n)
+    draw = jax.vmap(emitted, (None, None, None, 1, 0), 1)
+    return draw(model.emission, batch.observed, batch.steps.first, paths, keys), scales
+
+
+def replicates(model: Any, batch: Any, seed: Seed, n: int) -> tuple[tuple[Array, Array], Array]:
+    """Paths `[T, n, B]`, and fresh observations `[T, n, D, B]` from their states."""
+    paths, scales = _queries.samples(model, batch, seed, n)
+    blank = batch.observed._replace(values=jnp.full_like(batch.observed.values, jnp.nan))
+    keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), n)
+    draw = jax.vmap(emitted, (None, None, None, 1, 0), 1)
+    return (paths, draw(model.emission, blank, batch.steps.first, paths, keys)), scales
+
+
+def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Array]:
+    """Of whatever is missing: over `n` sampled paths or, with 0, over each step's marginals."""
+    emission = model.emission
+
+    def fill(step: Observed, shares: Float[Array, " K"]) -> tuple[Array, PyTree]:
+        each = jax.vmap(lambda state: state._mean(step))(emission)
+        mean = jax.tree.map(lambda x: jnp.where(shares > 0, x.T * shares, 0).sum(-1).T, each)
+        return emission._typical(mean), mean
+
+    def given(shares: Float[Array, "T K B"]) -> PyTree:
+        return completed(emission, batch.observed, batch.steps.first, fill, shares)
+
+    shares, scales = _queries.marginals(model, batch)
+    if not n:
+        return given(shares), scales
+    paths = _queries.samples(model, batch, seed, n)[0]
+    each = jax.vmap(given, 1)(jax.nn.one_hot(paths, shares.shape[1], axis=2))
+    return jax.tree.map(lambda x: x.mean(0), each), scales
+
+
+def ranks(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
+    """The probability, given the past, of a value below each observed one, and of none above."""
+    log_shares, scales = _queries.predicted(model, batch)
+    shares = model._potentials(batch).merged(jnp.exp(log_shares))
+
+    def mixed(step: Observed, shares: Float[Array, " K"]) -> Array:
+        each = jax.vmap(lambda state: state._cumulative(step))(model.emission)
+        return (each.T * shares).sum(-1).T
+
+    return across(mixed, batch.observed, shares), scales
+
+
+def gathered(
+    chains: Chains, query: Callable, n: int, rng: np.random.Generator, width: int = 1
+) -> PyTree:
+    """The query's `n` samples, `[n, N, ...]`, shared out among the draws of the parameters."""
+    count = chains.draws or 1
+    size = min(
+        1 << max(n // count, 1).bit_length() - 1,
+        max(2**24 // (chains.layout.cells * width), 1),
+        1024,
+    )
+    jobs = -(-n // size)
+    draws = rng.permutation(count)[np.arange(jobs) % count]
+    seeds, parts = rng.integers(2**32, size=(jobs, 2), dtype=np.uint32), []
+    for _, (values, scales) in chains.run(
+        query, draws=draws, own=seeds, n=size, width=size * width
+    ):
+        chains.require_possible(scales)
+        parts.append(values)
+
+    def joined(*chunks: np.ndarray) -> np.ndarray:
+        stacked = np.moveaxis(np.concatenate(chunks), 2, 0)
+        return stacked.reshape(size * jobs, *stacked.shape[2:])[:n]
+
+    return jax.tree.map(joined, *parts)
+
+
+def typical(chains: Chains, emission: Any, paths: int, seed: int) -> Float[np.ndarray, "N D"]:
+    """The expectation of each step over the draws; for a symbol, the most probable one."""
+    count, total = chains.draws or 1, None
+    seeds = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
+    n = -(-paths // count)
+    for _, (means, scales) in chains.run(expectations, own=seeds, n=n, width=max(n, 1)):
+        chains.require_possible(scales)
+        part = jax.tree.map(lambda x: x.sum(0, dtype=float) / count, means)
+        total = part if total is None else jax.tree.map(np.add, total, part)
+    return require_finite(np.asarray(jax.vmap(emission._typical)(total)))
