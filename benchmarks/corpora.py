@@ -1,4 +1,4 @@
-"""The tagging corpora with their features, as training and test `Sequences`.
+"""The corpora, with their features, as training and test data.
 
 Files are read from the folder in SEQPPL_DATA; docs/benchmarks.md lists them.
 """
@@ -110,3 +110,12 @@ def rib_and_rob(count, seed):
     shown = np.where(rng.random(meant.shape) < 28 / 32, meant, rng.integers(4, size=meant.shape))
     labels = np.where(rob[:, None], [4, 5, 3], [1, 2, 3])
     return sp.Sequences(inputs=list(np.array(list("riob"))[shown]), labels=list(labels))
+
+
+def vowels():
+    """Utterances and their speakers. A row of ones ends each utterance."""
+    sizes = {"train": [30] * 9, "test": [31, 35, 88, 44, 29, 24, 40, 50, 29]}
+    for part, counts in sizes.items():
+        rows = np.loadtxt(folder("japanese_vowels") / f"ae.{part}")
+        ends = np.flatnonzero((rows == 1).all(1))
+        yield [x[:-1] for x in np.split(rows, ends + 1)[:-1]], np.repeat(np.arange(1, 10), counts)
