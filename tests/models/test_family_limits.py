@@ -26,7 +26,7 @@ def alone(emission):
         (em.StudentT(0, 1, 1e7), 1.5, stats.t(1e7).logpdf),
         (em.VonMises(1, 1e5), 1 + 2**-8, stats.vonmises(1e5, 1).logpdf),
     ],
-    ids=repr,
+    ids=lambda x: type(x).__name__,
 )
 def test_sharp_densities_keep_their_digits(family, y, expected):
     assert alone(family).log_likelihood([[y]]) == pytest.approx(expected(y), abs=3e-4)
@@ -50,7 +50,7 @@ def test_a_surprise_under_a_large_logit_is_not_impossible():
         (em.Mixture(em.Poisson(), 2), -1, "Gaussian"),
         (em.PerColumn({"y": em.Gamma()}), 0, "ZeroInflated"),
     ],
-    ids=repr,
+    ids=lambda x: type(x).__name__,
 )
 def test_an_impossible_value_is_named_with_a_family_that_fits(family, y, advice):
     data = sp.Sequences.from_frame(
