@@ -12,9 +12,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl._devices import on_cpu
+from seqppl.chain._scans import relay, scan
+
 Time = Int[Array, ""]
 Message = Float[Array, "K B"]
 _SHORT, _BLOCK = 1024, 256
+_LEG, _FEWEST_LEGS = 64, 8  # A relay's shortest block of steps, and the fewest that repay it.
+_GPU_WIDTH = 2**16  # A GPU takes a step on this many numbers about as fast as on one.
 
 
 class Steps(NamedTuple):
@@ -61,18 +66,66 @@ class Lanes(NamedTuple):
     def scan(
         self, step: Callable[[Any, Time], tuple[Any, Any]], initial: Any, reverse: bool = False
     ) -> tuple[Any, Any]:
-        return lax.scan(step, initial, jnp.arange(len(self.node)), reverse=reverse)
+        return scan(step, initial, jnp.arange(len(self.node)), reverse=reverse)
+
+    def sweep(
+        self,
+        step: Callable[[Any, Time], tuple[Any, Any]],
+        initial: Any,
+        reverse: bool = False,
+    ) -> Any:
+        """The outputs of `scan`, for a recursion that forgets `initial`. Not differentiable."""
+
+        def plain(carry: tuple[Any, None], t: Time) -> tuple[tuple[Any, None], Any]:
+            state, output = step(carry[0], t)
+            return (state, None), output
+
+        return self.tally(plain, initial, None, reverse)[1]
+
+    def tally(
+        self,
+        step: Callable[[tuple[Any, Any], Time], tuple[tuple[Any, Any], Any]],
+        initial: Any,
+        zero: Any,
+        reverse: bool = False,
+    ) -> tuple[Any, Any]:
+        """`sweep`, carrying a state and a tally. Returns each block's tally, and the outputs."""
+
+        def block(state: Any, times: Int[Array, " n"]) -> tuple[Any, tuple[Any, Any]]:
+            (state, tally), outputs = scan(step, (state, zero), times, reverse)
+            return state, (tally, outputs)
+
+        length, count = len(self.node), self._legs()
+        if count == 1:
+            tally, outputs = block(initial, jnp.arange(length))[1]
+            return jax.tree.map(lambda x: x[None], tally), outputs
+        times = jnp.arange(count * -(-length // count)).reshape(count, -1)
+        tallies, outputs = relay(block, initial, times, reverse)
+        return tallies, jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:length], outputs)
+
+    def _legs(self) -> int:
+        """How many blocks of time run at once. Long, narrow lanes would leave a GPU idle."""
+        length, states, width = self.node.shape
+        count = min(length // _LEG, _GPU_WIDTH // (states * width))
+        return 1 if on_cpu() or count < _FEWEST_LEGS else -(-length // -(-length // count))
 
     def count_back(
-        self, step: Callable[[Any, Time], tuple[Any, tuple[Message, Array]]], initial: Any
+        self,
+        step: Callable[[Any, Time], tuple[Any, tuple[Message, Array]]],
+        initial: Any,
+        forgets: bool = False,
     ) -> tuple[Float[Array, "T K B"], Float[Array, "K K"] | Float[Array, "T K K B"]]:
         """Scan backwards. `step` gives a message, and `[K, K, #B]` for the move out of its step.
 
         Returns the messages, and the moves in the shape of `edge`. For a shared edge they are added
         up in blocks, as one running sum stops seeing small counts after a million steps in float32.
+        With `forgets` it is a `sweep`.
         """
+        forgets = forgets and self._legs() > 1
         if not self.shared:
-            messages, moves = self.scan(step, initial, reverse=True)[1]
+            messages, moves = (
+                self.sweep(step, initial, True) if forgets else self.scan(step, initial, True)[1]
+            )
             return messages, jnp.roll(moves, 1, 0)
         zero = jnp.zeros_like(jax.eval_shape(step, initial, 0)[1][1])
 
@@ -81,9 +134,12 @@ class Lanes(NamedTuple):
             return (state, carry[1] + moves), message
 
         def block(state: Any, times: Int[Array, " n"]) -> tuple[Any, tuple[Array, Array]]:
-            (state, moves), messages = lax.scan(add, (state, zero), times, reverse=True)
+            (state, moves), messages = scan(add, (state, zero), times, reverse=True)
             return state, (messages, moves.sum(2))
 
+        if forgets:
+            moves, messages = self.tally(add, initial, zero, reverse=True)
+            return messages, moves.sum((0, 3))
         length = len(self.node)
         count = 1 if length <= _SHORT else -(-length // _BLOCK)
         times = jnp.arange(count * -(-length // count)).reshape(count, -1)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl._devices import on_cpu
+
 # XLA's CPU backend runs a chain of selects three times as fast as a max-reduction, which must
 # also propagate NaN. Past this many states the chain takes too long to compile.
 _UNROLL_STATES = 64
@@ -56,9 +58,13 @@ def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "
     return reduce(lax.add, (matrix[:, k, None] * x[k] for k in range(len(x))))
 
 
+def _most_unrolled() -> int:
+    return _UNROLL_STATES if on_cpu() else FEW_STATES
+
+
 def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[Array, "*shape"]:
     """The entrywise maximum of `row(0)` to `row(count - 1)`."""
-    if count > _UNROLL_STATES:
+    if count > _most_unrolled():
         return jax.vmap(row)(jnp.arange(count)).max(0)
     best = row(0)
     for i in range(1, count):
@@ -69,7 +75,7 @@ def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[A
 
 def first_largest(values: Float[Array, "K *shape"]) -> Int[Array, "*shape"]:
     """`values.argmax(0)`."""
-    if len(values) > _UNROLL_STATES:
+    if len(values) > _most_unrolled():
         return values.argmax(0).astype(jnp.int32)
     best, index = values[0], jnp.zeros(values.shape[1:], jnp.int32)
     for i in range(1, len(values)):
@@ -97,7 +103,16 @@ def _(size: int, batched: list[bool], flags: Bool[Array, " N"]) -> tuple[Bool[Ar
 def running_sums(
     x: Float[Array, "T B"], restart: Bool[Array, "T B"], reverse: bool = False
 ) -> Float[Array, "T B"]:
-    """Sums along time that begin again at `restart`, with Kahan's correction for rounding."""
+    """Sums along time that begin again at `restart`, with Kahan's correction for rounding.
+
+    A GPU adds them up as a tree, which rounds as little.
+    """
+
+    def join(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.where(b[1], b[0], a[0] + b[0]), a[1] | b[1]
+
+    if not on_cpu():
+        return lax.associative_scan(join, (x, restart), reverse=reverse)[0]
 
     def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
         sums, error = (jnp.where(now[1], 0, part) for part in carry)

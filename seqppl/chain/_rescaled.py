@@ -44,7 +44,7 @@ class RescaledForward(NamedTuple):
             beta = beta * (1 / total(alpha * beta))
             return beta * (at(lanes.node, t) * (1 / at(self.scale, t))), (share * beta, moves)
 
-        marginals, moves = lanes.count_back(step, lanes.blank())
+        marginals, moves = lanes.count_back(step, lanes.blank() + 1, forgets=True)
         return jnp.where(lanes.steps.real[:, None], marginals, 0), lanes.edge * moves
 
     def ahead(self, t: Time, earlier: Message) -> Message:
@@ -63,17 +63,17 @@ def forward(logs: Lanes) -> RescaledForward:
     watched = logs.node.shape[1] > FEW_STATES
 
     def step(carry: tuple, t: Time) -> tuple[tuple, tuple[Message, Array]]:
-        alpha, scale, least = carry
+        (alpha, scale), least = carry
         arriving = jnp.where(at(first, t), 1, _push(lanes, t, alpha))
         least = jnp.minimum(least, arriving * scale) if watched else None
         weight = arriving * at(lanes.node, t)
         scale = total(weight)
         alpha = weight * (1 / scale)
-        return (alpha, scale if watched else None, least), (alpha, scale)
+        return ((alpha, scale if watched else None), least), (alpha, scale)
 
     ones = lanes.blank() + 1
-    start = (ones, ones[0], ones) if watched else (ones, None, None)
-    (_, _, least), (alphas, scale) = lanes.scan(step, start)
+    start = ((ones, ones[0]), ones) if watched else ((ones, None), None)
+    least, (alphas, scale) = lanes.tally(step, *start)
     least = jnp.minimum(least, scale[-1]).min() if watched else edge.min() ** 2
     log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
     return RescaledForward(lanes, alphas, scale, jnp.where(real, log_scale, 0), least)

@@ -24,14 +24,14 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
         delta = jnp.where(at(lanes.steps.first, t), 0, best - level) + at(lanes.node, t)
         return delta, delta
 
-    _, deltas = lanes.scan(ahead, lanes.blank())
+    deltas = lanes.sweep(ahead, lanes.blank())
 
     def back(later: Int[Array, " B"], t: Time) -> tuple[Array, Array]:
         scores = at(deltas, t) + lanes.edge_to(t, later)
         state = first_largest(scores)
         return state, jnp.where((state == 0) & (scores[0] == -jnp.inf), -1, state)
 
-    return lanes.scan(back, jnp.zeros(deltas.shape[2], jnp.int32), reverse=True)[1]
+    return lanes.sweep(back, jnp.zeros(deltas.shape[2], jnp.int32), reverse=True)
 
 
 def k_best(lanes: Lanes, k: int) -> tuple[Int[Array, "T k B"], Bool[Array, "T k B"]]:

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqppl._arguments import whole_number
+from seqppl._devices import on_cpu
 from seqppl._progress import tracked
 from seqppl.chain._lanes import Steps
 from seqppl.chain._numerics import running_sums
@@ -140,6 +141,8 @@ def _best_times(
     waited = running_sums(late * changed, steps.first)
     still_early = running_sums(early * visits[:, 1], steps.last, reverse=True)
     after = waited + jnp.where(steps.last, 0, jnp.roll(still_early, -1, 0))  # Acting at t + 1.
+    if not on_cpu():
+        return _least_so_far(still_early, after, steps.first)
 
     def step(
         carry: tuple[Array, Array, Array], x: tuple[Array, Array, Array]
@@ -154,3 +157,17 @@ def _best_times(
 
     zero = jnp.zeros(after.shape[1], jnp.int32)
     return lax.scan(step, (zero, zero, after[0]), (steps.first, still_early, after))[1]
+
+
+def _least_so_far(at_once: Array, after: Array, first: Array) -> tuple[Array, Array]:
+    """The search of `_best_times` as a tree. A stretch has a length, best step, cost, restart."""
+
+    def join(a: tuple, b: tuple) -> tuple:
+        before, later = jnp.where(b[3], 0, a[0]), b[3] | (b[2] < a[2])
+        best, least = jnp.where(later, before + b[1], a[1]), jnp.where(later, b[2], a[2])
+        return before + b[0], best, least, a[3] | b[3]
+
+    now, ones = first & (at_once <= after), jnp.ones(after.shape, jnp.int32)
+    return lax.associative_scan(join, (ones, ones - now, jnp.where(now, at_once, after), first))[
+        1:3
+    ]

@@ -60,8 +60,9 @@ def fit_nuts(
     task = Task(model, data, fixed, priors, seed)
     entries = sum(value.size for value in values_of(task.first.model).values())
     within_memory(f"{chains * draws:,} draws", chains * (warmup + draws) * entries)
-    problems = _starts(task, chains, progress)
-    samples, stats = _sample(task, problems, warmup, draws, float(target_accept), progress)
+    with task.placed():
+        problems = _starts(task, chains, progress)
+        samples, stats = _sample(task, problems, warmup, draws, float(target_accept), progress)
     if task.symmetric:
         samples = _relabelled(task, samples, int(stats["lp"].argmax()), progress)
     samples = task.tidied(samples, 2)

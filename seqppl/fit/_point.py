@@ -93,7 +93,7 @@ def best_of(
     task: Task, label: str, count: int, progress: bool, run: Callable[[Problem, Any], Run]
 ) -> tuple[Run, list[Run]]:
     runs: list[Run] = []
-    with progress_bar(label, None, " iterations", progress) as bar:
+    with task.placed(), progress_bar(label, None, " iterations", progress) as bar:
         for problem in task.starts(count):
             bar.set_description_str(f"{label}, start {len(runs) + 1} of {count}", refresh=False)
             runs.append(run(problem, bar))

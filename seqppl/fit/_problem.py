@@ -1,6 +1,7 @@
 """What all fitters do before and after their iterations: check, start, and sort the states."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number
+from seqppl._devices import suited_device
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
 from seqppl.models._model import Model
@@ -100,6 +102,10 @@ class Task:
                 noise = self.rng.standard_normal(problem.space.size)
                 problem = problem._replace(model=jax.device_get(_shifted(problem, noise)))
             yield problem
+
+    def placed(self) -> AbstractContextManager:
+        scores = self.batch.steps.real.size * self.first.model._width()
+        return suited_device(scores, self.first.space.size)
 
     def named(self, model: Model) -> Model:
         """A bare model's values, on the host and in the user's model."""

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqppl._arguments import within_memory
+from seqppl._devices import on_cpu
 from seqppl.chain._lanes import at
 from seqppl.data._inputs import Inputs
 from seqppl.data._packing import Layout, round_up
@@ -224,7 +225,11 @@ def _summed_rows(
     """One gather per slot, which XLA fuses. One gather of all would store S·T·B·K numbers.
 
     Outside a loop over time the sum would move into its users, and each gather be stored after all.
+    A GPU does fuse one gather of all with its sum.
     """
+    if not on_cpu():
+        every = table.at[slots].get(**_UNCHECKED)
+        return (every if values is None else every * values[..., None]).sum(0)
 
     def step(t: Array) -> Array:
         own = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, t, 1, False), (slots, values))

@@ -30,9 +30,11 @@ class Network:
         self, weight: Float[Array, " n"], inputs: Shaped[Array, "T *D B"], real: Bool[Array, "T B"]
     ) -> Float[Array, "T K B"]:
         network = self.at(weight)
-        if self.whole:
-            return jax.vmap(network, -1, -1)(inputs, real)
-        return jax.vmap(jax.vmap(network), -1, -1)(inputs)
+        # A GPU would keep three digits of each product, too few for L-BFGS and NUTS.
+        with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+            if self.whole:
+                return jax.vmap(network, -1, -1)(inputs, real)
+            return jax.vmap(jax.vmap(network), -1, -1)(inputs)
 
     def require_scores(self, inputs: Any, real: Any, states: int) -> None:
         shape = jax.eval_shape(self.scores, self.start, inputs, real).shape[1:-1]

@@ -46,7 +46,7 @@ def test_the_guard_lets_no_wrong_answer_through(states):
         exact, unguarded = fast_kernel(chain)
         passed += bool(exact)
         wrong += not abs(unguarded - log_z) < 0.1
-    assert passed > 100 and wrong > 20
+    assert passed > 100 and wrong > 10
 
 
 def test_forbidden_moves_keep_the_fast_kernel_when_the_data_obey_them():

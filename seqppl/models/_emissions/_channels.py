@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from seqppl._devices import on_cpu
 from seqppl.chain._numerics import sum_steps
 from seqppl.data._packing import round_up
 from seqppl.models._emissions._reading import Weights, by_channel
@@ -34,7 +35,7 @@ def channel_moments(
 ) -> list[Array]:
     """Weighted sums of powers 0 to `order` of `(y - centre) / unit`, in the shape of `centre`."""
     length, states, width = weights.shape
-    rows = math.gcd(length, round_up(max(_BLOCK // width, 1)))
+    rows = math.gcd(length, round_up(max(_BLOCK // width, 1))) if on_cpu() else length
     shift, inverse = (by_channel(x).T[..., None] for x in (centre, 1 / unit))
 
     def add(sums: list[Array], block: tuple[Array, Array]) -> tuple[list[Array], None]:

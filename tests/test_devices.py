@@ -1,0 +1,65 @@
+"""The forms that a GPU runs, here on whatever device there is."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import seqppl as sp
+from seqppl._devices import on_cpu, suited_device
+from seqppl.emissions import Gaussian
+from tests.enumeration import log, plain_forward_backward
+
+
+@pytest.fixture
+def backend(monkeypatch):
+    """Call it with a platform's name, and the library picks the forms of that platform."""
+
+    def pretend(name):
+        jax.clear_caches()
+        monkeypatch.setattr(jax, "default_backend", lambda: name)
+
+    yield pretend
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize(("states", "stay"), [(2, 0.9), (2, 1), (8, 0.9)])
+def test_blocks_of_time_run_at_once_give_the_exact_posterior(backend, states, stay):
+    """A chain that always stays never forgets its start, which takes a round for each block."""
+    backend("gpu")
+    node = 0.1 * np.random.default_rng(0).normal(size=(1000, states))
+    start, edge = np.zeros(states), log(stay * np.eye(states) + (1 - stay) / states)
+    chain = sp.Chain(start, node, edge)
+    log_z, marginals = plain_forward_backward(start, node, edge)
+    assert_allclose(chain.log_normalizer(), log_z, rtol=1e-5)
+    assert_allclose(chain.marginals(), marginals, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_both_platforms_forms_give_one_result(backend):
+    moves = 0.95 * np.eye(3) + 0.05 / 3
+    model = sp.HMM(3, Gaussian([0, 1, 3], 1), initial=[1, 0, 0], transition=moves)
+    drawn, results = model.simulate([40_000, 700, 1, 900]), []
+    for name in ("cpu", "gpu"):
+        backend(name)
+        data = sp.Sequences(drawn.observations)
+        posterior, fit = model.infer(data), sp.fit_em(model, data, max_iter=3, tol=0)
+        decision = sp.decide(posterior, sp.losses.ChangeTime(2, early=1, late=5))
+        words = sp.Sequences(inputs=[y.round().astype(str) for y in drawn.observations])
+        tagged = sp.Sequences(inputs=words.inputs, labels=drawn.labels)
+        tagger = sp.fit_gradient(sp.CRF(), tagged, tol=0, max_iter=3)
+        results.append((posterior.best_path()[0], decision, fit.model, tagger.objective))
+    (path, decision, fitted, objective), other = results
+    assert_array_equal(path, other[0])
+    assert_array_equal(decision.actions, other[1].actions)
+    assert_allclose(decision.expected_cost, other[1].expected_cost, rtol=1e-4)
+    assert_allclose(fitted.transition, other[2].transition, rtol=1e-4)
+    assert_allclose(fitted.emission.scale, other[2].emission.scale, rtol=1e-4)
+    assert objective == pytest.approx(other[3], rel=1e-4)
+
+
+def test_only_small_fits_leave_the_gpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for scores, parameters, moved in [(300, 9, True), (10**6, 9, False), (300, 10**5, False)]:
+        with suited_device(scores, parameters):
+            assert on_cpu() == moved
