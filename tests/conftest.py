@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,15 @@ def pytest_configure(config):
     """Small tests spend their time compiling. Set XLA_FLAGS= to test fully optimised code."""
     if config.option.markexpr != "corpus":
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown():
+    """Each compiled kernel holds a memory map, and Linux allows a process 65,530 of them."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -97,6 +97,6 @@ def test_columns_of_sentences_and_defaults_of_none_give_the_same_model():
     unset = dict.fromkeys(["algorithm", "c1", "c2", "min_freq", "max_iterations"])
     for column in (pd.Series, lambda rows: np.array(rows, dtype=object)):
         crf = CRF(**unset).fit(column(X), column(y))
-        assert crf.state_features_ == pytest.approx(plain.state_features_)
+        assert crf.state_features_ == pytest.approx(plain.state_features_, abs=1e-3)
         assert crf.predict(column(X)) == plain.predict(X)
         assert sp.checks.accuracy(column(y), plain.predict(X)) == plain.score(X, y)

@@ -39,7 +39,8 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
         chains = found.chains(data)
         lower, upper = Mixture(chains).average(_queries.ranks).swapaxes(0, 1)
         explained = ~np.isnan(found.model.emission._source(data).rows)
-    uniforms = np.random.default_rng(whole_number("seed", seed, 0)).random(lower.shape)
+    # A stream of its own, since the data may have been simulated from the same seed.
+    uniforms = np.random.default_rng(whole_number("seed", seed, 0)).spawn(1)[0].random(lower.shape)
     scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
     names = [data._channel_names()[d] for d in found.model.emission._columns(data)]
     table = pd.DataFrame(

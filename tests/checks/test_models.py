@@ -139,15 +139,16 @@ def test_identical_states_have_no_standard_errors():
     model = sp.HMM(2, Gaussian([0, 0], 1), initial=[0.5, 0.5], transition=STICKY)
     table = sp.fit_em(model, y, fixed=["initial"]).intervals()
     assert table["standard_error"].isna().all()
-    assert table["note"].tolist() == ["fixed"] * 2 + ["not identified"] * 8
+    assert set(table["note"].filter(like="initial")) == {"fixed"}
+    assert set(table["note"].filter(regex="emission|transition")) == {"not identified"}
 
 
 @pytest.mark.slow
 def test_intervals_cover_the_truth_at_their_level():
-    true = np.r_[MODEL.transition[:, 0], MODEL.emission.mean, MODEL.emission.scale]
+    true = np.r_[MODEL.emission.mean, MODEL.emission.scale, MODEL.transition[:, 0]]
     covered = []
     for seed in range(100):
         fit = sp.fit_em(MODEL, MODEL.simulate(600, seed=seed).observations, fixed=["initial"])
-        table = fit.intervals(0.9).iloc[[2, 4, 6, 7, 8, 9]]
+        table = fit.intervals(0.9).filter(regex=r"emission|, 0\]", axis=0)
         covered.append((table["lower"] < true) & (true < table["upper"]))
     assert 0.86 < np.mean(covered) < 0.94

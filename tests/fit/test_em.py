@@ -5,6 +5,7 @@ from hmmlearn import hmm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
+from seqppl._devices import on_cpu
 from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
 from seqppl.fit._problem import Task
 from tests.fit.cases import COUNTS, STICKY, assert_same_values
@@ -48,7 +49,7 @@ def test_a_batch_in_tiles_equals_hmmlearn():
     rows = np.repeat(rng.integers(5, size=6000), 20)[:, None] + rng.standard_normal((120_000, 1))
     data, transition = sp.Sequences(np.split(rows, 600)), 0.5 * np.eye(5) + 0.1
     model = sp.HMM(5, Gaussian(means, 1), initial=np.full(5, 0.2), transition=transition)
-    assert Task(model, data, None, None, 0).tiles
+    assert bool(Task(model, data, None, None, 0).tiles) == on_cpu()
     twin = hmm.GaussianHMM(5, init_params="", n_iter=3, covars_prior=0, implementation="scaling")
     twin.startprob_, twin.transmat_ = model.initial.copy(), transition
     twin.means_, twin.covars_ = means, np.ones((5, 1))

@@ -14,15 +14,22 @@ from seqppl.estimators import SequenceClassifier
 from tests.fit.cases import POINT_FITTERS
 
 
-def by_statsmodels(y, x, variances, **more):
+def by_statsmodels(y, x, variances):
+    """The better of its own start, which can end at a poor optimum, and one from least squares."""
     from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
+    peer = MarkovRegression(y, 2, exog=x, switching_variance=variances)
+    line = np.linalg.lstsq(np.column_stack([np.ones(len(y)), x]), y)[0]
+    plain = np.r_[0.9, 0.1, line.repeat(2), [0.2, 2] if variances else 1]
     with warnings.catch_warnings(action="ignore"):
-        return MarkovRegression(y, 2, exog=x, switching_variance=variances, **more).fit(maxiter=500)
+        fits = [peer.fit(start, maxiter=500) for start in (None, plain)]
+    return max(fits, key=lambda fit: fit.llf)
 
 
-def federal_funds():
-    """The rate, the output gap and inflation, from statsmodels' own example."""
+@pytest.fixture
+def federal_funds(pytestconfig):
+    """The rate, the output gap and inflation, from the example in statsmodels' manual."""
+    pytestconfig.addinivalue_line("markers", "smoke: used by the module that holds this data")
     from statsmodels.tsa.regime_switching.tests import test_markov_regression as shipped
 
     return np.array([shipped.fedfunds, shipped.ogap, shipped.inf], float)[:, 4:]
@@ -39,21 +46,23 @@ def assert_agrees(fit, data, peer, skipped=0):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fitter", POINT_FITTERS)
-def test_a_switching_autoregression_equals_statsmodels(fitter):
-    rate = federal_funds()[0]
+def test_a_switching_autoregression_equals_statsmodels(fitter, federal_funds):
+    rate = federal_funds[0]
     model = sp.HMM(2, Autoregressive(1, Gaussian(tied=True)), initial="stationary")
     fit, peer = fitter(model, rate, tol=1e-9), by_statsmodels(rate[1:], rate[:-1], False)
     assert_agrees(fit, rate, peer, 1)
     errors = fit.intervals()["standard_error"]
     assert_allclose(np.sort(errors.filter(like="intercept")), np.sort(peer.bse[2:4]), rtol=0.02)
     assert_allclose(np.sort(errors.filter(like="weight")), np.sort(peer.bse[4:6]), rtol=0.02)
-    assert_allclose(np.sort(errors.iloc[[0, 2]]), np.sort(peer.bse[:2]), rtol=0.02)
+    assert_allclose(
+        np.sort(errors.filter(regex=r"transition.*0\]")), np.sort(peer.bse[:2]), rtol=0.02
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fitter", POINT_FITTERS)
-def test_a_switching_regression_equals_statsmodels(fitter):
-    rate, gap, inflation = federal_funds()
+def test_a_switching_regression_equals_statsmodels(fitter, federal_funds):
+    rate, gap, inflation = federal_funds
     x = np.column_stack([rate[:-1], gap[1:], inflation[1:]])
     data, peer = sp.Sequences(rate[1:], x), by_statsmodels(rate[1:], x, True)
     assert_agrees(fitter(sp.HMM(2, Regression(), initial="stationary"), data, tol=1e-9), data, peer)

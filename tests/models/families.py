@@ -115,7 +115,7 @@ def columns(p, y, x, past):
 
 CASES = {
     "gaussian_tied": Case(
-        em.Gaussian([[0, 1], [3, -1]], [[1, 0.5]] * 2, tied=True),
+        em.Gaussian([[0, 0.3], [1.2, -0.3]], [[1, 0.5]] * 2, tied=True),
         em.Gaussian(tied=True),
         each(lambda p, y, x: stats.norm.logpdf(y, p["mean"], p["scale"])),
     ),
@@ -140,7 +140,7 @@ CASES = {
         each(lambda p, y, x: np.log(p["probs"][y.astype(int)])),
     ),
     "student": Case(
-        em.StudentT([0, 3], [1, 0.6], [3, 4]),
+        em.StudentT([0, 3], [1, 0.6], [4, 3]),
         em.StudentT(),
         each(lambda p, y, x: stats.t.logpdf(y, p["df"], p["mean"], p["scale"])),
     ),

@@ -87,7 +87,7 @@ def test_decisions_are_the_best_over_all_paths():
     assert_best(case, losses.WholeSequence(), lambda a, z: (a != z).any(1))
     assert_best(case, losses.Blend(0.7), lambda a, z: 0.3 * (a != z).sum(1) + 0.7 * (a != z).any(1))
     assert_best(case, losses.ChangeTime(1, 1, 3), change, lambda x: range(x.paths.shape[1] + 1))
-    assert_best(case, losses.Pairwise(false_switch=2, missed_switch=0.7, step=0.5), switches)
+    assert_best(case, losses.Pairwise(false_switch=2, missed_switch=0.7, wrong_step=0.5), switches)
     for loss in (losses.Events(1, miss=2, false_alarm=1), losses.FScore(1)):
         decision = sp.decide(case.posterior, loss)
         for oracle, action, cost in case.each(decision.actions, decision.expected_cost):

@@ -45,7 +45,7 @@ def misses(model, case):
     return max(errors.values())
 
 
-@every_case
+@slow_but_for_a_few
 def test_ragged_gappy_data_has_scipys_likelihood(case):
     data = with_gaps(case.simulate([25, 1, 9]), 0.2, whole_rows=case.whole_rows)
     expected, marginals = zip(*by_scipy(case, data), strict=True)
@@ -66,7 +66,7 @@ def test_em_recovers_the_parameters_and_the_start_does_not(case):
     assert misses(fit.model, case) < 0.2
     assert misses(task.named(task.first.model), case) > 1.5 * misses(fit.model, case)
     assert task.named(task.first.model).log_likelihood(data) < fit.log_likelihood - 20
-    assert case.blank._describe() in repr(fit.summary()) or "autoregression" in repr(fit.summary())
+    assert fit.model.emission._describe() in repr(fit.summary())
     assert type(case.blank).__name__ in repr(fit.model)
 
 

@@ -149,7 +149,7 @@ def test_a_fit_recovers_the_effects_of_raw_and_categorical_columns(fitter):
 
 
 @pytest.mark.slow
-def test_with_every_state_labelled_the_moves_are_a_logistic_regression():
+def test_with_every_state_labelled_the_moves_are_a_logistic_regression(x64):
     from sklearn.linear_model import LogisticRegression
 
     rng = np.random.default_rng(0)

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
+from seqppl._devices import on_cpu
 from tests.enumeration import Paths
 from tests.posteriors import case, every_kind, mixed, paths_of, random_model
 
@@ -92,7 +93,7 @@ def test_lanes_and_tiles_give_each_sequence_its_own_result():
     model = random_model(rng, 8, spread=0.7)
     data = [rng.normal(3, 2, n) for n in rng.integers(1, 129, 4500)]
     together = model.infer(data)
-    assert together._mixture.chains.tiles
+    assert bool(together._mixture.chains.tiles) == on_cpu()
     marginals, paths = together.marginals(), together.best_path()
     for i in (0, 1234, 4499):
         alone = model.infer([data[i]])

@@ -163,8 +163,8 @@ class Emission(eqx.Module):
             return tuple(range(count))
         if set(self._channels) != set(data._channels):
             raise ValueError(
-                f"The model is of the columns {listing(self._channels)}, "
-                f"but the data has {listing(data._channels)}."
+                f"The model was written for or fitted to the columns "
+                f"{listing(self._channels)}, but the data has {listing(data._channels)}."
             )
         return tuple(map(data._channels.index, self._channels))
 

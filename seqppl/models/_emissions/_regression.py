@@ -202,7 +202,7 @@ class Regression(Wrapper):
 
     def _require_variation(self, data: Sequences) -> None:
         super()._require_variation(data)
-        self._shape(data).warn_if_dependent(self.inputs)
+        self._shape(data).warn_if_dependent(self._names(data))
 
     def _designs(self) -> list[Design]:
         return [self._design] * bool(self._design.chosen) + self.family._designs()
