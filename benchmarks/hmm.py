@@ -19,14 +19,14 @@ SIZES = [(4, 1000, 200), (16, 1000, 200), (64, 200, 200), (4, 1, 1_000_000)]
 JOBS = {"em": ("EM step", ITERATIONS), "viterbi": ("Viterbi", 1)}
 
 
-def timed(call, seconds=2.0):
-    """The answer, the first call's time, and the best of at least three more."""
+def timed(call, seconds=2.0, calls=4):
+    """The answer, the first call's time, and the best of the later ones."""
     times = []
-    while len(times) < 4 or sum(times[1:]) < seconds:
+    while len(times) < calls or sum(times[1:]) < seconds:
         start = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - start)
-    return answer, times[0], min(times[1:])
+    return answer, times[0], min(times[1:] or times)
 
 
 def measure(library, size, job):
