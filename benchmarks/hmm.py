@@ -42,32 +42,36 @@ def check(job, ours, theirs):
 
 def row(size, job, results):
     name, steps = JOBS[job]
-    answers, cold, warm = zip(*results, strict=True)
-    check(job, answers[0], answers[1])
-    if job == "em":
-        np.testing.assert_allclose(answers[0], answers[1], atol=0.002)
-    if job == "em" or size[2] < 10_000:  # dynamax's float32 scores blur on a very long path.
-        check(job, answers[0], answers[2])
+    answers, cold, warm = zip(*results.values(), strict=True)
+    for library, answer in list(zip(results, answers, strict=True))[1:]:
+        # dynamax's float32 scores blur on a very long path.
+        if library == "hmmlearn" or job == "em" or size[2] < 10_000:
+            check(job, answers[0], answer)
+        if library == "hmmlearn" and job == "em":
+            np.testing.assert_allclose(answers[0], answer, atol=0.002)
     cells = ["{}, {:,} x {:,}".format(*size), name, *(f"{1000 * t / steps:.1f}" for t in warm)]
     cells += [f"{min(warm[1:]) / warm[0]:.1f}", *(f"{t:.2f}" for t in cold)]
     return "| " + " | ".join([*cells, f"{min(cold[1:]) / cold[0]:.2f}"]) + " |"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser, peers = argparse.ArgumentParser(description=__doc__), list(LIBRARIES)[1:]
     parser.add_argument(
         "--rows", type=int, nargs="+", choices=range(len(SIZES)), help="which sizes"
     )
-    sizes = [SIZES[i] for i in parser.parse_args().rows or range(len(SIZES))]
-    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", *LIBRARIES))
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    chosen = parser.parse_args()
+    sizes = [SIZES[i] for i in chosen.rows or range(len(SIZES))]
+    libraries = ["seqppl", *chosen.peers]
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", *libraries))
     print(f"{multiprocessing.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
-    warm, cold = (" | ".join(f"{x} {unit}" for x in LIBRARIES) for unit in ("ms", "cold s"))
+    warm, cold = (" | ".join(f"{x} {unit}" for x in libraries) for unit in ("ms", "cold s"))
     print(f"| states, sequences x steps | job | {warm} | ratio | {cold} | cold ratio |")
-    print("|---|---|" + "--:|" * 8)
+    print("|---|---|" + "--:|" * (2 * len(libraries) + 2))
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for job, size in tqdm([(job, size) for job in JOBS for size in sizes], disable=None):
-            results = [pool.submit(measure, library, size, job).result() for library in LIBRARIES]
+            results = {x: pool.submit(measure, x, size, job).result() for x in libraries}
             tqdm.write(row(size, job, results))
 
 

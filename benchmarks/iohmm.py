@@ -48,11 +48,11 @@ def ours(states, frame):
 
 
 def theirs(states, frame):
-    """The package needs a name that NumPy has dropped, and an argument that scikit-learn has."""
+    """The package uses a name that NumPy has dropped, and arguments that scikit-learn has."""
     from sklearn import linear_model
 
     np.Infinity, logistic = np.inf, linear_model.LogisticRegression  # noqa: NPY201
-    linear_model.LogisticRegression = lambda multi_class=None, **rest: logistic(**rest)
+    linear_model.LogisticRegression = lambda penalty, multi_class=None, **rest: logistic(**rest)
     warnings.simplefilter("ignore")
     from IOHMM import OLS, CrossEntropyMNL, UnSupervisedIOHMM
 
