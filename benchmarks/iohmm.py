@@ -16,7 +16,7 @@ import pandas as pd
 from hmm import timed
 from tqdm import tqdm
 
-SIZES = [(2, 10, 200), (3, 50, 200), (4, 100, 200)]
+SIZES = [(2, 10, 200), (3, 50, 200)]
 INPUTS = ["a", "b", "c"]
 TOL = 1e-7
 
