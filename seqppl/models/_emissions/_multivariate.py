@@ -120,7 +120,8 @@ class MultivariateGaussian(Located):
         return pooled(each, statistics[0][..., None]) if name in self.tied else each
 
     def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
-        return self._bent(self.distribution().sample(key), step.values)
+        noise = jax.random.normal(key, step.values.shape, step.values.dtype)
+        return self._bent(self.mean + _coloured(self.covariance, noise), step.values)
 
     def _mean(self, step: Observed) -> Float[Array, " D"]:
         return self._bent(self.mean, step.values)
@@ -129,9 +130,7 @@ class MultivariateGaussian(Located):
         """`point` moved along the regression until it agrees with the channels that `y` has."""
         seen = ~jnp.isnan(y)
         inner = jnp.where(seen & seen[:, None], self.covariance, jnp.eye(len(y), dtype=y.dtype))
-        return point + matmul(
-            self.covariance, jnp.linalg.solve(inner, jnp.where(seen, y - point, 0))
-        )
+        return point + matmul(self.covariance, _solved(inner, jnp.where(seen, y - point, 0)))
 
     def _cdf(self, y: Array, by_step: Any) -> Array:
         return ndtr((y - self.mean) / jnp.sqrt(jnp.diag(self.covariance)))
@@ -168,6 +167,32 @@ class MultivariateGaussian(Located):
     def _scales(self, data: Sequences) -> Scales:
         sd = np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
         return Scales({"covariance": self._spread(data).floor}, {"mean": sd, "covariance": sd}, {})
+
+
+# These two run at every step of every sample. jaxlib's LAPACK calls share out so large a batch
+# among the threads that they themselves run on, and two at once can wait for each other for ever.
+
+
+def _coloured(covariance: Float[Array, "D D"], noise: Float[Array, " D"]) -> Float[Array, " D"]:
+    """The Cholesky factor times `noise`, a column at a time."""
+
+    def column(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, total = carry
+        part = jnp.where(jnp.arange(len(noise)) >= j, left[j] / jnp.sqrt(left[j, j]), 0)
+        return left - jnp.outer(part, part), total + part * noise[j]
+
+    return jax.lax.fori_loop(0, len(noise), column, (covariance, jnp.zeros_like(noise)))[1]
+
+
+def _solved(covariance: Float[Array, "D D"], vector: Float[Array, " D"]) -> Float[Array, " D"]:
+    """By Gauss-Jordan elimination, which needs no pivoting on a covariance."""
+
+    def eliminate(j: Array, rows: Array) -> Array:
+        row = rows[j] / rows[j, j]
+        return (rows - jnp.outer(rows[:, j], row)).at[j].set(row)
+
+    rows = jnp.column_stack([covariance, vector])
+    return jax.lax.fori_loop(0, len(vector), eliminate, rows)[:, -1]
 
 
 def _any_seen(observed: Observed) -> Bool[Array, "T 1 B"]:
