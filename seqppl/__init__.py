@@ -3,16 +3,18 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import checks, datasets, emissions, features, losses
+from seqppl import checks, datasets, distributions, emissions, features, losses
 from seqppl.chain._chain import Chain
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._alarm import Alarm
 from seqppl.decisions._decision import Decision, decide
-from seqppl.fit._bayesian import BayesianFit
+from seqppl.fit._bayesian import BayesianFit, sample_prior
 from seqppl.fit._em import fit_em
 from seqppl.fit._gradient import fit_gradient
 from seqppl.fit._nuts import fit_nuts
 from seqppl.fit._point import Fit
+from seqppl.fit._priors import default_priors
+from seqppl.fit._svi import fit_svi
 from seqppl.models._crf import CRF, MEMM
 from seqppl.models._hmm import HMM
 from seqppl.models._hsmm import HSMM
@@ -40,15 +42,19 @@ __all__ = [
     "checks",
     "datasets",
     "decide",
+    "default_priors",
+    "distributions",
     "emissions",
     "estimators",
     "features",
     "fit_em",
     "fit_gradient",
     "fit_nuts",
+    "fit_svi",
     "forecast",
     "impute",
     "losses",
+    "sample_prior",
     "windows",
 ]
 

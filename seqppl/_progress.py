@@ -8,8 +8,12 @@ from tqdm import tqdm
 
 
 def progress_bar(label: str, total: int | None, unit: str, show: bool = True) -> Any:
-    """A bar that appears once the work has taken a while. Text, so notebooks need no widgets."""
-    return tqdm(desc=label, total=total, unit=unit, disable=not show, delay=2, leave=False)
+    """A bar that appears once the work has taken a while. Text, so notebooks need no widgets.
+
+    Bars within bars share a line, as a notebook cannot move up to another.
+    """
+    settings = {"delay": 2, "leave": False, "position": 0}
+    return tqdm(desc=label, total=total, unit=unit, disable=not show, **settings)
 
 
 def tracked(items: Collection[Any], label: str, show: bool = True) -> Iterator[Any]:

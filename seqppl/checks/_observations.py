@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from seqppl._arguments import listing, whole_number
 from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
-from seqppl.data._sequences import as_sequences
+from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._fitted import fitted
 from seqppl.posterior._mixture import Mixture
 from seqppl.prediction import _queries
@@ -47,7 +47,7 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
         np.where(explained, scores, np.nan), columns=pd.Index(names, tupleize_cols=False)
     )
     correlations = np.array(
-        [_autocorrelation(table.to_numpy(), data._layout, k + 1) for k in range(lags)]
+        [autocorrelation(table.to_numpy(), data._layout, k + 1) for k in range(lags)]
     )
     summary = {
         "steps": table.count(),
@@ -86,25 +86,20 @@ def emission_fit(
     data, bins = as_sequences(data), whole_number("bins", bins)
     found = fitted(source, draws).matched(data)
     emission, states = found.model.emission, found.model._states
-    names = [data._channel_names()[d] for d in emission._columns(data)]
-    if channel is not None and channel not in names:
-        raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
-    d = 0 if channel is None else names.index(channel)
-    seen = ~np.isnan(values := emission._source(data).rows[:, d])
-    if not seen.any():
-        raise ValueError(f"Every value of {names[d]!r} is missing.")
+    d, name, values = observed_channel(emission, data, channel)
+    seen, width = ~np.isnan(values), len(emission._columns(data))
     n, rng = (
         int(np.clip(_REPLICATES // len(values), 1, 4096)),
         np.random.default_rng(whole_number("seed", seed, 0)),
     )
-    paths, drawn = _queries.gathered(found.chains(data), _queries.replicates, n, rng, len(names))
+    paths, drawn = _queries.gathered(found.chains(data), _queries.replicates, n, rng, width)
     paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]
     symbols = emission._symbols().get(d)
     edges = np.arange(len(symbols) + 1) - 0.5 if symbols else _edges(values, drawn, bins)
     parts = {
         f"expected_{x}": np.histogram(drawn[paths == k], edges)[0] / n for k, x in enumerate(states)
     }
-    middles = pd.Index(symbols or (edges[1:] + edges[:-1]) / 2, name=names[d], tupleize_cols=False)
+    middles = pd.Index(symbols or (edges[1:] + edges[:-1]) / 2, name=name, tupleize_cols=False)
     frame = pd.DataFrame(
         {"observed": np.histogram(values, edges)[0], "expected": sum(parts.values()), **parts},
         middles,
@@ -113,9 +108,22 @@ def emission_fit(
     def draw(ax: Any) -> Any:
         from seqppl.drawing import _adequacy
 
-        return _adequacy.histogram(ax, names[d], edges, frame.to_numpy(float).T, states, symbols)
+        return _adequacy.histogram(ax, name, edges, frame.to_numpy(float).T, states, symbols)
 
     return Report(frame, draw)
+
+
+def observed_channel(
+    emission: Any, data: Sequences, channel: Hashable | None
+) -> tuple[int, Hashable, Float[np.ndarray, " N"]]:
+    """Its place among the emission's, its name, and its values. None means the first."""
+    names = [data._channel_names()[d] for d in emission._columns(data)]
+    if channel is not None and channel not in names:
+        raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
+    d = 0 if channel is None else names.index(channel)
+    if np.isnan(values := emission._source(data).rows[:, d]).all():
+        raise ValueError(f"Every value of {names[d]!r} is missing.")
+    return d, names[d], values
 
 
 def _edges(values: np.ndarray, drawn: np.ndarray, bins: int) -> Float[np.ndarray, " bins"]:
@@ -128,7 +136,7 @@ def _edges(values: np.ndarray, drawn: np.ndarray, bins: int) -> Float[np.ndarray
     return np.histogram_bin_edges(values, bins, (low, high))
 
 
-def _autocorrelation(scores: Float[np.ndarray, "N D"], layout: Layout, lag: int) -> np.ndarray:
+def autocorrelation(scores: Float[np.ndarray, "N D"], layout: Layout, lag: int) -> np.ndarray:
     """Over the pairs of steps that are both observed, and in one sequence."""
     centred = np.ma.masked_invalid(scores).anom(0)
     later = np.flatnonzero(layout.step >= lag)

@@ -17,11 +17,16 @@ _FEWEST_STEPS = 128
 class Layout:
     """Converts between rows, `[N, ...]` in the order of the data, and lanes, `[T, ..., B]`.
 
-    With `apart`, each sequence has a lane to itself.
+    With `apart`, each sequence has a lane to itself. With `groups`, no two groups share one.
     """
 
-    def __init__(self, lengths: Int[np.ndarray, " S"], apart: bool = False) -> None:
-        self.lengths, self.apart = lengths, apart
+    def __init__(
+        self,
+        lengths: Int[np.ndarray, " S"],
+        apart: bool = False,
+        groups: Int[np.ndarray, " S"] | None = None,
+    ) -> None:
+        self.lengths, self.apart, self.groups = lengths, apart, groups
         self.ends = np.cumsum(lengths)
         self.starts = self.ends - lengths
         self.size = int(lengths.sum())
@@ -46,6 +51,8 @@ class Layout:
                 round_up(max(len(self.lengths), 1), bits),
                 self.sequence * length + self.step,
             )
+        if self.groups is not None:
+            return self._places_by_group(self.groups)
         longest = max(int(self.lengths.max(initial=0)), _FEWEST_STEPS)
         width = round_up(min(max(round(self.size / longest), 1), _MOST_LANES), bits)
         loads = [(0, lane) for lane in range(width)]
@@ -55,6 +62,29 @@ class Layout:
             heapq.heapreplace(loads, (load + int(self.lengths[i]), lane))
         length = round_up(max(max(loads)[0], _FEWEST_STEPS), bits)
         return length, width, (lanes * length + offsets)[self.sequence] + self.step
+
+    def _places_by_group(self, groups: np.ndarray) -> tuple[int, int, Int[np.ndarray, " N"]]:
+        """A group opens a new lane when its emptiest has no room."""
+        length, width = round_up(max(int(self.lengths.max(initial=0)), 8), 2), 0
+        loads: dict[int, list[tuple[int, int]]] = {}
+        offsets, lanes = np.zeros((2, len(self.lengths)), int)
+        for i in np.argsort(-self.lengths, kind="stable").tolist():
+            own, size = loads.setdefault(groups[i], []), int(self.lengths[i])
+            if not own or own[0][0] + size > length:
+                heapq.heappush(own, (0, width))
+                width += 1
+            offsets[i], lanes[i] = load, lane = own[0]
+            heapq.heapreplace(own, (load + size, lane))
+        places = (lanes * length + offsets)[self.sequence] + self.step
+        return length, round_up(max(width, 1), 2), places
+
+    @cached_property
+    def lane_groups(self) -> Int[np.ndarray, " B"]:
+        assert self.groups is not None
+        length, width, places = self._places
+        groups = np.zeros(width, np.int32)
+        groups[places // length] = self.groups[self.sequence]
+        return groups
 
     @cached_property
     def _time_major(self) -> Int[np.ndarray, " N"]:

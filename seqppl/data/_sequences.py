@@ -13,7 +13,8 @@ from seqppl._arguments import counted, one_of, plain, warn
 from seqppl.data import _entries, _frames
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
-from seqppl.data._values import is_frame, to_array, to_numbers, to_pandas
+from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
+from seqppl.data._values import is_frame, to_array, to_codes, to_numbers, to_pandas
 
 Value = TypeVar("Value")
 
@@ -24,8 +25,8 @@ class Sequences:
     Each argument is a list with one entry per sequence; a bare array or Series is one sequence.
     Observations are `[T]` or `[T, channels]`, numbers or symbols, and NaN or None is missing.
     Labels are states, and any null is unknown. Inputs are arrays, sparse matrices, or per step a
-    dict or a list of strings. `weights` says how much each sequence counts in a fit. The data is
-    copied.
+    dict or a list of strings. `weights` says how much each sequence counts in a fit, and `groups`
+    whose parameters it shares. The data is copied.
 
     >>> Sequences([[1.0, float("nan"), 3.0], [4.0]], labels=[["low", None, "high"], None])
     Sequences(2 sequences, 4 steps, 1 channel, 1 value missing, 2 steps labelled)
@@ -41,6 +42,7 @@ class Sequences:
         labels: Any = None,
         *,
         weights: Any = None,
+        groups: Any = None,
     ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
@@ -50,10 +52,10 @@ class Sequences:
         self._channels: tuple[Hashable, ...] | None = None
         self._labels: np.ndarray | None = None
         self._inputs = read_inputs(given["inputs"], self._layout) if "inputs" in given else None
-        self._weights = None if weights is None else _checked_weights(weights, len(self))
+        self._weights = None if weights is None else checked_weights(weights, len(self))
         self._ids: pd.DataFrame | None = None
         self._times: pd.Series | None = None
-        self._groups: np.ndarray | None = None
+        self._groups = None if groups is None else checked_groups(groups, len(self))
         self._rows: np.ndarray | None = None
         self._cache: dict[Hashable, Any] = {}
         if "observations" in given:
@@ -123,10 +125,10 @@ class Sequences:
                 warn(_entries.UNSORTED_INDEX)
         data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
         if groups is not None:
-            data._groups = _one_each(data, groups, "group", ordered.source)
+            data._groups = one_each(data, groups, "group", ordered.source)
         if (amounts := _frames.select_one(frame, weights, "weights")) is not None:
-            each = _one_each(data, amounts, "weight", ordered.source)
-            data._weights = _checked_weights(each, len(data))
+            each = one_each(data, amounts, "weight", ordered.source)
+            data._weights = checked_weights(each, len(data))
         return data
 
     @property
@@ -209,6 +211,19 @@ class Sequences:
         if self._layout.apart:
             return self
         return self._cached("apart", lambda: self._with(_layout=Layout(self.lengths, apart=True)))
+
+    def _by_group(self) -> tuple["Sequences", tuple[Hashable, ...]]:
+        """The same data, packed so that a lane holds one group; and the groups' names."""
+        if self._groups is None:
+            raise ValueError(
+                "Parameters vary by group, and the data has no groups. Give from_frame group=, or "
+                "Sequences groups=."
+            )
+        codes, names = to_codes(self._groups)
+        if self._layout.groups is not None:
+            return self, names
+        layout = Layout(self.lengths, groups=codes)
+        return self._cached("by group", lambda: self._with(_layout=layout)), names
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": {}}
@@ -310,23 +325,3 @@ def _common_lengths(given: dict[str, list[Any]]) -> Int[np.ndarray, " S"]:
                     f"but {_entries.length_of(entry)} of {name}."
                 )
     return np.array(lengths, int)
-
-
-def _one_each(data: Sequences, column: pd.DataFrame, noun: str, source: np.ndarray) -> np.ndarray:
-    _frames.require_values(column, f"a {noun}")
-    layout, values = data._layout, to_array(column)[source, 0]
-    firsts = values[layout.starts[layout.lengths > 0]]
-    for row in np.flatnonzero((source >= 0) & (values != firsts[layout.sequence]))[:1]:
-        raise ValueError(f"A sequence has one {noun}, but it changes at {data._locate(row)}.")
-    return firsts
-
-
-def _checked_weights(weights: Any, count: int) -> Float[np.ndarray, " S"]:
-    array = to_array(weights)
-    if array.shape != (count,) or array.dtype == object:
-        raise ValueError(f"weights must be {counted(count, 'number')}, one for each sequence.")
-    for i in np.flatnonzero(~(np.isfinite(array) & (array >= 0)))[:1]:
-        raise ValueError(
-            f"A weight must be finite and not negative, but sequence {i} has {array[i]}."
-        )
-    return array.astype(float)

@@ -61,7 +61,7 @@ class Alarm:
             raise TypeError(
                 "loss must be a ChangeTime whose early and late are numbers or one array each."
             )
-        self._fitted = fitted(source, whole_number("draws", draws)).stacked(progress)
+        self._fitted = fitted(source, whole_number("draws", draws)).of_one_group().stacked(progress)
         self._model, self._draws = self._fitted.model, bare(self._fitted.draws)
         if self._model._designs() or self._model.emission._memory():
             raise TypeError(

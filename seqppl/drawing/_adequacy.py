@@ -36,11 +36,7 @@ def residuals(
     scores: Float[np.ndarray, "N D"],
     correlations: Float[np.ndarray, "L D"],
 ) -> np.ndarray:
-    if axes is None:
-        axes = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")[1]
-    if np.size(axes) != 2:
-        raise ValueError("Residuals are drawn on two axes. Give a pair, or none.")
-    quantiles, lagged = axes
+    quantiles, lagged = _pair(axes, [1, 1])
     lags, width = np.arange(1, len(correlations) + 1), 0.8 / len(names)
     for d, name in enumerate(names):
         own = np.sort(scores[~np.isnan(scores[:, d]), d])
@@ -58,7 +54,7 @@ def residuals(
     lagged.xaxis.set_major_locator(MaxNLocator(integer=True))
     lagged.margins(y=0.25)
     lagged.legend(loc="upper right")
-    return np.array(axes)
+    return np.array([quantiles, lagged])
 
 
 def histogram(
@@ -91,6 +87,24 @@ def histogram(
     return ax
 
 
+def predictive(
+    axes: Any, name: Any, values: Float[np.ndarray, "n N"], first: Float[np.ndarray, "n T"]
+) -> np.ndarray:
+    """Row 0 is the data, and the others are simulations. `first` is one of their sequences."""
+    spread, course = _pair(axes, [1, 2])
+    levels = np.linspace(0, 1, 201)
+    quantiles = np.quantile(values[:51], levels, axis=1, method="inverted_cdf")
+    spread.plot(quantiles[:, 1:], levels, color=colour(0), alpha=0.25, lw=0.8)
+    spread.plot(quantiles[:, 0], levels, color="0.1", lw=2)
+    spread.set(xlabel=literal(name), ylabel="share of steps at or below")
+    for i, line in enumerate(first[1:5, :300]):
+        course.plot(line, color=colour(0), alpha=0.45, lw=0.8, label="_" * bool(i) + "simulated")
+    course.plot(first[0, :300], color="0.1", lw=1.4, label="observed")
+    course.set(xlabel="step", ylabel=literal(name))
+    course.legend(loc="upper right")
+    return np.array([spread, course])
+
+
 def shares(ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray) -> Axes:
     ax = _or_new(ax)
     ax.bar(list(map(literal, states)), probabilities, color=[colour(k) for k in range(len(states))])
@@ -105,7 +119,7 @@ def dwell_times(
     for k, state in enumerate(states):
         ax.plot(lengths, expected[k], color=colour(k), label=literal(state))
         if observed is not None:
-            ax.plot(lengths, observed[k], ".", color=colour(k))
+            ax.plot(lengths[observed[k] > 0], observed[k][observed[k] > 0], ".", color=colour(k))
     ax.set(xlabel="steps in a visit", ylabel="probability")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(title="state" if observed is None else "lines: model; dots: data")
@@ -133,6 +147,14 @@ def transitions(
     ax.set(xlabel=literal(name), ylabel="probability of the move", ylim=(0, None))
     ax.legend()
     return ax
+
+
+def _pair(axes: Any, widths: list[int]) -> Any:
+    if axes is None:
+        return plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained", width_ratios=widths)[1]
+    if np.size(axes) != 2:
+        raise ValueError("This check is drawn on two axes. Give a pair, or none.")
+    return axes
 
 
 def _or_new(ax: Axes | None) -> Axes:

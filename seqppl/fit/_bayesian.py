@@ -1,47 +1,66 @@
 """`BayesianFit`: draws of the parameters, and everything that follows from them."""
 
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
-from seqppl._arguments import counted, one_of, whole_number
+from seqppl._arguments import counted, listing, warn, whole_number
+from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
-from seqppl.fit import _diagnostics, _pointwise
-from seqppl.fit._summary import Summary, axes_of, describe, entries
+from seqppl.data._values import name_array, to_codes
+from seqppl.fit import _arviz, _diagnostics
+from seqppl.fit._draws import Draws
+from seqppl.fit._newcomers import updated
+from seqppl.fit._point import state_notes
+from seqppl.fit._pooling import GROUP
+from seqppl.fit._priors import prior_draws
+from seqppl.fit._summary import Summary, describe, entries
+from seqppl.fit._target import BayesianTask
+from seqppl.models._emissions._base import require_finite
 from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values, bare, with_values
-from seqppl.posterior._chains import Chains
+from seqppl.models._parameters import Values, with_values
+from seqppl.models._simulation import emptied, replicates
 from seqppl.posterior._posterior import Posterior
+
+_PRIOR = "the prior"
 
 
 class BayesianFit:
-    """The result of `fit_nuts`. The states mean the same in every draw."""
+    """The result of `fit_nuts`, `fit_svi` or `sample_prior`.
+
+    The states mean the same in every draw. `history` holds the negative ELBO at each step of SVI.
+    """
 
     def __init__(
         self,
-        model: Model,
-        data: Sequences,
-        samples: Values,
+        draws: Draws,
+        data: Sequences | None,
+        method: str,
         stats: Values,
         notes: list[str],
-        progress: bool,
+        history: Float[np.ndarray, " steps"] | None = None,
     ) -> None:
-        """`model` is any one draw, and lends its names. Arrays are `[chain, draw, ...]`."""
-        self._model, self._data, self._samples, self._stats = model, data, samples, stats
-        self._progress = progress
-        chains, draws = stats["diverging"].shape
-        flat = np.concatenate([x.reshape(chains, draws, -1) for x in samples.values()], axis=2)
-        self._table = _diagnostics.table(flat)
-        self._table.index = entries(model, {path: x[0, 0] for path, x in samples.items()}).index
-        self._notes = notes + self._sampling_notes()
+        """Only NUTS has `stats`, `[chain, draw]`."""
+        self._draws, self._model, self._data = draws, draws.model, data
+        self._method, self._stats, self._notes, self.history = method, stats, notes, history
 
     @property
     def samples(self) -> dict[str, np.ndarray]:
-        """Each parameter's draws by path, `[chain, draw, ...]`."""
-        return {path: x.copy() for path, x in self._samples.items()}
+        """Each parameter's draws by path, `[chain, draw, ...]`.
+
+        A pooled parameter also has `"spread.<path>"`, and `"group.<path>"` for each of `groups`.
+        """
+        return {path: x.copy() for path, x in self._draws.samples.items()}
+
+    @property
+    def groups(self) -> list[Hashable]:
+        """The groups that have parameters of their own."""
+        return list(self._draws.groups)
 
     def infer(
         self, data: Any, *, clamp: bool = False, reweight: bool = False, draws: int | None = None
@@ -50,97 +69,196 @@ class BayesianFit:
 
         The draws weigh equally, which is right for the data that was fitted. For new data,
         `reweight=True` lets each sequence weigh them by its likelihood. `draws` uses only that
-        many, evenly spaced, which is faster.
+        many, evenly spaced, which is faster. After a pooled fit each sequence takes its group's
+        values. A group that the fit has not seen draws them from the population, and is new data.
         """
         if reweight and clamp and self._model._conditional:
             raise ValueError("A CRF or MEMM cannot reweigh its draws by labels. Fit to them too.")
-        chains = self._chains(data, clamp, draws)
+        chains = self._draws.fitted(draws, reweight).chains(data, clamp)
         # Inputs alone say nothing of a conditional model's parameters.
         return Posterior(chains, self._model._states, reweight and not self._model._conditional)
 
-    def summary(self) -> Summary:
-        """How the sampling went, and each parameter's mean, 90% interval and diagnostics."""
-        chains, draws = self._stats["diverging"].shape
-        divergences = counted(int(self._stats["diverging"].sum()), "divergence")
-        fit = f"NUTS, {counted(chains, 'chain')} of {counted(draws, 'draw')}, {divergences}"
-        facts = describe(self._model, self._data) | {"fit": fit}
-        return Summary(facts, {"": self._table.apply(_formatted, axis=1)}, self._table, self._notes)
+    def simulate(self, data: Any = None, *, draws: int = 100, seed: int = 0) -> list[Sequences]:
+        """New data sets with their states as labels, each from its own draw of the parameters.
 
-    def to_arviz(self, log_likelihood: str | None = "auto") -> Any:
-        """The draws for ArviZ, with named dimensions, the sampler's statistics and the data.
+        They have the lengths, inputs and groups of `data`, by default the data that was fitted.
+        """
+        model: Any = self._model
+        own = data is None
+        data = self._own_data() if own else model._sequences(data)
+        # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
+        if not model._conditional and (not own or model.emission._memory()):
+            data = emptied(model, data)
+        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        found = self._draws.fitted(draws, new_groups=True)
+        paths, rows = replicates(found.chains(data), np.arange(draws) % found.count, rng)
+        labels = name_array(model._states)[paths]
+        if model._conditional:
+            return [data._with(_labels=path) for path in labels]
+        cells = model.emission._decoded(require_finite(rows))
+        named = data._with(_channels=model.emission._channels)
+        return [named._with(_observations=x, _labels=z) for x, z in zip(cells, labels, strict=True)]
+
+    def derive(self, function: Callable[[Any], Any], *, draws: int | None = 1000) -> pd.DataFrame:
+        """The mean, sd and 90% interval of `function(model)`, over the draws' models.
+
+        It may return a number, an array, a dict or a Series. A pooled fit gives it the shared
+        values; for one group's, use `fit.group(name).derive`.
+        """
+        flat, results = self._draws.flat(draws), []
+        for i in tracked(range(len(flat["transition"])), "Deriving", self._draws.progress):
+            results.append(function(with_values(self._model, {p: x[i] for p, x in flat.items()})))
+        frame = pd.DataFrame([dict(_numbers(result)) for result in results])
+        values = frame.to_numpy(float)
+        if bad := np.count_nonzero(~np.isfinite(values).all(1)):
+            raise ValueError(f"The function is not finite in {bad} of {len(values)} draws.")
+        return _diagnostics.table(values[None], chained=False).set_axis(frame.columns)
+
+    def group(self, name: Hashable) -> "BayesianFit":
+        """One group of a pooled fit, as the fit of a plain model."""
+        if name not in self._pooled().groups:
+            raise ValueError(
+                f"There is no group {name!r}. The groups are {listing(self.groups)}, and new_group "
+                "gives another."
+            )
+        g, flat, whole = self.groups.index(name), self._draws.flat(), self._own_data()
+        own = {p.removeprefix(GROUP): x[:, g] for p, x in flat.items() if p.startswith(GROUP)}
+        data = whole._only(np.flatnonzero(to_codes(whole._groups)[0] == g))  # type: ignore[arg-type]
+        draws = self._draws.holding(self._draws.of_one(flat, own))
+        return BayesianFit(draws, data, self._method, self._stats, self._notes)
+
+    def new_group(self, data: Any = None, *, seed: int = 0) -> "BayesianFit":
+        """A group that a pooled fit has not seen, as the fit of a plain model.
+
+        Its values come from the population of groups and, with `data`, are resampled by their
+        likelihood of it. That suits a little data: with much, fit again.
+        """
+        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        if data is None:
+            draws = self._pooled().new_group(rng)
+            return BayesianFit(draws, None, self._method, self._stats, self._notes)
+        data = self._model._sequences(data)
+        if data._groups is not None and len(names := data._by_group()[1]) > 1:
+            raise ValueError(f"Give new_group the data of one group, got {listing(names)}.")
+        draws, notes = updated(self._pooled(), data, rng)
+        for note in notes:
+            warn(note)
+        return BayesianFit(draws, data, f"{self._method}, resampled", {}, self._notes + notes)
+
+    def summary(self) -> Summary:
+        """How the fit went, and each parameter's mean, 90% interval and diagnostics."""
+        fit, table = f"{self._method}, {self._size()}", self._table
+        if self._stats:
+            fit += f", {counted(int(self._stats['diverging'].sum()), 'divergence')}"
+        facts = describe(self._model, self._data) | {"fit": fit}
+        shown = table[~table.index.str.startswith(GROUP)]
+        if self.groups:
+            pooled = ", ".join(self._draws.task.pooled)
+            facts["pooled"] = f"{pooled}, over {len(self.groups)} groups; to_frame() has each"
+        if len(shown) > 2000:  # Only the ends are printed, and formatting is slow.
+            shown = pd.concat([shown[:1000], shown[-1000:]])
+        return Summary(facts, {"": shown.apply(_formatted, axis=1)}, table, self._notes)
+
+    def to_arviz(self, log_likelihood: str | None = "auto", *, predictive: Any = "auto") -> Any:
+        """The draws for ArviZ, with the sampler's statistics, the data, the prior and simulations.
 
         `log_likelihood` chooses what `az.loo` leaves out: "leave_one_out" is each observed step
         given all others, "one_step_ahead" each given its past, and "sequence" each sequence.
-        "auto" is the first or, for a CRF or MEMM, the last, which is all that they offer.
+        "auto" is the first that the model offers: an autoregression has the last two, and a CRF
+        or MEMM the last.
         None stores nothing, and saves draws times steps numbers.
-        """
-        import arviz
 
-        model, seen = self._model, self._model._explained(self._data)
-        forms = _pointwise.FORMS[-1:] if model._conditional else _pointwise.FORMS
-        one_of("log_likelihood", log_likelihood, (*forms, "auto", None))
-        log_likelihood = forms[0] if log_likelihood == "auto" else log_likelihood
-        dims = {path: list(axes_of(model, path, x.ndim - 2)) for path, x in self._samples.items()}
-        coords: dict[str, Any] = {axis: list(names) for axis, names in model._axis_names().items()}
-        observed = model._outcomes(self._data)[seen]
-        outcome = "label" if model._conditional else "observation"
-        wide = observed.shape[1] > 1
-        coords["step"], dims[outcome] = seen, ["step", "channel"][: 1 + wide]
-        groups: dict[str, Any] = {
-            "posterior": self.samples,
-            "sample_stats": self._stats,
-            "observed_data": {outcome: observed if wide else observed[:, 0]},
-        }
-        if log_likelihood is not None:
-            values = _pointwise.pointwise(self._chains(self._data, True), log_likelihood, seen)
-            point = "sequence" if log_likelihood == "sequence" else "step"
-            # A variable shares its dimensions by name, and may not be named after one of them.
-            name = "observation" if point == "step" and not wide else f"by_{point}"
-            dims[name] = [point]
-            groups["log_likelihood"] = {name: values.reshape(*self._stats["diverging"].shape, -1)}
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(**groups, coords=coords, dims=dims)
-        return arviz.from_dict(groups, coords=coords, dims=dims)
+        `predictive` is the number of each chain's draws to simulate data from: by default as many
+        as fit in four million numbers. 0 leaves out the simulations and the prior.
+        """
+        of_prior = self._method == _PRIOR
+        return _arviz.to_arviz(
+            self._draws, self._own_data(), self._stats, of_prior, log_likelihood, predictive
+        )
 
     def __repr__(self) -> str:
-        chains, draws = self._stats["diverging"].shape
+        if not self._stats:
+            return f"BayesianFit({self._method}, {self._size()})"
         worst = self._table["r_hat"].max()
         r_hat = "" if np.isnan(worst) else f", R-hat at most {worst:.3f}"
-        return f"BayesianFit({counted(chains, 'chain')} of {counted(draws, 'draw')}{r_hat})"
+        return f"BayesianFit({self._size()}{r_hat})"
 
-    def _chains(self, data: Any, clamp: bool, draws: int | None = None) -> Chains:
-        return self._fitted(draws).chains(data, clamp)
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        first = {path: x[0, 0] for path, x in self._draws.samples.items()}
+        table = _diagnostics.table(self._draws.side_by_side(), bool(self._stats))
+        return table.set_axis(entries(self._model, first, self._draws.groups).index)
+
+    def _size(self) -> str:
+        chains, draws = self._draws.shape
+        return f"{counted(chains, 'chain')} of " * bool(self._stats) + counted(draws, "draw")
 
     def _fitted(self, draws: int | None) -> Fitted:
-        total = self._stats["diverging"].size
-        count = total if draws is None else min(whole_number("draws", draws), total)
-        picked = np.arange(count) * total // count
-        values = {p: x.reshape(total, *x.shape[2:])[picked] for p, x in self._samples.items()}
-        # A parameter that the model leaves unused has no draws, but needs their axis too.
-        alike = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), bare(self._model))
-        return Fitted(self._model, with_values(alike, values), self._progress)
+        return self._draws.fitted(draws)
 
-    def _sampling_notes(self) -> list[str]:
-        notes, table, diverging = [], self._table, self._stats["diverging"]
-        if diverging.any():
-            notes.append(
-                f"{diverging.sum()} of {diverging.size} draws diverged, so the posterior may be "
-                "biased. Raise target_accept, or use tighter priors or fewer states."
-            )
-        if diverging.shape[1] < 4:
-            notes.append("The chains are too short to be checked. Take more draws.")
-        elif table["r_hat"].max() > 1.05:
-            notes.append(
-                f"The chains disagree: R-hat is {table['r_hat'].max():.2f} for "
-                f"{table['r_hat'].idxmax()}. Take more draws; if that does not help, the "
-                "posterior has several modes, and priors or fewer states can choose among them."
-            )
-        elif table["ess"].min() < 100:
-            notes.append(
-                f"The draws of {table['ess'].idxmin()} are worth only {table['ess'].min():.0f} "
-                "independent ones. Take more draws."
-            )
-        return notes
+    def _own_data(self) -> Sequences:
+        if self._data is None:
+            raise ValueError("This new group has no data. Give some, here or to new_group.")
+        return self._data
+
+    def _pooled(self) -> Draws:
+        if not self.groups:
+            raise ValueError("No parameter varies by group. Give the fitter pooled=[paths].")
+        return self._draws
+
+
+def conclude(
+    draws: Draws, method: str, stats: Values, notes: list[str] | None = None, history: Any = None
+) -> BayesianFit:
+    """A fitter's result, with warnings of whatever is wrong with it."""
+    draws, task = draws.tidied(), draws.task
+    notes = list(notes or ())
+    if not task.model._conditional:
+        middle = {path: np.median(x, (0, 1)) for path, x in draws.samples.items()}
+        typical = with_values(task.model, middle)
+        notes += typical._notes()
+        notes += state_notes(typical, np.ones(len(typical._states)), task.at_floor(typical))
+    fit = BayesianFit(draws, task.data, method, stats, notes, history)
+    if stats:
+        notes += _diagnostics.sampling_notes(fit._table, draws.side_by_side(), stats)
+    for note in notes:
+        warn(note)
+    return fit
+
+
+def sample_prior(
+    model: Model,
+    data: Any,
+    *,
+    fixed: Any = None,
+    priors: Any = None,
+    pooled: Any = None,
+    draws: int = 1000,
+    seed: int = 0,
+    progress: bool = True,
+) -> BayesianFit:
+    """Draws from the priors that `fit_nuts` would use, to summarise, simulate from and check.
+
+    The data gives only its shape, its inputs and the scales of the default priors.
+
+    >>> import seqppl as sp
+    >>> prior = sample_prior(sp.HMM(2, sp.emissions.Poisson()), [[3, 5, 9, 12]])
+    >>> prior, prior.simulate(draws=1)
+    (BayesianFit(the prior, 1,000 draws), [Sequences(1 sequence, 4 steps, 1 channel, 4 steps labelled)])
+    """  # noqa: E501
+    task = BayesianTask(model, data, fixed, priors, pooled, seed)
+    found = prior_draws(task, whole_number("draws", draws), task.rng, progress)
+    return BayesianFit(found, task.data, _PRIOR, {}, [])
+
+
+def _numbers(result: Any) -> Iterator[tuple[Hashable, Any]]:
+    """Each number in a function's result, by its name and its place."""
+    if not isinstance(result, Mapping | pd.Series):
+        yield from enumerate(np.ravel(result))
+        return
+    for name, value in result.items():
+        for place, x in np.ndenumerate(np.asarray(value)):
+            yield f"{name}{list(place)}" if place else name, x
 
 
 def _formatted(row: pd.Series) -> pd.Series:

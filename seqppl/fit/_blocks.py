@@ -36,6 +36,10 @@ class Block(eqx.Module):
     @abstractmethod
     def log_prior(self, value: Array) -> Float[Array, ""]: ...
 
+    @abstractmethod
+    def shifted(self, value: Array, shift: Array) -> Array:
+        """A group's value: `value`, moved on a scale that has no bounds."""
+
     def constrain(self, u: Float[Array, " n"]) -> Array:
         return jnp.where(self.free, self._natural(self._scatter(u))[0], self.start)
 
@@ -77,6 +81,9 @@ class Rows(Block):
     def _natural(self, raw: Array) -> tuple[Array, Array]:
         log_share = normalise(jnp.where(self.free, raw, -jnp.inf).T)[0].T
         return self._mass() * jnp.exp(log_share), or_zero(log_share)
+
+    def shifted(self, value: Array, shift: Array) -> Array:
+        return jnp.where(self.free, self._natural(self._raw(value) + shift)[0], value)
 
     def _raw(self, value: Array) -> Array:
         logs = jnp.log(jnp.maximum(value, _RARE))
@@ -125,6 +132,11 @@ class Entries(Block):
         value = self._transform()(raw * self.unit)
         return value, self._transform().log_abs_det_jacobian(raw * self.unit, value)
 
+    def shifted(self, value: Array, shift: Array) -> Array:
+        transform = self._transform()
+        inside = jnp.where(self.free, value, transform(jnp.zeros_like(value)))
+        return jnp.where(self.free, transform(transform.inv(inside) + shift), value)
+
     def _raw(self, value: Array) -> Array:
         raw = self._transform().inv(value)
         raw = jnp.where(jnp.isfinite(raw), raw, jnp.where(raw > 0, 15, -30)) / self.unit
@@ -165,6 +177,10 @@ class Covariances(Block):
         value = matmul(factor, factor.mT)
         powers = np.diag(size + 1 - np.arange(size))
         return value + diagonal * self._least(value)[..., None], raw * powers
+
+    def shifted(self, value: Array, shift: Array) -> Array:
+        """Each channel's log standard deviation moves, and the correlations stay."""
+        return value * jnp.exp(shift[..., None] + shift[..., None, :])
 
     def _raw(self, value: Array) -> Array:
         diagonal = np.eye(value.shape[-1], dtype=bool)
@@ -216,6 +232,9 @@ class Tied(eqx.Module):
 
     def log_density(self, u: Float[Array, " n"]) -> Float[Array, ""]:
         return self.block.log_density(u)
+
+    def shifted(self, value: Array, shift: Array) -> Array:
+        return jnp.broadcast_to(self.block.shifted(self._one(value), shift), self.shape)
 
     def update(self, estimate: Array, old: Array) -> Array:
         return jnp.broadcast_to(self.block.update(self._one(estimate), self._one(old)), self.shape)

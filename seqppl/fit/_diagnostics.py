@@ -1,19 +1,28 @@
-"""Rank-normalised split R-hat and bulk effective sample size (Vehtari and others, 2021)."""
+"""Whether draws can be trusted.
+
+R-hat is rank-normalised and split, and the effective size is the bulk's (Vehtari and others, 2021).
+"""
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
 Draws = Float[np.ndarray, "chain draw entry"]
 
 
-def table(draws: Draws) -> pd.DataFrame:
-    """A constant entry has no R-hat or effective size, and nor has a chain of under four draws."""
+def table(draws: Draws, chained: bool = True) -> pd.DataFrame:
+    """A constant entry has no R-hat or effective size, and nor has a chain of under four draws.
+
+    Draws that are not `chained` are independent, and need neither.
+    """
     pooled = draws.reshape(-1, draws.shape[2]).astype(float)
     lower, upper = np.quantile(pooled, [0.05, 0.95], axis=0)
     varies = np.ptp(pooled, axis=0) > 0
+    columns = {"mean": pooled.mean(0), "sd": pooled.std(0) * varies, "5%": lower, "95%": upper}
+    if not chained:
+        return pd.DataFrame(columns)
     r_hat, ess = np.full((2, draws.shape[2]), np.nan)
     if draws.shape[1] >= 4 and varies.any():
         half = draws.shape[1] // 2
@@ -22,8 +31,48 @@ def table(draws: Draws) -> pd.DataFrame:
         with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moved.
             r_hat[varies] = np.fmax(gelman_rubin(bulk), gelman_rubin(tails))
             ess[varies] = np.abs(effective_sample_size(bulk))
-    columns = {"mean": pooled.mean(0), "sd": pooled.std(0) * varies, "5%": lower, "95%": upper}
     return pd.DataFrame(columns | {"ess": ess, "r_hat": r_hat})
+
+
+def sampling_notes(table: pd.DataFrame, draws: Draws, stats: dict[str, np.ndarray]) -> list[str]:
+    """What went wrong in a run of NUTS, and what to try."""
+    notes, diverging, r_hat = [], stats["diverging"], table["r_hat"]
+    if diverging.any():
+        notes.append(
+            f"{diverging.sum()} of {diverging.size} draws diverged, so the posterior may be "
+            "biased. Raise target_accept, or use tighter priors or fewer states."
+        )
+    if diverging.shape[1] < 4:
+        notes.append("The chains are too short to be checked. Take more draws.")
+    elif (apart := _in_different_modes(draws)).any():
+        levels = ", ".join(f"{x:.1f}" for x in stats["lp"].mean(1))
+        notes.append(
+            f"The chains sit in different modes, which no relabelling joins: they do not overlap "
+            f"in {r_hat[apart].idxmax()}, and R-hat is {r_hat[apart].max():.2f}. Their mean log "
+            f"densities are {levels}. More draws will not weigh the modes. Choose one by starting "
+            "values, priors or labels, or try another number of states."
+        )
+    elif r_hat.max() > 1.05:
+        notes.append(
+            f"The chains disagree: R-hat is {r_hat.max():.2f} for {r_hat.idxmax()}. Take more "
+            "draws; if that does not help, the posterior has several modes, and priors or fewer "
+            "states can choose among them."
+        )
+    elif table["ess"].min() < 100:
+        notes.append(
+            f"The draws of {table['ess'].idxmin()} are worth only {table['ess'].min():.0f} "
+            "independent ones. Take more draws."
+        )
+    return notes
+
+
+def _in_different_modes(draws: Draws) -> Bool[np.ndarray, " entry"]:
+    """Where two chains are apart, though each has settled: its halves agree."""
+    if draws.shape[1] < 100:
+        return np.zeros(draws.shape[2], bool)
+    low, high = np.quantile(draws, [0.025, 0.975], axis=1)
+    first, second = (half.mean(1) for half in np.array_split(draws, 2, axis=1))
+    return (low.max(0) > high.min(0)) & (np.abs(first - second) < draws.std(1)).all(0)
 
 
 def _scores(draws: Draws) -> Draws:

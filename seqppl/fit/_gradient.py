@@ -98,20 +98,25 @@ class State(NamedTuple):
     key: PRNGKeyArray
 
 
-def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> Settings:
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+def has_line_search(optimizer: Any) -> bool:
+    """Of a user's optimiser, or None. A line search leaves the new loss in its state."""
+    if optimizer is None:
+        return False
+    if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be one such as optax.adam(0.05), got {optimizer!r}.")
-    searches = optimizer is not None and _searches(jax.eval_shape(optimizer.init, np.zeros(1)))
+    return optax.tree.get(jax.eval_shape(optimizer.init, np.zeros(1)), "value") is not None
+
+
+def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> Settings:
+    searches = has_line_search(optimizer)
     if searches and l1:
         raise ValueError("This line search cannot stop at 0. With l1, leave optimizer out.")
     if batch_size is None:
         return Settings(optimizer or _LBFGS, None)
     if searches:
         raise ValueError("A line search needs all the data. With batch_size, use optax.adam.")
-    width = task.batch.steps.real.shape[1]
-    lanes = round(whole_number("batch_size", batch_size) * width / len(task.data))
     adam = _GENTLE_ADAM if task.declared.keys() & {"scorer", "network"} else _ADAM
-    return Settings(optimizer or adam, min(max(lanes, 1), width))
+    return Settings(optimizer or adam, task.lanes_for(batch_size))
 
 
 def _run(
@@ -173,11 +178,6 @@ def _unconstrain(problem: Problem) -> Float[Array, " n"]:
 def _begin(optimizer: Any, u: Array) -> Any:
     """With the types that an update returns, so that every call compiles to the same code."""
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), optimizer.init(u))
-
-
-def _searches(state: Any) -> bool:
-    """Whether the optimiser has a line search, which leaves the new loss in its state."""
-    return optax.tree.get(state, "value") is not None
 
 
 def _step(

@@ -11,7 +11,12 @@ from seqppl.chain._paths import cavities
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 
-FORMS = ("leave_one_out", "one_step_ahead", "sequence")
+_FORMS = ("leave_one_out", "one_step_ahead", "sequence")
+
+
+def forms_of(model: Any) -> tuple[str, ...]:
+    """An autoregression cannot leave an observation out, as later steps build on it."""
+    return _FORMS[2 if model._conditional else 1 if model.emission._memory() else 0 :]
 
 
 def pointwise(chains: Chains, form: str, seen: np.ndarray) -> Float[np.ndarray, "D n"]:

@@ -103,6 +103,12 @@ class Task:
                 problem = problem._replace(model=jax.device_get(_shifted(problem, noise)))
             yield problem
 
+    def lanes_for(self, batch_size: int) -> int:
+        """The width of a minibatch of about so many sequences."""
+        width = self.batch.steps.real.shape[1]
+        lanes = round(whole_number("batch_size", batch_size) * width / len(self.data))
+        return min(max(lanes, 1), width)
+
     def placed(self) -> AbstractContextManager:
         scores = self.batch.steps.real.size * self.first.model._width()
         return suited_device(scores, self.first.space.size)
@@ -146,11 +152,9 @@ class Task:
 
     def _checked_fixed(self, fixed: Any) -> dict[str, Bool[np.ndarray, "*shape"]]:
         if not isinstance(fixed, Mapping):
-            single = isinstance(fixed, str) or not isinstance(fixed, Iterable)
-            paths = [] if fixed is None else [fixed] if single else list(fixed)
-            if not all(isinstance(path, str) for path in paths):
-                raise TypeError(f"fixed must list paths or map them to masks, got {fixed!r:.60}.")
-            fixed = dict.fromkeys(paths, True)
+            fixed = dict.fromkeys(
+                path_list("fixed", fixed, "list paths or map them to masks"), True
+            )
         masks = {}
         for path, mask in fixed.items():
             self._known("fixed", path)
@@ -170,25 +174,29 @@ class Task:
             raise TypeError(f"priors must map paths to NumPyro distributions, got {priors!r}.")
         for path, prior in (priors or {}).items():
             self._known("priors", path)
-            if not isinstance(prior, Distribution) or prior.is_discrete:
-                raise TypeError(f"The prior on {path!r} must be a continuous NumPyro distribution.")
+            require_prior(path, prior)
             if joined := self.declared[path].joins:
                 raise ValueError(
                     f"{path!r} is the last entry of each row of {joined!r}. "
                     "Give that a Dirichlet with one more column."
                 )
-        own = self.model._own_priors()
-        for path in own.keys() & (priors or {}).keys():
-            raise ValueError(f"sticky is a prior on {path!r}, and priors names another. Give one.")
-        return own | dict(priors or {})
+        own, given = self.model._own_priors(), dict(priors or {})
+        for path in own.keys() & given.keys():
+            if not np.array_equal(
+                own[path].concentration, getattr(given[path], "concentration", 0)
+            ):
+                raise ValueError(
+                    f"sticky is a prior on {path!r}, and priors names another. Give one."
+                )
+        return own | given
 
     def _is_symmetric(self) -> bool:
-        """Whether nothing tells the states apart. A swap and a rotation make every other order."""
+        """Whether nothing tells the states apart."""
         count = len(self.model._states)
         if self.labels is not None or count == 1:
             return False
         given = {path: value for path, value in self.given.items() if value is not None}
-        for order in (np.r_[1, 0, 2:count], np.roll(np.arange(count), 1)):
+        for order in generators(count):
             for arrays in (given, self.fixed, self.model._structure()):
                 moved = self.reordered(arrays, order)
                 if not all(np.allclose(arrays[path], moved[path], 1e-9, 0) for path in arrays):
@@ -209,6 +217,24 @@ class Task:
             _log_prior(self.first.space, x) for x in (values, self.reordered(values, order))
         )
         return bool(np.isclose(float(before), float(after), rtol=2e-6, atol=1e-5))
+
+
+def path_list(argument: str, given: Any, duty: str) -> list[str]:
+    single = isinstance(given, str) or not isinstance(given, Iterable)
+    paths = [] if given is None else [given] if single else list(given)
+    if not all(isinstance(path, str) for path in paths):
+        raise TypeError(f"{argument} must {duty}, got {given!r:.60}.")
+    return paths
+
+
+def require_prior(path: str, prior: Any) -> None:
+    if not isinstance(prior, Distribution) or prior.is_discrete:
+        raise TypeError(f"The prior on {path!r} must be a continuous NumPyro distribution.")
+
+
+def generators(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A swap and a rotation of the states, which together make every other order."""
+    return np.r_[1, 0, 2:count], np.roll(np.arange(count), 1)
 
 
 @jax.jit

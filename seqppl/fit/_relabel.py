@@ -4,10 +4,17 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
+from seqppl.fit._draws import Draws
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 
 _PROBE_ENTRIES = 2000
+
+
+def aligned(draws: Draws, pivot: int) -> Draws:
+    """The draws relabelled to agree with each other, and then sorted together."""
+    orders = alignment(draws.fitted().chains(draws.task.data), pivot)
+    return draws.reordered(orders).sorted()
 
 
 def alignment(chains: Chains, pivot: int) -> Int[np.ndarray, "D K"]:

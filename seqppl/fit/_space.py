@@ -15,6 +15,10 @@ from seqppl.models._model import Model
 from seqppl.models._parameters import Scales, Values, declarations, values_of, working
 
 
+class AtCentre(Normal):
+    """The default prior of an intercept, which is on the prediction at the inputs' means."""
+
+
 class Shear(eqx.Module):
     """An intercept's block holds the prediction at the inputs' centre, which the weights hardly
     affect. `held` stands in for weights that are fixed."""
@@ -48,13 +52,17 @@ class Space(eqx.Module):
         values: Values = {}
         for paths, block in self.items():
             values |= separate(paths, block.start)
+        return self.natural(values)
+
+    def natural(self, values: Values) -> Values:
+        """The blocks' values as the model's."""
         return _sheared(self.shears, values, -1)
 
     def constrain(self, u: Float[Array, " n"]) -> Values:
         values: Values = {}
         for (paths, block), part in zip(self.items(), self._split(u), strict=True):
             values |= separate(paths, block.constrain(part))
-        return _sheared(self.shears, values, -1)
+        return self.natural(values)
 
     def unconstrain(self, values: Values) -> Float[Array, " n"]:
         values = _sheared(self.shears, values, 1)
@@ -82,7 +90,9 @@ def join(paths: tuple[str, ...], values: Mapping[str, Any], stack: Any = jnp.col
 
 def separate(paths: tuple[str, ...], value: Any) -> Values:
     return (
-        {paths[0]: value} if len(paths) == 1 else {paths[0]: value[:, :-1], paths[1]: value[:, -1]}
+        {paths[0]: value}
+        if len(paths) == 1
+        else {paths[0]: value[..., :-1], paths[1]: value[..., -1]}
     )
 
 
@@ -103,6 +113,8 @@ def space_of(
 ) -> Space:
     """The space around a model's starting values. Blocks with nothing free are left out."""
     declared, values, defaults, shears = declarations(model), values_of(model), dict(defaults), []
+    centred = {path: prior for path, prior in priors.items() if isinstance(prior, AtCentre)}
+    defaults, priors = defaults | centred, {p: x for p, x in priors.items() if p not in centred}
     for path, basis in scales.bases.items():
         if declared[path].tied:
             values[path] = np.broadcast_to(
@@ -134,7 +146,7 @@ def space_of(
             block = _covariances(path, start, mask, prior, floor, unit)
         else:
             mixing = scales.bases[path].mixing if path in scales.bases else None
-            block = _entries(path, start, mask, prior, constraint, floor, unit, mixing)
+            block = entries_block(path, start, mask, prior, constraint, floor, unit, mixing)
         if len(block.index):
             blocks[paths] = Tied(block, shape) if tied else block
     return Space(tuple(blocks.values()), tuple(shears), tuple(blocks))
@@ -164,15 +176,15 @@ def _rows(path: str, start: np.ndarray, mask: np.ndarray, prior: Any) -> Rows:
     return Rows(working(start), free, index, reference, working(concentration), working(constant))
 
 
-def _entries(
+def entries_block(
     path: str,
     start: np.ndarray,
     free: np.ndarray,
     prior: Any,
     own: Any,
-    floor: Any,
-    unit: Any,
-    mixing: Any,
+    floor: Any = None,
+    unit: Any = 1,
+    mixing: Any = None,
 ) -> Entries:
     lower, upper = bounds_of(own, start.shape)
     if prior is not None:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data._sequences import Sequences
+from seqppl.fit._pooling import GROUP, GROUP_AXIS, SPREAD
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values, declarations
+from seqppl.models._parameters import Values, declarations, values_of
 
 
 class Summary:
@@ -44,24 +45,28 @@ class Summary:
         return "".join(parts)
 
 
-def describe(model: Model, data: Sequences) -> dict[str, str]:
-    return {
-        "model": model._describe(),
-        "data": repr(data).removeprefix("Sequences(").removesuffix(")"),
-    }
+def describe(model: Model, data: Sequences | None) -> dict[str, str]:
+    seen = "none" if data is None else repr(data).removeprefix("Sequences(").removesuffix(")")
+    return {"model": model._describe(), "data": seen}
 
 
 def axes_of(model: Model, path: str, ndim: int) -> tuple[str, ...]:
+    """Also of a pooled parameter's spread, and of its values by group."""
+    if path.startswith(GROUP):
+        return (GROUP_AXIS, *axes_of(model, path.removeprefix(GROUP), ndim - 1))
+    if path.startswith(SPREAD):
+        path = path.removeprefix(SPREAD)
+        return axes_of(model, path, values_of(model)[path].ndim)[:ndim]
     axes = ("state",) if path == "initial" else declarations(model)[path].axes
     return axes if len(axes) == ndim else tuple(x for x in axes if not x.endswith("channel"))
 
 
-def entries(model: Model, values: Values) -> pd.Series:
+def entries(model: Model, values: Values, groups: tuple = ()) -> pd.Series:
     """Every entry of every parameter, under a name such as `emission.mean[calm, speed]`."""
-    names, labels = model._axis_names(), []
+    names, labels = model._axis_names() | {GROUP_AXIS: groups}, []
     for path, value in values.items():
         places = product(*(names[axis] for axis in axes_of(model, path, value.ndim)))
-        labels += [f"{path}[{', '.join(map(str, place))}]" for place in places]
+        labels += [f"{path}[{', '.join(map(str, x))}]" if x else path for x in places]
     return pd.Series(np.concatenate([np.ravel(value) for value in values.values()]), labels)
 
 

@@ -1,6 +1,6 @@
 """A model, a point fit or a Bayesian fit, as what predicts and checks takes it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,19 +8,27 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from seqppl._arguments import listing, warn
 from seqppl.data._sequences import Sequences
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import bare, values_of, with_values
+from seqppl.models._parameters import Values, bare, values_of, with_values, working
 from seqppl.posterior._chains import Chains
+from seqppl.posterior._groups import ByGroup
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`model` lends the names. Each leaf of `draws`, if there are any, has a first axis of them."""
+    """`model` lends the names. Each leaf of `draws`, if there are any, has a first axis of them.
+
+    After a pooled fit, `by_group` turns groups' names into their values, `[draws, groups, ...]`.
+    A name outside `expected`, unless that is None, gets a warning.
+    """
 
     model: Any
     draws: Any = None
     progress: bool = True
+    by_group: Callable[[tuple[Hashable, ...]], Values] | None = None
+    expected: tuple[Hashable, ...] | None = None
 
     @property
     def count(self) -> int:
@@ -37,10 +45,29 @@ class Fitted:
         return replace(self, model=self.model._matched(data))
 
     def chains(self, data: Any, clamp: bool = False) -> Chains:
-        chains = self.model._chains(data, clamp)
-        if self.draws is None:
+        if self.by_group is None:
+            chains, draws = self.model._chains(data, clamp), self.draws and bare(self.draws)
+        else:
+            data, names = self.model._sequences(data)._by_group()
+            if new := [x for x in names if self.expected and x not in self.expected]:
+                warn(
+                    f"The fit has no group {listing(new)}, whose parameters so come from the "
+                    "population alone. To let a new group's data count, use fit.new_group(data)."
+                )
+            own = {path: ByGroup(working(x)) for path, x in self.by_group(names).items()}
+            chains, draws = self.model._chains(data, clamp), with_values(bare(self.draws), own)
+            chains = replace(chains, tiles=(), groups=data._layout.lane_groups)
+        if draws is None:
             return chains
-        return replace(chains, model=bare(self.draws), draws=self.count, progress=self.progress)
+        return replace(chains, model=draws, draws=self.count, progress=self.progress)
+
+    def of_one_group(self) -> "Fitted":
+        if self.by_group is not None:
+            raise ValueError(
+                "This fit's parameters vary by group. Say whose readings these are, with "
+                "fit.group(name) or fit.new_group()."
+            )
+        return self
 
     def each(self) -> Iterator[Any]:
         values = values_of(self.stacked().draws)

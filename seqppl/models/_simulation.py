@@ -2,15 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int, UInt32
 
 from seqppl._arguments import whole_number, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
 from seqppl.models._batch import Batch
+from seqppl.models._emissions._base import emitted
 from seqppl.models._parameters import bare
 from seqppl.models._transitions import draw_lengths
+from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._mixture import Mixture
 
@@ -50,6 +54,10 @@ def blank(
             raise ValueError("Give simulate a length: without final, sequences never end.")
         within_memory("simulate", int(lengths.sum()) * model._width())
         data = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
+    return emptied(model, data)
+
+
+def emptied(model: "HMM", data: Sequences) -> Sequences:
     nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission._channel_count() or 1))
     return data._with(_observations=nothing, _channels=model.emission._channels, _labels=None)
 
@@ -64,3 +72,27 @@ def simulate(model: "HMM", data: Sequences, rng: np.random.Generator) -> Sequenc
     observations = model.emission._draw(path, rng, data)
     drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
     return data._with(_observations=drawn._observations, _labels=drawn._labels)
+
+
+def replicates(
+    chains: Chains, draws: Int[np.ndarray, " n"], rng: np.random.Generator
+) -> tuple[Int[np.ndarray, "n N"], Float[np.ndarray, "n N D"]]:
+    """New paths and outcomes for the data's lengths and inputs, under each of `draws`.
+
+    A tagger's outcome is its path. An autoregression builds on the data's own lags.
+    """
+    observed = chains.batch.observed
+    width = 1 if observed is None else observed.values.shape[1]
+    within_memory(f"{len(draws):,} simulations", len(draws) * chains.layout.size * (1 + width))
+    seeds = rng.integers(2**32, size=(len(draws), 2), dtype=np.uint32)
+    parts = [part for _, part in chains.run(_replicate, draws=draws, own=seeds, width=width)]
+    return jax.tree.map(lambda *chunks: np.concatenate(chunks), *parts)
+
+
+def _replicate(model: Any, batch: Batch, seed: UInt32[Array, " 2"]) -> tuple[Array, Array]:
+    paths, _ = _queries.samples(model, batch._replace(observed=None, labels=None), seed, 1)
+    if batch.observed is None:
+        return paths[:, 0], paths
+    blank = batch.observed._replace(values=jnp.full_like(batch.observed.values, jnp.nan))
+    key = jax.random.wrap_key_data(~seed, impl="threefry2x32")
+    return paths[:, 0], emitted(model.emission, blank, batch.steps.first, paths[:, 0], key)

@@ -8,13 +8,14 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl._progress import tracked
 from seqppl._threads import in_threads
 from seqppl.chain._lanes import Potentials
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
+from seqppl.posterior._groups import by_lane
 
 CHUNK_ENTRIES = 2**21
 """Draws run together up to this many numbers, so that memory does not grow with their count."""
@@ -32,6 +33,7 @@ class Chains:
     """With `draws`, each leaf of `model` has a first axis of that size.
 
     `tiles` is the batch in parts, if it is large. `depth` counts the substates of each state.
+    `groups` holds each lane's, if the model has parameters that are `ByGroup`.
     """
 
     model: Model
@@ -42,6 +44,7 @@ class Chains:
     draws: int | None = None
     progress: bool = True
     depth: int = 1
+    groups: Int[np.ndarray, " B"] | None = None
 
     @property
     def layout(self) -> Layout:
@@ -58,7 +61,7 @@ class Chains:
     ) -> Iterator[tuple[Int[np.ndarray, " C"], PyTree]]:
         """Yield positions in `draws` and their results, `[C, N, ...]`, a chunk at a time.
 
-        `own` holds one more argument for each of `draws`. `width` is the number of values that the
+        `own` holds a random seed for each of `draws`. `width` is the number of values that the
         query keeps for each step and state.
         """
         draws = np.arange(self.draws or 1) if draws is None else draws
@@ -73,7 +76,9 @@ class Chains:
             if size == 1 and own is None:
                 lanes = self._run_one(query, settings, model, shared)
             else:
-                lanes = _run(query, settings, size > 1, model, self.batch, extra, shared)
+                lanes = _run(
+                    query, settings, size > 1, model, self.batch, extra, shared, self.groups
+                )
             rows = jax.tree.map(partial(self.layout.unpack, lead=int(size > 1)), lanes)
             return _pick(rows, slice(len(chunk)) if size > 1 else None)
 
@@ -89,7 +94,7 @@ class Chains:
     def _run_one(self, query: Query, settings: tuple, model: Model, shared: tuple) -> PyTree:
         brief = self.layout.cells * self.states < CHUNK_ENTRIES  # Threads would only delay it.
         if brief or not self.tiles or any(np.ndim(argument) > 1 for argument in shared):
-            return _run(query, settings, False, model, self.batch, (), shared)
+            return _run(query, settings, False, model, self.batch, (), shared, self.groups)
         return _joined(
             in_threads(
                 lambda tile: _run(query, settings, False, model, tile, (), shared), self.tiles
@@ -120,9 +125,25 @@ def _pick(tree: PyTree, index: Any) -> PyTree:
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _run(
-    query: Query, settings: tuple, many: bool, model: Model, batch: Any, own: tuple, shared: tuple
+    query: Query,
+    settings: tuple,
+    many: bool,
+    model: Model,
+    batch: Any,
+    own: tuple,
+    shared: tuple,
+    groups: Int[Array, " B"] | None = None,
 ) -> PyTree:
     def one(model: Model, own: tuple) -> PyTree:
-        return query(model, batch, *own, *shared, **dict(settings))
+        if groups is None:
+            return query(model, batch, *own, *shared, **dict(settings))
+
+        def in_lane(model: Model, batch: Any, lane: Array) -> PyTree:
+            seeds = (seed ^ lane.astype(seed.dtype) for seed in own)
+            parts = (x[..., lane] if x.ndim > 1 else x for x in shared)
+            results = query(model, batch, *seeds, *parts, **dict(settings))
+            return jax.tree.map(lambda x: x[..., 0], results)
+
+        return by_lane(in_lane, model, batch, groups)
 
     return (jax.vmap(one) if many else one)(model, own)

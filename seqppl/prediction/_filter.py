@@ -33,7 +33,7 @@ class Filter:
     """
 
     def __init__(self, source: Any, *, lag: int = 0, draws: int = 32) -> None:
-        found = fitted(source, draws).stacked()
+        found = fitted(source, draws).of_one_group().stacked()
         self._model, self._draws = found.model, jax.device_put(bare(found.draws))
         self.lag = whole_number("lag", lag, 0)
         self.reset()

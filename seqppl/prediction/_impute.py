@@ -38,7 +38,7 @@ def impute(
         )
     else:
         rows = _queries.typical(chains, emission, 0, seed)
-    missing = np.isnan(data._layout.unpack(chains.batch.observed.values))
+    missing = np.isnan(chains.layout.unpack(chains.batch.observed.values))
     filled, cells = emission._decoded(rows, drawn=False), data._cells().copy()
     if not missing.any():
         return data._with()

@@ -7,8 +7,9 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
-from seqppl.fit._nuts import _relabelled, _starts
-from seqppl.fit._problem import Task
+from seqppl.fit._draws import Draws
+from seqppl.fit._relabel import aligned
+from seqppl.fit._target import BayesianTask
 from tests.fit.cases import COUNTS, Exponential, short_nuts, waiting_times
 from tests.models.cases import drawn
 
@@ -45,16 +46,16 @@ def test_diagnostics_equal_those_of_arviz(quakes):
 
 def test_draws_with_shuffled_states_are_aligned_again(quakes):
     samples = quakes.samples
-    task, rng = Task(THREE, COUNTS, None, None, 0), np.random.default_rng(0)
+    task, rng = BayesianTask(THREE, COUNTS, None, None, None, 0), np.random.default_rng(0)
     shuffled = {path: x.copy() for path, x in samples.items()}
     for place in np.ndindex(4, 1000):
         order = rng.permutation(3)
         for path in ("initial", "emission.rate"):
             shuffled[path][place] = samples[path][place][order]
         shuffled["transition"][place] = samples["transition"][place][np.ix_(order, order)]
-    aligned = _relabelled(task, shuffled, 7, progress=False)
+    again = aligned(Draws(task, shuffled, False), 7).samples
     for path in samples:
-        same = (aligned[path] == samples[path]).reshape(4000, -1).all(1)
+        same = (again[path] == samples[path]).reshape(4000, -1).all(1)
         assert same.mean() > 0.999
 
 
@@ -71,9 +72,11 @@ def test_a_second_fit_compiles_nothing(quakes, compilations):
 
 @pytest.mark.parametrize(("fixed", "expected"), [(None, 0.0125), (["emission.mean"], 1000)])
 def test_an_empty_state_starts_within_reach_of_its_default_prior(fixed, expected):
-    task = Task(sp.HMM(2, Gaussian([0, 1000])), [[0, 0.1, -0.1, 0.05]], fixed, None, 0)
-    (start,) = _starts(task, 1, progress=False)
-    assert start.model.emission.mean[1] == pytest.approx(expected, abs=1e-4)
+    task = BayesianTask(
+        sp.HMM(2, Gaussian([0, 1000])), [[0, 0.1, -0.1, 0.05]], fixed, None, None, 0
+    )
+    (start,) = task.targets(1, 5, progress=False)
+    assert start.problem.model.emission.mean[1] == pytest.approx(expected, abs=1e-4)
 
 
 def test_conjugate_posteriors_of_probabilities_and_rates():

@@ -1,0 +1,74 @@
+"""The data beside data sets simulated from a prior or a fit."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqppl._arguments import warn, whole_number
+from seqppl.checks._observations import autocorrelation, observed_channel
+from seqppl.checks._report import Report
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.models._emissions._base import require_finite
+from seqppl.models._fitted import fitted
+from seqppl.models._simulation import replicates
+
+
+def predictive(
+    source: Any, data: Any, channel: Hashable | None = None, *, draws: int = 200, seed: int = 0
+) -> Report:
+    """Statistics of one channel, by default the first, beside those of `draws` simulated data sets.
+
+    `source` is a prior from `sample_prior`, a fit or a model. `share_above` is the share of the
+    simulations that exceed the data, with half of any ties: near 0 or 1, the model cannot make such
+    data. `plot()` draws the distributions and the first sequence, on two axes.
+
+    >>> import seqppl as sp
+    >>> model = sp.HMM(1, sp.emissions.Poisson(2), initial=[1], transition=[[1]])
+    >>> predictive(model, [[7, 9, 8, 12]]).to_frame().loc["mean", ["observed", "share_above"]].tolist()
+    [9.0, 0.0]
+    """  # noqa: E501
+    data, draws = as_sequences(data), whole_number("draws", draws)
+    found = fitted(source, draws).matched(data)
+    d, name, values = observed_channel(found.model.emission, data, channel)
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    chains, seen = found.chains(_given(found.model.emission, data)), ~np.isnan(values)
+    drawn = replicates(chains, np.arange(draws) % found.count, rng)[1][..., d].astype(float)
+    finite = np.isfinite(drawn[:, seen]).all(1)
+    drawn = require_finite(np.where(seen, drawn[finite] if finite.any() else drawn, 0))
+    if not finite.all():
+        warn(
+            f"{draws - len(drawn)} of {draws} simulations overflowed, and are left out. The "
+            "parameters of an autoregression may be explosive."
+        )
+    both = np.where(seen, np.vstack([values, drawn]), np.nan).T
+    statistics = {
+        "mean": np.nanmean(both, 0),
+        "sd": np.nanstd(both, 0),
+        "least": np.nanmin(both, 0),
+        "greatest": np.nanmax(both, 0),
+        "lag-1 autocorrelation": np.nan_to_num(autocorrelation(both, data._layout, 1)),
+    }
+    real, made = np.split(np.array(list(statistics.values())), [1], 1)
+    columns = {"observed": real[:, 0]} | {
+        f"{q:.0%}": np.quantile(made, q, 1) for q in (0.05, 0.5, 0.95)
+    }
+    columns["share_above"] = ((made > real) + (made == real) / 2).mean(1)
+
+    def draw(axes: Any) -> Any:
+        from seqppl.drawing import _adequacy
+
+        first = data._layout.sequence == data._layout.sequence[seen.argmax()]
+        return _adequacy.predictive(axes, name, both[seen].T, both[first].T)
+
+    return Report(pd.DataFrame(columns, list(statistics)), draw, digits="{:.4g}")
+
+
+def _given(emission: Any, data: Sequences) -> Sequences:
+    """Only the values that an autoregression takes as given, so that it builds on its own draws."""
+    if not emission._memory():
+        return data
+    explained = np.zeros(data._cells().shape, bool)
+    explained[:, list(emission._columns(data))] = ~np.isnan(emission._source(data).rows)
+    return data._with(_observations=np.where(explained, np.nan, data._cells()))

@@ -1,0 +1,115 @@
+"""Draws of a task's parameters, under their names."""
+
+import zlib
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from seqppl._arguments import whole_number
+from seqppl.fit._pooling import GROUP, SPREAD
+from seqppl.fit._summary import axes_of
+from seqppl.fit._target import BayesianTask
+from seqppl.models._fitted import Fitted
+from seqppl.models._model import Model
+from seqppl.models._parameters import Values, bare, permuted, under, with_values
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Arrays are `[chain, draw, ...]`. A pooled fit also has spreads, and values by group."""
+
+    task: BayesianTask
+    samples: Values
+    progress: bool
+
+    def __post_init__(self) -> None:
+        declared = self.task.declared
+        paths = [p + path for p in ("", SPREAD, GROUP) for path in declared]
+        ordered = {path: self.samples[path] for path in paths if path in self.samples}
+        object.__setattr__(self, "samples", ordered)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.samples["transition"].shape[:2]
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def groups(self) -> tuple[Hashable, ...]:
+        """Those that have values of their own."""
+        return self.task.groups if under(GROUP[:-1], self.samples) else ()
+
+    @cached_property
+    def model(self) -> Model:
+        """The first draw, which lends its names."""
+        return with_values(self.task.model, {path: x[0, 0] for path, x in self.samples.items()})
+
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        return {path: axes_of(self.model, path, x.ndim - 2) for path, x in self.samples.items()}
+
+    def flat(self, count: int | None = None) -> Values:
+        """`[draw, ...]`: all of them, or so many evenly spaced."""
+        total = self.count
+        count = total if count is None else min(whole_number("draws", count), total)
+        picked = slice(None) if count == total else np.arange(count) * total // count
+        return {path: x.reshape(total, *x.shape[2:])[picked] for path, x in self.samples.items()}
+
+    def side_by_side(self) -> Float[np.ndarray, "chain draw entry"]:
+        return np.concatenate([x.reshape(*self.shape, -1) for x in self.samples.values()], 2)
+
+    def holding(self, flat: Values) -> "Draws":
+        samples = {path: x.reshape(*self.shape, *x.shape[1:]) for path, x in flat.items()}
+        return replace(self, samples=samples)
+
+    def reordered(self, orders: Int[np.ndarray, "D K"]) -> "Draws":
+        axes = self.axes()
+        return self.holding({p: permuted(x, axes[p], orders) for p, x in self.flat().items()})
+
+    def sorted(self) -> "Draws":
+        """With one new order of the states for all the draws."""
+        means = {path: x.mean((0, 1)) for path, x in self.samples.items()}
+        order = self.task.order(with_values(self.task.model, means))
+        return self.reordered(np.tile(order, (self.count, 1)))
+
+    def tidied(self) -> "Draws":
+        """A pooled parameter must stay in the form in which its spread was measured."""
+        return self if self.groups else replace(self, samples=self.task.tidied(self.samples, 2))
+
+    def fitted(self, count: int | None = None, new_groups: bool = False) -> Fitted:
+        """`new_groups` says that the caller deals with groups that the fit has not seen."""
+        flat = self.flat(count)
+        size = len(flat["transition"])
+        # A parameter that the model leaves unused has no draws, but needs their axis too.
+        alike = jax.tree.map(lambda x: np.broadcast_to(x, (size, *x.shape)), bare(self.model))
+        by_group = partial(self._by_group, flat) if self.groups else None
+        expected = None if new_groups else self.groups
+        return Fitted(self.model, with_values(alike, flat), self.progress, by_group, expected)
+
+    def of_one(self, flat: Values, own: Values) -> Values:
+        """The plain model's values, with a group's own in place of the shared ones."""
+        return {path: own.get(path, flat[path]) for path in self.task.declared}
+
+    def new_group(self, rng: np.random.Generator) -> "Draws":
+        flat = self.flat()
+        own = {path: x[:, 0] for path, x in self._newcomers(flat, rng).items()}
+        return self.holding(self.of_one(flat, own))
+
+    def _newcomers(self, flat: Values, rng: np.random.Generator) -> Values:
+        assert self.task.prior.pool is not None
+        return under(GROUP[:-1], self.task.prior.pool.newcomer(flat, rng))
+
+    def _by_group(self, flat: Values, names: tuple[Hashable, ...]) -> Values:
+        """A new group's name is its seed, so that it is the same group in every query."""
+        known, places = under(GROUP[:-1], flat), {name: g for g, name in enumerate(self.groups)}
+        values = {p: x[:, [places.get(name, 0) for name in names]] for p, x in known.items()}
+        for g in (g for g, name in enumerate(names) if name not in places):
+            rng = np.random.default_rng(zlib.crc32(repr(names[g]).encode()))
+            for path, x in self._newcomers(flat, rng).items():
+                values[path][:, g] = x[:, 0]
+        return values
