@@ -1,0 +1,109 @@
+"""Effective samples a second beside a NumPyro model written by hand: `python benchmarks/nuts.py`.
+
+Both have 3 Gaussian states, 2,000 steps, the same priors, and 4 chains of 1,000 draws after 1,000
+of warm-up, on all cores. Each gets a new process, and cold includes compilation. The size is the
+least bulk effective size of any parameter. The run fails if the posteriors differ.
+"""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+
+import numpy as np
+
+STATES, STEPS, CHAINS, DRAWS = 3, 2000, 4, 1000
+MEANS = np.array([-2.5, 0, 2.5])
+PATHS = "initial", "transition", "emission.mean", "emission.scale"
+
+
+def observations():
+    rng, path = np.random.default_rng(0), [0]
+    for _ in range(STEPS - 1):
+        path.append(path[-1] if rng.random() < 0.9 else rng.integers(STATES))
+    return MEANS[path] + rng.standard_normal(STEPS)
+
+
+def ours(y):
+    from numpyro.distributions import HalfNormal, Normal
+
+    import seqppl as sp
+
+    model = sp.HMM(STATES, sp.emissions.Gaussian())
+    priors = {"emission.mean": Normal(0, 5), "emission.scale": HalfNormal(3)}
+    return lambda seed: sp.fit_nuts(model, y, priors=priors, seed=seed, progress=False).samples
+
+
+def by_hand(y):
+    """With NumPyro's defaults, and started at the true means, so that no label switches."""
+    import numpyro
+
+    numpyro.set_host_device_count(CHAINS)
+    import jax
+    import jax.numpy as jnp
+    from numpyro import distributions as dist
+    from numpyro.infer import MCMC, NUTS, init_to_value
+
+    def model(y):
+        flat = dist.Dirichlet(jnp.ones(STATES))
+        initial = numpyro.sample(PATHS[0], flat)
+        log_moves = jnp.log(numpyro.sample(PATHS[1], flat.expand([STATES])))
+        mean = numpyro.sample(PATHS[2], dist.Normal(0, 5).expand([STATES]))
+        scale = numpyro.sample(PATHS[3], dist.HalfNormal(3).expand([STATES]))
+        node = dist.Normal(mean, scale).log_prob(y[:, None])
+
+        def step(alpha, now):
+            return jax.nn.logsumexp(alpha[:, None] + log_moves, 0) + now, None
+
+        alpha, _ = jax.lax.scan(step, jnp.log(initial) + node[0], node[1:])
+        numpyro.factor("y", jax.nn.logsumexp(alpha))
+
+    start = {PATHS[1]: 0.9 * np.eye(STATES) + 0.1 / STATES, PATHS[2]: MEANS, PATHS[3]: np.ones(3)}
+    kernel = NUTS(model, init_strategy=init_to_value(values=start))
+    sampler = MCMC(
+        kernel, num_warmup=DRAWS, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False
+    )
+
+    def fit(seed):
+        sampler.run(jax.random.key(seed), y)
+        return jax.device_get(sampler.get_samples(group_by_chain=True))
+
+    return fit
+
+
+def measure(library):
+    """The first call and the second: each one's draws `[chain, draw, entry]`, and its time."""
+    fit, results = library(observations()), []
+    for seed in range(2):
+        start, samples = time.perf_counter(), fit(seed)
+        draws = np.concatenate([samples[path].reshape(CHAINS, DRAWS, -1) for path in PATHS], 2)
+        results.append((draws, time.perf_counter() - start))
+    return results
+
+
+def main():
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        results = [pool.submit(measure, library).result() for library in (ours, by_hand)]
+    import arviz
+
+    print(", ".join(f"{name} {version(name)}" for name in ("jax", "numpyro")), "\n")
+    print(
+        "| call | seqppl s | size | by hand s | size | ratio of sizes a second |\n|---"
+        + "|--:" * 5
+        + "|"
+    )
+    for call, pair in zip(("cold", "warm"), zip(*results, strict=True), strict=True):
+        (mine, seconds), (other, slower) = pair
+        size, theirs = (min(map(arviz.ess, np.moveaxis(x, 2, 0))) for x in (mine, other))
+        ratio = size / seconds / (theirs / slower)
+        print(
+            f"| {call} | {seconds:.1f} | {size:.0f} | {slower:.1f} | {theirs:.0f} | {ratio:.1f} |"
+        )
+        gap = np.abs(mine.mean((0, 1)) - other.mean((0, 1))) / other.std((0, 1))
+        np.testing.assert_array_less(gap, 0.15)
+
+
+if __name__ == "__main__":
+    main()
