@@ -12,11 +12,17 @@ from tests.enumeration import log, plain_forward_backward
 from tests.models.families import CASES, MOVES, with_gaps
 
 QUICK = "gamma", "vector_autoregression", "per_column"
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-slow_but_for_a_few = pytest.mark.parametrize(
-    "case",
-    [pytest.param(x, id=k, marks=() if k in QUICK else pytest.mark.slow) for k, x in CASES.items()],
-)
+VARIED = *QUICK, "full", "softmax", "inflated_regression", "mixture_full_tied", "own_joint"
+
+
+def cases(chosen, their_marks, other_marks):
+    marks = {name: their_marks if name in chosen else other_marks for name in CASES}
+    each = [pytest.param(case, id=name, marks=marks[name]) for name, case in CASES.items()]
+    return pytest.mark.parametrize("case", each)
+
+
+slow_but_for_a_few = cases(QUICK, (), pytest.mark.slow)
+thorough_but_for_some = cases(VARIED, pytest.mark.slow, pytest.mark.thorough)
 
 
 def by_scipy(case, data):
@@ -70,8 +76,7 @@ def test_em_recovers_the_parameters_and_the_start_does_not(case):
     assert type(case.blank).__name__ in repr(fit.model)
 
 
-@pytest.mark.slow
-@every_case
+@thorough_but_for_some
 def test_the_gradient_reaches_the_optimum_of_em(case):
     data = with_gaps(case.simulate([700] * 12 + [1, 300]), 0.05, whole_rows=case.whole_rows)
     fit = sp.fit_gradient(sp.HMM(2, case.blank), data, restarts=4)
@@ -79,8 +84,7 @@ def test_the_gradient_reaches_the_optimum_of_em(case):
     assert misses(fit.model, case) < 0.2
 
 
-@pytest.mark.slow
-@every_case
+@thorough_but_for_some
 def test_residuals_of_the_true_model_are_standard_normal_and_independent(case):
     data = with_gaps(case.simulate([150] * 10), 0.05, whole_rows=case.whole_rows)
     for _, scores in sp.checks.residuals(case.model(), data).to_frame().iloc[:, 2:].items():
@@ -89,7 +93,7 @@ def test_residuals_of_the_true_model_are_standard_normal_and_independent(case):
         assert abs(scores.autocorr()) < 0.1
 
 
-@slow_but_for_a_few
+@thorough_but_for_some
 def test_forecasts_cover_the_future_and_their_means_are_those_of_their_samples(case):
     data, model = case.simulate([12] * 400), case.model()
     past = sp.Sequences(
@@ -110,8 +114,7 @@ def test_forecasts_cover_the_future_and_their_means_are_those_of_their_samples(c
     assert (np.abs(errors.mean(0)) < 0.4).all() and (errors.std(0) < 2).all()
 
 
-@pytest.mark.slow
-@every_case
+@thorough_but_for_some
 def test_imputing_keeps_what_is_there_and_gives_data_that_the_model_allows(case):
     data = with_gaps(case.simulate([25, 1, 9]), 0.3, whole_rows=case.whole_rows)
     before = np.concatenate(data.observations)
