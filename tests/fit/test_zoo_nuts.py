@@ -23,7 +23,13 @@ def assert_covers(fit, true):
 
 @pytest.mark.parametrize(
     "name",
-    ["per_column", "mixture_full_tied", "softmax", "inflated_regression", "vector_autoregression"],
+    [
+        "vector_autoregression",
+        *(
+            pytest.param(name, marks=pytest.mark.thorough)
+            for name in ("per_column", "mixture_full_tied", "softmax", "inflated_regression")
+        ),
+    ],
 )
 def test_the_posterior_covers_the_emission(name):
     case = CASES[name]
