@@ -160,7 +160,7 @@ def test_decisions_and_predictions_equal_those_of_the_group_alone(fit):
     assert_allclose(scores, expected, atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name", ["per_column", "mixture_full_tied", "softmax", "inflated_regression"]
 )
@@ -231,7 +231,9 @@ def test_whose_readings_they_are_must_be_said(fit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fitter", [short_nuts, sp.fit_svi])
+@pytest.mark.parametrize(
+    "fitter", [pytest.param(short_nuts, marks=pytest.mark.thorough), sp.fit_svi]
+)
 def test_pooling_finds_the_spread_and_beats_both_extremes(fitter):
     rng, frames = np.random.default_rng(0), []
     rates = np.array([3, 20]) * np.exp(rng.normal(0, [0.3, 0.1], (16, 2)))

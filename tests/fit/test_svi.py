@@ -54,7 +54,7 @@ def test_a_seed_repeats_and_a_second_fit_compiles_nothing(compilations):
     assert len(first.history) == 3000
 
 
-@slow
+@pytest.mark.thorough
 def test_with_hidden_states_it_is_near_nuts():
     true = sp.HMM(2, Poisson([3, 8]), initial=[0.5, 0.5], transition=STICKY)
     data, model = true.simulate(100, 8).observations, sp.HMM(["low", "high"], Poisson())

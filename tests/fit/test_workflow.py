@@ -58,7 +58,7 @@ def test_ranks_are_uniform_in_simulation(name):
     assert narrowing.min() < 0.6  # The prior itself would have uniform ranks too.
 
 
-@slow
+@pytest.mark.thorough
 def test_ranks_show_a_wrong_prior():
     believed = {"emission.mean": dist.Normal(3.0, 0.5)}
     assert calibration.uniformity(calibration.ranks("HMM", 20, 250, believed)[0]) < 0.01

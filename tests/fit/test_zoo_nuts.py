@@ -11,7 +11,7 @@ from tests.fit.cases import COUNTS, short_nuts
 from tests.models.families import CASES, with_gaps
 from tests.models.test_iohmm import from_frame, study
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.thorough
 
 
 def assert_covers(fit, true):
@@ -23,13 +23,7 @@ def assert_covers(fit, true):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "vector_autoregression",
-        *(
-            pytest.param(name, marks=pytest.mark.thorough)
-            for name in ("per_column", "mixture_full_tied", "softmax", "inflated_regression")
-        ),
-    ],
+    ["per_column", "mixture_full_tied", "softmax", "inflated_regression", "vector_autoregression"],
 )
 def test_the_posterior_covers_the_emission(name):
     case = CASES[name]

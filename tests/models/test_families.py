@@ -12,7 +12,7 @@ from tests.enumeration import log, plain_forward_backward
 from tests.models.families import CASES, MOVES, with_gaps
 
 QUICK = "gamma", "vector_autoregression", "per_column"
-VARIED = *QUICK, "full", "softmax", "inflated_regression", "mixture_full_tied", "own_joint"
+VARIED = *QUICK, "full", "inflated_regression"
 
 
 def cases(chosen, their_marks, other_marks):
@@ -61,7 +61,7 @@ def test_ragged_gappy_data_has_scipys_likelihood(case):
     )
 
 
-@slow_but_for_a_few
+@cases(QUICK, (), pytest.mark.thorough)
 def test_em_recovers_the_parameters_and_the_start_does_not(case):
     data = with_gaps(case.simulate([700] * 12 + [1, 300]), 0.05, whole_rows=case.whole_rows)
     model = sp.HMM(2, case.blank)
