@@ -119,3 +119,51 @@ def vowels():
         rows = np.loadtxt(folder("japanese_vowels") / f"ae.{part}")
         ends = np.flatnonzero((rows == 1).all(1))
         yield [x[:-1] for x in np.split(rows, ends + 1)[:-1]], np.repeat(np.arange(1, 10), counts)
+
+
+def table(name):
+    """Inputs and target, to train and to test on. The corrupted weather has a clean test set."""
+    for part in (f"{name}_train", f"{name.removesuffix('_corrupt')}_test"):
+        frame = pd.read_csv(folder("weka") / f"{part}.csv")
+        yield frame.iloc[:, :-1], frame.iloc[:, -1]
+
+
+def table_error(learner, name, seeds=range(5)):
+    """The mean absolute error on the test set, averaged over the seeds if the learner has one."""
+    (X, y), (new, truth) = table(name)
+    seeded = "random_state" in learner.get_params()
+    settings = [{"random_state": seed} for seed in seeds] if seeded else [{}]
+    return np.mean(
+        [(learner.set_params(**x).fit(X, y).predict(new) - truth).abs().mean() for x in settings]
+    )
+
+
+def sensor_history():
+    return pd.read_csv(folder("sensor_faults") / "history.csv", index_col="time", parse_dates=True)
+
+
+def sensor_episodes(part):
+    """Each episode's facts, and its readings."""
+    place = folder("sensor_faults")
+    readings = pd.read_csv(place / f"{part}_readings.csv.gz", index_col="time", parse_dates=True)
+    groups = readings.groupby("episode")
+    for episode in pd.read_csv(place / f"{part}_episodes.csv").itertuples(index=False):
+        yield episode, groups.get_group(episode.episode).drop(columns="episode")
+
+
+def sensor_outcomes(episodes, **settings):
+    """A row for each episode: the steps of the alarm and the estimated onset, the kind, the cost.
+
+    No alarm and no fault both count as the episode's length.
+    """
+    history, rows = sensor_history(), []
+    monitors = {x: sp.sensors.SensorMonitor(x, **settings).fit(history) for x in history}
+    for episode, readings in episodes:
+        report = monitors[episode.station].run(readings)
+        alarm, since = (
+            episode.length if x is None else readings.index.get_loc(x)
+            for x in (report.alarm, report.onset)
+        )
+        rows.append(episode._asdict() | {"alarm": alarm, "since": since, "kind": report.kind})
+    found = pd.DataFrame(rows)
+    return found.assign(cost=(found["alarm"] - found["onset"]).abs())

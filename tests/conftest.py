@@ -11,6 +11,7 @@ matplotlib.use("agg")
 
 def pytest_configure(config):
     """Small tests spend their time compiling. Set XLA_FLAGS= to test fully optimised code."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # The workers already fill the cores.
     if config.option.markexpr != "corpus":
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

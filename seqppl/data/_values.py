@@ -84,6 +84,14 @@ def to_numbers(
     return numbers
 
 
+def column_numbers(
+    cells: Shaped[np.ndarray, " N"], name: Hashable, advice: str, rows: Any = None
+) -> Float[np.ndarray, " N"]:
+    """`to_numbers` for a frame's column, whose `rows` are labelled or else counted from 0."""
+    rows = range(len(cells)) if rows is None else rows
+    return to_numbers(cells, lambda row: f"row {rows[row]} of column {name!r}", advice)
+
+
 def to_codes(cells: Shaped[np.ndarray, " N"]) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
     """Each cell's place in the sorted vocabulary, with -1 for null, and the vocabulary."""
     codes, found = pd.factorize(cells)

@@ -1,0 +1,87 @@
+"""Least median of squares."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.linalg import lstsq
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_random_state
+
+from seqppl._arguments import whole_number
+from seqppl._progress import tracked
+from seqppl.learners._table import Indicators, Readable, Table, Targets
+
+_AT_ONCE = 2**21
+
+
+class LeastMedianSquares(RegressorMixin, Readable):
+    """A linear model that bad rows cannot move, so long as they are fewer than half.
+
+    It fits `subsets` random sets of d + 1 rows exactly, keeps the fit of least median squared
+    residual, and refits by least squares on the rows within 2.5 robust scales of that. Those rows
+    are True in `inlier_mask_`. `coef_` has an entry for each number and each nominal level.
+
+    >>> x = np.arange(20.0)
+    >>> print(LeastMedianSquares().fit(x[:, None], np.where(x < 16, 1 + 2 * x, 0)))
+      1
+    + 2 * x0
+    """
+
+    def __init__(self, subsets: int = 2000, *, random_state: Any = 0) -> None:
+        self.subsets, self.random_state = subsets, random_state
+
+    def predict(self, X: Any) -> Targets:
+        table = self._table(X)
+        return self.intercept_ + self._columns.filled(table) @ self.coef_
+
+    def _fit(self, table: Table, y: Targets) -> None:
+        subsets = whole_number("subsets", self.subsets)
+        self._columns = Indicators(table, self._levels)
+        design = np.column_stack([np.ones(len(y)), self._columns.standard(table)])
+        rows, rank, centre = len(y), np.linalg.matrix_rank(design), np.median(y)
+        y, self.inlier_mask_ = y - centre, np.ones(rows, bool)
+        if rows > rank + 1:
+            errors = _least_median(design, y, rank, subsets, check_random_state(self.random_state))
+            scale = 1.4826 * (1 + 5 / (rows - rank)) * _middle(errors, rank)
+            self.inlier_mask_ = errors <= max(2.5 * scale, 1e-7 * np.abs(y).mean())
+        weights = lstsq(design[self.inlier_mask_], y[self.inlier_mask_], 1e-10)[0]
+        intercept, self.coef_ = self._columns.unscaled(weights)
+        self.intercept_ = float(intercept + centre)
+
+    def _text(self, names: list[str]) -> str:
+        return "\n".join(self._columns.equation(self.intercept_, self.coef_, names))
+
+
+def _middle(errors: Float[np.ndarray, "*fits N"], rank: int) -> Any:
+    """The median, moved up past the rows that an exact fit gets for free."""
+    place = min((errors.shape[-1] + rank + 1) // 2, errors.shape[-1]) - 1
+    return np.partition(errors, place)[..., place]
+
+
+def _least_median(
+    design: Float[np.ndarray, "N W"], y: Targets, rank: int, subsets: int, rng: Any
+) -> Targets:
+    """The absolute residuals of the best fit found."""
+    rows, best = len(y), np.abs(y)
+    step = max(_AT_ONCE // max(rows, design.shape[1] ** 2), 1)
+    draw = np.random.default_rng(rng.randint(2**31))
+
+    def score(errors: np.ndarray) -> Any:
+        """Where targets repeat, several fits can have a median of 0. The mean breaks the tie."""
+        return _middle(errors, rank) + 1e-9 * errors.mean(-1)
+
+    for start in tracked(range(0, subsets, step), "Subsets"):
+        count = min(step, subsets - start)
+        chosen = np.array([draw.choice(rows, rank, replace=False) for _ in range(count)])
+        weights = np.linalg.pinv(design[chosen], 1e-10) @ y[chosen, None]
+        errors = np.abs(weights[..., 0] @ design.T - y)
+        best = min(best, errors[score(errors).argmin()], key=score)
+    # With many columns hardly any subset is clean. Refitting the nearer half gets there.
+    for _ in range(50):
+        near = best <= _middle(best, rank)
+        errors = np.abs(design @ lstsq(design[near], y[near], 1e-10)[0] - y)
+        if score(errors) >= score(best):
+            break
+        best = errors
+    return best
