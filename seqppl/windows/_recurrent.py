@@ -12,7 +12,7 @@ from seqppl._progress import tracked
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.windows._sliding import SlidingWindow, Targets
-from seqppl.windows._table import Table
+from seqppl.windows._table import Place, Table
 
 _FOLDS = 5
 History = Float[np.ndarray, "n feedback"]
@@ -48,17 +48,21 @@ class RecurrentSlidingWindow(SlidingWindow):
         train_on: str = "true",
         beam: int = 1,
         fill: float = 0.0,
+        columns: Any = None,
         progress: bool = True,
     ) -> None:
-        super().__init__(estimator, left, right, fill=fill)
+        super().__init__(estimator, left, right, fill=fill, columns=columns)
         self.feedback, self.direction, self.train_on = feedback, direction, train_on
         self.beam, self.progress = beam, progress
 
-    def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
+    def _names(self) -> list[str]:
         """The window's columns, then those fed back, such as `label[-1]=NOUN`."""
-        own = super().get_feature_names_out()
         kinds = ["", " unknown"] if self._states is None else [f"={x}" for x in self._states]
-        return np.array([*own, *(f"label[{lag}]{x}" for lag in self._lags for x in kinds)], object)
+        return [*super()._names(), *(f"label[{lag}]{x}" for lag in self._lags for x in kinds)]
+
+    def _places(self) -> list[Place]:
+        kinds = ["label", None] if self._states is None else [f"label={x}" for x in self._states]
+        return [*super()._places(), *((kind, lag) for lag in self._lags for kind in kinds)]
 
     def _trained(self, data: Sequences, table: Table, targets: Targets) -> Any:
         one_of("direction", self.direction, ("forward", "backward"))

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from seqppl._arguments import whole_number
+from seqppl._arguments import listing, whole_number
 from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled, as_sequences
 from seqppl.data._values import name_array, recode, to_codes, to_numbers
@@ -18,7 +18,7 @@ from seqppl.data._vocabulary import Vocabulary
 from seqppl.models._batch import Batch, Independent, labelled, labels_found
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
-from seqppl.windows._table import Table, Window
+from seqppl.windows._table import Place, Table, Window
 
 Targets = Float[np.ndarray, " N"]
 """A regressor's numbers or a classifier's codes, and NaN where unknown."""
@@ -28,7 +28,8 @@ class SlidingWindow(BaseEstimator):
     """Predict each label by `estimator`, from the inputs `left` steps back to `right` steps on.
 
     `estimator` is any scikit-learn classifier or regressor. Beyond a sequence's ends the window is
-    null: numbers are `fill`, named features are absent, and a flag `outside` is set.
+    null: numbers are `fill`, named features are absent, and a flag `outside` is set. `columns`
+    keeps only those named, such as `speed[-1]`, and the flags of their offsets.
 
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> window = SlidingWindow(DecisionTreeClassifier(random_state=0), left=0, right=1)
@@ -38,9 +39,19 @@ class SlidingWindow(BaseEstimator):
     """
 
     _approximate = False
+    _kept: slice | np.ndarray = slice(None)
 
-    def __init__(self, estimator: Any, left: int = 1, right: int = 1, *, fill: float = 0.0) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        left: int = 1,
+        right: int = 1,
+        *,
+        fill: float = 0.0,
+        columns: Any = None,
+    ) -> None:
         self.estimator, self.left, self.right, self.fill = estimator, left, right, fill
+        self.columns = columns
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`X` is labelled `Sequences`, or a list of inputs with `y` a list of labels.
@@ -94,7 +105,26 @@ class SlidingWindow(BaseEstimator):
     def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
         """The names of the columns that `estimator_` was fitted on, such as `speed[-1]`."""
         check_is_fitted(self)
-        return np.array(self._window.names(), object)
+        return np.array(self._names(), object)[self._kept]
+
+    def _names(self) -> list[str]:
+        return self._window.names()
+
+    def _places(self) -> list[Place]:
+        return self._window.places()
+
+    def _wanted(self) -> slice | np.ndarray:
+        if self.columns is None:
+            return slice(None)
+        wanted = [self.columns] if isinstance(self.columns, str) else list(self.columns)
+        names, places = self._names(), self._places()
+        if (unknown := sorted(set(wanted) - set(names), key=str)) or not wanted:
+            raise ValueError(
+                f"columns must name some of {listing(names)}, got {listing(unknown) or 'none'}."
+            )
+        kept = np.isin(names, wanted)
+        offsets = {places[i][1] for i in np.flatnonzero(kept)}
+        return np.flatnonzero(kept | [name is None and at in offsets for name, at in places])
 
     def _trained(self, data: Sequences, table: Table, targets: Targets) -> Any:
         known, weights = np.flatnonzero(~np.isnan(targets)), data._step_weights()
@@ -102,7 +132,8 @@ class SlidingWindow(BaseEstimator):
         if extra and not has_fit_parameter(self.estimator, "sample_weight"):
             raise ValueError(f"The data has weights, and {self.estimator!r:.40} takes none.")
         y = targets[known] if self._states is None else self._named(targets[known])
-        return clone(self.estimator).fit(table[known], y, **extra)
+        self._kept = self._wanted()
+        return clone(self.estimator).fit(table[known][:, self._kept], y, **extra)
 
     def _decoded(self, estimator: Any, data: Sequences, table: Table) -> Targets:
         return self._predicted(estimator, table)
@@ -130,13 +161,13 @@ class SlidingWindow(BaseEstimator):
         return recode(*to_codes(np.ravel(labels)), self._states or ())
 
     def _predicted(self, estimator: Any, table: Table) -> Targets:
-        found = np.ravel(estimator.predict(table))
+        found = np.ravel(estimator.predict(table[:, self._kept]))
         return (found if self._states is None else self._codes(found)).astype(float)
 
     def _log_probs(self, estimator: Any, table: Table) -> Float[np.ndarray, "N K"]:
         states: tuple[Hashable, ...] = self._states or ()
         probs = np.zeros((table.shape[0], len(states)))
-        probs[:, self._codes(estimator.classes_)] = estimator.predict_proba(table)
+        probs[:, self._codes(estimator.classes_)] = estimator.predict_proba(table[:, self._kept])
         with np.errstate(divide="ignore"):
             return np.log(probs)
 

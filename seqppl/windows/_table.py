@@ -1,6 +1,6 @@
 """A window of inputs around each step, as one row of a table."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,8 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
 
 Table: TypeAlias = Float[np.ndarray, "N columns"] | csr_array
+Place = tuple[Hashable | None, int]
+"""A column's input, or None for a flag, and its offset."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,13 @@ class Window:
     sparse: bool
 
     def names(self) -> list[str]:
+        return [f"{'outside' if name is None else name}[{at}]" for name, at in self.places()]
+
+    def places(self) -> list[Place]:
         return [
-            f"{name}[{offset}]"
+            (name, offset)
             for offset in self.offsets
-            for name in (*self.vocabulary.names, *["outside"] * bool(offset))
+            for name in (*self.vocabulary.names, *[None] * bool(offset))
         ]
 
     def table(self, data: Sequences) -> Table:
