@@ -53,14 +53,16 @@ __all__ = [
     "fit_svi",
     "forecast",
     "impute",
+    "learners",
     "losses",
     "sample_prior",
+    "sensors",
     "windows",
 ]
 
 
 def __getattr__(name: str) -> _Any:
     """The modules that need scikit-learn load when first used."""
-    if name not in ("estimators", "windows"):
+    if name not in ("estimators", "learners", "sensors", "windows"):
         raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
     return _import_module(f"seqppl.{name}")

@@ -1,21 +1,12 @@
-"""`seqppl segment`: read, fit, decide, report."""
+"""The entry point, which turns warnings and bad input into plain messages."""
 
-import argparse
 import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from seqppl import losses
-from seqppl._arguments import counted, listing
-from seqppl.cli._options import FAMILIES, FITTERS, parser
-from seqppl.cli._reading import read
-from seqppl.cli._results import report, write
-from seqppl.decisions._decision import Loss, decide
-from seqppl.models._hmm import HMM
+from seqppl.cli._options import parser
+from seqppl.cli._segment import segment
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,62 +18,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         try:
-            _segment(options)
+            if options.command == "segment":
+                segment(options)
+            else:
+                from seqppl.cli._monitor import monitor  # It loads scikit-learn.
+
+                monitor(options)
         except (ValueError, TypeError, OSError) as error:
             print(f"seqppl: error: {error}", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             return 130
     return 0
-
-
-def _segment(options: argparse.Namespace) -> None:
-    family = options.family or ("gaussian" if options.file else "poisson")
-    data = read(options, family)
-    states = _states(options.states, int(data.lengths.sum()))
-    model = HMM(states, FAMILIES[family](), initial="stationary" if options.stationary else None)
-    loss = _loss(options, model.states)
-    if options.out:  # Before the fit, so that no work is lost.
-        if options.file and options.file.resolve() == (options.out / "segments.csv").resolve():
-            raise ValueError(f"--out would overwrite {options.file}. Choose another folder.")
-        if options.out.is_file():
-            raise ValueError(f"--out must be a folder, but {options.out} is a file.")
-        options.out.mkdir(parents=True, exist_ok=True)
-    fit = FITTERS[options.fitter](model, data, seed=options.seed)
-    decision = decide(fit.infer(data), loss)
-    print(f"{fit.summary()}\n\n{report(decision, loss, data)}")
-    if options.out:
-        write(decision, data, options.out)
-
-
-def _states(text: str, steps: int) -> int | list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if "" in names or (len(names) == 1 and not names[0].isdecimal()):
-        raise ValueError(f"--states must be a count or names such as calm,active, got {text!r}.")
-    count = len(names) if len(names) > 1 else int(text)
-    if count > steps:
-        raise ValueError(f"{counted(steps, 'step')} cannot show {count:,} states. Lower --states.")
-    return names if len(names) > 1 else count
-
-
-def _loss(options: argparse.Namespace, states: list[Any]) -> Loss:
-    if options.change is not None:
-        by_text = {str(state): state for state in states}
-        if options.change not in by_text:
-            raise ValueError(f"--change must be one of the states: {listing(states)}.")
-        early, late = (1 if cost is None else cost for cost in (options.early, options.late))
-        return losses.ChangeTime(by_text[options.change], early, late)
-    if options.early is not None or options.late is not None:
-        raise ValueError("--early and --late need --change STATE.")
-    if options.costs is None:
-        return losses.WholeSequence() if options.whole_sequence else losses.Hamming()
-    rows = options.costs.strip("; ").split(";")
-    try:
-        costs = np.array([row.split(",") for row in rows], float)
-    except ValueError:
-        raise ValueError(
-            f"--costs must be rows of equal length such as '0,5;1,0', got {options.costs!r}."
-        ) from None
-    loss = losses.CostMatrix(costs)
-    loss._aligned(tuple(states))  # A wrong shape should not wait for the fit.
-    return loss

@@ -17,6 +17,18 @@ FAMILIES = {
     "categorical": emissions.Categorical,
 }
 FITTERS: dict[str, Any] = {"em": fit_em, "gradient": fit_gradient, "nuts": fit_nuts}
+LEARNERS = {
+    "linear": None,
+    "median": "LeastMedianSquares",
+    "tree": "ModelTree",
+    "perceptron": "MultilayerPerceptron",
+    "rbf": "RBFNetwork",
+    "rule": "ConjunctiveRule",
+}
+_ABOUT = {
+    "segment": "Fit a hidden Markov model to a CSV, and decide its regimes at least expected cost.",
+    "monitor": "Find which sensor in a CSV has failed, how, and since when.",
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -24,10 +36,14 @@ def parser() -> argparse.ArgumentParser:
         "seqppl", description="From sequences to decisions.", allow_abbrev=False
     )
     root.add_argument("--version", action="version", version=version("seqppl"))
-    about = "Fit a hidden Markov model to a CSV, and decide its regimes at least expected cost."
-    segment = root.add_subparsers(required=True).add_parser(
-        "segment", help=about, description=about, allow_abbrev=False
-    )
+    commands = root.add_subparsers(required=True, dest="command")
+    for name, flags in (("segment", _segment), ("monitor", _monitor)):
+        about = _ABOUT[name]
+        flags(commands.add_parser(name, help=about, description=about, allow_abbrev=False))
+    return root
+
+
+def _segment(segment: argparse.ArgumentParser) -> None:
     add = segment.add_argument_group("data").add_argument
     add(
         "file",
@@ -44,17 +60,13 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--by", action="append", metavar="COLUMN", help="the id that tells sequences apart")
     add("--time", metavar="COLUMN", help="what orders the rows (default: their order in the file)")
-    add("--time-format", metavar="FORMAT", help="for ambiguous dates, such as %%d/%%m/%%Y")
     add(
         "--gaps",
         choices=["fill", "ignore"],
         default="fill",
         help="whether a skipped time is a missing step (default: fill)",
     )
-    add(
-        "--decimal", choices=[".", ","], metavar="MARK", help="for ambiguous numbers, such as 1,234"
-    )
-    add("--encoding", default="utf-8-sig", type=_encoding, help="default: UTF-8")
+    _spelling(add)
     add = segment.add_argument_group("model").add_argument
     add(
         "--states",
@@ -89,7 +101,49 @@ def parser() -> argparse.ArgumentParser:
     segment.add_argument(
         "--out", type=Path, metavar="DIR", help="write segments.csv and segments.png here"
     )
-    return root
+
+
+def _monitor(monitor: argparse.ArgumentParser) -> None:
+    add = monitor.add_argument_group("data").add_argument
+    add("file", nargs="?", type=Path, metavar="FILE", help="default: New York's airports in 2013")
+    add("--time", metavar="COLUMN", help="default: the first that holds dates")
+    add("--by", metavar="COLUMN", help="in a long file, the station's name")
+    add(
+        "--observe",
+        action="append",
+        metavar="COLUMN",
+        help="in a long file, the reading; in a wide one, a station (default: all)",
+    )
+    _spelling(add)
+    group = monitor.add_argument_group("the healthy history (default: FILE's first half)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--until", metavar="TIME", help="FILE up to this time, such as 2024-06-30")
+    add("--history", type=Path, metavar="FILE", help="another file of the same form")
+    add = monitor.add_argument_group("monitor").add_argument
+    add("--target", metavar="STATION", help="the one station to watch (default: all)")
+    add("--learner", choices=LEARNERS, type=str.lower, default="linear", help="default: linear")
+    for flag, kind, default, meaning in (
+        ("--early", float, 1, "the cost of each step that an alarm is early"),
+        ("--late", float, 1, "the cost of each step that it is late"),
+        ("--lifetime", float, 240, "the steps that a sensor lasts, on average"),
+        ("--lags", int, 3, "how many earlier steps of the neighbours are read"),
+        ("--neighbours", int, 5, "the most stations that predict another"),
+    ):
+        add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+    monitor.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="write readings.csv, faults.csv and monitor.png here",
+    )
+
+
+def _spelling(add: Any) -> None:
+    add("--time-format", metavar="FORMAT", help="for ambiguous dates, such as %%d/%%m/%%Y")
+    add(
+        "--decimal", choices=[".", ","], metavar="MARK", help="for ambiguous numbers, such as 1,234"
+    )
+    add("--encoding", default="utf-8-sig", type=_encoding, help="default: UTF-8")
 
 
 def _encoding(name: str) -> str:

@@ -44,8 +44,8 @@ def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[
     observe = options.observe or _only_column(frame, [*keys, ""])
     select(frame, observe, "--observe")
     for name in by:
-        _warn_of_lookalikes(frame[name])
-    if time and not options.time_format and _has_number_commas(frame[time]):
+        warn_of_lookalikes(frame[name])
+    if time and not options.time_format and has_number_commas(frame[time]):
         frame[time] = numbers_from(frame[time], decimal, separator)
     for name in observe:
         column, text = frame[name], family == "categorical"
@@ -62,12 +62,12 @@ def _only_column(frame: pd.DataFrame, taken: list[Any]) -> list[str]:
     return left
 
 
-def _has_number_commas(column: pd.Series) -> bool:
+def has_number_commas(column: pd.Series) -> bool:
     text = column.dropna().astype(str)
     return bool(text.str.contains(",").any() and text.str.fullmatch(r"[+-]?[\d.,]+").all())
 
 
-def _warn_of_lookalikes(column: pd.Series) -> None:
+def warn_of_lookalikes(column: pd.Series) -> None:
     ids = column.dropna().drop_duplicates().astype(str)
     keys = ids.str.normalize("NFKC").str.casefold().str.rstrip(".")
     for row in keys.index[keys.duplicated()][:1]:

@@ -1,5 +1,6 @@
-"""A decision as text, as a CSV and as a picture."""
+"""Results as text, as a CSV and as a picture."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,45 @@ from seqppl.decisions._decision import Decision, Loss, StepDecision
 _MOST_SHOWN = 40
 
 
+def prepare(folder: Path | None, names: list[str], *inputs: Path | None) -> None:
+    """Make the folder for the results before the fit, so that no work is lost."""
+    if folder is None:
+        return
+    for path in filter(None, inputs):
+        if path.resolve() in [(folder / name).resolve() for name in names]:
+            raise ValueError(f"--out would overwrite {path}. Choose another folder.")
+    if folder.is_file():
+        raise ValueError(f"--out must be a folder, but {folder} is a file.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def listed(heading: str, table: pd.DataFrame) -> str:
+    if table.empty:
+        return heading
+    text = table.head(_MOST_SHOWN).to_string(index=False, float_format=lambda x: f"{x:.6g}")
+    if len(table) > _MOST_SHOWN:
+        text += f"\n... and {len(table) - _MOST_SHOWN:,} more; --out DIR writes every step"
+    return f"{heading}\n{text}"
+
+
+def save_figure(draw: Callable[[], np.ndarray], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    figure = draw()[0].figure
+    figure.savefig(path, dpi=120)
+    plt.close(figure)
+
+
 def report(decision: Decision, loss: Loss, data: Sequences) -> str:
     table = _regimes(decision, data) if isinstance(decision, StepDecision) else decision.to_frame()
     if data._ids is None:
         table = table.iloc[:, 1:]
-    text = table.head(_MOST_SHOWN).to_string(index=False, float_format=lambda x: f"{x:.6g}")
-    if len(table) > _MOST_SHOWN:
-        text += f"\n... and {len(table) - _MOST_SHOWN:,} more; --out DIR writes every step"
     found = counted(len(table), "regime") if isinstance(decision, StepDecision) else "Change times"
     total = f"expected cost {decision.expected_cost.sum():.3f}" + (
         "" if decision.exact else " (searched)"
     )
-    return f"{found} under {loss!r}: {total}\n{text}"
+    return listed(f"{found} under {loss!r}: {total}", table)
 
 
 def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
@@ -44,9 +72,6 @@ def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
 
 
 def write(decision: Decision, data: Sequences, folder: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    plt.switch_backend("agg")
     layout = data._layout
     observed = dict(zip(data._channel_names(), data._cells().T, strict=True))
     decided: dict[Any, Any]
@@ -58,11 +83,14 @@ def write(decision: Decision, data: Sequences, folder: Path) -> None:
         decided = {"changed": layout.step >= np.array(decision.actions)[layout.sequence]}
     table = data._step_frame(observed, *decision._posterior._probability_columns(), decided)
     table.to_csv(folder / "segments.csv", index=False)
-    longest = int(layout.lengths.argmax())
-    axes = decision.plot(longest)
-    if len(data) > 1:
-        name = data._locate(layout.starts[longest]).partition(", step")[0].replace("$", r"\$")
-        axes[0].set_title(f"{name}, the longest of {len(data):,}", loc="right")
-    axes[0].figure.savefig(folder / "segments.png", dpi=120)
-    plt.close(axes[0].figure)
+
+    def draw() -> np.ndarray:
+        longest = int(layout.lengths.argmax())
+        axes = decision.plot(longest)
+        if len(data) > 1:
+            name = data._locate(layout.starts[longest]).partition(", step")[0].replace("$", r"\$")
+            axes[0].set_title(f"{name}, the longest of {len(data):,}", loc="right")
+        return axes
+
+    save_figure(draw, folder / "segments.png")
     print(f"\nWrote {folder / 'segments.csv'} and {folder / 'segments.png'}")

@@ -1,0 +1,76 @@
+"""A CSV of sensor readings, long or wide, as a frame with a column for each station."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from seqppl._arguments import listing
+from seqppl.cli._reading import has_number_commas, warn_of_lookalikes
+from seqppl.data._csv import MISSING, numbers_from, read_table
+from seqppl.data._frames import order, require_values, select
+from seqppl.data._times import read_formatted, read_times
+from seqppl.data._values import column_numbers, to_array
+
+
+def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
+    flags = {"--time": options.time, "--by": options.by, "--observe": options.observe}
+    named = [x for x in (options.time, options.by, *(options.observe or ())) if x]
+    table, separator = read_table(path, options.encoding, named, options.decimal)
+    table = table.dropna(how="all")
+    for flag, names in flags.items():
+        select(table, names, flag)
+    if pd.to_numeric(table.columns[1:].to_series(), errors="coerce").notna().all() and (
+        table.columns[0][:1].isdigit()
+    ):
+        raise ValueError(f"The first line holds {table.columns[0]}, not a name. Add a header.")
+    time, by = options.time, options.by
+    rest = [name for name in dict.fromkeys(table.columns) if name not in named]
+    if time is None:
+        time, rest = _time_column(table, rest)
+    rest = [name for name in rest if name]
+    if by is None and len(rest) + len(options.observe or ()) == 2:
+        by = next((name for name in rest if _holds_names(table, name, time)), None)
+    observe = options.observe or [name for name in rest if name != by]
+    if by is not None and len(observe) != 1:
+        raise ValueError(
+            f"Say which one column holds the readings with --observe: {listing(observe)}."
+        )
+    require_values(table[[time]], "a time")
+    times = table[time].rename(time or "time")
+    if options.time_format:
+        times = read_formatted(times, options.time_format)
+    elif has_number_commas(times):
+        times = numbers_from(times, options.decimal, separator)
+    advice = "Name the stations' columns with --observe or, in a long file, their ids with --by."
+    numbers = pd.DataFrame(index=table.index)
+    for name, column in pd.DataFrame(select(table, observe, "--observe")).items():
+        cells = to_array(numbers_from(column, options.decimal, separator))
+        numbers[name] = column_numbers(cells, name, advice, table.index)
+    times = read_times(times)
+    order(len(table), select(table, by, "--by"), times.to_frame(), False)  # Names any repeat.
+    if by is None:
+        return numbers.set_index(times).sort_index()
+    warn_of_lookalikes(table[by])
+    wide = numbers.set_index([times, table[by]])[observe[0]].unstack()
+    return wide.rename_axis(columns=None)
+
+
+def _time_column(table: pd.DataFrame, names: list[str]) -> tuple[str, list[str]]:
+    """The first that looks like dates, or else the first of all; and the others."""
+    if not names:
+        raise ValueError("There is no column left for the times. Name it with --time.")
+    cells = pd.DataFrame(select(table, names, "--time")).head(20).fillna("").astype(str)
+    pattern = r"\d[-/.]\d\d?[-/.]\d|\d:\d\d"
+    dated = [name for name in names if cells[name].str.contains(pattern).mean() > 0.5]
+    time = (dated or [name for name in names if name] or names)[0]
+    if not dated and not table[time].is_unique and len(table.columns) > 3:
+        raise ValueError(f"Say which column holds the times with --time: {listing(names)}.")
+    return time, [name for name in names if name != time]
+
+
+def _holds_names(table: pd.DataFrame, name: str, time: str) -> bool:
+    """Words or, where the times repeat, no more numbers than there are rows for one time."""
+    known = table[name][~table[name].isin([None, *MISSING])]
+    most = table[time].value_counts().max()
+    return bool(known.str.contains(r"[^\W\deE]").mean() > 0.5 or 1 < known.nunique() <= most)

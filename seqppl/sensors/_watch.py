@@ -1,0 +1,115 @@
+"""The monitor at work. A batch and a stream are the same loop, over blocks of any size."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import expit, logsumexp
+
+from seqppl._progress import progress_bar
+from seqppl.sensors._faults import AFTER_SPIKE, FAULTS, FAULTY, MEMBERS, Faults, likeliest, log_odds
+from seqppl.sensors._neighbours import Calendar
+from seqppl.sensors._readings import Readings, Values
+from seqppl.sensors._stations import Stations
+
+_BLOCK = 256
+_CLEAR = -3.0  # The log odds of a fault below which an alarm is lifted.
+_LEAD = 2.0  # A station rings only once its log odds are so far above its neighbours'.
+
+
+class Rule(NamedTuple):
+    """All that a fit gives. Stations that are not `watched` only serve to take the blame."""
+
+    stations: Stations
+    faults: Faults
+    level: float
+    watched: Bool[np.ndarray, " S"]
+
+
+class Steps(NamedTuple):
+    """What was known at each step. `spiked` is the probability that the one before was a spike."""
+
+    expected: Float[np.ndarray, "N S"]
+    evidence: Float[np.ndarray, "N S E"]
+    kinds: Float[np.ndarray, "N S kinds"]
+    spiked: Float[np.ndarray, "N S"]
+    alarmed: Bool[np.ndarray, "N S"]
+
+
+@dataclass
+class Watch:
+    """`log` has every step of the grid so far, and `places` say which of them are `readings`."""
+
+    rule: Rule
+    progress: bool = True
+    log: list[Steps] = field(default_factory=list)
+    readings: list[Readings] = field(default_factory=list)
+    places: list[np.ndarray] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        count = len(self.rule.watched)
+        self.alarmed, self._steps = np.zeros(count, bool), 0
+        self._beliefs = np.tile(self.rule.faults.fresh, (count, 1))
+        self._last: Any = None
+        self._tail: tuple[Values, Calendar] | None = None
+
+    def take(self, readings: Readings) -> None:
+        stations = self.rule.stations
+        places, values, calendar = stations.grid(readings, self._last)
+        if not len(places):
+            return
+        self.places.append(self._steps + places)
+        self.readings.append(readings)
+        self._last, self._steps = stations.clock.last(readings.times), self._steps + len(values)
+        if self._tail is None:
+            self._tail = (
+                np.full((stations.tail, values.shape[1]), np.nan),
+                calendar[:1].repeat(stations.tail, 0),
+            )
+        values, calendar = (np.vstack(x) for x in zip(self._tail, (values, calendar), strict=True))
+        with progress_bar("Watching", len(values) - stations.tail, "step", self.progress) as bar:
+            while len(values) > stations.tail:
+                done = self._advance(*(x[: stations.tail + _BLOCK] for x in (values, calendar)))
+                values, calendar = values[done:], calendar[done:]
+                bar.update(done)
+        self._tail = values.copy(), calendar.copy()
+
+    def _advance(self, values: Values, calendar: Calendar) -> int:
+        """Up to the first step at which an alarm rings or is lifted, as that changes whom the
+        others are predicted from. Returns the number of steps."""
+        stations, faults, level, watched = self.rule
+        new, around = slice(stations.tail, None), stations.around(values, calendar, self.alarmed)
+        found = [stations.evidence(s, values[:, s], own) for s, own in enumerate(around)]
+        node = np.array([stations.scores(s, own)[new] for s, own in enumerate(found)])
+        beliefs = faults.filtered(self._beliefs, self.alarmed, node).swapaxes(0, 1)
+        odds, seen = log_odds(beliefs), ~np.isnan(values[new])
+        present = np.column_stack([own.expected.present[new] for own in around])
+        # Of two stations alone, either may be the one that is off. Then the watched one is blamed.
+        suspect = watched | (present > 1) | (likeliest(beliefs) == FAULTS.index("stuck"))
+        suspect &= seen & ~self.alarmed
+        claims = np.where(suspect, odds, -np.inf)
+        rivals = np.column_stack(
+            [np.logaddexp.reduce(claims[:, x], 1) for x in stations.neighbours]
+        )
+        rings = suspect & (odds >= level) & (odds >= rivals + _LEAD)
+        changes = rings | (self.alarmed & seen & (odds < min(_CLEAR, level - 1)))
+        count = int(np.append(changes[:-1].any(1), True).argmax()) + 1
+        # One fault shows in its neighbours' residuals too, and then they must not share in it.
+        faulty = expit(odds - np.where(self.alarmed, 0, np.logaddexp(0, rivals)))
+        within = np.where(
+            FAULTY, *(logsumexp(beliefs[..., x], -1, keepdims=True) for x in (FAULTY, ~FAULTY))
+        )
+        shares = np.where(FAULTY, faulty[..., None], 1 - faulty[..., None])
+        shares = shares * np.exp(beliefs - within)
+        alarmed = self.alarmed ^ changes
+        expected = np.column_stack([own.expected.value[new] for own in around])
+        expected[present == 0] = np.nan
+        evidence = np.transpose(found, (2, 0, 1))[new]
+        spiked = shares[..., AFTER_SPIKE] * ~self.alarmed
+        steps = expected, evidence, shares @ MEMBERS.T, spiked, alarmed
+        self.log.append(Steps(*(x[:count].copy() for x in steps)))
+        self._beliefs, self.alarmed, rang = beliefs[count - 1], alarmed[count - 1], rings[count - 1]
+        misled = np.array([rang[near].any() for near in stations.neighbours])
+        self._beliefs[(misled | changes[count - 1]) & ~self.alarmed] = faults.fresh
+        return count

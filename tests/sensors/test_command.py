@@ -1,0 +1,71 @@
+import shlex
+
+import pandas as pd
+import pytest
+
+from seqppl.cli import main
+from tests.sensors.weather import HISTORY, LATER, ONSET, broken
+
+READINGS = pd.concat([HISTORY[-500:], broken("biased", "B")])[list("ABC")]
+LONG = READINGS.reset_index().melt("time", var_name="site", value_name="air")
+
+
+@pytest.fixture
+def monitor(capsys, tmp_path, monkeypatch):
+    """Run the command in a folder with wide.csv. Gives its output, or its errors."""
+    monkeypatch.chdir(tmp_path)
+    READINGS.to_csv("wide.csv")
+
+    def monitor(flags, status=0):
+        assert main(["monitor", *shlex.split(flags)]) == status
+        out, err = capsys.readouterr()
+        return err if status else out
+
+    return monitor
+
+
+def test_a_fault_is_reported_and_written(monitor, tmp_path):
+    assert "1 alarm" in monitor("wide.csv --out out")
+    faults = pd.read_csv("out/faults.csv", parse_dates=["onset"])
+    assert faults[["station", "kind", "onset"]].values.tolist() == [
+        ["B", "biased", LATER.index[ONSET]]
+    ]
+    written = pd.read_csv("out/readings.csv").pivot(index="time", columns="station")
+    assert (written["reading"].to_numpy() == READINGS.to_numpy()).all()
+    assert (tmp_path / "out/monitor.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_long_and_european_files_give_the_same(monitor):
+    expected = monitor("wide.csv")
+    LONG.sample(frac=1, random_state=0).to_csv("long.csv", index=False)
+    LONG.assign(wind=1).to_csv("more.csv")
+    READINGS.to_csv("de.csv", sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
+    for flags in ("long.csv", "more.csv --by site --observe air", "de.csv"):
+        assert monitor(flags) == expected
+
+
+def test_the_history_and_the_target_can_be_chosen(monitor):
+    READINGS[:"2024-05-01"].to_csv("history.csv")
+    found = monitor("wide.csv --until 2024-05-01 --target B")
+    assert "to 2024-05-01 23:00" in found and "biased" in found
+    assert monitor("wide.csv --history history.csv --target B") == found
+    assert "0 alarms" in monitor("wide.csv --target A --learner rbf --late 0.1")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("absent.csv", "absent.csv"),
+        ("wide.csv --target Z", "'Z'"),
+        ("wide.csv --until spring", "--until"),
+        ("wide.csv --until 2020-01-01", "history"),
+        ("wide.csv --observe A", "two stations"),
+        ("more.csv --by site", "--observe"),
+        ("more.csv", "--by"),
+        ("twice.csv", "2024-04-11"),
+    ],
+)
+def test_bad_input_is_named(monitor, flags, message):
+    LONG.assign(wind=1).to_csv("more.csv", index=False)
+    pd.concat([LONG, LONG[:1]]).to_csv("twice.csv", index=False)
+    assert message in monitor(flags, status=2)
