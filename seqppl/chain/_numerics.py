@@ -36,6 +36,10 @@ def normalise(
     scores: Float[Array, "K *rest"],
 ) -> tuple[Float[Array, "K *rest"], Float[Array, "*rest"]]:
     """Log-probabilities over the first axis, and the log of the total that was divided out."""
+    if scores.ndim > 2 and scores.shape[-1] == 1 and len(scores) > FEW_STATES:
+        # JAX 0.10 sums 25 times as slowly with a last axis of 1.
+        log_probs, log_total = normalise(scores[..., 0])
+        return log_probs[..., None], log_total[..., None]
     peak = or_zero(lax.stop_gradient(scores).max(0))
     log_total = safe_log(jnp.exp(scores - peak).sum(0))
     return (scores - peak) - or_zero(log_total), peak + log_total
