@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from seqppl._arguments import listing
+from seqppl._arguments import listing, warn
 from seqppl.cli._reading import has_number_commas, warn_of_lookalikes
 from seqppl.data._csv import MISSING, numbers_from, read_table
 from seqppl.data._frames import order, require_values, select
@@ -29,9 +29,12 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     if time is None:
         time, rest = _time_column(table, rest)
     rest = [name for name in rest if name]
-    if by is None and len(rest) + len(options.observe or ()) == 2:
-        by = next((name for name in rest if _holds_names(table, name, time)), None)
-    observe = options.observe or [name for name in rest if name != by]
+    words = [name for name in rest if _all_words(table[name])]
+    if by is None and table[time].duplicated().mean() > 0.25:
+        by = _names_column(table, time, words, rest)
+    observe = options.observe or [name for name in rest if name not in (by, *words)]
+    if not options.observe and (unread := [name for name in words if name != by]):
+        warn(f"Left out, as it holds no numbers: {listing(unread)}.")
     if by is not None and len(observe) != 1:
         raise ValueError(
             f"Say which one column holds the readings with --observe: {listing(observe)}."
@@ -69,8 +72,14 @@ def _time_column(table: pd.DataFrame, names: list[str]) -> tuple[str, list[str]]
     return time, [name for name in names if name != time]
 
 
-def _holds_names(table: pd.DataFrame, name: str, time: str) -> bool:
-    """Words or, where the times repeat, no more numbers than there are rows for one time."""
-    known = table[name][~table[name].isin([None, *MISSING])]
+def _all_words(column: pd.Series) -> bool:
+    """But for a unit after a number, such as `3 °C`, which is to be an error."""
+    known = column[~column.isin([None, *MISSING])].dropna()
+    return bool(len(known) and not known.str.match(r"[+\-\u2212]?[\d.,]").any())
+
+
+def _names_column(table: pd.DataFrame, time: str, words: list[str], rest: list[str]) -> str | None:
+    """The first that tells the rows of one time apart: words, or about as many values as rows."""
     most = table[time].value_counts().max()
-    return bool(known.str.contains(r"[^\W\deE]").mean() > 0.5 or 1 < known.nunique() <= most)
+    few = [name for name in rest if table[name].nunique() <= 2 * most]
+    return next((x for x in [*words, *few] if table.duplicated([time, x]).mean() < 0.25), None)

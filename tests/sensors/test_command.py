@@ -1,9 +1,13 @@
 import shlex
+from functools import partial
 
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
 from seqppl.cli import main
+from seqppl.cli._options import parser
+from seqppl.cli._stations import read_stations
 from tests.sensors.weather import HISTORY, LATER, ONSET, broken
 
 READINGS = pd.concat([HISTORY[-500:], broken("biased", "B")])[list("ABC")]
@@ -25,7 +29,8 @@ def monitor(capsys, tmp_path, monkeypatch):
 
 
 def test_a_fault_is_reported_and_written(monitor, tmp_path):
-    assert "1 alarm" in monitor("wide.csv --out out")
+    LONG.to_csv("long.csv")
+    assert "1 alarm" in monitor("long.csv --out out")
     faults = pd.read_csv("out/faults.csv", parse_dates=["onset"])
     assert faults[["station", "kind", "onset"]].values.tolist() == [
         ["B", "biased", LATER.index[ONSET]]
@@ -35,13 +40,23 @@ def test_a_fault_is_reported_and_written(monitor, tmp_path):
     assert (tmp_path / "out/monitor.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_long_and_european_files_give_the_same(monitor):
-    expected = monitor("wide.csv")
-    LONG.sample(frac=1, random_state=0).to_csv("long.csv", index=False)
-    LONG.assign(wind=1).to_csv("more.csv")
-    READINGS.to_csv("de.csv", sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
-    for flags in ("long.csv", "more.csv --by site --observe air", "de.csv"):
-        assert monitor(flags) == expected
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize(
+    ("write", "flags"),
+    [
+        (LONG.sample(frac=1, random_state=0).to_csv, ""),
+        (LONG.assign(wind=1).to_csv, "--by site --observe air"),
+        (LONG.assign(note="checked")[["note", "air", "site", "time"]].to_csv, ""),
+        (LONG.assign(site=LONG["site"].map({"A": 7, "B": 8, "C": 9})).to_csv, ""),
+        (READINGS.assign(note="checked").to_csv, ""),
+        (partial(READINGS.to_csv, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M"), ""),
+    ],
+)
+def test_files_long_or_wide_give_the_same_frame(tmp_path, write, flags):
+    write(path := tmp_path / "file.csv")
+    found = read_stations(path, parser().parse_args(["monitor", *flags.split()]))
+    assert found.index.tolist() == READINGS.index.tolist()
+    assert_array_equal(found, READINGS)
 
 
 def test_the_history_and_the_target_can_be_chosen(monitor):
@@ -61,7 +76,7 @@ def test_the_history_and_the_target_can_be_chosen(monitor):
         ("wide.csv --until 2020-01-01", "history"),
         ("wide.csv --observe A", "two stations"),
         ("more.csv --by site", "--observe"),
-        ("more.csv", "--by"),
+        ("more.csv", "--observe"),
         ("twice.csv", "2024-04-11"),
     ],
 )
