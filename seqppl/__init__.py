@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import checks, datasets, distributions, emissions, features, losses
+from seqppl import checks, datasets, distributions, emissions, features, graphs, losses
 from seqppl.chain._chain import Chain
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._alarm import Alarm
@@ -52,6 +52,7 @@ __all__ = [
     "fit_nuts",
     "fit_svi",
     "forecast",
+    "graphs",
     "impute",
     "learners",
     "losses",

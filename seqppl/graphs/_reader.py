@@ -1,0 +1,116 @@
+"""`Reader` and `Cascade`: from inputs to answers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import equinox as eqx
+
+from seqppl._progress import progress_bar
+from seqppl.graphs._answers import Answers, answered, joined
+from seqppl.graphs._batch import Batch
+from seqppl.graphs._builders import lexicon
+from seqppl.graphs._graph import Graph
+from seqppl.graphs._paths import best_paths, on_host
+from seqppl.graphs._prune import check_rule, pruned
+
+_ARCS = 2**18  # About so many are scored at once.
+
+
+class Reader(eqx.Module):
+    """Transformers in a row. Each takes what the one before gives, and the last gives a `Graph`.
+
+    A transformer is any function or Equinox module, another reader included. `stages` holds them.
+    """
+
+    stages: tuple[Any, ...]
+
+    def __init__(self, *stages: Callable[[Any], Any]) -> None:
+        if not stages or not all(map(callable, stages)):
+            raise TypeError(
+                "A Reader takes one or more transformers, as separate arguments. For a graph, that "
+                "is Grammar(graph)."
+            )
+        self.stages = stages
+
+    def __call__(self, x: Any) -> Graph:
+        for stage in self.stages:
+            x = stage(x)
+        return x
+
+    def read(self, inputs: Any, *, candidates: int = 32, progress: bool = True) -> Answers:
+        """The most probable answer for each of a list of inputs, as `graphs.read` finds it."""
+        return joined([answered(x, candidates) for _, x in _batches(self, inputs, progress)])
+
+
+class Cascade:
+    """A `cheap` reader, pruned by one rule of `prune`, and a `costly` scorer of what is left.
+
+    A costly `Reader` is given the pruned graph, without its weights. Any other `costly(input,
+    answers)` is given the distinct answers of the `k` best paths, and returns a score for each.
+    Probabilities are among the survivors, and so are too high where pruning is hard.
+    """
+
+    def __init__(
+        self,
+        cheap: Callable[[Any], Graph],
+        costly: Callable[..., Any],
+        *,
+        posterior: float | None = None,
+        beam: float | None = None,
+        k: int | None = None,
+    ) -> None:
+        check_rule(posterior, beam, k)
+        if not isinstance(costly, Reader) and k is None:
+            raise ValueError("A costly scorer that is no Reader ranks whole answers. Give it k.")
+        self._cheap, self._costly, self._rule = cheap, costly, (posterior, beam, k)
+
+    def read(self, inputs: Any, *, candidates: int = 32, progress: bool = True) -> Answers:
+        """As `Reader.read`."""
+        return joined(
+            [
+                answered(Batch(self._rescored(own, batch), batch.names), candidates)
+                for own, batch in _batches(self._cheap, inputs, progress)
+            ]
+        )
+
+    def _rescored(self, inputs: list[Any], batch: Batch) -> list[Graph]:
+        if isinstance(self._costly, Reader):
+            return [self._costly(graph.reweighted(None)) for graph in pruned(batch, *self._rule)]
+        paths = best_paths(batch, on_host(batch), self._rule[2] or 1)
+        shortlists = [list(dict.fromkeys(path.output for path in own)) for own in paths]
+        return [
+            lexicon(own, self._costly(x, own)) for x, own in zip(inputs, shortlists, strict=True)
+        ]
+
+
+def listed(name: str, items: Any) -> list[Any]:
+    if isinstance(items, str | Graph) or not hasattr(items, "__iter__"):
+        raise TypeError(f"{name} must be a list, with one entry for each example.")
+    if not (items := list(items)):
+        raise ValueError(f"{name} is empty.")
+    return items
+
+
+def graph_of(model: Callable[[Any], Any], inputs: Sequence[Any], i: int) -> Graph:
+    try:
+        graph = model(inputs[i])
+    except ValueError as error:
+        raise ValueError(f"Input {i}: {error}") from error
+    if not isinstance(graph, Graph):
+        raise TypeError(f"The last transformer must give a Graph, got {graph!r:.60}.")
+    return graph
+
+
+def _batches(model: Any, inputs: Any, progress: bool) -> Iterator[tuple[list[Any], Batch]]:
+    inputs, graphs, arcs = listed("inputs", inputs), [], 0
+    with progress_bar("Reading", len(inputs), "input", progress) as bar:
+        for i in range(len(inputs)):
+            graphs.append(graph_of(model, inputs, i))
+            if (arcs := arcs + len(graphs[-1])) > 0.9 * _ARCS or i + 1 == len(inputs):
+                own = range(i + 1 - len(graphs), i + 1)
+                yield (
+                    inputs[own.start : own.stop],
+                    Batch(graphs, [f"Input {j}'s graph" for j in own]),
+                )
+                bar.update(len(graphs))
+                graphs, arcs = [], 0

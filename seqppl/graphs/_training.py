@@ -1,0 +1,179 @@
+"""Losses on the final answer, and training by their gradient."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PyTree
+
+from seqppl._arguments import one_of, whole_number
+from seqppl._progress import progress_bar, tracked
+from seqppl.graphs import _sweeps
+from seqppl.graphs._answers import writing
+from seqppl.graphs._batch import Batch
+from seqppl.graphs._graph import Graph
+from seqppl.graphs._reader import graph_of, listed
+from seqppl.graphs._scores import scored
+from seqppl.graphs._weights import Recipe, traced
+
+_KINDS = ("discriminative_forward", "discriminative_viterbi", "viterbi")
+Pair = tuple[Graph, Graph]
+"""An example's paths that write its answer, and all its paths."""
+
+
+def loss(graphs: Any, answers: Any, kind: str = "discriminative_forward") -> Float[Array, "*G"]:
+    """Of a graph and its right answer, or of each in two lists. It works under `jit` and `grad`.
+
+    An answer is a string, a list of output labels, or a graph that accepts each right answer once.
+
+    - "discriminative_forward": minus the answer's log-probability, its paths against all paths.
+    - "discriminative_viterbi": how far the answer's best path is below the best of all.
+    - "viterbi": minus the score of the answer's best path. It needs normalised weights, or
+      training just raises them all.
+
+    >>> from seqppl.graphs import steps
+    >>> float(loss(steps([[0, 2], [1, 0]], "ab"), "aa", "discriminative_viterbi"))
+    2.0
+    """
+    one_of("kind", kind, _KINDS)
+    if single := isinstance(graphs, Graph):
+        graphs, answers = [graphs], [answers]
+    graphs, answers = _examples("graphs", graphs, answers)
+    pairs = [_pair(graph, answers, i) for i, graph in enumerate(graphs)]
+    found: Any = scored(_batch(pairs, kind, range(len(pairs))), "viterbi" in kind)
+    found = found if traced(found) else np.asarray(found)
+    losses = (0 if kind == "viterbi" else found[len(pairs) :]) - found[: len(pairs)]
+    return jax.device_put(losses[0] if single else losses)
+
+
+class Training(NamedTuple):
+    """The trained `model`, and in `history` the mean loss during each epoch."""
+
+    model: Any
+    history: Float[np.ndarray, " epochs"]
+
+
+def train(
+    model: Any,
+    inputs: Any,
+    answers: Any,
+    *,
+    loss: str = "discriminative_forward",
+    optimizer: optax.GradientTransformation | None = None,
+    epochs: int = 10,
+    batch_size: int = 32,
+    seed: int = 0,
+    progress: bool = True,
+) -> Training:
+    """Fit every float array in `model`, a `Reader` or any module from an input to a graph.
+
+    `loss` is a kind of `graphs.loss`. The optimiser is by default Adam, at a rate that falls from
+    0.003 to 0. Each example's graph is built once, so its shape must not depend on the weights.
+    """
+    one_of("loss", loss, _KINDS)
+    inputs, answers = _examples("inputs", inputs, answers)
+    size = min(whole_number("batch_size", batch_size), len(inputs))
+    steps, epochs = -(-len(inputs) // size), whole_number("epochs", epochs)
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    if optimizer is None:
+        optimizer = optax.adam(optax.cosine_decay_schedule(3e-3, steps * epochs))
+    learnt, rest = eqx.partition(model, eqx.is_inexact_array)
+    if not jax.tree.leaves(learnt):
+        raise ValueError("The model holds no float arrays to train. Make it an Equinox module.")
+    learnt = jax.tree.map(jnp.array, learnt)
+    gradient = _gradient(learnt, rest, inputs, answers, loss, progress)
+    state, history = optimizer.init(learnt), np.zeros(epochs)
+
+    @jax.jit
+    def update(learnt: PyTree, state: PyTree, slope: PyTree) -> tuple[PyTree, PyTree]:
+        change, state = optimizer.update(slope, state, learnt)
+        return optax.apply_updates(learnt, change), state
+
+    with progress_bar("Training", steps * epochs, "step", progress) as bar:
+        for epoch in range(epochs):
+            # The last batch is filled from the first, so that all are of about one size.
+            for chosen in np.resize(rng.permutation(len(inputs)), (steps, size)).tolist():
+                value, slope = gradient(learnt, chosen)
+                learnt, state = update(learnt, state, slope)
+                history[epoch] += float(value) / steps
+                if not np.isfinite(history[epoch]):
+                    raise ValueError(
+                        f"The loss is {float(value)} in epoch {epoch + 1}. Lower the learning "
+                        "rate, or check that the weights allow each right answer."
+                    )
+                bar.update()
+            bar.set_postfix(loss=history[epoch], refresh=False)
+    return Training(eqx.combine(learnt, rest), history)
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    """Stands for the model's array at this position."""
+
+    position: int
+
+
+def _gradient(
+    learnt: PyTree, rest: PyTree, inputs: list, answers: list, kind: str, progress: bool
+) -> Callable[[PyTree, list[int]], tuple[Array, PyTree]]:
+    """The function from the arrays, and some examples, to their mean loss and its gradient."""
+    model, each = eqx.combine(learnt, rest), tracked(range(len(inputs)), "Building", progress)
+    pairs = [_pair(graph_of(model, inputs, i), answers, i) for i in each]
+    known = {id(x): x for x in jax.tree.leaves(model)}
+    leaves = {id(x): _Leaf(i) for i, x in enumerate(jax.tree.leaves(learnt))}
+
+    def reused(learnt: PyTree, chosen: list[int]) -> tuple[Array, PyTree]:
+        batch = _batch([pairs[i] for i in chosen], kind, chosen)
+        signs = np.zeros(len(batch.plan.sinks))
+        signs[: len(batch.graphs)] = 1 / len(chosen)
+        signs[: len(chosen)] *= -1
+        recipe = jax.tree.map(lambda x: leaves.get(id(x), x), batch.recipe)
+        return _signed_sum(learnt, recipe, batch.plan, signs, "viterbi" in kind)
+
+    @jax.value_and_grad
+    def rebuilt(learnt: PyTree, chosen: list[int]) -> Array:
+        graphs = [graph_of(eqx.combine(learnt, rest), inputs, i) for i in chosen]
+        return loss(graphs, [answers[i] for i in chosen], kind).mean()
+
+    # Where a stage has computed weights by itself, only running it again gives their gradient.
+    used = {id(x.values): x.values for _, graph in pairs for x in graph._arcs.weights.sources}
+    arrays = filter(eqx.is_inexact_array, jax.tree.leaves(list(used.values())))
+    return reused if all(id(x) in known for x in arrays) else rebuilt
+
+
+@eqx.filter_jit
+@eqx.filter_value_and_grad
+def _signed_sum(
+    learnt: PyTree, recipe: Recipe, plan: _sweeps.Schedule, signs: Any, best: bool
+) -> Array:
+    leaves = jax.tree.leaves(learnt)
+    recipe = jax.tree.map(lambda x: leaves[x.position] if isinstance(x, _Leaf) else x, recipe)
+    return (jnp.where(signs == 0, 0, _sweeps.scores(plan, recipe(), best)) * signs).sum()
+
+
+def _examples(name: str, items: Any, answers: Any) -> tuple[list[Any], list[Any]]:
+    items, answers = listed(name, items), listed("answers", answers)
+    if len(items) != len(answers):
+        raise ValueError(f"There are {len(items):,} {name}, but {len(answers):,} answers.")
+    return items, answers
+
+
+def _pair(graph: Graph, answers: list[Any], i: int) -> Pair:
+    if not (right := writing(graph, answers[i])).start:
+        raise ValueError(
+            f"In example {i}, no path writes the answer {answers[i]!r:.60}. Check the segments' "
+            "lengths and the grammar, and that labels agree: '1' is not 1."
+        )
+    return right, graph
+
+
+def _batch(pairs: list[Pair], kind: str, examples: Sequence[int]) -> Batch:
+    """The right paths of each example, and then, if the loss needs them, all its paths."""
+    sides = ["right answer"] if kind == "viterbi" else ["right answer", "graph"]
+    graphs = [pair[side] for side in range(len(sides)) for pair in pairs]
+    return Batch(graphs, [f"Example {i}'s {side}" for side in sides for i in examples])

@@ -1,0 +1,152 @@
+"""Arcs' weights as sums that are yet to be taken.
+
+Every operation on graphs only copies and adds weights. So the host records which entries of which
+JAX arrays make up each arc, and no JAX operation runs, or compiles, until a graph is scored.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from seqppl.data._packing import round_up
+
+_ENTRY = 32  # A term has its source's position above this many bits, and its entry below.
+_SMALLEST = 2048  # Small graphs are padded to this, and share their compiled code.
+
+
+class Source(NamedTuple):
+    """An array, or a module that gives `width` numbers for each of `rows`."""
+
+    values: Any
+    rows: np.ndarray | None = None
+    width: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Each arc's is `fixed`, plus the entries of `sources` that its `terms` name. -1 names none."""
+
+    fixed: Float[np.ndarray, " A"]
+    terms: Int[np.ndarray, "A J"]
+    sources: tuple[Source, ...] = ()
+
+    @classmethod
+    def of(cls, values: Any, count: int) -> "Weights":
+        """From None, one number, or one for each of `count` arcs."""
+        if values is None:
+            return cls(np.zeros(count), np.zeros((count, 0), int))
+        if not isinstance(values, jax.Array):
+            in_jax = any(isinstance(x, jax.Array) for x in _listed(values))
+            values = jnp.asarray(values) if in_jax else np.array(values, float)
+        if values.shape not in ((), (count,)):
+            raise ValueError(f"weights must have shape ({count},), got {values.shape}.")
+        if isinstance(values, jax.Array):
+            return cls.taken(Source(values), np.arange(count) * values.ndim)
+        return cls(np.broadcast_to(values, count), np.zeros((count, 0), int))
+
+    @classmethod
+    def taken(cls, source: Source, entries: Int[np.ndarray, " A"]) -> "Weights":
+        return cls(np.zeros(len(entries)), entries.astype(np.int64)[:, None], (source,))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Weights"]) -> "Weights":
+        sources, terms = _shared(parts)
+        whole = np.full((sum(map(len, terms)), max(x.shape[1] for x in terms)), -1, np.int64)
+        for end, own in zip(np.cumsum(list(map(len, terms))), terms, strict=True):
+            whole[end - len(own) : end, : own.shape[1]] = own
+        return cls(np.concatenate([part.fixed for part in parts]), whole, sources)
+
+    def __getitem__(self, arcs: Int[np.ndarray, " n"]) -> "Weights":
+        """The arc -1 weighs 0."""
+        fixed, terms = np.zeros(len(arcs)), np.full((len(arcs), self.terms.shape[1]), -1, np.int64)
+        real = arcs >= 0
+        fixed[real], terms[real] = self.fixed[arcs[real]], self.terms[arcs[real]]
+        return Weights(fixed, terms, self.sources)
+
+    def __add__(self, other: "Weights") -> "Weights":
+        sources, terms = _shared([self, other])
+        return Weights(self.fixed + other.fixed, np.hstack(terms), sources)
+
+    def recipe(self, size: int) -> "Recipe":
+        """Padded to `size` with `-inf`. The rows of one module are pooled, for it to run once."""
+        pools: dict[int, list[int]] = {}
+        for i, source in enumerate(self.sources):
+            pools.setdefault(id(source.values), []).append(i)
+        sources, offsets, end = [], np.zeros(len(self.sources) + 1, int), 1
+        for members in pools.values():
+            values, rows, width = self.sources[members[0]]
+            if rows is None:
+                offsets[members], end = end, end + values.size
+            else:
+                blocks: list[Any] = [self.sources[i].rows for i in members]
+                counts = np.cumsum([0, *map(len, blocks)])
+                # Padding repeats real rows, for a module may give NaN for zeros.
+                rows = np.concatenate(blocks)
+                rows = np.resize(rows, (round_up(max(len(rows), 64), 1), *rows.shape[1:]))
+                offsets[members], end = end + width * counts[:-1], end + width * len(rows)
+            sources.append(Source(values, rows, width))
+        entries = np.zeros((self.terms.shape[1], size), np.int32)
+        own = offsets[self.terms >> _ENTRY] + (self.terms & (2**_ENTRY - 1))
+        entries[:, : len(own)] = np.where(self.terms < 0, 0, own).T
+        fixed = np.pad(self.fixed, (0, size - len(own)), constant_values=-np.inf)
+        return Recipe(fixed, entries, tuple(sources))
+
+
+class Recipe(NamedTuple):
+    """`entries` index the sources' numbers laid end to end, after one 0."""
+
+    fixed: Float[np.ndarray, " size"]
+    entries: Int[np.ndarray, "J size"]
+    sources: tuple[Source, ...]
+
+    def __call__(self) -> Float[Array, " size"]:
+        parts = [x if rows is None else _applied(x, rows) for x, rows, _ in self.sources]
+        # Joined by NumPy where that is possible, as JAX would compile for each list of shapes.
+        xp: Any = jnp if any(map(traced, parts)) else np
+        table = xp.concatenate([np.zeros(1), *(xp.asarray(x).ravel() for x in parts)])
+        return _summed(
+            self.fixed, self.entries, xp.pad(table, (0, padded(len(table)) - len(table)))
+        )
+
+
+def padded(size: int) -> int:
+    return round_up(max(size, _SMALLEST))
+
+
+def traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def part_of(x: Array, index: Any) -> Array:
+    """`x[index]`, without compiling for the shape."""
+    return x[index] if traced(x) else jax.device_put(np.asarray(x)[index])
+
+
+def _listed(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, list | tuple) else ()
+
+
+def _shared(parts: Sequence[Weights]) -> tuple[tuple[Source, ...], list[np.ndarray]]:
+    """All the sources, once each, and the parts' terms on them."""
+    sources = {id(source): source for part in parts for source in part.sources}
+    places, terms = {key: i for i, key in enumerate(sources)}, []
+    for part in parts:
+        moves = [places[id(source)] - i for i, source in enumerate(part.sources)]
+        terms.append(part.terms + (np.array([*moves, 0], np.int64) << _ENTRY)[part.terms >> _ENTRY])
+    return tuple(sources.values()), terms
+
+
+@eqx.filter_jit
+def _applied(module: Any, rows: Any) -> Float[Array, "rows width"]:
+    return jax.vmap(module)(rows)
+
+
+@jax.jit
+def _summed(fixed: Array, entries: Array, table: Array) -> Array:
+    return sum((table[row] for row in entries), fixed)
