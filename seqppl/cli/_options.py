@@ -114,6 +114,7 @@ def _monitor(monitor: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="in a long file, the reading; in a wide one, a station (default: all)",
     )
+    add("--resample", metavar="STEP", help="round the times to this, such as 1h, and average")
     _spelling(add)
     group = monitor.add_argument_group("the healthy history (default: FILE's first half)")
     add = group.add_mutually_exclusive_group().add_argument

@@ -8,9 +8,11 @@ import pandas as pd
 from seqppl._arguments import listing, warn
 from seqppl.cli._reading import has_number_commas, warn_of_lookalikes
 from seqppl.data._csv import MISSING, numbers_from, read_table
-from seqppl.data._frames import order, require_values, select
+from seqppl.data._frames import require_values, select
 from seqppl.data._times import read_formatted, read_times
 from seqppl.data._values import column_numbers, to_array
+
+_CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?"
 
 
 def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
@@ -28,10 +30,16 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     rest = [name for name in dict.fromkeys(table.columns) if name not in named]
     if time is None:
         time, rest = _time_column(table, rest)
+        for name in [name for name in rest if _all_match(table[name], _CLOCK)][:1]:
+            if _all_match(table[time], r"[^:]*"):  # The date and the hour, apart.
+                table = table.assign(**{time: table[time] + " " + table[name]})
+                rest.remove(name)
     rest = [name for name in rest if name]
     words = [name for name in rest if _all_words(table[name])]
     if by is None and table[time].duplicated().mean() > 0.25:
         by = _names_column(table, time, words, rest)
+    elif by is None and words and len(options.observe or set(rest) - set(words)) == 1:
+        by = words[0]  # Each station keeps its own times.
     observe = options.observe or [name for name in rest if name not in (by, *words)]
     if not options.observe and (unread := [name for name in words if name != by]):
         warn(f"Left out, as it holds no numbers: {listing(unread)}.")
@@ -51,12 +59,43 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
         cells = to_array(numbers_from(column, options.decimal, separator))
         numbers[name] = column_numbers(cells, name, advice, table.index)
     times = read_times(times)
-    order(len(table), select(table, by, "--by"), times.to_frame(), False)  # Names any repeat.
+    keys = [times] if by is None else [times, table[by]]
+    if by is not None:
+        require_values(table[[by]], "a station's name")
+        warn_of_lookalikes(table[by])
+    if options.resample:
+        numbers = numbers.groupby([_rounded(times, options.resample), *keys[1:]]).mean()
+    else:
+        numbers = numbers.set_index(keys)
+        for row in table.index[numbers.index.duplicated()][:1]:
+            raise ValueError(
+                f"The time {times[row]} in row {row} is a repeat. In a long file, name the "
+                "stations' column with --by. If the clocks went back, write the times with their "
+                "offsets, or in UTC. To average repeats, give --resample, such as 1h."
+            )
     if by is None:
-        return numbers.set_index(times).sort_index()
-    warn_of_lookalikes(table[by])
-    wide = numbers.set_index([times, table[by]])[observe[0]].unstack()
-    return wide.rename_axis(columns=None)
+        return numbers.sort_index()
+    wide = numbers[observe[0]].unstack().rename_axis(columns=None)
+    if wide.shape[1] > 1 and len(numbers) < 1.5 * len(wide) and not options.resample:
+        raise ValueError(
+            "The stations seldom read at the same time. Give --resample, such as 1h or 10min."
+        )
+    return wide
+
+
+def _rounded(times: pd.Series, step: str) -> pd.Series:
+    try:
+        if times.dtype.kind != "M":
+            return (times / float(step)).round() * float(step)
+        if not (size := pd.Timedelta(step)) >= pd.Timedelta(1, "ms"):
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"--resample must be a step such as 1h or 10min, got {step!r}.") from None
+    return times.dt.round(size)
+
+
+def _all_match(column: pd.Series, pattern: str) -> bool:
+    return bool(column.count() and column.dropna().str.fullmatch(pattern).all())
 
 
 def _time_column(table: pd.DataFrame, names: list[str]) -> tuple[str, list[str]]:
@@ -66,6 +105,7 @@ def _time_column(table: pd.DataFrame, names: list[str]) -> tuple[str, list[str]]
     cells = pd.DataFrame(select(table, names, "--time")).head(20).fillna("").astype(str)
     pattern = r"\d[-/.]\d\d?[-/.]\d|\d:\d\d"
     dated = [name for name in names if cells[name].str.contains(pattern).mean() > 0.5]
+    dated.sort(key=lambda name: _all_match(cells[name], _CLOCK))
     time = (dated or [name for name in names if name] or names)[0]
     if not dated and not table[time].is_unique and len(table.columns) > 3:
         raise ValueError(f"Say which column holds the times with --time: {listing(names)}.")

@@ -1,9 +1,10 @@
 """Least median of squares."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.linalg import lstsq
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
@@ -43,11 +44,23 @@ class LeastMedianSquares(RegressorMixin, Readable):
         y, self.inlier_mask_ = y - centre, np.ones(rows, bool)
         if rows > rank + 1:
             errors = _least_median(design, y, rank, subsets, check_random_state(self.random_state))
-            scale = 1.4826 * (1 + 5 / (rows - rank)) * _middle(errors, rank)
-            self.inlier_mask_ = errors <= max(2.5 * scale, 1e-7 * np.abs(y).mean())
+            scale = 1.4826 * (1 + 5 / (rows - rank)) * _middle(np.abs(errors), rank)
+            limit = max(2.5 * scale, 1e-7 * np.abs(y).mean())
+            # A level that the best subset lacked has its own effect, and is no set of outliers.
+            for members in self._groups(table):
+                if abs(shift := np.median(errors[members])) > limit / 2:
+                    errors[members] -= shift
+            self.inlier_mask_ = np.abs(errors) <= limit
         weights = lstsq(design[self.inlier_mask_], y[self.inlier_mask_], 1e-10)[0]
         intercept, self.coef_ = self._columns.unscaled(weights)
         self.intercept_ = float(intercept + centre)
+
+    def _groups(self, table: Table) -> Iterator[Bool[np.ndarray, " N"]]:
+        """The rows of each nominal level, and of each value of a column that has only two."""
+        for d, column in enumerate(table.T):
+            values = np.unique(column[~np.isnan(column)])
+            if d in self._levels or len(values) == 2:
+                yield from (column == value for value in values)
 
     def _text(self, names: list[str]) -> str:
         return "\n".join(self._columns.equation(self.intercept_, self.coef_, names))
@@ -62,25 +75,25 @@ def _middle(errors: Float[np.ndarray, "*fits N"], rank: int) -> Any:
 def _least_median(
     design: Float[np.ndarray, "N W"], y: Targets, rank: int, subsets: int, rng: Any
 ) -> Targets:
-    """The absolute residuals of the best fit found."""
-    rows, best = len(y), np.abs(y)
+    """The residuals of the best fit found."""
+    rows, best = len(y), y.copy()
     step = max(_AT_ONCE // max(rows, design.shape[1] ** 2), 1)
     draw = np.random.default_rng(rng.randint(2**31))
 
     def score(errors: np.ndarray) -> Any:
         """Where targets repeat, several fits can have a median of 0. The mean breaks the tie."""
-        return _middle(errors, rank) + 1e-9 * errors.mean(-1)
+        return _middle(sizes := np.abs(errors), rank) + 1e-9 * sizes.mean(-1)
 
     for start in tracked(range(0, subsets, step), "Subsets"):
         count = min(step, subsets - start)
         chosen = np.array([draw.choice(rows, rank, replace=False) for _ in range(count)])
         weights = np.linalg.pinv(design[chosen], 1e-10) @ y[chosen, None]
-        errors = np.abs(weights[..., 0] @ design.T - y)
+        errors = y - weights[..., 0] @ design.T
         best = min(best, errors[score(errors).argmin()], key=score)
     # With many columns hardly any subset is clean. Refitting the nearer half gets there.
     for _ in range(50):
-        near = best <= _middle(best, rank)
-        errors = np.abs(design @ lstsq(design[near], y[near], 1e-10)[0] - y)
+        near = np.abs(best) <= _middle(np.abs(best), rank)
+        errors = y - design @ lstsq(design[near], y[near], 1e-10)[0]
         if score(errors) >= score(best):
             break
         best = errors

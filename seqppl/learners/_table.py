@@ -20,6 +20,8 @@ Targets = Float[np.ndarray, " N"]
 Levels = dict[int, tuple[Hashable, ...]]
 """The levels of each nominal column, by its position."""
 
+_TIMES = ("date", "datetime", "period", "time", "timedelta")
+
 
 class Learner(BaseEstimator):
     """A subclass supplies `_fit`, and predicts from `_table`."""
@@ -29,8 +31,9 @@ class Learner(BaseEstimator):
         frame = _as_frame(X)
         levels = {} if frame is None else _levels(frame)
         coded = X if frame is None else _coded(frame, levels)
+        y = y.to_numpy() if isinstance(y, pd.Series) else y  # A nullable label keeps its type.
         table, y = validate_data(self, coded, y, dtype=float, ensure_all_finite="allow-nan")
-        self._levels = levels
+        self._levels, self._names = levels, _names(X)
         if is_classifier(self):
             check_classification_targets(y)
             self.classes_, y = np.unique(y, return_inverse=True)
@@ -51,6 +54,11 @@ class Learner(BaseEstimator):
 
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
+        # scikit-learn checks only names that are text.
+        if self._names and _names(X) not in (None, self._names):
+            raise ValueError(
+                f"The columns were {listing(self._names)} in the fit, got {listing(X.columns)}."
+            )
         if (frame := _as_frame(X, bool(self._levels))) is not None:
             validate_data(self, frame, reset=False, skip_check_array=True)
             return validate_data(
@@ -67,7 +75,9 @@ class Readable(Learner):
         check_is_fitted(self)
         count = self.n_features_in_
         if names is None:
-            names = getattr(self, "feature_names_in_", [f"x{d}" for d in range(count)])
+            names = getattr(
+                self, "feature_names_in_", self._names or [f"x{d}" for d in range(count)]
+            )
         if len(names) != count:
             raise ValueError(f"There are {len(names)} names for {count} columns.")
         return self._text([str(name) for name in names])
@@ -132,6 +142,13 @@ def among(name: str, levels: tuple[Hashable, ...], members: Sequence[int]) -> st
     return f"{name} {'not in' if negated else 'in'} {{{', '.join(shown)}}}"
 
 
+def _names(X: Any) -> list[Hashable] | None:
+    """A frame's columns, if they are named by something other than text, such as numbers."""
+    if not isinstance(X, pd.DataFrame) or all(isinstance(x, str) for x in X.columns):
+        return None
+    return None if list(X.columns) == list(range(X.shape[1])) else list(X.columns)
+
+
 def _as_frame(X: Any, nominal: bool = False) -> pd.DataFrame | None:
     """None for what scikit-learn can read, or refuse, by itself."""
     if is_frame(X):
@@ -144,7 +161,7 @@ def _as_frame(X: Any, nominal: bool = False) -> pd.DataFrame | None:
 
 def _cells(frame: pd.DataFrame, d: int) -> np.ndarray:
     column = frame.iloc[:, d]
-    if column.dtype.kind in "mM":
+    if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) in _TIMES:
         raise TypeError(
             f"Column {frame.columns[d]!r} holds times. Drop it, or make numbers of it, such as "
             "the hour."

@@ -67,11 +67,14 @@ class DayHMM:
         history = read(frame, None, [self._target])
         table = usable(history, (self._target,))
         self._clock = Clock.of(history.times, np.ones(len(table), bool))
-        step = self._clock.step
-        if self._clock.kind == "numbers" or step >= _DAY or _DAY % step:
+        hours = 0 if self._clock.kind == "numbers" else _DAY / self._clock.step
+        if hours < 2 or abs(round(hours) / hours - 1) > 0.02:
             raise ValueError("A DayHMM needs an index of times whose step divides a day.")
+        self._hours = round(hours)
         # Days are in standard time, so that all are as long.
         self._offset = min(time.utcoffset() or pd.Timedelta(0) for time in history.times[::24])
+        # Readings that come a little early or late belong with those at the usual minute.
+        self._phase = np.angle(np.exp(2j * np.pi * self._steps(history.times)).sum()) / 2 / np.pi
         self._edges = {name: self._edges_of(column) for name, column in table.items()}
         days = self._days(history._replace(stations=tuple(table), values=table.to_numpy()))[0]
         place = np.linspace(-0.4, self._count - 0.6, self._states)
@@ -84,7 +87,7 @@ class DayHMM:
             families[str(name)] = Categorical(0.99 * probs + 0.01 / self._count, symbols=symbols)
         moves = 0.99 * softmax(-2 * np.abs(place[:, None] - place), 1) + 0.01 / self._states
         model = HMM(
-            self._states, PerColumn(families), transition=moves * (1 - step / _DAY), final=True
+            self._states, PerColumn(families), transition=moves * (1 - 1 / self._hours), final=True
         )
         sizes = {"initial": self._states, "transition": self._states + 1}
         sizes |= {f"emission.{name}.probs": self._count for name in families}
@@ -128,12 +131,15 @@ class DayHMM:
         low, high = column.quantile([0.005, 0.995])
         return np.linspace(low, high, self._count + 1)[1:-1]
 
+    def _steps(self, times: pd.Index) -> Float[np.ndarray, " N"]:
+        times = times if times.tz is None else times.tz_convert(None) + self._offset
+        return np.asarray((times - pd.Timestamp(0)) / _DAY) * self._hours
+
     def _days(self, readings: Readings) -> tuple[Sequences, Int[np.ndarray, " N"]]:
         """The days that have any reading, made whole, and each row's step among them or -1."""
         self._clock.places(readings.times)
-        times, hours = readings.times, _DAY // self._clock.step
-        times = times if times.tz is None else times.tz_convert(None) + self._offset
-        day, hour = np.divmod(np.asarray((times - pd.Timestamp(0)) // self._clock.step), hours)
+        hours, steps = self._hours, np.rint(self._steps(readings.times) - self._phase)
+        day, hour = np.divmod(steps.astype(int), hours)
         seen = np.unique(day[~np.isnan(readings.values).all(1)])
         rows = np.where(np.isin(day, seen), np.searchsorted(seen, day) * hours + hour, -1)
         table = pd.DataFrame(np.nan, range(len(seen) * hours), list(map(str, self._edges)))

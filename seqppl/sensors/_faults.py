@@ -86,9 +86,9 @@ def scores(evidence: Evidence, df: float) -> Float[np.ndarray, "N K"]:
     tails = np.where(s.kind == "spike", 1.0, df)
     density = -np.log(square) / 2 - (tails + 1) / 2 * np.log1p(off**2 / square / tails)
     node = np.nan_to_num(density - density[:, :1])
-    # Where the reading repeats, no state can be surer of that than a stuck sensor is.
+    # Where the reading repeats, no state can be as sure of that as a stuck sensor is.
     same, differs = np.isfinite(repeat), repeat == np.inf
-    node = np.where(same, np.minimum(node, -repeat), node)
+    node = np.where(same, np.minimum(node, -0.8 * repeat), node)
     node[:, _STUCK] = np.where(same, -repeat, np.where(differs, -np.inf, 0))[:, 0]
     return node
 
@@ -101,6 +101,7 @@ class Faults:
     """
 
     def __init__(self, lifetime: float) -> None:
+        self.lifetime = lifetime
         onset, count = _TABLE.entry / len(FAULTS) / lifetime, len(_STATES)
         moves = np.zeros((count, count))
         moves[~FAULTY] = onset

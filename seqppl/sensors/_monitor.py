@@ -1,6 +1,8 @@
 """`SensorMonitor` and `SensorNetwork`."""
 
 from collections.abc import Hashable
+from datetime import date
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy.special import expit
 from sklearn.base import is_regressor
 
 from seqppl._arguments import listing, non_negative, warn, whole_number
+from seqppl.data._values import is_frame, to_pandas
 from seqppl.sensors._faults import Faults
 from seqppl.sensors._level import least_cost_level
 from seqppl.sensors._readings import read
@@ -109,15 +112,27 @@ class _Monitor:
 
     def _run(self, frame: Any) -> NetworkReport:
         watch = Watch(self._stream().rule, self._progress)
-        watch.take(read(frame, watch.rule.stations.names, self._targets))
+        names, frame = watch.rule.stations.names, to_pandas(frame)
+        watch.take(read(frame, names, self._targets))
+        others = [name for name in frame.select_dtypes("number") if name not in names]
+        if others and not self._targets:
+            warn(f"Not watched, as the fit left it out or never saw it: {listing(others)}.")
         return NetworkReport(watch)
 
     def _update(self, reading: Any, time: Any) -> list[Hashable]:
         watch = self._stream()
         names = watch.rule.stations.names
+        if is_frame(reading):
+            if len(reading) != 1:
+                raise ValueError(f"update takes one row, got {len(reading)}. For many, use run.")
+            reading = to_pandas(reading).astype(object).iloc[0]
         if not hasattr(reading, "keys"):
             raise TypeError(f"A reading is a dict or a frame's row, by station, got {reading!r}.")
-        if (time := getattr(reading, "name", None) if time is None else time) is None:
+        if time is None:
+            label = getattr(reading, "name", None)
+            dates = [x for x in dict(reading).values() if isinstance(x, date | np.datetime64)]
+            time = dates[0] if len(dates) == 1 and isinstance(label, Integral | None) else label
+        if time is None:
             raise ValueError("The reading has no time. Give time=, or a frame's row.")
         if not any(name in reading for name in names):
             raise ValueError(f"The reading has none of the stations {listing(names)}.")
@@ -137,11 +152,12 @@ class SensorMonitor(_Monitor):
 
     >>> import seqppl as sp
     >>> year = sp.datasets.airport_temperatures()
-    >>> monitor, october = SensorMonitor("LGA").fit(year[:"2013-09"]), year.loc["2013-10"].copy()
-    >>> october.loc["2013-10-10":, "LGA"] += 7
+    >>> monitor = SensorMonitor("LGA").fit(year[year.index.day <= 20])
+    >>> october = year["2013-10-21":"2013-10-31"].copy()
+    >>> october.loc["2013-10-25":, "LGA"] += 7
     >>> report = monitor.run(october)
     >>> report.kind, str(report.onset.date())
-    ('biased', '2013-10-10')
+    ('biased', '2013-10-25')
     """
 
     def __init__(

@@ -74,21 +74,32 @@ def _numbers(frame: Any) -> Float[np.ndarray, " N"]:
 
 @dataclass(frozen=True)
 class Clock:
-    """The usual `step` between readings, and which cycles the history was long enough to show."""
+    """The usual `step`, whether the history showed a daily cycle, and its months."""
 
     step: Any
     kind: str
     daily: bool
-    yearly: bool
+    months: tuple[int, ...]
 
     @classmethod
     def of(cls, times: pd.Index, seen: np.ndarray) -> "Clock":
         step, kind = pd.Series(times[1:] - times[:-1]).quantile(0.5, "lower"), _kind(times)
         if kind == "numbers":
-            return cls(step, kind, False, False)
+            return cls(step, kind, False, ())
         dates = _universal(times[seen])
         daily = step <= pd.Timedelta(hours=6) and len(dates) * step >= pd.Timedelta(days=3)
-        return cls(step, kind, daily, dates.month.nunique() == 12)
+        return cls(step, kind, daily, tuple(dates.month.unique()))
+
+    @property
+    def yearly(self) -> bool:
+        return len(self.months) == 12
+
+    def unseen(self, times: pd.Index) -> str:
+        """The months of `times` that are neither the history's nor next to one of them."""
+        if not self.months:
+            return ""
+        near = (np.add.outer(self.months, [-2, -1, 0]) % 12 + 1).ravel()
+        return ", ".join(times[~times.month.isin(near)].month_name().unique())
 
     def places(self, times: pd.Index, last: Any = None) -> Int[np.ndarray, " N"]:
         """Each reading's step, counted from the one after `last`."""

@@ -65,7 +65,8 @@ class SensorReport:
         """
         stations, own = self._rule.stations, Steps(*(x[self._places] for x in self._steps))
         expected = stations.centre[self._code] + stations.unit[self._code] * own.expected
-        wrong = own.alarmed | (own.kinds[:, 0] < 0.5) | self._readings.isna()
+        doubted = (own.kinds[:, 0] < 0.5) & ~np.isnan(expected)
+        wrong = own.alarmed | doubted | self._readings.isna()
         columns = {"reading": self._readings, "expected": expected}
         columns |= {f"p_{kind}": p for kind, p in zip(KINDS, own.kinds.T, strict=True)}
         columns |= {"alarm": own.alarmed, "corrected": self._readings.mask(wrong, expected)}

@@ -17,19 +17,27 @@ from seqppl.sensors._readings import Clock, Readings, Values
 
 FEWEST = 100
 """The readings that a station needs in the history."""
+_FAR = 10  # In robust standard deviations of a station's readings.
 
 
 def usable(history: Readings, needed: tuple[Hashable, ...]) -> pd.DataFrame:
-    """The stations that can be learnt from."""
+    """The stations that can be learnt from, without their wild readings."""
     frame = pd.DataFrame(history.values, columns=pd.Index(history.stations, dtype=object))
-    poor = frame.columns[(frame.count() < FEWEST) | (frame.nunique() < 2)]
-    lack = f"has fewer than {FEWEST} readings in the history, or they never vary"
+    frame = frame.mask(_wild(frame))
+    moves = frame.diff()  # A column that counts the rows has only one.
+    poor = frame.columns[
+        (frame.count() < FEWEST) | (moves.count() < FEWEST // 2) | (moves.nunique() < 2)
+    ]
+    lack = (
+        f"has fewer than {FEWEST} readings in the history, few in consecutive rows, or readings "
+        "that only repeat or count up"
+    )
     for name in [name for name in needed if name in poor][:1]:
         raise ValueError(f"{name!r} {lack}.")
     if len(frame.columns) - len(poor) < 2:
         raise ValueError(
-            f"It takes two stations with {FEWEST} readings that vary, and the history has "
-            f"{listing(frame.columns.drop(poor)) or 'none'}."
+            f"It takes two stations with {FEWEST} readings that vary, in consecutive rows, and the "
+            f"history has {listing(frame.columns.drop(poor)) or 'none'}."
         )
     if len(poor):
         warn(f"Left out, as it {lack}: {listing(poor)}.")
@@ -75,8 +83,7 @@ class Stations:
             stations = tracked(range(len(neighbours)), "Fitting", progress)
             return [Predictor(s, neighbours[s], lags, model, values, calendar) for s in stations]
 
-        # A code such as -999 would wreck even the first fit, which is to find the gross readings.
-        values = np.where(_wild(values), np.nan, values)
+        self._reach = np.maximum(_FAR, 1.5 * np.nanmax(np.abs(values), 0))
         first = fitted(linear, values)
         values[gross(first, [x.held_out for x in first], values)] = np.nan
         self._predictors = fitted(linear if learner is None else learner, values)
@@ -94,18 +101,22 @@ class Stations:
     def around(
         self, values: Values, calendar: Calendar, distrusted: Bool[np.ndarray, " S"]
     ) -> list[Surroundings]:
-        """Predictions rely neither on `distrusted` stations nor on gross readings."""
+        """Predictions rely neither on `distrusted` stations nor on wild or gross readings."""
 
         def expected(values: Values) -> list[Expected]:
             return [predictor(values, calendar) for predictor in self._predictors]
 
-        values = np.where(distrusted, np.nan, values)
+        values = np.where(distrusted | self.wild(values), np.nan, values)
         found = expected(values)
         if (far := gross(self._predictors, found, values)).any():
             values[far] = np.nan
             found = expected(values)
         pairs = zip(self._predictors, found, strict=True)
         return [surroundings(predictor, own, values, calendar) for predictor, own in pairs]
+
+    def wild(self, values: Values) -> Bool[np.ndarray, "N S"]:
+        """Far beyond anything in the history."""
+        return np.abs(values) > self._reach
 
     def evidence(self, station: int, readings: np.ndarray, around: Surroundings) -> Evidence:
         return self._healthy[station].evidence(readings, around)
@@ -114,7 +125,12 @@ class Stations:
         return scores(evidence, self._healthy[station].df)
 
 
-def _wild(values: Values) -> Bool[np.ndarray, "N S"]:
-    """Far outside the usual range, while the other stations are within theirs."""
-    far = np.abs(values) > 10
-    return far & (far.sum(1) < (~np.isnan(values)).sum(1) / 2 + 0.1)[:, None]
+def _wild(frame: pd.DataFrame) -> pd.DataFrame:
+    """Codes such as -999, which would wreck any fit: readings far outside the usual range.
+
+    In a storm all stations' may be, but then they do not all read the same.
+    """
+    off = (frame - frame.median()).abs()
+    far = off > _FAR * (1.5 * off.median()).where(off.median() > 0, off.quantile(0.99))
+    storm = (far.sum(axis=1) == frame.count(axis=1)) & (frame.max(axis=1) > frame.min(axis=1))
+    return far & ~storm.to_numpy()[:, None] & (off.quantile(0.99) > 0)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit, logsumexp
 
+from seqppl._arguments import warn
 from seqppl._progress import progress_bar
 from seqppl.sensors._faults import AFTER_SPIKE, FAULTS, FAULTY, MEMBERS, Faults, likeliest, log_odds
 from seqppl.sensors._neighbours import Calendar
@@ -52,6 +53,7 @@ class Watch:
         self.alarmed, self._steps = np.zeros(count, bool), 0
         self._beliefs = np.tile(self.rule.faults.fresh, (count, 1))
         self._last: Any = None
+        self._warned = False
         self._tail: tuple[Values, Calendar] | None = None
 
     def take(self, readings: Readings) -> None:
@@ -59,6 +61,12 @@ class Watch:
         places, values, calendar = stations.grid(readings, self._last)
         if not len(places):
             return
+        if not self._warned and (months := stations.clock.unseen(readings.times)):
+            self._warned = True
+            warn(
+                f"The history has no readings from around {months}. A difference between stations "
+                "that comes with the season will look like a fault. Fit on a whole year if you can."
+            )
         self.places.append(self._steps + places)
         self.readings.append(readings)
         self._last, self._steps = stations.clock.last(readings.times), self._steps + len(values)
@@ -82,17 +90,22 @@ class Watch:
         new, around = slice(stations.tail, None), stations.around(values, calendar, self.alarmed)
         found = [stations.evidence(s, values[:, s], own) for s, own in enumerate(around)]
         node = np.array([stations.scores(s, own)[new] for s, own in enumerate(found)])
+        # Time alone, with nothing to judge a sensor by, must not add up to an alarm.
+        blind = np.isnan([own.residual[new] for own in found]) & ~self.alarmed[:, None]
+        node -= 2 / faults.lifetime * blind[..., None] * FAULTY
         beliefs = faults.filtered(self._beliefs, self.alarmed, node).swapaxes(0, 1)
         odds, seen = log_odds(beliefs), ~np.isnan(values[new])
         present = np.column_stack([own.expected.present[new] for own in around])
-        # Of two stations alone, either may be the one that is off. Then the watched one is blamed.
-        suspect = watched | (present > 1) | (likeliest(beliefs) == FAULTS.index("stuck"))
-        suspect &= seen & ~self.alarmed
+        # Of two stations alone, either may be the one that is off. A target is then blamed, and a
+        # network waits.
+        plain = (present > 1) | stations.wild(values[new])
+        plain |= likeliest(beliefs) == FAULTS.index("stuck")
+        suspect = (watched | plain) & seen & ~self.alarmed
         claims = np.where(suspect, odds, -np.inf)
         rivals = np.column_stack(
             [np.logaddexp.reduce(claims[:, x], 1) for x in stations.neighbours]
         )
-        rings = suspect & (odds >= level) & (odds >= rivals + _LEAD)
+        rings = suspect & (plain | ~watched.all()) & (odds >= level) & (odds >= rivals + _LEAD)
         changes = rings | (self.alarmed & seen & (odds < min(_CLEAR, level - 1)))
         count = int(np.append(changes[:-1].any(1), True).argmax()) + 1
         # One fault shows in its neighbours' residuals too, and then they must not share in it.

@@ -31,6 +31,14 @@ def test_least_median_ignores_bad_rows_even_with_leverage(rng, columns):
     assert model.intercept_ == pytest.approx(clean.intercept_, abs=0.01)
 
 
+def test_least_median_keeps_rare_levels(rng):
+    level = rng.choice(12, 2000, p=[0.01] * 4 + [0.12] * 8)
+    X = pd.DataFrame({"a": rng.normal(size=2000), "level": pd.Categorical(level)})
+    clean = X["a"] + rng.normal(0, 5, 12)[level]
+    y = clean + rng.normal(0, 0.3, 2000) + 50 * (X.index % 10 == 0)
+    assert_allclose(learners.LeastMedianSquares().fit(X, y).predict(X), clean, atol=0.4)
+
+
 @pytest.mark.corpus
 def test_least_median_withstands_corrupted_weather(reference_data):
     assert corpora.table_error(LinearRegression(), "weather_corrupt") > 11

@@ -76,6 +76,15 @@ def test_the_kind_of_frame_does_not_matter(learner):
         assert_allclose(fitted(learner, form, y).predict(form), expected, atol=1e-6)
 
 
+def test_numbers_as_names_and_nullable_labels_are_kept():
+    X, y = roads()
+    X = X.set_axis([701, 702], axis=1)
+    rule = learners.ConjunctiveRuleClassifier().fit(X, (y > 0).astype("boolean"))
+    assert "if 702 is" in str(rule) and rule.predict(X).dtype == bool
+    with pytest.raises(ValueError, match="columns were 701, 702"):
+        rule.predict(X[[702, 701]])
+
+
 @every
 def test_units_do_not_matter(learner):
     X, _ = roads()
@@ -98,6 +107,7 @@ def test_a_learner_plugs_into_a_sliding_window(learner):
     [
         (lambda X, y: (X.assign(wind=[*map(str, X["wind"][1:]), "calm"]), y), "looks like numbers"),
         (lambda X, y: (X.assign(day=pd.Timestamp("2024")), y), "'day' holds times"),
+        (lambda X, y: (X.assign(day=pd.Timestamp("2024").date()), y), "'day' holds times"),
         (lambda X, y: (X.assign(wind=np.inf), y), "infinity"),
         (lambda X, y: (X, y.mask(y.index == 5)), "NaN"),
         (lambda X, y: (X, X["road"]), "use a classifier"),

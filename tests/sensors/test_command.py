@@ -12,6 +12,9 @@ from tests.sensors.weather import HISTORY, LATER, ONSET, broken
 
 READINGS = pd.concat([HISTORY[-500:], broken("biased", "B")])[list("ABC")]
 LONG = READINGS.reset_index().melt("time", var_name="site", value_name="air")
+JITTERED = LONG.assign(time=LONG["time"] + pd.to_timedelta(LONG.index % 41 - 20, "s"))
+APART = READINGS.set_index([READINGS.index.strftime(x) for x in ("%H:%M", "%Y-%m-%d")])
+APART.index.names = "hour", "date"
 
 
 @pytest.fixture
@@ -48,6 +51,8 @@ def test_a_fault_is_reported_and_written(monitor, tmp_path):
         (LONG.assign(wind=1).to_csv, "--by site --observe air"),
         (LONG.assign(note="checked")[["note", "air", "site", "time"]].to_csv, ""),
         (LONG.assign(site=LONG["site"].map({"A": 7, "B": 8, "C": 9})).to_csv, ""),
+        (JITTERED.to_csv, "--resample 1h"),
+        (APART.to_csv, ""),
         (READINGS.assign(note="checked").to_csv, ""),
         (partial(READINGS.to_csv, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M"), ""),
     ],
@@ -78,9 +83,12 @@ def test_the_history_and_the_target_can_be_chosen(monitor):
         ("more.csv --by site", "--observe"),
         ("more.csv", "--observe"),
         ("twice.csv", "2024-04-11"),
+        ("jittered.csv", "--resample"),
+        ("jittered.csv --resample hourly", "such as 1h"),
     ],
 )
 def test_bad_input_is_named(monitor, flags, message):
     LONG.assign(wind=1).to_csv("more.csv", index=False)
     pd.concat([LONG, LONG[:1]]).to_csv("twice.csv", index=False)
+    JITTERED.to_csv("jittered.csv")
     assert message in monitor(flags, status=2)

@@ -36,6 +36,17 @@ def test_a_day_is_predicted_alone_and_through_gaps(days):
     assert (found == days.classify(LATER["A"])).mean() > 0.75
 
 
+def test_codes_and_jittered_times_change_little(days):
+    def jittered(frame):
+        seconds = np.random.default_rng(0).integers(-20, 20, len(frame))
+        return frame.set_axis(frame.index + pd.to_timedelta(seconds, "s"))
+
+    assert days.predict(jittered(LATER)).tolist() == days.predict(LATER).tolist()
+    history = jittered(HISTORY)
+    history.iloc[::50, 0] = -999
+    assert_allclose(DayHMM("A", classes=4).fit(history).edges, days.edges, atol=0.3)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -109,7 +110,8 @@ def test_units_and_the_order_of_rows_do_not_matter(monitor):
 def test_gaps_and_bad_readings_in_the_history_are_withstood():
     rng = np.random.default_rng(0)
     history, readings = (x.mask(rng.random(x.shape) < 0.15) for x in (HISTORY, broken("biased")))
-    history.iloc[::200, 1] = -999
+    history.iloc[::200, 1], history.iloc[600:900, 0] = -999, -999
+    history.iloc[1000:1003, :3], history.iloc[1100] = -999, -999
     report = SensorMonitor("A").fit(history.drop(history.index[300:500])).run(readings)
     assert report.kind == "biased" and ONSET <= step(report.alarm) < ONSET + 8
     assert (report.to_frame()["corrected"] - LATER["A"]).abs().mean() < 1
@@ -121,6 +123,45 @@ def test_a_neighbour_may_go_missing(monitor):
     assert ONSET <= step(report.alarm) < ONSET + 6
     alone = monitor.run(LATER.assign(B=np.nan, C=np.nan, D=np.nan))
     assert alone.alarm is None and alone.to_frame()["expected"].isna().all()
+    assert_allclose(alone.to_frame()["corrected"], LATER["A"])
+
+
+def test_a_long_outage_is_no_evidence_of_a_fault(monitor):
+    readings = stations(steps=2100, seed=3)
+    readings.iloc[20:2050, 1:] = np.nan
+    assert monitor.run(readings).alarm is None
+
+
+def test_codes_at_most_stations_do_not_spoil_the_others(network):
+    readings = LATER.copy()
+    readings.iloc[100, :3], readings.iloc[200:230, 1] = -999, -999
+    report = network.run(readings)
+    assert report.faults[["station", "kind"]].values.tolist() == [["B", "stuck"]]
+    assert report.spikes.query("time == @LATER.index[100]")["station"].tolist() == ["A", "B", "C"]
+    assert_allclose(report.to_frame()["corrected"].unstack(0), LATER, atol=4)
+
+
+def test_of_two_stations_a_network_blames_only_a_stuck_one(network):
+    alone = [broken(kind, x).assign(C=np.nan, D=np.nan) for kind in KINDS[::2] for x in "AB"]
+    assert [network.run(x).faults["station"].tolist() for x in alone] == [[], [], ["A"], ["B"]]
+
+
+def test_what_is_not_watched_or_not_known_is_said(network):
+    with pytest.warns(UserWarning, match="Not watched.*'E'"):
+        network.run(LATER[:9].assign(E=1.0))
+    with pytest.warns(UserWarning, match="no readings from around November"):
+        network.run(LATER[:9].shift(200, "D"))
+    history = HISTORY[:400].assign(D=HISTORY["D"][::6], id=range(400))
+    with pytest.warns(UserWarning, match="Left out.*'D', 'id'"):
+        assert list(SensorNetwork().fit(history).neighbours) == ["A", "B", "C"]
+
+
+def test_a_row_may_hold_its_own_time(monitor):
+    rows, polars = LATER.reset_index(), pl.from_dicts(LATER.reset_index().to_dict("records"))
+    monitor.reset()
+    for row in (rows.iloc[0], rows[1:2], polars[2], polars.row(3, named=True), LATER[4:5]):
+        monitor.update(row)
+    assert monitor.report().to_frame()["reading"].to_dict() == LATER["A"][:5].to_dict()
 
 
 def test_missing_neighbours_raise_no_false_alarms(network):
