@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_digits
 
 import seqppl as sp
 from seqppl import features
@@ -167,3 +168,27 @@ def sensor_outcomes(episodes, **settings):
         rows.append(episode._asdict() | {"alarm": alarm, "since": since, "kind": report.kind})
     found = pd.DataFrame(rows)
     return found.assign(cost=(found["alarm"] - found["onset"]).abs())
+
+
+CHECK_DIGIT = sp.graphs.automaton("0123456789", lambda n, x: (n + int(x)) % 10, 0, lambda n: n == 0)
+
+
+def digits():
+    """scikit-learn's, as columns without the blank ones at the sides: 1,200 to train, 597 to test."""
+    data = load_digits()
+    images = [np.trim_zeros(image.T / 16, axis=0) for image in data.images]
+    yield images[:1200], data.target[:1200]
+    yield images[1200:], data.target[1200:]
+
+
+def digit_strings(*counts):
+    """Three to six digits that sum to a multiple of 10, joined without gaps."""
+    rng = np.random.default_rng(0)
+    for (images, labels), count in zip(digits(), counts, strict=True):
+        inputs, answers = [], []
+        for _ in range(count):
+            own = rng.integers(10, size=rng.integers(2, 6)).tolist()
+            own.append(-sum(own) % 10)
+            inputs.append(np.vstack([images[rng.choice(np.flatnonzero(labels == x))] for x in own]))
+            answers.append("".join(map(str, own)))
+        yield inputs, answers

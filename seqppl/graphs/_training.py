@@ -124,7 +124,7 @@ def _gradient(
     """The function from the arrays, and some examples, to their mean loss and its gradient."""
     model, each = eqx.combine(learnt, rest), tracked(range(len(inputs)), "Building", progress)
     pairs = [_pair(graph_of(model, inputs, i), answers, i) for i in each]
-    known = {id(x): x for x in jax.tree.leaves(model)}
+    known = set(map(id, jax.tree.leaves(model)))
     leaves = {id(x): _Leaf(i) for i, x in enumerate(jax.tree.leaves(learnt))}
 
     def reused(learnt: PyTree, chosen: list[int]) -> tuple[Array, PyTree]:
@@ -140,10 +140,12 @@ def _gradient(
         graphs = [graph_of(eqx.combine(learnt, rest), inputs, i) for i in chosen]
         return loss(graphs, [answers[i] for i in chosen], kind).mean()
 
-    # Where a stage has computed weights by itself, only running it again gives their gradient.
-    used = {id(x.values): x.values for _, graph in pairs for x in graph._arcs.weights.sources}
-    arrays = filter(eqx.is_inexact_array, jax.tree.leaves(list(used.values())))
-    return reused if all(id(x) in known for x in arrays) else rebuilt
+    # Where a stage has computed weights by itself, or closed a function over its arrays, only
+    # running it again gives their gradient.
+    graphs = (graph for pair in pairs for graph in pair)
+    used = {id(x.values): x.values for graph in graphs for x in graph._arcs.weights.sources}
+    parts = [x for x in jax.tree.leaves([*used.values()]) if eqx.is_inexact_array(x) or callable(x)]
+    return reused if set(leaves) <= set(map(id, parts)) <= known else rebuilt
 
 
 @eqx.filter_jit
