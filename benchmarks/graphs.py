@@ -79,7 +79,7 @@ def cascade():
     (inputs, answers), (new, truth) = corpora.digit_strings(2000, 500)
     keys = jax.random.split(jax.random.key(0), 4)
     relu, flat = eqx.nn.Lambda(jax.nn.relu), eqx.nn.Lambda(jnp.ravel)
-    small = [flat, eqx.nn.Linear(64, 10, key=keys[0])]
+    small = [flat, eqx.nn.MLP(64, 10, 32, 1, key=keys[0])]
     large = [eqx.nn.Lambda(lambda x: x[None]), eqx.nn.Conv2d(1, 64, 3, padding=1, key=keys[1])]
     large += [relu, eqx.nn.Conv2d(64, 128, 3, key=keys[2]), relu, eqx.nn.MaxPool2d(2, 2), flat]
     large += [eqx.nn.Linear(128 * 9, 10, key=keys[3])]
@@ -87,18 +87,26 @@ def cascade():
         sg.Reader(sg.Segmenter(3, 8), sg.Recognizer(eqx.nn.Sequential(x), "0123456789", 8))
         for x in (small, large)
     )
-    cheap = sg.train(cheap, inputs, answers, optimizer=optax.adam(0.03)).model
-    costly = sg.train(costly, inputs, answers, epochs=3, batch_size=8).model
-    readers = {"cheap alone": cheap, "costly alone": costly}
+    cheap = sg.train(cheap, inputs, answers, optimizer=optax.adam(0.01)).model
+    (alone, _), apart, _ = timed(
+        lambda: sg.train(costly, inputs, answers, epochs=3, batch_size=8), seconds=0, calls=1
+    )
+    cascade = sg.Cascade(cheap, costly, beam=10)
+    (cascade, _), within, _ = timed(
+        lambda: cascade.train(inputs, answers, epochs=3, batch_size=8), seconds=0, calls=1
+    )
+    print(f"The costly reader trains alone in {apart:.0f} s, and in the cascade in {within:.0f} s.")
+    readers = {"cheap alone": cheap, "costly alone": alone}
     rules = [
         ("k", 3),
         ("k", 30),
         ("beam", 5),
         ("beam", 10),
-        ("posterior", 1e-2),
+        ("posterior", 0.01),
         ("posterior", 1e-4),
     ]
-    readers |= {f"`{a}={b:g}`": sg.Cascade(cheap, costly, **{a: b}) for a, b in rules}
+    readers |= {f"`{a}={b:g}`": sg.Cascade(cheap, cascade.costly, **{a: b}) for a, b in rules}
+    readers["`beam=10`, trained apart"] = sg.Cascade(cheap, alone, beam=10)
     print("| reader | strings wrong | cold ms a string | warm |\n|---|--:|--:|--:|")
     for name, reader in readers.items():
         found, *times = timed(lambda x=reader: x.read(new, progress=False), seconds=0, calls=3)

@@ -1,6 +1,6 @@
 """The most probable answers, with their probabilities."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,11 @@ from jaxtyping import Bool, Float
 
 from seqppl._arguments import counted, whole_number
 from seqppl.data._sequences import Sequences
+from seqppl.graphs import _sweeps
 from seqppl.graphs._batch import Batch
-from seqppl.graphs._builders import string
+from seqppl.graphs._builders import lexicon, string
 from seqppl.graphs._compose import compose
-from seqppl.graphs._graph import Graph
+from seqppl.graphs._graph import Graph, as_labels
 from seqppl.graphs._paths import best_paths, on_host
 from seqppl.graphs._scores import scored
 from seqppl.models._batch import independent
@@ -77,15 +78,34 @@ def answered(batch: Batch, candidates: int) -> Answers:
     for k in (1, candidates):
         if open_:
             part = batch if k == 1 else Batch([graphs[i] for i in open_])
-            pairs = zip(open_, best_paths(part, on_host(part), k), strict=True)
-            tried = list(dict.fromkeys((i, path.output) for i, paths in pairs for path in paths))
-            scores = scored(Batch([writing(graphs[i], answer) for i, answer in tried]), False)
-            for (i, answer), score in zip(tried, np.asarray(scores), strict=True):
-                chances[i][answer] = min(np.exp(score - totals[i]), 1)
+            tried = [
+                list(dict.fromkeys(path.output for path in paths))
+                for paths in best_paths(part, on_host(part), k)
+            ]
+            for i, own, found in zip(open_, tried, _scores(part.graphs, tried), strict=True):
+                chances[i] = dict(zip(own, np.exp(np.minimum(found - totals[i], 0)), strict=True))
         open_ = [i for i in open_ if max(chances[i].values()) + sum(chances[i].values()) < 1 - 1e-6]
     best = [max(own, key=own.__getitem__) for own in chances]
     probability = np.array([own[answer] for own, answer in zip(chances, best, strict=True)])
     return Answers(best, probability, ~np.isin(np.arange(len(best)), open_))
+
+
+def _scores(graphs: list[Graph], answers: list[list[Answer]]) -> Iterator[np.ndarray]:
+    """The forward score of each of a graph's answers, from one composition with all of them."""
+    batch = Batch([writing(x, _numbering(own)) for x, own in zip(graphs, answers, strict=True)])
+    totals, used = map(np.asarray, _sweeps.usage(batch.plan, batch.weights()))
+    for graph, places, total in zip(batch.graphs, batch.places(), totals, strict=False):
+        ends = pd.notna(graph._arcs.output)
+        shares = np.bincount(graph._arcs.output[ends].astype(int), used[places[ends]])
+        yield float(total) + np.log(shares, out=np.full(len(shares), -np.inf), where=shares > 0)
+
+
+def _numbering(answers: list[Answer]) -> Graph:
+    """Reads any of the answers, and writes its position. Each ends in an empty arc of its own."""
+    tree = lexicon(answers, np.zeros(len(answers)))
+    return tree._with(
+        output=as_labels([None] * (len(tree) - len(answers)) + [*range(len(answers))])
+    )
 
 
 def writing(graph: Graph, answer: Graph | Iterable[Hashable]) -> Graph:

@@ -1,4 +1,4 @@
-"""`Reader` and `Cascade`: from inputs to answers."""
+"""`Reader`: from inputs to answers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,10 +8,7 @@ import equinox as eqx
 from seqppl._progress import progress_bar
 from seqppl.graphs._answers import Answers, answered, joined
 from seqppl.graphs._batch import Batch
-from seqppl.graphs._builders import lexicon
 from seqppl.graphs._graph import Graph
-from seqppl.graphs._paths import best_paths, on_host
-from seqppl.graphs._prune import check_rule, pruned
 
 _ARCS = 2**18  # About so many are scored at once.
 
@@ -39,48 +36,7 @@ class Reader(eqx.Module):
 
     def read(self, inputs: Any, *, candidates: int = 32, progress: bool = True) -> Answers:
         """The most probable answer for each of a list of inputs, as `graphs.read` finds it."""
-        return joined([answered(x, candidates) for _, x in _batches(self, inputs, progress)])
-
-
-class Cascade:
-    """A `cheap` reader, pruned by one rule of `prune`, and a `costly` scorer of what is left.
-
-    A costly `Reader` is given the pruned graph, without its weights. Any other `costly(input,
-    answers)` is given the distinct answers of the `k` best paths, and returns a score for each.
-    Probabilities are among the survivors, and so are too high where pruning is hard.
-    """
-
-    def __init__(
-        self,
-        cheap: Callable[[Any], Graph],
-        costly: Callable[..., Any],
-        *,
-        posterior: float | None = None,
-        beam: float | None = None,
-        k: int | None = None,
-    ) -> None:
-        check_rule(posterior, beam, k)
-        if not isinstance(costly, Reader) and k is None:
-            raise ValueError("A costly scorer that is no Reader ranks whole answers. Give it k.")
-        self._cheap, self._costly, self._rule = cheap, costly, (posterior, beam, k)
-
-    def read(self, inputs: Any, *, candidates: int = 32, progress: bool = True) -> Answers:
-        """As `Reader.read`."""
-        return joined(
-            [
-                answered(Batch(self._rescored(own, batch), batch.names), candidates)
-                for own, batch in _batches(self._cheap, inputs, progress)
-            ]
-        )
-
-    def _rescored(self, inputs: list[Any], batch: Batch) -> list[Graph]:
-        if isinstance(self._costly, Reader):
-            return [self._costly(graph.reweighted(None)) for graph in pruned(batch, *self._rule)]
-        paths = best_paths(batch, on_host(batch), self._rule[2] or 1)
-        shortlists = [list(dict.fromkeys(path.output for path in own)) for own in paths]
-        return [
-            lexicon(own, self._costly(x, own)) for x, own in zip(inputs, shortlists, strict=True)
-        ]
+        return joined([answered(x, candidates) for _, x in batches(self, inputs, progress)])
 
 
 def listed(name: str, items: Any) -> list[Any]:
@@ -101,7 +57,7 @@ def graph_of(model: Callable[[Any], Any], inputs: Sequence[Any], i: int) -> Grap
     return graph
 
 
-def _batches(model: Any, inputs: Any, progress: bool) -> Iterator[tuple[list[Any], Batch]]:
+def batches(model: Any, inputs: Any, progress: bool) -> Iterator[tuple[list[Any], Batch]]:
     inputs, graphs, arcs = listed("inputs", inputs), [], 0
     with progress_bar("Reading", len(inputs), "input", progress) as bar:
         for i in range(len(inputs)):

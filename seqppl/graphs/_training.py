@@ -43,7 +43,7 @@ def loss(graphs: Any, answers: Any, kind: str = "discriminative_forward") -> Flo
     one_of("kind", kind, _KINDS)
     if single := isinstance(graphs, Graph):
         graphs, answers = [graphs], [answers]
-    graphs, answers = _examples("graphs", graphs, answers)
+    graphs, answers = examples_of("graphs", graphs, answers)
     pairs = [_pair(graph, answers, i) for i, graph in enumerate(graphs)]
     found: Any = scored(_batch(pairs, kind, range(len(pairs))), "viterbi" in kind)
     found = found if traced(found) else np.asarray(found)
@@ -76,7 +76,7 @@ def train(
     0.003 to 0. Each example's graph is built once, so its shape must not depend on the weights.
     """
     one_of("loss", loss, _KINDS)
-    inputs, answers = _examples("inputs", inputs, answers)
+    inputs, answers = examples_of("inputs", inputs, answers)
     size = min(whole_number("batch_size", batch_size), len(inputs))
     steps, epochs = -(-len(inputs) // size), whole_number("epochs", epochs)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
@@ -158,7 +158,7 @@ def _signed_sum(
     return (jnp.where(signs == 0, 0, _sweeps.scores(plan, recipe(), best)) * signs).sum()
 
 
-def _examples(name: str, items: Any, answers: Any) -> tuple[list[Any], list[Any]]:
+def examples_of(name: str, items: Any, answers: Any) -> tuple[list[Any], list[Any]]:
     items, answers = listed(name, items), listed("answers", answers)
     if len(items) != len(answers):
         raise ValueError(f"There are {len(items):,} {name}, but {len(answers):,} answers.")

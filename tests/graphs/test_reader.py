@@ -167,6 +167,15 @@ def test_a_cascade_gives_the_costly_readers_ranking_of_what_survives(trained):
     assert wrong(sg.Cascade(trained, trained, posterior=0.01).read(inputs), words) < 0.1
 
 
+def test_a_costly_reader_is_trained_on_the_survivors(trained):
+    (inputs, words), (new, truth) = written(64, 0, noise=0.4), written(100, 1)
+    cascade = sg.Cascade(trained, reader(seed=1), beam=25)
+    better = cascade.train(inputs, words, optimizer=optax.adam(0.03), epochs=30).model
+    assert wrong(better.read(new), truth) < 0.05 < 0.2 < wrong(cascade.read(new), truth)
+    with pytest.warns(UserWarning, match="loses the right answer in 1 of 2"):
+        sg.Cascade(trained, reader(), k=1).train([SIGNS["a"]] * 2, ["a", "b"], epochs=1)
+
+
 def test_the_costly_network_sees_only_the_surviving_segments(trained):
     x = np.tile(SIGNS["a"] + SIGNS["c"], 20)
     whole, left = trained(x), trained(sg.prune(trained(x), k=1).reweighted(None))

@@ -119,7 +119,11 @@ def test_geometric_durations_make_an_hmm_however_few_ages_are_counted(longest):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fitter", POINT_FITTERS)
-@pytest.mark.parametrize("duration", [Poisson(), NegativeBinomial(), Categorical()], ids=repr)
+@pytest.mark.parametrize(
+    "duration",
+    [Poisson(), NegativeBinomial(), pytest.param(Categorical(), marks=pytest.mark.thorough)],
+    ids=repr,
+)
 def test_a_fit_recovers_the_durations(fitter, duration):
     true = sp.HSMM(
         3,
