@@ -34,13 +34,15 @@ def graph(
     size = np.array([(high - low).real, (high - low).imag]) * inches
     if ax is None:
         ax = plt.figure(figsize=tuple(size)).add_axes((0, 0, 1, 1))
+    crowded = len(curves) > 1.5 * len(places)  # Then arcs cross in their middles.
     for controls, caption in curves:
         corners = np.column_stack([controls.real, controls.imag])
         ax.add_patch(PathPatch(Path(corners, [1, 4, 4, 4]), fill=False, color="0.5", lw=0.9))
         head, tail = (_xy(x) for x in (controls[3], _along(controls, 0.97)))
         arrow = {"arrowstyle": "-|>", "color": "0.5", "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", head, tail, arrowprops=arrow, size=9)
-        middle = _along(controls, 0.5 if controls[0].imag == controls[3].imag else 0.38)
+        direct = 0 < (controls[3] - controls[0]).real < 3 and abs(controls[2] - controls[1]) > 1
+        middle = _along(controls, 0.3 if crowded and direct else 0.5)
         box = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.85}
         ax.text(*_xy(middle), caption, size=8, ha="center", va="center", bbox=box)
     for node, place in enumerate(places):
@@ -67,14 +69,14 @@ def _places(arcs: pd.DataFrame, depth: np.ndarray, start: list[int]) -> np.ndarr
         for _ in depth:
             np.minimum.at(depth, target, depth[source] + 1)
         depth = np.unique(depth, return_inverse=True)[1]
-    places = 2.1 * depth + 0j
+    places = 2.6 * depth + 0j
     for column in np.unique(depth):
         nodes = np.flatnonzero(depth == column)
         pulls = [
             places[source[target == x]].imag.sum() / max((target == x).sum(), 1) for x in nodes
         ]
         rows = (len(nodes) - 1) / 2 - np.arange(len(nodes))
-        places[nodes[np.argsort(np.negative(pulls), kind="stable")]] += 1.3j * rows
+        places[nodes[np.argsort(np.negative(pulls), kind="stable")]] += 1.6j * rows
     return places
 
 
@@ -82,7 +84,7 @@ def _curve(places: np.ndarray, a: int, b: int) -> np.ndarray:
     """A cubic's four points. It is straight to the next column, and otherwise bows to its left."""
     here, there = places[a], places[b]
     if a == b:
-        inner = here + np.array([-0.7 + 1j, 0.7 + 1j])
+        inner = here + np.array([-0.7, 0.7]) + (1j if here.imag >= 0 else -1j)
     else:
         way = there - here
         bow = 0 if 0 < way.real < 3 else 0.3j * (1 if way.real <= 0 or a % 2 == 0 else -1)
@@ -108,7 +110,7 @@ def _caption(arcs: pd.DataFrame, weighted: bool) -> str:
             "ε" if pd.isna(x) is True else f"{x!s:.14}" for x in (arc.input, arc.output)
         )
         label = read if read == written else f"{read}:{written}"
-        lines.append(literal(label) + f" / {arc.weight:.2g}" * weighted)
+        lines.append(literal(label) + f" / {arc.weight:.3g}" * weighted)
     if len(arcs) > _LINES:
         lines[-1] = f"+{len(arcs) - _LINES + 1} more"
     return ("\n" if weighted else ", ").join(lines)

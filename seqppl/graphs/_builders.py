@@ -1,6 +1,6 @@
 """Graphs of the usual shapes."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from seqppl._arguments import whole_number, within_memory
 from seqppl.chain._chain import Chain
 from seqppl.graphs._graph import Arcs, Graph, Labels, as_labels
 from seqppl.graphs._order import spans
-from seqppl.graphs._weights import Source, Weights
+from seqppl.graphs._weights import Source, Weights, as_array
 
 
 def string(labels: Iterable[Hashable], weights: Any = None) -> Graph:
@@ -30,7 +30,7 @@ def steps(scores: Any, labels: Iterable[Hashable] | None = None) -> Graph:
     >>> steps(np.zeros((5, 2)), "ab")
     Graph(6 nodes, 10 arcs)
     """
-    scores = scores if isinstance(scores, jax.Array) else np.asarray(scores, float)
+    scores = as_array(scores)
     if scores.ndim != 2:
         raise ValueError(f"scores must have shape (steps, labels), got {scores.shape}.")
     entries, (length, count) = np.arange(scores.size), scores.shape
@@ -68,13 +68,15 @@ def lattice(cuts: Any, shortest: int = 1, longest: int | None = None) -> Graph:
 
 
 def lexicon(words: Iterable[Iterable[Hashable]], weights: Any = None) -> Graph:
-    """A path for each word, sharing their beginnings. `weights` has one for each word.
+    """A path for each word, sharing their beginnings. `weights`, or a dict of words, weighs each.
 
     >>> lexicon(["to", "tea", "ten"])
     Graph(6 nodes, 5 arcs)
     """
     if isinstance(words, str):
         raise TypeError(f"words must be a list of words, got the one string {words!r:.40}.")
+    if isinstance(words, Mapping) and weights is None:
+        weights = list(words.values())
     children: dict[tuple[int, Hashable], int] = {}
     ends: dict[int, None] = {}
     for word in words:

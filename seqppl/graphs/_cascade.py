@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from seqppl._arguments import warn
 from seqppl.graphs._answers import Answers, answered, joined, writing
 from seqppl.graphs._batch import Batch
@@ -12,6 +14,7 @@ from seqppl.graphs._paths import best_paths, on_host
 from seqppl.graphs._prune import check_rule, pruned
 from seqppl.graphs._reader import Reader, batches
 from seqppl.graphs._training import Training, examples_of, train
+from seqppl.graphs._transformers import Grammar
 
 
 class Cascade:
@@ -34,6 +37,11 @@ class Cascade:
         check_rule(posterior, beam, k)
         if not isinstance(costly, Reader) and k is None:
             raise ValueError("A costly scorer that is no Reader ranks whole answers. Give it k.")
+        if isinstance(costly, Reader) and _rewrites(cheap):
+            raise ValueError(
+                "The cheap reader's grammar rewrites labels, and the costly recogniser needs them "
+                "as they were read. Give the cheap one project(graph, 'input') instead."
+            )
         self.cheap, self.costly = cheap, costly
         self._rule: dict[str, Any] = {"posterior": posterior, "beam": beam, "k": k}
 
@@ -78,7 +86,16 @@ class Cascade:
         if isinstance(self.costly, Reader):
             return list(map(self.costly, self._survivors(batch)))
         paths = best_paths(batch, on_host(batch), self._rule["k"])
-        shortlists = [list(dict.fromkeys(path.output for path in own)) for own in paths]
-        return [
-            lexicon(own, self.costly(x, own)) for x, own in zip(inputs, shortlists, strict=True)
-        ]
+        graphs = []
+        for x, own in zip(inputs, paths, strict=True):
+            answers = list(dict.fromkeys(path.output for path in own))
+            if np.shape(scores := self.costly(x, answers)) != (len(answers),):
+                raise ValueError(f"costly must score each of {len(answers)} answers, got {scores}.")
+            graphs.append(lexicon(answers, scores))
+        return graphs
+
+
+def _rewrites(stage: Any) -> bool:
+    if isinstance(stage, Reader):
+        return any(map(_rewrites, stage.stages))
+    return isinstance(stage, Grammar) and any(a != b for *_, a, b in stage.graph.arcs)

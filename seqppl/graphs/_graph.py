@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Shaped
 
 from seqppl._arguments import counted, plain, whole_number, within_memory
 from seqppl.graphs._order import Indices, depths, on_a_cycle, reached
-from seqppl.graphs._weights import Weights, padded, part_of
+from seqppl.graphs._weights import Weights, padded, part_of, traced
 
 Labels = Shaped[np.ndarray, " A"]
 """Objects, with None for an empty label."""
@@ -65,6 +65,13 @@ class Graph:
                 )
         source, target = (_nodes("A node", [arc[i] for arc in rows]) for i in (0, 1))
         read, written = (as_labels(arc[i] for arc in rows) for i in (2, -1))
+        if any(
+            isinstance(b, float) and not isinstance(a, float)
+            for a, b in zip(read, written, strict=True)
+        ):
+            raise ValueError(
+                "An arc's fourth entry is its output. Weights are a separate argument."
+            )
         first = _nodes("start", start)
         last = np.concatenate([source, target, first]).max(initial=0) if final is None else final
         own = Arcs(source, target, read, written, Weights.of(weights, len(rows)))
@@ -130,7 +137,7 @@ class Graph:
     def _repr_png_(self) -> bytes | None:
         from seqppl.drawing import _graphs
 
-        return _graphs.png(self.plot()) if self._drawable() else None
+        return _graphs.png(self.plot()) if self._nodes and self._drawable() else None
 
     def _drawable(self) -> bool:
         pairs = self._arcs.source * self._nodes + self._arcs.target
@@ -179,6 +186,8 @@ def as_labels(values: Iterable[Any]) -> Labels:
     """A JAX or NumPy number becomes Python's, so that it equals the same label typed by hand."""
     if not isinstance(values, Iterable):
         raise TypeError(f"Expected a string or a list of labels, got {values!r}.")
+    if traced(values):
+        raise TypeError("Labels shape a graph, so they cannot be arguments of jit or vmap.")
     listed = values.tolist() if hasattr(values, "tolist") else values
     labels = np.fromiter((plain(x) for x in listed), object)
     for label in labels:

@@ -28,7 +28,7 @@ def viterbi_score(graphs: Any) -> Float[Array, "*G"]:
 def arc_posteriors(graphs: Any) -> Any:
     """For each arc, the probability that the path takes it."""
     batch = Batch(graphs)
-    found, used = _sweeps.usage(batch.plan, batch.weights())
+    found, used = _sweeps.posteriors(batch.plan, batch.weights())
     batch.require_paths(found)
     return batch.results([part_of(used, places) for places in batch.places()])
 

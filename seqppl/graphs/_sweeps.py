@@ -98,15 +98,27 @@ def _winners(plan: Schedule, offers: Values) -> Places:
     return jnp.minimum(segment_min(places, plan.target, size), size - 1)
 
 
+def _ahead(plan: Schedule, weights: Values, best: bool) -> tuple[Values, Values]:
+    """The graphs' scores, and each arc's offer to its target, up to a constant for each target."""
+    roots = _roots(plan, weights)
+    alpha = _forward(plan, lax.stop_gradient(weights), True, roots, plan.source)
+    if best:
+        return alpha[plan.sinks], alpha[plan.source] + weights
+    # Sums are taken relative to the best ways in, or a long graph's small terms would round away.
+    level = or_zero(alpha)
+    weights = weights + (level[plan.source] - level[plan.target])
+    alpha = _forward(plan, weights, False, roots, plan.source)
+    return (level + alpha)[plan.sinks], alpha[plan.source] + weights
+
+
 def _shares(plan: Schedule, weights: Values, best: bool) -> tuple[Values, Values]:
     """The graphs' scores, and the chance that a path reaches each arc's target by that arc."""
-    alpha = _forward(plan, weights, best, _roots(plan, weights), plan.source)
-    offers = alpha[plan.source] + weights
+    found, offers = _ahead(plan, weights, best)
     if best:
         won = _winners(plan, offers)[plan.target] == jnp.arange(len(offers))
-        return alpha[plan.sinks], (won & (offers > -jnp.inf)).astype(weights.dtype)
+        return found, (won & (offers > -jnp.inf)).astype(weights.dtype)
     odds = jnp.exp(_behind(plan, offers))
-    return alpha[plan.sinks], divide(odds, segment_sum(odds, plan.target, len(odds))[plan.target])
+    return found, divide(odds, segment_sum(odds, plan.target, len(odds))[plan.target])
 
 
 shares = jax.jit(partial(_shares, best=False))
@@ -119,9 +131,26 @@ def usage(plan: Schedule, weights: Values, best: bool = False) -> tuple[Values, 
     return found, _backward(plan, own, False)
 
 
+@jax.custom_vjp
+def posteriors(plan: Schedule, weights: Values) -> tuple[Values, Values]:
+    """`usage`, for `grad`, which cannot go back through a loop of unknown length."""
+    return usage(plan, weights)
+
+
+@jax.jit
+def _pulled_back(given: tuple, cotangents: tuple) -> tuple[None, Values]:
+    """The posteriors' Jacobian is a Hessian, and so is its own transpose."""
+    plan, weights = given
+    used, change = jax.jvp(lambda x: usage(plan, x)[1], [weights], [cotangents[1]])
+    return None, change + used * cotangents[0][plan.owner]
+
+
+posteriors.defvjp(lambda *given: (usage(*given), given), _pulled_back)
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _scores(plan: Schedule, weights: Values, best: bool) -> Values:
-    return _forward(plan, weights, best, _roots(plan, weights), plan.source)[plan.sinks]
+    return _ahead(plan, weights, best)[0]
 
 
 @_scores.defjvp
@@ -138,8 +167,8 @@ scores = jax.jit(_scores, static_argnums=2)
 @jax.jit
 def regrets(plan: Schedule, weights: Values) -> tuple[Values, Values]:
     """The Viterbi scores, and how far below that the best path through each arc is."""
-    alpha = _forward(plan, weights, True, _roots(plan, weights), plan.source)
-    return alpha[plan.sinks], -_backward(plan, _behind(plan, alpha[plan.source] + weights), True)
+    found, offers = _ahead(plan, weights, True)
+    return found, -_backward(plan, _behind(plan, offers), True)
 
 
 @partial(jax.jit, static_argnames="rows")

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PyTree
 
 from seqppl._arguments import one_of, whole_number
 from seqppl._progress import progress_bar, tracked
+from seqppl.chain._numerics import or_zero
 from seqppl.graphs import _sweeps
 from seqppl.graphs._answers import writing
 from seqppl.graphs._batch import Batch
@@ -45,9 +46,10 @@ def loss(graphs: Any, answers: Any, kind: str = "discriminative_forward") -> Flo
         graphs, answers = [graphs], [answers]
     graphs, answers = examples_of("graphs", graphs, answers)
     pairs = [_pair(graph, answers, i) for i, graph in enumerate(graphs)]
-    found: Any = scored(_batch(pairs, kind, range(len(pairs))), "viterbi" in kind)
-    found = found if traced(found) else np.asarray(found)
-    losses = (0 if kind == "viterbi" else found[len(pairs) :]) - found[: len(pairs)]
+    found = scored(_batch(pairs, kind, range(len(pairs))), "viterbi" in kind)
+    xp: Any = jnp if traced(found) else np
+    right, every = xp.asarray(found)[: len(pairs)], xp.asarray(found)[len(pairs) :]
+    losses = xp.where(right == -np.inf, np.inf, (0 if kind == "viterbi" else every) - right)
     return jax.device_put(losses[0] if single else losses)
 
 
@@ -87,11 +89,13 @@ def train(
         raise ValueError("The model holds no float arrays to train. Make it an Equinox module.")
     learnt = jax.tree.map(jnp.array, learnt)
     gradient = _gradient(learnt, rest, inputs, answers, loss, progress)
-    state, history = optimizer.init(learnt), np.zeros(epochs)
+    rule, history = optax.with_extra_args_support(optimizer), np.zeros(epochs)
+    state = rule.init(jax.tree.map(or_zero, learnt))
 
     @jax.jit
-    def update(learnt: PyTree, state: PyTree, slope: PyTree) -> tuple[PyTree, PyTree]:
-        change, state = optimizer.update(slope, state, learnt)
+    def update(learnt: PyTree, state: PyTree, value: Array, slope: PyTree) -> tuple[PyTree, PyTree]:
+        """The optimiser does not see a weight of -inf, which its decay would turn to NaN."""
+        change, state = rule.update(slope, state, jax.tree.map(or_zero, learnt), value=value)
         return optax.apply_updates(learnt, change), state
 
     with progress_bar("Training", steps * epochs, "step", progress) as bar:
@@ -99,7 +103,7 @@ def train(
             # The last batch is filled from the first, so that all are of about one size.
             for chosen in np.resize(rng.permutation(len(inputs)), (steps, size)).tolist():
                 value, slope = gradient(learnt, chosen)
-                learnt, state = update(learnt, state, slope)
+                learnt, state = update(learnt, state, value, slope)
                 history[epoch] += float(value) / steps
                 if not np.isfinite(history[epoch]):
                     raise ValueError(

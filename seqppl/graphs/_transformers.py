@@ -51,6 +51,11 @@ class Segmenter(eqx.Module):
     def __call__(self, x: Any) -> Graph:
         if isinstance(x, Graph):
             return x
+        if traced(x):
+            raise TypeError(
+                "A Segmenter cuts data on the host, so no gradient passes it. Put a trained front "
+                "end in the Recognizer's network, or make a graph of its outputs with steps."
+            )
         x = np.array(x, float)
         if not x.ndim or not np.isfinite(x).all():
             raise ValueError("An input must be an array of steps, without NaN or infinity.")
@@ -144,19 +149,22 @@ class Recognizer(eqx.Module):
 class Grammar(eqx.Module):
     """Composes with `graph`, and so keeps only what that reads, with its weights and outputs.
 
-    With `learn`, training changes the weights, which are then in `weights`.
+    With `learn`, training changes the weights of `graph`.
     """
 
-    graph: Graph = eqx.field(static=True)
-    weights: Float[Array, " A"] | None
+    _graph: Graph = eqx.field(static=True)
+    _weights: Float[Array, " A"] | None
     max_arcs: int = eqx.field(static=True)
 
     def __init__(self, graph: Graph, *, learn: bool = False, max_arcs: int = 5_000_000) -> None:
         own = require_graph(graph).weights
-        self.weights = own if learn or traced(own) else None
-        self.graph = graph.reweighted(None if traced(own) else np.asarray(own))
+        self._weights = own if learn or traced(own) else None
+        self._graph = graph.reweighted(None if traced(own) else np.asarray(own))
         self.max_arcs = whole_number("max_arcs", max_arcs)
 
+    @property
+    def graph(self) -> Graph:
+        return self._graph if self._weights is None else self._graph.reweighted(self._weights)
+
     def __call__(self, graph: Graph) -> Graph:
-        own = self.graph if self.weights is None else self.graph.reweighted(self.weights)
-        return compose(graph, own, max_arcs=self.max_arcs)
+        return compose(graph, self.graph, max_arcs=self.max_arcs)

@@ -41,9 +41,7 @@ class Weights:
         """From None, one number, or one for each of `count` arcs."""
         if values is None:
             return cls(np.zeros(count), np.zeros((count, 0), int))
-        if not isinstance(values, jax.Array):
-            in_jax = any(isinstance(x, jax.Array) for x in _listed(values))
-            values = jnp.asarray(values) if in_jax else np.array(values, float)
+        values = as_array(values)
         if values.shape not in ((), (count,)):
             raise ValueError(f"weights must have shape ({count},), got {values.shape}.")
         if isinstance(values, jax.Array):
@@ -128,8 +126,11 @@ def part_of(x: Array, index: Any) -> Array:
     return x[index] if traced(x) else jax.device_put(np.asarray(x)[index])
 
 
-def _listed(values: Any) -> Sequence[Any]:
-    return values if isinstance(values, list | tuple) else ()
+def as_array(values: Any) -> Any:
+    """A JAX array if any part is one, so that gradients reach it, and else a copy in NumPy."""
+    parts = values if isinstance(values, list | tuple) else [values]
+    in_jax = any(isinstance(x, jax.Array) for x in parts)
+    return jnp.asarray(values) if in_jax else np.array(values, float)
 
 
 def _shared(parts: Sequence[Weights]) -> tuple[tuple[Source, ...], list[np.ndarray]]:

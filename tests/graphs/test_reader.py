@@ -17,6 +17,7 @@ from tests.graphs.cases import assert_same_paths, paths
 
 SIGNS = {"a": [1, -1], "b": [1, 1, -1], "c": [-1, 1, 1, 1]}
 NO_REPEATS = sg.automaton("abc", lambda last, x: None if x == last else x, "", bool)
+UPPER = sg.Grammar(sg.Graph([(0, 0, x, x.upper()) for x in "abc"]))
 
 
 def written(count, seed, noise=0.2):
@@ -87,6 +88,13 @@ class Toll(eqx.Module):
         return graph.reweighted(-(self.root**2), add=True)
 
 
+class Scale(eqx.Module):
+    factor: jax.Array
+
+    def __call__(self, x):
+        return self.factor * jnp.array(x)
+
+
 class Closing(eqx.Module):
     """Its network is a function that closes over its array."""
 
@@ -116,6 +124,13 @@ def test_a_step_of_training_follows_the_losss_gradient(kind, stage):
     for before, after, change in zip(*arrays, strict=True):
         assert_allclose(before - after, change, atol=1e-5)
     assert np.abs(jax.tree.leaves(slope)[-1]).max() > 0.01
+
+
+def test_a_learnt_grammar_keeps_what_it_forbids_under_weight_decay():
+    grammar = sg.Grammar(sg.Graph([(0, 0, x) for x in "abc"], [0, 0, -np.inf]), learn=True)
+    found = sg.train(reader(grammar), [SIGNS["a"]], ["a"], optimizer=optax.adamw(0.1), epochs=3)
+    a, b, c = found.model.stages[2].graph.weights
+    assert a > 0 > b > c == -np.inf
 
 
 def test_signs_are_learnt_without_their_boundaries(trained):
@@ -211,6 +226,9 @@ def test_a_costly_function_ranks_whole_answers(trained):
         (lambda: sg.train(sg.Segmenter(1, 2), [[1]], ["a"]), "no float arrays"),
         (lambda: sg.train(reader(), *written(5, 0), optimizer=optax.sgd(1e30)), "learning rate"),
         (lambda: sg.Cascade(reader(), len, beam=1), "Give it k"),
+        (lambda: sg.Cascade(reader(), lambda *_: 0, k=9).read([[1, 1]]), "each of 3 answers"),
+        (lambda: sg.Cascade(reader(UPPER), reader(), k=1), "rewrites labels"),
+        (lambda: sg.train(sg.Reader(Scale(jnp.ones(())), reader()), [[1, 1]], ["a"]), "front end"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -56,6 +56,21 @@ def test_the_hessian_is_the_arcs_covariance(graphs, x64):
     chances = softmax([path.score for path in paths(graph)])
     hessian = jax.hessian(lambda w: sg.forward_score(graph.reweighted(w)))(graph.weights)
     assert_allclose(hessian, np.cov(taken.T, aweights=chances, ddof=0), atol=1e-12)
+    jacobian = jax.jacrev(lambda w: sg.arc_posteriors(graph.reweighted(w)))(graph.weights)
+    assert_allclose(jacobian, hessian, atol=1e-12)
+
+
+def test_a_long_graphs_small_terms_are_not_lost():
+    graph, expected = sg.steps(np.tile([28.0, 20.0], (1000, 1))), 1000 * np.log1p(np.exp(-8))
+    assert_allclose(sg.loss(graph, [0] * 1000), expected, atol=0.002)
+    assert_allclose(sg.read(graph).probability, np.exp(-expected), atol=0.002)
+
+
+@pytest.mark.parametrize("step", [[-np.inf, 0], [-np.inf, -np.inf]])
+def test_under_jit_an_impossible_answer_has_no_gradient(step):
+    loss = jax.jit(jax.value_and_grad(lambda x: sg.loss(sg.steps([x, x]), [0, 1])))
+    value, gradient = loss(jnp.array(step))
+    assert value == np.inf and not gradient.any()
 
 
 @pytest.mark.parametrize("k", [1, 7, 60])

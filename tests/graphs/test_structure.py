@@ -86,7 +86,7 @@ def test_a_composition_may_have_cycles_and_wide_nodes(monkeypatch):
 
 def test_a_lexicon_has_each_word_once():
     assert words(sg.lexicon(["to", "tea", "", "t", "to"])) == ["", "t", "tea", "to"]
-    weighted = sg.lexicon(["to", "t"], jnp.array([1.0, 2.0]))
+    weighted = sg.lexicon({"to": jnp.array(1.0), "t": 2})
     assert {x.output: x.score for x in paths(weighted)} == {("t", "o"): 1, ("t",): 2}
 
 
@@ -107,7 +107,7 @@ def test_a_graph_draws_itself_and_its_labels_stay_text():
     assert r"\$\x\$:ε / 0.5" in [text.get_text() for text in graph.plot().texts]
     plt.close()
     assert sg.string("a" * 100)._repr_png_() is None
-    assert sg.compose(sg.string("a"), sg.string("b"))._repr_png_()
+    assert sg.compose(sg.string("a"), sg.string("b"))._repr_png_() is None
 
 
 WIDE = sg.steps(np.zeros((30, 30)), "a" * 30)
@@ -119,6 +119,8 @@ WIDE = sg.steps(np.zeros((30, 30)), "a" * 30)
         (lambda: sg.compose(WIDE, WIDE, max_arcs=20_000), "over 20,000 arcs"),
         (lambda: sg.compose(WIDE, "a"), "Expected a Graph"),
         (lambda: sg.Graph([(0, 1)]), "Arc 0 must be"),
+        (lambda: sg.Graph([(0, 1, "a", -0.5)]), "separate argument"),
+        (lambda: jax.jit(sg.string)(jnp.arange(2)), "arguments of jit"),
         (lambda: sg.Graph([(0, -1, "a")]), "at least 0"),
         (lambda: sg.Graph([(0, 10**12, "a")]), "highest node"),
         (lambda: sg.Graph([(0, 1, np.nan)]), "empty label is None"),
