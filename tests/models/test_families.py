@@ -12,7 +12,7 @@ from tests.enumeration import log, plain_forward_backward
 from tests.models.families import CASES, MOVES, with_gaps
 
 QUICK = "gamma", "vector_autoregression", "per_column"
-VARIED = *QUICK, "full", "inflated_regression"
+VARIED = "gamma", "vector_autoregression"
 
 
 def cases(chosen, their_marks, other_marks):

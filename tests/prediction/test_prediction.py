@@ -106,7 +106,10 @@ def test_the_frame_has_the_users_ids_and_the_next_times():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["regression", "vector_autoregression", "student"])
+@pytest.mark.parametrize(
+    "name",
+    ["regression", "vector_autoregression", pytest.param("student", marks=pytest.mark.thorough)],
+)
 def test_ninety_percent_intervals_of_a_fitted_model_cover_ninety_percent(name):
     case = CASES[name]
     fit = sp.fit_em(sp.HMM(2, case.blank), case.simulate([500] * 10), restarts=3)
