@@ -38,7 +38,8 @@ class ModelTree(RegressorMixin, Readable):
     leaf's. `n_leaves_` counts the leaves.
 
     >>> x = np.linspace(-1, 1, 400)
-    >>> ModelTree().fit(x[:, None], np.abs(x)).predict([[-0.5], [0.5]]).round(1).tolist()
+    >>> tree = ModelTree(smoothing=0).fit(x[:, None], np.abs(x))
+    >>> tree.predict([[-0.5], [0.5]]).round(2).tolist()
     [0.5, 0.5]
     """
 
