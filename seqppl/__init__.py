@@ -4,7 +4,9 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from seqppl import checks, datasets, distributions, emissions, features, graphs, losses
+from seqppl._devices import execution
 from seqppl.chain._chain import Chain
+from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._alarm import Alarm
 from seqppl.decisions._decision import Decision, decide
@@ -33,6 +35,7 @@ __all__ = [
     "Alarm",
     "BayesianFit",
     "Chain",
+    "Chunks",
     "Decision",
     "Filter",
     "Fit",
@@ -46,6 +49,7 @@ __all__ = [
     "distributions",
     "emissions",
     "estimators",
+    "execution",
     "features",
     "fit_em",
     "fit_gradient",

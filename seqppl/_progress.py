@@ -1,6 +1,6 @@
 """Progress bars."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -25,3 +25,11 @@ def tracked(items: Collection[Any], label: str, show: bool = True) -> Iterator[A
             for item in rest:
                 yield item
                 bar.update()
+
+
+def counting(items: Iterable[Any], label: str, unit: str, show: bool = True) -> Iterator[Any]:
+    """`items`, of which there is no telling how many."""
+    with progress_bar(label, None, unit, show) as bar:
+        for item in items:
+            yield item
+            bar.update()

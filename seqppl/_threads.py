@@ -1,6 +1,7 @@
 """Run compiled calls side by side. XLA gives one recursion only one core."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,12 +10,32 @@ from typing import Any
 
 import jax
 
+from seqppl._devices import chosen_devices, time_scan
+
 CORES = os.cpu_count() or 1
 
 
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
-    """`map`."""
-    return list(_pool(os.getpid()).map(_as_here(function), *arguments))
+    """`map`. The caller's thread takes its turns too, as it is awake already."""
+    calls, run = deque(enumerate(zip(*arguments, strict=True))), _as_here(function)
+    results: list[Any] = [None] * len(calls)
+
+    def work() -> None:
+        while True:
+            try:
+                index, each = calls.popleft()
+            except IndexError:
+                return
+            results[index] = run(*each)
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(CORES, len(calls)) - 1)]
+    try:
+        work()
+    finally:
+        calls.clear()
+        for helper in helpers:
+            helper.cancel() or helper.result()
+    return results
 
 
 @contextmanager
@@ -29,9 +50,15 @@ def meanwhile(function: Callable[[], Any]) -> Iterator[None]:
 def _as_here(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under the caller's JAX settings, which may be local to its thread."""
     x64, device = jax.enable_x64.value, jax.default_device.value
+    scan, devices = time_scan.value, chosen_devices.value
 
     def call(*each: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with (
+            jax.enable_x64(x64),
+            jax.default_device(device),
+            time_scan(scan),
+            chosen_devices(devices),
+        ):
             return jax.block_until_ready(function(*each))
 
     return call

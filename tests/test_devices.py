@@ -27,7 +27,7 @@ def backend(monkeypatch):
 def test_blocks_of_time_run_at_once_give_the_exact_posterior(backend, states, stay):
     """A chain that always stays never forgets its start, which takes a round for each block."""
     backend("gpu")
-    node = 0.1 * np.random.default_rng(0).normal(size=(1000, states))
+    node = 0.1 * np.random.default_rng(0).normal(size=(1100, states))
     start, edge = np.zeros(states), log(stay * np.eye(states) + (1 - stay) / states)
     chain = sp.Chain(start, node, edge)
     log_z, marginals = plain_forward_backward(start, node, edge)

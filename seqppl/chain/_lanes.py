@@ -7,19 +7,25 @@ starts afresh wherever a new chain begins.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl._devices import on_cpu
-from seqppl.chain._scans import relay, scan
+from seqppl.chain._scans import scan
 
 Time = Int[Array, ""]
 Message = Float[Array, "K B"]
-_SHORT, _BLOCK = 1024, 256
-_LEG, _FEWEST_LEGS = 64, 8  # A relay's shortest block of steps, and the fewest that repay it.
-_GPU_WIDTH = 2**16  # A GPU takes a step on this many numbers about as fast as on one.
+
+
+class Links(NamedTuple):
+    """Says that a lane may continue the chain of the lane before it.
+
+    `before` is the log forward message that reaches a lane's first step, and `after` the log
+    backward message at its last. They are None until they have been worked out.
+    """
+
+    before: Message | None = None
+    after: Message | None = None
 
 
 class Steps(NamedTuple):
@@ -28,6 +34,7 @@ class Steps(NamedTuple):
     first: Bool[Array, "T B"]
     last: Bool[Array, "T B"]
     real: Bool[Array, "T B"]
+    links: Links | None = None
 
 
 class Lanes(NamedTuple):
@@ -68,85 +75,13 @@ class Lanes(NamedTuple):
     ) -> tuple[Any, Any]:
         return scan(step, initial, jnp.arange(len(self.node)), reverse=reverse)
 
-    def sweep(
-        self,
-        step: Callable[[Any, Time], tuple[Any, Any]],
-        initial: Any,
-        reverse: bool = False,
-    ) -> Any:
-        """The outputs of `scan`, for a recursion that forgets `initial`. Not differentiable."""
+    def before(self) -> Message:
+        links = self.steps.links
+        return self.blank() if links is None else links.before  # type: ignore[return-value]
 
-        def plain(carry: tuple[Any, None], t: Time) -> tuple[tuple[Any, None], Any]:
-            state, output = step(carry[0], t)
-            return (state, None), output
-
-        return self.tally(plain, initial, None, reverse)[1]
-
-    def tally(
-        self,
-        step: Callable[[tuple[Any, Any], Time], tuple[tuple[Any, Any], Any]],
-        initial: Any,
-        zero: Any,
-        reverse: bool = False,
-    ) -> tuple[Any, Any]:
-        """`sweep`, carrying a state and a tally. Returns each block's tally, and the outputs."""
-
-        def block(state: Any, times: Int[Array, " n"]) -> tuple[Any, tuple[Any, Any]]:
-            (state, tally), outputs = scan(step, (state, zero), times, reverse)
-            return state, (tally, outputs)
-
-        length, count = len(self.node), self._legs()
-        if count == 1:
-            tally, outputs = block(initial, jnp.arange(length))[1]
-            return jax.tree.map(lambda x: x[None], tally), outputs
-        times = jnp.arange(count * -(-length // count)).reshape(count, -1)
-        tallies, outputs = relay(block, initial, times, reverse)
-        return tallies, jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:length], outputs)
-
-    def _legs(self) -> int:
-        """How many blocks of time run at once. Long, narrow lanes would leave a GPU idle."""
-        length, states, width = self.node.shape
-        count = min(length // _LEG, _GPU_WIDTH // (states * width))
-        return 1 if on_cpu() or count < _FEWEST_LEGS else -(-length // -(-length // count))
-
-    def count_back(
-        self,
-        step: Callable[[Any, Time], tuple[Any, tuple[Message, Array]]],
-        initial: Any,
-        forgets: bool = False,
-    ) -> tuple[Float[Array, "T K B"], Float[Array, "K K"] | Float[Array, "T K K B"]]:
-        """Scan backwards. `step` gives a message, and `[K, K, #B]` for the move out of its step.
-
-        Returns the messages, and the moves in the shape of `edge`. For a shared edge they are added
-        up in blocks, as one running sum stops seeing small counts after a million steps in float32.
-        With `forgets` it is a `sweep`.
-        """
-        forgets = forgets and self._legs() > 1
-        if not self.shared:
-            messages, moves = (
-                self.sweep(step, initial, True) if forgets else self.scan(step, initial, True)[1]
-            )
-            return messages, jnp.roll(moves, 1, 0)
-        zero = jnp.zeros_like(jax.eval_shape(step, initial, 0)[1][1])
-
-        def add(carry: tuple[Any, Array], t: Time) -> tuple[tuple[Any, Array], Message]:
-            state, (message, moves) = step(carry[0], t)
-            return (state, carry[1] + moves), message
-
-        def block(state: Any, times: Int[Array, " n"]) -> tuple[Any, tuple[Array, Array]]:
-            (state, moves), messages = scan(add, (state, zero), times, reverse=True)
-            return state, (messages, moves.sum(2))
-
-        if forgets:
-            moves, messages = self.tally(add, initial, zero, reverse=True)
-            return messages, moves.sum((0, 3))
-        length = len(self.node)
-        count = 1 if length <= _SHORT else -(-length // _BLOCK)
-        times = jnp.arange(count * -(-length // count)).reshape(count, -1)
-        if count == 1:
-            return block(initial, times[0])[1]
-        messages, moves = lax.scan(block, initial, times, reverse=True)[1]
-        return lax.collapse(messages, 0, 2)[:length], moves.sum(0)
+    def after(self) -> Message:
+        links = self.steps.links
+        return self.blank() if links is None else links.after  # type: ignore[return-value]
 
     def blank(self) -> Message:
         return jnp.zeros_like(self.node, shape=self.node.shape[1:])
@@ -168,7 +103,7 @@ class Potentials(NamedTuple):
 
     def lanes(self, ending: bool = True) -> Lanes:
         """With `ending=False`, leave out the evidence that each chain stops where it does."""
-        first, last, real = (flag[:, None] for flag in self.steps)
+        first, last, real = (flag[:, None] for flag in self.steps[:3])
         start = self.start[:, None] if self.start.ndim == 1 else self.start
         node = self.node + jnp.where(first, start, 0)
         if ending and self.stop is not None:
@@ -211,7 +146,7 @@ def at(array: Array, t: Time) -> Array:
 
 def path_scores(lanes: Lanes, paths: Int[Array, "T N B"]) -> Float[Array, "T N B"]:
     """What each step adds to the score of each of N paths: its node and the move into it."""
-    first, _, real = (flag[:, None] for flag in lanes.steps)
+    first, real = lanes.steps.first[:, None], lanes.steps.real[:, None]
     length, _, width = lanes.node.shape
     t, lane = jnp.arange(length)[:, None, None], jnp.arange(width)
     before = jnp.roll(paths, 1, axis=0)

@@ -1,13 +1,17 @@
 """The forward and backward recursions in log space: exact for any potentials."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import divide, normalise, or_zero
+from seqppl.chain._numerics import divide, largest, normalise, or_zero, safe_log, total
+from seqppl.chain._scans import scan
+
+_SHORT, _BLOCK = 1024, 256
 
 
 class LogForward(NamedTuple):
@@ -31,15 +35,21 @@ class LogForward(NamedTuple):
         """The marginals of the states and moves, carried back from each chain's last step."""
         lanes = self.lanes
 
-        def step(later: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
-            last = at(lanes.steps.last, t)
-            pairs = jnp.exp(self.log_reverse(t)) * jnp.where(last, 0, later)
-            marginal = jnp.where(last, self.alpha(t) * at(lanes.steps.real, t), pairs.sum(1))
-            marginal = divide(marginal, marginal.sum(0))
-            share, pairs = lanes.weighted(t, marginal), lanes.weighted(t, pairs)
-            return marginal, (share, pairs.sum(2, keepdims=True) if lanes.shared else pairs)
+        def step(carried: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
+            first, last, real = (at(flag, t) for flag in lanes.steps[:3])
+            marginal = jnp.where(last, self.alpha(t) * real, carried)
+            marginal = divide(marginal, total(marginal))
+            earlier = at(self.log_alpha, jnp.maximum(t - 1, 0))
+            if lanes.steps.links is not None:
+                earlier = jnp.where(t == 0, lanes.before(), earlier)
+            ways = _ways(earlier, lanes.edge_into(t))[0]
+            pairs = ways * jnp.where(first, 0, divide(marginal, total(ways)))
+            moves = lanes.weighted(t, pairs)
+            moves = moves.sum(2) if lanes.shared else moves
+            return total(pairs.swapaxes(0, 1)), (lanes.weighted(t, marginal), moves)
 
-        return lanes.count_back(step, lanes.blank())
+        ending = jnp.exp(normalise(self.log_alpha[-1] + lanes.after())[0])
+        return _count_back(lanes, step, ending)
 
     def ahead(self, t: Time, earlier: Message) -> Message:
         """The mean of `earlier` over the state at t, given each state at t + 1."""
@@ -54,14 +64,21 @@ def forward(lanes: Lanes) -> LogForward:
         log_alpha, log_scale = normalise(arrive(lanes, t, log_alpha) + at(node, t))
         return log_alpha, (log_alpha, log_scale)
 
-    _, (log_alpha, log_scale) = lanes.scan(step, lanes.blank())
+    _, (log_alpha, log_scale) = lanes.scan(step, lanes.before())
     return LogForward(lanes, log_alpha, jnp.where(lanes.steps.real, log_scale + peak, 0))
 
 
 def arrive(lanes: Lanes, t: Time, log_alpha: Message) -> Message:
     """The log weight of reaching each state at step t, given the forward message of t - 1."""
-    _, reached = normalise(log_alpha[:, None] + lanes.edge_into(t))
-    return jnp.where(at(lanes.steps.first, t), 0, reached)
+    ways, peak = _ways(log_alpha, lanes.edge_into(t))
+    return jnp.where(at(lanes.steps.first, t), 0, peak + safe_log(total(ways)))
+
+
+def _ways(log_alpha: Message, edge: Float[Array, "K K #B"]) -> tuple[Array, Message]:
+    """The weight of each move as a share of the heaviest into its state, and the log of that."""
+    held, moves = lax.stop_gradient((log_alpha, edge))
+    peak = or_zero(largest(lambda i: held[i] + moves[i], len(held)))
+    return jnp.exp(log_alpha[:, None] + edge - peak), peak
 
 
 def backward(lanes: Lanes, stop: Message) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:
@@ -80,6 +97,34 @@ def backward(lanes: Lanes, stop: Message) -> tuple[Float[Array, "T K B"], Float[
 
     _, (log_beta, log_scale) = lanes.scan(step, lanes.blank(), reverse=True)
     return log_beta, jnp.where(lanes.steps.real, log_scale, 0)
+
+
+def _count_back(
+    lanes: Lanes, step: Callable[[Message, Time], tuple[Message, tuple]], initial: Message
+) -> tuple[Float[Array, "T K B"], Array]:
+    """Scan backwards. `step` gives a message and the moves, which a shared edge adds up.
+
+    It adds in blocks, as one running sum stops seeing small counts after a million steps.
+    """
+    if not lanes.shared:
+        return lanes.scan(step, initial, reverse=True)[1]
+    length = len(lanes.node)
+
+    def add(carry: tuple[Message, Array], t: Time) -> tuple[tuple, Message]:
+        state, (message, moves) = step(carry[0], t)
+        return (state, carry[1] + jnp.where(t < length, moves, 0)), message
+
+    def block(state: Message, times: Int[Array, " n"]) -> tuple[Message, tuple[Array, Array]]:
+        (state, moves), messages = scan(add, (state, jnp.zeros_like(lanes.edge)), times, True)
+        return state, (messages, moves)
+
+    if length <= _SHORT or lanes.steps.links is not None:
+        return block(initial, jnp.arange(length))[1]
+    count = -(-length // _BLOCK)
+    times = jnp.arange(count * _BLOCK).reshape(count, -1)
+
+    messages, moves = lax.scan(block, initial, times, reverse=True)[1]
+    return lax.collapse(messages, 0, 2)[:length], moves.sum(0)
 
 
 def _level(node: Float[Array, "T K B"]) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:

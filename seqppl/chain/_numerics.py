@@ -62,6 +62,15 @@ def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "
     return reduce(lax.add, (matrix[:, k, None] * x[k] for k in range(len(x))))
 
 
+def outer_sum(a: Float[Array, "T K B"], b: Float[Array, "T K B"]) -> Float[Array, "K K"]:
+    """The sum over steps and lanes of `a[i] * b[j]`, in short sums, and in little memory."""
+    length, states, width = a.shape
+    rows = 1 if width >= max(states, 16) else max(min(256, length), 1)
+    padding = (0, -length % rows), (0, 0), (0, 0)
+    a, b = (jnp.pad(x, padding).reshape(-1, rows, states, width) for x in (a, b))
+    return jnp.einsum("ctib,ctjb->cij", a, b, precision="highest").sum(0)
+
+
 def _most_unrolled() -> int:
     return _UNROLL_STATES if on_cpu() else FEW_STATES
 

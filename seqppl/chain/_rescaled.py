@@ -11,41 +11,57 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import FEW_STATES, apply, divide, largest, matmul, total, unanimous
+from seqppl.chain._numerics import apply, divide, largest, outer_sum, total, unanimous
 
 
 class RescaledForward(NamedTuple):
-    """The counterpart of `LogForward`. Here `lanes` holds potentials of at most 1, not logs."""
+    """The counterpart of `LogForward`. Here `lanes` holds potentials of at most 1, not logs.
+
+    `arriving[t]` is the weight of each state at step t before its own node. Each loop keeps one
+    array and leaves the rest to whole-array arithmetic, as XLA then runs a step as one kernel.
+    """
 
     lanes: Lanes
-    alphas: Float[Array, "T K B"]
+    arriving: Float[Array, "T K B"]
     scale: Float[Array, "T B"]
     log_scale: Float[Array, "T B"]
-    least_refill: Float[Array, ""]
 
     def alpha(self, t: Time) -> Message:
-        return at(self.alphas, t)
+        return at(self.arriving, t) * at(self.lanes.node, t) / at(self.scale, t)
+
+    def alphas(self) -> Float[Array, "T K B"]:
+        return self.arriving * self.lanes.node * (1 / self.scale)[:, None]
 
     def smooth(self) -> tuple[Float[Array, "T K B"], Array]:
         """beta[t, i] = sum over j of edge[i, j] * node[t + 1, j] * beta[t + 1, j], rescaled.
 
         The marginals are alpha * beta. Returns those of the states and of the moves.
         """
-        lanes = self.lanes
+        lanes, inverse = self.lanes, 1 / self.scale
+        first, last, real, _ = lanes.steps
 
-        def step(onward: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
-            alpha, last = self.alpha(t), at(lanes.steps.last, t)
-            onward = jnp.where(last, 0, onward)
-            many = lanes.shared and len(alpha) > FEW_STATES
-            share = lanes.weighted(t, alpha)
-            moves = matmul(share, onward.T)[..., None] if many else share[:, None] * onward
-            beta = jnp.where(last, 1, _pull(lanes, t + 1, onward))
-            # The total is 1, but for rounding, which would grow.
-            beta = beta * (1 / total(alpha * beta))
-            return beta * (at(lanes.node, t) * (1 / at(self.scale, t))), (share * beta, moves)
+        def step(later: Message, t: Time) -> tuple[Message, Message]:
+            beta = jnp.where(at(last, t), 1, _pull(lanes, t + 1, later))
+            if lanes.steps.links is not None:
+                beta = jnp.where(t == len(last) - 1, ending, beta)
+            onward = beta * (at(lanes.node, t) * at(inverse, t))
+            return onward, onward
 
-        marginals, moves = lanes.count_back(step, lanes.blank() + 1, forgets=True)
-        return jnp.where(lanes.steps.real[:, None], marginals, 0), lanes.edge * moves
+        ending = _ending(lanes)
+        onward = lanes.scan(step, lanes.blank(), reverse=True)[1]
+        # The total is 1, but for rounding, which would grow.
+        share = real / total((self.arriving * onward).swapaxes(0, 1))
+        share = share if lanes.weights is None else share * lanes.weights
+        marginals = self.arriving * onward * share[:, None]
+        entering = onward * jnp.where(first, 0, share)[:, None]
+        alphas, opening = self.alphas(), jnp.exp(lanes.before())[None]
+        if not lanes.shared:
+            earlier = jnp.concatenate([opening, alphas[:-1]])
+            return marginals, lanes.edge * earlier[:, :, None] * entering[:, None]
+        moves = outer_sum(alphas[:-1], entering[1:])
+        if lanes.steps.links is not None:
+            moves += outer_sum(opening, entering[:1])
+        return marginals, lanes.edge * moves
 
     def ahead(self, t: Time, earlier: Message) -> Message:
         lanes, alpha = self.lanes, self.alpha(t)
@@ -53,39 +69,37 @@ class RescaledForward(NamedTuple):
 
 
 def forward(logs: Lanes) -> RescaledForward:
-    first, _, real = logs.steps
+    first, last, real, links = logs.steps
     node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
     edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
     edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
     lanes = logs._replace(node=jnp.exp(logs.node - node_peak[:, None]), edge=edge)
 
-    # With many states some move is nearly always rare, so watch what each state really receives.
-    watched = logs.node.shape[1] > FEW_STATES
-
-    def step(carry: tuple, t: Time) -> tuple[tuple, tuple[Message, Array]]:
-        (alpha, scale), least = carry
-        arriving = jnp.where(at(first, t), 1, _push(lanes, t, alpha))
-        least = jnp.minimum(least, arriving * scale) if watched else None
+    def step(arriving: Message, t: Time) -> tuple[Message, Message]:
         weight = arriving * at(lanes.node, t)
-        scale = total(weight)
-        alpha = weight * (1 / scale)
-        return ((alpha, scale if watched else None), least), (alpha, scale)
+        alpha = weight * (1 / total(weight))
+        return jnp.where(at(last, t), 1, _push(lanes, t + 1, alpha)), arriving
 
-    ones = lanes.blank() + 1
-    start = ((ones, ones[0]), ones) if watched else ((ones, None), None)
-    least, (alphas, scale) = lanes.tally(step, *start)
-    least = jnp.minimum(least, scale[-1]).min() if watched else edge.min() ** 2
+    opening = lanes.blank() + 1
+    if links is not None:
+        opening = jnp.where(first[0], 1, _push(lanes, jnp.int32(0), jnp.exp(lanes.before())))
+    arriving = lanes.scan(step, opening)[1]
+    scale = total((arriving * lanes.node).swapaxes(0, 1))
     log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
-    return RescaledForward(lanes, alphas, scale, jnp.where(real, log_scale, 0), least)
+    return RescaledForward(lanes, arriving, scale, jnp.where(real, log_scale, 0))
 
 
 def mixes(result: RescaledForward) -> Bool[Array, ""]:
     """Whether every state is refilled at the very next step with far more than it can have lost.
 
-    Then each single message is exact. `least_refill` bounds from below the weight that arrives at
-    any state, times the scale of the step before. In float32, edges that span 27 nats always pass.
+    Then each single message is exact. What arrives at a state is measured in the scale of the step
+    before. In float32, edges that span 27 nats always pass.
     """
-    refilled = result.least_refill * _most_gain(result.scale) >= 1
+    arriving, scale = result.arriving, result.scale
+    least = -largest(lambda k: -arriving[:, k], arriving.shape[1])
+    enough = 1 / _most_gain(scale)
+    ends = (least[0] >= enough) & (scale[-1] >= enough * _ending(result.lanes))
+    refilled = (least[1:] * scale[:-1] >= enough).all() & ends.all()
     return unanimous(refilled & jnp.isfinite(result.log_scale).all())
 
 
@@ -107,12 +121,18 @@ def _gain(result: RescaledForward) -> Float[Array, ""]:
     tiny = jnp.finfo(result.scale.dtype).tiny
     lanes = result.lanes._replace(edge=result.lanes.edge + tiny)
 
-    def step(later: Message, t: Time) -> tuple[Message, Array]:
-        beta = jnp.where(at(lanes.steps.last, t), 1, _pull(lanes, t + 1, later))
+    def step(beta: Message, t: Time) -> tuple[Message, Array]:
         gain = (beta + len(beta) * tiny) / at(result.scale, t)
-        return (at(lanes.node, t) + tiny) * gain + tiny, total(gain)
+        earlier = _pull(lanes, t, (at(lanes.node, t) + tiny) * gain + tiny)
+        return jnp.where(at(lanes.steps.first, t), 1, earlier), total(gain)
 
-    return lanes.scan(step, lanes.blank(), reverse=True)[1].max()
+    opening, gains = lanes.scan(step, _ending(lanes), reverse=True)
+    return jnp.maximum(gains.max(), opening.max())
+
+
+def _ending(lanes: Lanes) -> Message:
+    """The scaled backward message at each lane's last step."""
+    return jnp.where(lanes.steps.last[-1], 1, jnp.exp(lanes.after()))
 
 
 def _most_gain(like: Array) -> float:

@@ -21,15 +21,17 @@ def scan(
 
 
 def relay(
-    run: Callable[[Any, Array], tuple[Any, Any]], initial: Any, blocks: Array, reverse: bool
+    run: Callable[[Any, Any], tuple[Any, Any]], initial: Any, blocks: Any, reverse: bool = False
 ) -> Any:
-    """The outputs of `lax.scan(run, initial, blocks)`, with all blocks run at once.
+    """The outputs of `lax.scan(run, initial, blocks)`. A GPU runs all the blocks at once.
 
-    Each block starts from `initial`, and then from where its neighbour ended, until no start
+    Each block then starts from `initial`, and next from where its neighbour ended, until no start
     changes. A recursion that forgets where it began takes two or three rounds; one that never does
     takes a round for each block. The result is the same either way. Not differentiable.
     """
-    count = len(blocks)
+    if on_cpu():
+        return lax.scan(run, initial, blocks, reverse=reverse)[1]
+    count = len(jax.tree.leaves(blocks)[0])
 
     def handed_on(end: Array, first: Array) -> Array:
         return jnp.roll(end, -1 if reverse else 1, 0).at[-1 if reverse else 0].set(first)

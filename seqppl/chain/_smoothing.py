@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqppl.chain import _log_space, _rescaled
+from seqppl.chain._blocked import in_blocks, in_one_piece
 from seqppl.chain._lanes import Lanes
 
 Forward = _rescaled.RescaledForward | _log_space.LogForward
@@ -42,14 +43,21 @@ def _weighted_scales(forward: Forward) -> Float[Array, "T B"]:
 
 @jax.custom_jvp
 def expectations(lanes: Lanes) -> Expectations:
+    return _expectations(lanes)
+
+
+@in_blocks()
+def _expectations(lanes: Lanes) -> Expectations:
     return guarded(lanes, smooth)
 
 
 @expectations.defjvp
 def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expectations]:
-    return jax.jvp(lambda lanes: smooth(_log_space.forward(lanes)), primals, tangents)
+    plain = in_one_piece(lambda lanes: smooth(_log_space.forward(lanes)))
+    return jax.jvp(plain, primals, tangents)
 
 
+@in_blocks()
 def log_scales(lanes: Lanes) -> Float[Array, "T B"]:
     """Terms that sum, over each chain, to its log Z. Not differentiable."""
     return guarded(lanes, _weighted_scales)
@@ -70,6 +78,7 @@ def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Array, Array]:
     return expected.log_scale.sum(), node.sum() + edge.sum()
 
 
+@in_blocks()
 def filtered(lanes: Lanes) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:
     """P(state at t | evidence up to t), and the log weight of each step given those before it."""
     fast = _rescaled.forward(lanes)
@@ -78,4 +87,4 @@ def filtered(lanes: Lanes) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:
         forward = _log_space.forward(lanes)
         return jnp.exp(forward.log_alpha), forward.log_scale
 
-    return lax.cond(_rescaled.mixes(fast), lambda: (fast.alphas, fast.log_scale), exact)
+    return lax.cond(_rescaled.mixes(fast), lambda: (fast.alphas(), fast.log_scale), exact)

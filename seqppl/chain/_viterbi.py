@@ -4,10 +4,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._blocked import in_blocks
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import first_largest, largest, or_zero
 
 
+@in_blocks(best=True)
 def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
     """delta[t, j] = node[t, j] + max over i of delta[t - 1, i] + edge[i, j].
 
@@ -24,14 +26,17 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
         delta = jnp.where(at(lanes.steps.first, t), 0, best - level) + at(lanes.node, t)
         return delta, delta
 
-    deltas = lanes.sweep(ahead, lanes.blank())
+    deltas = lanes.scan(ahead, lanes.before())[1]
 
     def back(later: Int[Array, " B"], t: Time) -> tuple[Array, Array]:
-        scores = at(deltas, t) + lanes.edge_to(t, later)
+        onward = lanes.edge_to(t, later)
+        if lanes.steps.links is not None:
+            onward = jnp.where(t == len(deltas) - 1, lanes.after(), onward)
+        scores = at(deltas, t) + onward
         state = first_largest(scores)
         return state, jnp.where((state == 0) & (scores[0] == -jnp.inf), -1, state)
 
-    return lanes.sweep(back, jnp.zeros(deltas.shape[2], jnp.int32), reverse=True)
+    return lanes.scan(back, jnp.zeros(deltas.shape[2], jnp.int32), reverse=True)[1]
 
 
 def k_best(lanes: Lanes, k: int) -> tuple[Int[Array, "T k B"], Bool[Array, "T k B"]]:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
+from seqppl._devices import over_lanes, own_devices
 from seqppl.chain._lanes import Steps
 
 _MOST_LANES = 1024  # One step of this many lanes still fits in a core's cache.
@@ -18,6 +19,7 @@ class Layout:
     """Converts between rows, `[N, ...]` in the order of the data, and lanes, `[T, ..., B]`.
 
     With `apart`, each sequence has a lane to itself. With `groups`, no two groups share one.
+    The lanes are sharded over the devices that were chosen when the layout was made.
     """
 
     def __init__(
@@ -29,7 +31,14 @@ class Layout:
         self.lengths, self.apart, self.groups = lengths, apart, groups
         self.ends = np.cumsum(lengths)
         self.starts = self.ends - lengths
-        self.size = int(lengths.sum())
+        self.size, self.devices = int(lengths.sum()), own_devices()
+
+    def __reduce__(self) -> tuple:
+        return Layout, (self.lengths, self.apart, self.groups)
+
+    def _rounded(self, lanes: int, bits: int) -> int:
+        count = len(self.devices) or 1
+        return -(-round_up(max(lanes, 1), bits) // count) * count
 
     @cached_property
     def sequence(self) -> Int[np.ndarray, " N"]:
@@ -48,13 +57,14 @@ class Layout:
             length = round_up(max(int(self.lengths.max(initial=0)), 8), bits)
             return (
                 length,
-                round_up(max(len(self.lengths), 1), bits),
+                self._rounded(len(self.lengths), bits),
                 self.sequence * length + self.step,
             )
         if self.groups is not None:
             return self._places_by_group(self.groups)
         longest = max(int(self.lengths.max(initial=0)), _FEWEST_STEPS)
-        width = round_up(min(max(round(self.size / longest), 1), _MOST_LANES), bits)
+        most = _MOST_LANES * (len(self.devices) or 1)
+        width = self._rounded(min(round(self.size / longest), most), bits)
         loads = [(0, lane) for lane in range(width)]
         offsets, lanes = np.zeros((2, len(self.lengths)), int)
         for i in np.argsort(-self.lengths, kind="stable").tolist():
@@ -76,7 +86,7 @@ class Layout:
             offsets[i], lanes[i] = load, lane = own[0]
             heapq.heapreplace(own, (load + size, lane))
         places = (lanes * length + offsets)[self.sequence] + self.step
-        return length, round_up(max(width, 1), 2), places
+        return length, self._rounded(width, 2), places
 
     @cached_property
     def lane_groups(self) -> Int[np.ndarray, " B"]:
@@ -90,6 +100,19 @@ class Layout:
     def _time_major(self) -> Int[np.ndarray, " N"]:
         length, width, places = self._places
         return places % length * width + places // length
+
+    @cached_property
+    def _in_order(self) -> bool:
+        """Whether the rows lie in one lane, as they came."""
+        return self.width == 1 and bool((self._places[2] == np.arange(self.size)).all())
+
+    @cached_property
+    def _slices(self) -> list[slice]:
+        return list(map(slice, self.starts.tolist(), self.ends.tolist()))
+
+    @property
+    def width(self) -> int:
+        return self._places[1]
 
     @property
     def cells(self) -> int:
@@ -111,17 +134,20 @@ class Layout:
         cells = np.full((width * length, *rows.shape[1:]), padding, dtype)
         cells[places] = rows
         lanes = np.moveaxis(cells.reshape(width, length, *rows.shape[1:]), 0, -1)
-        return jax.device_put(np.ascontiguousarray(np.moveaxis(lanes, 0, -2) if lead else lanes))
+        lanes = np.ascontiguousarray(np.moveaxis(lanes, 0, -2) if lead else lanes)
+        return jax.device_put(lanes, over_lanes(self.devices, lanes.ndim))
 
     def unpack(self, lanes: Shaped[Array, "..."], lead: int = 0) -> Shaped[np.ndarray, "..."]:
         """`[T, ..., B]` as rows. The first `lead` axes, if any, stay in front."""
+        if self._in_order:
+            return np.array(np.asarray(lanes)[(slice(None),) * lead + (slice(self.size), ..., 0)])
         if lanes.ndim == 2:
             return np.asarray(lanes).take(self._time_major, mode="clip")
         cells = np.asarray(_lane_by_lane(lanes, lead))
         return cells.take(self._places[2], axis=lead, mode="clip")
 
     def split(self, rows: Shaped[np.ndarray, "N *shape"]) -> list[np.ndarray]:
-        return [rows[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
+        return list(map(rows.__getitem__, self._slices))
 
     def shifted(
         self, rows: Shaped[np.ndarray, " N"], by: int, before: Any, after: Any

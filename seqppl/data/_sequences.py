@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl._arguments import counted, one_of, plain, warn
+from seqppl._devices import own_devices
 from seqppl.data import _entries, _frames
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
@@ -206,6 +207,14 @@ class Sequences:
         parts |= {k: parts[k].reset_index(drop=True) for k in parts.keys() & {"_times", "_ids"}}
         return self._with(_layout=layout, _inputs=self._inputs and self._inputs.rows(rows), **parts)
 
+    def _placed(self) -> "Sequences":
+        """The same data, packed for the devices that are chosen now."""
+        old, devices = self._layout, own_devices()
+        if old.devices == devices:
+            return self
+        layout = Layout(old.lengths, old.apart, old.groups)
+        return self._cached("placed", lambda: self._with(_layout=layout), devices)
+
     def _apart(self) -> "Sequences":
         """The same data, packed one sequence to a lane."""
         if self._layout.apart:
@@ -278,7 +287,9 @@ class Sequences:
 
 def as_sequences(data: Any, role: str = "observations") -> Sequences:
     if isinstance(data, Sequences):
-        return data
+        return data._placed()
+    if isinstance(data, list | tuple) and any(isinstance(x, Sequences) for x in data[:1]):
+        raise TypeError("This is a list of Sequences. To fit them all, give Chunks(that list).")
     if is_frame(data):
         raise TypeError(
             "Say which columns of the frame to use: "

@@ -198,7 +198,10 @@ class BayesianFit:
 
     def _own_data(self) -> Sequences:
         if self._data is None:
-            raise ValueError("This new group has no data. Give some, here or to new_group.")
+            raise ValueError(
+                "This fit holds no data, for it is of a new group or of Chunks. Give some, here or "
+                "to new_group."
+            )
         return self._data
 
     def _pooled(self) -> Draws:
@@ -218,7 +221,7 @@ def conclude(
         typical = with_values(task.model, middle)
         notes += typical._notes()
         notes += state_notes(typical, np.ones(len(typical._states)), task.at_floor(typical))
-    fit = BayesianFit(draws, task.data, method, stats, notes, history)
+    fit = BayesianFit(draws, None if task.scattered else task.data, method, stats, notes, history)
     if stats:
         notes += _diagnostics.sampling_notes(fit._table, draws.side_by_side(), stats)
     for note in notes:
@@ -248,7 +251,7 @@ def sample_prior(
     """  # noqa: E501
     task = BayesianTask(model, data, fixed, priors, pooled, seed)
     found = prior_draws(task, whole_number("draws", draws), task.rng, progress)
-    return BayesianFit(found, task.data, _PRIOR, {}, [])
+    return BayesianFit(found, None if task.scattered else task.data, _PRIOR, {}, [])
 
 
 def _numbers(result: Any) -> Iterator[tuple[Hashable, Any]]:

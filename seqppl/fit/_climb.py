@@ -54,30 +54,52 @@ def climb(
 
     def attempt(carry: tuple[_Point, Int[Array, ""]]) -> tuple[_Point, Int[Array, ""]]:
         old, count = carry
-        first, u = count == 0, old.u + old.move
-        value, grad = jax.value_and_grad(loss)(u)
-        promised, gain = -(old.grad * old.move).sum(), old.value - value
-        # A gain that rounding hides in the values still shows in the slopes.
-        hidden = jnp.abs(gain) < 16 * jnp.finfo(u.dtype).eps * (1 + jnp.abs(value))
-        gain = jnp.where(hidden, -((old.grad + grad) * old.move).sum() / 2, gain)
-        good = jnp.isfinite(value) & jnp.isfinite(grad).all() & (first | (gain >= 1e-4 * promised))
-        bend = grad - old.grad
-        bend = jnp.where((bend * old.move).sum() > 0, bend, 1e-2 * old.move)
-        step, bend = keep_if(first, old.curvature[1:], (old.move, bend))
-        # optax takes differences from what it saw last, which was of another function.
-        memory = old.curvature.memory._replace(params=jnp.zeros_like(u), updates=grad - bend)
-        direction, memory = _LBFGS.update(grad, memory, step)
-        sound = jnp.isfinite(direction).all() & ((direction * grad).sum() > 0)
-        direction = jnp.where(sound, direction, grad)
-        move = -direction / jnp.maximum(jnp.abs(direction).max() / _LONGEST_STEP, 1)
-        gained, ahead = jnp.where(first, 0, old.gained + gain), -(grad * move).sum()
-        done = ahead <= jnp.maximum(_LITTLE * gained, jnp.finfo(u.dtype).eps ** 2)
-        new = _Point(u, value, grad, move, Curvature(memory, step, bend), gained, done)
-        return keep_if(good, new, old._replace(move=old.move / 4, done=first)), count + 1
+        return _next(old, count == 0, *jax.value_and_grad(loss)(old.u + old.move)), count + 1
 
-    zero, none = jnp.zeros((), u.dtype), jnp.zeros_like(u)
-    start = _Point(u, zero, none, none, curvature, zero, jnp.array(False))
     last, _ = lax.while_loop(
-        lambda x: ~x[0].done & (x[1] < _MOST_EVALUATIONS), attempt, (start, jnp.int32(0))
+        lambda x: ~x[0].done & (x[1] < _MOST_EVALUATIONS),
+        attempt,
+        (_beginning(u, curvature), jnp.int32(0)),
     )
     return last.u, last.curvature
+
+
+def climb_on_host(
+    evaluate: Callable[[Vector], tuple[Array, Vector]], u: Vector, curvature: Curvature
+) -> tuple[Vector, Curvature]:
+    """The same, for a loss and gradient that cannot be compiled."""
+    point = _beginning(u, curvature)
+    for count in range(_MOST_EVALUATIONS):
+        point = _next(point, count == 0, *evaluate(point.u + point.move))
+        if point.done:
+            break
+    return point.u, point.curvature
+
+
+def _beginning(u: Vector, curvature: Curvature) -> _Point:
+    zero, none = jnp.zeros((), u.dtype), jnp.zeros_like(u)
+    return _Point(u, zero, none, none, curvature, zero, jnp.array(False))
+
+
+@jax.jit
+def _next(old: _Point, first: Bool[Array, ""], value: Array, grad: Vector) -> _Point:
+    """Take the move that gave this loss and gradient, or shorten it."""
+    u = old.u + old.move
+    promised, gain = -(old.grad * old.move).sum(), old.value - value
+    # A gain that rounding hides in the values still shows in the slopes.
+    hidden = jnp.abs(gain) < 16 * jnp.finfo(u.dtype).eps * (1 + jnp.abs(value))
+    gain = jnp.where(hidden, -((old.grad + grad) * old.move).sum() / 2, gain)
+    good = jnp.isfinite(value) & jnp.isfinite(grad).all() & (first | (gain >= 1e-4 * promised))
+    bend = grad - old.grad
+    bend = jnp.where((bend * old.move).sum() > 0, bend, 1e-2 * old.move)
+    step, bend = keep_if(first, old.curvature[1:], (old.move, bend))
+    # optax takes differences from what it saw last, which was of another function.
+    memory = old.curvature.memory._replace(params=jnp.zeros_like(u), updates=grad - bend)
+    direction, memory = _LBFGS.update(grad, memory, step)
+    sound = jnp.isfinite(direction).all() & ((direction * grad).sum() > 0)
+    direction = jnp.where(sound, direction, grad)
+    move = -direction / jnp.maximum(jnp.abs(direction).max() / _LONGEST_STEP, 1)
+    gained, ahead = jnp.where(first, 0, old.gained + gain), -(grad * move).sum()
+    done = ahead <= jnp.maximum(_LITTLE * gained, jnp.finfo(u.dtype).eps ** 2)
+    new = _Point(u, value, grad, move, Curvature(memory, step, bend), gained, done)
+    return keep_if(good, new, old._replace(move=old.move / 4, done=first))

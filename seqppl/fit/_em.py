@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqppl._arguments import non_negative, whole_number
-from seqppl._threads import in_threads
 from seqppl.chain._numerics import sum_steps
 from seqppl.chain._smoothing import expectations
 from seqppl.fit import _loop
 from seqppl.fit._blocks import untied
-from seqppl.fit._climb import Curvature, climb, unknown_curvature
+from seqppl.fit._climb import Curvature, climb, climb_on_host, unknown_curvature
+from seqppl.fit._objective import Vector
+from seqppl.fit._parts import Scattered, Tiles
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._space import join, separate
@@ -43,7 +44,7 @@ def fit_em(
     for the entries that do. `priors` maps paths to NumPyro distributions. The best of `restarts`
     starts is returned: by default 10, or 1 if the emission is given or every step is labelled. A
     run stops when the gain per observation falls below `tol`; with 0 it takes exactly `max_iter`
-    iterations.
+    iterations. `data` may be `Chunks`.
 
     >>> import seqppl as sp
     >>> fit = fit_em(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
@@ -53,7 +54,7 @@ def fit_em(
     max_iter, tol = whole_number("max_iter", max_iter), non_negative("tol", tol)
     if getattr(model, "_conditional", False):
         raise TypeError(f"A {type(model).__name__} has no EM step. Use fit_gradient or fit_nuts.")
-    task = Task(model, data, fixed, priors, seed)
+    task = Task(model, data, fixed, priors, seed, progress=progress)
     starts = task.restarts(restarts)
     runs = best_of(task, "EM", starts, progress, lambda p, bar: run_em(task, p, max_iter, tol, bar))
     return finish(task, "EM", *runs, warn_of_cap=tol > 0)
@@ -73,7 +74,6 @@ class State(NamedTuple):
 class Totals(NamedTuple):
     """An E-step's sums. `weights` is kept only for an emission that has no closed form."""
 
-    gain: Float[Array, ""]
     occupancy: Float[Array, " K"]
     statistics: Values
     weights: Float[Array, "T K B"] | None
@@ -91,20 +91,22 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
     zero, begun = working(0), np.zeros((), bool)
     curvature = unknown_curvature(problem.space.only(numerical).size) if numerical else None
     start = State(model, model, zero, working(np.zeros(len(task.model._states))), begun, curvature)
-    tiles = () if _needs_weights(numerical) or problem.batch.inputs is not None else task.tiles
-    blanks = [np.zeros(batch.steps.real.shape, zero.dtype) for batch in tiles or [problem.batch]]
+    # Gradient steps on each step's weights are quickest with the whole batch in one loop.
+    by_step = _needs_weights(numerical) or problem.batch.inputs is not None
+    if parts := task.scattered or (None if by_step else task.parts):
+        advance, before = partial(_step_in_parts, numerical, by_step, parts), np.zeros(())
+        problem = problem._replace(batch=None)  # type: ignore[arg-type]
+    else:
+        problem = task.folded(problem)
+        advance = _loop.on_device(_step, numerical)  # type: ignore[assignment]
+        before = np.zeros(problem.batch.steps.real.shape, zero.dtype)
     # One more pass than iterations: the last only measures the parameters that are returned.
     (state, scales), gains, status = _loop.iterate(
-        partial(_step_in_tiles, numerical, tiles) if tiles else _loop.on_device(_step, numerical),
-        problem,
-        (start, blanks),
-        max_iter + 1,
-        tol,
-        bar,
+        advance, problem, (start, before), max_iter + 1, tol, bar
     )
     if not len(gains):
         task.explain_impossible(problem)
-    log_likelihood = float(sum(np.asarray(part).sum(dtype=float) for part in scales))
+    log_likelihood = float(np.asarray(scales).sum(dtype=float))
     objective = -log_likelihood - float(state.log_prior)
     history = objective + np.append(np.cumsum(gains[:1:-1])[::-1], 0)
     return Run(
@@ -115,50 +117,89 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
 def _step(
     numerical: tuple[str, ...], problem: Problem, carry: tuple, tol: Array
 ) -> tuple[tuple, Array, Array]:
-    old, (before,) = carry
-    scale, totals = _expect(_needs_weights(numerical), old.proposal, problem.batch, before)
-    new, gain, verdict = _update(numerical, problem, old, [totals], tol)
-    return (new, [jnp.where(verdict == _loop.DIVERGED, before, scale)]), gain, verdict
+    old, before = carry
+    scales, totals = _expect(_needs_weights(numerical), old.proposal, problem.batch)
+    # Step by step, since float32 could not see a small gain in the difference of two totals.
+    new, gain, verdict = _update(numerical, problem, old, totals, sum_steps(scales - before), tol)
+    if new.curvature is not None:
+        u, curvature = climb(
+            partial(_loss, numerical, problem, new.proposal, totals),
+            _coordinates(numerical, problem, new.proposal),
+            new.curvature,
+        )
+        raised = _moved(numerical, problem, new, u, curvature)
+        new = _loop.keep_if(verdict == _loop.DIVERGED, old, raised)
+    return (new, jnp.where(verdict == _loop.DIVERGED, before, scales)), gain, verdict
 
 
-def _step_in_tiles(
+def _step_in_parts(
     numerical: tuple[str, ...],
-    tiles: tuple[Batch, ...],
+    by_step: bool,
+    parts: Tiles | Scattered,
     problem: Problem,
     carry: tuple,
     count: int,
     tol: float,
 ) -> tuple[tuple, list[float], int]:
-    """The same step, with each tile's E-step in a thread."""
+    """The same step, driven from the host. No step's weights are kept: each use makes them anew."""
     old, before = carry
-    results = in_threads(partial(_expect, False, old.proposal), tiles, before)
-    new, gain, verdict = _update(numerical, problem, old, [totals for _, totals in results], tol)
-    scales = before if int(verdict) == _loop.DIVERGED else [scale for scale, _ in results]
-    return (new, scales), [float(gain)], int(verdict)
+
+    def sums(batch: Batch) -> tuple[float, Totals]:
+        scales, totals = _sums(old.proposal, batch)
+        return np.asarray(scales).sum(dtype=float), totals
+
+    level, totals = parts.total(sums, lambda: old.proposal)
+    totals, rise = jax.tree.map(working, (totals, level - before))
+    new, gain, verdict = _update(numerical, problem, old, totals, rise, tol)
+    if int(verdict) == _loop.DIVERGED:
+        return carry, [float(gain)], _loop.DIVERGED
+
+    def evaluate(u: Vector) -> tuple[Array, Vector]:
+        given = numerical, problem, new.proposal
+        if not by_step:
+            return _slope(*given, totals, u)
+        misfit = parts.total(partial(_slope_of_part, *given, new.model, u), lambda: new.model)
+        return jax.tree.map(lambda a, b: working(a) + b, misfit, _slope(*given, None, u))
+
+    if new.curvature is not None and int(verdict) == _loop.RUNNING and count > 1:
+        start = _coordinates(numerical, problem, new.proposal)
+        new = _moved(numerical, problem, new, *climb_on_host(evaluate, start, new.curvature))
+    return (new, level), [float(gain)], int(verdict)
 
 
-@partial(jax.jit, static_argnums=0)
-def _expect(keep_weights: bool, model: HMM, batch: Batch, before: Array) -> tuple[Array, Totals]:
+def _expect(keep_weights: bool, model: HMM, batch: Batch) -> tuple[Array, Totals]:
     chain = model._potentials(batch)
     expected = expectations(chain.lanes()._replace(weights=batch.weights))
     statistics = model._statistics(batch, expected)
-    # Step by step, since float32 could not see a small gain in the difference of two totals.
-    gain = sum_steps(expected.log_scale - before)
     weights = chain.merged(expected.node) if keep_weights else None
-    return expected.log_scale, Totals(gain, statistics.pop("occupancy"), statistics, weights)
+    return expected.log_scale, Totals(statistics.pop("occupancy"), statistics, weights)
+
+
+@jax.jit
+def _sums(model: HMM, batch: Batch) -> tuple[Array, Totals]:
+    """Without the counts of moves that inputs drive, which are by step and do not add up."""
+    scales, totals = _expect(False, model, batch)
+    kept = {k: x for k, x in totals.statistics.items() if k == "emission" or x.ndim < 3}
+    return scales, totals._replace(statistics=kept)
 
 
 @partial(jax.jit, static_argnums=0)
 def _update(
-    numerical: tuple[str, ...], problem: Problem, old: State, parts: list[Totals], tol: Array
+    numerical: tuple[str, ...],
+    problem: Problem,
+    old: State,
+    totals: Totals,
+    rise: Array,
+    tol: Array,
 ) -> tuple[State, Array, Array]:
-    model, totals = old.proposal, jax.tree.map(lambda *sums: sum(sums), *parts)
+    """The closed-form updates, the gain and the verdict. `rise` is that of the log-likelihood."""
+    model = old.proposal
     log_prior = problem.space.log_prior(values_of(model))
-    gain = totals.gain + (log_prior - old.log_prior)
-    proposal, curvature = _maximise(numerical, problem, model, totals), old.curvature
-    if curvature is not None:
-        proposal, curvature = _raise(numerical, problem, proposal, totals, curvature)
-    new = State(model, proposal, log_prior, totals.occupancy, jnp.array(True), curvature)
+    gain, proposal = (
+        rise + (log_prior - old.log_prior),
+        _maximise(numerical, problem, model, totals),
+    )
+    new = State(model, proposal, log_prior, totals.occupancy, jnp.array(True), old.curvature)
     finite, small = jnp.isfinite(gain), old.begun & (tol > 0) & (gain < tol * problem.size)
     verdict = jnp.where(finite, jnp.where(small, _loop.CONVERGED, _loop.RUNNING), _loop.DIVERGED)
     return _loop.keep_if(finite, new, old), gain, verdict
@@ -179,18 +220,38 @@ def _maximise(numerical: tuple[str, ...], problem: Problem, old: HMM, totals: To
     return model
 
 
-def _raise(
-    paths: tuple[str, ...], problem: Problem, model: HMM, totals: Totals, curvature: Curvature
-) -> tuple[HMM, Curvature]:
-    """Raise the expected log-likelihood in the other parameters."""
+def _loss(
+    paths: tuple[str, ...], problem: Problem, model: HMM, totals: Totals | None, u: Vector
+) -> Float[Array, ""]:
+    """What the other parameters lower: the expected log-likelihood and log prior, negated."""
     space = problem.space.only(paths)
+    score = space.log_prior(values := space.constrain(u))
+    if totals is not None:
+        score += with_values(model, values)._expected_score(*totals[1:], problem.batch)
+    return -score / problem.size
 
-    def loss(u: Array) -> Array:
-        values = space.constrain(u)
-        score = with_values(model, values)._expected_score(
-            totals.statistics, problem.batch, totals.weights
-        )
-        return -(score + space.log_prior(values)) / problem.size
 
-    u, curvature = climb(loss, space.unconstrain(values_of(model)), curvature)
-    return with_values(model, space.constrain(u)), curvature
+_slope = jax.jit(jax.value_and_grad(_loss, argnums=4), static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0)
+@partial(jax.value_and_grad, argnums=4)
+def _slope_of_part(
+    paths: tuple[str, ...], problem: Problem, model: HMM, old: HMM, u: Vector, batch: Batch
+) -> Float[Array, ""]:
+    totals = _expect(_needs_weights(paths), old, batch)[1]
+    model = with_values(model, problem.space.only(paths).constrain(u))
+    return -model._expected_score(*totals[1:], batch) / problem.size
+
+
+@partial(jax.jit, static_argnums=0)
+def _coordinates(paths: tuple[str, ...], problem: Problem, model: HMM) -> Vector:
+    return problem.space.only(paths).unconstrain(values_of(model))
+
+
+@partial(jax.jit, static_argnums=0)
+def _moved(
+    paths: tuple[str, ...], problem: Problem, state: State, u: Vector, curvature: Curvature
+) -> State:
+    proposal = with_values(state.proposal, problem.space.only(paths).constrain(u))
+    return state._replace(proposal=proposal, curvature=curvature)

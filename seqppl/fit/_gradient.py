@@ -12,9 +12,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqppl._arguments import non_negative, warn, whole_number
 from seqppl.fit import _loop, _orthant
-from seqppl.fit._objective import Penalty, is_small, loss, penalty_of
+from seqppl.fit._objective import Penalty, is_small, loss, penalty_of, surcharge
+from seqppl.fit._parts import Scattered
 from seqppl.fit._point import Fit, Run, best_of, finish
-from seqppl.fit._problem import Problem, Task
+from seqppl.fit._problem import Problem, Task, model_at
 from seqppl.models._model import Model
 from seqppl.models._parameters import values_of
 
@@ -57,7 +58,7 @@ def fit_gradient(
     >>> fit.status, round(fit.log_likelihood, 2)
     ('converged', -341.88)
     """
-    task = Task(model, data, fixed, priors, seed, sparse=non_negative("l1", l1) > 0)
+    task = Task(model, data, fixed, priors, seed, non_negative("l1", l1) > 0, progress)
     weighted = any(declared.penalised for declared in task.declared.values())
     max_iter = whole_number("max_iter", max_iter)
     tol = non_negative("tol", (1e-6 if model._conditional else 1e-7) if tol is None else tol)
@@ -68,7 +69,8 @@ def fit_gradient(
 
     def run(problem: Problem, bar: Any) -> Run:
         penalty = penalty_of(problem, l1 * weighted, l2)
-        if weighted and settings.optimizer is _LBFGS:
+        problem = task.folded(problem) if batch_size is None else problem
+        if (weighted or task.scattered) and settings.optimizer is _LBFGS:
             return _run_orthant(task, problem, penalty, max_iter, tol, bar)
         return _run(task, settings, problem, penalty, max_iter, tol, bar)
 
@@ -78,10 +80,11 @@ def fit_gradient(
 
 
 class Settings(NamedTuple):
-    """`lanes` is the width of a minibatch, if there are minibatches."""
+    """`lanes` is the width of a minibatch of about `sequences`, if there are minibatches."""
 
     optimizer: Any
     lanes: int | None
+    sequences: int | None = None
 
 
 class State(NamedTuple):
@@ -111,12 +114,14 @@ def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> 
     searches = has_line_search(optimizer)
     if searches and l1:
         raise ValueError("This line search cannot stop at 0. With l1, leave optimizer out.")
+    if searches and task.scattered:
+        raise ValueError("This line search needs all the data at once. Leave optimizer out.")
     if batch_size is None:
         return Settings(optimizer or _LBFGS, None)
     if searches:
         raise ValueError("A line search needs all the data. With batch_size, use optax.adam.")
     adam = _GENTLE_ADAM if task.declared.keys() & {"scorer", "network"} else _ADAM
-    return Settings(optimizer or adam, task.lanes_for(batch_size))
+    return Settings(optimizer or adam, task.lanes_for(batch_size), batch_size)
 
 
 def _run(
@@ -128,22 +133,23 @@ def _run(
     tol: float,
     bar: Any,
 ) -> Run:
-    u = _unconstrain(problem)
-    (first, _), grad = _evaluate(problem, penalty, u)
+    u, evaluate, advance = _unconstrain(problem), _evaluate, _loop.on_device(_step, settings)
+    if task.scattered:
+        evaluate = partial(_evaluate_parts, task.scattered)  # type: ignore[assignment]
+        advance = partial(_step_in_parts, task.scattered, settings)
+    (first, _), grad = evaluate(problem, penalty, u)
     if not np.isfinite(first):
         task.explain_impossible(problem)
     key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
     memory = _begin(settings.optimizer, u)
     start = State(penalty, u, first, grad, memory, first, u, np.int32(0), key)  # type: ignore[arg-type]
-    state, losses, status = _loop.iterate(
-        _loop.on_device(_step, settings), problem, start, max_iter, tol, bar
-    )
+    state, losses, status = _loop.iterate(advance, problem, start, max_iter, tol, bar)
     u, steep = (state.u, _STEEP) if settings.lanes is None else (state.best_u, _STEEP_WITH_NOISE)
-    (_, (model, extra)), grad = _evaluate(problem, penalty, u)
+    (_, (model, extra)), grad = evaluate(problem, penalty, u)
     if status == "converged" and np.abs(penalty.slope(u, grad)).max() > steep:
         status = "stalled"
     model = task.named(model)
-    log_likelihood = model.log_likelihood(task.data)
+    log_likelihood = float(task.summed(model.log_likelihood))
     history = np.append(losses[:-1] * task.size, float(extra) - log_likelihood)
     return Run(model, log_likelihood, history, status, None)
 
@@ -153,7 +159,7 @@ def _run_orthant(
 ) -> Run:
     problem = jax.device_put(problem)
     u = np.asarray(_unconstrain(problem))
-    last, losses, status = _orthant.minimise(problem, task.tiles, penalty, u, max_iter, tol, bar)
+    last, losses, status = _orthant.minimise(problem, task.parts, penalty, u, max_iter, tol, bar)
     if not len(losses):
         task.explain_impossible(problem)
     if (
@@ -161,12 +167,23 @@ def _run_orthant(
         and np.abs(np.asarray(penalty.slope(last.u, last.grad))).max() > _STEEP
     ):
         status = "stalled"
-    model = task.named(_at(problem, last.u))
+    model = task.named(model_at(problem, last.u))
     return Run(model, -float(last.misfit) * task.size, losses[1:] * task.size, status, None)
 
 
 _evaluate = jax.jit(jax.value_and_grad(loss, argnums=2, has_aux=True))
-_at = jax.jit(Problem.at)
+
+
+def _evaluate_parts(parts: Scattered, problem: Problem, penalty: Penalty, u: Array) -> tuple:
+    ((misfit, grad),) = _orthant.misfits(parts, problem, u)
+    (extra, model), pull = _surcharge(problem, penalty, u)
+    return (misfit + extra / problem.size, (model, extra)), grad + pull / problem.size
+
+
+@jax.jit
+@partial(jax.value_and_grad, argnums=2, has_aux=True)
+def _surcharge(problem: Problem, penalty: Penalty, u: Array) -> tuple[Array, Model]:
+    return surcharge(problem, penalty, model := problem.at(u)), model
 
 
 @jax.jit
@@ -183,13 +200,31 @@ def _begin(optimizer: Any, u: Array) -> Any:
 def _step(
     settings: Settings, problem: Problem, old: State, tol: Array
 ) -> tuple[State, Array, Array]:
-    new = (
-        _full_step(settings, problem, old)
-        if settings.lanes is None
-        else _epoch(settings, problem, old)
-    )
+    if settings.lanes is None:
+        return _judged(False, old, _full_step(settings, problem, old), tol)
+    new = _epoch(settings, problem, old, 1.0)
+    return _judged(True, old, new._replace(loss=loss(problem, old.penalty, new.u)[0]), tol)
+
+
+def _step_in_parts(
+    parts: Scattered, settings: Settings, problem: Problem, old: State, count: int, tol: float
+) -> tuple[State, list[float], int]:
+    """The same step, driven from the host."""
+    new, noisy = old, settings.lanes is not None
+    if noisy:
+        for batch, lanes, factor in parts.minibatches(settings.sequences):
+            new = _epoch(settings._replace(lanes=lanes), problem._replace(batch=batch), new, factor)
+    else:
+        new = _updated(settings, problem, old)
+    (value, _), grad = _evaluate_parts(parts, problem, old.penalty, new.u)
+    new, value, verdict = _judged(noisy, old, new._replace(loss=value, grad=grad), tol)
+    return new, [float(value)], int(verdict)
+
+
+@partial(jax.jit, static_argnums=0)
+def _judged(noisy: bool, old: State, new: State, tol: Array) -> tuple[State, Array, Array]:
     # Minibatches never settle, so for them a gain is a new best.
-    gain = jnp.abs(old.loss - new.loss) if settings.lanes is None else old.best - new.loss
+    gain = old.best - new.loss if noisy else jnp.abs(old.loss - new.loss)
     small = is_small(gain, new.loss, tol)
     new = new._replace(
         best=jnp.minimum(old.best, new.loss),
@@ -206,6 +241,15 @@ def _step(
 
 
 def _full_step(settings: Settings, problem: Problem, old: State) -> State:
+    new = _updated(settings, problem, old)
+    value, grad = (optax.tree.get(new.optimizer, name) for name in ("value", "grad"))
+    if value is None or grad is None:
+        (value, _), grad = _evaluate(problem, old.penalty, new.u)
+    return new._replace(loss=value, grad=grad)
+
+
+@partial(jax.jit, static_argnums=0)
+def _updated(settings: Settings, problem: Problem, old: State) -> State:
     def objective(u: Array) -> Array:
         return loss(problem, old.penalty, u)[0]
 
@@ -213,19 +257,20 @@ def _full_step(settings: Settings, problem: Problem, old: State) -> State:
     change, state = optax.with_extra_args_support(settings.optimizer).update(
         slope, old.optimizer, old.u, value=old.loss, grad=slope, value_fn=objective
     )
-    u = old.penalty.moved(old.u, slope, change)
-    value, grad = (optax.tree.get(state, name) for name in ("value", "grad"))
-    if value is None or grad is None:
-        value, grad = jax.value_and_grad(objective)(u)
-    return old._replace(u=u, loss=value, grad=grad, optimizer=state)
+    return old._replace(u=old.penalty.moved(old.u, slope, change), optimizer=state)
 
 
-def _epoch(settings: Settings, problem: Problem, old: State) -> State:
+@partial(jax.jit, static_argnums=0)
+def _epoch(settings: Settings, problem: Problem, old: State, factor: float) -> State:
+    """One pass over the batch, which stands for `factor` times as much data."""
     assert settings.lanes is not None
     width = problem.batch.steps.real.shape[1]
     key, shuffle = jax.random.split(old.key)
     order = jax.random.permutation(shuffle, width)[: width - width % settings.lanes]
-    scale, optimizer = width / settings.lanes, optax.with_extra_args_support(settings.optimizer)
+    scale, optimizer = (
+        factor * width / settings.lanes,
+        optax.with_extra_args_support(settings.optimizer),
+    )
 
     def update(carry: tuple[Array, Any], lanes: Array) -> tuple[tuple[Array, Any], None]:
         u, state = carry
@@ -236,4 +281,4 @@ def _epoch(settings: Settings, problem: Problem, old: State) -> State:
         return (old.penalty.moved(u, slope, change), state), None
 
     (u, state), _ = lax.scan(update, (old.u, old.optimizer), order.reshape(-1, settings.lanes))
-    return old._replace(u=u, loss=loss(problem, old.penalty, u)[0], optimizer=state, key=key)
+    return old._replace(u=u, optimizer=state, key=key)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from seqppl._devices import on_cpu
 from seqppl.fit._problem import Problem
 
 RUNNING, CONVERGED, DIVERGED = range(3)
@@ -43,7 +44,7 @@ def on_device(step: Step, settings: Hashable) -> Advance:
         problem: Problem, state: Any, count: int, tol: float
     ) -> tuple[Any, list[float], int]:
         work = problem.batch.steps.real.size * problem.model._width()
-        count = min(count, max(2**25 // work, 1), _MOST)
+        count = min(count, max((2**25 if on_cpu() else 2**32) // work, 1), _MOST)
         state, *results = _advance(step, settings, problem, state, count, tol)
         records, done, verdict = jax.device_get(results)
         return state, records[:done].tolist(), int(verdict)

@@ -1,6 +1,8 @@
 """NUTS on the parameters, with the states summed out."""
 
+from contextlib import nullcontext
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import jax
@@ -11,8 +13,10 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import NUTS
 
 from seqppl._arguments import non_negative, whole_number, within_memory
+from seqppl._devices import chosen_devices, own_devices, several_processes
 from seqppl._progress import progress_bar
 from seqppl._threads import in_threads, meanwhile
+from seqppl.data._chunks import Chunks
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._draws import Draws
 from seqppl.fit._relabel import aligned
@@ -57,16 +61,28 @@ def fit_nuts(
     warmup = whole_number("warmup", warmup, 0)
     if not 0 < non_negative("target_accept", target_accept) < 1:
         raise ValueError(f"target_accept must be between 0 and 1, got {target_accept}.")
-    task = BayesianTask(model, data, fixed, priors, pooled, seed)
-    within_memory(f"{chains * draws:,} draws", chains * (warmup + draws) * task.entries())
-    with task.placed():
-        with meanwhile(partial(_compile, warmup, task.prior, float(target_accept))):
-            targets = task.targets(chains, _STARTS_PER_CHAIN, progress)
-        samples, stats = _sample(task, targets, warmup, draws, float(target_accept), progress)
+    if isinstance(data, Chunks):
+        raise TypeError("NUTS needs all its data at once. For Chunks, use fit_svi.")
+    devices, accept = chosen_devices.value, float(target_accept)
+    # Each chain takes a device, and all the data.
+    first = jax.default_device(own_devices()[0]) if devices else nullcontext()
+    with chosen_devices(devices if several_processes() else ()), first:
+        task = BayesianTask(model, data, fixed, priors, pooled, seed)
+        within_memory(f"{chains * draws:,} draws", chains * (warmup + draws) * task.entries())
+        with task.placed():
+            with meanwhile(partial(_compile, warmup, _folded(task, task.prior), accept)):
+                targets = [
+                    _folded(task, x) for x in task.targets(chains, _STARTS_PER_CHAIN, progress)
+                ]
+            samples, stats = _sample(task, targets, devices, warmup, draws, accept, progress)
     found = Draws(task, samples, progress)
     if task.symmetric:
         found = aligned(found, int(stats["lp"].argmax()))
     return conclude(found, "NUTS", stats)
+
+
+def _folded(task: BayesianTask, target: Target) -> Target:
+    return target if task.pooled else target._replace(problem=task.folded(target.problem, True))
 
 
 def _compile(warmup: int, target: Target, accept: float) -> None:
@@ -77,6 +93,7 @@ def _compile(warmup: int, target: Target, accept: float) -> None:
 def _sample(
     task: BayesianTask,
     targets: list[Target],
+    devices: tuple[Any, ...],
     warmup: int,
     draws: int,
     accept: float,
@@ -90,6 +107,8 @@ def _sample(
         state, records = _advance(warmup, target, state, accept, count)
         return state, jax.tree.map(lambda x: np.asarray(x)[:count], records)
 
+    if devices:
+        targets = list(map(jax.device_put, targets, cycle(devices)))
     keys = [jax.random.key(task.rng.integers(2**31)) for _ in targets]
     states = [_begin(warmup, p, key, accept) for p, key in zip(targets, keys, strict=True)]
     if not all(np.isfinite(state.potential_energy) for state in states):

@@ -1,7 +1,7 @@
 """L-BFGS for models of many weights, orthant-wise under L1 (Andrew and Gao, 2007).
 
 optax keeps the curvature. The line search only backtracks, so that it needs one evaluation at a
-time, and the tiles of the data can share that out among the cores.
+time, and the parts of the data can share that out.
 """
 
 from functools import partial
@@ -14,10 +14,10 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl._threads import in_threads
 from seqppl.fit import _loop
 from seqppl.fit._objective import Penalty, Vector, is_small, surcharge
-from seqppl.fit._problem import Problem
+from seqppl.fit._parts import Scattered, Tiles
+from seqppl.fit._problem import Problem, model_at
 from seqppl.models._batch import Batch
 from seqppl.models._parameters import working
 
@@ -47,7 +47,7 @@ class Search(NamedTuple):
 
 def minimise(
     problem: Problem,
-    tiles: tuple[Batch, ...],
+    parts: Tiles | Scattered | None,
     penalty: Penalty,
     u: Float[np.ndarray, " n"],
     max_iter: int,
@@ -59,7 +59,7 @@ def minimise(
     memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     far, none, blank = working(np.inf), np.int32(0), np.zeros_like(u)
     start = Search(penalty, u, far, far, blank, u, blank, working(1), none, none, memory)  # type: ignore[arg-type]
-    advance = partial(_step_in_tiles, tiles) if tiles else _loop.on_device(_step, None)
+    advance = partial(_step_in_parts, parts) if parts else _loop.on_device(_step, None)
     return _loop.iterate(advance, problem, jax.device_put(start), max_iter + 1, tol, bar)
 
 
@@ -73,15 +73,20 @@ def _step(_: None, problem: Problem, search: Search, tol: Array) -> tuple[Search
     return search, search.loss, verdict
 
 
-def _step_in_tiles(
-    tiles: tuple[Batch, ...], problem: Problem, search: Search, count: int, tol: float
+def _step_in_parts(
+    parts: Tiles | Scattered, problem: Problem, search: Search, count: int, tol: float
 ) -> tuple[Search, list[float], int]:
-    """The same step, with each tile's gradient in a thread."""
+    """The same step, driven from the host."""
     done = False
     while not done:
-        parts = in_threads(partial(_misfit, problem, search.trial), tiles)
-        search, done, verdict = _consider(problem, search, parts, tol)
+        terms = misfits(parts, problem, search.trial)
+        search, done, verdict = _consider(problem, search, terms, tol)
     return search, [float(search.loss)], int(verdict)
+
+
+def misfits(parts: Tiles | Scattered, problem: Problem, u: Vector) -> list[tuple[Array, Vector]]:
+    """Terms of the negative log-likelihood per observation, with their gradients."""
+    return parts.terms(partial(_misfit, problem, u), partial(model_at, problem, u))
 
 
 @jax.jit

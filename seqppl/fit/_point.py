@@ -69,7 +69,11 @@ class Fit:
         An interval is symmetric in the log of a positive value and in the logit of a probability.
         Where there is none, the numbers are NaN and `note` says why.
         """
-        assert self._setting is not None
+        if self._setting is None:
+            raise ValueError(
+                "Standard errors need the data, and this fit does not hold it. Fit its model again "
+                "to Sequences that are all in one process's memory."
+            )
         return intervals(self.model, self._setting, level)
 
     def __repr__(self) -> str:
@@ -140,6 +144,8 @@ def finish(
         "log-likelihood": f"{best.log_likelihood:.3f}",
         "AIC, BIC": f"{aic:.2f}, {bic:.2f} ({counted(free, 'free parameter')})",
     }
+    if task.scattered:
+        facts["data"] = task.scattered.describe()
     if task.fixed:
         facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in task.fixed.items())
     return Fit(
@@ -153,7 +159,9 @@ def finish(
         facts,
         tuple(notes),
         free,
-        Setting(task.data._with(), task.fixed, task.asked_priors, l1, l2),
+        None
+        if task.scattered
+        else Setting(task.data._with(), task.fixed, task.asked_priors, l1, l2),
     )
 
 
@@ -175,4 +183,6 @@ def state_notes(model: Model, occupancy: np.ndarray, at_floor: Bool[np.ndarray, 
 def _occupancy(task: Task, run: Run) -> Float[np.ndarray, " K"]:
     if run.occupancy is not None:
         return run.occupancy
-    return run.model.infer(task.data, clamp=True)._mixture.marginals().sum(0, dtype=float)
+    return task.summed(
+        lambda data: run.model.infer(data, clamp=True)._mixture.marginals().sum(0, dtype=float)
+    )

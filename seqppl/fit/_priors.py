@@ -69,7 +69,7 @@ class UnsamplableError(ValueError):
 def prior_draws(task: BayesianTask, count: int, rng: np.random.Generator, progress: bool) -> Draws:
     """Independent draws, as one chain. States that nothing tells apart are sorted in each."""
     within_memory(f"{count:,} draws", count * task.entries())
-    problem, pool, _ = task.prior
+    problem, pool = task.prior[:2]
     flat = {p: np.broadcast_to(x, (count, *x.shape)) for p, x in values_of(problem.model).items()}
     flat |= _from_space(problem.space, count, rng)
     if pool is not None:

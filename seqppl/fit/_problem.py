@@ -1,6 +1,6 @@
 """What all fitters do before and after their iterations: check, start, and sort the states."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,7 +10,10 @@ from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number
-from seqppl._devices import suited_device
+from seqppl._devices import several_processes, suited_device
+from seqppl.data._chunks import Chunks
+from seqppl.data._sequences import Sequences
+from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
 from seqppl.models._model import Model
@@ -45,21 +48,37 @@ class Problem(NamedTuple):
 
 
 class Task:
-    """A fitter's arguments, checked. `sparse` keeps one coordinate to each weight, as L1 needs."""
+    """A fitter's arguments, checked. `sparse` keeps one coordinate to each weight, as L1 needs.
+
+    Where the data is `scattered`, `data` and `batch` are only its pilot.
+    """
 
     def __init__(
-        self, model: Any, data: Any, fixed: Any, priors: Any, seed: int, sparse: bool = False
+        self,
+        model: Any,
+        data: Any,
+        fixed: Any,
+        priors: Any,
+        seed: int,
+        sparse: bool = False,
+        progress: bool = False,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
-        self.data = model._sequences(data)
-        if not self.data._layout.size:
-            raise ValueError("There is nothing to fit: the data has no steps.")
-        self.model = model._adapted(self.data)
-        self.labels = label_codes(self.model._states, self.data)
-        self.batch, self.tiles = self.model._batches(self.data, True)
-        rows, weights = self.model._explained(self.data), self.data._step_weights()
-        self.size = len(rows) if weights is None else float(weights[rows].sum())
+        self.scattered = None
+        if isinstance(data, Chunks) or several_processes():
+            self.scattered = whole = Scattered(model, data, progress)
+            self.data, self.model = whole.pilot, whole.model
+            self.labels, self.size = whole.labels, whole.size
+        else:
+            self.data = model._sequences(data)
+            if not self.data._layout.size:
+                raise ValueError("There is nothing to fit: the data has no steps.")
+            self.model = model._adapted(self.data)
+            self.labels = label_codes(self.model._states, self.data)
+            self.size = observed_size(self.model, self.data)
+        self.batch, tiles = self.model._batches(self.data, True)
+        self.parts = self.scattered or (Tiles(tiles) if tiles else None)
         if not self.size:
             raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
         self.rng = np.random.default_rng(whole_number("seed", seed, 0))
@@ -104,14 +123,19 @@ class Task:
             yield problem
 
     def lanes_for(self, batch_size: int) -> int:
-        """The width of a minibatch of about so many sequences."""
-        width = self.batch.steps.real.shape[1]
-        lanes = round(whole_number("batch_size", batch_size) * width / len(self.data))
-        return min(max(lanes, 1), width)
+        return lanes_for(batch_size, len(self.data), self.batch.steps.real.shape[1])
+
+    def folded(self, problem: Problem, often: bool = False) -> Problem:
+        """For a fitter that takes all the lanes at once."""
+        return problem._replace(batch=self.model._folded(problem.batch, often))
+
+    def summed(self, function: Callable[[Sequences], Any]) -> Any:
+        """Over all the data."""
+        return self.scattered.summed(function) if self.scattered else function(self.data)
 
     def placed(self) -> AbstractContextManager:
         scores = self.batch.steps.real.size * self.first.model._width()
-        return suited_device(scores, self.first.space.size)
+        return suited_device(scores if self.scattered is None else 2**62, self.first.space.size)
 
     def named(self, model: Model) -> Model:
         """A bare model's values, on the host and in the user's model."""
@@ -119,7 +143,8 @@ class Task:
         return with_values(self.model, values)
 
     def explain_impossible(self, problem: Problem) -> NoReturn:
-        self.named(problem.model).infer(self.data, clamp=True).marginals()  # Names the step.
+        model = self.named(problem.model)
+        self.summed(lambda data: len(model.infer(data, clamp=True).marginals()))  # Names the step.
         raise ValueError("The starting values are impossible under the priors.")
 
     def order(self, model: Model) -> Int[np.ndarray, " K"]:
@@ -242,4 +267,5 @@ def _shifted(problem: Problem, noise: Float[Array, " n"]) -> Model:
     return problem.at(problem.space.unconstrain(values_of(problem.model)) + noise)
 
 
+model_at = jax.jit(Problem.at)
 _log_prior = jax.jit(Space.log_prior)

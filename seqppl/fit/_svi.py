@@ -1,7 +1,8 @@
 """Variational inference with NumPyro's autoguides, on the whole data or on minibatches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from itertools import repeat
 from typing import Any
 
 import jax
@@ -56,8 +57,8 @@ def fit_svi(
     `guide` is a NumPyro autoguide's class, or a `partial` of one. The default is
     `AutoMultivariateNormal` for up to 100 free parameters, and `AutoNormal` for more. The default
     `optimizer` is Adam with a falling rate. With `batch_size`, each step sees about that many
-    sequences. `draws` is 1,000 by default, or fewer for a very large model. The other arguments are
-    those of `fit_nuts`.
+    sequences. `draws` is 1,000 by default, or fewer for a very large model. Of `Chunks`, a step
+    sees at most one. The other arguments are those of `fit_nuts`.
 
     >>> import seqppl as sp
     >>> fit = fit_svi(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
@@ -67,7 +68,7 @@ def fit_svi(
     steps = whole_number("steps", steps)
     if has_line_search(optimizer):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
-    task = BayesianTask(model, data, fixed, priors, pooled, seed)
+    task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)
     usual = int(np.clip(_ROOM // task.entries(), 20, 1000))
     draws = whole_number("draws", usual if draws is None else draws)
     within_memory(f"{draws:,} draws", draws * task.entries())
@@ -81,10 +82,12 @@ def fit_svi(
         within_memory("A guide with every correlation", 8 * size**2)
     rate = 0.01 if task.declared.keys() & {"scorer", "network"} else 0.1
     with task.placed():
-        svi = _svi(guide, optimizer or _adam(rate, steps), size, lanes, working(0).dtype)
+        svi = _svi(guide, optimizer or _adam(rate, steps), size, working(0).dtype)
         target = jax.device_put(task.targets(1, RESTARTS, progress)[0])
         keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
-        state, history = _minimise(svi, target, keys[0], steps, progress)
+        state, history = _minimise(
+            svi, _visits(task, target, batch_size, lanes), keys[0], steps, progress
+        )
         chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
         parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
     samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
@@ -106,10 +109,12 @@ def _adam(rate: float, steps: int) -> optax.GradientTransformation:
 
 
 @lru_cache(8)
-def _svi(guide: Any, optimizer: Any, size: int, lanes: int | None, dtype: Any) -> SVI:
+def _svi(guide: Any, optimizer: Any, size: int, dtype: Any) -> SVI:
     """The guide is over the move from the start, so one serves every problem of a size."""
 
-    def model(target: Target | None = None, start: Array | None = None) -> None:
+    def model(
+        target: Target | None = None, start: Array | None = None, lanes: int | None = None
+    ) -> None:
         move = numpyro.sample("move", ImproperUniform(constraints.real_vector, (), (size,)))
         if target is not None:
             width, some = target.problem.batch.steps.real.shape[1], None
@@ -121,16 +126,30 @@ def _svi(guide: Any, optimizer: Any, size: int, lanes: int | None, dtype: Any) -
     return SVI(model, guide(model, init_loc_fn=at_start), optimizer, Trace_ELBO())
 
 
+def _visits(
+    task: BayesianTask, target: Target, batch_size: int | None, lanes: int | None
+) -> Iterator[tuple[Target, int | None, int]]:
+    """Without end: some data, the lanes of a minibatch, and how many steps to take on it."""
+    while task.scattered:
+        for batch, own, factor in task.scattered.minibatches(batch_size):
+            part = target._replace(problem=target.problem._replace(batch=batch), factor=factor)
+            turns, rest = divmod(batch.steps.real.shape[1] // own, _STRIDE)
+            yield from ((part, own, count) for count in [_STRIDE] * turns + [rest])
+    work = target.problem.batch.steps.real.size + target.size
+    yield from repeat((target, lanes, int(np.clip(2**24 // work, 1, _STRIDE))))
+
+
 def _minimise(
-    svi: SVI, target: Target, key: PRNGKeyArray, steps: int, progress: bool
+    svi: SVI, visits: Iterator[tuple], key: PRNGKeyArray, steps: int, progress: bool
 ) -> tuple[Any, Float[np.ndarray, " steps"]]:
     state, losses = jax.tree.map(_settled, svi.init(key)), []
-    stride = int(np.clip(2**24 // (target.problem.batch.steps.real.size + target.size), 1, _STRIDE))
     with progress_bar("SVI", steps, " steps", progress) as bar:
-        for done in range(0, steps, stride):
-            count = min(stride, steps - done)
-            state, part = _advance(svi, target, state, count)
+        while steps:
+            target, lanes, count = next(visits)
+            count = min(count, steps)
+            state, part = _advance(svi, lanes, target, state, count)
             losses.append(np.asarray(part, float)[:count])
+            steps -= count
             bar.update(count)
     return state, np.concatenate(losses)
 
@@ -140,13 +159,15 @@ def _settled(x: Any) -> Array:
     return x if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else jnp.asarray(x, x.dtype)
 
 
-@partial(jax.jit, static_argnums=0)
-def _advance(svi: SVI, target: Target, state: Any, count: int) -> tuple[Any, Array]:
+@partial(jax.jit, static_argnums=(0, 1))
+def _advance(
+    svi: SVI, lanes: int | None, target: Target, state: Any, count: int
+) -> tuple[Any, Array]:
     """A step whose objective is not finite is skipped."""
     start = target.start()
 
     def step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        state, loss = svi.stable_update(carry[0], target, start)
+        state, loss = svi.stable_update(carry[0], target, start, lanes)
         return state, carry[1].at[i].set(loss)
 
     return lax.fori_loop(0, count, step, (state, jnp.zeros(_STRIDE, start.dtype)))

@@ -10,7 +10,9 @@ from jaxtyping import Array, Float, Int
 from numpyro.distributions import Distribution, constraints
 
 from seqppl._arguments import listing
+from seqppl._devices import several_processes
 from seqppl._progress import progress_bar
+from seqppl.data._chunks import Chunks
 from seqppl.fit._em import run_em
 from seqppl.fit._objective import Vector
 from seqppl.fit._point import EMPTY, Run, best_run
@@ -25,11 +27,15 @@ _NEARLY = 2.0  # In nats.
 
 
 class Target(NamedTuple):
-    """The coordinates are those of the problem, and then of the pool. `groups` is by lane."""
+    """The coordinates are those of the problem, and then of the pool. `groups` is by lane.
+
+    The problem's batch stands for `factor` times as much data.
+    """
 
     problem: Problem
     pool: Pool | None = None
     groups: Int[Array | np.ndarray, " B"] | None = None
+    factor: Float[Array, ""] | float = 1.0
 
     @property
     def size(self) -> int:
@@ -66,10 +72,10 @@ class Target(NamedTuple):
 
     def log_density(self, u: Vector, lanes: Int[Array, " b"] | None = None) -> Float[Array, ""]:
         """With `lanes`, an unbiased estimate from those alone."""
-        problem, groups, scale = self.problem, self.groups, 1.0
+        problem, groups, scale = self.problem, self.groups, self.factor
         batch, size = problem.batch, problem.space.size
         if lanes is not None:
-            batch, scale = batch.lanes(lanes), batch.steps.real.shape[1] / len(lanes)
+            batch, scale = batch.lanes(lanes), scale * batch.steps.real.shape[1] / len(lanes)
         prior, model = problem.space.log_density(u[:size]), problem.at(u[:size])
         if self.pool is None or groups is None:
             return prior + scale * model._log_likelihood(batch)
@@ -87,8 +93,21 @@ class BayesianTask(Task):
     """A task with a prior on everything. `pooled` names the parameters that vary by group."""
 
     def __init__(
-        self, model: Any, data: Any, fixed: Any, priors: Any, pooled: Any, seed: int
+        self,
+        model: Any,
+        data: Any,
+        fixed: Any,
+        priors: Any,
+        pooled: Any,
+        seed: int,
+        progress: bool = False,
     ) -> None:
+        if several_processes():
+            raise ValueError(
+                "A Bayesian fit runs in one process. Give execution jax.local_devices()."
+            )
+        if isinstance(data, Chunks) and pooled:
+            raise TypeError("A pooled fit needs all its data at once, not Chunks.")
         self.pooled = path_list("pooled", pooled, "list paths")
         self.groups: tuple[Hashable, ...] = ()
         self.spreads: dict[str, Distribution] = {}
@@ -99,7 +118,7 @@ class BayesianTask(Task):
             if model._conditional:
                 raise TypeError("Only the parameters of an HMM, IOHMM or HSMM can be pooled.")
             data, self.groups = model._sequences(data)._by_group()
-        super().__init__(model, data, fixed, priors, seed)
+        super().__init__(model, data, fixed, priors, seed, progress=progress)
         self.weak = self.model._default_priors(self.data)
         start = self.named(self.first.model)
         for basis in start._scales(self.data).bases.values():

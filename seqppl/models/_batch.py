@@ -1,8 +1,9 @@
 """Data as one model reads it: checked, encoded and packed, once."""
 
 import math
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl._arguments import listing, plain
 from seqppl._threads import CORES
-from seqppl.chain._lanes import Potentials, Steps
+from seqppl.chain._blocked import block_length, fold
+from seqppl.chain._lanes import Links, Potentials, Steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_codes, to_codes
@@ -34,12 +36,28 @@ class Batch(NamedTuple):
     inputs: PyTree = None
     shared: PyTree = None
 
-    def lanes(self, index: Int[Array | np.ndarray, " b"]) -> "Batch":
-        """Some of the lanes, each of which holds whole sequences."""
+    def lanes(self, index: Int[Array | np.ndarray, " b"] | slice) -> "Batch":
+        """Some of the lanes. Unless the batch is folded, each holds whole sequences."""
+        return self._mapped(lambda x: x[..., index])
+
+    def folded(self, states: int, often: bool = False) -> "Batch":
+        """In blocks of time, where that pays. Time must be the first axis of every array."""
+        length, width = self.steps.real.shape
+        if (size := block_length(length, states, width, often)) is None:
+            return self
+        return _folded(self, math.gcd(length, size))
+
+    def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
         observed = self.observed and self.observed._replace(shared=None)
-        part = jax.tree.map(lambda x: x[..., index], self._replace(observed=observed, shared=None))
+        part = jax.tree.map(change, self._replace(observed=observed, shared=None))
         observed = self.observed and part.observed._replace(shared=self.observed.shared)
         return part._replace(observed=observed, shared=self.shared)
+
+
+@partial(jax.jit, static_argnums=1)
+def _folded(batch: Batch, size: int) -> Batch:
+    blocks = batch._mapped(partial(fold, size=size))
+    return blocks._replace(steps=blocks.steps._replace(links=Links()))
 
 
 def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
@@ -96,13 +114,14 @@ def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
     """A large batch as tiles on the host, equal groups of lanes for threads; otherwise nothing.
 
     Each is small enough for the allocator to reuse its memory, where faulting in fresh pages would
-    take as long as the arithmetic. A GPU wants the whole.
+    take as long as the arithmetic. A GPU wants the whole, and so do several devices.
     """
     length, width = batch.steps.real.shape
-    on_cpu = all(device.platform == "cpu" for device in batch.steps.real.devices())
+    device, *others = batch.steps.real.devices()
     wanted = round_up(max(-(-length * width * states // _TILE), CORES))
     count = math.gcd(width, min(wanted, round_up(width // _NARROWEST + 1) // 2 or 1))
-    if count == 1 or length * width * states < _LARGE or not on_cpu:
+    if count == 1 or length * width * states < _LARGE or others or device.platform != "cpu":
         return ()
     host = jax.device_get(batch)
-    return tuple(host.lanes(part) for part in np.split(np.arange(width), count))
+    size = width // count
+    return tuple(host.lanes(slice(start, start + size)) for start in range(0, width, size))

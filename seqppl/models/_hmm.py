@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from numpyro.distributions import Dirichlet, Distribution, constraints
 
 from seqppl._arguments import counted, listing, non_negative, whole_number
+from seqppl._devices import time_scan
 from seqppl.chain._lanes import Potentials, merged
 from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
@@ -196,11 +197,14 @@ class HMM(Model):
         name = path.removeprefix("emission.")
         return self.emission._estimate(name, statistics["emission"], old.emission)
 
-    def _expected_score(self, statistics: Values, batch: Batch, weights: Array | None) -> Array:
+    def _expected_score(
+        self, statistics: Values, weights: Array | None, batch: Batch | None
+    ) -> Array:
         """EM's expected log-likelihood; without `weights`, only that of the moves."""
-        moves = zip(("initial", "transition", "final"), self._moves(batch.inputs), strict=True)
+        scores = self._moves(batch and batch.inputs)
+        moves = zip(("initial", "transition", "final"), scores, strict=True)
         terms = [(statistics[path], scores) for path, scores in moves if scores is not None]
-        if weights is not None and batch.observed is not None:
+        if weights is not None and batch is not None and batch.observed is not None:
             terms.append((weights, self.emission._log_density(batch.observed)))
         return jnp.stack([(n * jnp.where(n > 0, score, 0)).sum() for n, score in terms]).sum()
 
@@ -215,9 +219,9 @@ class HMM(Model):
         """With the channels, symbols and inputs of `data`."""
         return replace(self, emission=self.emission._adapted(len(self._states), data))
 
-    def _adapted(self, data: Sequences) -> Self:
+    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
-        states, found = self._states, labels_found(data)[1]
+        states, found = self._states, labels or labels_found(data)[1]
         if states == tuple(range(len(found))) and set(found) != set(states):
             states = found
         matched = self._matched(data)
@@ -297,10 +301,15 @@ class HMM(Model):
             observed = self.emission._source(data).observed
             batch = Batch(observed, None, data._layout.steps, inputs=self._driving(data))
             batch = labelled(batch, self._states, data) if clamp else batch
-            return batch, jax.device_put(cut(batch, len(self._states) * self._depth()))
+            return batch, jax.device_put(cut(self._folded(batch), states))
 
         clamp = clamp and (data._labels is not None or data._weights is not None)
-        return data._cached(("batches", self._reading(data), self._states, clamp), make)
+        states = len(self._states) * self._depth()
+        key = "batches", self._reading(data), self._states, clamp, states, time_scan.value
+        return data._cached(key, make)
+
+    def _folded(self, batch: Batch, often: bool = False) -> Batch:
+        return batch.folded(len(self._states) * self._depth(), often)
 
     def _reading(self, data: Sequences) -> Hashable:
         """Everything but the data that a batch depends on."""

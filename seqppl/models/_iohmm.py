@@ -230,8 +230,8 @@ class IOHMM(HMM):
             drivers.append(driver)
         return replace(super()._matched(data), _drivers=tuple(drivers))
 
-    def _adapted(self, data: Sequences) -> Self:
-        adapted = super()._adapted(data)
+    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
+        adapted = super()._adapted(data, labels)
         for path, driver in adapted._driven():
             x = driver.design.matrix(data)
             if not x.shape[1]:

@@ -11,8 +11,10 @@ from jaxtyping import Array, Float, Shaped
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number, within_memory
+from seqppl._progress import counting
 from seqppl.chain._lanes import Potentials
 from seqppl.chain._smoothing import log_normalizer, log_scales
+from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
 from seqppl.models._parameters import (
@@ -49,6 +51,9 @@ class Model(eqx.Module):
         It is of the observations and the known labels or, for a CRF or MEMM, of the known labels
         given the inputs.
         """
+        if isinstance(data, Chunks):
+            each = Passes(data, self._sequences).map(self.log_likelihood)
+            return float(sum(counting(each, "Reading", " chunks")))
         chains = self._chains(data, True)
         ((_, (terms,)),) = chains.run(_queries.log_terms)
         if np.isnan(terms).any():
@@ -77,8 +82,11 @@ class Model(eqx.Module):
         """The whole batch, and its tiles."""
 
     @abstractmethod
-    def _adapted(self, data: Sequences) -> Self:
-        """Ready to be fitted to `data`, which is refused if there is nothing in it to fit."""
+    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
+        """Ready to be fitted to `data`, which is refused if there is nothing in it to fit.
+
+        `labels` are those of the whole data, if this is a part of it.
+        """
 
     @abstractmethod
     def _explained(self, data: Sequences) -> np.ndarray:
@@ -107,6 +115,10 @@ class Model(eqx.Module):
     def _width(self) -> int:
         """The number of states in the chain, hidden substates included."""
         return len(values_of(self)["transition"])
+
+    def _folded(self, batch: Batch, often: bool = False) -> Batch:
+        """Folded once, if the model can read it so. The engine would fold it on every call."""
+        return batch
 
     def _own_priors(self) -> dict[str, Distribution]:
         """Those that the model's arguments ask for, in every fitter."""
@@ -141,7 +153,9 @@ class Model(eqx.Module):
         return np.arange(len(self._states))
 
     def _sequences(self, data: Any) -> Sequences:
-        return as_sequences(data)
+        if isinstance(data, Chunks):
+            raise TypeError("This takes one chunk at a time. Call it on each, in a loop.")
+        return as_sequences(data, "inputs" if self._conditional else "observations")
 
     def _chains(self, data: Any, clamp: bool) -> Chains:
         self._require_values()

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -98,35 +99,56 @@ def named_parts() -> Any:
     return eqx.field(default=None, metadata={"parts": True})
 
 
-def _children(module: Any, field: dataclasses.Field) -> list[tuple[str, Any]]:
+class _Field(NamedTuple):
+    name: str
+    path: str
+    parameter: Parameter | None
+    metadata: Mapping[str, Any]
+
+
+@cache
+def _declared_fields(kind: type) -> tuple[_Field, ...]:
+    """Every call of a model walks these, so they are read once, and their values through `vars`."""
+    return tuple(
+        _Field(x.name, x.name.lstrip("_"), x.metadata.get("parameter"), x.metadata)
+        for x in dataclasses.fields(kind)
+    )
+
+
+def _held(module: Any) -> Iterator[tuple[_Field, Any]]:
+    held = vars(module)
+    for field in _declared_fields(type(module)):
+        yield field, held[field.name] if field.name in held else getattr(module, field.name)
+
+
+def _children(module: Any, field: _Field, value: Any) -> list[tuple[str, Any]]:
     """The modules that a field holds, each with the prefix of its paths."""
-    value = getattr(module, field.name)
     if "parts" in field.metadata:
         return [(f"{name}.", part) for name, part in zip(module._names, value, strict=True)]
-    if not isinstance(value, eqx.Module):
+    if eqx.Module not in type(value).__mro__:
         return []
     return [("" if "inline" in field.metadata else f"{field.name}.", value)]
 
 
-def _mapped(module: Any, field: dataclasses.Field, change: Callable[[Any, str], Any]) -> Any:
-    children = tuple(change(child, prefix) for prefix, child in _children(module, field))
-    return children if "parts" in field.metadata else children[0]
+def _rebuilt(field: _Field, children: list[Any]) -> Any:
+    return tuple(children) if "parts" in field.metadata else children[0]
 
 
 def _fields(module: Any) -> Iterator[tuple[str, Parameter, Any]]:
     """A module may leave out paths as `_unused`, and amend any declaration in `_declared`."""
-    amend = getattr(module, "_declared", lambda path, declared: declared)
-    for field in dataclasses.fields(module):
-        found = [
-            (prefix + path, declared, value)
-            for prefix, child in _children(module, field)
-            for path, declared, value in _fields(child)
-        ]
-        if declared := field.metadata.get("parameter"):
-            found = [(field.name.lstrip("_"), declared, getattr(module, field.name))]
+    amend, unused = getattr(module, "_declared", None), getattr(module, "_unused", ())
+    for field, held in _held(module):
+        if field.parameter:
+            found = [(field.path, field.parameter, held)]
+        else:
+            found = [
+                (prefix + path, declared, value)
+                for prefix, child in _children(module, field, held)
+                for path, declared, value in _fields(child)
+            ]
         for path, declared, value in found:
-            if path not in getattr(module, "_unused", ()):
-                yield path, amend(path, declared), value
+            if path not in unused:
+                yield path, amend(path, declared) if amend else declared, value
 
 
 def prefixed(prefix: str, values: Mapping[str, Any]) -> Values:
@@ -159,34 +181,31 @@ def values_of(module: eqx.Module) -> Values:
 def replace(module: Module, **changes: Any) -> Module:
     """A copy with some fields changed, unchecked."""
     copy = object.__new__(type(module))
-    for field in dataclasses.fields(module):
-        object.__setattr__(copy, field.name, changes.get(field.name, getattr(module, field.name)))
+    vars(copy).update((field.name, changes.get(field.name, x)) for field, x in _held(module))
     return copy
 
 
 def with_values(module: Module, values: Mapping[str, Any], prefix: str = "") -> Module:
     changes = {}
-    for field in dataclasses.fields(module):
-        if _children(module, field):
-            changes[field.name] = _mapped(
-                module, field, lambda child, own: with_values(child, values, prefix + own)
-            )
-        elif (path := prefix + field.name.lstrip("_")) in values and "parameter" in field.metadata:
-            changes[field.name] = values[path]
+    for field, value in _held(module):
+        if field.parameter:
+            changes[field.name] = values.get(prefix + field.path, value)
+        elif children := _children(module, field, value):
+            changed = [with_values(child, values, prefix + own) for own, child in children]
+            changes[field.name] = _rebuilt(field, changed)
     return replace(module, **changes)
 
 
 def bare(module: Module) -> Module:
     """The module as compiled code takes it: without its names, and in the working precision."""
     changes: Values = {}
-    for field in dataclasses.fields(module):
-        value = getattr(module, field.name)
-        if _children(module, field):
-            changes[field.name] = _mapped(module, field, lambda child, _: bare(child))
+    for field, value in _held(module):
+        if field.parameter:
+            changes[field.name] = None if value is None else working(value)
+        elif children := _children(module, field, value):
+            changes[field.name] = _rebuilt(field, [bare(child) for _, child in children])
         elif "host_only" in field.metadata:
             changes[field.name] = None
-        elif "parameter" in field.metadata and value is not None:
-            changes[field.name] = working(value)
     return replace(module, **changes)
 
 

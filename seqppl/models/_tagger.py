@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl._arguments import counted, listing, whole_number
 from seqppl.chain._lanes import Potentials
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models import _tagger_data as reading
 from seqppl.models._batch import Batch, label_codes, labels_found
@@ -148,7 +148,7 @@ class Tagger(Model):
         return Potentials(start, node, edge, stop, batch.steps)
 
     def _sequences(self, data: Any) -> Sequences:
-        data = as_sequences(data, "inputs")
+        data = super()._sequences(data)
         return data._apart() if self._network is not None and self._network.whole else data
 
     def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
@@ -158,9 +158,9 @@ class Tagger(Model):
             "tagger tiles", lambda: reading.tiles(batch), parts
         ) if clamp else ()
 
-    def _adapted(self, data: Sequences) -> Self:
+    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
         """With the states and weights that the data calls for. New weights start at 0."""
-        options, found = self._options, labels_found(data)[1]
+        options, found = self._options, labels or labels_found(data)[1]
         if not found:
             raise ValueError(f"A {type(self).__name__} is fitted to labels, and the data has none.")
         states = self._states
@@ -168,18 +168,18 @@ class Tagger(Model):
             states += tuple(label for label in found if label not in states)
         elif states == tuple(range(len(found))) and set(found) != set(states):
             states = found
-        labels, added = label_codes(states, data), len(states) - len(self._states)
-        assert labels is not None
-        reading.require_legal(labels, states, options, data)
-        before = np.where(data._layout.step > 0, np.roll(labels, 1), -2)
+        codes, added = label_codes(states, data), len(states) - len(self._states)
+        codes = np.full(data._layout.size, -1) if codes is None else codes
+        reading.require_legal(codes, states, options, data)
+        before = np.where(data._layout.step > 0, np.roll(codes, 1), -2)
         changes: Values = {
             path: np.pad(getattr(self, path), (0, added))
             for path in ("initial", "transition", "final")
         }
         inputs = reading.linear_inputs(data, self._network, options)
         for name, path, own, axes in (
-            ("_nodes", "weight", inputs[0], [labels]),
-            ("_edges", "transition_weight", inputs[1], [before, labels]),
+            ("_nodes", "weight", inputs[0], [codes]),
+            ("_edges", "transition_weight", inputs[1], [before, codes]),
         ):
             changes[name], places = getattr(self, name).including(
                 own, np.array(axes), len(states), options.all_weights, options.min_count

@@ -3,29 +3,27 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl._progress import tracked
 from seqppl._threads import in_threads
-from seqppl.chain._lanes import Potentials
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior._groups import by_lane
+from seqppl.posterior._queries import IN_BLOCKS, Model
+from seqppl.posterior._tiles import are_folded, joined, linked
 
 CHUNK_ENTRIES = 2**21
 """Draws run together up to this many numbers, so that memory does not grow with their count."""
 
+_BRIEF = 2**19  # Threads would only delay a query on fewer scores.
+
 Query = Callable[..., PyTree]
 """A module-level function of a model, a batch and more, whose results are `[T, ..., B]`."""
-
-
-class Model(Protocol):
-    def _potentials(self, batch: Any) -> Potentials: ...
 
 
 @dataclass(frozen=True)
@@ -92,14 +90,14 @@ class Chains:
         return self._run_one(query, tuple(static.items()), model, shared)
 
     def _run_one(self, query: Query, settings: tuple, model: Model, shared: tuple) -> PyTree:
-        brief = self.layout.cells * self.states < CHUNK_ENTRIES  # Threads would only delay it.
-        if brief or not self.tiles or any(np.ndim(argument) > 1 for argument in shared):
+        brief = self.layout.cells * self.states < _BRIEF
+        folded = are_folded(self.tiles)
+        unfit = query not in IN_BLOCKS if folded else any(np.ndim(x) > 1 for x in shared)
+        if brief or unfit or not self.tiles:
             return _run(query, settings, False, model, self.batch, (), shared, self.groups)
-        return _joined(
-            in_threads(
-                lambda tile: _run(query, settings, False, model, tile, (), shared), self.tiles
-            )
-        )
+        tiles = linked(model, self.tiles, folded and IN_BLOCKS[query])
+        results = in_threads(lambda x: _run(query, settings, False, model, x, (), shared), tiles)
+        return joined(results, self.batch.steps.real.shape[1] if folded else None)
 
     def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
         if not np.isfinite(log_scales).all():
@@ -112,11 +110,6 @@ def impossible(data: Sequences, row: int) -> ValueError:
         "reached there fits the observation, its label or the sequence's end. "
         "Look for a probability of 0 or a forbidden move."
     )
-
-
-@jax.jit
-def _joined(results: list[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), *results)
 
 
 def _pick(tree: PyTree, index: Any) -> PyTree:

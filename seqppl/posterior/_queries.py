@@ -1,6 +1,6 @@
 """The engine's recursions as queries on a model and a batch. Most also return the log scales."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +8,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from seqppl.chain import _log_space, _paths, _patterns, _smoothing, _viterbi
-from seqppl.chain._lanes import at, path_scores
+from seqppl.chain._lanes import Potentials, at, path_scores
 from seqppl.chain._numerics import normalise
-from seqppl.posterior._chains import Model
+
+
+class Model(Protocol):
+    def _potentials(self, batch: Any) -> Potentials: ...
 
 
 def log_scales(model: Model, batch: Any) -> Array:
@@ -141,3 +144,8 @@ def discounted_marginals(
     chain = model._potentials(batch)
     discounted, scales = _patterns.discounted_marginals(chain.lanes(), chain.repeated(price, 0))
     return chain.merged(discounted), scales
+
+
+IN_BLOCKS: dict[Any, bool] = dict.fromkeys([log_scales, log_terms, marginals, filtered], False)
+"""The queries that take a folded batch, and whether each is about the best path."""
+IN_BLOCKS[best_path] = True

@@ -49,7 +49,7 @@ def test_a_batch_in_tiles_equals_hmmlearn():
     rows = np.repeat(rng.integers(5, size=6000), 20)[:, None] + rng.standard_normal((120_000, 1))
     data, transition = sp.Sequences(np.split(rows, 600)), 0.5 * np.eye(5) + 0.1
     model = sp.HMM(5, Gaussian(means, 1), initial=np.full(5, 0.2), transition=transition)
-    assert bool(Task(model, data, None, None, 0).tiles) == on_cpu()
+    assert bool(Task(model, data, None, None, 0).parts) == on_cpu()
     twin = hmm.GaussianHMM(5, init_params="", n_iter=3, covars_prior=0, implementation="scaling")
     twin.startprob_, twin.transmat_ = model.initial.copy(), transition
     twin.means_, twin.covars_ = means, np.ones((5, 1))
