@@ -6,16 +6,13 @@ is the peak of the whole process, the lists included.
 """
 
 import argparse
-import multiprocessing
 import os
 import pickle
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
+from functools import cache
 
-from decisions import peak_megabytes
-from hmm import timed
+from measuring import isolated, peak_megabytes, row, table, timed
 
 CORPORA = {"conll2000": False, "ewt": False, "ocr": True}  # Whether all weights exist.
 
@@ -57,41 +54,49 @@ def crfsuite(everything, scratch):
     return fit
 
 
-def measure(library, name, scratch):
-    with open(os.path.join(scratch, name), "rb") as file:
+def measure(library, name, lists):
+    with open(lists, "rb") as file:
         train, (X, y) = pickle.load(file)
-    fit, start = library(CORPORA[name], scratch), time.perf_counter()
-    objective, tag = fit(*train)
-    seconds = time.perf_counter() - start
-    paths, cold, warm = timed(lambda: tag(X))
+    with tempfile.TemporaryDirectory() as scratch:
+        fit, start = library(CORPORA[name], scratch), time.perf_counter()
+        objective, tag = fit(*train)
+        seconds = time.perf_counter() - start
+        paths, cold, warm = timed(lambda: tag(X))
     right = [a == b for pair in zip(paths, y, strict=True) for a, b in zip(*pair, strict=True)]
     return objective, 100 * sum(right) / len(right), seconds, cold, warm, peak_megabytes()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=CORPORA)
-    names = parser.parse_args().corpora
-    print(", ".join(f"{x} {version(x)}" for x in ("jax", "python-crfsuite")), end="\n\n")
-    print("| corpus | | objective | accuracy % | fit s | tag, cold s | tag, warm s | peak MB |")
-    print("|---|---|" + "--:|" * 6)
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
-        tempfile.TemporaryDirectory() as scratch,
-    ):
-        for name in names:
-            pool.submit(save_lists, name, os.path.join(scratch, name)).result()
-            results = []
-            for library in (seqppl, crfsuite):
-                results.append(pool.submit(measure, library, name, scratch).result())
-                cells = "{:.2f} | {:.2f} | {:.1f} | {:.2f} | {:.2f} | {:.0f}".format(*results[-1])
-                print(f"| {name} | {library.__name__} | {cells} |", flush=True)
-            ratios = " | ".join(f"{b / a:.2f}" for a, b in list(zip(*results, strict=True))[2:])
-            print(f"| {name} | ratio | | | {ratios} |", flush=True)
-            if results[0][0] > 1.001 * results[1][0] or results[0][1] < results[1][1] - 0.1:
-                raise SystemExit("seqppl's fit is worse than CRFsuite's.")
+@cache
+def result(library, name, x64):
+    with tempfile.TemporaryDirectory() as scratch:
+        isolated(save_lists, name, lists := os.path.join(scratch, name))
+        return isolated(measure, library, name, lists, x64=x64)
+
+
+def compare(names, x64):
+    """Returns the last corpus's ratio of the times to fit."""
+    columns = "objective", "accuracy %", "fit s", "tag, cold s", "tag, warm s", "peak MB"
+    table("corpus", "", *columns, left=2)
+    for name in names:
+        ours, theirs = result(seqppl, name, x64), result(crfsuite, name, True)
+        for library, found in ("seqppl", ours), ("CRFsuite", theirs):
+            row(name, library, *(f"{x:.2f}" for x in found[:-1]), f"{found[-1]:.0f}")
+        ratios = [b / a for a, b in zip(ours[2:], theirs[2:], strict=True)]
+        row(name, "ratio", "", "", *(f"{x:.2f}" for x in ratios))
+        if ours[0] > 1.001 * theirs[0] or ours[1] < theirs[1] - 0.1:
+            raise SystemExit("seqppl's fit is worse than CRFsuite's.")
+    return ratios[0]
+
+
+def headline(x64):
+    """A fit is long enough that only the cold one is timed."""
+    if "SEQPPL_DATA" not in os.environ:
+        print("Skipped: set SEQPPL_DATA to a folder that holds CoNLL-2000.")
+        return []
+    return [("CRF, CoNLL-2000", float("nan"), compare(["conll2000"], x64))]
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=CORPORA)
+    compare(parser.parse_args().corpora, False)

@@ -5,21 +5,14 @@ process's peak rose once a small copy of the job had run, and includes the data.
 """
 
 import multiprocessing
-import resource
-import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from hmm import timed
+from measuring import peak_megabytes, timed
 from peers import Seqppl, problem
 from tqdm import tqdm
 
 SIZES = [(1000, 1000), (1, 1_000_000), (1, 2_000_000), (1, 4_000_000)]
 JOBS = ["marginals", "CostMatrix", "ChangeTime"]
-
-
-def peak_megabytes():
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 2 ** (20 if sys.platform == "darwin" else 10)
 
 
 def measure(job, size):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from hmm import timed
+from measuring import timed
 
 from seqppl import graphs as sg
 

@@ -1,79 +1,102 @@
-"""An EM step and Viterbi beside hmmlearn and dynamax: `python benchmarks/hmm.py`.
+"""EM, Viterbi and marginals beside hmmlearn, dynamax and pomegranate. `run.py` calls these."""
 
-Each library and size gets a new process. Cold is the first call, compilation included; warm is the
-fastest of the later ones. The run fails if the libraries' answers differ.
-"""
-
-import argparse
-import multiprocessing
-import platform
-import time
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from peers import ITERATIONS, LIBRARIES, problem
-from tqdm import tqdm
+from measuring import figure, isolated, peak_megabytes, row, table, time_limit, timed
+from peers import ITERATIONS, LIBRARIES, Problem
 
-SIZES = [(4, 1000, 200), (16, 1000, 200), (64, 200, 200), (4, 1, 1_000_000)]
-JOBS = {"em": ("EM step", ITERATIONS), "viterbi": ("Viterbi", 1)}
-
-
-def timed(call, seconds=2.0, calls=4):
-    """The answer, the first call's time, and the best of the later ones."""
-    times = []
-    while len(times) < calls or sum(times[1:]) < seconds:
-        start = time.perf_counter()
-        answer = call()
-        times.append(time.perf_counter() - start)
-    return answer, times[0], min(times[1:] or times)
+LONG = Problem(4, 1, 1_000_000)
+PROBLEMS = [
+    *(Problem(*x) for x in [(4, 1000, 200), (16, 1000, 200), (64, 200, 200)]),
+    *(Problem(states, count, (10, 1000)) for states, count in [(4, 400), (16, 400), (64, 80)]),
+    LONG,
+    Problem(16, 1000, 200, "left to right"),
+    Problem(16, 1000, 200, "ring"),
+]
+JOBS = {"em": "EM step", "viterbi": "Viterbi", "marginals": "marginals"}
+PATIENCE = 15  # Seconds for a peer's first call. One that needs more is not the fastest.
 
 
-def measure(library, size, job):
-    return timed(getattr(LIBRARIES[library](*problem(*size)), job))
+class Result(NamedTuple):
+    answer: np.ndarray
+    cold: float
+    warm: float
+    megabytes: float
 
 
-def check(job, ours, theirs):
-    if job == "em":  # dynamax takes a posterior mode, which moves the means of its rarest states.
-        np.testing.assert_array_less(np.abs(ours - theirs).mean(), 0.002)
-    else:
-        np.testing.assert_array_less(np.mean(np.ravel(ours) != np.ravel(theirs)), 0.002)
+def measure(library, problem, job):
+    """None if a peer runs out of time."""
+    subject = getattr(LIBRARIES[library](*problem.drawn()), job)
+    try:
+        with time_limit(PATIENCE if library == "pomegranate" else 0):
+            _, cold, _ = timed(subject, 0, 1)
+    except TimeoutError:
+        return None
+    answer, first, later = timed(subject, 1 if cold < 5 or library != "pomegranate" else 0, 1)
+    answer, warm = answer if job == "em" else np.concatenate(answer), min(first, later)
+    return Result(answer, cold, warm / (ITERATIONS if job == "em" else 1), peak_megabytes())
 
 
-def row(size, job, results):
-    name, steps = JOBS[job]
-    answers, cold, warm = zip(*results.values(), strict=True)
-    for library, answer in list(zip(results, answers, strict=True))[1:]:
-        # dynamax's float32 scores blur on a very long path.
-        if library == "hmmlearn" or job == "em" or size[2] < 10_000:
-            check(job, answers[0], answer)
-        if library == "hmmlearn" and job == "em":
-            np.testing.assert_allclose(answers[0], answer, atol=0.002)
-    cells = ["{}, {:,} x {:,}".format(*size), name, *(f"{1000 * t / steps:.1f}" for t in warm)]
-    cells += [f"{min(warm[1:]) / warm[0]:.1f}", *(f"{t:.2f}" for t in cold)]
-    return "| " + " | ".join([*cells, f"{min(cold[1:]) / cold[0]:.2f}"]) + " |"
+@cache
+def result(library, problem, job, x64):
+    if library == "hmmlearn" and not x64:
+        return result(library, problem, job, True)
+    if library == "pomegranate" and x64 and result(library, problem, job, False) is None:
+        return None
+    return isolated(measure, library, problem, job, x64=x64)
 
 
-def main():
-    parser, peers = argparse.ArgumentParser(description=__doc__), list(LIBRARIES)[1:]
-    parser.add_argument(
-        "--rows", type=int, nargs="+", choices=range(len(SIZES)), help="which sizes"
-    )
-    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
-    chosen = parser.parse_args()
-    sizes = [SIZES[i] for i in chosen.rows or range(len(SIZES))]
-    libraries = ["seqppl", *chosen.peers]
-    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", *libraries))
-    print(f"{multiprocessing.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
-    warm, cold = (" | ".join(f"{x} {unit}" for x in libraries) for unit in ("ms", "cold s"))
-    print(f"| states, sequences x steps | job | {warm} | ratio | {cold} | cold ratio |")
-    print("|---|---|" + "--:|" * (2 * len(libraries) + 2))
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for job, size in tqdm([(job, size) for job in JOBS for size in sizes], disable=None):
-            results = {x: pool.submit(measure, x, size, job).result() for x in libraries}
-            tqdm.write(row(size, job, results))
+def agrees(job, answer, reference):
+    if job == "viterbi":
+        return np.mean(answer != reference) < 0.002
+    return np.abs(answer - reference).max() < 0.002
 
 
-if __name__ == "__main__":
-    main()
+def compare(problems, peers, x64):
+    """Prints a table, and returns each row's name, warm ratio and cold ratio.
+
+    It fails if seqppl's answer is not hmmlearn's. A peer whose answer differs is marked.
+    """
+    libraries, ratios = ["seqppl", *peers], []
+    columns = [*(f"{x} ms" for x in libraries), "ratio", "cold s", "ratio", "peak MB", "ratio"]
+    table("job", "states; sequences x steps", *columns, left=2)
+    for job, problem in ((j, p) for j in JOBS for p in problems if j != "marginals" or p == LONG):
+        ours, *theirs = found = [result(x, problem, job, x64) for x in libraries]
+        reference = result("hmmlearn", problem, job, True).answer
+        if not agrees(job, ours.answer, reference):
+            raise SystemExit(f"seqppl and hmmlearn disagree on {JOBS[job]} for {problem}.")
+        times = [
+            figure(1000 * x.warm) + "†" * (not agrees(job, x.answer, reference)) if x else "slow"
+            for x in found
+        ]
+        cold, warm, memory = (min(x[i] for x in theirs if x) / ours[i] for i in (1, 2, 3))
+        rest = map(figure, [ours.cold, cold, ours.megabytes, memory])
+        row(JOBS[job], problem, *times, f"**{figure(warm)}**", *rest)
+        ratios.append((f"{JOBS[job]}, {problem}", warm, cold))
+    return ratios
+
+
+def fit_many(library, problem):
+    return *timed(LIBRARIES[library](*problem.drawn()).restarts, 0, 2), peak_megabytes()
+
+
+fitted_many = cache(isolated)
+
+
+def restarts(x64):
+    """Ten starts to convergence. It fails if hmmlearn finds a better optimum."""
+    ratios, libraries = [], ["seqppl", "hmmlearn", "dynamax"]
+    columns = [f"{x} cold s" for x in libraries]
+    table("ten restarts", *columns, "ratio", "warm s", "ratio", "peak MB", "ratio")
+    for problem in Problem(4, 500, 200), Problem(4, 1, 100_000):
+        found = [fitted_many(fit_many, x, problem, x64=x64 or x == "hmmlearn") for x in libraries]
+        ours, *theirs = found
+        if ours[0] < theirs[0][0] - 0.1:
+            raise SystemExit(f"hmmlearn found a better optimum for {problem}: {found}.")
+        cold, warm, memory = (min(x[i] for x in theirs) / ours[i] for i in (1, 2, 3))
+        rest = map(figure, [ours[2], warm, ours[3], memory])
+        row(problem, *(figure(x[1]) for x in found), f"**{figure(cold)}**", *rest)
+        ratios.append((f"ten restarts, {problem}", warm, cold))
+    return ratios

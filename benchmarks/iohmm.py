@@ -13,7 +13,7 @@ from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
-from hmm import timed
+from measuring import timed
 from tqdm import tqdm
 
 SIZES = [(2, 10, 200), (3, 50, 200)]

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import corpora
 import numpy as np
 import pandas as pd
-from hmm import timed
+from measuring import timed
 from tqdm import tqdm
 
 from seqppl import learners

@@ -1,16 +1,14 @@
-"""Effective samples a second beside a NumPyro model written by hand: `python benchmarks/nuts.py`.
+"""Effective samples a second beside a NumPyro model written by hand. `run.py` calls this.
 
 Both have 3 Gaussian states, 2,000 steps, the same priors, and 4 chains of 1,000 draws after 1,000
 of warm-up, on all cores. Each gets a new process, and cold includes compilation. The size is the
 least bulk effective size of any parameter. The run fails if the posteriors differ.
 """
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
 
 import numpy as np
+from measuring import figure, isolated, peak_megabytes, row, table
 
 STATES, STEPS, CHAINS, DRAWS = 3, 2000, 4, 1000
 MEANS = np.array([-2.5, 0, 2.5])
@@ -72,38 +70,26 @@ def by_hand(y):
 
 
 def measure(library):
-    """The first call and the second: each one's draws `[chain, draw, entry]`, and its time."""
+    """The first call and the second: each one's draws `[chain, draw, entry]`, time and memory."""
     fit, results = library(observations()), []
     for seed in range(2):
         start, samples = time.perf_counter(), fit(seed)
         draws = np.concatenate([samples[path].reshape(CHAINS, DRAWS, -1) for path in PATHS], 2)
-        results.append((draws, time.perf_counter() - start))
+        results.append((draws, time.perf_counter() - start, peak_megabytes()))
     return results
 
 
-def main():
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        results = [pool.submit(measure, library).result() for library in (ours, by_hand)]
+def compare(x64):
+    results, ratios = [isolated(measure, library, x64=x64) for library in (ours, by_hand)], []
     import arviz
 
-    print(", ".join(f"{name} {version(name)}" for name in ("jax", "numpyro")), "\n")
-    print(
-        "| call | seqppl s | size | by hand s | size | ratio of sizes a second |\n|---"
-        + "|--:" * 5
-        + "|"
-    )
+    table("call", "seqppl s", "size", "by hand s", "size", "ratio", "peak MB", "ratio")
     for call, pair in zip(("cold", "warm"), zip(*results, strict=True), strict=True):
-        (mine, seconds), (other, slower) = pair
+        (mine, seconds, peak), (other, slower, their_peak) = pair
         size, theirs = (min(map(arviz.ess, np.moveaxis(x, 2, 0))) for x in (mine, other))
-        ratio = size / seconds / (theirs / slower)
-        print(
-            f"| {call} | {seconds:.1f} | {size:.0f} | {slower:.1f} | {theirs:.0f} | {ratio:.1f} |"
-        )
+        ratios.append(size / seconds / (theirs / slower))
+        cells = seconds, size, slower, theirs, ratios[-1], peak, their_peak / peak
+        row(call, *map(figure, cells))
         gap = np.abs(mine.mean((0, 1)) - other.mean((0, 1))) / other.std((0, 1))
         np.testing.assert_array_less(gap, 0.15)
-
-
-if __name__ == "__main__":
-    main()
+    return [("NUTS, effective samples a second", *ratios[::-1])]

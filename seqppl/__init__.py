@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import checks, datasets, distributions, emissions, features, graphs, losses
+from seqppl import emissions, features, losses
 from seqppl._devices import execution
 from seqppl.chain._chain import Chain
 from seqppl.data._chunks import Chunks
@@ -67,7 +67,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """The modules that need scikit-learn load when first used."""
-    if name not in ("estimators", "learners", "sensors", "windows"):
+    """The other public modules load when first used, to keep the import short."""
+    if name not in __all__:
         raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
     return _import_module(f"seqppl.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

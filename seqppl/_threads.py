@@ -13,6 +13,10 @@ import jax
 from seqppl._devices import chosen_devices, time_scan
 
 CORES = os.cpu_count() or 1
+_ONE_CORE = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
+}
 
 
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
@@ -68,3 +72,8 @@ def _as_here(function: Callable[..., Any]) -> Callable[..., Any]:
 def _pool(process: int) -> ThreadPoolExecutor:
     """A forked process inherits no threads, and needs its own."""
     return ThreadPoolExecutor(CORES, "seqppl")
+
+
+def for_threads(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
+    """`jax.jit` for calls that each have one core: XLA must not share them out again."""
+    return jax.jit(function, static_argnums=static, compiler_options=_ONE_CORE)

@@ -52,7 +52,7 @@ def matmul(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."
 
 def total(x: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
     """`x.sum(0)`. With few states, plain additions let XLA fuse a whole recursion into one loop."""
-    return reduce(lax.add, list(x)) if len(x) <= FEW_STATES else x.sum(0)
+    return reduce(lax.add, list(x)) if len(x) <= min(16, _most_unrolled()) else x.sum(0)
 
 
 def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "K B"]:
@@ -65,7 +65,7 @@ def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "
 def outer_sum(a: Float[Array, "T K B"], b: Float[Array, "T K B"]) -> Float[Array, "K K"]:
     """The sum over steps and lanes of `a[i] * b[j]`, in short sums, and in little memory."""
     length, states, width = a.shape
-    rows = 1 if width >= max(states, 16) else max(min(256, length), 1)
+    rows = max(min(256, length), 1)
     padding = (0, -length % rows), (0, 0), (0, 0)
     a, b = (jnp.pad(x, padding).reshape(-1, rows, states, width) for x in (a, b))
     return jnp.einsum("ctib,ctjb->cij", a, b, precision="highest").sum(0)

@@ -10,8 +10,20 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from seqppl._devices import on_cpu
 from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import apply, divide, largest, outer_sum, total, unanimous
+from seqppl.chain._numerics import (
+    FEW_STATES,
+    apply,
+    divide,
+    largest,
+    matmul,
+    outer_sum,
+    total,
+    unanimous,
+)
+
+_LONGEST_SUM = 4096  # A longer running sum would lose digits in float32.
 
 
 class RescaledForward(NamedTuple):
@@ -52,16 +64,29 @@ class RescaledForward(NamedTuple):
         # The total is 1, but for rounding, which would grow.
         share = real / total((self.arriving * onward).swapaxes(0, 1))
         share = share if lanes.weights is None else share * lanes.weights
-        marginals = self.arriving * onward * share[:, None]
-        entering = onward * jnp.where(first, 0, share)[:, None]
-        alphas, opening = self.alphas(), jnp.exp(lanes.before())[None]
-        if not lanes.shared:
-            earlier = jnp.concatenate([opening, alphas[:-1]])
-            return marginals, lanes.edge * earlier[:, :, None] * entering[:, None]
-        moves = outer_sum(alphas[:-1], entering[1:])
-        if lanes.steps.links is not None:
-            moves += outer_sum(opening, entering[:1])
+        marginals = self.arriving * share[:, None] * onward
+        moves = self._moves(onward, jnp.where(first, 0, share))
         return marginals, lanes.edge * moves
+
+    def _moves(self, onward: Float[Array, "T K B"], share: Float[Array, "T B"]) -> Array:
+        """alpha[t - 1, i] * onward[t, j] * share[t], summed if the edge is shared."""
+        length, states, width = onward.shape
+        opening, entering = jnp.exp(self.lanes.before())[None], onward * share[:, None]
+        if not self.lanes.shared:
+            return jnp.concatenate([opening, self.alphas()[:-1]])[:, :, None] * entering[:, None]
+        moves = 0 if self.lanes.steps.links is None else outer_sum(opening, entering[:1])
+        if width < 16 or length > _LONGEST_SUM or not on_cpu():
+            return moves + outer_sum(self.alphas()[:-1], entering[1:])
+        # A CPU is faster with one step in its cache than with one product of everything.
+        few, factor = states <= FEW_STATES, jnp.roll(share, -1, 0) / self.scale
+
+        def add(t: Time, sums: Array) -> Array:
+            earlier = at(self.arriving, t) * at(self.lanes.node, t) * at(factor, t)
+            later = at(onward, t + 1)
+            return sums + (earlier[:, None] * later if few else matmul(earlier, later.T)[..., None])
+
+        zero = jnp.zeros((states, states, width if few else 1), onward.dtype)
+        return moves + lax.fori_loop(0, length - 1, add, zero).sum(2)
 
     def ahead(self, t: Time, earlier: Message) -> Message:
         lanes, alpha = self.lanes, self.alpha(t)

@@ -51,6 +51,14 @@ def _expectations(lanes: Lanes) -> Expectations:
     return guarded(lanes, smooth)
 
 
+@in_blocks()
+def hopeful_expectations(lanes: Lanes) -> Expectations:
+    """Quicker to compile, as it has no fallback: the log scales are NaN where that was needed."""
+    fast = _rescaled.forward(lanes)
+    found = smooth(fast)
+    return found._replace(log_scale=jnp.where(_rescaled.is_exact(fast), found.log_scale, jnp.nan))
+
+
 @expectations.defjvp
 def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expectations]:
     plain = in_one_piece(lambda lanes: smooth(_log_space.forward(lanes)))

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqppl._arguments import non_negative, whole_number
+from seqppl._threads import for_threads
 from seqppl.chain._numerics import sum_steps
-from seqppl.chain._smoothing import expectations
+from seqppl.chain._smoothing import expectations, hopeful_expectations
 from seqppl.fit import _loop
 from seqppl.fit._blocks import untied
 from seqppl.fit._climb import Curvature, climb, climb_on_host, unknown_curvature
@@ -79,6 +80,14 @@ class Totals(NamedTuple):
     weights: Float[Array, "T K B"] | None
 
 
+class Plan(NamedTuple):
+    """`numerical` has the paths with no closed form, and `by_step` says if they need the batch."""
+
+    numerical: tuple[str, ...]
+    by_step: bool
+    hopeful: bool
+
+
 def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) -> Run:
     assert isinstance(task.model, HMM)
     numerical = tuple(
@@ -94,16 +103,23 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
     # Gradient steps on each step's weights are quickest with the whole batch in one loop.
     by_step = _needs_weights(numerical) or problem.batch.inputs is not None
     if parts := task.scattered or (None if by_step else task.parts):
-        advance, before = partial(_step_in_parts, numerical, by_step, parts), np.zeros(())
-        problem = problem._replace(batch=None)  # type: ignore[arg-type]
+        problem, before = problem._replace(batch=None), np.zeros(())  # type: ignore[arg-type]
     else:
         problem = task.folded(problem)
-        advance = _loop.on_device(_step, numerical)  # type: ignore[assignment]
         before = np.zeros(problem.batch.steps.real.shape, zero.dtype)
-    # One more pass than iterations: the last only measures the parameters that are returned.
-    (state, scales), gains, status = _loop.iterate(
-        advance, problem, (start, before), max_iter + 1, tol, bar
-    )
+    carry, gains, status = (start, before), np.zeros(0), "diverged"
+    # Most fits never need the kernel in log space, and so need not wait for it to compile.
+    for hopeful in (True, False):
+        if status == "diverged":
+            plan = Plan(numerical, by_step, hopeful)
+            advance = (
+                partial(_step_in_parts, plan, parts) if parts else _loop.on_device(_step, plan)
+            )
+            # One more pass than iterations: the last only measures what is returned.
+            left = max_iter + 1 - len(gains)
+            carry, more, status = _loop.iterate(advance, problem, carry, left, tol, bar)
+            gains = np.append(gains, more)
+    state, scales = carry
     if not len(gains):
         task.explain_impossible(problem)
     log_likelihood = float(np.asarray(scales).sum(dtype=float))
@@ -114,11 +130,9 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
     )
 
 
-def _step(
-    numerical: tuple[str, ...], problem: Problem, carry: tuple, tol: Array
-) -> tuple[tuple, Array, Array]:
-    old, before = carry
-    scales, totals = _expect(_needs_weights(numerical), old.proposal, problem.batch)
+def _step(plan: Plan, problem: Problem, carry: tuple, tol: Array) -> tuple[tuple, Array, Array]:
+    (old, before), numerical = carry, plan.numerical
+    scales, totals = _expect(_needs_weights(numerical), plan.hopeful, old.proposal, problem.batch)
     # Step by step, since float32 could not see a small gain in the difference of two totals.
     new, gain, verdict = _update(numerical, problem, old, totals, sum_steps(scales - before), tol)
     if new.curvature is not None:
@@ -133,8 +147,7 @@ def _step(
 
 
 def _step_in_parts(
-    numerical: tuple[str, ...],
-    by_step: bool,
+    plan: Plan,
     parts: Tiles | Scattered,
     problem: Problem,
     carry: tuple,
@@ -142,10 +155,10 @@ def _step_in_parts(
     tol: float,
 ) -> tuple[tuple, list[float], int]:
     """The same step, driven from the host. No step's weights are kept: each use makes them anew."""
-    old, before = carry
+    (old, before), (numerical, by_step, hopeful) = carry, plan
 
     def sums(batch: Batch) -> tuple[float, Totals]:
-        scales, totals = _sums(old.proposal, batch)
+        scales, totals = _sums(hopeful, old.proposal, batch)
         return np.asarray(scales).sum(dtype=float), totals
 
     level, totals = parts.total(sums, lambda: old.proposal)
@@ -167,18 +180,20 @@ def _step_in_parts(
     return (new, level), [float(gain)], int(verdict)
 
 
-def _expect(keep_weights: bool, model: HMM, batch: Batch) -> tuple[Array, Totals]:
+def _expect(keep_weights: bool, hopeful: bool, model: HMM, batch: Batch) -> tuple[Array, Totals]:
     chain = model._potentials(batch)
-    expected = expectations(chain.lanes()._replace(weights=batch.weights))
+    expected = (hopeful_expectations if hopeful else expectations)(
+        chain.lanes()._replace(weights=batch.weights)
+    )
     statistics = model._statistics(batch, expected)
     weights = chain.merged(expected.node) if keep_weights else None
     return expected.log_scale, Totals(statistics.pop("occupancy"), statistics, weights)
 
 
-@jax.jit
-def _sums(model: HMM, batch: Batch) -> tuple[Array, Totals]:
+@partial(for_threads, static=(0,))
+def _sums(hopeful: bool, model: HMM, batch: Batch) -> tuple[Array, Totals]:
     """Without the counts of moves that inputs drive, which are by step and do not add up."""
-    scales, totals = _expect(False, model, batch)
+    scales, totals = _expect(False, hopeful, model, batch)
     kept = {k: x for k, x in totals.statistics.items() if k == "emission" or x.ndim < 3}
     return scales, totals._replace(statistics=kept)
 
@@ -239,7 +254,7 @@ _slope = jax.jit(jax.value_and_grad(_loss, argnums=4), static_argnums=0)
 def _slope_of_part(
     paths: tuple[str, ...], problem: Problem, model: HMM, old: HMM, u: Vector, batch: Batch
 ) -> Float[Array, ""]:
-    totals = _expect(_needs_weights(paths), old, batch)[1]
+    totals = _expect(_needs_weights(paths), False, old, batch)[1]
     model = with_values(model, problem.space.only(paths).constrain(u))
     return -model._expected_score(*totals[1:], batch) / problem.size
 

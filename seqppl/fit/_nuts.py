@@ -15,7 +15,7 @@ from numpyro.infer import NUTS
 from seqppl._arguments import non_negative, whole_number, within_memory
 from seqppl._devices import chosen_devices, own_devices, several_processes
 from seqppl._progress import progress_bar
-from seqppl._threads import in_threads, meanwhile
+from seqppl._threads import for_threads, in_threads, meanwhile
 from seqppl.data._chunks import Chunks
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._draws import Draws
@@ -148,7 +148,7 @@ def _begin(warmup: int, target: Target, key: PRNGKeyArray, accept: float) -> Any
     return jax.tree.map(lambda x: jnp.asarray(x).astype(jnp.asarray(x).dtype), state)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(for_threads, static=(0,))
 def _advance(warmup: int, target: Target, state: Any, accept: float, count: int) -> tuple[Any, Any]:
     kernel, _ = _kernel(warmup, target, state.z, state.rng_key, accept)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.optimize import linear_sum_assignment
 
 from seqppl.fit._draws import Draws
 from seqppl.posterior import _queries
@@ -23,6 +22,8 @@ def alignment(chains: Chains, pivot: int) -> Int[np.ndarray, "D K"]:
     Sorting by one parameter would mix up states that differ only in another. The mean starts as
     the marginals of the draw `pivot`, and both are refined in turn.
     """
+    from scipy.optimize import linear_sum_assignment
+
     probes = _probes(chains)
     mean, orders = probes[pivot], np.zeros((len(probes), chains.states), int)
     for _ in range(20):

@@ -21,7 +21,7 @@ from seqppl.models._emissions._reading import Observed
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
 
-_TILE = 2**20
+_TILE = 2**19
 _LARGE = 2**19
 _NARROWEST = 32
 
@@ -118,7 +118,8 @@ def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
     """
     length, width = batch.steps.real.shape
     device, *others = batch.steps.real.devices()
-    wanted = round_up(max(-(-length * width * states // _TILE), CORES))
+    # A product with many states wants wide tiles.
+    wanted = round_up(max(-(-length * width * states // (_TILE << (states > 16))), CORES))
     count = math.gcd(width, min(wanted, round_up(width // _NARROWEST + 1) // 2 or 1))
     if count == 1 or length * width * states < _LARGE or others or device.platform != "cpu":
         return ()

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from numbers import Real
 from typing import Any, ClassVar, Self
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 from numpyro.distributions import Distribution
@@ -18,6 +17,7 @@ from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
 from seqppl.models._parameters import (
+    Part,
     Scales,
     Values,
     bare,
@@ -31,7 +31,7 @@ from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
 
 
-class Model(eqx.Module):
+class Model(Part):
     _states: tuple[Hashable, ...] = host_only()
 
     _conditional: ClassVar[bool] = False

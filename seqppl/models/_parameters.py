@@ -1,7 +1,7 @@
 """Declare a model's fields, and read and write them by path, such as "emission.rate"."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +17,15 @@ Values = dict[str, Any]
 STATE_AXES = ("state", "next_state")
 SHARPNESS = constraints.interval(0.0, 1e8)
 """For a positive field whose best value may be infinite."""
+
+
+class Part(eqx.Module):
+    """A model, or a part of one."""
+
+    # Equinox makes each method a pytree when it is looked up, which takes longer than most calls.
+    def __getattribute__(self, name: str) -> Any:
+        look_up = object if name[0] == "_" else eqx.Module
+        return look_up.__getattribute__(self, name)  # type: ignore[attr-defined]
 
 
 class Parameter(NamedTuple):

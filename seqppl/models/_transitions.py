@@ -8,7 +8,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import constraints
-from scipy.sparse.csgraph import connected_components
 
 from seqppl.chain._numerics import matmul
 from seqppl.models._parameters import checked, require_shape, summing_to_one
@@ -77,6 +76,8 @@ def checked_moves(
 
 
 def require_one_stationary(possible: Bool[np.ndarray, "K K"]) -> None:
+    from scipy.sparse.csgraph import connected_components
+
     count, group = connected_components(possible, connection="strong")
     leaking = group[(possible & (group[:, None] != group)).any(1)]
     if count - len(set(leaking)) > 1:

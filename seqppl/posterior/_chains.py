@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl._progress import tracked
-from seqppl._threads import in_threads
+from seqppl._threads import CORES, for_threads, in_threads
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior._groups import by_lane
@@ -81,8 +81,11 @@ class Chains:
             return _pick(rows, slice(len(chunk)) if size > 1 else None)
 
         chunks = np.split(np.arange(len(draws)), range(size, len(draws), size))
-        for chunk in tracked(chunks, "Inferring", self.progress):
-            yield chunk, results(chunk)
+        # The first runs alone, so that it compiles once.
+        turns = [chunks[:1], *(chunks[i : i + CORES] for i in range(1, len(chunks), CORES))]
+        for turn in tracked(turns, "Inferring", self.progress):
+            found = in_threads(results, turn) if len(turn) > 1 else [results(turn[0])]
+            yield from zip(turn, found, strict=True)
 
     def run_first(self, query: Query, *shared: Any, width: int = 1, **static: Any) -> PyTree:
         """The results under the first or only draw, left in lanes on the device."""
@@ -96,7 +99,9 @@ class Chains:
         if brief or unfit or not self.tiles:
             return _run(query, settings, False, model, self.batch, (), shared, self.groups)
         tiles = linked(model, self.tiles, folded and IN_BLOCKS[query])
-        results = in_threads(lambda x: _run(query, settings, False, model, x, (), shared), tiles)
+        results = in_threads(
+            lambda x: _run_tile(query, settings, False, model, x, (), shared), tiles
+        )
         return joined(results, self.batch.steps.real.shape[1] if folded else None)
 
     def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
@@ -116,8 +121,7 @@ def _pick(tree: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _run(
+def _query(
     query: Query,
     settings: tuple,
     many: bool,
@@ -140,3 +144,6 @@ def _run(
         return by_lane(in_lane, model, batch, groups)
 
     return (jax.vmap(one) if many else one)(model, own)
+
+
+_run, _run_tile = jax.jit(_query, static_argnums=(0, 1, 2)), for_threads(_query, (0, 1, 2))

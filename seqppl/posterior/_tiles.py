@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from seqppl._threads import in_threads
+from seqppl._threads import for_threads, in_threads
 from seqppl.chain._blocked import Summary, link, summarise, unfold
 from seqppl.chain._lanes import Links
 
@@ -32,7 +32,7 @@ def joined(results: list[PyTree], width: int | None) -> PyTree:
     return jax.tree.map(lambda *parts: _whole(parts, width), *results)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(for_threads, static=(0,))
 def _summary(best: bool, model: Any, tile: Any) -> Summary:
     return summarise(model._potentials(tile).lanes(), best)
 

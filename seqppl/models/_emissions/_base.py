@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,10 +24,10 @@ from seqppl.models._emissions._reading import (
     Weights,
     across,
 )
-from seqppl.models._parameters import Scales, Values, bare, host_only, replace, values_of
+from seqppl.models._parameters import Part, Scales, Values, bare, host_only, replace, values_of
 
 
-class Emission(eqx.Module):
+class Emission(Part):
     """Every parameter has the states as its first axis."""
 
     _channels: tuple[Hashable, ...] | None = host_only(init=False)

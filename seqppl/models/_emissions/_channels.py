@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +17,15 @@ Term = Callable[..., Float[Array, "T K B"]]
 """A function of one channel's observations `[T, 1, B]` and of its part `[K, 1]` of each field."""
 
 _BLOCK = 64  # Steps added at once, so that narrow lanes still fill a vector.
+_SMALL = 2**14  # So few terms take the form that compiles soonest.
 _UNROLL_CHANNELS = 8  # XLA fuses an unrolled sum into one pass, but takes longer to compile it.
 
 
 def channel_sum(term: Term, values: Float[Array, "T D B"], *fields: Array) -> Float[Array, "T K B"]:
     """The sum of `term` over the channels that are observed at each step."""
     parts = _parts(values, fields)
+    if values.size * len(fields[0]) <= _SMALL:
+        return jax.vmap(partial(_where_seen, term))(*parts).sum(0)
     if values.shape[1] <= _UNROLL_CHANNELS:
         return sum(_where_seen(term, *part) for part in zip(*parts, strict=True))  # type: ignore[return-value]
     zero = jnp.zeros_like(values, shape=(len(values), len(fields[0]), values.shape[2]))
@@ -35,7 +39,8 @@ def channel_moments(
 ) -> list[Array]:
     """Weighted sums of powers 0 to `order` of `(y - centre) / unit`, in the shape of `centre`."""
     length, states, width = weights.shape
-    rows = math.gcd(length, round_up(max(_BLOCK // width, 1))) if on_cpu() else length
+    in_turn = on_cpu() and values.size * states > _SMALL
+    rows = math.gcd(length, round_up(max(_BLOCK // width, 1))) if in_turn else length
     shift, inverse = (by_channel(x).T[..., None] for x in (centre, 1 / unit))
 
     def add(sums: list[Array], block: tuple[Array, Array]) -> tuple[list[Array], None]:
