@@ -8,6 +8,7 @@ from measuring import figure, isolated, row, table, timed
 from peers import LIBRARIES, Problem
 
 SMALL = Problem(3, 1, 300)
+SIZES = (4, 1), (4, 10), (4, 100), (4, 1000), (4, 4000), (16, 1000)  # States and sequences.
 MODULES = {"seqppl": "seqppl", "dynamax": "dynamax.hidden_markov_model", "hmmlearn": "hmmlearn.hmm"}
 
 
@@ -53,15 +54,7 @@ def report():
     for library in MODULES:
         row(library, *isolated(first_two_fits, library))
     table("ten EM steps", "hmmlearn ms", "cold ms", "ratio", "warm ms", "ratio")
-    for states, sequences in [
-        (4, 1),
-        (4, 10),
-        (4, 100),
-        (4, 1000),
-        (4, 4000),
-        (16, 400),
-        (16, 1500),
-    ]:
+    for states, sequences in SIZES:
         problem = Problem(states, sequences, 200)
         (cold, warm), (_, peer) = (isolated(ten_steps, x, problem) for x in ("seqppl", "hmmlearn"))
         row(

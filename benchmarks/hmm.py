@@ -16,7 +16,8 @@ PROBLEMS = [
     Problem(16, 1000, 200, "ring"),
 ]
 JOBS = {"em": "EM step", "viterbi": "Viterbi", "marginals": "marginals"}
-PATIENCE = 15  # Seconds for a peer's first call. One that needs more is not the fastest.
+JITTED = "seqppl", "dynamax"
+PATIENCE = 8  # Seconds for a call of pomegranate, which steps through time in Python.
 
 
 class Result(NamedTuple):
@@ -34,7 +35,7 @@ def measure(library, problem, job):
             _, cold, _ = timed(subject, 0, 1)
     except TimeoutError:
         return None
-    answer, first, later = timed(subject, 1 if cold < 5 or library != "pomegranate" else 0, 1)
+    answer, first, later = timed(subject, 1 if cold < 3 or library in JITTED else 0, 1)
     answer, warm = answer if job == "em" else np.concatenate(answer), min(first, later)
     return Result(answer, cold, warm / (ITERATIONS if job == "em" else 1), peak_megabytes())
 
@@ -79,7 +80,9 @@ def compare(problems, peers, x64):
 
 
 def fit_many(library, problem):
-    return *timed(LIBRARIES[library](*problem.drawn()).restarts, 0, 2), peak_megabytes()
+    return *timed(
+        LIBRARIES[library](*problem.drawn()).restarts, 0, 1 + (library in JITTED)
+    ), peak_megabytes()
 
 
 fitted_many = cache(isolated)

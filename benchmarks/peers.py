@@ -156,7 +156,7 @@ class Dynamax:
             if not ragged:
                 return model.e_step(parameters, y)
             initial, moves, scores = chain(parameters, y, real)
-            found = hmm.hmm_smoother(initial, moves, scores, compute_trans_probs=False)
+            found = hmm.hmm_smoother(initial, moves, scores)
             found = found._replace(smoothed_probs=found.smoothed_probs * real[:, None])
             onward = (found.smoothed_probs / found.predicted_probs.clip(1e-30))[1:]
             emitted = model.emission_component.collect_suff_stats(parameters.emissions, found, y)
@@ -168,7 +168,7 @@ class Dynamax:
             return model.m_step(parameters, self.properties, statistics, state)[0], scores.sum()
 
         def smooth(*given):
-            return hmm.hmm_smoother(*chain(*given), compute_trans_probs=False).smoothed_probs
+            return hmm.hmm_smoother(*chain(*given)).smoothed_probs
 
         self.step, self.smooth = jax.jit(step), jax.jit(jax.vmap(smooth, (None, 0, 0)))
         self.decode = jax.jit(jax.vmap(lambda *x: hmm.hmm_posterior_mode(*chain(*x)), (None, 0, 0)))
@@ -228,7 +228,9 @@ class Pomegranate:
         pairs = zip(start["mean"], start["scale"] ** 2, strict=True)
         normals = [self.normal(*pair, covariance_type="diag") for pair in pairs]
         moves = {"edges": start["transition"], "starts": start["initial"]}
-        return self.family(normals, **moves, max_iter=ITERATIONS, tol=-np.inf).to(self.device)
+        model = self.family(normals, **moves, max_iter=ITERATIONS).to(self.device)
+        model.tol = -np.inf  # The constructor refuses it.
+        return model
 
     def em(self):
         data = self.data[0] if len(self.data) == 1 else [x[0] for x in self.data]

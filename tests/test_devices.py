@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import seqppl as sp
 from seqppl._devices import on_cpu, suited_device
 from seqppl.emissions import Gaussian
+from seqppl.fit._problem import Task
 from tests.enumeration import log, plain_forward_backward
 
 
@@ -63,3 +64,25 @@ def test_only_small_fits_leave_the_gpu(monkeypatch):
     for scores, parameters, moved in [(300, 9, True), (10**6, 9, False), (300, 10**5, False)]:
         with suited_device(scores, parameters):
             assert on_cpu() == moved
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sp.HMM(8, sp.emissions.MultivariateGaussian(), initial="stationary"),
+        sp.IOHMM(2, sp.emissions.Autoregressive(1)),
+        sp.CRF(transition_inputs=True),
+    ],
+    ids=["HMM", "IOHMM", "CRF"],
+)
+def test_a_gpu_gets_full_precision_and_no_call_to_the_host(backend, model):
+    """By default a GPU rounds the factors of a product to TF32."""
+    backend("gpu")
+    rng = np.random.default_rng(0)
+    data = sp.Sequences(*rng.normal(size=(2, 1100, 2)), rng.integers(2, size=1100))
+    problem = Task(model, data, None, None, 0).first
+    slope = jax.jit(jax.grad(lambda u: problem.log_likelihood(problem.at(u))))
+    code = slope.lower(np.zeros(problem.space.size, np.float32)).as_text()
+    products = [line for line in code.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
+    assert "callback" not in code

@@ -14,6 +14,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl._threads import for_threads
 from seqppl.fit import _loop
 from seqppl.fit._objective import Penalty, Vector, is_small, surcharge
 from seqppl.fit._parts import Scattered, Tiles
@@ -86,13 +87,15 @@ def _step_in_parts(
 
 def misfits(parts: Tiles | Scattered, problem: Problem, u: Vector) -> list[tuple[Array, Vector]]:
     """Terms of the negative log-likelihood per observation, with their gradients."""
-    return parts.terms(partial(_misfit, problem, u), partial(model_at, problem, u))
+    return parts.terms(partial(_misfit_of_part, problem, u), partial(model_at, problem, u))
 
 
-@jax.jit
 @partial(jax.value_and_grad, argnums=1)
 def _misfit(problem: Problem, u: Vector, batch: Batch) -> Float[Array, ""]:
     return -problem.at(u)._log_likelihood(batch) / problem.size
+
+
+_misfit_of_part = for_threads(_misfit)
 
 
 @partial(jax.jit, donate_argnums=1)

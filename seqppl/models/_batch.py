@@ -119,7 +119,7 @@ def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
     length, width = batch.steps.real.shape
     device, *others = batch.steps.real.devices()
     # A product with many states wants wide tiles.
-    wanted = round_up(max(-(-length * width * states // (_TILE << (states > 16))), CORES))
+    wanted = round_up(max(-(-length * width * states // (_TILE << (states > 32))), CORES))
     count = math.gcd(width, min(wanted, round_up(width // _NARROWEST + 1) // 2 or 1))
     if count == 1 or length * width * states < _LARGE or others or device.platform != "cpu":
         return ()

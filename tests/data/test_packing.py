@@ -48,7 +48,7 @@ def test_leading_axes_stay_in_front():
 def test_each_sequence_is_one_marked_run_in_one_lane(lengths):
     layout = layout_of(lengths)
     owner = np.asarray(layout.pack(np.repeat(np.arange(len(lengths)), lengths), -1))
-    first, last, real = map(np.asarray, layout.steps)
+    first, last, real = map(np.asarray, layout.steps[:3])
     assert_array_equal(real, owner >= 0)
     assert first[~real].all() and last[~real].all()
     for i in np.flatnonzero(lengths):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hmmlearn import hmm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import seqppl as sp
 from seqppl._devices import on_cpu
@@ -197,3 +198,14 @@ def test_restarts_differ_and_a_seed_repeats(emission):
     first, again = (sp.fit_em(sp.HMM(2, emission), COUNTS, restarts=5, seed=3) for _ in range(2))
     assert_array_equal(first.history, again.history)
     assert "of 5 starts" in repr(first.summary())
+
+
+def test_a_fit_falls_back_to_log_space_where_rescaling_would_lose_a_state():
+    """The second half is explained only by staying in a state that the first half buries."""
+    y = np.repeat([3.2, 0.0], [30, 60]) + 0.01 * np.sin(np.arange(90))
+    model = sp.HMM(2, Gaussian([0, 3.2], 1), initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
+    fixed = ["emission.mean", "emission.scale"]
+    with pytest.warns(UserWarning, match="empty"):
+        fit = sp.fit_em(model, y, fixed=fixed, max_iter=3, tol=0)
+    assert len(fit.history) == 3 and fit.model.transition[0, 0] > 0.99
+    assert fit.log_likelihood == pytest.approx(stats.norm.logpdf(y).sum(), abs=0.01)
