@@ -171,12 +171,14 @@ class Dynamax:
             return hmm.hmm_smoother(*chain(*given)).smoothed_probs
 
         self.step, self.smooth = jax.jit(step), jax.jit(jax.vmap(smooth, (None, 0, 0)))
+        # Without its log-likelihood, a step on one long sequence is seven times as fast.
+        self.blind_step = jax.jit(lambda *given: step(*given)[0])
         self.decode = jax.jit(jax.vmap(lambda *x: hmm.hmm_posterior_mode(*chain(*x)), (None, 0, 0)))
 
     def em(self):
         parameters = self.parameters
         for _ in range(ITERATIONS):
-            parameters, _ = self.step(parameters, *self.data)
+            parameters = self.blind_step(parameters, *self.data)
         return np.asarray(parameters.emissions.means)
 
     def viterbi(self):
