@@ -8,7 +8,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 from measuring import peak_megabytes, timed
-from peers import Seqppl, problem
+from peers import Problem, Seqppl
 from tqdm import tqdm
 
 SIZES = [(1000, 1000), (1, 1_000_000), (1, 2_000_000), (1, 4_000_000)]
@@ -29,9 +29,9 @@ def measure(job, size):
         posterior = ours.model.infer(ours.data)
         return posterior.marginals() if job == "marginals" else sp.decide(posterior, losses[job])
 
-    call(Seqppl(*problem(4, 1, 100)))
+    call(Seqppl(*Problem(4, 1, 100).drawn()))
     before = peak_megabytes()
-    ours = Seqppl(*problem(4, *size))
+    ours = Seqppl(*Problem(4, *size).drawn())
     _, cold, warm = timed(lambda: call(ours))
     return cold, warm, peak_megabytes() - before
 
