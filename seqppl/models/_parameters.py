@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -23,9 +23,10 @@ class Part(eqx.Module):
     """A model, or a part of one."""
 
     # Equinox makes each method a pytree when it is looked up, which takes longer than most calls.
-    def __getattribute__(self, name: str) -> Any:
-        look_up = object if name[0] == "_" else eqx.Module
-        return look_up.__getattribute__(self, name)  # type: ignore[attr-defined]
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            return (object if name.startswith("_") else eqx.Module).__getattribute__(self, name)
 
 
 class Parameter(NamedTuple):
@@ -126,7 +127,7 @@ def _declared_fields(kind: type) -> tuple[_Field, ...]:
 
 def _held(module: Any) -> Iterator[tuple[_Field, Any]]:
     held = vars(module)
-    for field in _declared_fields(type(module)):
+    for field in _declared_fields(module.__class__):
         yield field, held[field.name] if field.name in held else getattr(module, field.name)
 
 
