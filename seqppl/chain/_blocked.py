@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl._arguments import within_memory
 from seqppl._devices import on_cpu, time_scan
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
 from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
@@ -45,7 +46,10 @@ def block_length(length: int, states: int, width: int, often: bool = False) -> i
         pays = length >= 1024 and states <= 32 and width * states <= 4096
     if not {"auto": pays, "blocked": True, "sequential": False}[time_scan.value]:
         return None
-    return min(2 ** (length.bit_length() // 2), 512 if on_cpu() else 4 * _WINDOW)
+    size = min(2 ** (length.bit_length() // 2), 512 if on_cpu() else 4 * _WINDOW)
+    if not pays:
+        within_memory(f"A blocked scan of {states} states", states**3 * width * length // size)
+    return size
 
 
 def fold(x: Any, size: int) -> Any:

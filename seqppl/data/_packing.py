@@ -22,6 +22,8 @@ class Layout:
     The lanes are sharded over the devices that were chosen when the layout was made.
     """
 
+    devices: tuple[Any, ...] = ()
+
     def __init__(
         self,
         lengths: Int[np.ndarray, " S"],

@@ -118,5 +118,7 @@ def test_the_choice_follows_shape_and_override():
     assert not _blocked.block_length(10**6, 64, 1)
     with sp.execution(scan="sequential"):
         assert not _blocked.block_length(10**6, 4, 1)
+    with pytest.raises(ValueError, match="scan of 500 states"), sp.execution(scan="blocked"):
+        sp.Chain(np.zeros(500), np.zeros((1000, 500)), np.zeros((500, 500))).marginals()
     with pytest.raises(ValueError, match="scan must be one of"), sp.execution(scan="fast"):
         pass
