@@ -267,10 +267,8 @@ def _epoch(settings: Settings, problem: Problem, old: State, factor: float) -> S
     width = problem.batch.steps.real.shape[1]
     key, shuffle = jax.random.split(old.key)
     order = jax.random.permutation(shuffle, width)[: width - width % settings.lanes]
-    scale, optimizer = (
-        factor * width / settings.lanes,
-        optax.with_extra_args_support(settings.optimizer),
-    )
+    scale = factor * width / settings.lanes
+    optimizer = optax.with_extra_args_support(settings.optimizer)
 
     def update(carry: tuple[Array, Any], lanes: Array) -> tuple[tuple[Array, Any], None]:
         u, state = carry

@@ -134,8 +134,8 @@ class Task:
         return self.scattered.summed(function) if self.scattered else function(self.data)
 
     def placed(self) -> AbstractContextManager:
-        scores = self.batch.steps.real.size * self.first.model._width()
-        return suited_device(scores if self.scattered is None else 2**62, self.first.space.size)
+        steps = self.scattered.size if self.scattered else self.batch.steps.real.size
+        return suited_device(int(steps) * self.first.model._width(), self.first.space.size)
 
     def named(self, model: Model) -> Model:
         """A bare model's values, on the host and in the user's model."""

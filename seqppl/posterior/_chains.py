@@ -20,8 +20,6 @@ from seqppl.posterior._tiles import are_folded, joined, linked
 CHUNK_ENTRIES = 2**21
 """Draws run together up to this many numbers, so that memory does not grow with their count."""
 
-_BRIEF = 2**19  # Threads would only delay a query on fewer scores.
-
 Query = Callable[..., PyTree]
 """A module-level function of a model, a batch and more, whose results are `[T, ..., B]`."""
 
@@ -93,10 +91,9 @@ class Chains:
         return self._run_one(query, tuple(static.items()), model, shared)
 
     def _run_one(self, query: Query, settings: tuple, model: Model, shared: tuple) -> PyTree:
-        brief = self.layout.cells * self.states < _BRIEF
         folded = are_folded(self.tiles)
         unfit = query not in IN_BLOCKS if folded else any(np.ndim(x) > 1 for x in shared)
-        if brief or unfit or not self.tiles:
+        if unfit or not self.tiles:
             return _run(query, settings, False, model, self.batch, (), shared, self.groups)
         tiles = linked(model, self.tiles, folded and IN_BLOCKS[query])
         results = in_threads(
