@@ -39,7 +39,7 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
 def within_memory(request: str, entries: int) -> None:
     if entries > MAX_ENTRIES:
         raise ValueError(
-            f"{request} needs {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
+            f"{request} would need {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
             "Ask for less, or for fewer sequences at a time."
         )
 

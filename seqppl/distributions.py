@@ -15,7 +15,7 @@ from numpyro.distributions import (
     constraints,
 )
 
-from seqppl._arguments import whole_number
+from seqppl._arguments import whole_number, within_memory
 from seqppl.chain._chain import Chain
 from seqppl.chain._numerics import safe_log
 
@@ -218,6 +218,8 @@ class HiddenMarkov(Distribution):
     ) -> tuple[Array, Int[Array, "*shape T"]]:
         """Observations, and the path that made them. From `length` on, the path is -1."""
         (steps, *event), states = self.event_shape, self.initial.shape[-1]
+        shape = *sample_shape, *self.batch_shape, steps, states, *event
+        within_memory(f"A sample of {steps:,} steps", int(np.prod(shape, dtype=float)))
         first, second = jax.random.split(key)
         nothing = jnp.zeros((*self.batch_shape, steps, states), self.initial.dtype)
         path = self._paths(nothing).sample(first, sample_shape)

@@ -66,6 +66,7 @@ class Chain(eqx.Module):
     @jax.jit
     def pair_marginals(self) -> Float[Array, "T-1 K K"]:
         """P(state i at step t and state j at step t + 1)."""
+        within_memory("pair_marginals", self.node.size * len(self.start))
         return self._own(_smoothing.expectations(self._lanes(per_step=True)).edge)[1:]
 
     @jax.jit
@@ -99,13 +100,13 @@ class Chain(eqx.Module):
     def top_k(self, k: int) -> tuple[Int[Array, "k T"], Float[Array, " k"]]:
         """The k best paths and their log-probabilities; -1 and `-inf` where there are fewer."""
         k = whole_number("k", k)
-        within_memory(f"top_k({k})", k * self.node.size)
+        within_memory(f"top_k({k})", k * (self.node.size + 2 * len(self.start) ** 2))
         return self._top_k(k)
 
     def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n T"]:
         """n independent paths."""
         n = whole_number("n", n, least=0)
-        within_memory(f"sample({n})", n * len(self.node))
+        within_memory(f"sample({n})", n * (len(self.node) + len(self.start)))
         return self._sample(key, n)
 
     def log_prob(self, path: ArrayLike) -> Float[Array, "*N"]:

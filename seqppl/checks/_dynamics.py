@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from seqppl._arguments import listing, whole_number
+from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.checks._report import Report
 from seqppl.data._sequences import as_sequences
 from seqppl.models import _transitions
@@ -86,6 +86,9 @@ def dwell_times(
     """
     found = fitted(source, _DRAWS)
     states, stay = found.model._states, _staying(_held(found, inputs), found.model._depth())
+    within_memory(
+        f"longest={longest}", 4 * whole_number("longest", longest or 1) * stay[..., 0].size
+    )
     stay = stay[
         ...,
         np.minimum(

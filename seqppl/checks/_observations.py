@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from seqppl._arguments import listing, whole_number
+from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences, as_sequences
@@ -34,6 +34,7 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
     [0.0, 2.0, -0.5]
     """
     data, lags = as_sequences(data), whole_number("lags", lags)
+    within_memory(f"{lags:,} lags", 2**10 * lags)
     found = fitted(source, draws).matched(data)
     with jax.enable_x64():
         chains = found.chains(data)
@@ -86,6 +87,7 @@ def emission_fit(
     data, bins = as_sequences(data), whole_number("bins", bins)
     found = fitted(source, draws).matched(data)
     emission, states = found.model.emission, found.model._states
+    within_memory(f"{bins:,} bins", 8 * bins * (len(states) + 3))
     d, name, values = observed_channel(emission, data, channel)
     seen, width = ~np.isnan(values), len(emission._columns(data))
     n, rng = (

@@ -34,7 +34,7 @@ def predictive(
     d, name, values = observed_channel(found.model.emission, data, channel)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     chains, seen = found.chains(_given(found.model.emission, data)), ~np.isnan(values)
-    drawn = replicates(chains, np.arange(draws) % found.count, rng)[1][..., d].astype(float)
+    drawn = replicates(chains, draws, rng)[1][..., d].astype(float)
     finite = np.isfinite(drawn[:, seen]).all(1)
     drawn = require_finite(np.where(seen, drawn[finite] if finite.any() else drawn, 0))
     if not finite.all():

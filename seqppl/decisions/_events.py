@@ -107,7 +107,8 @@ class Events(Loss):
         alarms, fresh = chosen(None), None
         if not exact:
             rng = np.random.default_rng(self._seed)
-            affordable = min(2**26 // layout.size, 2**32 // (len(useful) * len(worth) ** 2))
+            work = max(len(useful), 32) * len(worth) ** 2  # The floor bounds the search's tables.
+            affordable = min(2**26 // layout.size, 2**32 // work)
             count = min(self._samples, max(affordable, 32))
             closer = chosen(sampled())
             if (closer != alarms).any():
@@ -131,7 +132,7 @@ def _lone_gains(
 ) -> tuple[Float[np.ndarray, " S"], Float[np.ndarray, " N"]]:
     """The expected number of events, and what one alarm alone would save by its nearest event."""
     layout, width = posterior._layout, len(worth)
-    within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 32 * width))
+    within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 64 * width))
     recent = posterior._mixture.average(_queries.recent_entries, state, steps=width, width=width)
     rows, last = np.arange(layout.size), layout.ends[layout.sequence] - 1
     gains = np.zeros(layout.size)

@@ -41,7 +41,7 @@ def to_arviz(
     def simulated(source: Draws) -> Values:
         """The first draws of each chain, so that they keep their numbers."""
         first = replace(source, samples={path: x[:, :most] for path, x in source.samples.items()})
-        rows = replicates(first.fitted().chains(data), np.arange(first.count), rng)[1][:, seen]
+        rows = replicates(first.fitted().chains(data), first.count, rng)[1][:, seen]
         rows = rows.reshape(*first.shape, *observed.shape)
         if not np.isfinite(rows).all():
             warn("Some simulated observations are not finite. The priors may be too wide.")

@@ -91,7 +91,7 @@ class BayesianFit:
             data = emptied(model, data)
         rng = np.random.default_rng(whole_number("seed", seed, 0))
         found = self._draws.fitted(draws, new_groups=True)
-        paths, rows = replicates(found.chains(data), np.arange(draws) % found.count, rng)
+        paths, rows = replicates(found.chains(data), draws, rng)
         labels = name_array(model._states)[paths]
         if model._conditional:
             return [data._with(_labels=path) for path in labels]

@@ -68,7 +68,8 @@ def fit_nuts(
     first = jax.default_device(own_devices()[0]) if devices else nullcontext()
     with chosen_devices(devices if several_processes() else ()), first:
         task = BayesianTask(model, data, fixed, priors, pooled, seed)
-        within_memory(f"{chains * draws:,} draws", chains * (warmup + draws) * task.entries())
+        kept = (warmup + draws) * (task.entries() + 8) + 2**16 + task.batch.steps.real.size
+        within_memory(f"{chains:,} chains of {warmup:,} + {draws:,} draws", chains * kept)
         with task.placed():
             with meanwhile(partial(_compile, warmup, _folded(task, task.prior), accept)):
                 targets = [

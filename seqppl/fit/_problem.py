@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import Distribution
 
-from seqppl._arguments import listing, whole_number
+from seqppl._arguments import listing, whole_number, within_memory
 from seqppl._devices import several_processes, suited_device
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
@@ -81,7 +81,8 @@ class Task:
         self.parts = self.scattered or (Tiles(tiles) if tiles else None)
         if not self.size:
             raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
-        self.rng = np.random.default_rng(whole_number("seed", seed, 0))
+        self.seed = whole_number("seed", seed, 0)
+        self.rng = np.random.default_rng(self.seed)
         self.declared, self.given = declarations(self.model), values_of(self.model)
         self.fixed, self._sparse = self._checked_fixed(fixed), sparse
         self.priors, self.asked_priors = self._checked_priors(priors), dict(priors or {})
@@ -107,7 +108,9 @@ class Task:
     def restarts(self, asked: int | None) -> int:
         """By default one start is enough if it is given in full, or if no state is hidden."""
         if asked is not None:
-            return whole_number("restarts", asked)
+            count = whole_number("restarts", asked)
+            within_memory(f"{count:,} restarts", count * (2**12 + self.first.space.size))
+            return count
         labelled = self.labels is not None and self.labels.min() >= 0
         return 1 if labelled or self._complete() or len(self.model._states) == 1 else RESTARTS
 

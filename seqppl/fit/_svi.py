@@ -66,6 +66,7 @@ def fit_svi(
     (1, 1000, 2)
     """
     steps = whole_number("steps", steps)
+    within_memory(f"A history of {steps:,} steps", 8 * steps)
     if has_line_search(optimizer):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
     task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)

@@ -54,7 +54,8 @@ def lattice(cuts: Any, shortest: int = 1, longest: int | None = None) -> Graph:
     if np.ndim(cuts):
         places = np.unique([whole_number("A cut", x, 0) for x in np.asarray(cuts).tolist()])
     else:
-        places = np.arange(whole_number("cuts", cuts, 0) + 1)
+        within_memory("This lattice", 16 * whole_number("cuts", cuts, 0))
+        places = np.arange(int(cuts) + 1)
     if not len(places):
         raise ValueError("cuts is empty. It must hold both ends of the sequence.")
     shortest = whole_number("shortest", shortest)

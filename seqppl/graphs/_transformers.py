@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from seqppl._arguments import listing, whole_number
+from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.graphs._builders import lattice
 from seqppl.graphs._compose import compose
 from seqppl.graphs._graph import Graph, as_labels, require_graph
@@ -138,6 +138,7 @@ class Recognizer(eqx.Module):
         if not all(isinstance(segment, Segment) for segment in segments):
             raise TypeError("A Recognizer takes a Segmenter's graph, whose labels are segments.")
         shape = len(segments), self.width, *segments[0].data.shape[1:]
+        within_memory(f"A width of {self.width:,}", int(np.prod(shape, dtype=float)))
         windows = np.zeros(shape, jnp.result_type(float))
         for window, segment in zip(windows, segments, strict=True):
             if (spare := self.width - len(segment.data)) < 0:

@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
-from seqppl._arguments import non_negative, whole_number
+from seqppl._arguments import non_negative, whole_number, within_memory
 from seqppl._devices import suited_device
 from seqppl._progress import tracked
 from seqppl.data._packing import round_up
@@ -68,6 +68,7 @@ class MultilayerPerceptron(RegressorMixin, Learner):
         x, target = self._scaled(table), (y - self._middle) / (self._half or 1)
         hidden = max((x.shape[1] + 1) // 2, 2) if self.hidden is None else self.hidden
         sizes = [x.shape[1], *(whole_number("hidden", n) for n in np.ravel(hidden).tolist()), 1]
+        within_memory("This network", sum((8 * a + len(x)) * b for a, b in pairwise(sizes)))
         rng = check_random_state(self.random_state)
         # As Weka does, start again at half the rate if training diverges.
         for attempt in range(12):

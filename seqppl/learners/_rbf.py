@@ -9,15 +9,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.cluster import KMeans
-from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
-from seqppl._arguments import non_negative, one_of, whole_number
+from seqppl._arguments import non_negative, one_of, whole_number, within_memory
 from seqppl._progress import tracked
+from seqppl.learners._line import Line
 from seqppl.learners._table import Indicators, Learner, Table, Targets
 
 # The log of each function, of the squared distance in widths.
@@ -49,6 +48,7 @@ class _Network(Learner):
         self._columns, rng = Indicators(table, self._levels), check_random_state(self.random_state)
         x = self._inputs(table)
         count = min(whole_number("centers", self.centers), len(np.unique(x, axis=0)))
+        within_memory(f"{count:,} centres", 4 * count * (len(x) + count))
         tries = []
         for _ in tracked(range(whole_number("restarts", self.restarts)), "Restarts"):
             clusters = KMeans(count, n_init=1, random_state=rng).fit(x)
@@ -74,7 +74,7 @@ class _Network(Learner):
     def _hidden(self, X: Any) -> Float[np.ndarray, "N C"]:
         return self._activations(self._inputs(self._table(X)))
 
-    def _output_layer(self, hidden: np.ndarray, y: np.ndarray) -> tuple[float, Any]:
+    def _output_layer(self, hidden: np.ndarray, y: np.ndarray) -> tuple[float, Line]:
         """The fitted layer, after its loss."""
         raise NotImplementedError
 
@@ -95,11 +95,11 @@ class RBFNetwork(RegressorMixin, _Network):
         hidden = self._hidden(X)
         return self._output.predict(hidden)
 
-    def _output_layer(self, hidden: np.ndarray, y: np.ndarray) -> tuple[float, Any]:
+    def _output_layer(self, hidden: np.ndarray, y: np.ndarray) -> tuple[float, Line]:
         if len(y) == 1:  # Leave-one-out needs two.
             hidden, y = hidden.repeat(2, 0), y.repeat(2)
         ridge = RidgeCV(np.logspace(-8, 1, 19), gcv_mode="svd").fit(hidden, y)
-        return -ridge.best_score_, ridge
+        return -ridge.best_score_, Line.of(ridge)
 
 
 class RBFClassifier(ClassifierMixin, _Network):
@@ -111,10 +111,15 @@ class RBFClassifier(ClassifierMixin, _Network):
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "N K"]:
         hidden = self._hidden(X)
-        return self._output.predict_proba(hidden)
+        return softmax(self._output.predict(hidden), 1)
 
-    def _output_layer(self, hidden: np.ndarray, y: np.ndarray) -> tuple[float, Any]:
-        if len(self.classes_) == 1:
-            return 0, DummyClassifier().fit(hidden, y)
-        logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-        return log_loss(y, logistic.fit(hidden, y).predict_proba(hidden)), logistic
+    def _output_layer(self, hidden: np.ndarray, y: np.ndarray) -> tuple[float, Line]:
+        count = len(self.classes_)
+        if count == 1:
+            return 0, Line(np.zeros((hidden.shape[1], 1)), np.zeros(1))
+        scaler = StandardScaler().fit(hidden)
+        weights, bias = Line.of(LogisticRegression(max_iter=1000).fit(scaler.transform(hidden), y))
+        first = (count - len(bias), 0)  # Of two classes, the first has no weights of its own.
+        weights = np.pad(weights / scaler.scale_[:, None], ((0, 0), first))
+        line = Line(weights, np.pad(bias, first) - scaler.mean_ @ weights)
+        return log_loss(y, softmax(line.predict(hidden), 1)), line

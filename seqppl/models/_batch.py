@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import listing, plain
+from seqppl._arguments import listing, plain, within_memory
+from seqppl._devices import on_cpu
 from seqppl._threads import CORES
 from seqppl.chain._blocked import block_length, fold
 from seqppl.chain._lanes import Links, Potentials, Steps
@@ -68,10 +69,22 @@ def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
     return free._replace(node=jnp.where((label < 0) | (label == states), free.node, -jnp.inf))
 
 
+def require_room(steps: Steps, states: int, each: int = 1) -> None:
+    """For one pass over a batch or a tile, with `each` scores to a step and state.
+
+    Only a CPU needs it: an accelerator's allocator refuses by itself, and may have more room.
+    """
+    length, width = steps.real.shape
+    if on_cpu():
+        request = f"Scoring {length * width:,} steps in {states:,} states"
+        within_memory(request, width * states * max(2 * length * each, states))
+
+
 class Independent(NamedTuple):
     """A chain with nothing on its edges. The batch holds each step's log-probabilities."""
 
     def _potentials(self, batch: Batch) -> Potentials:
+        require_room(batch.steps, batch.inputs.shape[1])
         zero = jnp.zeros_like(batch.inputs[0, :, 0])
         free = Potentials(zero, batch.inputs, jnp.outer(zero, zero), None, batch.steps)
         return clamped(free, batch.labels)

@@ -18,7 +18,15 @@ from seqppl.chain._smoothing import Expectations
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.models import _simulation, _starts, _transitions
-from seqppl.models._batch import Batch, clamped, cut, label_codes, labelled, labels_found
+from seqppl.models._batch import (
+    Batch,
+    clamped,
+    cut,
+    label_codes,
+    labelled,
+    labels_found,
+    require_room,
+)
 from seqppl.models._emissions._base import Emission
 from seqppl.models._model import Model, state_names
 from seqppl.models._parameters import (
@@ -162,7 +170,12 @@ class HMM(Model):
     def _depth(self) -> int:
         return 1
 
+    def _breadth(self, batch: Batch) -> int:
+        """The scores that each step and state takes."""
+        return 1 if batch.observed is None else self.emission._breadth()
+
     def _potentials(self, batch: Batch) -> Potentials:
+        require_room(batch.steps, self._width(), self._breadth(batch))
         start, edge, stop = self._moves(batch.inputs)
         length, width = batch.steps.real.shape
         node = jnp.zeros((length, len(self.transition), width), start.dtype)
@@ -301,7 +314,9 @@ class HMM(Model):
             observed = self.emission._source(data).observed
             batch = Batch(observed, None, data._layout.steps, inputs=self._driving(data))
             batch = labelled(batch, self._states, data) if clamp else batch
-            return batch, jax.device_put(cut(self._folded(batch), states))
+            tiles = cut(self._folded(batch), states)
+            require_room((tiles[0] if tiles else batch).steps, states, self._breadth(batch))
+            return batch, jax.device_put(tiles)
 
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = len(self._states) * self._depth()

@@ -1,5 +1,6 @@
 """The input-output HMM."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from dataclasses import replace as changed
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
-from seqppl._arguments import counted, listing
+from seqppl._arguments import counted, listing, within_memory
 from seqppl.chain._numerics import normalise
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._design import Design, Shape, design_of, shape_of
@@ -54,6 +55,8 @@ class Driver:
         return (x - np.array(self.centre or 0)) / np.array(self.unit or 1)
 
     def shape(self, data: Sequences) -> Shape:
+        count = len(self.design.resolved(data).names or ())
+        within_memory(f"A regression on {count:,} inputs", 16 * count**2)
         return data._cached(("shape", self.design), lambda: shape_of(self.design.matrix(data)))
 
 
@@ -175,6 +178,10 @@ class IOHMM(HMM):
             start = normalise(logits.swapaxes(0, 1))[0].swapaxes(0, 1)
         return start, edge, None
 
+    def _breadth(self, batch: Batch) -> int:
+        driven = batch.inputs is not None and batch.inputs.transition is not None
+        return max(super()._breadth(batch), len(self.transition) if driven else 1)
+
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
         statistics = super()._statistics(batch, expected)
         if self.initial_weight is not None:
@@ -244,7 +251,9 @@ class IOHMM(HMM):
         count, zeros = len(self._states), {}
         for path, _ in self._driven():
             lead = (count,) if path == "initial_weight" else (count, count)
-            zeros[path] = np.zeros((*lead, self._columns(path, data)))
+            shape = (*lead, self._columns(path, data))
+            within_memory(f"{path} of shape {shape}", 16 * math.prod(shape))
+            zeros[path] = np.zeros(shape)
         start = super()._start(data, attempt, rng)
         return with_values(
             start, {path: x for path, x in zeros.items() if getattr(self, path) is None}

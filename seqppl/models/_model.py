@@ -177,7 +177,11 @@ class Model(Part):
 def state_names(states: Any) -> tuple[Hashable, ...]:
     """From a count or a list of names."""
     if isinstance(states, Real):
-        count = whole_number("states", states)
-        within_memory(f"A model of {count:,} states", 64 * count**2)
+        require_few(count := whole_number("states", states))
         states = range(count)
-    return distinct_names("states", states)
+    require_few(len(names := distinct_names("states", states)))
+    return names
+
+
+def require_few(states: int) -> None:
+    within_memory(f"A model of {states:,} states", 64 * states**2)

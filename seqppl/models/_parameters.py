@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
+from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
-from seqppl._arguments import listing, plain
+from seqppl._arguments import listing, plain, within_memory
 
 Module = TypeVar("Module", bound=eqx.Module)
 Values = dict[str, Any]
@@ -314,6 +315,7 @@ def summing_to_one(name: str, rows: Any) -> np.ndarray:
 def distinct_names(name: str, names: Any) -> tuple[Hashable, ...]:
     if isinstance(names, str | set) or not hasattr(names, "__iter__"):
         raise TypeError(f"{name} must be a list of names, got {names!r}.")
+    within_memory(f"This list of {name}", 128 * length_hint(names))
     names = tuple(map(plain, names.tolist() if hasattr(names, "tolist") else names))
     if not all(isinstance(x, Hashable) for x in names):
         raise TypeError(f"{name} must be a list of names, got [{listing(names)}].")

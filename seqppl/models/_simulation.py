@@ -25,11 +25,17 @@ if TYPE_CHECKING:
 def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]:
     if np.ndim(length) == 0:
         length = whole_number("length", length, 0)
-        within_memory("simulate", max(length, 1) * (sequences or 1))
+        _require_room(sequences or 1, length * (sequences or 1))
         return np.full(sequences or 1, length)
     if sequences not in (None, len(length)):
         raise ValueError(f"There are {len(length)} lengths for {sequences} sequences.")
-    return np.array([whole_number("Each length", x, 0) for x in length], int)
+    lengths = [whole_number("Each length", x, 0) for x in length]
+    _require_room(len(lengths), sum(lengths))
+    return np.array(lengths, int)
+
+
+def _require_room(sequences: int, steps: int, each: int = 0) -> None:
+    within_memory("simulate", 128 * sequences + steps * max(each, 16))
 
 
 def blank(
@@ -47,18 +53,20 @@ def blank(
         if length is not None:
             lengths = checked_lengths(length, sequences)
         elif model.final is not None:
+            _require_room(sequences or 1, 0)
             lengths = draw_lengths(
                 model.initial, np.asarray(model.transition, float), sequences or 1, rng
             )
         else:
             raise ValueError("Give simulate a length: without final, sequences never end.")
-        within_memory("simulate", int(lengths.sum()) * model._width())
+        _require_room(len(lengths), int(lengths.sum()), model._width())
         data = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
     return emptied(model, data)
 
 
 def emptied(model: "HMM", data: Sequences) -> Sequences:
     nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission._channel_count() or 1))
+    within_memory("simulate", 4 * nothing.size)
     return data._with(_observations=nothing, _channels=model.emission._channels, _labels=None)
 
 
@@ -75,16 +83,17 @@ def simulate(model: "HMM", data: Sequences, rng: np.random.Generator) -> Sequenc
 
 
 def replicates(
-    chains: Chains, draws: Int[np.ndarray, " n"], rng: np.random.Generator
+    chains: Chains, count: int, rng: np.random.Generator
 ) -> tuple[Int[np.ndarray, "n N"], Float[np.ndarray, "n N D"]]:
-    """New paths and outcomes for the data's lengths and inputs, under each of `draws`.
+    """New paths and outcomes for the data's lengths and inputs, `count` times over the draws.
 
     A tagger's outcome is its path. An autoregression builds on the data's own lags.
     """
     observed = chains.batch.observed
     width = 1 if observed is None else observed.values.shape[1]
-    within_memory(f"{len(draws):,} simulations", len(draws) * chains.layout.size * (1 + width))
-    seeds = rng.integers(2**32, size=(len(draws), 2), dtype=np.uint32)
+    within_memory(f"{count:,} simulations", count * (128 + 2 * chains.layout.size * (1 + width)))
+    draws = np.arange(count) % (chains.draws or 1)
+    seeds = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
     parts = [part for _, part in chains.run(_replicate, draws=draws, own=seeds, width=width)]
     return jax.tree.map(lambda *chunks: np.concatenate(chunks), *parts)
 

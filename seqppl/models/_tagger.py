@@ -15,9 +15,9 @@ from seqppl.chain._lanes import Potentials
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models import _tagger_data as reading
-from seqppl.models._batch import Batch, label_codes, labels_found
+from seqppl.models._batch import Batch, label_codes, labels_found, require_room
 from seqppl.models._linear import Linear, given_weights, no_weights
-from seqppl.models._model import Model, state_names
+from seqppl.models._model import Model, require_few, state_names
 from seqppl.models._network import Network
 from seqppl.models._parameters import (
     Scales,
@@ -135,6 +135,7 @@ class Tagger(Model):
 
     def _scores(self, batch: Batch) -> Potentials:
         """The weights as potentials, before any normalising or labels."""
+        require_room(batch.steps, len(self.initial))
         inputs, shared = batch.inputs, batch.shared
         node = shared.nodes.scores(self.weight, inputs.nodes)
         if self._network is not None:
@@ -166,6 +167,7 @@ class Tagger(Model):
         states = self._states
         if options.open_states:
             states += tuple(label for label in found if label not in states)
+            require_few(len(states))
         elif states == tuple(range(len(found))) and set(found) != set(states):
             states = found
         codes, added = label_codes(states, data), len(states) - len(self._states)

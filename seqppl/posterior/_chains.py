@@ -9,12 +9,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from seqppl._arguments import within_memory
 from seqppl._progress import tracked
 from seqppl._threads import CORES, for_threads, in_threads
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior._groups import by_lane
-from seqppl.posterior._queries import IN_BLOCKS, Model
+from seqppl.posterior._queries import BY_STEP, IN_BLOCKS, Model
 from seqppl.posterior._tiles import are_folded, joined, linked
 
 CHUNK_ENTRIES = 2**21
@@ -95,6 +96,9 @@ class Chains:
         unfit = query not in IN_BLOCKS if folded else any(np.ndim(x) > 1 for x in shared)
         if unfit or not self.tiles:
             return _run(query, settings, False, model, self.batch, (), shared, self.groups)
+        if query not in BY_STEP:
+            request = f"A result for {self.layout.cells:,} steps in {self.states:,} states"
+            within_memory(request, 2 * self.layout.cells * self.states)
         tiles = linked(model, self.tiles, folded and IN_BLOCKS[query])
         results = in_threads(
             lambda x: _run_tile(query, settings, False, model, x, (), shared), tiles

@@ -59,8 +59,9 @@ class Posterior:
     def top_k(self, k: int) -> list[tuple[np.ndarray, Float[np.ndarray, " k"]]]:
         """The k best paths `[k, T]` and their log-probabilities; fewer if fewer are possible."""
         k = whole_number("k", k)
-        states = len(self._states)
-        within_memory(f"top_k({k})", k * self._layout.cells * (states + 32 * (not self.exact)))
+        layout, states = self._layout, len(self._states) * self._mixture.chains.depth
+        kept = layout.cells * (states + 32 * (not self.exact)) + 4 * len(self)
+        within_memory(f"top_k({k})", k * (kept + 2 * layout.width * states**2))
         paths, log_probs = self._mixture.top_k(k)
         return [
             (self._named(part.T[scores > -np.inf]), scores[scores > -np.inf])
@@ -70,7 +71,9 @@ class Posterior:
     def sample(self, n: int, seed: int = 0) -> list[np.ndarray]:
         """n independent paths, `[n, T]`."""
         n = whole_number("n", n)
-        within_memory(f"sample({n})", n * self._layout.size)
+        named = self._named(np.zeros(0, np.int32)).itemsize // 4
+        choices = 16 * (len(self) if self._mixture.reweight else 1)
+        within_memory(f"sample({n})", n * (self._layout.size * max(named, 1) + choices))
         paths = self._mixture.sample(n, np.random.default_rng(whole_number("seed", seed, 0)))
         return [part.T for part in self._layout.split(self._named(paths))]
 

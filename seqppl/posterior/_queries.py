@@ -146,6 +146,9 @@ def discounted_marginals(
     return chain.merged(discounted), scales
 
 
+BY_STEP = log_scales, log_terms, best_path, entropies, first_visit
+"""The queries whose results do not grow with the states."""
+
 IN_BLOCKS: dict[Any, bool] = dict.fromkeys([log_scales, log_terms, marginals, filtered], False)
 """The queries that take a folded batch, and whether each is about the best path."""
 IN_BLOCKS[best_path] = True

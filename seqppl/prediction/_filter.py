@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqppl._arguments import counted, whole_number
+from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch, independent
 from seqppl.models._fitted import fitted, one_step
@@ -36,6 +36,8 @@ class Filter:
         found = fitted(source, draws).of_one_group().stacked()
         self._model, self._draws = found.model, jax.device_put(bare(found.draws))
         self.lag = whole_number("lag", lag, 0)
+        moves = found.count * self._model._width() ** 2
+        within_memory(f"A filter with a lag of {lag:,}", 2 * (self.lag + 4) * (moves + 16))
         self.reset()
 
     @property

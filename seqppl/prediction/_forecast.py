@@ -160,7 +160,11 @@ class Forecast:
 
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> Chains:
         past, layout = self._fitted.chains(self._data), self._data._layout
-        belief = np.full((self._fitted.count, len(origin), self._fitted.model._width()), -np.inf)
+        count, states = self._fitted.count, self._fitted.model._width()
+        within_memory(
+            "This forecast", states * (len(origin) * max(3 * count, states) + layout.size)
+        )
+        belief = np.full((count, len(origin), states), -np.inf)
         for draws, (beliefs, scales) in past.run(_queries.beliefs):
             past.require_possible(scales)
             belief[draws[:, None], origin > 0] = beliefs[

@@ -25,7 +25,7 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
         raise ValueError("This model reads no inputs, so it would ignore these. Leave them out.")
     if steps is None and (inputs is None or _is_constant(inputs)):
         raise ValueError("Say how many steps ahead to forecast.")
-    within_memory("This forecast", 16 * len(data) * (steps or 1))
+    within_memory("This forecast", 32 * len(data) * (steps or 1))
     layout, known = Layout(np.full(len(data), steps or 0)), None
     if inputs is not None:
         given = _inputs_ahead(data, steps or 0, inputs, designs)

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from numpyro.distributions import Dirichlet
 from scipy.special import softmax
 
-from seqppl._arguments import counted, whole_number
+from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import column_numbers, to_array
 from seqppl.emissions import Categorical, PerColumn
@@ -53,6 +53,7 @@ class DayHMM:
                 raise ValueError(f"The edges in classes must be numbers that rise, got {classes}.")
         self._count = len(classes) + 1 if np.ndim(classes) else whole_number("classes", classes, 2)
         self._states = 3 * self._count if states is None else whole_number("states", states, 2)
+        within_memory("A DayHMM of this size", 64 * max(self._states, self._count) ** 2)
         self._target, self._classes, self._progress = target, classes, progress
         self.model: HMM | None = None
 

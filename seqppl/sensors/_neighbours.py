@@ -10,8 +10,11 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy.stats import median_abs_deviation
 from sklearn.base import clone
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+from seqppl._arguments import within_memory
+from seqppl.learners._line import Line
 from seqppl.sensors._readings import Values, earlier
 
 Calendar = Float[np.ndarray, "N C"]
@@ -47,6 +50,8 @@ class Predictor:
         calendar: Calendar,
     ) -> None:
         self.station, self.neighbours, self.lags = station, neighbours, lags
+        columns = len(neighbours) * (lags + 1)
+        within_memory(f"{lags:,} lags", 8 * columns * (len(values) + columns))
         y, table = values[:, station], self._table(values, calendar)
         rows = ~np.isnan(y) & (self._present(values) > 0)
         joint = np.column_stack([table, y])
@@ -59,11 +64,15 @@ class Predictor:
         table, added = self._filled(table)
         # Stretches, as neighbouring rows are alike; many, so that each fold has every season.
         folds = PredefinedSplit(np.arange(rows.sum()) * _STRETCHES // rows.sum() % _FOLDS)
-        self._learner = clone(learner).fit(table[rows], y[rows])
+        fitted = clone(learner).fit(table[rows], y[rows])
+        self._learner = Line.of(fitted) if type(fitted) is Ridge else fitted
         value = self._predicted(table)
         value[rows] = np.ravel(cross_val_predict(learner, table[rows], y[rows], cv=folds))
         self.spread = spread_of((y - value)[rows & (added <= np.median(added[rows]))])
         self.held_out = Expected(value, added / self.spread**2, self._present(values))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "held_out"}
 
     def __call__(self, values: Values, calendar: Calendar) -> Expected:
         table, added = self._filled(self._table(values, calendar))

@@ -71,6 +71,8 @@ class RecurrentSlidingWindow(SlidingWindow):
             (-1 if self.direction == "forward" else 1),
             whole_number("feedback", self.feedback),
         )
+        columns = count * (1 if self._window.sparse else len(self._states or ()) + 1)
+        within_memory(f"A feedback of {count:,}", 2 * columns * (len(targets) + 512))
         self._lags = [sign * (i + 1) for i in range(count)]
         self._beam_width()
         taught = self._with_path(data._layout, table, targets)

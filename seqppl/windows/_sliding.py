@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from seqppl._arguments import listing, whole_number
+from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled, as_sequences
 from seqppl.data._values import name_array, recode, to_codes, to_numbers
@@ -65,6 +65,9 @@ class SlidingWindow(BaseEstimator):
             -whole_number("left", self.left, 0), whole_number("right", self.right, 0) + 1
         )
         self._states = None if is_regressor(self.estimator) else labels_found(data)[1]
+        within_memory(
+            "Scoring every label of every step", data._layout.size * len(self._states or ())
+        )
         targets = self._targets(data)
         vocabulary = Vocabulary().including(data._features())
         sparse = (

@@ -42,6 +42,7 @@ class Window:
     def table(self, data: Sequences) -> Table:
         numbers, named = self.vocabulary.encode(data._features())
         size, width = numbers.shape
+        within_memory("A table of windows", len(self.offsets) * (2**10 + 4 * named.nnz))
         if not self.sparse:
             within_memory("A dense table of windows", 2 * size * len(self.offsets) * named.shape[1])
         numbers = np.vstack([numbers, np.full((1, width), self.fill)])

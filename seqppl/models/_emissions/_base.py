@@ -37,6 +37,10 @@ class Emission(Part):
     @abstractmethod
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]: ...
 
+    def _breadth(self) -> int:
+        """The numbers that the density keeps for each step and state."""
+        return 1
+
     def _statistics(self, observed: Observed, weights: Weights) -> Any:
         """Sums over the data, which add up across its parts, from which `_estimate` works."""
         return None

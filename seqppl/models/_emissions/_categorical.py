@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
-from seqppl._arguments import listing, one_of, plain
+from seqppl._arguments import listing, one_of, plain, within_memory
 from seqppl.chain._numerics import safe_log
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import recode, to_codes
@@ -92,7 +92,9 @@ class Categorical(Family):
         return replace(self, probs=summing_to_one("emission.probs", self.probs))
 
     def _adapted(self, states: int, data: Sequences) -> Self:
-        return replace(super()._adapted(states, data), symbols=self._symbols_for(data))
+        count = len(symbols := self._symbols_for(data))
+        within_memory(f"A table of {count:,} symbols by {states:,} states", 16 * states * count)
+        return replace(super()._adapted(states, data), symbols=symbols)
 
     def _symbols_for(self, data: Sequences) -> tuple[Hashable, ...]:
         if self.symbols is not None:
@@ -144,8 +146,9 @@ class Categorical(Family):
         return jnp.nan_to_num(observed.values[:, 0], nan=self.probs.shape[1]).astype(jnp.int32)
 
     def _response(self, data: Sequences, index: Any) -> Float[np.ndarray, "*n V"]:
-        rows = self._source(data).rows[index]
-        return np.where(np.isnan(rows), rows, rows == np.arange(len(self._symbols_for(data))))
+        rows, count = self._source(data).rows[index], len(self._symbols_for(data))
+        within_memory(f"A column for each of {count:,} symbols", 4 * rows.size * count)
+        return np.where(np.isnan(rows), rows, rows == np.arange(count))
 
     def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
         rows = self._source(data).rows[index]

@@ -88,6 +88,9 @@ class PerColumn(Emission):
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
         return sum(part._log_density(own) for part, own in self._split(observed))  # type: ignore[return-value]
 
+    def _breadth(self) -> int:
+        return max(part._breadth() for part in self._parts)
+
     def _statistics(self, observed: Observed, weights: Weights) -> list[Any]:
         return [part._statistics(own, weights) for part, own in self._split(observed)]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 
-from seqppl._arguments import whole_number
+from seqppl._arguments import whole_number, within_memory
 from seqppl.chain._numerics import normalise, safe_log, sum_steps
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
@@ -53,6 +53,7 @@ class Mixture(Wrapper):
     def __init__(self, family: Family, components: int, share: Any = None) -> None:
         require_family("family", family)
         self.family, self.components = family, whole_number("components", components)
+        within_memory(f"A mixture of {components:,} components", 64 * self.components**2)
         self.share = checked("share", share, constraints.simplex)
 
     def __repr__(self) -> str:
@@ -91,6 +92,9 @@ class Mixture(Wrapper):
 
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
         return jnp.where(_blank(observed), 0, normalise(self._log_joint(observed))[1])
+
+    def _breadth(self) -> int:
+        return self.components * self.family._breadth()
 
     def _statistics(self, observed: Observed, weights: Weights) -> tuple[Array, Any]:
         owed = jnp.exp(normalise(self._log_joint(observed))[0])
@@ -132,7 +136,9 @@ class Mixture(Wrapper):
         )
 
     def _sized(self, states: int, channels: int | None = None) -> Self:
-        return self._holding(self._flat()._sized(states * self.components, channels), states)
+        count = states * self.components
+        within_memory(f"A start for {count:,} components", 2**14 * count)
+        return self._holding(self._flat()._sized(count, channels), states)
 
     def _adapted(self, states: int, data: Sequences) -> Self:
         return self._holding(self._flat()._adapted(states * self.components, data), states)

@@ -10,6 +10,7 @@ from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, MultivariateNormal, Wishart, constraints
 
+from seqppl._arguments import within_memory
 from seqppl.chain._numerics import matmul, sum_steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
@@ -52,6 +53,8 @@ class MultivariateGaussian(Located):
 
     def _sized(self, states: int, channels: int | None = None) -> Self:
         shapes = self._shapes(states, channels or self._channel_count())
+        count = shapes["mean"][1]
+        within_memory(f"Each state's covariance of {count:,} channels", 16 * states * count**2)
         require_shape("emission.mean", self.mean, shapes["mean"])
         shape = shapes["covariance"]
         require_shape("emission.covariance", self.covariance, shape, shape[1:])
@@ -86,6 +89,9 @@ class MultivariateGaussian(Located):
         return jnp.where(
             _any_seen(observed), constant[observed.by_step].swapaxes(1, 2) - distance / 2, 0
         )
+
+    def _breadth(self) -> int:
+        return 1 if self.mean is None else self.mean.shape[-1]
 
     def _statistics(self, observed: Observed, weights: Weights) -> tuple[Array, Array, Array]:
         """A missing channel counts at its mean, and with its variance, given those observed."""
@@ -143,6 +149,8 @@ class MultivariateGaussian(Located):
         self, patterns: Bool[Array, "P D"]
     ) -> tuple[Float[Array, "P K D D"], Float[Array, "P K"]]:
         """For the observed channels: the inverse Cholesky factor, and the log constant."""
+        count = len(patterns)
+        within_memory(f"{count:,} patterns of missing channels", 2 * count * self.covariance.size)
         both = (patterns[:, :, None] & patterns[:, None])[:, None]
         identity = jnp.eye(patterns.shape[1], dtype=self.covariance.dtype)
         factor = jnp.linalg.cholesky(jnp.where(both, self.covariance, identity))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, Normal, constraints
 
-from seqppl._arguments import counted, listing
+from seqppl._arguments import counted, listing, within_memory
 from seqppl.data._design import Design, Shape, design_of, shape_of
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._base import Wrapper
@@ -131,6 +131,9 @@ class Regression(Wrapper):
 
         return across(density, observed)
 
+    def _breadth(self) -> int:
+        return 1 if self.intercept is None else self.intercept.size // len(self.intercept)
+
     def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
         return self._at(step.by_step.x)._sample(key, _own(step))
 
@@ -196,6 +199,8 @@ class Regression(Wrapper):
         return self._design.matrix(data)
 
     def _shape(self, data: Sequences) -> Shape:
+        count = len(self._names(data))
+        within_memory(f"A regression on {count:,} inputs", 16 * count**2)
         return data._cached(
             ("shape", self._reading(data)), lambda: shape_of(self._regressors(data))
         )
