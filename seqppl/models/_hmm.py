@@ -170,12 +170,12 @@ class HMM(Model):
     def _depth(self) -> int:
         return 1
 
-    def _breadth(self, batch: Batch) -> int:
+    def _breadth(self, batch: Batch, states: int) -> int:
         """The scores that each step and state takes."""
         return 1 if batch.observed is None else self.emission._breadth()
 
     def _potentials(self, batch: Batch) -> Potentials:
-        require_room(batch.steps, self._width(), self._breadth(batch))
+        require_room(batch.steps, self._width(), self._breadth(batch, self._width()))
         start, edge, stop = self._moves(batch.inputs)
         length, width = batch.steps.real.shape
         node = jnp.zeros((length, len(self.transition), width), start.dtype)
@@ -315,7 +315,7 @@ class HMM(Model):
             batch = Batch(observed, None, data._layout.steps, inputs=self._driving(data))
             batch = labelled(batch, self._states, data) if clamp else batch
             tiles = cut(self._folded(batch), states)
-            require_room((tiles[0] if tiles else batch).steps, states, self._breadth(batch))
+            require_room((tiles[0] if tiles else batch).steps, states, self._breadth(batch, states))
             return batch, jax.device_put(tiles)
 
         clamp = clamp and (data._labels is not None or data._weights is not None)

@@ -178,9 +178,9 @@ class IOHMM(HMM):
             start = normalise(logits.swapaxes(0, 1))[0].swapaxes(0, 1)
         return start, edge, None
 
-    def _breadth(self, batch: Batch) -> int:
+    def _breadth(self, batch: Batch, states: int) -> int:
         driven = batch.inputs is not None and batch.inputs.transition is not None
-        return max(super()._breadth(batch), len(self.transition) if driven else 1)
+        return max(super()._breadth(batch, states), states if driven else 1)
 
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
         statistics = super()._statistics(batch, expected)
