@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from seqppl._arguments import listing
 from seqppl.data._times import fill_gaps, read_times
+from seqppl.data._values import plain_array
 
 
 class Ordered(NamedTuple):
@@ -44,7 +45,7 @@ def select(frame: pd.DataFrame, names: Any, role: str) -> pd.DataFrame | None:
                 f"There is no column {name!r} for {role}. The columns are "
                 f"{listing(frame.columns)}." + (f" Did you mean {close[0]!r}?" if close else "")
             )
-        columns[name] = frame[name].array if count else frame.index.get_level_values(name).array
+        columns[name] = plain_array(frame[name] if count else frame.index.get_level_values(name))
     return pd.DataFrame(columns, index=frame.index)
 
 

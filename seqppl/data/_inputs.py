@@ -14,7 +14,7 @@ from scipy.sparse import csr_array, hstack, issparse, vstack
 from seqppl._arguments import listing
 from seqppl.data._entries import length_of
 from seqppl.data._packing import Layout
-from seqppl.data._values import is_frame, to_array, to_pandas
+from seqppl.data._values import is_frame, refuse_times, to_array, to_pandas
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _MIXED = "a mix of text and numbers", "Name the numbers in a dict."
@@ -155,9 +155,11 @@ def _columns(frame: pd.DataFrame) -> Inputs:
     """A column of numbers is one dense feature. Any other gives a feature for each value."""
     parts = []
     for name, column in frame.items():
-        cells = to_array(column)
+        refuse_times(column)
         if isinstance(column.dtype, pd.CategoricalDtype):
             cells = column.map(str, na_action="ignore").to_numpy(object)
+        else:
+            cells = to_array(column.infer_objects())  # Booleans that once had nulls among them.
         if cells.dtype == object:
             parts.append(_steps(cells.tolist(), f"{name}:"))
         else:

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 def one_each(data: "Sequences", column: pd.DataFrame, noun: str, source: np.ndarray) -> np.ndarray:
     _frames.require_values(column, f"a {noun}")
-    layout, values = data._layout, to_array(column)[source, 0]
+    cells = column.iloc[:, 0].infer_objects()
+    if np.asarray(cells).dtype.kind in "mM":
+        cells = cells.astype(object)  # A date may name a group.
+    layout, values = data._layout, to_array(cells)[source]
     firsts = values[layout.starts[layout.lengths > 0]]
     for row in np.flatnonzero((source >= 0) & (values != firsts[layout.sequence]))[:1]:
         raise ValueError(f"A sequence has one {noun}, but it changes at {data._locate(row)}.")

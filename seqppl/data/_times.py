@@ -1,5 +1,6 @@
 """Time columns: reading them from text, and finding the steps that they skip."""
 
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,8 @@ _FORMAT = (
     "Write dates as 2024-01-31 13:00, or give their format (pandas.to_datetime, or --time-format "
     "on the command line)."
 )
-_MONTHS = {"%b %Y", "%B %Y", "%m/%Y", "%m.%Y"}  # pandas does not guess these.
+_MONTHS = {"%b %Y", "%B %Y", "%m/%Y", "%m.%Y", "%m-%Y"}  # pandas does not guess these.
+_ZONE = r"(?::|\d[T ])\d{1,6}(?:\.\d*)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d{0,2})$"
 _Clock = tuple[np.ndarray, Callable[[pd.Series, np.ndarray], Any]]
 
 
@@ -27,20 +29,24 @@ def read_times(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.cat.ordered and column.cat.categories.inferred_type == "string":
             return column
-        column = column.astype(object)
+        column = column.astype(object).infer_objects()
     if column.dtype.kind == "f":
         _require_read(column, column.where(np.isfinite(column)), "is not finite.")
     if column.dtype != object and not pd.api.types.is_string_dtype(column):
         return column
     if pd.api.types.infer_dtype(column) in ("date", "datetime"):
         return _dates(column, None)
-    text = column.astype(str).str.strip()
+    # Any space is a space, and a comma after the seconds is their decimal mark.
+    text = column.map(lambda x: " ".join(str(x).split())).astype(object)
+    text = text.str.replace(r"(:\d\d:\d\d),(\d)", r"\1.\2", regex=True)
     numbers = pd.to_numeric(text, errors="coerce")
-    if numbers.notna().all():
+    if numbers.notna().all() and not _are_months(text):
         return read_times(numbers)
-    if text.str.fullmatch(r"[1-9]\d{3}[- ]?Q[1-4]").all():
-        quarters = pd.PeriodIndex(text.str.replace("[- ]", "", regex=True), freq="Q")
-        return pd.Series(quarters, column.index, name=column.name)
+    if text.str.fullmatch(r"[1-9][0-9]{3}[- ]?Q[1-4]|Q[1-4][- ]?[1-9][0-9]{3}").all():
+        spelled = text.str.replace("[- ]", "", regex=True).str.replace(
+            r"^(Q.)(.+)", r"\2\1", regex=True
+        )
+        return pd.Series(pd.PeriodIndex(spelled, freq="Q"), column.index, name=column.name)
     best, *others = sorted(_readings(text), key=lambda dates: dates.isna().sum())
     if best.isna().any():
         best = max(best, numbers, key=lambda times: times.count())
@@ -59,6 +65,10 @@ def read_times(column: pd.Series) -> pd.Series:
 def read_formatted(column: pd.Series, layout: str) -> pd.Series:
     """Dates in a `strptime` format. Nulls stay null."""
     text = column.dropna().astype(str)
+    try:
+        pd.to_datetime("0", format=layout, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise ValueError(f"{layout!r} is not a format such as %d/%m/%Y ({error}).") from None
     dates = _dates(text, layout)
     _require_read(text, dates, f"does not have the format {layout!r}.")
     return dates.reindex(column.index)
@@ -72,15 +82,25 @@ def _require_read(column: pd.Series, times: pd.Series, fault: str) -> None:
         )
 
 
+def _are_months(text: pd.Series) -> bool:
+    """No number is written as 01.2024."""
+    shaped = text.str.fullmatch(r"(?:0[1-9]|1[0-2])\.(?:19|20)\d\d")
+    return bool(shaped.all() and text.str.startswith("0").any())
+
+
 def _readings(text: pd.Series) -> list[pd.Series]:
     """The column as ISO 8601 dates, or else in each format that its first entries may have."""
     iso = _dates(text, "ISO8601")
     if iso.notna().all():
         return [iso]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    # pandas makes out a twelve-hour clock only from 1 to 11 in the morning.
+    samples = text.iloc[:: max(len(text) // 20, 1)].str.replace(
+        r"(?i)\d\d?((?::\d\d){1,2}(?:\.\d+)? ?)[AP]M", r"11\1AM", regex=True
+    )
+    with warnings.catch_warnings(action="ignore"):
         formats = {
             guess_datetime_format(date, dayfirst=day_first and not date[:4].isdigit())
-            for date in text.iloc[:: max(len(text) // 20, 1)]
+            for date in samples
             for day_first in (False, True)
         }
     formats |= _MONTHS
@@ -91,7 +111,7 @@ def _dates(column: pd.Series, layout: str | None) -> pd.Series:
     column = column.mask(column.isin(["now", "today"]))  # pandas would read the clock.
     in_utc = pd.to_datetime(column, format=layout, errors="coerce", utc=True)
     known = column[in_utc.notna()].astype(str)
-    zoned = known.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$")
+    zoned = known.str.contains(_ZONE) | ("%z" in str(layout).lower())
     if zoned.any() and not zoned.all():
         raise ValueError(
             f"Column {column.name!r} mixes times with a zone ({known[zoned].iloc[0]}) and "
@@ -229,4 +249,10 @@ def _calendar(times: pd.Series) -> _Clock:
     else:
         ticks = (times.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")).dt.days
         offset = lambda n: pd.DateOffset(days=n)  # noqa: E731
-    return ticks.to_numpy(), lambda t, n: [a + offset(int(b)) for a, b in zip(t, n, strict=True)]
+
+    def later(start: pd.Timestamp, count: int) -> pd.Timestamp:
+        """The clocks may skip that hour, or show it twice."""
+        local = start.tz_localize(None) + offset(int(count))
+        return local.tz_localize(start.tz, ambiguous=True, nonexistent="shift_forward")
+
+    return ticks.to_numpy(), lambda t, n: list(map(later, t, n))

@@ -16,6 +16,7 @@ Locate = Callable[[int], str]
 """Says where a row is, for an error message."""
 
 _READY = np.ndarray, pd.Series, list, tuple
+_TIMES = "date", "datetime", "period", "time", "timedelta"
 
 
 def is_frame(value: Any) -> bool:
@@ -23,14 +24,31 @@ def is_frame(value: Any) -> bool:
 
 
 def to_pandas(frame: Any) -> pd.DataFrame:
-    """Column by column, which needs no PyArrow."""
+    """Column by column, which needs no PyArrow. No column or index is left backed by it."""
     if isinstance(frame, pd.DataFrame):
-        return frame
+        return _without_arrow(frame)
     if not is_frame(frame):
         raise TypeError(f"Expected a pandas or Polars data frame, got {type(frame).__name__}.")
     foreign = nw.from_native(frame)
     eager = foreign.collect() if isinstance(foreign, nw.LazyFrame) else foreign
     return pd.DataFrame({name: _column(eager[name]) for name in eager.columns})
+
+
+def _without_arrow(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas lacks much arithmetic for Arrow's dates, numbers and dictionaries."""
+    frame = frame.copy(deep=False)
+    for d, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            frame.isetitem(d, plain_array(frame.iloc[:, d]))
+    if isinstance(frame.index.dtype, pd.ArrowDtype):
+        frame.index = pd.Index(plain_array(frame.index), name=frame.index.name)
+    return frame
+
+
+def plain_array(values: Any) -> Any:
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values.array
+    return values.array.__arrow_array__().to_pandas().array
 
 
 def _column(series: nw.Series) -> Any:
@@ -62,10 +80,16 @@ def to_array(entry: Any) -> np.ndarray:
     array = array.astype(object)
     null = pd.isna(array)
     kind = pd.api.types.infer_dtype(array[~null])
-    if kind in ("integer", "floating", "mixed-integer-float", "empty"):
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
         exact = kind == "integer" and not null.any() and np.abs(array).max() < 2**63
         return np.where(null, np.nan, array).astype(np.int64 if exact else float)
     return np.where(null, np.array(None), array)
+
+
+def refuse_times(column: pd.Series, advice: str = "") -> None:
+    if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) in _TIMES:
+        advice = advice or "Drop it, or make numbers of it, such as the hour."
+        raise TypeError(f"Column {column.name!r} holds times. {advice}")
 
 
 def to_numbers(

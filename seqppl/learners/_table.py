@@ -12,15 +12,21 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from seqppl._arguments import listing, plain, within_memory
-from seqppl.data._values import column_numbers, is_frame, recode, to_array, to_codes, to_pandas
+from seqppl.data._values import (
+    column_numbers,
+    is_frame,
+    recode,
+    refuse_times,
+    to_array,
+    to_codes,
+    to_pandas,
+)
 
 Table = Float[np.ndarray, "N D"]
 """A nominal cell is its place among the column's levels. A gap or a new level is NaN."""
 Targets = Float[np.ndarray, " N"]
 Levels = dict[int, tuple[Hashable, ...]]
 """The levels of each nominal column, by its position."""
-
-_TIMES = ("date", "datetime", "period", "time", "timedelta")
 
 
 class Learner(BaseEstimator):
@@ -31,7 +37,8 @@ class Learner(BaseEstimator):
         frame = _as_frame(X)
         levels = {} if frame is None else _levels(frame)
         coded = X if frame is None else _coded(frame, levels)
-        y = y.to_numpy() if isinstance(y, pd.Series) else y  # A nullable label keeps its type.
+        if isinstance(y, pd.Series):
+            y = y.infer_objects().to_numpy()  # A nullable label keeps its type.
         table, y = validate_data(self, coded, y, dtype=float, ensure_all_finite="allow-nan")
         self._levels, self._names = levels, _names(X)
         if is_classifier(self):
@@ -160,12 +167,7 @@ def _as_frame(X: Any, nominal: bool = False) -> pd.DataFrame | None:
 
 
 def _cells(frame: pd.DataFrame, d: int) -> np.ndarray:
-    column = frame.iloc[:, d]
-    if column.dtype.kind in "mM" or pd.api.types.infer_dtype(column) in _TIMES:
-        raise TypeError(
-            f"Column {frame.columns[d]!r} holds times. Drop it, or make numbers of it, such as "
-            "the hour."
-        )
+    refuse_times(column := frame.iloc[:, d].infer_objects())
     if (cells := to_array(column)).dtype == object:
         text = [x if x is None or np.isscalar(x) else str(x) for x in cells]
         return np.array([(x.strip() or None) if isinstance(x, str) else x for x in text], object)

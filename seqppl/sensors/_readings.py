@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from seqppl._arguments import listing, warn
 from seqppl.data._frames import order, select
-from seqppl.data._values import column_numbers, to_array, to_pandas
+from seqppl.data._values import column_numbers, refuse_times, to_array, to_pandas
 
 Values = Float[np.ndarray, "N S"]
 """A row for each step and a column for each station, with NaN for gaps."""
@@ -34,8 +34,9 @@ def read(frame: Any, stations: Sequence[Hashable] | None = None, needed: Any = (
     """
     frame = to_pandas(frame)
     dates = [name for name, dtype in frame.dtypes.items() if dtype.kind == "M"]
+    dates = dates or [name for name, column in frame.items() if _holds_dates(column)]
     if len(dates) == 1 and frame.index.dtype.kind in "iu":
-        frame = frame.set_index(dates[0])
+        frame = frame.infer_objects().set_index(dates[0])
     if isinstance(frame.index, pd.MultiIndex) or isinstance(frame.columns, pd.MultiIndex):
         raise ValueError("The frame needs a plain index of times, and one column for each station.")
     for name in needed:
@@ -62,10 +63,15 @@ def joined(parts: list[Readings]) -> Readings:
     return Readings(labels, times, stations[0], np.vstack(values))
 
 
+def _holds_dates(column: pd.Series) -> bool:
+    """As categories or as Python's objects."""
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    return pd.api.types.infer_dtype(values) in ("date", "datetime", "datetime64")
+
+
 def _numbers(frame: Any) -> Float[np.ndarray, " N"]:
     name, advice = frame.columns[0], "Each column is a station, and the times are the index."
-    if frame.dtypes.iloc[0].kind in "mM":
-        raise TypeError(f"Column {name!r} holds times. {advice}")
+    refuse_times(frame.iloc[:, 0], advice)
     numbers = column_numbers(to_array(frame.iloc[:, 0]), name, advice, frame.index)
     for row in np.flatnonzero(np.isinf(numbers))[:1]:
         raise ValueError(f"Column {name!r} is infinite in row {frame.index[row]}. A gap is NaN.")

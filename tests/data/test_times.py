@@ -51,8 +51,9 @@ def test_shuffled_rows_with_a_gap_give_the_grid_back(grid):
     [
         *[(x, "D") for x in ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y")],
         *[(x, "D") for x in ("%d %b %Y", "%B %d, %Y")],
-        *[(x, "MS") for x in ("%Y-%m", "%b %Y", "%B %Y", "%m/%Y")],
+        *[(x, "MS") for x in ("%Y-%m", "%b %Y", "%B %Y", "%m/%Y", "%m.%Y", "%m-%Y")],
         *[(x, "5h") for x in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %I:%M %p")],
+        *[(x, "12h") for x in ("%m/%d/%Y %I:%M:%S\u202f%p", "%Y-%m-%d %H:%M:%S,000")],
     ],
 )
 def test_dates_as_text(layout, frequency):
@@ -62,7 +63,7 @@ def test_dates_as_text(layout, frequency):
 
 def test_numbers_and_quarters_as_text():
     assert steps(["10", " 9", "12"])["t"].tolist() == [9, 10, 11, 12]
-    quarters = steps(["2024-Q2", "2023-Q3", "2023-Q4"])["t"].astype(str)
+    quarters = steps(["2024-Q2", "Q3 2023", "2023-Q4"])["t"].astype(str)
     assert quarters.tolist() == ["2023Q3", "2023Q4", "2024Q1", "2024Q2"]
 
 
@@ -70,6 +71,18 @@ def test_offsets_in_text_are_read_as_utc():
     grid = six("2024-10-27", "h", "Europe/Paris")
     times = steps(grid.delete(4).astype(str))["t"]
     assert times.tolist() == list(grid) and str(times.dt.tz) == "UTC"
+
+
+@pytest.mark.parametrize(
+    ("days", "filled"),
+    [
+        (["03-29", "03-30", "04-01"], "2024-03-31 03:00:00+02:00"),
+        (["10-25", "10-26", "10-28"], "2024-10-27 02:30:00+02:00"),
+    ],
+)
+def test_a_daily_gap_may_fall_on_the_hour_that_the_clocks_change(days, filled):
+    times = pd.DatetimeIndex([f"2024-{day} 02:30" for day in days], tz="Europe/Paris")
+    assert str(steps(times)["t"][2]) == filled
 
 
 def test_weekends_are_gaps_unless_ignored():
@@ -112,6 +125,7 @@ def test_mostly_filled_steps_warn():
         (["2024-02-28", "2024-02-30"], "'2024-02-30' in column 't', row 1"),
         (["2024-01-01", "now"], "'now'"),
         (["2024-01-01 00:00Z", "2024-01-01 01:00"], "mixes times with a zone"),
+        (["20240101T0000+0100", "20240101T0100"], "mixes times with a zone"),
         ([True, False], "numbers or dates"),
     ],
 )
