@@ -116,6 +116,16 @@ def test_change_times_are_on_the_files_own_dates(segment, sites):
     assert_array_equal(written().changed, np.repeat([0, 1, 0, 1], [20, 40, 10, 30]))
 
 
+def test_names_are_written_as_text_and_numbers_as_numbers(segment, sites):
+    frame = pd.read_csv("sites.csv").rename(columns={"y": "@y"})
+    frame.replace({"site": {"$north_": r"=$\n_$", "São": "-7"}}).to_csv("sites.csv")
+    segment(f"{sites} --observe @y --states=-low,+high --out out")
+    table = written()
+    assert table["site"].unique().tolist() == [r"'=$\n_$", "-7"]
+    assert table["action"].tolist() == np.array(["'+high", "'-low"])[TRUTH].tolist()
+    assert sorted(table["'@y"].dropna()) == sorted(frame["@y"])
+
+
 @pytest.mark.slow
 def test_nuts(segment, monkeypatch):
     assert _options.FITTERS["nuts"] is sp.fit_nuts

@@ -1,6 +1,7 @@
 """`seqppl monitor`: read, fit on the history, watch, report."""
 
 import argparse
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from seqppl import datasets, learners
 from seqppl._arguments import counted
 from seqppl.cli._options import LEARNERS
-from seqppl.cli._results import listed, prepare, save_figure
+from seqppl.cli._results import listed, prepare, save_figure, save_table
 from seqppl.cli._stations import read_stations
 from seqppl.sensors import SensorMonitor, SensorNetwork
 
@@ -45,21 +46,27 @@ def monitor(options: argparse.Namespace) -> None:
     print(listed(counted(len(faults), "alarm"), shown))
     print("\n" + listed(counted(len(spikes), "spike"), spikes))
     if options.out:
-        report.to_frame().to_csv(options.out / "readings.csv")
-        faults.to_csv(options.out / "faults.csv", index=False)
+        readings = report.to_frame().reset_index(allow_duplicates=True)
+        save_table(readings, options.out / "readings.csv")
+        save_table(faults, options.out / "faults.csv")
         save_figure(report.plot, options.out / "monitor.png")
         print(f"\nWrote readings.csv, faults.csv and monitor.png in {options.out}")
 
 
-def _moment(text: str, times: pd.Index) -> pd.Timestamp | float:
+def _moment(text: str, times: pd.Index) -> Any:
     """A date with no hour includes its whole day."""
-    try:
-        if not isinstance(times, pd.DatetimeIndex):
-            return float(text)
-        moment = pd.to_datetime(text, format="ISO8601")
-    except ValueError:
+    moment: Any = None
+    with suppress(ValueError, OverflowError):
+        if isinstance(times, pd.PeriodIndex):
+            moment = pd.Period(text, times.freqstr)
+        elif not isinstance(times, pd.DatetimeIndex):
+            moment = float(text)
+        elif text[:1].isdigit():  # pandas also knows "now".
+            start = pd.to_datetime(text, format="ISO8601")
+            end = start if ":" in text or start.tz else pd.Period(text).end_time.floor("us")
+            moment = end.tz_localize(times.tz) if end.tz is None or times.tz is None else end
+    if pd.isna(moment):
         raise ValueError(
             f"--until must be a time such as {times[0]}, the file's first, got {text!r}."
-        ) from None
-    moment = moment if ":" in text else pd.Period(text).end_time.floor("s")
-    return moment.tz_localize(times.tz) if moment.tz is None or times.tz is None else moment
+        )
+    return moment

@@ -1,14 +1,16 @@
 """The sequences that the flags describe."""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from seqppl import datasets
 from seqppl._arguments import listing, warn
-from seqppl.data._csv import MISSING, numbers_from, read_table
+from seqppl.data._csv import read_table
 from seqppl.data._frames import select
+from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._sequences import Sequences
 from seqppl.data._times import read_formatted
 
@@ -19,20 +21,21 @@ def read(options: argparse.Namespace, family: str) -> Sequences:
         raise ValueError("--family categorical takes one --observe column.")
     if options.file is None:
         frame, observe, time = datasets.earthquakes(), observe or ["count"], time or "year"
+        numerals = Numerals(".", ",", False)
     else:
-        frame, observe = _file(options, family)
-    if options.time_format:
-        if time is None:
-            raise ValueError("--time-format needs --time COLUMN.")
+        frame, observe, numerals = _file(options, family)
+    if time is not None:
         select(frame, time, "--time")
-        frame[time] = read_formatted(frame[time], options.time_format)
+        frame[time] = spelled_times(frame[time], options.time_format, numerals)
+    elif options.time_format:
+        raise ValueError("--time-format needs --time COLUMN.")
     return Sequences.from_frame(frame, observations=observe, by=by, time=time, gaps=options.gaps)
 
 
-def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str]]:
+def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str], Numerals]:
     time, by, decimal = options.time, options.by or [], options.decimal
     keys = [*by, *filter(None, [time])]
-    frame, separator = read_table(
+    frame, numerals = read_table(
         options.file, options.encoding, [*(options.observe or ()), *keys], decimal
     )
     blank = frame.isna().all(axis=1)
@@ -41,30 +44,43 @@ def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[
     frame = frame[~blank].copy()
     select(frame, options.by, "--by")
     select(frame, time, "--time")
-    observe = options.observe or _only_column(frame, [*keys, ""])
+    observe = options.observe or _only_column(frame, [*keys, ""], family)
     select(frame, observe, "--observe")
     for name in by:
         warn_of_lookalikes(frame[name])
-    if time and not options.time_format and has_number_commas(frame[time]):
-        frame[time] = numbers_from(frame[time], decimal, separator)
     for name in observe:
-        column, text = frame[name], family == "categorical"
-        frame[name] = _symbols(column) if text else numbers_from(column, decimal, separator)
-    return frame, observe
+        frame[name] = (_symbols if family == "categorical" else numerals.plain)(frame[name])
+    return frame, observe, numerals
 
 
-def _only_column(frame: pd.DataFrame, taken: list[Any]) -> list[str]:
+def _only_column(frame: pd.DataFrame, taken: list[Any], family: str) -> list[str]:
     left = [name for name in frame.columns if name not in taken]
-    if pd.to_numeric(pd.Series(left), errors="coerce").notna().all() and left:
+    if left and all_numbers(left):
         raise ValueError(f"The first line holds {left[0]}, not a name. Add a header above it.")
     if len(left) != 1:
         raise ValueError(f"Say which column to model with --observe: {listing(frame.columns)}.")
+    if frame.shape[1] == 1 and family != "categorical":
+        cells = frame[left[0]][~frame[left[0]].isin(MISSING)]
+        above = cells[~cells.str.match(r"\W?[.,]?\d").astype(bool).cummax()]
+        if 0 < len(above) < len(cells) and above.iloc[-1][0].isalpha():
+            raise ValueError(
+                f"Line {above.index[-1]} holds {above.iloc[-1]!r}, which is not a number. If it is "
+                "the header, below a title, name it with --observe."
+            )
     return left
 
 
-def has_number_commas(column: pd.Series) -> bool:
+def all_numbers(names: Iterable[str]) -> bool:
+    return bool(pd.to_numeric(pd.Series(names, dtype=object), errors="coerce").notna().all())
+
+
+def spelled_times(column: pd.Series, layout: str | None, numerals: Numerals) -> pd.Series:
+    """Dates in the given format, or numbers with commas made plain. The rest is `read_times`'s."""
+    if layout:
+        return read_formatted(column, layout)
     text = column.dropna().astype(str)
-    return bool(text.str.contains(",").any() and text.str.fullmatch(r"[+-]?[\d.,]+").all())
+    commas = text.str.contains(",").any() and text.str.fullmatch(r"[+-]?[\d.,]+").all()
+    return numerals.plain(column) if commas else column
 
 
 def warn_of_lookalikes(column: pd.Series) -> None:

@@ -1,5 +1,6 @@
 """Results as text, as a CSV and as a picture."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.decisions._decision import Decision, Loss, StepDecision
 
 _MOST_SHOWN = 40
+_NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def prepare(folder: Path | None, names: list[str], *inputs: Path | None) -> None:
@@ -33,6 +35,20 @@ def listed(heading: str, table: pd.DataFrame) -> str:
     if len(table) > _MOST_SHOWN:
         text += f"\n... and {len(table) - _MOST_SHOWN:,} more; --out DIR writes every step"
     return f"{heading}\n{text}"
+
+
+def save_table(table: pd.DataFrame, path: Path) -> None:
+    safe = table.rename(columns=_as_text)
+    for d, dtype in enumerate(table.dtypes):
+        if dtype.kind in "OU":
+            safe.isetitem(d, table.iloc[:, d].map(_as_text).array)
+    safe.to_csv(path, index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
+    formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r"))
+    return f"'{cell}" if formula and not _NUMBER.fullmatch(cell) else cell
 
 
 def save_figure(draw: Callable[[], np.ndarray], path: Path) -> None:
@@ -82,14 +98,15 @@ def write(decision: Decision, data: Sequences, folder: Path) -> None:
     else:
         decided = {"changed": layout.step >= np.array(decision.actions)[layout.sequence]}
     table = data._step_frame(observed, *decision._posterior._probability_columns(), decided)
-    table.to_csv(folder / "segments.csv", index=False)
+    save_table(table, folder / "segments.csv")
 
     def draw() -> np.ndarray:
         longest = int(layout.lengths.argmax())
         axes = decision.plot(longest)
-        if len(data) > 1:
-            name = data._locate(layout.starts[longest]).partition(", step")[0].replace("$", r"\$")
-            axes[0].set_title(f"{name}, the longest of {len(data):,}", loc="right")
+        if data._ids is not None and len(data) > 1:
+            name = ", ".join(map(str, data._ids.iloc[longest]))
+            title = f"{name}: the longest of {len(data):,} sequences"
+            axes[0].set_title(title, loc="right", parse_math=False)
         return axes
 
     save_figure(draw, folder / "segments.png")

@@ -1,30 +1,32 @@
 """A CSV of sensor readings, long or wide, as a frame with a column for each station."""
 
 import argparse
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from seqppl._arguments import listing, warn
-from seqppl.cli._reading import has_number_commas, warn_of_lookalikes
-from seqppl.data._csv import MISSING, numbers_from, read_table
+from seqppl.cli._reading import all_numbers, spelled_times, warn_of_lookalikes
+from seqppl.data._csv import read_table
 from seqppl.data._frames import require_values, select
-from seqppl.data._times import read_formatted, read_times
+from seqppl.data._numerals import MISSING
+from seqppl.data._times import read_times
 from seqppl.data._values import column_numbers, to_array
 
 _CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?"
+_SERIALS = 30_000, 60_000  # A spreadsheet's numbers for the days from 1982 to 2064.
 
 
 def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     flags = {"--time": options.time, "--by": options.by, "--observe": options.observe}
     named = [x for x in (options.time, options.by, *(options.observe or ())) if x]
-    table, separator = read_table(path, options.encoding, named, options.decimal)
+    table, numerals = read_table(path, options.encoding, named, options.decimal)
     table = table.dropna(how="all")
     for flag, names in flags.items():
         select(table, names, flag)
-    if pd.to_numeric(table.columns[1:].to_series(), errors="coerce").notna().all() and (
-        table.columns[0][:1].isdigit()
-    ):
+    if table.columns[0][:1].isdigit() and all_numbers(table.columns[1:]):
         raise ValueError(f"The first line holds {table.columns[0]}, not a name. Add a header.")
     time, by = options.time, options.by
     rest = [name for name in dict.fromkeys(table.columns) if name not in named]
@@ -41,6 +43,8 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     elif by is None and words and len(options.observe or set(rest) - set(words)) == 1:
         by = words[0]  # Each station keeps its own times.
     observe = options.observe or [name for name in rest if name not in (by, *words)]
+    if not observe:
+        raise ValueError(f"No column holds readings. The columns are {listing(table.columns)}.")
     if not options.observe and (unread := [name for name in words if name != by]):
         warn(f"Left out, as it holds no numbers: {listing(unread)}.")
     if by is not None and len(observe) != 1:
@@ -48,17 +52,18 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
             f"Say which one column holds the readings with --observe: {listing(observe)}."
         )
     require_values(table[[time]], "a time")
-    times = table[time].rename(time or "time")
-    if options.time_format:
-        times = read_formatted(times, options.time_format)
-    elif has_number_commas(times):
-        times = numbers_from(times, options.decimal, separator)
     advice = "Name the stations' columns with --observe or, in a long file, their ids with --by."
     numbers = pd.DataFrame(index=table.index)
     for name, column in pd.DataFrame(select(table, observe, "--observe")).items():
-        cells = to_array(numbers_from(column, options.decimal, separator))
+        cells = to_array(numerals.plain(column))
         numbers[name] = column_numbers(cells, name, advice, table.index)
-    times = read_times(times)
+    times = table[time].rename(time or "time")
+    times = read_times(spelled_times(times, options.time_format, numerals))
+    if times.dtype.kind in "if" and times.between(*_SERIALS).all():
+        warn(
+            f"The times in {times.name!r}, such as {times.iloc[0]}, are read as plain numbers. If "
+            "they are a spreadsheet's dates, save them as dates, so that hours and seasons count."
+        )
     keys = [times] if by is None else [times, table[by]]
     if by is not None:
         require_values(table[[by]], "a station's name")
@@ -84,14 +89,20 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
 
 
 def _rounded(times: pd.Series, step: str) -> pd.Series:
+    dated = times.dtype.kind == "M"
     try:
-        if times.dtype.kind != "M":
-            return (times / float(step)).round() * float(step)
-        if not (size := pd.Timedelta(step)) >= pd.Timedelta(1, "ms"):
-            raise ValueError
-    except ValueError:
-        raise ValueError(f"--resample must be a step such as 1h or 10min, got {step!r}.") from None
-    return times.dt.round(size)
+        if dated:
+            with warnings.catch_warnings(action="ignore"):  # pandas frowns on 1H and 1d.
+                if (size := pd.Timedelta(step)) >= pd.Timedelta(1, "ms"):
+                    return times.dt.round(size)
+        elif times.dtype.kind in "iuf" and float(step) > 0:
+            rounded = (times / float(step)).round() * float(step)
+            if np.isfinite(rounded).all():
+                return rounded
+    except (ValueError, OverflowError):
+        pass
+    example = "such as 1h or 10min" if dated else "above 0, for times that are numbers"
+    raise ValueError(f"--resample must be a step {example}, got {step!r}.")
 
 
 def _all_match(column: pd.Series, pattern: str) -> bool:

@@ -1,14 +1,13 @@
 """Corpora with a token on each line and a blank line after each sentence."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 
 from seqppl._arguments import counted, listing
+from seqppl.data._text import read_text
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 
@@ -32,7 +31,7 @@ def read_conll(
         )
     rows: list[list] = []
     for sentence, number, line in _lines(path, encoding):
-        cells = re.split(" *\t[ \t]*" if "\t" in line else " +", line)
+        cells = [x for cell in line.split("\t" if "\t" in line else " ") if (x := cell.strip(" "))]
         if cells[0] == "-DOCSTART-" or (comment and line.startswith(comment)):
             continue
         if len(cells) != len(names):
@@ -58,7 +57,7 @@ def read_conllu(path: str | PathLike, *, encoding: str = "utf-8-sig") -> pd.Data
         if line.startswith("#"):
             continue
         cells = [cell.strip(" ") for cell in line.split("\t")]
-        if len(cells) != len(_CONLLU) or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
+        if len(cells) != len(_CONLLU) or not re.fullmatch(r"[0-9]{1,9}([-.][0-9]+)?", cells[0]):
             raise ValueError(
                 f"Line {number} of {path} is not CoNLL-U, which has an id and nine more columns, "
                 f"with tabs between: {line!r:.60}."
@@ -66,7 +65,7 @@ def read_conllu(path: str | PathLike, *, encoding: str = "utf-8-sig") -> pd.Data
         if not cells[0].isdecimal():
             continue
         expected = rows[-1][1] + 1 if rows and rows[-1][0] == sentence else 1
-        if int(cells[0]) != expected or not re.fullmatch(r"\d+|_", cells[6]):
+        if int(cells[0]) != expected or not re.fullmatch(r"[0-9]{1,9}|_", cells[6]):
             raise ValueError(
                 f"Line {number} of {path} should have the id {expected} and a number or _ as its "
                 f"head, but has {cells[0]} and {cells[6]!r}. One blank line ends each sentence."
@@ -80,13 +79,7 @@ def read_conllu(path: str | PathLike, *, encoding: str = "utf-8-sig") -> pd.Data
 
 def _lines(path: str | PathLike, encoding: str) -> Iterator[tuple[int, int, str]]:
     """Each line that is not blank, after a key of its sentence and its own number."""
-    try:
-        text = unicodedata.normalize("NFC", Path(path).read_text(encoding))
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as UTF-8, or "
-            'name its encoding, such as encoding="cp1252" or "utf-16".'
-        ) from None
+    text = read_text(path, encoding, 'encoding="cp1252" or "utf-16"')
     sentence = 0
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.strip(" \t"):

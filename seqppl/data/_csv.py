@@ -6,36 +6,34 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import pandas as pd
 
 from seqppl._arguments import counted, warn
+from seqppl.data._numerals import Numerals
+from seqppl.data._text import read_text
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 _HEAD = 1000  # The rows that are searched for the header.
-_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_NUMERAL = re.compile(r"[+\-\u2212]?[.,]?\d")  # How a number or most dates begin.
 _Table = dict[int, list[str]]
 
 
 def read_table(
     path: Path, encoding: str, columns: Collection[str], decimal: str | None
-) -> tuple[pd.DataFrame, str]:
-    """The rows below the header, with empty cells null, and the separator.
+) -> tuple[pd.DataFrame, Numerals]:
+    """The rows below the header, with empty cells null, and how to read their numbers.
 
     The header is the first line that names all of `columns`, which skips any title above it.
-    Failing that, it is the first line that fills several cells, if most do. Cells are split by
-    commas, semicolons, tabs or bars: whichever finds that header.
+    Failing that, it is the first line that is as wide as a table. Cells are split by commas,
+    semicolons, tabs or bars: whichever finds that header.
     """
-    try:
-        text = unicodedata.normalize("NFC", path.read_text(encoding))
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as UTF-8 CSV, "
-            "or name its encoding, such as --encoding cp1252 or utf-16."
-        ) from None
-    separator, line = _dialect(text, columns, ";,\t|" if decimal == "," else ",;\t|")
+    text = read_text(path, encoding, "--encoding cp1252 or utf-16")
+    separators = ";,\t|" if decimal == "," else ",;\t|"
+    if declared := re.match(r'"?sep=([,;\t|]).*', text):  # Excel's convention.
+        text, separators = text[declared.end() :], declared[1]
+    separator, line = _dialect(text, columns, separators)
     if not line:
         raise ValueError(f"{path} is empty.")
     table = dict(_split(text, separator, strict=True))
@@ -52,43 +50,8 @@ def read_table(
         [cell or None for cell in row[: len(header)]] + [None] * (len(header) - len(row))
         for row in rows.values()
     ]
-    return pd.DataFrame(cells, list(rows), header, object).loc[min(filled) : max(filled)], separator
-
-
-def numbers_from(column: pd.Series, decimal: str | None, separator: str) -> pd.Series:
-    """Text with its missing marks made null, and its numbers written as Python writes them."""
-    text = column.mask(column.isin(MISSING)).astype("string").str.replace("\N{MINUS SIGN}", "-")
-    fits = {mark: text.str.fullmatch(_number(mark), na=False) for mark in ".,"}
-    decimal = decimal or _decimal_mark(text, fits["."], fits[","], separator)
-    other = "." if decimal == "," else ","
-    for row in text.index[fits[other] & ~fits[decimal]][:1]:
-        raise ValueError(
-            f"{text[row]!r} in column {column.name!r}, row {row}, is not a number with the "
-            f"decimal mark {decimal!r}. Use one mark in the whole column."
-        )
-    plain = text.str.replace(f"[{other}{_SPACES}]", "", regex=True).str.replace(",", ".")
-    return text.mask(fits[decimal], plain).astype(object)
-
-
-def _number(mark: str) -> str:
-    thousands = ("." if mark == "," else ",") + _SPACES
-    whole = rf"\d*|[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}})+"
-    return rf"[+-]?(?:{whole})(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?"
-
-
-def _decimal_mark(text: pd.Series, point: pd.Series, comma: pd.Series, separator: str) -> str:
-    """The mark that the numbers settle. `point` and `comma` say which can be read with each."""
-    if (point != comma).any():
-        return "." if point.sum() >= comma.sum() else ","
-    marked = point & text.str.contains("[.,]", na=False)
-    # 1.234 is taken at face value, unless something points to a locale that groups with points.
-    foreign = separator == ";" or (separator != "," and (point & ~marked).any())
-    for row in text.index[marked & (foreign | text.str.contains(",", na=False))][:1]:
-        raise ValueError(
-            f"The number {text[row]!r} in column {text.name!r}, row {row}, is ambiguous: its mark "
-            "may be for decimals or thousands. Give the decimal mark: --decimal . or --decimal ,"
-        )
-    return "."
+    frame = pd.DataFrame(cells, list(rows), header, object).loc[min(filled) : max(filled)]
+    return frame, Numerals.of(chain(*islice(filled.values(), _HEAD)), separator, decimal)
 
 
 def _split(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -111,17 +74,37 @@ def _dialect(text: str, columns: Collection[str], separators: str) -> tuple[str,
         head = {n: row for n, row in islice(_split(text, separator), _HEAD) if any(row)}
         if not head:
             return separator, 0
-        widths = {n: sum(map(bool, row)) for n, row in head.items()}
-        usual = Counter(widths.values()).most_common(1)[0][0]
         named = [n for n, row in head.items() if wanted and wanted <= set(map(_folded, row))]
-        # pandas leaves the cell above its index empty, so ",name" is as wide as two.
-        wide = [n for n, row in head.items() if widths[n] >= min(usual, 2) or row == ["", row[-1]]]
-        line = (named or wide)[0]
-        if not named and re.fullmatch(r"[\d.+-]+", "".join(head[line])):
-            line = min(head)  # Those are data, so what stands above them is no title.
-        merit = bool(named), len(head[line]) > 1, -line, len(head[line])
+        line = _header(head, named)
+        several = len(head[line]) > 1
+        tabular = several and _heads_numbers(head, line)
+        # Commas also stand in titles and in numbers, where the other separators seldom do.
+        merit = bool(named), tabular, tabular and separator != ",", several, -line, len(head[line])
         candidates.append((merit, separator, line))
     return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _header(head: _Table, named: list[int]) -> int:
+    """The line below any titles, notes and names of groups, which fill fewer cells."""
+    usual = Counter(sum(map(bool, row)) for row in head.values()).most_common(1)[0][0]
+    # pandas leaves the cell above its index empty, so ",name" is as wide as two.
+    widths = {n: sum(map(bool, row)) + (not row[0] and all(row[1:])) for n, row in head.items()}
+    lines = named or list(head)
+    line = next((n for n in lines if widths[n] >= min(usual, 2)), lines[0])
+    full = next((n for n in lines if widths[n] >= usual), line)
+    if _heads_numbers(head, full):
+        return full
+    if not named and re.fullmatch(r"[\d.+-]+", "".join(head[line])):
+        return min(head)  # Those are data, so what stands above them is no title.
+    return line
+
+
+def _heads_numbers(head: _Table, line: int) -> bool:
+    """Whether it holds different words, above rows that are mostly as long and have numbers."""
+    names, below = list(filter(None, head[line])), [row for n, row in head.items() if n > line]
+    worded = len(set(names)) == len(names) and not any(map(_NUMERAL.match, names))
+    alike = [row for row in below if len(row) == len(head[line])]
+    return worded and 2 * len(alike) > len(below) and any(map(_NUMERAL.match, chain(*alike)))
 
 
 def _folded(name: str) -> str:

@@ -63,7 +63,11 @@ def test_broken_columns_are_named(tmp_path, text, encoding, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(CONLLU.replace("\t", " "), "Line 2 .* tabs"), (CONLLU.replace("\n\n", "\n"), "the id 4")],
+    [
+        (CONLLU.replace("\t0\t", f"\t{10**30}\t"), "Line 5 .* head"),
+        (CONLLU.replace("\t", " "), "Line 2 .* tabs"),
+        (CONLLU.replace("\n\n", "\n"), "the id 4"),
+    ],
 )
 def test_broken_conllu_is_named(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):

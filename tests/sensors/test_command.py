@@ -32,15 +32,35 @@ def monitor(capsys, tmp_path, monkeypatch):
 
 
 def test_a_fault_is_reported_and_written(monitor, tmp_path):
-    LONG.to_csv("long.csv")
+    LONG.replace({"site": {"B": "=$B_$"}}).to_csv("long.csv")
     assert "1 alarm" in monitor("long.csv --out out")
     faults = pd.read_csv("out/faults.csv", parse_dates=["onset"])
     assert faults[["station", "kind", "onset"]].values.tolist() == [
-        ["B", "biased", LATER.index[ONSET]]
+        ["'=$B_$", "biased", LATER.index[ONSET]]
     ]
     written = pd.read_csv("out/readings.csv").pivot(index="time", columns="station")
-    assert (written["reading"].to_numpy() == READINGS.to_numpy()).all()
+    assert (written["reading"][["A", "'=$B_$", "C"]].to_numpy() == READINGS.to_numpy()).all()
     assert (tmp_path / "out/monitor.png").read_bytes().startswith(b"\x89PNG")
+
+
+def stations(path, flags=""):
+    return read_stations(path, parser().parse_args(["monitor", *flags.split()]))
+
+
+@pytest.mark.parametrize(
+    "above", ["Air, by site\n", "Site;Bridge;;\n;;;\n", "When;Readings;;\n", "sep=;\n"]
+)
+def test_the_header_is_found_below_titles_and_notes(tmp_path, above):
+    (path := tmp_path / "file.csv").write_text(above + READINGS[:5].to_csv(sep=";", decimal=","))
+    assert stations(path).to_dict() == READINGS[:5].to_dict()
+
+
+def test_a_spreadsheets_numbers_for_dates_are_pointed_out(tmp_path):
+    (path := tmp_path / "file.csv").write_text("t,a,b\n45303.75,1,2\n45304,3,4\n")
+    with pytest.warns(UserWarning, match="45303.75, are read as plain numbers"):
+        assert stations(path).index.tolist() == [45303.75, 45304]
+    with pytest.raises(ValueError, match="above 0"), pytest.warns(UserWarning):
+        stations(path, "--resample 0")
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
@@ -59,7 +79,7 @@ def test_a_fault_is_reported_and_written(monitor, tmp_path):
 )
 def test_files_long_or_wide_give_the_same_frame(tmp_path, write, flags):
     write(path := tmp_path / "file.csv")
-    found = read_stations(path, parser().parse_args(["monitor", *flags.split()]))
+    found = stations(path, flags)
     assert found.index.tolist() == READINGS.index.tolist()
     assert_array_equal(found, READINGS)
 
@@ -78,6 +98,7 @@ def test_the_history_and_the_target_can_be_chosen(monitor):
         ("absent.csv", "absent.csv"),
         ("wide.csv --target Z", "'Z'"),
         ("wide.csv --until spring", "--until"),
+        ("wide.csv --until now", "--until"),
         ("wide.csv --until 2020-01-01", "history"),
         ("wide.csv --observe A", "two stations"),
         ("more.csv --by site", "--observe"),
