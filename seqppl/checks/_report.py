@@ -38,7 +38,9 @@ class Report:
         return self._shown.to_string(max_rows=60, float_format=self._digits, na_rep="")
 
     def _repr_html_(self) -> str:
-        return self._shown.to_html(max_rows=60, float_format=self._digits, na_rep="")
+        table = self._shown.to_html(max_rows=60, float_format=self._digits, na_rep="")
+        # A notebook would typeset a name between dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
 
 
 def true_codes(posterior: Posterior) -> Int[np.ndarray, " N"]:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from seqppl.drawing._regimes import colour, literal
+from seqppl.drawing._regimes import colour, legend, literal, or_new
 
 _MOST_POINTS = 1500
 
@@ -19,7 +19,7 @@ _MOST_POINTS = 1500
 def criteria(
     ax: Axes | None, title: Any, names: Sequence[Any], scores: Mapping[str, np.ndarray]
 ) -> Axes:
-    ax = _or_new(ax)
+    ax = or_new(ax)
     for i, (name, score) in enumerate(scores.items()):
         finite = np.isfinite(score)
         gap = np.where(finite, score, np.nan) - score[finite].min(initial=np.inf)
@@ -38,15 +38,17 @@ def residuals(
 ) -> np.ndarray:
     quantiles, lagged = _pair(axes, [1, 1])
     lags, width = np.arange(1, len(correlations) + 1), 0.8 / len(names)
+    lines = {}
     for d, name in enumerate(names):
         own = np.sort(scores[~np.isnan(scores[:, d]), d])
         normal = ndtri((np.arange(len(own)) + 0.5) / max(len(own), 1))
         shown = (np.arange(len(own)) % (len(own) // _MOST_POINTS + 1) == 0) | (np.abs(normal) > 2.8)
-        quantiles.plot(normal[shown], own[shown], ".", color=colour(d), ms=4, label=literal(name))
+        style = {"color": colour(d), "ms": 4, "label": literal(name)}
+        lines[quantiles.plot(normal[shown], own[shown], ".", **style)[0]] = name
         lagged.bar(lags - 0.4 + (d + 0.5) * width, correlations[:, d], width, color=colour(d))
     quantiles.axline((0, 0), slope=1, color="0.4", ls="--", lw=1)
     quantiles.set(xlabel="normal quantile", ylabel="pseudo-residual")
-    quantiles.legend()
+    legend(quantiles, lines)
     bound = 1.96 / np.sqrt(max(np.isfinite(scores).sum(0).min(), 1))
     lagged.axhspan(-bound, bound, color="0.9", zorder=0, label="95% band for independence")
     lagged.axhline(0, color="0.4", lw=0.8)
@@ -66,7 +68,7 @@ def histogram(
     symbols: Any,
 ) -> Axes:
     """`counts` are those observed, those expected, and each state's part of these."""
-    ax, middles = _or_new(ax), (edges[1:] + edges[:-1]) / 2
+    ax, middles = or_new(ax), (edges[1:] + edges[:-1]) / 2
     style = "o" if len(middles) <= 8 else "-"
     ax.bar(middles, counts[0], 0.94 * np.diff(edges), color="0.85", label="observed")
     for k, state in enumerate(states):
@@ -106,7 +108,7 @@ def predictive(
 
 
 def shares(ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray) -> Axes:
-    ax = _or_new(ax)
+    ax = or_new(ax)
     ax.bar(list(map(literal, states)), probabilities, color=[colour(k) for k in range(len(states))])
     ax.set(xlabel="state", ylabel="stationary probability")
     return ax
@@ -115,14 +117,15 @@ def shares(ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray) ->
 def dwell_times(
     ax: Axes | None, states: Sequence[Any], expected: np.ndarray, observed: np.ndarray | None
 ) -> Axes:
-    ax, lengths = _or_new(ax), np.arange(1, expected.shape[1] + 1)
+    ax, lengths = or_new(ax), np.arange(1, expected.shape[1] + 1)
+    lines = {}
     for k, state in enumerate(states):
-        ax.plot(lengths, expected[k], color=colour(k), label=literal(state))
+        lines[ax.plot(lengths, expected[k], color=colour(k), label=literal(state))[0]] = state
         if observed is not None:
             ax.plot(lengths[observed[k] > 0], observed[k][observed[k] > 0], ".", color=colour(k))
     ax.set(xlabel="steps in a visit", ylabel="probability")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(title="state" if observed is None else "lines: model; dots: data")
+    legend(ax, lines, title="state" if observed is None else "lines: model; dots: data")
     return ax
 
 
@@ -136,16 +139,18 @@ def transitions(
     levelled: bool,
 ) -> Axes:
     """The moves between different states: the colour says from where, and the dashes to where."""
-    ax, x = _or_new(ax), list(map(literal, grid)) if levelled else grid
+    ax, x = or_new(ax), list(map(literal, grid)) if levelled else grid
+    lines = {}
     for i, j in permutations(range(len(states)), 2):
         if moves[:, i, j].any():
             style = "o" * levelled + ("-", "--", ":", "-.")[(j - (j > i)) % 4]
-            label = f"{literal(states[i])} → {literal(states[j])}"
-            ax.plot(x, moves[:, i, j], style, color=colour(i), label=label)
+            label = f"{states[i]} → {states[j]}"
+            (line,) = ax.plot(x, moves[:, i, j], style, color=colour(i), label=literal(label))
+            lines[line] = label
             if band is not None:
                 ax.fill_between(x, *band[:, :, i, j], color=colour(i), alpha=0.15, lw=0)
     ax.set(xlabel=literal(name), ylabel="probability of the move", ylim=(0, None))
-    ax.legend()
+    legend(ax, lines)
     return ax
 
 
@@ -155,7 +160,3 @@ def _pair(axes: Any, widths: list[int]) -> Any:
     if np.size(axes) != 2:
         raise ValueError("This check is drawn on two axes. Give a pair, or none.")
     return axes
-
-
-def _or_new(ax: Axes | None) -> Axes:
-    return ax or plt.subplots(figsize=(6, 3.8), layout="constrained")[1]

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 
-from seqppl.drawing._regimes import colour, literal
+from seqppl.drawing._regimes import colour, literal, or_new
 
 
 def costs(
@@ -18,7 +17,7 @@ def costs(
     realised: np.ndarray,
     errors: np.ndarray,
 ) -> Axes:
-    ax = ax or plt.subplots(figsize=(6, 2), layout="constrained")[1]
+    ax = or_new(ax, (6, 2))
     ax.barh(rules, realised, xerr=np.nan_to_num(errors), color=colour(0), label="realised")
     ax.plot(expected, rules, "D", color=colour(1), label="expected")
     ax.set(xlabel="total cost")
@@ -34,7 +33,7 @@ def trade_off(
     errors: Float[np.ndarray, "n 2"],
     viterbi: Sequence[float],
 ) -> Axes:
-    ax = ax or plt.subplots(figsize=(5, 4), layout="constrained")[1]
+    ax = or_new(ax, (5, 4))
     order = ratios.argsort()
     ax.plot(*errors[order].T, "o-", color=colour(0), ms=4, label="least expected cost, by ratio")
     ax.plot(*viterbi, "*", color=colour(3), ms=13, label="Viterbi")
@@ -54,7 +53,7 @@ def trade_off(
 def calibration(
     ax: Axes | None, state: Any, predicted: np.ndarray, observed: np.ndarray, counts: np.ndarray
 ) -> Axes:
-    ax = ax or plt.subplots(figsize=(4.5, 4), layout="constrained")[1]
+    ax = or_new(ax, (4.5, 4))
     ax.plot([0, 1], [0, 1], color="0.6", ls="--", lw=1)
     ax.plot(predicted, observed, color=colour(0), lw=1)
     ax.scatter(predicted, observed, 12 + 300 * counts / counts.max(), color=colour(0), alpha=0.7)

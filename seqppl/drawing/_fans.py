@@ -37,7 +37,7 @@ def forecast(
             )
         ax.step(edges, levels[2], where="post", color="0.1", lw=1.2, label="median")
     if channels:
-        axes[0].legend(title="forecast", loc="upper left", bbox_to_anchor=(1, 1.05))
+        axes[0].legend(title="forecast", **_regimes.BESIDE)
     _regimes.probabilities(axes[-1], times, marginals, states)
     for ax in axes:
         ax.axvline(edges[0], color="black", ls="--", lw=1)

@@ -1,12 +1,11 @@
 """The scores of a window's columns, by input and offset."""
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from seqppl.drawing._regimes import literal
+from seqppl.drawing._regimes import literal, or_new
 
 _MOST_INPUTS = 20
 
@@ -18,7 +17,7 @@ def scores(ax: Axes | None, table: pd.DataFrame, method: str) -> Axes:
     shown = best.index[best.index.isin(best.sort_values([*best]).index[-_MOST_INPUTS:])]
     offsets = pd.RangeIndex(table["offset"].min(), table["offset"].max() + 1)
     grid = table.pivot_table("score", "input", "offset").reindex(index=shown, columns=offsets)
-    ax = ax or plt.subplots(figsize=(10, 1.3 + 0.35 * len(shown)), layout="constrained")[1]
+    ax = or_new(ax, (10, 1.3 + 0.35 * len(shown)))
     cells = ax.pcolormesh(
         [x - 0.5 for x in range(offsets.start, offsets.stop + 1)],
         [y - 0.5 for y in range(len(shown) + 1)],

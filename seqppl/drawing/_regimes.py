@@ -1,6 +1,6 @@
 """One sequence over time: its data, its states' probabilities, and what was decided."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,8 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1.05)}
+"""Where a legend covers no data."""
 _MOST_CHANNELS = 4
 _MOST_POINTS = 4000
 
@@ -23,10 +26,24 @@ def literal(name: Any) -> str:
     return str(name).replace("$", r"\$")
 
 
+def legend(ax: Axes, names: Mapping[Any, Any], **style: Any) -> None:
+    """The artists' `names`, after any labels. Matplotlib would drop one that begins with `_`."""
+    labelled = dict(zip(*ax.get_legend_handles_labels(), strict=True))
+    entries = {artist: label for artist, label in labelled.items() if artist not in names}
+    entries |= {artist: literal(name) for artist, name in names.items()}
+    texts = ax.legend(list(entries), ["name"] * len(entries), **style).get_texts()
+    for text, name in zip(texts, entries.values(), strict=True):
+        text.set_text(name)
+
+
+def or_new(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
+    return ax or plt.subplots(figsize=size, layout="constrained")[1]
+
+
 def probabilities(
     ax: Axes | None, times: np.ndarray, marginals: Float[np.ndarray, "T K"], states: Sequence[Any]
 ) -> Axes:
-    ax = ax or plt.subplots(figsize=(10, 2.5), layout="constrained")[1]
+    ax = or_new(ax, (10, 2.5))
     # Past a few steps per pixel, draw their means.
     starts = np.arange(0, len(times), len(times) // _MOST_POINTS + 1)
     means = np.add.reduceat(marginals, starts) / np.diff(starts, append=len(times))[:, None]
@@ -34,10 +51,7 @@ def probabilities(
     colours = [colour(k) for k in range(len(states))]
     bands = ax.stackplot(cuts, np.vstack([means, means[-1:]]).T, colors=colours, step="post", lw=0)
     if len(states) <= 12:
-        names = [literal(state) for state in states]
-        ax.legend(
-            bands[::-1], names[::-1], title="state", loc="upper left", bbox_to_anchor=(1, 1.05)
-        )
+        legend(ax, dict(zip(bands[::-1], states[::-1], strict=True)), title="state", **BESIDE)
     ax.set(xlim=(cuts[0], cuts[-1]), ylim=(0, 1), ylabel="probability")
     return ax
 
@@ -76,6 +90,9 @@ def panels(
     axes[-1].set_xlabel(literal(time_name))
     if times.dtype.kind == "i":
         axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    elif times.dtype.kind == "M":
+        axes[-1].xaxis_date()
+        axes[-1].xaxis.set_major_formatter(ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))
     return axes
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 
 from seqppl.drawing import _regimes
 
@@ -13,15 +12,15 @@ Record = tuple[Any, pd.DataFrame, pd.DataFrame, pd.Index]
 """A station's name, steps, faults and spikes. The steps have their times as a column."""
 
 _KINDS = ["healthy", "spike", "biased", "drifting", "stuck", "noisy"]
-_LEGEND: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1.05)}
 
 
 def station(name: Any, steps: pd.DataFrame, faults: pd.DataFrame, spikes: pd.Index) -> np.ndarray:
-    axes, times = _panels([2.2, 1.6, 1.7], steps), steps["time"].to_numpy()
+    times = steps["time"].to_numpy()
+    axes = _regimes.panels(times, "time", {}, [2.2, 1.6, 1.7])
     axes[0].plot(times, steps["expected"], color="tab:green", lw=1, label="expected")
     axes[0].plot(times, steps["reading"], ".-", color="0.2", lw=0.8, ms=1.5, label="reading")
     axes[0].set_ylabel(_regimes.literal(name))
-    axes[0].legend(**_LEGEND)
+    axes[0].legend(**_regimes.BESIDE)
     _errors(axes[1], steps, faults, spikes)
     axes[1].set_ylabel("less expected")
     _regimes.probabilities(axes[2], times, steps[[f"p_{x}" for x in _KINDS]].to_numpy(), _KINDS)
@@ -29,19 +28,11 @@ def station(name: Any, steps: pd.DataFrame, faults: pd.DataFrame, spikes: pd.Ind
 
 
 def network(records: list[Record]) -> np.ndarray:
-    axes = _panels([1.5] * len(records), records[0][1])
+    axes = _regimes.panels(records[0][1]["time"].to_numpy(), "time", {}, [1.5] * len(records))
     for ax, (name, *record) in zip(axes, records, strict=True):
         _errors(ax, *record)
         ax.set_ylabel(_regimes.literal(name))
     axes[0].set_title("Readings, less what the neighbours predict")
-    return axes
-
-
-def _panels(heights: list[float], steps: pd.DataFrame) -> np.ndarray:
-    axes = _regimes.panels(steps["time"].to_numpy(), "time", {}, heights)
-    if steps["time"].dtype.kind == "M":
-        axes[-1].xaxis_date()
-        axes[-1].xaxis.set_major_formatter(ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))
     return axes
 
 
@@ -59,4 +50,4 @@ def _errors(ax: Axes, steps: pd.DataFrame, faults: pd.DataFrame, spikes: pd.Inde
         ax.axvline(times.loc[fault.alarm], color="black", ls="--", lw=1, label="alarm")
     handles, labels = ax.get_legend_handles_labels()
     if once := dict(zip(labels, handles, strict=True)):
-        ax.legend(once.values(), once.keys(), **_LEGEND)
+        ax.legend(once.values(), once.keys(), **_regimes.BESIDE)
