@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from seqppl._arguments import non_negative, one_of, whole_number
+from seqppl._arguments import non_negative, one_of, whole_number, within_memory
 from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled
 from seqppl.data._values import name_array
@@ -139,6 +139,7 @@ def _rare_moves(data: Sequences, least: int) -> np.ndarray | None:
     codes, labels = labels_found(data)
     if not labels or codes.min() < 0:
         return None
+    within_memory(f"A model of {len(labels):,} states", 64 * len(labels) ** 2)
     counts, later = np.zeros((len(labels), len(labels))), np.flatnonzero(data._layout.step)
     np.add.at(counts, (codes[later - 1], codes[later]), 1)
     return counts < least

@@ -132,6 +132,9 @@ REQUESTS = {
     "beam": lambda: recurrent(beam=HUGE).predict([X]),
     "hidden units": lambda: learners.MultilayerPerceptron(hidden=(10**5, 10**5)).fit(X, Y),
     "centres": lambda: learners.RBFNetwork(centers=10**5).fit(NAMES[:, None], NAMES),
+    "a network's classes": lambda: learners.RBFClassifier().fit(NAMES[:, None], NAMES),
+    "a rule's classes": lambda: learners.ConjunctiveRuleClassifier().fit(NAMES[:, None], NAMES),
+    "an estimator's labels": lambda: sp.estimators.CRF().fit([NAMES], [NAMES]),
     "a monitor's lags": lambda: sensors.SensorMonitor("a", lags=10**6).fit(history()),
     "a day's classes": lambda: sensors.DayHMM("a", classes=HUGE),
 }

@@ -117,6 +117,7 @@ class RBFClassifier(ClassifierMixin, _Network):
         count = len(self.classes_)
         if count == 1:
             return 0, Line(np.zeros((hidden.shape[1], 1)), np.zeros(1))
+        within_memory(f"Scoring {count:,} classes", 4 * count * len(y))
         scaler = StandardScaler().fit(hidden)
         weights, bias = Line.of(LogisticRegression(max_iter=1000).fit(scaler.transform(hidden), y))
         first = (count - len(bias), 0)  # Of two classes, the first has no weights of its own.

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 
-from seqppl._arguments import counted, non_negative, whole_number
+from seqppl._arguments import counted, non_negative, whole_number, within_memory
 from seqppl.learners._splits import Test, cuts, moments, squared_error
 from seqppl.learners._table import Readable, Table, Targets
 
@@ -164,6 +164,7 @@ class ConjunctiveRuleClassifier(ClassifierMixin, _Rule):
         return self._applied(X)[:, 1:]
 
     def _amounts(self, y: np.ndarray) -> Amounts:
+        within_memory(f"Counting {len(self.classes_):,} classes", 4 * len(self.classes_) * len(y))
         return np.column_stack([np.ones(len(y)), y[:, None] == np.arange(len(self.classes_))])
 
     def _loss(self, sums: np.ndarray) -> np.ndarray:
