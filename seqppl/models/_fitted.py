@@ -10,8 +10,10 @@ from jaxtyping import Array
 
 from seqppl._arguments import listing, warn
 from seqppl.data._sequences import Sequences
+from seqppl.models._emissions._autoregressive import Autoregressive
 from seqppl.models._hmm import HMM
 from seqppl.models._parameters import Values, bare, values_of, with_values, working
+from seqppl.models._parameters import replace as changed
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._groups import ByGroup
 
@@ -42,7 +44,13 @@ class Fitted:
 
     def matched(self, data: Sequences) -> "Fitted":
         """Reading other data as it reads `data`, even if it was never fitted."""
-        return replace(self, model=self.model._matched(data))
+        model = self.model._matched(data)
+        # Only a fit may set the level of unknown lags, or one sequence would sway another's.
+        levels = iter([x._centre for x in jax.tree.leaves(self.model, _lagged) if _lagged(x)])
+        model = jax.tree.map(
+            lambda x: changed(x, _centre=next(levels)) if _lagged(x) else x, model, is_leaf=_lagged
+        )
+        return replace(self, model=model)
 
     def chains(self, data: Any, clamp: bool = False) -> Chains:
         if self.by_group is None:
@@ -73,6 +81,10 @@ class Fitted:
         values = values_of(self.stacked().draws)
         for draw in range(self.count):
             yield with_values(self.model, {path: x[draw] for path, x in values.items()})
+
+
+def _lagged(part: Any) -> bool:
+    return isinstance(part, Autoregressive)
 
 
 def fitted(source: Any, draws: int | None) -> Fitted:

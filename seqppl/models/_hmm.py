@@ -318,6 +318,8 @@ class HMM(Model):
             require_room((tiles[0] if tiles else batch).steps, states, self._breadth(batch, states))
             return batch, jax.device_put(tiles)
 
+        if not data._layout.size and any(x.names is None for x in self._designs()):
+            return self._matched(data)._batches(data, clamp)
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = len(self._states) * self._depth()
         key = "batches", self._reading(data), self._states, clamp, states, time_scan.value

@@ -19,6 +19,7 @@ from seqppl.chain._smoothing import Expectations
 from seqppl.data._design import Design, Shape, design_of, shape_of
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
+from seqppl.models._designs import resolved
 from seqppl.models._emissions._base import Emission
 from seqppl.models._hmm import HMM
 from seqppl.models._network import Network
@@ -229,7 +230,8 @@ class IOHMM(HMM):
     def _matched(self, data: Sequences) -> Self:
         drivers = []
         for path, driver in zip(_AXES, self._drivers, strict=True):
-            driver = changed(driver, design=driver.design.resolved(data))
+            width = np.shape(getattr(self, path))[-1:] or (0,)
+            driver = changed(driver, design=resolved(driver.design, data, *width))
             if driver.design.chosen and getattr(self, path) is None:
                 shape, scaled = driver.shape(data), self._layers and path == "transition_weight"
                 unit = tuple(shape.sd.tolist()) if scaled else None

@@ -73,6 +73,7 @@ def emptied(model: "HMM", data: Sequences) -> Sequences:
 def simulate(model: "HMM", data: Sequences, rng: np.random.Generator) -> Sequences:
     """A path is a sample of the posterior given nothing but the inputs and the length."""
     layout, states = data._layout, model._states
+    model = model if layout.size else model._matched(data)
     model._reading(data)  # Checks the inputs against the weights.
     batch = Batch(None, None, layout.steps, inputs=model._driving(data))
     chains = Chains(bare(model), batch, (), data, len(states), depth=model._depth())

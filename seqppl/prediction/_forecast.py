@@ -164,10 +164,10 @@ class Forecast:
         within_memory(
             "This forecast", states * (len(origin) * max(3 * count, states) + layout.size)
         )
-        belief = np.full((count, len(origin), states), -np.inf)
+        belief = np.full((count, max(len(origin), 1), states), -np.inf)
         for draws, (beliefs, scales) in past.run(_queries.beliefs):
             past.require_possible(scales)
-            belief[draws[:, None], origin > 0] = beliefs[
+            belief[draws[:, None], np.flatnonzero(origin)] = beliefs[
                 :, (layout.starts + origin - 1)[origin > 0]
             ]
         chains = self._fitted.chains(

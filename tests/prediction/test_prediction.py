@@ -185,6 +185,25 @@ def test_the_stream_keeps_nothing_that_grows_and_compiles_once(compilations):
     assert_array_equal(stream.probabilities, before)
 
 
+def test_an_unknown_lag_takes_nothing_from_another_sequence():
+    emission = em.Autoregressive(1, em.Gaussian(scale=1), intercept=[1], weight=[[0.5]])
+    model = sp.HMM(1, emission, initial=[1], transition=[[1]])
+    for company in ([], [[100.0, 101, 102]]):
+        filled = sp.impute(model, [[np.nan, 2, 6, 3], *company]).observations[0]
+        assert filled[0] == pytest.approx(1 + 0.5 * (2 + 6) / 2)
+        assert sp.forecast(model, [[], *company], 1).mean()[0] == pytest.approx([1])
+
+
+def test_a_forecast_needs_no_history_and_no_sequences():
+    moves = {"initial": [0.25, 0.75], "transition": np.eye(2)}
+    emission = em.Regression(em.Gaussian(scale=1), intercept=[0, 4], weight=[[1, 0], [1, 10]])
+    model = sp.IOHMM(2, emission, transition_weight=np.zeros((2, 2, 2)), **moves)
+    ahead = sp.forecast(model, sp.Sequences([[]], [[]]), inputs=[np.array([[2.0, 1]])])
+    assert ahead.mean()[0] == pytest.approx([0.25 * 2 + 0.75 * 16])
+    assert model.log_likelihood(model.simulate(inputs=[[]])) == 0
+    assert sp.forecast(MODEL, sp.Sequences([]), 2).mean() == []
+
+
 def test_what_is_filtered_never_sees_the_future():
     model = CASES["autoregression"].model()
     y = model.simulate(20).observations[0]

@@ -101,11 +101,21 @@ class Autoregressive(Regression):
         return data._cached(("lags", self.order, self._columns(data)), make)
 
     def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
-        """An unknown lag stands at the mean of the fitted data, or else of this data, or at 0."""
-        lags = self._lags(data)
-        level = np.nansum(lags, 0) / np.maximum(np.isfinite(lags).sum(0), 1)
-        level = level if self._centre is None else np.array(self._centre[: len(level)])
+        """An unknown lag stands at the mean of the fitted data, or else of its sequence, or 0."""
+        lags, layout = self._lags(data), data._layout
+        if self._centre is None:
+            counts = layout.totals(np.isfinite(lags)).clip(1)
+            level = (layout.totals(np.nan_to_num(lags)) / counts)[layout.sequence]
+        else:
+            level = np.array(self._centre[: lags.shape[1]])
         return np.hstack([np.where(np.isnan(lags), level, lags), super()._regressors(data)])
+
+    def _input_count(self) -> int:
+        return max(super()._input_count() - self.order * (self._channel_count() or 1), 0)
+
+    def _mean_regressors(self, data: Sequences) -> Float[np.ndarray, " F"]:
+        columns = np.hstack([self._lags(data), super()._regressors(data)])
+        return np.nansum(columns, 0) / np.isfinite(columns).sum(0).clip(1)
 
     def _reading(self, data: Sequences) -> Hashable:
         return super()._reading(data), self.order, self._centre
@@ -138,9 +148,7 @@ class Autoregressive(Regression):
 
     def _known_names(self) -> tuple[Hashable, ...]:
         lags = self._lag_names(self._channel_count() or len(self._channels or "x"))
-        return lags + self._design.labels(
-            0 if self.weight is None else self.weight.shape[-1] - len(lags)
-        )
+        return lags + self._design.labels(self._input_count())
 
     def _describe(self) -> str:
         return f"{self.family._describe()} autoregression of order {self.order}"

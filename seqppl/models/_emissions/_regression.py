@@ -10,6 +10,7 @@ from numpyro.distributions import Distribution, Normal, constraints
 from seqppl._arguments import counted, listing, within_memory
 from seqppl.data._design import Design, Shape, design_of, shape_of
 from seqppl.data._sequences import Sequences
+from seqppl.models._designs import resolved
 from seqppl.models._emissions._base import Wrapper
 from seqppl.models._emissions._continuous import standardised
 from seqppl.models._emissions._family import Family, require_family, tied_names
@@ -192,8 +193,14 @@ class Regression(Wrapper):
 
     def _adapted(self, states: int, data: Sequences) -> Self:
         adapted = self._holding(self._plain()._adapted(states, data), states)
-        adapted = replace(adapted, _design=self._design.resolved(data))
-        return replace(adapted, _centre=self._centre or tuple(adapted._shape(data).mean))
+        adapted = replace(adapted, _design=resolved(self._design, data, self._input_count()))
+        return replace(adapted, _centre=self._centre or tuple(adapted._mean_regressors(data)))
+
+    def _input_count(self) -> int:
+        return 0 if self.weight is None else self.weight.shape[-1]
+
+    def _mean_regressors(self, data: Sequences) -> Float[np.ndarray, " F"]:
+        return self._shape(data).mean
 
     def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         return self._design.matrix(data)
@@ -324,7 +331,7 @@ class Regression(Wrapper):
         return self._plain()._axis_names() | {"input": self._known_names()}
 
     def _known_names(self) -> tuple[Hashable, ...]:
-        return self._design.labels(0 if self.weight is None else self.weight.shape[-1])
+        return self._design.labels(self._input_count())
 
     def _describe(self) -> str:
         return f"{self.family._describe()} regression"
