@@ -31,7 +31,9 @@ def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
 
 
 def filtered(model: Model, batch: Any) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    # An MEMM builds the end into its last move, so no model is told which step is the last.
+    endless = batch._replace(steps=batch.steps._replace(last=~batch.steps.real))
+    chain = model._potentials(endless)._replace(steps=batch.steps)
     beliefs, scales = _smoothing.filtered(chain.lanes(ending=False))
     return chain.merged(beliefs), scales
 

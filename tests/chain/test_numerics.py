@@ -77,6 +77,18 @@ def test_a_million_steps_keep_six_digits(stay):
     assert_allclose(grads.edge, np.exp(edge) * 999_999 / 2, rtol=1e-5)
 
 
+def test_three_states_from_left_to_right_keep_their_zeros():
+    start, edge = log([1, 0, 0]), log([[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]])
+    chain = Chain(start, np.zeros((3, 3)), edge)
+    expected = np.array([[1, 0, 0], [0.5, 0.5, 0], [0.25, 0.5, 0.25]])
+    assert_array_equal(np.asarray(chain.marginals()) == 0, expected == 0)
+    grads = jax.grad(Chain.log_normalizer)(chain)
+    assert_allclose(grads.node, expected, atol=1e-6)
+    assert_allclose(grads.edge, [[0.75, 0.75, 0], [0, 0.25, 0.25], [0, 0, 0]], atol=1e-6)
+    paths = np.vstack([chain.best_path(), chain.sample(jax.random.key(0), 200)])
+    assert set(map(tuple, paths.tolist())) == {(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 2)}
+
+
 def test_viterbi_sees_small_differences_late_in_a_long_chain():
     path = np.random.default_rng(0).integers(2, size=200_000)
     chain = Chain(np.zeros(2), 0.01 * np.eye(2)[path] - 100, np.zeros((2, 2)))

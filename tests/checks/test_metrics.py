@@ -67,3 +67,9 @@ def test_spans_are_those_that_a_regular_expression_finds(scheme, strict, pattern
 def test_mistakes_are_named(truth, predicted, message):
     with pytest.raises(ValueError, match=message):
         checks.span_scores(truth, predicted)
+
+
+@pytest.mark.parametrize(("strict", "f1"), [(False, 1), (True, 0)])
+def test_a_span_that_opens_inside_counts_unless_strict(strict, f1):
+    scores = checks.span_scores([["B-X", "I-X"]], [["I-X", "I-X"]], strict=strict)
+    assert scores.loc["(all)", "f1"] == f1

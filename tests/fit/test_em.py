@@ -141,6 +141,16 @@ def test_the_order_of_sequences_changes_nothing():
     assert_same_values(fits[0].model, fits[1].model, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "fitter", [sp.fit_em, pytest.param(sp.fit_gradient, marks=pytest.mark.slow)]
+)
+def test_a_sequence_of_one_step_counts_and_an_empty_one_does_not(fitter):
+    data = sp.Sequences([[9], [], [1, 2, 8, 7]], labels=[[1], [], [0, 0, 1, 1]])
+    model = fitter(sp.HMM(2, Poisson()), data).model
+    assert_allclose(model.initial, [0.5, 0.5], atol=1e-3)
+    assert_allclose(model.emission.rate, [1.5, 8], rtol=1e-3)
+
+
 def test_a_small_variance_far_from_zero():
     fit = sp.fit_em(sp.HMM(1, Gaussian()), np.float32([9999.9, 10000, 10000.1]))
     assert fit.model.emission.scale**2 == pytest.approx(0.0066, abs=1e-4)

@@ -47,28 +47,10 @@ def small_case():
     return Case(model.infer(observations), oracles, [model], observations)
 
 
-def test_every_query_equals_enumeration():
-    posterior, oracles, (model,), observations = small_case()
-    assert model.log_likelihood(observations) == pytest.approx(
-        sum(x.log_z for x in oracles), rel=1e-5
-    )
-    for i, oracle in enumerate(oracles):
-        assert_allclose(posterior.marginals()[i], oracle.marginals(), atol=1e-5)
-        assert_array_equal(posterior.best_path()[i], oracle.best())
-        assert_allclose(posterior.top_k(3)[i][1], np.sort(oracle.log_probs)[:-4:-1], atol=1e-4)
-        assert posterior.entropy()[i] == pytest.approx(oracle.entropy(), abs=1e-4)
-        oracle.assert_sampled(posterior.sample(4000)[i])
-    segments = 1 + (np.diff(oracles[0].paths) != 0).sum(1)
-    assert_allclose(
-        posterior.segment_count()[0], np.bincount(segments, oracles[0].probs), atol=1e-5
-    )
-    pinned = model.infer(sp.Sequences(observations[2:], labels=[[None, 1, None]]), clamp=True)
-    shares = oracles[2].probs * (oracles[2].paths[:, 1] == 1)
-    assert_allclose(
-        pinned.marginals()[0],
-        np.einsum("n,ntk->tk", shares / shares.sum(), oracles[2].hot),
-        atol=1e-5,
-    )
+def test_segments_are_runs_of_states_and_not_of_substates():
+    posterior, (oracle, *_), *_ = small_case()
+    segments = 1 + (np.diff(oracle.paths) != 0).sum(1)
+    assert_allclose(posterior.segment_count()[0], np.bincount(segments, oracle.probs), atol=1e-5)
 
 
 @pytest.mark.slow

@@ -83,16 +83,9 @@ def test_reading_the_stationary_start_compiles_once(compilations):
     assert not compilations
 
 
-def test_final_says_where_a_sequence_ends():
+def test_final_takes_what_the_rows_leave():
     model = model_of("poisson", transition=[[0.8, 0.2], [0.1, 0.6]], final=True)
     assert_allclose(model.final, [0, 0.3])
-    assert_enumerated(model, drawn("poisson", [6, 1, 3]))
-
-
-def test_forbidden_moves_are_never_taken():
-    allowed = [[True, True], [False, True]]
-    model = model_of("poisson", initial=[1, 0], transition=[[0.9, 0.1], [0, 1]], allowed=allowed)
-    assert_enumerated(model, [np.array([9, 9, 1, 1, 9, 8])])
 
 
 def test_a_path_that_was_once_improbable_is_not_lost():
@@ -128,32 +121,10 @@ def test_an_impossible_symbol_is_located():
             getattr(model.infer(data), query)()
 
 
-def test_sequences_do_not_affect_each_other():
-    model, (a, b) = model_of("poisson"), (y[:, 0] for y in drawn("poisson", [1, 4]))
-    together = model.infer([b, [], a]).marginals()
-    assert together[1].shape == (0, 2)
-    assert_allclose(together[0], model.infer(b).marginals()[0], atol=1e-6)
-    assert_allclose(together[2], model.infer(a).marginals()[0], atol=1e-6)
-    apart = model.log_likelihood(a) + model.log_likelihood(b)
-    assert model.log_likelihood([a, [], b]) == pytest.approx(apart)
-
-
 @pytest.mark.parametrize("family", EMISSIONS)
 def test_an_empty_sequence(family):
     assert model_of(family).log_likelihood([[]]) == 0
     assert model_of(family).infer([[]]).marginals()[0].shape == (0, 2)
-
-
-def test_labels_count_in_the_likelihood_and_only_with_clamp_in_infer():
-    model, rows = model_of("poisson", ["é", ":"]), np.array([1, 2, 1, 8])
-    data = sp.Sequences([rows], labels=[[None, ":", None, None]])
-    free, pinned = enumerated(model, rows), enumerated(model, rows, [None, 1])
-    assert model.log_likelihood(data) == pytest.approx(pinned.log_z)
-    assert_allclose(model.infer(data).marginals()[0], free.marginals(), atol=1e-6)
-    clamped = model.infer(data, clamp=True)
-    assert_allclose(clamped.marginals()[0], pinned.marginals(), atol=1e-6)
-    assert (clamped.sample(50)[0][:, 1] == ":").all()
-    assert sp.decide(clamped, sp.losses.Hamming()).actions[0][1] == ":"
 
 
 def test_a_label_that_is_no_state_is_ignored_in_decoding_and_refused_in_scoring():

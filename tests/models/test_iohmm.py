@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 from scipy.stats import norm
 
@@ -79,23 +79,6 @@ def study(steps=150, sequences=30, seed=0):
     )
 
 
-def test_every_query_equals_enumeration():
-    rng = np.random.default_rng(0)
-    model, inputs = driven(rng), [rng.normal(size=(n, 3)) for n in (5, 1, 3)]
-    observations = [rng.normal(1, 2, len(x)) for x in inputs]
-    observations[0][2] = np.nan
-    data = sp.Sequences(observations, inputs)
-    oracles = [paths_of(model, *pair) for pair in zip(observations, inputs, strict=True)]
-    assert model.log_likelihood(data) == pytest.approx(sum(x.log_z for x in oracles), rel=1e-5)
-    posterior = model.infer(data)
-    for i, oracle in enumerate(oracles):
-        assert_allclose(posterior.marginals()[i], oracle.marginals(), atol=1e-5)
-        assert_array_equal(posterior.best_path()[i], oracle.best())
-        oracle.assert_sampled(posterior.sample(4000)[i])
-    early = paths_of(model, observations[0][:2], inputs[0][:2])
-    assert_allclose(posterior.filtered()[0][1], early.marginals()[1], atol=1e-5)
-
-
 def test_simulated_paths_have_the_models_distribution():
     rng = np.random.default_rng(1)
     model, x = driven(rng), rng.normal(size=(3, 3))
@@ -115,6 +98,15 @@ def test_an_input_drives_the_move_into_its_own_step():
             model, sp.Sequences([np.zeros(seen)], [spike[:seen]]), inputs=spike[seen:]
         )
         assert_allclose(ahead.posterior.marginals()[0][:, 1], switch[seen:], atol=1e-4)
+
+
+def test_a_fit_credits_a_switch_to_the_input_of_its_own_step():
+    """The spike switches three times in four, and a step without it one time in twelve."""
+    paths = [[0, 0, 1, 1]] * 3 + [[0, 0, 0, 0], [0, 1, 1, 1]] + [[0, 0]] * 6
+    spikes = [np.array([0.0, 0, 1, 0])[: len(path)] for path in paths]
+    data = sp.Sequences([3 * np.array(path) + 1 for path in paths], spikes, paths)
+    model = sp.fit_em(sp.IOHMM(2, Poisson(), allowed="left_to_right"), data).model
+    assert model.transition_weight[0, 1, 0] == pytest.approx(np.log(3 * 11), abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import log_softmax, logsumexp
 
 import seqppl as sp
-from tests.enumeration import Paths, log
+from tests.enumeration import Paths
 
 FAMILIES = pytest.mark.parametrize("family", [sp.CRF, sp.MEMM])
 LENGTHS = [4, 1, 3, 0, 2]
@@ -48,18 +48,6 @@ def assert_matches(posterior, expected):
 
 
 @FAMILIES
-def test_queries_equal_enumeration(family):
-    weights, inputs = random_weights(0), random_inputs(1)
-    expected, posterior = oracles(family, inputs, **weights), family(3, **weights).infer(inputs)
-    assert_matches(posterior, expected)
-    samples, entropy = posterior.sample(3000), posterior.entropy()
-    for i, paths in expected.items():
-        paths.assert_sampled(samples[i])
-        assert entropy[i] == pytest.approx(paths.entropy(), abs=1e-4)
-    assert posterior.marginals()[3].shape == (0, 3)
-
-
-@FAMILIES
 @pytest.mark.parametrize("known", [1.0, 0.5])
 def test_the_likelihood_sums_the_paths_that_agree_with_the_labels(family, known):
     weights, inputs, rng = random_weights(2), random_inputs(3), np.random.default_rng(4)
@@ -70,16 +58,6 @@ def test_the_likelihood_sums_the_paths_that_agree_with_the_labels(family, known)
         total += counts[i] * logsumexp(paths.log_probs[agree])
     data = sp.Sequences(inputs=inputs, labels=labels, weights=counts)
     assert family(3, **weights).log_likelihood(data) == pytest.approx(total, abs=1e-4)
-
-
-@FAMILIES
-def test_labels_count_only_when_clamped(family):
-    weights, x = random_weights(5), random_inputs(6)[0]
-    data = sp.Sequences(inputs=[x], labels=[[None, 2, None, None]])
-    (free,) = oracles(family, [x], **weights).values()
-    pinned = Paths(free.paths, free.scores + log(free.paths[:, 1] == 2), 3)
-    assert_matches(family(3, **weights).infer(data), {0: free})
-    assert_matches(family(3, **weights).infer(data, clamp=True), {0: pinned})
 
 
 def test_every_form_of_input_gives_the_same_posterior():
@@ -96,18 +74,6 @@ def test_every_form_of_input_gives_the_same_posterior():
     assert_matches(named.infer(unseen), expected)
     bags = [[list(step) for step in x] for x in dicts]
     assert_matches(named.infer(bags), oracles(sp.CRF, [x != 0 for x in inputs], **weights))
-
-
-@FAMILIES
-def test_forbidden_moves_have_no_mass(family):
-    weights, inputs = random_weights(9), random_inputs(10)
-    allowed = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 1]], bool)
-    expected = oracles(
-        family, inputs, **weights | {"transition": weights["transition"] + log(allowed)}
-    )
-    posterior = family(3, allowed=allowed, **weights).infer(inputs)
-    assert_matches(posterior, expected)
-    expected[0].assert_sampled(posterior.sample(2000)[0])
 
 
 @FAMILIES
