@@ -13,6 +13,7 @@ from seqppl.decisions._decision import Decision, decide
 from seqppl.fit._bayesian import BayesianFit, sample_prior
 from seqppl.fit._em import fit_em
 from seqppl.fit._gradient import fit_gradient
+from seqppl.fit._journal import resume
 from seqppl.fit._nuts import fit_nuts
 from seqppl.fit._point import Fit
 from seqppl.fit._priors import default_priors
@@ -25,6 +26,7 @@ from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._filter import Filter
 from seqppl.prediction._forecast import Forecast, forecast
 from seqppl.prediction._impute import impute
+from seqppl.storage._files import load, save
 
 __all__ = [
     "CRF",
@@ -59,8 +61,11 @@ __all__ = [
     "graphs",
     "impute",
     "learners",
+    "load",
     "losses",
+    "resume",
     "sample_prior",
+    "save",
     "sensors",
     "windows",
 ]

@@ -1,7 +1,7 @@
 """Checks and messages for plain arguments, shared by every layer."""
 
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
@@ -58,10 +58,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def as_html(markup: str) -> str:
+    """A notebook would otherwise typeset a name between dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
+
+
 def warn(message: str) -> None:
     """Warn at the line of the user's program that called into the package."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

@@ -21,7 +21,7 @@ _ONE_CORE = {
 
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
     """`map`. The caller's thread takes its turns too, as it is awake already."""
-    calls, run = deque(enumerate(zip(*arguments, strict=True))), _as_here(function)
+    calls, run = deque(enumerate(zip(*arguments, strict=True))), as_here(function)
     results: list[Any] = [None] * len(calls)
 
     def work() -> None:
@@ -46,12 +46,12 @@ def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[
 def meanwhile(function: Callable[[], Any]) -> Iterator[None]:
     """Run `function` beside the block, in its own thread so that the block may use the pool."""
     with ThreadPoolExecutor(1) as thread:
-        done = thread.submit(_as_here(function))
+        done = thread.submit(as_here(function))
         yield
         done.result()
 
 
-def _as_here(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_here(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under the caller's JAX settings, which may be local to its thread."""
     x64, device = jax.enable_x64.value, jax.default_device.value
     scan, devices = time_scan.value, chosen_devices.value
@@ -76,4 +76,15 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def for_threads(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
     """`jax.jit` for calls that each have one core: XLA must not share them out again."""
-    return jax.jit(function, static_argnums=static, compiler_options=_ONE_CORE)
+    jitted = cache(lambda: jax.jit(function, static_argnums=static, compiler_options=_one_core()))
+    return lambda *arguments: jitted()(*arguments)
+
+
+@cache
+def _one_core() -> dict[str, Any]:
+    """XLA does not promise to keep an option, and these only add speed."""
+    try:
+        jax.jit(lambda: None, compiler_options=_ONE_CORE).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _ONE_CORE

@@ -69,10 +69,10 @@ class _Estimator(BaseEstimator):
         self.fit_, self.classes_ = fit, name_array(fit.model.states)
         return self
 
-    def infer(self, X: Any) -> Posterior:
+    def infer(self, X: Any, *, clamp: bool = False) -> Posterior:
         """The posterior over each sequence's labels, which `decide` takes."""
         check_is_fitted(self)
-        return self.fit_.infer(_listed(X))
+        return self.fit_.infer(_listed(X), clamp=clamp)
 
     def predict(self, X: Any) -> list[list[Hashable]]:
         """The most probable labels of each sequence."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import warn
+from seqppl._arguments import as_html, warn
 from seqppl.data._values import state_codes
 from seqppl.decisions._decision import require_posterior
 from seqppl.models._batch import labels_found
@@ -38,9 +38,7 @@ class Report:
         return self._shown.to_string(max_rows=60, float_format=self._digits, na_rep="")
 
     def _repr_html_(self) -> str:
-        table = self._shown.to_html(max_rows=60, float_format=self._digits, na_rep="")
-        # A notebook would typeset a name between dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
+        return as_html(self._shown.to_html(max_rows=60, float_format=self._digits, na_rep=""))
 
 
 def true_codes(posterior: Posterior) -> Int[np.ndarray, " N"]:

@@ -9,6 +9,7 @@ from seqppl import emissions
 from seqppl.fit._em import fit_em
 from seqppl.fit._gradient import fit_gradient
 from seqppl.fit._nuts import fit_nuts
+from seqppl.fit._svi import fit_svi
 
 FAMILIES = {
     "gaussian": emissions.Gaussian,
@@ -16,7 +17,7 @@ FAMILIES = {
     "poisson": emissions.Poisson,
     "categorical": emissions.Categorical,
 }
-FITTERS: dict[str, Any] = {"em": fit_em, "gradient": fit_gradient, "nuts": fit_nuts}
+FITTERS: dict[str, Any] = {"em": fit_em, "gradient": fit_gradient, "nuts": fit_nuts, "svi": fit_svi}
 LEARNERS = {
     "linear": None,
     "median": "LeastMedianSquares",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
@@ -62,7 +63,7 @@ class Alarm:
                 "loss must be a ChangeTime whose early and late are numbers or one array each."
             )
         self._fitted = fitted(source, whole_number("draws", draws)).of_one_group().stacked(progress)
-        self._model, self._draws = self._fitted.model, bare(self._fitted.draws)
+        self._model, self._draws = self._fitted.model, jax.device_put(bare(self._fitted.draws))
         if self._model._designs() or self._model.emission._memory():
             raise TypeError(
                 "An Alarm simulates the readings by themselves, so its model cannot read inputs or "

@@ -1,6 +1,7 @@
 """Baum-Welch."""
 
 from functools import partial
+from os import PathLike
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from seqppl.chain._smoothing import expectations, hopeful_expectations
 from seqppl.fit import _loop
 from seqppl.fit._blocks import untied
 from seqppl.fit._climb import Curvature, climb, climb_on_host, unknown_curvature
+from seqppl.fit._journal import Journal
 from seqppl.fit._objective import Vector
 from seqppl.fit._parts import Scattered, Tiles
 from seqppl.fit._point import Fit, Run, best_of, finish
@@ -36,6 +38,7 @@ def fit_em(
     tol: float = 1e-7,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: str | PathLike | None = None,
 ) -> Fit:
     """Maximum likelihood by Baum-Welch or, with `priors`, the posterior mode.
 
@@ -47,6 +50,9 @@ def fit_em(
     run stops when the gain per observation falls below `tol`; with 0 it takes exactly `max_iter`
     iterations. `data` may be `Chunks`.
 
+    An interrupted fit goes on with `resume`. `checkpoint` names a file that keeps the progress, so
+    that the same call goes on from there in another process.
+
     >>> import seqppl as sp
     >>> fit = fit_em(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
     >>> fit.status, round(fit.log_likelihood, 2)
@@ -57,8 +63,12 @@ def fit_em(
         raise TypeError(f"A {type(model).__name__} has no EM step. Use fit_gradient or fit_nuts.")
     task = Task(model, data, fixed, priors, seed, progress=progress)
     starts = task.restarts(restarts)
-    runs = best_of(task, "EM", starts, progress, lambda p, bar: run_em(task, p, max_iter, tol, bar))
-    return finish(task, "EM", *runs, warn_of_cap=tol > 0)
+
+    def work(journal: Journal) -> Fit:
+        run = partial(run_em, task, max_iter=max_iter, tol=tol)
+        return finish(task, "EM", *best_of(task, "EM", starts, progress, journal, run), tol > 0)
+
+    return task.journalled(work, checkpoint, "EM", starts, max_iter, tol)
 
 
 class State(NamedTuple):
@@ -88,7 +98,7 @@ class Plan(NamedTuple):
     hopeful: bool
 
 
-def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) -> Run:
+def run_em(task: Task, problem: Problem, tally: _loop.Tally, max_iter: int, tol: float) -> Run:
     assert isinstance(task.model, HMM)
     numerical = tuple(
         paths[0]
@@ -107,19 +117,16 @@ def run_em(task: Task, problem: Problem, max_iter: int, tol: float, bar: Any) ->
     else:
         problem = task.folded(problem)
         before = np.zeros(problem.batch.steps.real.shape, zero.dtype)
-    carry, gains, status = (start, before), np.zeros(0), "diverged"
     # Most fits never need the kernel in log space, and so need not wait for it to compile.
-    for hopeful in (True, False):
-        if status == "diverged":
-            plan = Plan(numerical, by_step, hopeful)
-            advance = (
-                partial(_step_in_parts, plan, parts) if parts else _loop.on_device(_step, plan)
-            )
-            # One more pass than iterations: the last only measures what is returned.
-            left = max_iter + 1 - len(gains)
-            carry, more, status = _loop.iterate(advance, problem, carry, left, tol, bar)
-            gains = np.append(gains, more)
-    state, scales = carry
+    plans = Plan(numerical, by_step, True), Plan(numerical, by_step, False)
+    advances = [
+        partial(_step_in_parts, plan, parts) if parts else _loop.on_device(_step, plan)
+        for plan in plans
+    ]
+    # One more pass than iterations: the last only measures what is returned.
+    (state, scales), gains, status = _loop.iterate(
+        advances, problem, (start, before), max_iter + 1, tol, tally
+    )
     if not len(gains):
         task.explain_impossible(problem)
     log_likelihood = float(np.asarray(scales).sum(dtype=float))

@@ -1,6 +1,7 @@
 """Direct minimisation with optax."""
 
 from functools import partial
+from os import PathLike
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +13,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqppl._arguments import non_negative, warn, whole_number
 from seqppl.fit import _loop, _orthant
+from seqppl.fit._journal import Journal
 from seqppl.fit._objective import Penalty, is_small, loss, penalty_of, surcharge
 from seqppl.fit._parts import Scattered
 from seqppl.fit._point import Fit, Run, best_of, finish
-from seqppl.fit._problem import Problem, Task, model_at
+from seqppl.fit._problem import Problem, Task, model_at, start_of
 from seqppl.models._model import Model
-from seqppl.models._parameters import values_of
 
 # Made once, because each new optimiser object compiles anew.
 _LBFGS = optax.lbfgs()
@@ -42,6 +43,7 @@ def fit_gradient(
     tol: float | None = None,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: str | PathLike | None = None,
 ) -> Fit:
     """Minimise the negative log-likelihood with any optax optimiser, by default L-BFGS.
 
@@ -49,7 +51,7 @@ def fit_gradient(
     With `batch_size`, each update uses about that many sequences, an iteration is one pass over the
     data, the default is Adam, and the best pass is returned. A run stops after ten iterations in a
     row that each gain less than `tol` per observation: by default 1e-7, or 1e-6 for a CRF or MEMM.
-    `l1` times the sum of |w| and `l2` times the sum of w² are added for regression and feature
+    `l1` times the sum of `|w|` and `l2` times the sum of w² are added for regression and feature
     weights. `l2` defaults to 1 for a CRF or MEMM, and otherwise to 0. The other arguments are
     those of `fit_em`.
 
@@ -67,16 +69,21 @@ def fit_gradient(
         warn("l1 and l2 change nothing, as this model has no regression weights. Use priors.")
     settings = _settings(task, optimizer, batch_size, l1 * weighted)
 
-    def run(problem: Problem, bar: Any) -> Run:
+    def run(problem: Problem, tally: _loop.Tally) -> Run:
         penalty = penalty_of(problem, l1 * weighted, l2)
         problem = task.folded(problem) if batch_size is None else problem
         if (weighted or task.scattered) and settings.optimizer is _LBFGS:
-            return _run_orthant(task, problem, penalty, max_iter, tol, bar)
-        return _run(task, settings, problem, penalty, max_iter, tol, bar)
+            return _run_orthant(task, problem, penalty, max_iter, tol, tally)
+        return _run(task, settings, problem, penalty, max_iter, tol, tally)
 
-    runs = best_of(task, "Gradient", task.restarts(restarts), progress, run)
+    starts = task.restarts(restarts)
     method = "L-BFGS" if settings.optimizer is _LBFGS else "gradient descent"
-    return finish(task, method, *runs, tol > 0, l1 * weighted, l2)
+
+    def work(journal: Journal) -> Fit:
+        runs = best_of(task, "Gradient", starts, progress, journal, run)
+        return finish(task, method, *runs, tol > 0, l1 * weighted, l2)
+
+    return task.journalled(work, checkpoint, method, starts, max_iter, tol, l1, l2, batch_size)
 
 
 class Settings(NamedTuple):
@@ -120,7 +127,7 @@ def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> 
         return Settings(optimizer or _LBFGS, None)
     if searches:
         raise ValueError("A line search needs all the data. With batch_size, use optax.adam.")
-    adam = _GENTLE_ADAM if task.declared.keys() & {"scorer", "network"} else _ADAM
+    adam = _GENTLE_ADAM if task.has_network() else _ADAM
     return Settings(optimizer or adam, task.lanes_for(batch_size), batch_size)
 
 
@@ -131,9 +138,9 @@ def _run(
     penalty: Penalty,
     max_iter: int,
     tol: float,
-    bar: Any,
+    tally: _loop.Tally,
 ) -> Run:
-    u, evaluate, advance = _unconstrain(problem), _evaluate, _loop.on_device(_step, settings)
+    u, evaluate, advance = start_of(problem), _evaluate, _loop.on_device(_step, settings)
     if task.scattered:
         evaluate = partial(_evaluate_parts, task.scattered)  # type: ignore[assignment]
         advance = partial(_step_in_parts, task.scattered, settings)
@@ -143,7 +150,7 @@ def _run(
     key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
     memory = _begin(settings.optimizer, u)
     start = State(penalty, u, first, grad, memory, first, u, np.int32(0), key)  # type: ignore[arg-type]
-    state, losses, status = _loop.iterate(advance, problem, start, max_iter, tol, bar)
+    state, losses, status = _loop.iterate([advance], problem, start, max_iter, tol, tally)
     u, steep = (state.u, _STEEP) if settings.lanes is None else (state.best_u, _STEEP_WITH_NOISE)
     (_, (model, extra)), grad = evaluate(problem, penalty, u)
     if status == "converged" and np.abs(penalty.slope(u, grad)).max() > steep:
@@ -155,11 +162,11 @@ def _run(
 
 
 def _run_orthant(
-    task: Task, problem: Problem, penalty: Penalty, max_iter: int, tol: float, bar: Any
+    task: Task, problem: Problem, penalty: Penalty, max_iter: int, tol: float, tally: _loop.Tally
 ) -> Run:
     problem = jax.device_put(problem)
-    u = np.asarray(_unconstrain(problem))
-    last, losses, status = _orthant.minimise(problem, task.parts, penalty, u, max_iter, tol, bar)
+    u = np.asarray(start_of(problem))
+    last, losses, status = _orthant.minimise(problem, task.parts, penalty, u, max_iter, tol, tally)
     if not len(losses):
         task.explain_impossible(problem)
     if (
@@ -184,11 +191,6 @@ def _evaluate_parts(parts: Scattered, problem: Problem, penalty: Penalty, u: Arr
 @partial(jax.value_and_grad, argnums=2, has_aux=True)
 def _surcharge(problem: Problem, penalty: Penalty, u: Array) -> tuple[Array, Model]:
     return surcharge(problem, penalty, model := problem.at(u)), model
-
-
-@jax.jit
-def _unconstrain(problem: Problem) -> Float[Array, " n"]:
-    return problem.space.unconstrain(values_of(problem.model))
 
 
 @partial(jax.jit, static_argnums=0)

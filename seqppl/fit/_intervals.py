@@ -14,7 +14,7 @@ from seqppl._arguments import counted, non_negative
 from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
 from seqppl.fit._objective import Penalty, Vector, loss, penalty_of
-from seqppl.fit._problem import Problem, Task
+from seqppl.fit._problem import Problem, Task, start_of
 from seqppl.fit._space import bounds_of
 from seqppl.fit._summary import entries
 from seqppl.models._model import Model
@@ -48,7 +48,7 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
                 f"The fit has {counted(problem.space.size, 'free parameter')}, and standard errors "
                 f"are for up to {_MOST:,}."
             )
-        penalty, u = penalty_of(problem, 0, setting.l2), np.asarray(_coordinates(problem))
+        penalty, u = penalty_of(problem, 0, setting.l2), np.asarray(start_of(problem))
         slopes, changes = [], []
         for step in tracked(_STEP * np.eye(len(u)), "Curvature"):
             after, before = (jax.device_get(_probe(problem, penalty, u + x)) for x in (step, -step))
@@ -86,11 +86,6 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
     return pd.DataFrame(
         {"estimate": estimate, "standard_error": error, "lower": low, "upper": high, "note": note}
     )
-
-
-@jax.jit
-def _coordinates(problem: Problem) -> Vector:
-    return problem.space.unconstrain(values_of(problem.model))
 
 
 @jax.jit

@@ -1,8 +1,8 @@
 """Iterate on the device, coming back to the host only now and then, to show progress."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqppl._devices import on_cpu
+from seqppl.fit._journal import Journal, Records
 from seqppl.fit._problem import Problem
 
 RUNNING, CONVERGED, DIVERGED = range(3)
@@ -26,17 +27,34 @@ Advance = Callable[[Problem, Any, int, float], tuple[Any, list[float], int]]
 """Takes one or more steps, up to a count. Returns the state, their records, and the verdict."""
 
 
+class Tally(NamedTuple):
+    """Where a run's progress is kept, and where it is shown."""
+
+    journal: Journal
+    bar: Any
+
+
 def iterate(
-    advance: Advance, problem: Problem, state: Any, limit: int, tol: float, bar: Any
+    advances: Sequence[Advance], problem: Problem, state: Any, limit: int, tol: float, tally: Tally
 ) -> tuple[Any, Float[np.ndarray, " n"], str]:
-    """Returns the last state, the record of each step that did not diverge, and the status."""
-    records: list[float] = []
-    verdict = RUNNING
-    while verdict == RUNNING and len(records) < limit:
-        state, recorded, verdict = advance(problem, state, limit - len(records), tol)
-        records.extend(recorded)
-        bar.update(len(recorded))
-    return state, np.array(records[: len(records) - (verdict == DIVERGED)], float), STATUS[verdict]
+    """Returns the last state, the record of each step that did not diverge, and the status.
+
+    Where one of `advances` diverges, the next takes over.
+    """
+
+    def advance(carry: tuple, done: int) -> tuple[tuple, Records]:
+        state, failures, _ = carry
+        state, recorded, verdict = advances[failures](problem, state, limit - done, tol)
+        if verdict == DIVERGED:
+            recorded, failures = recorded[:-1], failures + 1
+            verdict = RUNNING if failures < len(advances) else verdict
+        return (state, failures, verdict), {"steps": np.array(recorded, float)}
+
+    (state, _, verdict), records = tally.journal.loop(
+        advance, (state, 0, RUNNING), limit, tally.bar, lambda carry: carry[2] == RUNNING
+    )
+    cut = verdict == RUNNING and len(records["steps"]) < limit
+    return state, records["steps"], "interrupted" if cut else STATUS[verdict]
 
 
 def on_device(step: Step, settings: Hashable) -> Advance:

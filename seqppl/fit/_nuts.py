@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from functools import partial
 from itertools import cycle
+from os import PathLike
 from typing import Any
 
 import jax
@@ -19,14 +20,15 @@ from seqppl._threads import for_threads, in_threads, meanwhile
 from seqppl.data._chunks import Chunks
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._draws import Draws
+from seqppl.fit._journal import Journal
+from seqppl.fit._loop import Tally
 from seqppl.fit._relabel import aligned
-from seqppl.fit._target import BayesianTask, Target
+from seqppl.fit._target import MOST_DENSE, BayesianTask, Target
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values
+from seqppl.models._parameters import Values, prefixed, under
 
 _STRIDE = 50
 _STARTS_PER_CHAIN = 5
-_MOST_DENSE = 100  # Beyond this many coordinates, a warm-up cannot learn their correlations.
 
 
 def fit_nuts(
@@ -42,6 +44,7 @@ def fit_nuts(
     target_accept: float = 0.9,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: str | PathLike | None = None,
 ) -> BayesianFit:
     """Draw the parameters from their posterior with NumPyro's NUTS: `draws` in each chain.
 
@@ -49,7 +52,7 @@ def fit_nuts(
     start near the best of their own short EM runs, and others near the model's values. Unless
     something tells the states apart, the draws are relabelled to agree with each other, and then
     sorted. `pooled` lists the parameters that vary by the data's groups, around a shared value.
-    `fixed` and `priors` are as in `fit_em`.
+    `fixed`, `priors` and `checkpoint` are as in `fit_em`.
 
     >>> import seqppl as sp
     >>> counts = sp.datasets.earthquakes()["count"]
@@ -70,16 +73,23 @@ def fit_nuts(
         task = BayesianTask(model, data, fixed, priors, pooled, seed)
         kept = (warmup + draws) * (task.entries() + 8) + 2**16 + task.batch.steps.real.size
         within_memory(f"{chains:,} chains of {warmup:,} + {draws:,} draws", chains * kept)
-        with task.placed():
-            with meanwhile(partial(_compile, warmup, _folded(task, task.prior), accept)):
-                targets = [
-                    _folded(task, x) for x in task.targets(chains, _STARTS_PER_CHAIN, progress)
-                ]
-            samples, stats = _sample(task, targets, devices, warmup, draws, accept, progress)
-    found = Draws(task, samples, progress)
-    if task.symmetric:
-        found = aligned(found, int(stats["lp"].argmax()))
-    return conclude(found, "NUTS", stats)
+
+        def work(journal: Journal) -> BayesianFit:
+            if journal.halted and journal.done <= warmup:
+                raise ValueError("The sampler is still warming up, so there are no draws yet.")
+            with task.placed():
+                with meanwhile(partial(_compile, warmup, _folded(task, task.prior), accept)):
+                    targets = task.targets(chains, _STARTS_PER_CHAIN, progress)
+                with progress_bar("NUTS", warmup + draws, " draws a chain", progress) as bar:
+                    tally = Tally(journal, bar)
+                    samples, stats = _sample(task, targets, devices, warmup, draws, accept, tally)
+            found = Draws(task, samples, progress)
+            if task.symmetric:
+                found = aligned(found, int(stats["lp"].argmax()))
+            return conclude(found, "NUTS", stats)
+
+        asked = task.pooled, task.spreads, chains, warmup, draws, accept
+        return task.journalled(work, checkpoint, "NUTS", *asked)
 
 
 def _folded(task: BayesianTask, target: Target) -> Target:
@@ -98,32 +108,28 @@ def _sample(
     warmup: int,
     draws: int,
     accept: float,
-    progress: bool,
+    tally: Tally,
 ) -> tuple[Values, Values]:
     """The chains run side by side in threads, and report back every few iterations."""
     total = warmup + draws
     stride = min(max(2**22 // task.batch.steps.real.size, 1), _STRIDE)
-
-    def advance(count: int, target: Target, state: Any) -> tuple[Any, Any]:
-        state, records = _advance(warmup, target, state, accept, count)
-        return state, jax.tree.map(lambda x: np.asarray(x)[:count], records)
-
+    targets = [_folded(task, target) for target in targets]
     if devices:
         targets = list(map(jax.device_put, targets, cycle(devices)))
     keys = [jax.random.key(task.rng.integers(2**31)) for _ in targets]
     states = [_begin(warmup, p, key, accept) for p, key in zip(targets, keys, strict=True)]
     if not all(np.isfinite(state.potential_energy) for state in states):
         raise ValueError("The sampler cannot start: the priors rule out what the data suggests.")
-    kept = []
-    with progress_bar("NUTS", total * len(targets), " draws", progress) as bar:
-        for done in range(0, total, stride):
-            count = min(stride, total - done)
-            results = in_threads(partial(advance, count), targets, states)
-            states, records = [state for state, _ in results], [record for _, record in results]
-            kept.append(jax.tree.map(lambda *chains: np.stack(chains), *records))
-            bar.update(count * len(targets))
-    samples, stats = jax.tree.map(lambda *parts: np.concatenate(parts, 1)[:, warmup:], *kept)
-    return samples, stats
+
+    def advance(states: list[Any], done: int) -> tuple[list[Any], Values]:
+        count = min(stride, total - done)
+        results = in_threads(lambda *own: _advance(warmup, *own, accept, count), targets, states)
+        records = jax.device_get([record for _, record in results])
+        return [x for x, _ in results], jax.tree.map(lambda *x: np.stack(x, 1)[:count], *records)
+
+    records = tally.journal.loop(advance, states, total, tally.bar)[1]
+    kept = {name: x[warmup:].swapaxes(0, 1).copy() for name, x in records.items()}
+    return under("sample", kept), under("stat", kept)
 
 
 def _kernel(
@@ -135,7 +141,7 @@ def _kernel(
         step_size=1 / jnp.sqrt(target.problem.size),
         inverse_mass_matrix=target.variances(),
         target_accept_prob=accept,
-        dense_mass=target.pool is not None and target.size <= _MOST_DENSE,
+        dense_mass=target.pool is not None and target.size <= MOST_DENSE,
     )
     return kernel, kernel.init(key, warmup, u)
 
@@ -153,7 +159,7 @@ def _begin(warmup: int, target: Target, key: PRNGKeyArray, accept: float) -> Any
 def _advance(warmup: int, target: Target, state: Any, accept: float, count: int) -> tuple[Any, Any]:
     kernel, _ = _kernel(warmup, target, state.z, state.rng_key, accept)
 
-    def record(state: Any) -> tuple[Values, Values]:
+    def record(state: Any) -> Values:
         stats = {
             "diverging": state.diverging,
             "energy": state.energy,
@@ -162,7 +168,7 @@ def _advance(warmup: int, target: Target, state: Any, accept: float, count: int)
             "acceptance_rate": state.accept_prob,
             "step_size": state.adapt_state.step_size,
         }
-        return target.values(state.z), stats
+        return prefixed("sample", target.values(state.z)) | prefixed("stat", stats)
 
     def step(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         state = kernel.sample(carry[0], (), {})

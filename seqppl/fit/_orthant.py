@@ -53,7 +53,7 @@ def minimise(
     u: Float[np.ndarray, " n"],
     max_iter: int,
     tol: float,
-    bar: Any,
+    tally: _loop.Tally,
 ) -> tuple[Search, Float[np.ndarray, " n"], str]:
     """The last state, the loss at the start and after each iteration, and the status."""
     shapes = jax.eval_shape(_CURVATURE.init, u)
@@ -61,7 +61,7 @@ def minimise(
     far, none, blank = working(np.inf), np.int32(0), np.zeros_like(u)
     start = Search(penalty, u, far, far, blank, u, blank, working(1), none, none, memory)  # type: ignore[arg-type]
     advance = partial(_step_in_parts, parts) if parts else _loop.on_device(_step, None)
-    return _loop.iterate(advance, problem, jax.device_put(start), max_iter + 1, tol, bar)
+    return _loop.iterate([advance], problem, jax.device_put(start), max_iter + 1, tol, tally)
 
 
 def _step(_: None, problem: Problem, search: Search, tol: Array) -> tuple[Search, Array, Array]:

@@ -1,5 +1,6 @@
 """`Fit`: the best of several runs of EM or of an optimiser."""
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,16 +12,20 @@ from jaxtyping import Bool, Float
 
 from seqppl._arguments import counted, listing, warn
 from seqppl._progress import progress_bar
+from seqppl.data._sequences import Sequences
 from seqppl.fit._intervals import Setting, intervals
+from seqppl.fit._journal import Journal, Records
+from seqppl.fit._loop import Tally
 from seqppl.fit._problem import Problem, Task
 from seqppl.fit._summary import Summary, describe, entries, state_tables
 from seqppl.models._model import Model
-from seqppl.models._parameters import values_of, with_values
+from seqppl.models._parameters import prefixed, under, values_of, with_values
 from seqppl.posterior._posterior import Posterior
 
 EMPTY = 0.01  # A state that explains fewer steps than this is empty.
 _ADVICE = {
     "max_iter": "The fit reached max_iter before it converged. Raise max_iter.",
+    "interrupted": "The fit was stopped before it converged.",
     "stalled": "The optimiser stopped making progress away from an optimum. "
     "Try another optimiser or, for an HMM, fit_em.",
     "diverged": "The fit stopped early, because its next step was not finite. "
@@ -34,7 +39,8 @@ class Fit:
 
     `objective` is what was minimised: the negative log-likelihood, plus any penalties and less any
     log prior. `history` holds its value after each iteration. `status` is "converged", "max_iter",
-    "stalled" or "diverged". `aic` and `bic` count the free parameters and the observed steps.
+    "stalled", "diverged" or "interrupted". `aic` and `bic` count the free parameters and the
+    observed steps.
     """
 
     model: Any
@@ -94,16 +100,42 @@ class Run(NamedTuple):
 
 
 def best_of(
-    task: Task, label: str, count: int, progress: bool, run: Callable[[Problem, Any], Run]
+    task: Task,
+    label: str,
+    count: int,
+    progress: bool,
+    journal: Journal,
+    run: Callable[[Problem, Tally], Run],
 ) -> tuple[Run, list[Run]]:
     runs: list[Run] = []
     with task.placed(), progress_bar(label, None, " iterations", progress) as bar:
-        for problem in task.starts(count):
-            bar.set_description_str(f"{label}, start {len(runs) + 1} of {count}", refresh=False)
-            runs.append(run(problem, bar))
+        for i, problem in enumerate(task.starts(count)):
+            bar.set_description_str(f"{label}, start {i + 1} of {count}", refresh=False)
+            if i < len(journal.finished):
+                runs.append(_recalled(task, journal.finished[i]))
+            elif journal.halted:
+                if journal.done or not runs:
+                    runs.append(run(problem, Tally(journal, bar)))
+                break
+            else:
+                runs.append(run(problem, Tally(journal, bar)))
+                journal.finish(_summed_up(task, runs[-1]))
             best = max(run.log_likelihood for run in runs)
             bar.set_postfix_str(f"best log-likelihood {best:.3f}", refresh=False)
     return best_run(task, runs), runs
+
+
+def _summed_up(task: Task, run: Run) -> Records:
+    """With the state of the random numbers, on which the later starts depend."""
+    own = run._asdict() | {"model": None, "rng": json.dumps(task.rng.bit_generator.state)}
+    own |= prefixed("model", values_of(run.model))
+    return {name: np.asarray(x) for name, x in own.items() if x is not None}
+
+
+def _recalled(task: Task, kept: Records) -> Run:
+    task.rng.bit_generator.state = json.loads(str(kept["rng"]))
+    model, level = with_values(task.model, under("model", kept)), float(kept["log_likelihood"])
+    return Run(model, level, kept["history"], str(kept["status"]), kept.get("occupancy"))
 
 
 def best_run(task: Task, runs: list[Run]) -> Run:
@@ -111,7 +143,7 @@ def best_run(task: Task, runs: list[Run]) -> Run:
 
     def rank(run: Run) -> tuple[bool, float]:
         collapsed = task.at_floor(run.model)
-        spurious = collapsed.any() and (_occupancy(task, run) < run.model._few())[collapsed].any()
+        spurious = collapsed.any() and (occupancy_of(task, run) < run.model._few())[collapsed].any()
         return bool(spurious), run.history[-1]
 
     return min(runs, key=rank)
@@ -130,7 +162,9 @@ def finish(
     model = with_values(best.model, task.tidied(task.reordered(values_of(best.model), order)))
     notes = model._notes()
     if not model._conditional:
-        notes += state_notes(model, _occupancy(task, best)[order], task.at_floor(best.model)[order])
+        notes += state_notes(
+            model, occupancy_of(task, best)[order], task.at_floor(best.model)[order]
+        )
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
         notes.append(_ADVICE[best.status])
     for note in notes:
@@ -180,9 +214,15 @@ def state_notes(model: Model, occupancy: np.ndarray, at_floor: Bool[np.ndarray, 
     return notes
 
 
-def _occupancy(task: Task, run: Run) -> Float[np.ndarray, " K"]:
+def occupancy_of(task: Task, run: Run) -> Float[np.ndarray, " K"]:
+    """EM's count includes the steps that are missing, where a state may pass for a full one."""
     if run.occupancy is not None:
-        return run.occupancy
-    return task.summed(
-        lambda data: run.model.infer(data, clamp=True)._mixture.marginals().sum(0, dtype=float)
-    )
+        missing = run.occupancy.sum() - task.size
+        if missing < 0.5 or run.occupancy.min() > missing + EMPTY:
+            return run.occupancy
+
+    def explained(data: Sequences) -> np.ndarray:
+        marginals = run.model.infer(data, clamp=True)._mixture.marginals()
+        return marginals[run.model._explained(data)].sum(0, dtype=float)
+
+    return task.summed(explained)

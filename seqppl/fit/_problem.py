@@ -13,6 +13,7 @@ from seqppl._arguments import listing, whole_number, within_memory
 from seqppl._devices import several_processes, suited_device
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
+from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
@@ -42,6 +43,9 @@ class Problem(NamedTuple):
 
     def at(self, u: Float[Array, " n"]) -> Model:
         return with_values(self.model, self.space.constrain(u))
+
+    def start(self) -> Float[Array, " n"]:
+        return self.space.unconstrain(values_of(self.model))
 
     def log_likelihood(self, model: Model) -> Float[Array, ""]:
         return model._log_likelihood(self.batch)
@@ -125,8 +129,23 @@ class Task:
                 problem = problem._replace(model=jax.device_get(_shifted(problem, noise)))
             yield problem
 
+    def journalled(
+        self, work: Callable[[Journal], Result], checkpoint: Any, *options: Any
+    ) -> Result:
+        """`options` are the fitter's own, which a checkpoint must share."""
+        model, data, inputs = self.model, self.data, self.data._inputs
+        asked = self.given, self.fixed, self.priors, self.seed, model._structure()
+        kinds = [type(x).__name__ for x in (model, getattr(model, "emission", None))]
+        seen = data._observations, self.labels, data.lengths, data._weights, self.size
+        read = inputs and (inputs.dense, inputs.sparse.data, inputs.sparse.indices)
+        identity = kinds, self.first.space.size, asked, seen, read, options
+        return journalled(work, self.rng, checkpoint, identity)
+
     def lanes_for(self, batch_size: int) -> int:
         return lanes_for(batch_size, len(self.data), self.batch.steps.real.shape[1])
+
+    def has_network(self) -> bool:
+        return bool(self.declared.keys() & {"scorer", "network"})
 
     def folded(self, problem: Problem, often: bool = False) -> Problem:
         """For a fitter that takes all the lanes at once."""
@@ -267,8 +286,8 @@ def generators(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 @jax.jit
 def _shifted(problem: Problem, noise: Float[Array, " n"]) -> Model:
-    return problem.at(problem.space.unconstrain(values_of(problem.model)) + noise)
+    return problem.at(problem.start() + noise)
 
 
-model_at = jax.jit(Problem.at)
+model_at, start_of = jax.jit(Problem.at), jax.jit(Problem.start)
 _log_prior = jax.jit(Space.log_prior)

@@ -7,7 +7,14 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpyro.distributions import Dirichlet, Distribution, Independent, Normal, constraints
+from numpyro.distributions import (
+    Dirichlet,
+    Distribution,
+    ExpandedDistribution,
+    Independent,
+    Normal,
+    constraints,
+)
 from scipy.special import gammaln
 
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows, Tied
@@ -247,7 +254,7 @@ def _entrywise(support: Any) -> Any:
 
 
 def _plain(prior: Distribution) -> Distribution:
-    while isinstance(prior, Independent) or type(prior).__name__ == "ExpandedDistribution":
+    while isinstance(prior, Independent | ExpandedDistribution):
         prior = prior.base_dist
     return prior
 

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from seqppl._arguments import as_html
 from seqppl.data._sequences import Sequences
 from seqppl.fit._pooling import GROUP, GROUP_AXIS, SPREAD
 from seqppl.models._model import Model
@@ -42,7 +43,7 @@ class Summary:
         for title, table in self._tables.items():
             parts.append(f"<p><b>{escape(title)}</b></p>{table.to_html(max_rows=200, max_cols=20)}")
         parts += [f"<p><b>Note:</b> {escape(note)}</p>" for note in self._notes]
-        return "".join(parts)
+        return as_html("".join(parts))
 
 
 def describe(model: Model, data: Sequences | None) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import repeat
+from os import PathLike
 from typing import Any
 
 import jax
@@ -20,13 +21,14 @@ from seqppl._progress import progress_bar
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._draws import Draws
 from seqppl.fit._gradient import has_line_search
+from seqppl.fit._journal import Journal, Records
+from seqppl.fit._loop import Tally
 from seqppl.fit._problem import RESTARTS
-from seqppl.fit._target import BayesianTask, Target
+from seqppl.fit._target import MOST_DENSE, BayesianTask, Target
 from seqppl.models._model import Model
 from seqppl.models._parameters import Values, working
 
 _STRIDE = 100
-_MOST_DENSE = 100  # Beyond this many coordinates, their correlations are too many to learn.
 _ROOM = 2**26  # The numbers that the draws hold by default.
 # The others ignore the start, or read the model's density by themselves, where they find none.
 _GUIDES = (
@@ -51,6 +53,7 @@ def fit_svi(
     draws: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: str | PathLike | None = None,
 ) -> BayesianFit:
     """Fit an approximate posterior by `steps` of stochastic gradients, and draw from it.
 
@@ -74,33 +77,43 @@ def fit_svi(
     draws = whole_number("draws", usual if draws is None else draws)
     within_memory(f"{draws:,} draws", draws * task.entries())
     size, lanes = task.prior.size, None if batch_size is None else task.lanes_for(batch_size)
-    dense = autoguide.AutoMultivariateNormal if size <= _MOST_DENSE else autoguide.AutoNormal
+    dense = autoguide.AutoMultivariateNormal if size <= MOST_DENSE else autoguide.AutoNormal
     guide = dense if guide is None else guide
     if (kind := getattr(guide, "func", guide)) not in _GUIDES:
         names = ", ".join(x.__name__ for x in _GUIDES)
         raise TypeError(f"guide must be a class, or a partial of one: {names}. Got {guide!r}.")
     if kind is autoguide.AutoMultivariateNormal:
         within_memory("A guide with every correlation", 8 * size**2)
-    rate = 0.01 if task.declared.keys() & {"scorer", "network"} else 0.1
-    with task.placed():
-        svi = _svi(guide, optimizer or _adam(rate, steps), size, working(0).dtype)
-        target = jax.device_put(task.targets(1, RESTARTS, progress)[0])
-        keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
-        state, history = _minimise(
-            svi, _visits(task, target, batch_size, lanes), keys[0], steps, progress
-        )
-        chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
-        parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
-    samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
+    rate = 0.01 if task.has_network() else 0.1
+    method = f"SVI with {kind.__name__}"
+
+    def work(journal: Journal) -> BayesianFit:
+        with task.placed():
+            svi = _svi(guide, optimizer or _adam(rate, steps), size, working(0).dtype)
+            target = jax.device_put(task.targets(1, RESTARTS, progress)[0])
+            keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
+            visits = _visits(task, target, batch_size, lanes)
+            with progress_bar("SVI", steps, " steps", progress) as bar:
+                state, history = _minimise(svi, visits, keys[0], steps, Tally(journal, bar))
+            chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
+            parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
+        samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
+        return _concluded(Draws(task, samples, progress), method, history)
+
+    asked = task.pooled, task.spreads, steps, batch_size
+    return task.journalled(work, checkpoint, method, *asked)
+
+
+def _concluded(draws: Draws, method: str, history: Float[np.ndarray, " steps"]) -> BayesianFit:
     if not np.isfinite(history[-_STRIDE:]).any() or not all(
-        np.isfinite(x).all() for x in samples.values()
+        np.isfinite(x).all() for x in draws.samples.values()
     ):
         raise ValueError(
             "SVI found no finite objective. The priors may rule out what the data suggests, or the "
             "optimizer's rate may be too high."
         )
-    found, finite = Draws(task, samples, progress).sorted(), history[np.isfinite(history)]
-    return conclude(found, f"SVI with {kind.__name__}", {}, _notes(history, size), finite)
+    notes = _notes(history, draws.task.prior.size)
+    return conclude(draws.sorted(), method, {}, notes, history[np.isfinite(history)])
 
 
 @lru_cache(8)
@@ -141,18 +154,23 @@ def _visits(
 
 
 def _minimise(
-    svi: SVI, visits: Iterator[tuple], key: PRNGKeyArray, steps: int, progress: bool
+    svi: SVI, visits: Iterator[tuple], key: PRNGKeyArray, steps: int, tally: Tally
 ) -> tuple[Any, Float[np.ndarray, " steps"]]:
-    state, losses = jax.tree.map(_settled, svi.init(key)), []
-    with progress_bar("SVI", steps, " steps", progress) as bar:
-        while steps:
+    reached = 0
+
+    def advance(state: Any, done: int) -> tuple[Any, Records]:
+        nonlocal reached
+        while reached <= done:  # A fit that is resumed passes over the visits that it has made.
             target, lanes, count = next(visits)
-            count = min(count, steps)
-            state, part = _advance(svi, lanes, target, state, count)
-            losses.append(np.asarray(part, float)[:count])
-            steps -= count
-            bar.update(count)
-    return state, np.concatenate(losses)
+            reached += count
+        count = min(reached, steps) - done
+        state, losses = _advance(svi, lanes, target, state, count)
+        return state, {"loss": np.asarray(losses, float)[:count]}
+
+    state, records = tally.journal.loop(
+        advance, jax.tree.map(_settled, svi.init(key)), steps, tally.bar
+    )
+    return state, records["loss"]
 
 
 def _settled(x: Any) -> Array:

@@ -14,8 +14,10 @@ from seqppl._devices import several_processes
 from seqppl._progress import progress_bar
 from seqppl.data._chunks import Chunks
 from seqppl.fit._em import run_em
+from seqppl.fit._journal import Journal
+from seqppl.fit._loop import Tally
 from seqppl.fit._objective import Vector
-from seqppl.fit._point import EMPTY, Run, best_run
+from seqppl.fit._point import EMPTY, Run, best_run, occupancy_of
 from seqppl.fit._pooling import GROUP, SPREAD, Pool, pool_of
 from seqppl.fit._problem import Problem, Task, generators, path_list, require_prior
 from seqppl.fit._space import AtCentre
@@ -23,6 +25,7 @@ from seqppl.models._model import Model
 from seqppl.models._parameters import Values, permuted, spread_to, under, values_of, with_values
 from seqppl.posterior._groups import ByGroup, by_lane
 
+MOST_DENSE = 100  # Beyond this many coordinates, their correlations are too many to learn.
 _NEARLY = 2.0  # In nats.
 
 
@@ -42,7 +45,7 @@ class Target(NamedTuple):
         return self.problem.space.size + (self.pool.space.size if self.pool else 0)
 
     def start(self) -> Vector:
-        u = self.problem.space.unconstrain(values_of(self.problem.model))
+        u = self.problem.start()
         if self.pool is None:
             return u
         space = self.pool.space
@@ -148,11 +151,16 @@ class BayesianTask(Task):
         Where there are several chains, any run that is nearly as good as the best may be taken.
         """
         if self.model._conditional:
+            if self.labels is None or self.labels.min() < 0:  # A gap may hide a forbidden move.
+                start = self.named(self.first.model)
+                if self.summed(start.log_likelihood) == -np.inf:
+                    self.explain_impossible(self.first)
             return [self.prior] * count
         each, targets = min(self.restarts(None), starts), []
         with progress_bar("Finding starts", None, " iterations", progress) as bar:
             for chain in range(count):
-                runs = [run_em(self, x, 100, 1e-5, bar) for x in self.starts(each, fresh=True)]
+                fresh = self.starts(each, fresh=True)
+                runs = [run_em(self, x, Tally(Journal(), bar), 100, 1e-5) for x in fresh]
                 best = best_run(self, runs)
                 rivals = [best] + [
                     run
@@ -206,11 +214,11 @@ class BayesianTask(Task):
 
 def _refilled(task: Task, run: Run, paths: set[str]) -> Model:
     """An empty state copies the fullest. It may lie too far from its prior to find its way back."""
-    assert run.occupancy is not None
-    values, empty = values_of(run.model), run.occupancy < EMPTY
+    occupancy = occupancy_of(task, run)
+    values, empty = values_of(run.model), occupancy < EMPTY
     for path in (path for path in paths if path.startswith("emission.")):
         moves = spread_to(path, empty, values[path].shape) & ~task.fixed.get(path, np.False_)
-        values[path] = np.where(moves, values[path][run.occupancy.argmax()], values[path])
+        values[path] = np.where(moves, values[path][occupancy.argmax()], values[path])
     return with_values(run.model, values)
 
 

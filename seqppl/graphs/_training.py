@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from os import PathLike
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +16,7 @@ from jaxtyping import Array, Float, PyTree
 from seqppl._arguments import one_of, whole_number
 from seqppl._progress import progress_bar, tracked
 from seqppl.chain._numerics import or_zero
+from seqppl.fit._journal import Journal, Records, journalled
 from seqppl.graphs import _sweeps
 from seqppl.graphs._answers import writing
 from seqppl.graphs._batch import Batch
@@ -71,11 +74,13 @@ def train(
     batch_size: int = 32,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: str | PathLike | None = None,
 ) -> Training:
     """Fit every float array in `model`, a `Reader` or any module from an input to a graph.
 
     `loss` is a kind of `graphs.loss`. The optimiser is by default Adam, at a rate that falls from
     0.003 to 0. Each example's graph is built once, so its shape must not depend on the weights.
+    `checkpoint` is as in `fit_em`.
     """
     one_of("loss", loss, _KINDS)
     inputs, answers = examples_of("inputs", inputs, answers)
@@ -89,8 +94,7 @@ def train(
         raise ValueError("The model holds no float arrays to train. Make it an Equinox module.")
     learnt = jax.tree.map(jnp.array, learnt)
     gradient = _gradient(learnt, rest, inputs, answers, loss, progress)
-    rule, history = optax.with_extra_args_support(optimizer), np.zeros(epochs)
-    state = rule.init(jax.tree.map(or_zero, learnt))
+    rule = optax.with_extra_args_support(optimizer)
 
     @jax.jit
     def update(learnt: PyTree, state: PyTree, value: Array, slope: PyTree) -> tuple[PyTree, PyTree]:
@@ -98,21 +102,28 @@ def train(
         change, state = rule.update(slope, state, jax.tree.map(or_zero, learnt), value=value)
         return optax.apply_updates(learnt, change), state
 
-    with progress_bar("Training", steps * epochs, "step", progress) as bar:
-        for epoch in range(epochs):
-            # The last batch is filled from the first, so that all are of about one size.
-            for chosen in np.resize(rng.permutation(len(inputs)), (steps, size)).tolist():
-                value, slope = gradient(learnt, chosen)
-                learnt, state = update(learnt, state, value, slope)
-                history[epoch] += float(value) / steps
-                if not np.isfinite(history[epoch]):
-                    raise ValueError(
-                        f"The loss is {float(value)} in epoch {epoch + 1}. Lower the learning "
-                        "rate, or check that the weights allow each right answer."
-                    )
-                bar.update()
-            bar.set_postfix(loss=history[epoch], refresh=False)
-    return Training(eqx.combine(learnt, rest), history)
+    def work(journal: Journal) -> Training:
+        # The last batch is filled from the first, so that all are of about one size.
+        orders = (np.resize(rng.permutation(len(inputs)), (steps, size)) for _ in range(epochs))
+        batches = enumerate(chain.from_iterable(orders))
+
+        def advance(state: tuple, done: int) -> tuple[tuple, Records]:
+            value, slope = gradient(state[0], next(x for i, x in batches if i == done).tolist())
+            if not np.isfinite(value):
+                raise ValueError(
+                    f"The loss is {float(value)} in epoch {done // steps + 1}. Lower the learning "
+                    "rate, or check that the weights allow each right answer."
+                )
+            bar.set_postfix(loss=float(value), refresh=False)
+            return update(*state, value, slope), {"loss": np.array([value], float)}
+
+        with progress_bar("Training", steps * epochs, "step", progress) as bar:
+            start = learnt, rule.init(jax.tree.map(or_zero, learnt))
+            (trained, _), records = journal.loop(advance, start, steps * epochs, bar)
+        each = np.split(records["loss"], range(steps, len(records["loss"]), steps))
+        return Training(eqx.combine(trained, rest), np.array([x.mean() for x in each]))
+
+    return journalled(work, rng, checkpoint, (model, inputs, answers, loss, epochs, size, seed))
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,10 @@ class LeastMedianSquares(RegressorMixin, Readable):
     + 2 * x0
     """
 
-    def __init__(self, subsets: int = 2000, *, random_state: Any = 0) -> None:
-        self.subsets, self.random_state = subsets, random_state
+    def __init__(
+        self, subsets: int = 2000, *, random_state: Any = 0, progress: bool = True
+    ) -> None:
+        self.subsets, self.random_state, self.progress = subsets, random_state, progress
 
     def predict(self, X: Any) -> Targets:
         table = self._table(X)
@@ -43,7 +45,8 @@ class LeastMedianSquares(RegressorMixin, Readable):
         rows, rank, centre = len(y), np.linalg.matrix_rank(design), np.median(y)
         y, self.inlier_mask_ = y - centre, np.ones(rows, bool)
         if rows > rank + 1:
-            errors = _least_median(design, y, rank, subsets, check_random_state(self.random_state))
+            rng = check_random_state(self.random_state)
+            errors = _least_median(design, y, rank, subsets, rng, self.progress)
             scale = 1.4826 * (1 + 5 / (rows - rank)) * _middle(np.abs(errors), rank)
             limit = max(2.5 * scale, 1e-7 * np.abs(y).mean())
             # A level that the best subset lacked has its own effect, and is no set of outliers.
@@ -73,7 +76,7 @@ def _middle(errors: Float[np.ndarray, "*fits N"], rank: int) -> Any:
 
 
 def _least_median(
-    design: Float[np.ndarray, "N W"], y: Targets, rank: int, subsets: int, rng: Any
+    design: Float[np.ndarray, "N W"], y: Targets, rank: int, subsets: int, rng: Any, progress: bool
 ) -> Targets:
     """The residuals of the best fit found."""
     rows, best = len(y), y.copy()
@@ -84,7 +87,7 @@ def _least_median(
         """Where targets repeat, several fits can have a median of 0. The mean breaks the tie."""
         return _middle(sizes := np.abs(errors), rank) + 1e-9 * sizes.mean(-1)
 
-    for start in tracked(range(0, subsets, step), "Subsets"):
+    for start in tracked(range(0, subsets, step), "Subsets", progress):
         count = min(step, subsets - start)
         chosen = np.array([draw.choice(rows, rank, replace=False) for _ in range(count)])
         weights = np.linalg.pinv(design[chosen], 1e-10) @ y[chosen, None]

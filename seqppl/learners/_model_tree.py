@@ -50,9 +50,10 @@ class ModelTree(RegressorMixin, Readable):
         min_deviation: float = 0.05,
         prune: bool = True,
         smoothing: float = 15.0,
+        progress: bool = True,
     ) -> None:
         self.min_rows, self.min_deviation = min_rows, min_deviation
-        self.prune, self.smoothing = prune, smoothing
+        self.prune, self.smoothing, self.progress = prune, smoothing, progress
 
     def predict(self, X: Any) -> Targets:
         table = self._table(X)
@@ -101,7 +102,7 @@ class ModelTree(RegressorMixin, Readable):
                 node = _Node(len(rows), node.weights, error, size, test, children)
             return node, terms
 
-        with progress_bar("Growing", len(y), "row") as bar:
+        with progress_bar("Growing", len(y), "row", self.progress) as bar:
             self._root = grow(np.arange(len(y)), 0)[0]
         self._gappy = np.isnan(table).any(0)
         _smooth(self._root, 1, np.zeros(design.shape[1]), smoothing)

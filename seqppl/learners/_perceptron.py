@@ -50,10 +50,11 @@ class MultilayerPerceptron(RegressorMixin, Learner):
         tol: float = 1e-3,
         batch_size: int | None = None,
         random_state: Any = 0,
+        progress: bool = True,
     ) -> None:
         self.hidden, self.learning_rate, self.momentum = hidden, learning_rate, momentum
         self.max_iter, self.tol, self.batch_size = max_iter, tol, batch_size
-        self.random_state = random_state
+        self.random_state, self.progress = random_state, progress
 
     def predict(self, X: Any) -> Targets:
         inputs = self._scaled(self._table(X))
@@ -89,7 +90,7 @@ class MultilayerPerceptron(RegressorMixin, Learner):
             layers = jax.tree.map(jnp.asarray, layers)
             state = layers, optax.sgd(1.0, 1.0).init(layers)
             data = jnp.asarray(np.pad(np.column_stack([x, y]), ((0, padded - rows), (0, 0))))
-            for done in tracked(range(passes), "Training"):
+            for done in tracked(range(passes), "Training", self.progress):
                 order[:steps] = np.resize(rng.permutation(rows), (steps, batch))
                 falling = rate * (1 - done / passes)
                 state, error = _one_pass(state, data, order, steps, falling, float(self.momentum))

@@ -37,9 +37,10 @@ class _Network(Learner):
         width: float = 2.0,
         restarts: int = 1,
         random_state: Any = 0,
+        progress: bool = True,
     ) -> None:
         self.centers, self.basis, self.width = centers, basis, width
-        self.restarts, self.random_state = restarts, random_state
+        self.restarts, self.random_state, self.progress = restarts, random_state, progress
 
     def _fit(self, table: Table, y: np.ndarray) -> None:
         one_of("basis", self.basis, _BASES)
@@ -50,7 +51,7 @@ class _Network(Learner):
         count = min(whole_number("centers", self.centers), len(np.unique(x, axis=0)))
         within_memory(f"{count:,} centres", 4 * count * (len(x) + count))
         tries = []
-        for _ in tracked(range(whole_number("restarts", self.restarts)), "Restarts"):
+        for _ in tracked(range(whole_number("restarts", self.restarts)), "Restarts", self.progress):
             clusters = KMeans(count, n_init=1, random_state=rng).fit(x)
             self._centres, own = clusters.cluster_centers_, clusters.labels_
             squares = ((x - self._centres[own]) ** 2).sum(1)

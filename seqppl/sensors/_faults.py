@@ -118,11 +118,17 @@ class Faults:
             self._edges = np.log([moves, after])
             self.fresh: Beliefs = np.log(np.eye(count)[_HEALTHY])
 
+    def __getstate__(self) -> dict[str, float]:
+        return {"lifetime": self.lifetime}
+
+    def __setstate__(self, state: dict[str, float]) -> None:
+        vars(self).update(vars(Faults(**state)))
+
     def filtered(self, beliefs: Beliefs, alarmed: np.ndarray, node: np.ndarray) -> Beliefs:
         """Several chains carried on from their `beliefs[S, K]`, through `node[S, N, K]`."""
         edges, steps = self._edges[alarmed.astype(int)], node.shape[1]
         start = logsumexp(beliefs[:, :, None] + edges, 1)
-        return np.asarray(_filtered(start, _padded(node), edges), float)[:, :steps]
+        return np.array(_filtered(start, _padded(node), edges), float)[:, :steps]
 
     def smoothed(self, node: Float[np.ndarray, "N K"]) -> Float[np.ndarray, "N kinds"]:
         """The kind at each step, given that the sensor was healthy before and is faulty after."""

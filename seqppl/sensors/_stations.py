@@ -94,6 +94,10 @@ class Stations:
         self.spread = np.array([x.spread for x in self._predictors])
         self._healthy = [Healthy(x, *own) for x, own in zip(self.spread, self.history, strict=True)]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the fit reads the history, which is far larger than the rest."""
+        return vars(self) | {"history": []}
+
     def grid(self, readings: Readings, last: Any = None) -> tuple[np.ndarray, Values, Calendar]:
         places, values, calendar = self.clock.grid(readings, last)
         return places, np.clip((values - self.centre) / self.unit, -1e12, 1e12), calendar

@@ -1,0 +1,115 @@
+"""The one kind of file that the package keeps: a ZIP archive of JSON and `.npy` arrays."""
+
+import json
+import math
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from seqppl._arguments import within_memory
+
+VERSION = 1
+_MANIFEST = "seqppl.json"
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class UnreadableError(ValueError):
+    """Its message is whole, and needs no more said around it."""
+
+
+def as_path(name: str, path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} must be the name of a file, got {path!r:.60}.")
+    return Path(path).expanduser()
+
+
+def write(
+    path: Path, manifest: dict[str, Any], arrays: Arrays, check: Callable[[Path], Any] = id
+) -> None:
+    """The file at `path` stays until its successor is whole, on the disk, and passes `check`."""
+    path = path.resolve()
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent}.")
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                text = json.dumps({"version": VERSION} | manifest, allow_nan=False)
+                archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        npy.write_array(member, array, (1, 0), allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        check(draft)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with path.open("rb") as file, blamed_on(path):
+        if file.read(4) != b"PK\x03\x04":
+            raise UnreadableError(
+                f"{path} is not a seqppl file." if file.tell() else f"{path} is empty."
+            )
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            if _MANIFEST not in archive.namelist():
+                raise UnreadableError(f"{path} is not a seqppl file: it holds no {_MANIFEST}.")
+            declared, size = sum(x.file_size for x in members), os.fstat(file.fileno()).st_size
+            if declared > size or any(x.compress_type for x in members):
+                raise UnreadableError(
+                    f"{path} declares {declared:,} bytes of contents and is {size:,} bytes long. "
+                    "The limit is its own length, with nothing compressed."
+                )
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["version"] not in range(1, VERSION + 1):
+                raise UnreadableError(
+                    f"{path} is in format {int(manifest['version'])}, and this seqppl reads up to "
+                    f"format {VERSION}. Install a newer seqppl."
+                )
+            arrays = {}
+            for member in members:
+                if member.filename != _MANIFEST:
+                    with archive.open(member) as stream:
+                        arrays[member.filename.removesuffix(".npy")] = _array(stream, member)
+    return manifest, arrays
+
+
+@contextmanager
+def blamed_on(path: Path) -> Iterator[None]:
+    """Whatever a library makes of a bad file, the user is told that the file is bad."""
+    try:
+        yield
+    except (UnreadableError, Warning):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise UnreadableError(f"{path} is damaged or cut short ({cause:.300}).") from error
+
+
+def _array(stream: IO[bytes], member: zipfile.ZipInfo) -> np.ndarray:
+    """NumPy would make room for whatever the header declares, before it reads."""
+    npy.read_magic(stream)
+    shape, _, dtype = npy.read_array_header_1_0(stream)
+    held = member.file_size - stream.tell()
+    if dtype.hasobject or not dtype.itemsize or math.prod(shape) * dtype.itemsize != held:
+        raise ValueError(f"{member.filename} declares {shape} of {dtype}, in {held:,} bytes")
+    if not held:
+        within_memory(member.filename, math.prod(filter(None, shape)))
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)

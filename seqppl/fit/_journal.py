@@ -1,0 +1,235 @@
+"""A fit's progress, kept so that it outlives an interrupt or, in a checkpoint, its process.
+
+A fit is a fixed series of loops. Run again with its journal, it skips those that are finished and
+takes up the last where it stopped, so the result is that of a fit that was never stopped.
+"""
+
+import hashlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Number
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from seqppl import _archive
+from seqppl._arguments import warn
+from seqppl._devices import several_processes
+from seqppl._threads import as_here
+
+Result = TypeVar("Result")
+Records = dict[str, np.ndarray]
+
+_PAUSE = 10.0  # The least seconds between two checkpoints.
+_LATEST: list[tuple["Journal", Callable[[], Any]]] = []
+
+
+class Journal:
+    """`finished` has a summary of each finished loop. With `halted`, loops take no more steps."""
+
+    def __init__(self, path: Path | None = None, digest: str = "") -> None:
+        self.finished: list[Records] = []
+        self.halted = False
+        self._leaves: list[np.ndarray] = []
+        self._records: Records = {}
+        self._path, self._digest, self._due = path, digest, np.inf
+        if path is not None and path.exists():
+            self._read(path)
+        self.write()
+
+    @property
+    def done(self) -> int:
+        """The steps that the present loop is known to have taken."""
+        return _length(self._records)
+
+    def loop(
+        self,
+        advance: Callable[[Any, int], tuple[Any, Records]],
+        state: PyTree,
+        limit: int,
+        bar: Any,
+        going: Callable[[Any], bool] = lambda state: True,
+    ) -> tuple[Any, Records]:
+        """`advance` takes the state and the number of steps so far, and records those it adds."""
+        state, parts = self._restored(state), [self._records] * bool(self._records)
+        now = state, len(parts), self.done  # One name, which an interrupt cannot leave half set.
+        limit = min(limit, max(self.done, 2)) if self.halted else limit
+        bar.update(self.done)
+        with _deferring_interrupts() as asked:
+            try:
+                while now[2] < limit and going(now[0]) and not asked:
+                    state, records = advance(now[0], now[2])
+                    parts.append(records)
+                    now = state, len(parts), now[2] + _length(records)
+                    bar.update(_length(records))
+                    if time.monotonic() > self._due:
+                        self._keep(now[0], parts)
+                        self.write()
+            except BaseException:
+                self._keep(now[0], parts[: now[1]])
+                raise
+            if asked or self._path:
+                self._keep(now[0], parts)
+        if asked:
+            raise KeyboardInterrupt
+        return now[0], _joined(parts)
+
+    def finish(self, summary: Records) -> None:
+        self.finished, self._leaves, self._records = [*self.finished, summary], [], {}
+
+    def write(self) -> None:
+        if self._path is None:
+            return
+        began, groups = time.monotonic(), [self._records, *self.finished]
+        arrays = {f"state/{i}": leaf for i, leaf in enumerate(self._leaves)}
+        arrays |= {
+            f"{g}/{i}": x for g, own in enumerate(groups) for i, x in enumerate(own.values())
+        }
+        contents = {"state": len(self._leaves), "groups": list(map(list, groups))}
+        _archive.write(self._path, {"checkpoint": self._digest} | contents, arrays)
+        self._due = time.monotonic() + max(_PAUSE, 20 * (time.monotonic() - began))
+
+    def _read(self, path: Path) -> None:
+        manifest, arrays = _archive.read(path)
+        if manifest.get("checkpoint") != self._digest:
+            raise ValueError(
+                f"{path} is not a checkpoint of this fit: of the same model, data, arguments and "
+                "precision. Name another file, or delete it to start afresh."
+            )
+        with _archive.blamed_on(path):
+            self._leaves = [arrays[f"state/{i}"] for i in range(manifest["state"])]
+            self._records, *self.finished = (
+                {name: arrays[f"{g}/{i}"] for i, name in enumerate(names)}
+                for g, names in enumerate(manifest["groups"])
+            )
+
+    def _keep(self, state: PyTree, parts: list[Records]) -> None:
+        """A step that was cut short may have used up its state. Then the one kept before stays."""
+        leaves = jax.tree.leaves(state)
+        if parts and not any(isinstance(x, jax.Array) and x.is_deleted() for x in leaves):
+            self._leaves, self._records = list(map(_on_host, leaves)), _joined(parts)
+
+    def _restored(self, start: PyTree) -> PyTree:
+        if not self._records:
+            return start
+        leaves, structure = jax.tree.flatten(start)
+        if [_on_host(x).shape for x in leaves] != [x.shape for x in self._leaves]:
+            warn("The checkpoint is of another optimiser or release, so its last run starts again.")
+            self._leaves, self._records = [], {}
+            return start
+        return jax.tree.unflatten(structure, map(_like, leaves, self._leaves))
+
+
+def journalled(
+    work: Callable[[Journal], Result], rng: np.random.Generator, checkpoint: Any, identity: PyTree
+) -> Result:
+    """`work` draws only from `rng`. `identity` holds all that tells this fit from another."""
+    if checkpoint is None:
+        journal = Journal()
+    elif several_processes():
+        raise ValueError("A fit over several processes takes no checkpoint.")
+    else:
+        journal = Journal(_archive.as_path("checkpoint", checkpoint), _digest(identity))
+    start = rng.bit_generator.state
+
+    def attempt() -> Result:
+        rng.bit_generator.state = start
+        try:
+            return work(journal)
+        except KeyboardInterrupt as stop:
+            if not several_processes():
+                _LATEST[:] = [(journal, as_here(attempt))]
+                stop.add_note("seqppl.resume() goes on with this fit, or ends it with stop=True.")
+            raise
+        finally:
+            if not journal.halted:
+                journal.write()
+
+    return attempt()
+
+
+def resume(*, stop: bool = False) -> Any:
+    """Go on with the fit that was last interrupted in this process, and return its result.
+
+    The result is that of a fit that was never interrupted. With `stop=True` it is what the fit has
+    reached so far, and the fit can still be resumed. To outlive the process, a fit needs
+    `checkpoint=`.
+    """
+    if not _LATEST:
+        raise ValueError(
+            "No interrupted fit is waiting in this process. To go on from a checkpoint, call the "
+            "fitter again with the same arguments."
+        )
+    ((journal, attempt),) = _LATEST
+    journal.halted = bool(stop)
+    result = attempt()
+    if not stop:
+        _LATEST.clear()
+    return result
+
+
+@contextmanager
+def _deferring_interrupts() -> Iterator[list[int]]:
+    """The first is only noted, so that the step under way can end. A second is raised at once."""
+    asked: list[int] = []
+    usual = signal.default_int_handler
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not usual
+    ):
+        yield asked
+        return
+
+    def note(number: int, frame: Any) -> None:
+        asked.append(number)
+        signal.signal(signal.SIGINT, usual)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield asked
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def _length(records: Records) -> int:
+    return len(next(iter(records.values()), ()))
+
+
+def _joined(parts: list[Records]) -> Records:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _is_key(x: Any) -> bool:
+    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _on_host(x: Any) -> np.ndarray:
+    return np.array(jax.random.key_data(x) if _is_key(x) else x)
+
+
+def _like(model: Any, kept: np.ndarray) -> Any:
+    value: Any = kept.astype(_on_host(model).dtype)
+    if not isinstance(model, jax.Array):
+        return value
+    value = jax.random.wrap_key_data(value) if _is_key(model) else value
+    return jax.device_put(value, model.sharding if model.committed else None)
+
+
+def _digest(identity: PyTree) -> str:
+    digest = hashlib.sha256(str(jnp.result_type(float)).encode())
+    for leaf in jax.tree.leaves(identity, is_leaf=lambda x: x is None):
+        if isinstance(leaf, np.ndarray | jax.Array):
+            cells = _on_host(leaf)
+            text = "\0".join(map(str, cells.flat)) if cells.dtype == object else ""
+            digest.update(f"{cells.shape}{text!a}".encode() + (b"" if text else cells.tobytes()))
+        else:
+            plain = isinstance(leaf, str | Number)
+            digest.update(ascii(str(leaf) if plain else type(leaf).__name__).encode())
+    return digest.hexdigest()

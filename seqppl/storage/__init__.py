@@ -1,0 +1,1 @@
+"""Save and load. The format is described in the manual."""

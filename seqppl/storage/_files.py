@@ -1,0 +1,71 @@
+"""`save` and `load`."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from seqppl import _archive
+from seqppl._arguments import listing
+from seqppl.fit._bayesian import BayesianFit
+from seqppl.fit._point import Fit
+from seqppl.models._parameters import Part, values_of
+from seqppl.storage._reader import Reader
+from seqppl.storage._writer import Writer
+
+
+def save(obj: Any, path: str | PathLike) -> None:
+    """Write a model, fit, filter, alarm, learner, monitor or data, or a list or dict of these.
+
+    The file holds JSON and arrays, and no pickle. It is read back before it replaces any file at
+    `path`, so a failure leaves the old one. A fit holds the data that it was fitted to: to leave
+    that out, save `fit.model`.
+
+    >>> import tempfile
+    >>> import seqppl as sp
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(sp.HMM(2, sp.emissions.Poisson([2, 10])), f"{folder}/counts.seqppl")
+    ...     load(f"{folder}/counts.seqppl")
+    HMM([0, 1], Poisson(rate=[2.0, 10.0]))
+    """
+    path = _archive.as_path("path, which comes after the object,", path)
+    writer = Writer(_parameters(obj))
+    manifest = {"object": writer.node(obj), "needs": sorted(writer.own)}
+
+    def read_back(draft: Path) -> None:
+        try:
+            load(draft, classes=writer.own.values())
+        except ValueError as error:
+            cause = error.__cause__ or error
+            raise ValueError(f"Nothing was saved, as it would not load again: {cause}") from error
+
+    _archive.write(path, manifest, writer.arrays, read_back)
+
+
+def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
+    """What `save` wrote, in this release or any earlier one. No code comes from the file.
+
+    `classes` lists the classes and functions of your own that it names, such as an emission
+    family or a network. A damaged, foreign or newer file raises `ValueError`.
+    """
+    path = _archive.as_path("path", path)
+    given = list(classes) if isinstance(classes, Iterable) else [classes]
+    if not all(callable(x) and hasattr(x, "__name__") for x in given):
+        raise TypeError(f"classes must be a list of classes and functions, got {classes!r:.60}.")
+    own, (manifest, arrays) = {x.__name__: x for x in given}, _archive.read(path)
+    if "checkpoint" in manifest:
+        raise ValueError(f"{path} is a checkpoint. Give it to the same fit again, as checkpoint=.")
+    with _archive.blamed_on(path):
+        if missing := [name for name in manifest["needs"] if name not in own]:
+            raise _archive.UnreadableError(
+                f"{path} was saved with {listing(missing)} of your own, and holds no code. "
+                "Define the same again, and pass each: load(path, classes=[...])."
+            )
+        return Reader(arrays, own).value(manifest["object"])
+
+
+def _parameters(obj: Any) -> _archive.Arrays:
+    if isinstance(obj, BayesianFit):
+        return obj._draws.samples
+    model = obj.model if isinstance(obj, Fit) else obj
+    return values_of(model) if isinstance(model, Part) else {}

@@ -1,0 +1,137 @@
+"""The package's classes that a file may hold, under the names that the format gives them.
+
+An object is saved as its attributes, so these names and those attributes are the format. To move a
+class, change its place here. To change its attributes, raise the format's version and convert older
+files as they are read.
+"""
+
+import warnings
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from seqppl.data._packing import Layout
+from seqppl.fit._target import BayesianTask
+from seqppl.models._model import Model
+from seqppl.models._network import Network
+from seqppl.models._parameters import STATE_AXES, declarations, values_of
+from seqppl.storage._values import Form
+
+_MODULES = {
+    "chain._chain": "Chain",
+    "data._design": "Design",
+    "data._inputs": "Inputs",
+    "data._sequences": "Sequences",
+    "data._vocabulary": "Vocabulary",
+    "decisions._alarm": "Alarm",
+    "decisions._blend": "Blend",
+    "decisions._change_time": "ChangeTime _Tables",
+    "decisions._custom": "Custom",
+    "decisions._events": "Events",
+    "decisions._f_score": "FScore",
+    "decisions._hyphenation": "Hyphenation",
+    "decisions._inputs": "StepCosts",
+    "decisions._pairwise": "Pairwise",
+    "decisions._per_step": "CostMatrix Hamming",
+    "decisions._whole": "WholeSequence",
+    "estimators": "estimators.CRF estimators.MEMM",
+    "fit._bayesian": "BayesianFit",
+    "fit._draws": "Draws",
+    "fit._intervals": "Setting",
+    "fit._point": "Fit",
+    "fit._space": "AtCentre",
+    "graphs._cascade": "Cascade",
+    "graphs._graph": "Arcs Graph",
+    "graphs._reader": "Reader",
+    "graphs._training": "Training",
+    "graphs._transformers": "Grammar Recognizer Segmenter _Scorer",
+    "graphs._weights": "Source Weights",
+    "learners._least_median": "LeastMedianSquares",
+    "learners._line": "Line",
+    "learners._model_tree": "ModelTree _Node",
+    "learners._perceptron": "MultilayerPerceptron",
+    "learners._rbf": "RBFClassifier RBFNetwork",
+    "learners._rule": "ConjunctiveRule ConjunctiveRuleClassifier",
+    "learners._splits": "Test",
+    "learners._table": "Indicators",
+    "models._crf": "CRF MEMM",
+    "models._emissions._autoregressive": "Autoregressive",
+    "models._emissions._categorical": "Categorical",
+    "models._emissions._columns": "PerColumn",
+    "models._emissions._continuous": "Beta Gamma LogNormal StudentT VonMises",
+    "models._emissions._counts": "Bernoulli Binomial Multinomial NegativeBinomial",
+    "models._emissions._gaussian": "Gaussian",
+    "models._emissions._inflated": "ZeroInflated",
+    "models._emissions._mixture": "Mixture",
+    "models._emissions._multivariate": "MultivariateGaussian",
+    "models._emissions._poisson": "Poisson",
+    "models._emissions._regression": "Regression",
+    "models._fitted": "Fitted",
+    "models._hmm": "HMM",
+    "models._hsmm": "HSMM",
+    "models._iohmm": "Driver IOHMM",
+    "models._linear": "Linear",
+    "models._tagger_data": "Options",
+    "prediction._classifier": "SequenceClassifier",
+    "prediction._filter": "Filter",
+    "sensors._days": "DayHMM",
+    "sensors._faults": "Faults",
+    "sensors._healthy": "Healthy",
+    "sensors._monitor": "SensorMonitor SensorNetwork",
+    "sensors._neighbours": "Predictor",
+    "sensors._readings": "Clock Readings",
+    "sensors._stations": "Stations",
+    "sensors._watch": "Rule Steps Watch",
+    "windows._recurrent": "RecurrentSlidingWindow",
+    "windows._selection": "Selection",
+    "windows._sliding": "SlidingWindow",
+    "windows._table": "Window",
+}
+PLACES = {
+    name: (f"seqppl.{module}", name.rpartition(".")[2])
+    for module, names in _MODULES.items()
+    for name in names.split()
+}
+NAMES = {place: name for name, place in PLACES.items()}
+
+
+def our_class(name: str) -> type:
+    module, attribute = PLACES[name]
+    return getattr(import_module(module), attribute)
+
+
+def _take_task(task: BayesianTask) -> dict[str, Any]:
+    asked = {"fixed": task.fixed, "priors": task.asked_priors | task.spreads, "pooled": task.pooled}
+    return {"model": task.model, "data": task.data, "seed": task.seed} | asked
+
+
+def _make_task(**asked: Any) -> BayesianTask:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The fit gave them.
+        return BayesianTask(**asked)
+
+
+FORMS = {  # These hold compiled or placed things, and are built again from their arguments.
+    "Layout": Form(
+        Layout, lambda x: {"lengths": x.lengths, "apart": x.apart, "groups": x.groups}, Layout
+    ),
+    "Network": Form(Network, lambda x: {"network": x.at(x.start), "whole": x.whole}, Network),
+    "BayesianTask": Form(BayesianTask, _take_task, _make_task),
+}
+
+
+def flaws(model: Model) -> Iterator[str]:
+    """What would make a model's results wrong, with no error to show it."""
+    count = len(model._states)
+    for (path, value), declared in zip(
+        values_of(model).items(), declarations(model).values(), strict=True
+    ):
+        if value is not None:
+            sizes = {
+                n for n, axis in zip(value.shape, declared.axes, strict=False) if axis in STATE_AXES
+            }
+            if sizes - {count}:
+                yield f"{path} has the shape {value.shape}, for {count} states"
+            if not np.isfinite(value).all():
+                yield f"{path} is not finite"

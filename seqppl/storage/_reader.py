@@ -1,0 +1,78 @@
+"""An object, from a tree of JSON values and the arrays that it names."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+import equinox as eqx
+
+from seqppl._archive import Arrays, UnreadableError
+from seqppl.models._model import Model
+from seqppl.storage import _others, _ours, _values
+
+_FORMS = _values.FORMS | _ours.FORMS
+
+
+class Reader:
+    """`own` has the user's classes and functions, by name."""
+
+    def __init__(self, arrays: Arrays, own: Mapping[str, Any]) -> None:
+        self._arrays, self._own = arrays, own
+        self._shared: dict[int, Any] = {}
+
+    def value(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.value(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        fields = {name: self.value(x) for name, x in node.items() if not name.startswith("@")}
+        made = self._made(node["@"], fields) if "@" in node else fields
+        if "@id" in node:
+            self._shared[node["@id"]] = made
+        return made
+
+    def _made(self, form: str, fields: dict[str, Any]) -> Any:
+        match form:
+            case "same":
+                return self._shared[fields["as"]]
+            case "array":
+                return self._arrays[fields["name"]]
+            case "named":
+                return self._named(fields["name"])
+            case "object":
+                return _instance(self._named(fields.pop("class")), **fields)
+        if form in _FORMS:
+            return _FORMS[form].make(**fields)
+        return _instance(_ours.our_class(form), fields)
+
+    def _named(self, name: str) -> Any:
+        if (found := self._own.get(name, _others.trusted(name))) is None:
+            raise UnreadableError(f"The file needs {name!r}, which the installed library lacks.")
+        return found
+
+
+def _instance(kind: Any, state: Any, arguments: tuple | None = None) -> Any:
+    if issubclass(kind, Enum):
+        return kind(state)
+    if issubclass(kind, (*_others.BUILT, tuple)):
+        return kind(**state)
+    if arguments is not None and inspect.isfunction(kind.__init__):
+        raise ValueError(f"{kind.__name__} is not a compiled class, and takes no arguments")
+    made: Any = kind.__new__(kind) if arguments is None else kind(*arguments)
+    names = set(state) if isinstance(state, dict) else set()
+    if issubclass(kind, eqx.Module):
+        if names != {field.name for field in dataclasses.fields(kind)}:
+            raise ValueError(f"{kind.__name__} does not have the fields {sorted(names)}")
+    elif methods := [x for x in names if inspect.isfunction(getattr(kind, x, None))]:
+        raise ValueError(f"{methods[0]} is a method of {kind.__name__}")
+    if hasattr(kind, "__setstate__") and not issubclass(kind, eqx.Module):
+        made.__setstate__(state)
+    elif state:
+        vars(made).update(state)
+    # The copies that compiled code takes have no names, and may hold many draws.
+    if isinstance(made, Model) and made._states is not None:
+        for flaw in _ours.flaws(made):
+            raise ValueError(flaw)
+    return made

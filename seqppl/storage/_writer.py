@@ -1,0 +1,127 @@
+"""An object as a tree of JSON values, and the arrays that it names."""
+
+import copyreg
+import dataclasses
+import math
+import re
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from seqppl._archive import Arrays
+from seqppl.storage import _others, _ours, _values
+
+_ADVICE = "For a result, save its to_frame(), or the model that gave it."
+
+
+class Writer:
+    """`arrays` and `own` fill as `node` runs. The second has the user's classes and functions.
+
+    The arrays in `parameters` go by their paths, and all others by a number.
+    """
+
+    def __init__(self, parameters: Arrays) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.own: dict[str, Any] = {}
+        # A path may hold the name of a column, which need not suit a file.
+        self._paths = {id(x): p for p, x in parameters.items() if re.fullmatch(r"[\w. -]+", p)}
+        self._seen: dict[int, tuple[Any, dict[str, Any] | None, int]] = {}
+
+    def node(self, x: Any) -> Any:
+        kind = type(x)
+        if x is None or kind in (bool, int, str) or (kind is float and math.isfinite(x)):
+            return x
+        if kind is list:
+            return [self.node(item) for item in x]
+        if kind is dict and all(type(key) is str and not key.startswith("@") for key in x):
+            return self._fields(x)
+        if kind is tuple:
+            return self._described(x)
+        if id(x) in self._seen:
+            _, first, number = self._seen[id(x)]
+            if first is None:
+                raise TypeError(f"A {kind.__name__} that holds itself cannot be saved.")
+            first["@id"] = number
+            return {"@": "same", "as": number}
+        number = len(self._seen)
+        self._seen[id(x)] = x, None, number  # It is kept, so that no other takes its id.
+        self._seen[id(x)] = x, (described := self._described(x)), number
+        return described
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.node(value) for name, value in fields.items()}
+
+    def _described(self, x: Any) -> dict[str, Any]:
+        kind = type(x)
+        if kind is np.ndarray and not x.dtype.hasobject:
+            if x.dtype.kind == "V" and not x.dtype.names:
+                raise TypeError(f"An array of {x.dtype} cannot be saved. Convert it to float32.")
+            self.arrays[name := self._paths.get(id(x), f"arrays/{len(self.arrays)}")] = x
+            return {"@": "array", "name": name}
+        if ours := _ours.NAMES.get((kind.__module__, kind.__qualname__)):
+            return {"@": ours} | self._fields(_state(x))
+        for name, form in (_values.FORMS | _ours.FORMS).items():
+            if isinstance(x, form.kinds) and not (name == "tuple" and kind is not tuple):
+                return {"@": name} | self._fields(form.take(x))
+        if kind.__module__.startswith("seqppl."):
+            if isinstance(x, dict):
+                return self._described(dict(x))
+            raise TypeError(f"A {kind.__name__} cannot be saved. {_ADVICE}")
+        if _others.trusted_name(x) or _is_named(x):
+            return {"@": "named", "name": self._name(x)}
+        return {"@": "object", "class": self._name(kind)} | self._fields(_contents(x))
+
+    def _name(self, thing: Any) -> str:
+        if name := _others.trusted_name(thing):
+            return name
+        if self.own.setdefault(thing.__name__, thing) is not thing:
+            raise TypeError(
+                f"Two different classes or functions are named {thing.__name__!r}, so load could "
+                "not tell them apart. Give each a name of its own."
+            )
+        return thing.__name__
+
+
+def _is_named(x: Any) -> bool:
+    """A class or a function, which a file can only name."""
+    return callable(x) and hasattr(x, "__name__") and not isinstance(x, eqx.Module)
+
+
+def _state(x: Any) -> Any:
+    """Its attributes, but for those that are worked out when asked for."""
+    if isinstance(x, _others.BUILT):
+        return _others.arguments_of(x)
+    if isinstance(x, tuple):
+        return x._asdict()  # type: ignore[attr-defined]
+    if isinstance(x, eqx.Module):
+        return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
+    if not isinstance(state := x.__getstate__() or {}, dict):
+        return state
+    return {
+        k: v for k, v in state.items() if not isinstance(getattr(type(x), k, 0), cached_property)
+    }
+
+
+def _contents(x: Any) -> dict[str, Any]:
+    """Of an object that is not ours. A compiled class says what it holds by `__reduce_ex__`."""
+    kind = type(x)
+    if isinstance(x, Enum):
+        return {"state": x.value}
+    if isinstance(x, (*_others.BUILT, eqx.Module)) or hasattr(x, "_asdict"):
+        return {"state": _state(x)}
+    try:
+        make, arguments, *rest = x.__reduce_ex__(2)
+    except TypeError:
+        make, arguments, rest = None, (), []
+    plain = len(arguments) == 1 and arguments[0] is kind and not any(rest[1:])
+    if plain and make is copyreg.__newobj__ and hasattr(x, "__dict__"):  # type: ignore[attr-defined]
+        return {"state": _state(x)}
+    if str(_others.trusted_name(kind)).startswith("sklearn.") and (plain or make is kind):
+        return {"state": rest[0] if rest else None} | ({} if plain else {"arguments": arguments})
+    raise TypeError(
+        f"A {kind.__module__}.{kind.__name__} cannot be saved, as it holds more than attributes "
+        "that are numbers, text, arrays and such objects."
+    )

@@ -1,0 +1,172 @@
+"""An interrupted fit goes on to the result of one that was never stopped."""
+
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import seqppl as sp
+from seqppl.fit import _journal
+
+COUNTS = sp.datasets.earthquakes()["count"]
+MODEL = sp.HMM(2, sp.emissions.Poisson())
+CHUNKS = sp.Chunks([COUNTS[:50].to_numpy(), COUNTS[50:].to_numpy()])
+WORDS = sp.Sequences(inputs=[list("abcab"), list("cba")], labels=[list("xyyxx"), list("yxy")])
+ADAM = optax.adam(0.05)
+
+
+def trained(**more):
+    grammar = sp.graphs.Grammar(sp.graphs.Graph([(0, 0, "a"), (0, 0, "b")]), learn=True)
+    reader = sp.graphs.Reader(lambda x: sp.graphs.steps(x, "ab"), grammar)
+    inputs = list(np.random.default_rng(0).normal(size=(5, 2, 2)))
+    return sp.graphs.train(reader, inputs, ["aa", "ab", "aa", "ba", "aa"], batch_size=2, **more)
+
+
+FITS = {  # Each with the report from its loop at which it is stopped.
+    "em": (lambda **x: sp.fit_em(MODEL, COUNTS, restarts=3, max_iter=150, tol=0, **x), 5),
+    "em of chunks": (lambda **x: sp.fit_em(MODEL, CHUNKS, restarts=2, **x), 4),
+    "adam": (
+        lambda **x: sp.fit_gradient(
+            MODEL, COUNTS, optimizer=ADAM, restarts=3, max_iter=150, tol=0, **x
+        ),
+        5,
+    ),
+    "tagger of chunks": (lambda **x: sp.fit_gradient(sp.CRF(), sp.Chunks([WORDS]), **x), 3),
+    "reader": (trained, 8),
+    "svi of chunks": (lambda **x: sp.fit_svi(MODEL, CHUNKS, steps=400, draws=20, **x), 151),
+    "nuts": (lambda **x: sp.fit_nuts(MODEL, COUNTS, chains=2, warmup=150, draws=300, **x), 15),
+}
+CASES = [
+    pytest.param(name, marks=[pytest.mark.slow] * name.startswith(("svi", "nuts"))) for name in FITS
+]
+
+
+@contextmanager
+def watched(monkeypatch, stop_at=None, how=lambda: signal.raise_signal(signal.SIGINT)):
+    """Counts the turns of every loop, and interrupts one of them."""
+    loop, turns = _journal.Journal.loop, []
+
+    def counting(self, advance, *rest):
+        def turn(state, done):
+            turns.append(done)
+            if len(turns) == stop_at:
+                how()
+            return advance(state, done)
+
+        return loop(self, turn, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_journal.Journal, "loop", counting)
+        yield turns
+
+
+def assert_same(found, expected):
+    def numbers(x):
+        return jax.tree.leaves([x.history, x.samples if hasattr(x, "samples") else x.model])
+
+    for a, b in zip(numbers(found), numbers(expected), strict=True):
+        if not callable(a):
+            np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fit_goes_on_from_where_it_was_interrupted(name, monkeypatch, tmp_path):
+    (fit, stop_at), path = FITS[name], tmp_path / "progress"
+    with watched(monkeypatch) as whole:
+        expected = fit()
+    with watched(monkeypatch, stop_at), pytest.raises(KeyboardInterrupt, match="resume"):
+        fit(checkpoint=path)
+    kept = path.read_bytes()
+    with watched(monkeypatch) as in_memory:
+        assert_same(sp.resume(), expected)
+    path.write_bytes(kept)
+    with watched(monkeypatch) as from_file:
+        assert_same(fit(checkpoint=path), expected)
+    with watched(monkeypatch) as finished:
+        assert_same(fit(checkpoint=path), expected)
+    # The Bayesian fits find their starts again, by short runs of EM.
+    assert in_memory == from_file == finished + whole[stop_at:]
+    assert len(finished) < stop_at < len(whole)
+
+
+def test_an_interrupted_fit_gives_what_it_has_reached_and_can_still_go_on(monkeypatch):
+    def fit():
+        return sp.fit_em(MODEL, CHUNKS, restarts=1)
+
+    expected = fit()
+    with watched(monkeypatch, 4), pytest.raises(KeyboardInterrupt):
+        fit()
+    with pytest.warns(UserWarning, match="stopped before it converged"):
+        so_far = sp.resume(stop=True)
+    assert so_far.status == "interrupted"
+    np.testing.assert_allclose(so_far.history, expected.history[:3], rtol=1e-6)
+    assert so_far.model.log_likelihood(CHUNKS) == pytest.approx(so_far.log_likelihood)
+    assert_same(sp.resume(), expected)
+    with pytest.raises(ValueError, match="No interrupted fit"):
+        sp.resume()
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_second_interrupt_does_not_wait_for_the_step(monkeypatch):
+    def twice():
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+
+    fit, _ = FITS["tagger of chunks"]
+    with watched(monkeypatch, 3, twice), pytest.raises(KeyboardInterrupt):
+        fit()
+    with watched(monkeypatch) as turns:
+        found = sp.resume()
+    assert turns[0] == 2
+    assert_same(found, fit())
+
+
+def test_a_checkpoint_of_anything_else_is_refused_and_left_alone(tmp_path):
+    path = tmp_path / "progress"
+    sp.fit_em(MODEL, COUNTS, checkpoint=path)
+    kept = path.read_bytes()
+    for model, data, more in (
+        (MODEL, COUNTS + 1, {}),
+        (MODEL, COUNTS, {"seed": 1}),
+        (MODEL, COUNTS, {"tol": 1e-3}),
+        (sp.HMM(2, sp.emissions.Poisson([5, 30])), COUNTS, {"restarts": 10}),
+    ):
+        with pytest.raises(ValueError, match="not a checkpoint of this fit"):
+            sp.fit_em(model, data, checkpoint=path, **more)
+    with pytest.raises(ValueError, match="is a checkpoint"):
+        sp.load(path)
+    assert path.read_bytes() == kept
+    sp.save(MODEL, path)
+    with pytest.raises(ValueError, match="not a checkpoint of this fit"):
+        sp.fit_em(MODEL, COUNTS, checkpoint=path)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        sp.fit_em(MODEL, COUNTS, checkpoint=tmp_path / "absent" / "progress")
+
+
+@pytest.mark.slow
+def test_a_fit_outlives_its_killed_process(monkeypatch, tmp_path):
+    script = f"""
+import os, seqppl as sp
+from tests.fit.test_resume import CHUNKS, MODEL, _journal
+_journal._PAUSE, write, writes = 0, _journal.Journal.write, []
+def write_and_die(self):
+    write(self)
+    self._due = 0
+    if self.done == 4:
+        os._exit(9)
+_journal.Journal.write = write_and_die
+sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint={str(tmp_path / "progress")!r})
+"""
+    root = Path(__file__).parents[2]
+    assert subprocess.run([sys.executable, "-c", script], cwd=root).returncode == 9
+    fit, _ = FITS["em of chunks"]
+    with watched(monkeypatch) as turns:
+        found = fit(checkpoint=tmp_path / "progress")
+    assert turns[0] == 4
+    assert_same(found, fit())

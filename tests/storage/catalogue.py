@@ -1,0 +1,220 @@
+"""One small object of every kind that can be saved, and the results that each is known by.
+
+`python -m tests.storage.catalogue FILE` writes them, which is how a format's fixture is made.
+"""
+
+import sys
+import warnings
+
+import equinox as eqx
+import jax
+import numpy as np
+import pandas as pd
+from numpyro import distributions as nd
+from sklearn.base import is_classifier
+
+import seqppl as sp
+from seqppl import emissions as em
+from seqppl import graphs, learners, losses
+from tests.models import families
+from tests.sensors import weather
+
+COUNTS = sp.Sequences.from_frame(sp.datasets.earthquakes(), observations="count", time="year")
+GROUPED = sp.Sequences([x[20:] for x in np.split(COUNTS.observations[0][:90], 3)], groups=[*"abb"])
+ODD = [":", "é", "10", "10.0"]
+WORDS = sp.Sequences(
+    inputs=[[{"w": f"line\n{i % 4}", "v": [i / 4, i % 2]} for i in range(n)] for n in (6, 5)],
+    labels=[[ODD[i % 4] for i in range(n)] for n in (6, 5)],
+)
+_RNG = np.random.default_rng(0)
+DRIVEN = sp.Sequences([_RNG.normal(size=12)], [_RNG.normal(size=(12, 2))])
+TABLE = pd.DataFrame({"x": np.linspace(-1, 1, 40), "kind": list("aébé") * 10})
+TARGET = (TABLE["x"].abs() + (TABLE["kind"] == "é")).to_numpy()
+HISTORY, LATER = weather.HISTORY.iloc[-300:, :3], weather.broken("biased", start=12).iloc[:30, :3]
+STRIPS = list(_RNG.normal(size=(2, 3, 2)))
+
+
+class Doubled(eqx.Module):
+    inner: eqx.nn.Linear
+
+    def __call__(self, x):
+        return 2 * self.inner(x.ravel())
+
+
+def moves_by(name):
+    return name.startswith("w")
+
+
+def squares(action, truth):
+    return ((action - truth) ** 2).sum()
+
+
+OWN = [families.Laplace, families.Dirichlet, Doubled, moves_by, squares]
+
+
+def _streamed(stream, readings):
+    for reading in readings:
+        stream.update(reading)
+    return stream
+
+
+def objects():
+    key, poisson = jax.random.key(0), sp.HMM(["calm", "active"], em.Poisson())
+    priors = {
+        "emission.rate": nd.TruncatedNormal(20.0, 9.0, low=1.0),
+        "initial": nd.Dirichlet(np.ones(2)),
+    }
+    fit = sp.fit_em(poisson, COUNTS, priors=priors, restarts=1)
+    nuts = sp.fit_nuts(poisson, COUNTS, chains=2, warmup=60, draws=8)
+    spread = {"spread.emission.rate": nd.HalfNormal(0.5)}
+    pooled = sp.fit_svi(
+        poisson, GROUPED, pooled=["emission.rate"], priors=spread, steps=50, draws=8
+    )
+    network = eqx.nn.MLP(2, 4, 3, 1, jax.nn.tanh, key=key)
+    lagged = sp.HMM(2, em.Autoregressive(1))
+    reader = graphs.Reader(
+        graphs.Segmenter(1, 2),
+        graphs.Recognizer(Doubled(eqx.nn.Linear(4, 2, key=key)), "ab", 2),
+        graphs.Grammar(graphs.lexicon(["ab", "ba", "aab"]), learn=True),
+    )
+    change = losses.ChangeTime("active", early=1, late=5)
+    tree = learners.ModelTree()
+    numbers = [TABLE[["x"]].to_numpy()], [TARGET]
+    rows = [row for _, row in LATER.iloc[:14].iterrows()]
+    tables = [x for x in learners.__all__ if x != "MultilayerPerceptron"]
+    return {
+        "families": {name: case.model() for name, case in families.CASES.items()},
+        "blank": sp.HMM(2, em.Gaussian(), final=True, allowed="left_to_right"),
+        "fit": fit,
+        "iohmm": sp.fit_em(
+            sp.IOHMM(2, em.Gaussian(), network=network), DRIVEN, restarts=1, max_iter=3
+        ).model,
+        "hsmm": sp.HSMM(2, fit.model.emission, em.Poisson([6, 3]), longest=4, initial=[0.5, 0.5]),
+        "crf": sp.fit_gradient(
+            sp.CRF(transition_inputs=moves_by, scorer=network), WORDS, max_iter=5
+        ),
+        "memm": sp.fit_gradient(sp.MEMM(), WORDS).model,
+        "nuts": nuts,
+        "pooled": pooled,
+        "prior": sp.sample_prior(lagged, DRIVEN, draws=4),
+        "filter": _streamed(sp.Filter(nuts, lag=2), [12, None, 30]),
+        "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
+        "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
+        "losses": [
+            change,
+            losses.ChangeTime("active", costs=np.abs(np.subtract.outer(range(5), range(5)))),
+            losses.Blend(0.5),
+            losses.CostMatrix(
+                {"calm": {"calm": 0, "active": 3}, "active": {"calm": 1, "active": 0}}
+            ),
+            losses.Custom(squares),
+            losses.Events("active", miss=2, false_alarm=1),
+            losses.FScore("active"),
+            losses.Hamming(),
+            losses.Hyphenation("active"),
+            losses.Pairwise(),
+            losses.WholeSequence(),
+        ],
+        "chain": sp.Chain(np.zeros(2), STRIPS[0], np.eye(2), length=2),
+        "learners": [
+            x.fit(TABLE, TARGET > 1 if is_classifier(x) else TARGET)
+            for x in [getattr(learners, name)() for name in tables]
+            + [learners.MultilayerPerceptron(max_iter=5)]
+        ],
+        "windows": [
+            sp.windows.SlidingWindow(tree).fit(*numbers),
+            sp.windows.RecurrentSlidingWindow(tree, columns=["0[0]", "label[-1]"]).fit(*numbers),
+        ],
+        "selection": sp.windows.select(*numbers, method="chow_liu"),
+        "estimators": [kind().fit(WORDS) for kind in (sp.estimators.CRF, sp.estimators.MEMM)],
+        "classifier": sp.estimators.SequenceClassifier(
+            sp.HMM(1, em.Poisson()), fitter=sp.fit_em
+        ).fit([[0, 1], [8, 9]], ["low", "high"]),
+        "monitor": _streamed(sp.sensors.SensorMonitor("A", lags=1).fit(HISTORY), rows),
+        "network": sp.sensors.SensorNetwork(lags=0, learner=learners.ConjunctiveRule()).fit(
+            HISTORY
+        ),
+        "days": sp.sensors.DayHMM("A", 2, 2).fit(HISTORY),
+        "training": graphs.train(reader, STRIPS, ["ab", "aab"], epochs=1),
+        "cascade": graphs.Cascade(reader, reader, k=2),
+    }
+
+
+def _model(model, data):
+    return model.log_likelihood(data), *model.infer(data).marginals()
+
+
+def _families(models):
+    for model in models.values():
+        yield repr(model), model.emission._axis_names()
+
+
+def _monitor(monitor):
+    alarms = [monitor.update(row) for _, row in LATER.iloc[14:].iterrows()]
+    return alarms, monitor.report().to_frame(), monitor.level
+
+
+_PATHS = ["calm", "active", "active", "calm"], ["calm", "calm", "active", "calm"]
+
+RESULTS = {
+    "families": lambda x: list(_families(x)),
+    "blank": repr,
+    "fit": lambda x: (_model(x.model, COUNTS), repr(x.summary()), x.history, x.intervals()),
+    "iohmm": lambda x: _model(x, DRIVEN),
+    "hsmm": lambda x: _model(x, COUNTS),
+    "crf": lambda x: (_model(x.model, WORDS), x.model.weights()),
+    "memm": lambda x: (_model(x, WORDS), x.weights(), x.states),
+    "nuts": lambda x: (x.infer(COUNTS).to_frame(), x.summary().to_frame(), x.samples),
+    "pooled": lambda x: (x.infer(GROUPED).marginals(), x.new_group().samples, x.group("a").samples),
+    "prior": lambda x: x.summary().to_frame(),
+    "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
+    "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
+    "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
+    "losses": lambda x: [
+        loss(2 if i < 2 else [1] if i == 5 else _PATHS[0], _PATHS[1], ["calm", "active"])
+        for i, loss in enumerate(x)
+    ],
+    "chain": lambda x: x.marginals(),
+    "learners": lambda x: [learner.predict(TABLE) for learner in x] + [x[3].describe()],
+    "windows": lambda x: [window.predict([TABLE[["x"]].to_numpy()]) for window in x],
+    "selection": lambda x: (x.to_frame(), x.tree),
+    "estimators": lambda x: [
+        (tagger.predict_marginals(WORDS), tagger.predict(WORDS)) for tagger in x
+    ],
+    "classifier": lambda x: x.predict_proba([[3, 4], [5]]),
+    "monitor": _monitor,
+    "network": lambda x: x.run(LATER).to_frame(),
+    "days": lambda x: x.predict(LATER).to_numpy(float),
+    "training": lambda x: (x.model.read(STRIPS).to_frame(), x.history),
+    "cascade": lambda x: x.read(STRIPS).to_frame(),
+}
+
+
+def results(name, thing):
+    """As a flat list of arrays and text."""
+    found = []
+    for leaf in jax.tree.leaves(RESULTS[name](thing)):
+        parts = [x.to_numpy() for _, x in leaf.items()] if hasattr(leaf, "columns") else [leaf]
+        for part in map(np.asarray, parts):
+            found.append(part if part.dtype.kind in "fiub" else str([*map(str, part.flat)]))
+    return found
+
+
+def assert_same(found, expected, tolerance=0):
+    for a, b in zip(found, expected, strict=True):
+        if isinstance(b, str):
+            assert a == b
+        else:
+            np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def write(path):
+    """The results come second, since asking a stream for them moves it on."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of such short fits.
+        made = objects()
+    sp.save(made, path)
+    sp.save({name: results(name, x) for name, x in made.items()}, f"{path}.results")
+
+
+if __name__ == "__main__":
+    write(sys.argv[1])

@@ -1,0 +1,131 @@
+"""What a file can hold beside our own classes: plain values, priors, estimators, users' classes."""
+
+import datetime as dt
+import enum
+from decimal import Decimal
+
+import equinox as eqx
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro import distributions as nd
+from sklearn import ensemble, linear_model, neighbors, neural_network, pipeline, preprocessing, svm
+
+import seqppl as sp
+from tests.models.families import MOVES, Laplace
+
+
+@pytest.fixture
+def again(tmp_path):
+    def round_trip(x, *classes):
+        sp.save(x, tmp_path / "file")
+        return sp.load(tmp_path / "file", classes=classes)
+
+    return round_trip
+
+
+def test_names_keep_their_types(again):
+    names = [":", "é", "10", "10.0", 10, 10.5, True, None, "a\nb\0", "\udc80", 2**70, b"\xff"]
+    names += [(1, ("a",)), frozenset("a"), float("inf"), np.float32(0.1), np.str_("x"), pd.NA]
+    names += [dt.date(2024, 2, 29), pd.Period("2024Q1"), Decimal("1.10"), pd.Interval(0, 1)]
+    names += [pd.Timestamp("2024-10-27 01:30:00.000000001+01:00"), pd.Timedelta(5, "ns"), pd.NaT]
+    names += [{"@": 1, 2: [3]}, range(1, 9, 2), pd.Timestamp("2024-07-01", tz="Europe/Paris")]
+    assert [(type(x), repr(x)) for x in again(names)] == [(type(x), repr(x)) for x in names]
+    cells = np.fromiter(names, object).reshape(2, -1)
+    assert repr(again(cells)) == repr(cells)
+
+
+def test_frames_keep_their_types(again):
+    hours = pd.date_range("2024-10-27", periods=4, freq="h", tz="Europe/London")
+    frame = pd.DataFrame(
+        {
+            "count": pd.array([1, None, 2**60 + 1, 4], "Int64"),
+            "flag": pd.array([True, None, False, True], "boolean"),
+            "text": ["a", None, "=1", "é"],
+            "string": pd.array(["a", None, "b", ""], "string"),
+            "mixed": pd.array(["a", 1, None, 2.5], object),
+            "level": pd.Categorical(["lo", "hi", None, "lo"], ["lo", "hi"], ordered=True),
+            "zoned": hours,
+            "naive": hours.tz_localize(None).as_unit("s"),
+            "month": pd.period_range("2024-01", periods=4, freq="M"),
+            ("a", 1): pd.to_timedelta([1, 2, None, 4], "h"),
+        }
+    )
+    for x in (frame, frame.set_index("zoned"), frame.set_index(["level", "month"]), frame[:0]):
+        pd.testing.assert_frame_equal(again(x), x)
+    data = sp.Sequences.from_frame(
+        frame.set_index("naive"), observations="flag", labels="level", time="zoned"
+    )
+    pd.testing.assert_frame_equal(again(data).to_frame(), data.to_frame())
+    assert again(data)._locate(3) == data._locate(3)
+
+
+def test_priors_keep_their_densities(again):
+    one, point = np.ones(2, np.float32), np.array([0.3, 0.7], np.float32)
+    priors = [
+        nd.Normal(0, one).expand((3, 2)).to_event(1),
+        nd.TruncatedNormal(0.5, 2, low=0, high=1),
+        nd.TransformedDistribution(nd.Beta(2, 3), nd.transforms.AffineTransform(0.1, 2.0)),
+        nd.MultivariateNormal(one, np.diag(2 * one)),
+        nd.ImproperUniform(nd.constraints.greater_than(0.1), (), ()),
+        nd.ImproperUniform(nd.constraints.positive, (2,), ()),
+        nd.MixtureSameFamily(nd.Categorical(point), nd.Gamma(one, point)),
+        nd.Dirichlet(2 * one),
+        *(kind(2.0, 3.0) for kind in (nd.InverseGamma, nd.LogNormal, nd.Cauchy, nd.StudentT)),
+        *(kind(2.0) for kind in (nd.HalfCauchy, nd.HalfNormal, nd.Exponential)),
+        nd.Uniform(0, 2),
+    ]
+    for found, prior in zip(again(priors), priors, strict=True):
+        assert type(found) is type(prior)
+        np.testing.assert_array_equal(found.log_prob(point), prior.log_prob(point))
+    wishart, matrix = nd.Wishart(3.0, np.diag(point)), np.diag(one)
+    assert again(wishart).log_prob(matrix) == wishart.log_prob(matrix)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression()),
+        ensemble.RandomForestClassifier(3),
+        ensemble.GradientBoostingClassifier(n_estimators=3),
+        neighbors.KNeighborsClassifier(),
+        neural_network.MLPClassifier(3, solver="lbfgs", tol=1, random_state=0),
+        svm.SVC(),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_window_keeps_its_scikit_learn_estimator(again, estimator):
+    x, new = np.random.default_rng(0).normal(size=(2, 60))
+    window = sp.windows.SlidingWindow(estimator).fit([x], [np.where(x > 0, "up", "down")])
+    assert again(window).predict([new])[0].tolist() == window.predict([new])[0].tolist()
+
+
+class Mood(enum.Enum):
+    CALM, CROSS = "calm", "cross"
+
+
+def test_your_own_classes_are_passed_to_load(again):
+    model = sp.HMM(list(Mood), Laplace([0, 3], 1), **MOVES)
+    with pytest.raises(ValueError, match=r"'Laplace', 'Mood' of your own.*classes="):
+        again(model)
+    found = again(model, Laplace, Mood)
+    assert found.states == list(Mood)
+    assert found.log_likelihood([[0.5, 2]]) == model.log_likelihood([[0.5, 2]])
+
+
+def test_equinox_layers_need_no_classes_and_shared_parts_stay_shared(again):
+    key, x = jax.random.key(0), np.ones((2, 5), np.float32)
+    layers = [eqx.nn.Conv1d(2, 1, 2, key=key), eqx.nn.Lambda(jax.nn.gelu), eqx.nn.LayerNorm((1, 4))]
+    network = eqx.nn.Sequential([*layers, eqx.nn.Lambda(jax.numpy.tanh)])
+    found, twin, plain = again([network, network, mlp := eqx.nn.MLP(5, 2, 3, 1, key=key)])
+    assert found is twin
+    np.testing.assert_array_equal(found(x), network(x))
+    np.testing.assert_array_equal(plain(x[0]), mlp(x[0]))
+
+
+def test_numpy_reads_the_parameters_by_their_paths(tmp_path):
+    sp.save(sp.HMM(2, sp.emissions.Poisson([2, 9]), **MOVES), tmp_path / "file")
+    with np.load(tmp_path / "file") as arrays:
+        assert arrays["emission.rate"].tolist() == [2, 9]
+        assert arrays["transition"].tolist() == MOVES["transition"]

@@ -1,0 +1,88 @@
+"""Files of every format keep opening, in either precision, and no format changes by accident."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import seqppl as sp
+from seqppl import _archive
+from seqppl.storage import _ours
+from tests.fit.test_resume import CHUNKS, MODEL, watched
+from tests.storage import catalogue
+
+HERE = Path(__file__).parent
+FIXTURES = sorted(HERE.glob("format*.seqppl"))
+COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "monitor"]
+
+
+@pytest.fixture(scope="module", params=FIXTURES, ids=lambda path: path.name)
+def fixture(request):
+    path = request.param
+    return path, sp.load(path, classes=catalogue.OWN), sp.load(f"{path}.results")
+
+
+@pytest.mark.parametrize("name", catalogue.RESULTS)
+def test_a_kept_file_gives_the_results_that_it_gave(fixture, name):
+    _, objects, results = fixture
+    catalogue.assert_same(catalogue.results(name, objects[name]), results[name], 2e-4)
+
+
+@pytest.mark.slow
+def test_files_move_between_float32_and_float64(fixture, tmp_path):
+    path, _, results = fixture
+    with jax.enable_x64():
+        objects = sp.load(path, classes=catalogue.OWN)
+        objects["fit"] = wide = sp.fit_em(objects["fit"].model, catalogue.COUNTS)
+        sp.save(objects, tmp_path / "wide")
+        assert wide.model.transition.dtype == objects["chain"].marginals().dtype == np.float64
+        for name in COMPILED:
+            catalogue.assert_same(catalogue.results(name, objects[name]), results[name], 2e-3)
+    objects = sp.load(tmp_path / "wide", classes=catalogue.OWN)
+    for name in COMPILED:
+        catalogue.assert_same(catalogue.results(name, objects[name]), results[name], 2e-3)
+    assert objects["fit"].model.log_likelihood(catalogue.COUNTS) == pytest.approx(
+        wide.log_likelihood
+    )
+    np.testing.assert_array_equal(objects["fit"].model.transition, wide.model.transition)
+
+
+def fields_by_class(path):
+    found = defaultdict(set)
+
+    def note(node):
+        found[node.get("@")] |= {name for name in node if not name.startswith("@")}
+        return node
+
+    with zipfile.ZipFile(path) as archive:
+        json.loads(archive.read("seqppl.json"), object_hook=note)
+    return {name: found[name] for name in [*_ours.PLACES, *_ours.FORMS]}
+
+
+@pytest.mark.slow
+def test_another_process_gets_identical_results_from_a_file_in_the_latest_format(tmp_path):
+    """If the fields differ, raise the version, convert older files, and add a fixture."""
+    path = tmp_path / "new.seqppl"
+    command = [sys.executable, "-m", "tests.storage.catalogue", path]
+    subprocess.run(command, cwd=HERE.parents[1], check=True)
+    objects, results = sp.load(path, classes=catalogue.OWN), sp.load(f"{path}.results")
+    for name, thing in objects.items():
+        catalogue.assert_same(catalogue.results(name, thing), results[name])
+    fields = fields_by_class(path)
+    assert fields == fields_by_class(HERE / f"format{_archive.VERSION}.seqppl")
+    assert {name for name in fields if not fields[name]} == {"Hamming", "WholeSequence"}
+
+
+@pytest.mark.parametrize("kept", sorted(HERE.glob("format*.checkpoint")), ids=lambda x: x.name)
+def test_a_kept_checkpoint_is_taken_up_in_its_second_start(kept, tmp_path, monkeypatch):
+    with watched(monkeypatch) as turns:
+        fit = sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint=shutil.copy(kept, tmp_path))
+    assert turns == list(range(3, 3 + len(turns)))
+    assert fit.log_likelihood == pytest.approx(sp.fit_em(MODEL, CHUNKS).log_likelihood, abs=1e-3)
