@@ -87,6 +87,14 @@ def test_an_empty_state_is_named(fitter):
     assert fit.model.emission.mean[0] == pytest.approx(0.0125, abs=1e-4)
 
 
+def test_a_state_that_holds_only_missing_steps_is_empty():
+    with pytest.warns(UserWarning, match="State 1 is empty"):
+        fit = sp.fit_em(sp.HMM(2, Gaussian([0, 1000])), [[np.nan, 0, 0.1, -0.1, 0.05]], restarts=1)
+    assert fit.model.initial[1] > 0.01
+    assert fit.model.emission.mean[0] == pytest.approx(0.0125, abs=1e-4)
+    assert_allclose(fit.model.transition.sum(1), 1, rtol=1e-6)
+
+
 @each_fitter
 def test_the_variance_floor_is_relative_and_is_reported(fitter):
     y = np.append(np.zeros(20), np.random.default_rng(0).standard_normal(20))

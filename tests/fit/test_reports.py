@@ -31,6 +31,12 @@ def test_impossible_data_is_located(fitter):
         fitter(model, sp.Sequences([[1], [1, 5, 2]], labels=[None, [0, 1, 0]]))
 
 
+def test_a_forbidden_move_behind_an_unknown_label_is_located():
+    data = sp.Sequences(inputs=[[1.0, 2], [3.0, 1, 2]], labels=[[0, 0], [0, None, 1]])
+    with pytest.raises(ValueError, match="sequence 1, step 2"):
+        sp.fit_svi(sp.CRF(2, allowed=np.eye(2)), data)
+
+
 def test_a_symbol_that_no_state_emits_is_located():
     with pytest.raises(ValueError, match="sequence 0, step 1"):
         sp.fit_em(sp.HMM(2, Categorical([[0.5, 0.5, 0]] * 2)), [[0, 2, 1]])
