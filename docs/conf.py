@@ -9,7 +9,7 @@ HERE = Path(__file__).parent
 project = html_title = "seqppl"
 extensions = ["myst_nb", "sphinx.ext.autodoc"]
 html_theme, html_show_copyright = "furo", False
-default_role = "literal"
+default_role, smartquotes = "literal", False
 myst_heading_anchors = 3
 nb_execution_mode = "off"
 autodoc_typehints, autodoc_member_order = "none", "bysource"

@@ -12,6 +12,10 @@ import numpy as np
 MAX_ENTRIES = 2**30
 """The most numbers that one request may produce: 4 GB in float32."""
 
+MACHINE_BYTES = (
+    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
+)
+
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
@@ -36,12 +40,21 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
         raise ValueError(f"{name} must be one of {listing(choices)}, got {value!r}.")
 
 
-def within_memory(request: str, entries: int) -> None:
-    if entries > MAX_ENTRIES:
+def within_memory(request: str, entries: int, limit: int = MAX_ENTRIES) -> None:
+    if entries > limit:
         raise ValueError(
-            f"{request} would need {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
+            f"{request} would need {entries:,} numbers, and the limit is {limit:,}. "
             "Ask for less, or for fewer sequences at a time."
         )
+
+
+def within_machine(request: str, entries: int) -> None:
+    """For what grows with the data, of which a larger machine may take more."""
+    within_memory(request, entries, max(MAX_ENTRIES, MACHINE_BYTES // 8))
+
+
+def generator(seed: Any) -> np.random.Generator:
+    return np.random.default_rng(whole_number("seed", seed, 0))
 
 
 def plain(value: Any) -> Any:

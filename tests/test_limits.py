@@ -13,7 +13,7 @@ from numpyro.distributions import Normal
 from sklearn.linear_model import LogisticRegression
 
 import seqppl as sp
-from seqppl import checks, graphs, learners, losses, sensors, windows
+from seqppl import _arguments, checks, graphs, learners, losses, sensors, windows
 from seqppl.chain._lanes import Steps
 from seqppl.emissions import (
     Autoregressive,
@@ -123,6 +123,11 @@ REQUESTS = {
     "bins": lambda: checks.emission_fit(hmm(), Y, bins=HUGE),
     "lags": lambda: checks.residuals(hmm(), Y, lags=HUGE),
     "dwell times": lambda: checks.dwell_times(hmm(), longest=HUGE),
+    "n-grams": lambda: sp.features.ngrams(HUGE, 0),
+    "offsets": lambda: sp.features.offsets(range(HUGE)),
+    "many offsets of many steps": lambda: sp.features.extract(
+        NAMES, sp.features.offsets(range(10**4))
+    ),
     "cuts": lambda: graphs.lattice(HUGE),
     "a recogniser's width": lambda: graphs.Recognizer(sum, "ab", HUGE)(graphs.Segmenter(1, 2)(X)),
     "a window": lambda: window(left=HUGE),
@@ -159,6 +164,7 @@ def answer_all():
     import resource
 
     jax.config.update("jax_platforms", "cpu")
+    _arguments.MACHINE_BYTES = 0  # A large machine would take more data.
     jax.numpy.zeros(1)  # Starts the threads, whose stacks count.
     if sys.platform == "linux":
         with open("/proc/self/statm") as sizes:
@@ -181,3 +187,12 @@ def test_large_sizes_within_the_limits_are_accepted():
     assert len(sp.HMM(4096, Gaussian()).states) == 4096
     for shape in [(10_485_760, 1), (10_240, 1024)]:
         require_room(Steps(*np.empty((3, *shape), bool)), 50)
+
+
+def test_a_larger_machine_takes_more_steps(monkeypatch):
+    steps = Steps(*np.broadcast_to(True, (3, 10**8, 1)))
+    monkeypatch.setattr(_arguments, "MACHINE_BYTES", 2**34)
+    with pytest.raises(ValueError, match="limit is 2,147,483,648"):
+        require_room(steps, 16)
+    monkeypatch.setattr(_arguments, "MACHINE_BYTES", 2**37)
+    require_room(steps, 16)

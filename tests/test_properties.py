@@ -310,3 +310,10 @@ def test_gradients_are_finite_with_zeros_and_equal_differences(case):
         up, down = (case.log_likelihood(values | {path: value + h * move}) for h in (1e-6, -1e-6))
         slope = np.sum(found[path] * stored(values | {path: move})[path])
         assert slope == pytest.approx((up - down) / 2e-6, rel=1e-3, abs=1e-4), path
+
+
+def test_saving_and_loading_changes_nothing(case, tmp_path):
+    sp.save(model := case.model(), tmp_path / "model")
+    loaded, data = sp.load(tmp_path / "model"), data_of()
+    np.testing.assert_equal(results(loaded, data), results(model, data))
+    assert loaded.log_likelihood(data) == model.log_likelihood(data)

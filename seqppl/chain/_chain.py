@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from seqppl._arguments import whole_number, within_memory
+from seqppl._arguments import whole_number, within_machine, within_memory
 from seqppl.chain import _log_space, _paths, _smoothing, _viterbi
 from seqppl.chain._lanes import Lanes, Potentials, Steps, path_scores
 from seqppl.chain._numerics import or_zero
@@ -66,7 +66,7 @@ class Chain(eqx.Module):
     @jax.jit
     def pair_marginals(self) -> Float[Array, "T-1 K K"]:
         """P(state i at step t and state j at step t + 1)."""
-        within_memory("pair_marginals", self.node.size * len(self.start))
+        within_machine("pair_marginals", self.node.size * len(self.start))
         return self._own(_smoothing.expectations(self._lanes(per_step=True)).edge)[1:]
 
     @jax.jit

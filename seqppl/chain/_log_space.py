@@ -74,6 +74,12 @@ def arrive(lanes: Lanes, t: Time, log_alpha: Message) -> Message:
     return jnp.where(at(lanes.steps.first, t), 0, peak + safe_log(total(ways)))
 
 
+def arrivals(forward: LogForward) -> Float[Array, "T K B"]:
+    """`arrive`, at every step."""
+    lanes, log_alpha, _ = forward
+    return lanes.scan(lambda _, t: (None, arrive(lanes, t, at(log_alpha, t - 1))), None)[1]
+
+
 def _ways(log_alpha: Message, edge: Float[Array, "K K #B"]) -> tuple[Array, Message]:
     """The weight of each move as a share of the heaviest into its state, and the log of that."""
     held, moves = lax.stop_gradient((log_alpha, edge))

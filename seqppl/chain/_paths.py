@@ -68,8 +68,5 @@ def first_visit(
 
 def cavities(lanes: Lanes) -> Float[Array, "T K B"]:
     """The log weight of each state from every potential but its own step's node."""
-    log_alpha = _log_space.forward(lanes).log_alpha
-    _, arriving = lanes.scan(
-        lambda _, t: (None, _log_space.arrive(lanes, t, at(log_alpha, t - 1))), None
-    )
+    arriving = _log_space.arrivals(_log_space.forward(lanes))
     return arriving + _log_space.backward(lanes, lanes.blank())[0]

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from seqppl._arguments import listing, whole_number, within_memory
+from seqppl._arguments import generator, listing, whole_number, within_memory
 from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences, as_sequences
@@ -41,7 +41,7 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
         lower, upper = Mixture(chains).average(_queries.ranks).swapaxes(0, 1)
         explained = ~np.isnan(found.model.emission._source(data).rows)
     # A stream of its own, since the data may have been simulated from the same seed.
-    uniforms = np.random.default_rng(whole_number("seed", seed, 0)).spawn(1)[0].random(lower.shape)
+    uniforms = generator(seed).spawn(1)[0].random(lower.shape)
     scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
     names = [data._channel_names()[d] for d in found.model.emission._columns(data)]
     table = pd.DataFrame(
@@ -92,7 +92,7 @@ def emission_fit(
     seen, width = ~np.isnan(values), len(emission._columns(data))
     n, rng = (
         int(np.clip(_REPLICATES // len(values), 1, 4096)),
-        np.random.default_rng(whole_number("seed", seed, 0)),
+        generator(seed),
     )
     paths, drawn = _queries.gathered(found.chains(data), _queries.replicates, n, rng, width)
     paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]

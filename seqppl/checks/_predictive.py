@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import warn, whole_number
+from seqppl._arguments import generator, warn, whole_number
 from seqppl.checks._observations import autocorrelation, observed_channel
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
@@ -32,7 +32,7 @@ def predictive(
     data, draws = as_sequences(data), whole_number("draws", draws)
     found = fitted(source, draws).matched(data)
     d, name, values = observed_channel(found.model.emission, data, channel)
-    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    rng = generator(seed)
     chains, seen = found.chains(_given(found.model.emission, data)), ~np.isnan(values)
     drawn = replicates(chains, draws, rng)[1][..., d].astype(float)
     finite = np.isfinite(drawn[:, seen]).all(1)

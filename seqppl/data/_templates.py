@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import listing, whole_number
+from seqppl._arguments import listing, whole_number, within_machine, within_memory
 from seqppl.data._inputs import Inputs, beside, indicators
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import to_codes
@@ -26,9 +27,17 @@ _FLAGS: dict[str, Callable[[str], Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Template:
+    """The function `maker` made it of `arguments`. It reads about `width` symbols a step."""
+
     slots: Callable[[Sequences], Iterable[Slot]]
+    maker: str
+    arguments: dict[str, Any]
+    width: int = 1
+
+    def __repr__(self) -> str:
+        return f"{self.maker}({', '.join(f'{k}={x!r}' for k, x in self.arguments.items())})"
 
 
 def extract(data: Any, *templates: Template) -> Sequences:
@@ -40,13 +49,15 @@ def extract(data: Any, *templates: Template) -> Sequences:
     data = as_sequences(data)
     if not templates or not all(isinstance(template, Template) for template in templates):
         raise TypeError("Give one or more templates, as in extract(data, bias(), offsets([0])).")
+    width = sum(template.width for template in templates)
+    within_machine(f"{width:,} features a step", 4 * width * data._layout.size)
     found = [_features(*slot) for template in templates for slot in template.slots(data)]
     return data._with(_inputs=beside(found if data._inputs is None else [data._inputs, *found]))
 
 
 def bias() -> Template:
     """The feature `bias`, at every step."""
-    return Template(lambda data: [(["bias"], np.zeros(data._layout.size, int))])
+    return Template(lambda data: [(["bias"], np.zeros(data._layout.size, int))], "bias", {})
 
 
 def ends() -> Template:
@@ -56,7 +67,7 @@ def ends() -> Template:
         first = data._layout.step == 0
         return [(["first"], first - 1), (["last"], np.roll(first, -1) - 1)]
 
-    return Template(slots)
+    return Template(slots, "ends", {})
 
 
 def offsets(at: Any, column: Hashable = None, *, lower: bool = False, pad: bool = True) -> Template:
@@ -76,6 +87,7 @@ def ngrams(
     The other arguments are those of `offsets`.
     """
     n, starts = whole_number("n", n), _numbers("at", at, -(2**31))
+    within_memory(f"{n:,} symbols at each offset", 2**10 * n * len(starts))
 
     def slots(data: Sequences) -> Iterator[Slot]:
         words, codes = _symbols(data, column, lower)
@@ -95,7 +107,8 @@ def ngrams(
             which[rows] = keys
             yield [label + " ".join(gram) for gram in grams], which
 
-    return Template(slots)
+    arguments = {"n": n, "at": starts, "column": column, "lower": lower, "pad": pad}
+    return Template(slots, "ngrams", arguments, n * len(starts))
 
 
 def affixes(lengths: Any = (1, 2, 3), column: Hashable = None, *, lower: bool = True) -> Template:
@@ -109,7 +122,9 @@ def affixes(lengths: Any = (1, 2, 3), column: Hashable = None, *, lower: bool = 
             yield [f"{name}prefix{n}={word[:n]}" for word in words], codes
             yield [f"{name}suffix{n}={word[-n:]}" for word in words], codes
 
-    return Template(slots)
+    return Template(
+        slots, "affixes", {"lengths": sizes, "column": column, "lower": lower}, 2 * len(sizes)
+    )
 
 
 def shape(column: Hashable = None, *, outline: bool = True) -> Template:
@@ -123,7 +138,7 @@ def shape(column: Hashable = None, *, outline: bool = True) -> Template:
         if outline:
             yield [f"{_prefix(column, '.')}shape={_outline(word)}" for word in words], codes
 
-    return Template(slots)
+    return Template(slots, "shape", {"column": column, "outline": outline}, len(_FLAGS) + 1)
 
 
 def _outline(word: str) -> str:
@@ -146,6 +161,7 @@ def _numbers(name: str, values: Any, least: int) -> list[int]:
     several = [values] if isinstance(values, Integral) else values
     if not isinstance(several, Iterable) or isinstance(several, str):
         raise TypeError(f"{name} must be a whole number or a list of them, got {values!r}.")
+    within_memory(f"This list of {name}", 2**10 * length_hint(several))
     if not (numbers := [whole_number(name, value, least) for value in several]):
         raise ValueError(f"{name} is empty.")
     return list(dict.fromkeys(numbers))

@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from seqppl._arguments import non_negative, whole_number, within_memory
+from seqppl._arguments import generator, non_negative, whole_number, within_memory
 from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._watch import Watched, earliness, watch
-from seqppl.models._fitted import fitted, moves_of, one_step
+from seqppl.models._fitted import at_step, fitted, moves_of, one_step
 from seqppl.models._hmm import HMM
 from seqppl.models._parameters import bare, replace, working
 from seqppl.posterior import _queries
@@ -70,7 +70,7 @@ class Alarm:
                 "earlier readings. Use a Filter, or decide with ChangeTime."
             )
         self._loss, self._state = loss, state_code(loss._state, self._model._states)
-        self._progress, rng = progress, np.random.default_rng(whole_number("seed", seed, 0))
+        self._progress, rng = progress, generator(seed)
         self.horizon = (
             self._default_horizon() if horizon is None else whole_number("horizon", horizon)
         )
@@ -103,13 +103,9 @@ class Alarm:
 
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
         """
-        try:
+        with at_step(self._seen):
             chains = self._fitted.chains(one_step(self._model, reading))
             belief, watched = self._watch(chains, belief=self._belief)
-        except ValueError as error:
-            raise ValueError(
-                str(error).replace("sequence 0, step 0", f"step {self._seen}")
-            ) from None
         if self.step is None and watched.log_odds[0] >= self._log_odds:
             self.step = self._seen
         self._belief, self._seen = belief, self._seen + 1

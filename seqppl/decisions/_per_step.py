@@ -15,7 +15,7 @@ from seqppl.chain._numerics import first_largest, largest
 from seqppl.data._values import name_array, state_code
 from seqppl.decisions._decision import Decision, Loss, StepDecision
 from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_same_length
-from seqppl.models._parameters import distinct_names
+from seqppl.models._given import distinct_names
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from seqppl._arguments import counted, listing, warn, whole_number
+from seqppl._arguments import counted, generator, listing, warn, whole_number
 from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_codes
@@ -89,7 +89,7 @@ class BayesianFit:
         # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
         if not model._conditional and (not own or model.emission._memory()):
             data = emptied(model, data)
-        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        rng = generator(seed)
         found = self._draws.fitted(draws, new_groups=True)
         paths, rows = replicates(found.chains(data), draws, rng)
         labels = name_array(model._states)[paths]
@@ -133,7 +133,7 @@ class BayesianFit:
         Its values come from the population of groups and, with `data`, are resampled by their
         likelihood of it. That suits a little data: with much, fit again.
         """
-        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        rng = generator(seed)
         if data is None:
             draws = self._pooled().new_group(rng)
             return BayesianFit(draws, None, self._method, self._stats, self._notes)

@@ -16,8 +16,9 @@ from seqppl.fit._draws import Draws
 from seqppl.fit._pooling import SPREAD, each_reported
 from seqppl.fit._space import Space, separate
 from seqppl.fit._target import BayesianTask
+from seqppl.models._given import shown
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values, shown, values_of, with_values, working
+from seqppl.models._parameters import Values, values_of, with_values, working
 
 _MOST_TRIES = 200
 

@@ -17,6 +17,7 @@ from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
+from seqppl.models._given import spread_to
 from seqppl.models._model import Model
 from seqppl.models._parameters import (
     Values,
@@ -24,7 +25,6 @@ from seqppl.models._parameters import (
     declarations,
     permuted,
     require_precision,
-    spread_to,
     values_of,
     with_values,
     working,

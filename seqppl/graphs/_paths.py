@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from seqppl._arguments import whole_number, within_memory
+from seqppl._arguments import generator, whole_number, within_memory
 from seqppl.data._packing import round_up
 from seqppl.graphs import _sweeps
 from seqppl.graphs._batch import Batch
@@ -46,7 +46,7 @@ def sample(graphs: Any, n: int, seed: int = 0) -> Any:
     plan, count, rng = (
         batch.plan,
         len(batch.graphs),
-        np.random.default_rng(whole_number("seed", seed, 0)),
+        generator(seed),
     )
     within_memory(f"sample({n})", 16 * n * sum(int(x._layers.depth[-1]) for x in batch.graphs))
     weights = on_host(batch)

@@ -105,10 +105,19 @@ def _ahead(plan: Schedule, weights: Values, best: bool) -> tuple[Values, Values]
     if best:
         return alpha[plan.sinks], alpha[plan.source] + weights
     # Sums are taken relative to the best ways in, or a long graph's small terms would round away.
-    level = or_zero(alpha)
-    weights = weights + (level[plan.source] - level[plan.target])
-    alpha = _forward(plan, weights, False, roots, plan.source)
-    return (level + alpha)[plan.sinks], alpha[plan.source] + weights
+    # Where even those sums grow large, a second pass is relative to the first.
+
+    def refine(carry: tuple) -> tuple:
+        passes, level, alpha, _ = carry
+        level = level + or_zero(lax.stop_gradient(alpha))
+        own = weights + (level[plan.source] - level[plan.target])
+        return passes + 1, level, _forward(plan, own, False, roots, plan.source), own
+
+    def rough(carry: tuple) -> Array:
+        return (carry[0] == 0) | (carry[0] == 1) & (or_zero(carry[2]).max() > 256)
+
+    _, level, alpha, own = lax.while_loop(rough, refine, (0, jnp.zeros_like(alpha), alpha, weights))
+    return (level + alpha)[plan.sinks], alpha[plan.source] + own
 
 
 def _shares(plan: Schedule, weights: Values, best: bool) -> tuple[Values, Values]:

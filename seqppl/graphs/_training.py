@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from seqppl._arguments import one_of, whole_number
+from seqppl._arguments import generator, one_of, whole_number
 from seqppl._progress import progress_bar, tracked
 from seqppl.chain._numerics import or_zero
 from seqppl.fit._journal import Journal, Records, journalled
@@ -86,7 +86,7 @@ def train(
     inputs, answers = examples_of("inputs", inputs, answers)
     size = min(whole_number("batch_size", batch_size), len(inputs))
     steps, epochs = -(-len(inputs) // size), whole_number("epochs", epochs)
-    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    rng = generator(seed)
     if optimizer is None:
         optimizer = optax.adam(optax.cosine_decay_schedule(3e-3, steps * epochs))
     learnt, rest = eqx.partition(model, eqx.is_inexact_array)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import listing, plain, within_memory
+from seqppl._arguments import listing, plain, within_machine
 from seqppl._devices import on_cpu
 from seqppl._threads import CORES
 from seqppl.chain._blocked import block_length, fold
@@ -77,7 +77,7 @@ def require_room(steps: Steps, states: int, each: int = 1) -> None:
     length, width = steps.real.shape
     if on_cpu():
         request = f"Scoring {length * width:,} steps in {states:,} states"
-        within_memory(request, width * states * max(2 * length * each, states))
+        within_machine(request, width * states * max(2 * length * each, states))
 
 
 class Independent(NamedTuple):
@@ -90,9 +90,17 @@ class Independent(NamedTuple):
         return clamped(free, batch.labels)
 
 
-def independent(data: Sequences, log_probs: Float[np.ndarray, "N K"], states: tuple) -> Posterior:
+def independent(
+    data: Sequences,
+    log_probs: Float[np.ndarray, "N K"],
+    states: tuple,
+    clamp: bool = False,
+    approximate: bool = False,
+) -> Posterior:
     batch = Batch(None, None, data._layout.steps, inputs=data._layout.pack(log_probs, 0))
-    return Posterior(Chains(Independent(), batch, (), data, len(states)), states)
+    batch = labelled(batch, states, data) if clamp else batch
+    chains = Chains(Independent(), batch, (), data, len(states))
+    return Posterior(chains, states, approximate=approximate)
 
 
 def label_codes(states: tuple[Hashable, ...], data: Sequences) -> Int[np.ndarray, " N"] | None:

@@ -1,6 +1,7 @@
 """A model, a point fit or a Bayesian fit, as what predicts and checks takes it."""
 
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -123,3 +124,12 @@ def one_step(model: HMM, reading: Any, inputs: Any = None) -> Sequences:
         raise ValueError("This model reads inputs. Give them with the reading, or as inputs=.")
     observations = [[reading if np.ndim(reading) == 0 else list(reading)]]
     return Sequences(observations, [[inputs]] if designs else None)
+
+
+@contextmanager
+def at_step(step: int) -> Iterator[None]:
+    """An error about `one_step`'s data names the reading's place in its stream."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(str(error).replace("sequence 0, step 0", f"step {step}")) from None

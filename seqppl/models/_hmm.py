@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import Dirichlet, Distribution, constraints
 
-from seqppl._arguments import counted, listing, non_negative, whole_number
+from seqppl._arguments import counted, generator, listing, non_negative, whole_number
 from seqppl._devices import time_scan
 from seqppl.chain._lanes import Potentials, merged
 from seqppl.chain._numerics import safe_log, sum_steps
@@ -28,6 +28,7 @@ from seqppl.models._batch import (
     require_room,
 )
 from seqppl.models._emissions._base import Emission
+from seqppl.models._given import require_order, shown
 from seqppl.models._model import Model, state_names
 from seqppl.models._parameters import (
     Scales,
@@ -36,9 +37,7 @@ from seqppl.models._parameters import (
     parameter,
     prefixed,
     replace,
-    require_order,
     require_ties,
-    shown,
     static,
     under,
     values_of,
@@ -135,7 +134,7 @@ class HMM(Model):
         """
         self._require_values()
         sequences = None if sequences is None else whole_number("sequences", sequences)
-        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        rng = generator(seed)
         return _simulation.simulate(
             self, _simulation.blank(self, length, sequences, inputs, rng), rng
         )

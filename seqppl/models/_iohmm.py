@@ -21,13 +21,13 @@ from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
 from seqppl.models._designs import resolved
 from seqppl.models._emissions._base import Emission
+from seqppl.models._given import checked
 from seqppl.models._hmm import HMM
 from seqppl.models._network import Network
 from seqppl.models._parameters import (
     Basis,
     Scales,
     Values,
-    checked,
     host_only,
     parameter,
     replace,

@@ -18,7 +18,7 @@ from seqppl.data._inputs import Inputs
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._values import state_code
 from seqppl.data._vocabulary import Vocabulary, moved
-from seqppl.models._parameters import checked, require_order
+from seqppl.models._given import checked, require_order
 
 _UNROLL_SLOTS = 32
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}

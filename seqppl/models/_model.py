@@ -16,12 +16,12 @@ from seqppl.chain._smoothing import log_normalizer, log_scales
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
+from seqppl.models._given import distinct_names
 from seqppl.models._parameters import (
     Part,
     Scales,
     Values,
     bare,
-    distinct_names,
     host_only,
     require_precision,
     values_of,

@@ -1,17 +1,14 @@
 """Declare a model's fields, and read and write them by path, such as "emission.rate"."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
 from numpyro.distributions import constraints
-
-from seqppl._arguments import listing, plain, within_memory
 
 Module = TypeVar("Module", bound=eqx.Module)
 Values = dict[str, Any]
@@ -255,86 +252,3 @@ def permuted(value: np.ndarray, axes: Sequence[str], order: np.ndarray) -> np.nd
             shape[axis] = order.shape[-1]
             value = np.take_along_axis(value, order.reshape(shape), axis)
     return value
-
-
-def checked(name: str, value: Any, constraint: constraints.Constraint = constraints.real) -> Any:
-    """A user's value as a float64 array of its own, or None."""
-    if value is None:
-        return None
-    try:
-        array = np.array(value, dtype=float)
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} must be an array of numbers, got {value!r:.80}.") from None
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}.")
-    least = 0 if constraint is constraints.simplex else getattr(constraint, "lower_bound", -np.inf)
-    is_open = isinstance(constraint, constraints.open_interval)
-    strict = is_open or constraint is constraints.positive or constraint is SHARPNESS
-    if (array <= least if strict else array < least).any():
-        bound = "above" if strict else "at least"
-        raise ValueError(f"{name} must be {bound} {least:g}, got {array.min()}.")
-    most = getattr(constraint, "upper_bound", np.inf)
-    if (array >= most if is_open else array > most).any():
-        raise ValueError(
-            f"{name} must be {'below' if is_open else 'at most'} {most:g}, got {array.max()}."
-        )
-    return array
-
-
-def require_shape(name: str, value: Any, *shapes: tuple[int, ...]) -> None:
-    if value is not None and value.shape not in shapes:
-        expected = " or ".join(map(str, dict.fromkeys(shapes)))
-        raise ValueError(f"{name} must have shape {expected}, got {value.shape}.")
-
-
-def require_order(name: str, table: Any, states: tuple[Hashable, ...]) -> None:
-    """Values go by position, so a pandas table must not name the states in another order."""
-    for axis in map(tuple, getattr(table, "axes", ())):
-        if set(axis) == set(states) and axis != states:
-            raise ValueError(
-                f"{name} must be in the order of the states, {listing(states)}, "
-                f"but is in the order {listing(axis)}."
-            )
-
-
-def spread_to(name: str, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Repeat one number, or one per state, over the remaining axes."""
-    require_shape(name, value, shape, shape[:1], ())
-    return np.broadcast_to(value.T, shape[::-1]).T.copy()
-
-
-def summing_to_one(name: str, rows: Any) -> np.ndarray:
-    """Rows may be off by what float32 or a few printed decimals lose, and are then rescaled."""
-    totals = rows.sum(-1, keepdims=True)
-    for row in np.flatnonzero(np.abs(totals - 1) > 2e-3)[:1]:
-        what = name if rows.ndim == 1 else f"Row {row} of {name}"
-        raise ValueError(f"{what} must sum to 1, but sums to {totals.flat[row]:.6g}.")
-    return np.where(np.abs(totals - 1) > 1e-12, rows / totals, rows)
-
-
-def distinct_names(name: str, names: Any) -> tuple[Hashable, ...]:
-    if isinstance(names, str | set) or not hasattr(names, "__iter__"):
-        raise TypeError(f"{name} must be a list of names, got {names!r}.")
-    within_memory(f"This list of {name}", 128 * length_hint(names))
-    names = tuple(map(plain, names.tolist() if hasattr(names, "tolist") else names))
-    if not all(isinstance(x, Hashable) for x in names):
-        raise TypeError(f"{name} must be a list of names, got [{listing(names)}].")
-    if not names or len(set(names)) < len(names) or any(x is None or x != x for x in names):
-        raise ValueError(f"{name} must be one or more different names, got [{listing(names)}].")
-    return names
-
-
-def shown(arguments: Mapping[str, Any]) -> list[str]:
-    """Keyword arguments for a repr."""
-
-    def show(value: Any) -> str:
-        if not hasattr(value, "shape"):
-            return repr(value)
-        if not value.ndim and value.dtype.kind != "f":
-            return repr(value.item())
-        if value.size > 36:
-            return f"<array {value.shape}>"
-        rounded = np.vectorize(lambda x: float(f"{x:.6g}"))(value)
-        return repr((value if value.dtype == bool else rounded).tolist())
-
-    return [f"{name}={show(value)}" for name, value in arguments.items() if value is not None]

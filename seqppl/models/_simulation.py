@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from seqppl._arguments import whole_number, within_memory
+from seqppl._arguments import whole_number, within_machine, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
 from seqppl.models._batch import Batch
@@ -35,7 +35,7 @@ def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]
 
 
 def _require_room(sequences: int, steps: int, each: int = 0) -> None:
-    within_memory("simulate", 128 * sequences + steps * max(each, 16))
+    within_machine("simulate", 128 * sequences + steps * max(each, 16))
 
 
 def blank(
@@ -66,7 +66,7 @@ def blank(
 
 def emptied(model: "HMM", data: Sequences) -> Sequences:
     nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission._channel_count() or 1))
-    within_memory("simulate", 4 * nothing.size)
+    within_machine("simulate", 4 * nothing.size)
     return data._with(_observations=nothing, _channels=model.emission._channels, _labels=None)
 
 

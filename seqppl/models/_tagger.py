@@ -10,24 +10,22 @@ import pandas as pd
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
-from seqppl._arguments import counted, listing, whole_number
+from seqppl._arguments import counted, generator, listing, whole_number
 from seqppl.chain._lanes import Potentials
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models import _tagger_data as reading
 from seqppl.models._batch import Batch, label_codes, labels_found, require_room
+from seqppl.models._given import checked, require_order, require_shape
 from seqppl.models._linear import Linear, given_weights, no_weights
 from seqppl.models._model import Model, require_few, state_names
 from seqppl.models._network import Network
 from seqppl.models._parameters import (
     Scales,
     Values,
-    checked,
     host_only,
     parameter,
     replace,
-    require_order,
-    require_shape,
     static,
     values_of,
     working,
@@ -124,7 +122,7 @@ class Tagger(Model):
     def simulate(self, data: Any, *, seed: int = 0) -> Sequences:
         """The data, with labels drawn from the model given its inputs."""
         posterior = self.infer(data)
-        path = posterior._mixture.sample(1, np.random.default_rng(whole_number("seed", seed, 0)))
+        path = posterior._mixture.sample(1, generator(seed))
         return posterior._data._with(_labels=name_array(self._states)[path[:, 0]])
 
     def __repr__(self) -> str:

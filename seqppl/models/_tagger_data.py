@@ -15,9 +15,9 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._tags import SCHEMES, Tags
 from seqppl.models import _transitions
 from seqppl.models._batch import Batch, cut, label_codes, labelled
+from seqppl.models._given import require_order
 from seqppl.models._linear import Linear, Packed, Table
 from seqppl.models._network import Network
-from seqppl.models._parameters import require_order
 
 Limits = tuple[Bool[Any, " K"], Bool[Any, "K K"], Bool[Any, " K"]]
 

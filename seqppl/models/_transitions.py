@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import constraints
 
 from seqppl.chain._numerics import matmul
-from seqppl.models._parameters import checked, require_shape, summing_to_one
+from seqppl.models._given import checked, require_shape, summing_to_one
 
 _LONGEST = 1_000_000
 

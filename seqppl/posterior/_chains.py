@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import within_memory
+from seqppl._arguments import within_machine
 from seqppl._progress import tracked
 from seqppl._threads import CORES, for_threads, in_threads
 from seqppl.data._packing import Layout, round_up
@@ -98,7 +98,7 @@ class Chains:
             return _run(query, settings, False, model, self.batch, (), shared, self.groups)
         if query not in BY_STEP:
             request = f"A result for {self.layout.cells:,} steps in {self.states:,} states"
-            within_memory(request, 2 * self.layout.cells * self.states)
+            within_machine(request, 2 * self.layout.cells * self.states)
         tiles = linked(model, self.tiles, folded and IN_BLOCKS[query])
         results = in_threads(
             lambda x: _run_tile(query, settings, False, model, x, (), shared), tiles

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import counted, listing, whole_number, within_memory
+from seqppl._arguments import counted, generator, listing, whole_number, within_memory
 from seqppl.data._values import name_array, state_code, to_numbers
 from seqppl.posterior import _patterns
 from seqppl.posterior._chains import Chains
@@ -74,7 +74,7 @@ class Posterior:
         named = self._named(np.zeros(0, np.int32)).itemsize // 4
         choices = 16 * (len(self) if self._mixture.reweight else 1)
         within_memory(f"sample({n})", n * (self._layout.size * max(named, 1) + choices))
-        paths = self._mixture.sample(n, np.random.default_rng(whole_number("seed", seed, 0)))
+        paths = self._mixture.sample(n, generator(seed))
         return [part.T for part in self._layout.split(self._named(paths))]
 
     def entropy(self) -> list[float]:
@@ -133,7 +133,7 @@ class Posterior:
         ax = _regimes.probabilities(
             ax, self._times(rows), self._mixture.marginals()[rows], self.states
         )
-        ax.set_xlabel(self._time_name())
+        ax.set_xlabel(_regimes.literal(self._time_name()))
         return ax
 
     def plot_states(self, sequence: int = 0) -> np.ndarray:

@@ -43,9 +43,7 @@ def predicted(model: Model, batch: Any) -> tuple[Array, Array]:
     lanes = model._potentials(batch).lanes(ending=False)
     blind = model._potentials(batch._replace(observed=None)).lanes(ending=False)
     forward = _log_space.forward(lanes)
-    _, arriving = lanes.scan(
-        lambda _, t: (None, _log_space.arrive(lanes, t, at(forward.log_alpha, t - 1))), None
-    )
+    arriving = _log_space.arrivals(forward)
     return normalise((arriving + blind.node).swapaxes(0, 1))[0].swapaxes(0, 1), forward.log_scale
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch, independent
-from seqppl.models._fitted import fitted, one_step
+from seqppl.models._fitted import at_step, fitted, one_step
 from seqppl.models._parameters import bare
 from seqppl.posterior._chains import impossible
 from seqppl.posterior._posterior import Posterior
@@ -80,7 +80,7 @@ class Filter:
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
         `inputs` are this step's. A dict or a frame's row may hold both.
         """
-        try:
+        with at_step(self.steps):
             data = one_step(self._model, reading, inputs)._with(_earlier=self._earlier)
             batch = self._model._batches(data, False)[0]
             start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
@@ -91,10 +91,6 @@ class Filter:
             total = np.logaddexp.reduce(arriving + node, None)
             if not np.isfinite(total):
                 raise impossible(data, 0)
-        except ValueError as error:
-            raise ValueError(
-                str(error).replace("sequence 0, step 0", f"step {self.steps}")
-            ) from None
         if pairs is not None and self.lag:
             self._back.append(np.exp(pairs - np.where(arriving > -np.inf, arriving, 0)[:, None]))
         if memory := self._model.emission._memory():

@@ -85,7 +85,8 @@ def _is_constant(inputs: Any) -> bool:
 
 def _inputs_ahead(data: Sequences, steps: int, inputs: Any, designs: list[Design]) -> Sequences:
     if isinstance(inputs, Sequences):
-        if inputs._ids is not None and data._ids is not None and not inputs._ids.equals(data._ids):
+        ids = [x._ids.astype(object) for x in (inputs, data) if x._ids is not None]
+        if ids and not ids[0].equals(ids[-1]):
             raise ValueError("The inputs must be of the same sequences as the data, in its order.")
         return inputs
     if isinstance(inputs, Mapping):

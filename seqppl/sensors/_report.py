@@ -11,7 +11,7 @@ from jaxtyping import Int
 from seqppl._arguments import counted, listing
 from seqppl.sensors._faults import FAULTS, KINDS
 from seqppl.sensors._healthy import Evidence
-from seqppl.sensors._readings import Readings, joined
+from seqppl.sensors._readings import Readings
 from seqppl.sensors._watch import Rule, Steps, Watch
 
 _BEFORE, _AFTER = 192, 64  # The steps around an alarm that its kind and onset are read from.
@@ -121,8 +121,7 @@ class NetworkReport(Mapping):
     def __init__(self, watch: Watch) -> None:
         if not watch.log:
             raise ValueError("There are no readings to report on.")
-        rule, seen, places = watch.rule, joined(watch.readings), np.concatenate(watch.places)
-        steps = Steps(*map(np.concatenate, zip(*watch.log, strict=True)))
+        rule, (steps, places, seen) = watch.rule, watch.whole()
         self._labels = seen.labels
         self._reports = {
             name: SensorReport(rule, s, steps, places, seen) for s, name in enumerate(seen.stations)

@@ -11,7 +11,7 @@ from seqppl._arguments import warn
 from seqppl._progress import progress_bar
 from seqppl.sensors._faults import AFTER_SPIKE, FAULTS, FAULTY, MEMBERS, Faults, likeliest, log_odds
 from seqppl.sensors._neighbours import Calendar
-from seqppl.sensors._readings import Readings, Values
+from seqppl.sensors._readings import Readings, Values, joined
 from seqppl.sensors._stations import Stations
 
 _BLOCK = 256
@@ -55,6 +55,16 @@ class Watch:
         self._last: Any = None
         self._warned = False
         self._tail: tuple[Values, Calendar] | None = None
+
+    def whole(self) -> tuple[Steps, np.ndarray, Readings]:
+        """The log, the places and the readings, each in one piece."""
+        steps = Steps(*map(np.concatenate, zip(*self.log, strict=True)))
+        return steps, np.concatenate(self.places), joined(self.readings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A stream leaves a piece for each reading, and so many would be slow to save."""
+        pieces = zip(("log", "places", "readings"), self.whole() if self.log else (), strict=False)
+        return vars(self) | {name: [x] for name, x in pieces}
 
     def take(self, readings: Readings) -> None:
         stations = self.rule.stations

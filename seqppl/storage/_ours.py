@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from seqppl.data._packing import Layout
+from seqppl.data._templates import Template, affixes, bias, ends, ngrams, shape
 from seqppl.fit._target import BayesianTask
 from seqppl.models._model import Model
 from seqppl.models._network import Network
@@ -112,11 +113,17 @@ def _make_task(**asked: Any) -> BayesianTask:
         return BayesianTask(**asked)
 
 
-FORMS = {  # These hold compiled or placed things, and are built again from their arguments.
+def _make_template(maker: str, **arguments: Any) -> Template:
+    makers: dict[str, Any] = {x.__name__: x for x in (affixes, bias, ends, ngrams, shape)}
+    return makers[maker](**arguments)
+
+
+FORMS = {  # These hold functions or placed arrays, and are built again from their arguments.
     "Layout": Form(
         Layout, lambda x: {"lengths": x.lengths, "apart": x.apart, "groups": x.groups}, Layout
     ),
     "Network": Form(Network, lambda x: {"network": x.at(x.start), "whole": x.whole}, Network),
+    "Template": Form(Template, lambda x: {"maker": x.maker} | x.arguments, _make_template),
     "BayesianTask": Form(BayesianTask, _take_task, _make_task),
 }
 

@@ -15,8 +15,7 @@ from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled, as_sequences
 from seqppl.data._values import name_array, recode, to_codes, to_numbers
 from seqppl.data._vocabulary import Vocabulary
-from seqppl.models._batch import Batch, Independent, labelled, labels_found
-from seqppl.posterior._chains import Chains
+from seqppl.models._batch import independent, labels_found
 from seqppl.posterior._posterior import Posterior
 from seqppl.windows._table import Place, Table, Window
 
@@ -91,10 +90,7 @@ class SlidingWindow(BaseEstimator):
         logs = np.zeros((0, len(self._states)))
         if data._layout.size:
             logs = self._log_probs(self.estimator_, self._completed(data, table))
-        batch = Batch(None, None, data._layout.steps, None, data._layout.pack(logs, 0))
-        batch = labelled(batch, self._states, data) if clamp else batch
-        chains = Chains(Independent(), batch, (), data, len(self._states))
-        return Posterior(chains, self._states, approximate=self._approximate)
+        return independent(data, logs, self._states, clamp, self._approximate)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Accuracy over the labelled steps or, for a regressor, R²."""

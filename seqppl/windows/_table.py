@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array, hstack, issparse, vstack
 
-from seqppl._arguments import within_memory
+from seqppl._arguments import within_machine, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
 
@@ -42,7 +42,7 @@ class Window:
     def table(self, data: Sequences) -> Table:
         numbers, named = self.vocabulary.encode(data._features())
         size, width = numbers.shape
-        within_memory("A table of windows", len(self.offsets) * (2**10 + 4 * named.nnz))
+        within_machine("A table of windows", len(self.offsets) * (2**10 + 4 * named.nnz))
         if not self.sparse:
             within_memory("A dense table of windows", 2 * size * len(self.offsets) * named.shape[1])
         numbers = np.vstack([numbers, np.full((1, width), self.fill)])

@@ -47,6 +47,14 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def keyboard():
+    """A job in the background inherits a SIGINT that is ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @contextmanager
 def watched(monkeypatch, stop_at=None, how=lambda: signal.raise_signal(signal.SIGINT)):
     """Counts the turns of every loop, and interrupts one of them."""

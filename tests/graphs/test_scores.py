@@ -66,6 +66,11 @@ def test_a_long_graphs_small_terms_are_not_lost():
     assert_allclose(sg.read(graph).probability, np.exp(-expected), atol=0.002)
 
 
+def test_a_long_graph_of_many_paths_keeps_six_digits():
+    graph = sg.steps(np.full((20_000, 2), -1.4189 - np.log(2)))
+    assert_allclose(sg.forward_score(graph), -28_378, rtol=1e-6)
+
+
 @pytest.mark.parametrize("step", [[-np.inf, 0], [-np.inf, -np.inf]])
 def test_under_jit_an_impossible_answer_has_no_gradient(step):
     loss = jax.jit(jax.value_and_grad(lambda x: sg.loss(sg.steps([x, x]), [0, 1])))

@@ -15,7 +15,7 @@ from sklearn.base import is_classifier
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl import graphs, learners, losses
+from seqppl import features, graphs, learners, losses
 from tests.models import families
 from tests.sensors import weather
 
@@ -94,6 +94,14 @@ def objects():
             sp.CRF(transition_inputs=moves_by, scorer=network), WORDS, max_iter=5
         ),
         "memm": sp.fit_gradient(sp.MEMM(), WORDS).model,
+        "templates": [
+            features.bias(),
+            features.ends(),
+            features.offsets(range(-1, 1), lower=True),
+            features.ngrams(2, 0, pad=False),
+            features.affixes([2], lower=False),
+            features.shape(outline=False),
+        ],
         "nuts": nuts,
         "pooled": pooled,
         "prior": sp.sample_prior(lagged, DRIVEN, draws=4),
@@ -164,6 +172,7 @@ RESULTS = {
     "hsmm": lambda x: _model(x, COUNTS),
     "crf": lambda x: (_model(x.model, WORDS), x.model.weights()),
     "memm": lambda x: (_model(x, WORDS), x.weights(), x.states),
+    "templates": lambda x: repr(features.extract([["Mig-29", "flies"]], *x).inputs),
     "nuts": lambda x: (x.infer(COUNTS).to_frame(), x.summary().to_frame(), x.samples),
     "pooled": lambda x: (x.infer(GROUPED).marginals(), x.new_group().samples, x.group("a").samples),
     "prior": lambda x: x.summary().to_frame(),

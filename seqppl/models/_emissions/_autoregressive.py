@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqppl._arguments import counted, whole_number, within_memory
+from seqppl._arguments import counted, whole_number, within_machine, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
 from seqppl.models._emissions._continuous import StudentT
@@ -86,7 +86,7 @@ class Autoregressive(Regression):
 
         def make() -> np.ndarray:
             rows, layout = self._plain()._source(data).rows, data._layout
-            within_memory(f"A table of {self.order:,} lags", 4 * self.order * rows.size)
+            within_machine(f"A table of {self.order:,} lags", 4 * self.order * rows.size)
             earlier: np.ndarray = np.full((len(data), self.order, rows.shape[1]), np.nan)
             if data._earlier is not None:
                 cells = data._earlier[:, -self.order :, list(self._columns(data))]

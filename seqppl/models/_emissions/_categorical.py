@@ -16,17 +16,8 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import recode, to_codes
 from seqppl.models._emissions._family import Family
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
-from seqppl.models._parameters import (
-    Scales,
-    Values,
-    distinct_names,
-    host_only,
-    parameter,
-    replace,
-    require_shape,
-    shown,
-    summing_to_one,
-)
+from seqppl.models._given import distinct_names, require_shape, shown, summing_to_one
+from seqppl.models._parameters import Scales, Values, host_only, parameter, replace
 
 _CLUSTERED_SYMBOLS = 32  # Starting values cluster on this many of the commonest symbols.
 

@@ -15,11 +15,11 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_array
 from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
+from seqppl.models._given import distinct_names
 from seqppl.models._parameters import (
     Parameter,
     Scales,
     Values,
-    distinct_names,
     named_parts,
     prefixed,
     replace,

@@ -27,16 +27,13 @@ from seqppl.models._emissions._reading import (
     refuse,
     spread_of,
 )
+from seqppl.models._given import checked, shown, spread_to, summing_to_one
 from seqppl.models._parameters import (
     SHARPNESS,
     Parameter,
     Scales,
     Values,
-    checked,
     declarations,
-    shown,
-    spread_to,
-    summing_to_one,
     values_of,
     with_values,
     working,

@@ -17,7 +17,8 @@ from seqppl.models._emissions._categorical import Categorical
 from seqppl.models._emissions._continuous import VonMises
 from seqppl.models._emissions._family import Family, parameter, require_family, tied_names
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Spread, weighted_mean
-from seqppl.models._parameters import Scales, Values, checked, inline, replace, shown
+from seqppl.models._given import checked, shown
+from seqppl.models._parameters import Scales, Values, inline, replace
 
 
 class ZeroInflated(Wrapper, Family):

@@ -16,19 +16,16 @@ from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._base import Wrapper
 from seqppl.models._emissions._family import Family, require_family
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
+from seqppl.models._given import checked, require_shape, shown, summing_to_one
 from seqppl.models._parameters import (
     Parameter,
     Scales,
     Values,
-    checked,
     declarations,
     inline,
     parameter,
     replace,
-    require_shape,
-    shown,
     static,
-    summing_to_one,
     values_of,
     with_values,
 )

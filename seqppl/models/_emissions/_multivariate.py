@@ -16,7 +16,8 @@ from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located, mean_prior, pooled
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights, moments
-from seqppl.models._parameters import Scales, Values, parameter, replace, require_shape, working
+from seqppl.models._given import require_shape
+from seqppl.models._parameters import Scales, Values, parameter, replace, working
 
 
 class MultivariateGaussian(Located):

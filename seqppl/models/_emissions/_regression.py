@@ -25,18 +25,16 @@ from seqppl.models._emissions._reading import (
     by_channel,
     moments,
 )
+from seqppl.models._given import checked, shown, spread_to
 from seqppl.models._parameters import (
     Basis,
     Parameter,
     Scales,
     Values,
-    checked,
     host_only,
     inline,
     parameter,
     replace,
-    shown,
-    spread_to,
     static,
     values_of,
     with_values,
