@@ -97,7 +97,10 @@ class Predictor:
         centred, gappy = np.where(gaps, 0, table - self._mean), np.flatnonzero(gaps.any(1))
         patterns, which = np.unique(gaps[gappy], axis=0, return_inverse=True)
         for i, gap in enumerate(patterns):
-            rows, unknown = gappy[which == i], np.linalg.inv(self._precision[np.ix_(gap, gap)])
+            rows, unknown = (
+                gappy[which.ravel() == i],
+                np.linalg.inv(self._precision[np.ix_(gap, gap)]),
+            )
             centred[np.ix_(rows, gap)] = -centred[rows] @ self._precision[:, gap] @ unknown
             added[rows] = self._slopes[gap] @ unknown @ self._slopes[gap]
         return centred + self._mean, added

@@ -3,6 +3,7 @@
 A file names no module to import. Its names are only looked up in the tables here.
 """
 
+import dataclasses
 import inspect
 import sys
 from collections.abc import Callable
@@ -91,6 +92,13 @@ def trusted_name(thing: Any) -> str | None:
 def trusted(name: str) -> Any:
     library, _, rest = name.partition(".")
     return _trusted(library).get(rest) if library in _LIBRARIES else None
+
+
+def defaults_of(kind: type) -> dict[str, Any]:
+    """Of an Equinox module's fields. A release that adds a field gives it such a default."""
+    given = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    names = (field.name for field in dataclasses.fields(kind) if field.name in given)
+    return {x: given[x].default for x in names if isinstance(given[x].default, int | str | None)}
 
 
 def arguments_of(built: Any) -> dict[str, Any]:

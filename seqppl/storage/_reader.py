@@ -9,6 +9,7 @@ from typing import Any
 import equinox as eqx
 
 from seqppl._archive import Arrays, UnreadableError
+from seqppl._arguments import listing
 from seqppl.models._model import Model
 from seqppl.storage import _others, _ours, _values
 
@@ -42,7 +43,10 @@ class Reader:
             case "named":
                 return self._named(fields["name"])
             case "object":
-                return _instance(self._named(fields.pop("class")), **fields)
+                kind = self._named(fields.pop("class"))
+                if "usual" in fields:
+                    return _instance(kind, _brought_up_to_date(kind, **fields))
+                return _instance(kind, **fields)
         if form in _FORMS:
             return _FORMS[form].make(**fields)
         return _instance(_ours.our_class(form), fields)
@@ -51,6 +55,20 @@ class Reader:
         if (found := self._own.get(name, _others.trusted(name))) is None:
             raise UnreadableError(f"The file needs {name!r}, which the installed library lacks.")
         return found
+
+
+def _brought_up_to_date(kind: type, state: dict[str, Any], usual: list[str]) -> dict[str, Any]:
+    """A module may have gained fields that have defaults, or lost some that were `usual`."""
+    names = {field.name for field in dataclasses.fields(kind)}
+    state = _others.defaults_of(kind) | {
+        k: x for k, x in state.items() if k in names or k not in usual
+    }
+    if odd := names ^ set(state):
+        raise UnreadableError(
+            f"This {kind.__name__} is not the one that was saved: only one of them has "
+            f"{listing(sorted(odd))}. Use the same version of the class."
+        )
+    return state
 
 
 def _instance(kind: Any, state: Any, arguments: tuple | None = None) -> Any:

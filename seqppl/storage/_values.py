@@ -90,7 +90,7 @@ def _zone(zone: Any) -> str | float | None:
 def _zoned(times: Any, zone: str | float | None) -> Any:
     if zone is None:
         return times
-    tz = ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
+    tz = ZoneInfo(zone).key if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
     return times.tz_localize("UTC").tz_convert(tz)
 
 

@@ -110,7 +110,11 @@ def _contents(x: Any) -> dict[str, Any]:
     kind = type(x)
     if isinstance(x, Enum):
         return {"state": x.value}
-    if isinstance(x, (*_others.BUILT, eqx.Module)) or hasattr(x, "_asdict"):
+    if isinstance(x, eqx.Module):
+        state, defaults = _state(x), _others.defaults_of(kind).items()
+        usual = [k for k, v in defaults if type(state[k]) is type(v) and state[k] == v]
+        return {"state": state, "usual": usual}
+    if isinstance(x, _others.BUILT) or hasattr(x, "_asdict"):
         return {"state": _state(x)}
     try:
         make, arguments, *rest = x.__reduce_ex__(2)

@@ -62,8 +62,8 @@ def test_the_fit_is_the_optimum_of_the_enumerated_objective(family, known):
 def test_with_no_transitions_it_is_logistic_regression(family):
     inputs, labels = simulated(60)
     data = sp.Sequences(inputs=inputs, labels=labels)
-    fit = fit_gradient(family(), data, fixed=["initial", "transition", "final"])
-    peer = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-8)
+    fit = fit_gradient(family(), data, fixed=["initial", "transition", "final"], l2=0.5)
+    peer = LogisticRegression(fit_intercept=False, tol=1e-8)
     peer.fit(np.vstack(inputs), np.hstack(labels))
     np.testing.assert_allclose(fit.model.weight.reshape(4, 3), peer.coef_.T, atol=5e-3)
 

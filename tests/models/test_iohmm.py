@@ -152,7 +152,8 @@ def test_with_every_state_labelled_the_moves_are_a_logistic_regression(x64):
         fit = fitter(sp.IOHMM(3, Gaussian(), allowed=np.array(ROWS) > 0), data, tol=1e-9)
         for state in (0, 2):
             rows = np.flatnonzero(path[:-1] == state) + 1
-            peer = LogisticRegression(C=1e9, tol=1e-8).fit(x[rows], path[rows]).coef_
+            heavy = np.full(len(rows), 1e9)  # So that the penalty counts for nothing.
+            peer = LogisticRegression(tol=1e-8).fit(x[rows], path[rows], heavy).coef_
             assert_allclose(fit.model.transition_weight[state], peer - peer[state], atol=0.01)
         assert not fit.model.transition_weight[1, 0].any() and fit.model.transition[1, 0] == 0
 

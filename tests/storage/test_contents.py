@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpyro import distributions as nd
 from sklearn import ensemble, linear_model, neighbors, neural_network, pipeline, preprocessing, svm
 
@@ -88,7 +89,10 @@ def test_priors_keep_their_densities(again):
     [
         pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression()),
         ensemble.RandomForestClassifier(3),
-        ensemble.GradientBoostingClassifier(n_estimators=3),
+        pytest.param(
+            ensemble.GradientBoostingClassifier(n_estimators=3),
+            marks=pytest.mark.skipif(sklearn.__version__.startswith("1.6"), reason="is refused"),
+        ),
         neighbors.KNeighborsClassifier(),
         neural_network.MLPClassifier(3, solver="lbfgs", tol=1, random_state=0),
         svm.SVC(),
@@ -112,6 +116,20 @@ def test_your_own_classes_are_passed_to_load(again):
     found = again(model, Laplace, Mood)
     assert found.states == list(Mood)
     assert found.log_likelihood([[0.5, 2]]) == model.log_likelihood([[0.5, 2]])
+
+
+def test_a_module_may_gain_or_lose_a_field_that_is_at_its_default(again):
+    def version(**fields):
+        annotations = dict.fromkeys(["weight", *fields], object)
+        defaults = {name: x for name, x in fields.items() if x is not ...}
+        return type("Layer", (eqx.Module,), {"__annotations__": annotations} | defaults)
+
+    old, new = version(), version(scan=False)
+    assert again(old(1.5), new) == new(1.5)
+    assert again(new(1.5), old) == old(1.5)
+    for saved, kind in ((new(1.5, True), old), (old(1.5), version(scan=...))):
+        with pytest.raises(ValueError, match="only one of them has 'scan'"):
+            again(saved, kind)
 
 
 def test_equinox_layers_need_no_classes_and_shared_parts_stay_shared(again):
