@@ -56,6 +56,7 @@ PICTURES = {
         lambda: sp.decide(MODEL.infer(DATA), sp.losses.Hamming()).plot(),
         [*STATES, CHANNEL, TIME],
     ),
+    "posterior": (lambda: MODEL.infer(DATA).plot(), [*STATES, TIME]),
     "stationary": (lambda: sp.checks.stationary(MODEL).plot(), STATES),
     "calibration": (lambda: sp.checks.calibration(MODEL.infer(DATA), STATES[0]).plot(), STATES[:1]),
     "selection": (lambda: selection().plot(), [INPUT]),

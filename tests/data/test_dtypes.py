@@ -116,6 +116,13 @@ def test_the_inputs_of_a_forecast(form, regression):
     assert list(map(str, found.posterior.to_frame()["time"])) == list(map(str, ahead["time"]))
 
 
+def test_a_forecast_knows_its_sequences_however_their_ids_are_stored(form, regression):
+    past, ahead = PLAIN[PLAIN.time < HOURS[13]], PLAIN[PLAIN.time >= HOURS[13]]
+    data = sequences(form(past), observations="y", inputs=INPUTS)
+    found = sp.forecast(regression, data, inputs=sequences(ahead, inputs=INPUTS))
+    assert_allclose(np.concatenate(found.mean()), ahead["y"], atol=0.05)
+
+
 def test_learners_and_windows(form):
     frame = form(PLAIN)
     tree = sp.learners.ModelTree().fit(frame[INPUTS], frame["y"])
