@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from seqppl import emissions, features, losses
 from seqppl._devices import execution
+from seqppl._version import __version__ as __version__
 from seqppl.chain._chain import Chain
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences

@@ -1,5 +1,6 @@
 """The one kind of file that the package keeps: a ZIP archive of JSON and `.npy` arrays."""
 
+import dataclasses
 import json
 import math
 import os
@@ -8,13 +9,17 @@ import uuid
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+import equinox as eqx
+import jax
 import numpy as np
 from numpy.lib import format as npy
 
 from seqppl._arguments import within_memory
+from seqppl._version import __version__
 
 VERSION = 1
 _MANIFEST = "seqppl.json"
@@ -32,6 +37,26 @@ def as_path(name: str, path: Any) -> Path:
     return Path(path).expanduser()
 
 
+def is_named(x: Any) -> bool:
+    """A class or a function, which a file can only name."""
+    return callable(x) and hasattr(x, "__name__") and not isinstance(x, eqx.Module)
+
+
+def is_key(x: Any) -> bool:
+    return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def attributes_of(x: Any) -> Any:
+    """All but those that are worked out when asked for."""
+    if isinstance(x, eqx.Module):
+        return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
+    if not isinstance(state := x.__getstate__() or {}, dict):
+        return state
+    return {
+        k: v for k, v in state.items() if not isinstance(getattr(type(x), k, 0), cached_property)
+    }
+
+
 def write(
     path: Path, manifest: dict[str, Any], arrays: Arrays, check: Callable[[Path], Any] = id
 ) -> None:
@@ -45,7 +70,8 @@ def write(
     try:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
-                text = json.dumps({"version": VERSION} | manifest, allow_nan=False)
+                head = {"version": VERSION, "written_by": _releases()}
+                text = json.dumps(head | manifest, allow_nan=False)
                 archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
                 for name, array in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -71,17 +97,20 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             if _MANIFEST not in archive.namelist():
                 raise UnreadableError(f"{path} is not a seqppl file: it holds no {_MANIFEST}.")
             declared, size = sum(x.file_size for x in members), os.fstat(file.fileno()).st_size
-            if declared > size or any(x.compress_type for x in members):
-                raise UnreadableError(
-                    f"{path} declares {declared:,} bytes of contents and is {size:,} bytes long. "
-                    "The limit is its own length, with nothing compressed."
-                )
+            too_large = UnreadableError(
+                f"{path} declares {declared:,} bytes of contents and is {size:,} bytes long. "
+                "The limit is its own length, with nothing compressed."
+            )
+            if archive.getinfo(_MANIFEST).compress_type:
+                raise too_large
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["version"] not in range(1, VERSION + 1):
                 raise UnreadableError(
                     f"{path} is in format {int(manifest['version'])}, and this seqppl reads up to "
                     f"format {VERSION}. Install a newer seqppl."
                 )
+            if declared > size or any(x.compress_type for x in members):
+                raise too_large
             arrays = {}
             for member in members:
                 if member.filename != _MANIFEST:
@@ -91,7 +120,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 @contextmanager
-def blamed_on(path: Path) -> Iterator[None]:
+def blamed_on(path: Path, fault: str = "is damaged or cut short") -> Iterator[None]:
     """Whatever a library makes of a bad file, the user is told that the file is bad."""
     try:
         yield
@@ -99,7 +128,12 @@ def blamed_on(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise UnreadableError(f"{path} is damaged or cut short ({cause:.300}).") from error
+        raise UnreadableError(f"{path} {fault} ({cause:.300}).") from error
+
+
+def _releases() -> dict[str, str]:
+    """For whoever must later tell what made a file. Nothing reads them."""
+    return {"seqppl": __version__} | {x.__name__: x.__version__ for x in (jax, eqx, np)}
 
 
 def _array(stream: IO[bytes], member: zipfile.ZipInfo) -> np.ndarray:

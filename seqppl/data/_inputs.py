@@ -180,12 +180,18 @@ def _steps(steps: list[Any], prefix: str) -> Inputs:
             if not any(isinstance(x, (Mapping, *_COLLECTIONS)) for x in _kinds_of_value(steps)):
                 return _bags(chain.from_iterable(x.items() for x in steps), counts, prefix)
         elif not any(issubclass(kind, Mapping) for kind in kinds):
-            if (bags := _bags_of_text(steps, counts, prefix)) is not None:
+            ordered = steps if kinds.isdisjoint((set, frozenset)) else list(map(_in_order, steps))
+            if (bags := _bags_of_text(ordered, counts, prefix)) is not None:
                 return bags
             items = set(map(type, chain.from_iterable(steps)))
             if not any(issubclass(kind, str) for kind in items):
                 return _vectors(steps, prefix)
     return _nested(steps, prefix)
+
+
+def _in_order(items: Any) -> Any:
+    """A set's own order differs from one process to the next."""
+    return sorted(items, key=str) if isinstance(items, set | frozenset) else items
 
 
 def _kinds_of_value(steps: list[Mapping]) -> Iterable[Any]:
@@ -241,7 +247,7 @@ def _nested(steps: list[Any], prefix: str) -> Inputs:
             for key, inner in value.items():
                 yield from flat(row, f"{path}{key}:", inner)
         elif isinstance(value, str | list | tuple | set | frozenset) or np.ndim(value):
-            names = [value] if isinstance(value, str) else list(value)
+            names = [value] if isinstance(value, str) else list(_in_order(value))
             if all(isinstance(name, str) for name in names):
                 yield from ((path + name, 1) for name in names)
             elif path and not any(isinstance(name, str) for name in names):

@@ -1,6 +1,5 @@
 """`Sequences`: the data that every model reads."""
 
-import copy
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -193,8 +192,8 @@ class Sequences:
         return None if self._weights is None else self._weights[self._layout.sequence]
 
     def _with(self, **changes: Any) -> "Sequences":
-        changed = copy.copy(self)
-        vars(changed).update(changes, _cache={})
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self) | changes, _cache={})
         return changed
 
     def _only(self, sequences: Int[np.ndarray, " n"], lengths: Any = None) -> "Sequences":
@@ -236,6 +235,13 @@ class Sequences:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What is cached would not follow a change to these."""
+        vars(self).update(state)
+        for cells in (self._observations, self._labels):
+            if cells is not None:
+                cells.flags.writeable = False
 
     def _channel_names(self) -> tuple[Hashable, ...]:
         count = self._cells().shape[1]

@@ -49,9 +49,9 @@ def to_arviz(
 
     sources = {"prior" if of_prior else "posterior": draws}
     if most and not of_prior:
-        count = int(np.clip(4 * _ROOM // draws.task.entries(), 1, _PRIOR_DRAWS))
+        count = int(np.clip(4 * _ROOM // draws.origin.entries(), 1, _PRIOR_DRAWS))
         try:
-            prior = prior_draws(draws.task, count, rng, draws.progress)
+            prior = prior_draws(draws.origin, count, rng, draws.progress)
             sources["prior"] = prior if draws.groups or not prior.groups else prior.new_group(rng)
         except UnsamplableError as error:
             warn(f"{error} So ArviZ gets no prior and no prior predictive.")

@@ -153,7 +153,7 @@ class BayesianFit:
         facts = describe(self._model, self._data) | {"fit": fit}
         shown = table[~table.index.str.startswith(GROUP)]
         if self.groups:
-            pooled = ", ".join(self._draws.task.pooled)
+            pooled = ", ".join(self._draws.origin.pooled)
             facts["pooled"] = f"{pooled}, over {len(self.groups)} groups; to_frame() has each"
         if len(shown) > 2000:  # Only the ends are printed, and formatting is slow.
             shown = pd.concat([shown[:1000], shown[-1000:]])
@@ -211,11 +211,15 @@ class BayesianFit:
 
 
 def conclude(
-    draws: Draws, method: str, stats: Values, notes: list[str] | None = None, history: Any = None
+    task: BayesianTask,
+    draws: Draws,
+    method: str,
+    stats: Values,
+    notes: list[str] | None = None,
+    history: Any = None,
 ) -> BayesianFit:
     """A fitter's result, with warnings of whatever is wrong with it."""
-    draws, task = draws.tidied(), draws.task
-    notes = list(notes or ())
+    draws, notes = draws.tidied(), list(notes or ())
     if not task.model._conditional:
         middle = {path: np.median(x, (0, 1)) for path, x in draws.samples.items()}
         typical = with_values(task.model, middle)
@@ -250,7 +254,7 @@ def sample_prior(
     (BayesianFit(the prior, 1,000 draws), [Sequences(1 sequence, 4 steps, 1 channel, 4 steps labelled)])
     """  # noqa: E501
     task = BayesianTask(model, data, fixed, priors, pooled, seed)
-    found = prior_draws(task, whole_number("draws", draws), task.rng, progress)
+    found = prior_draws(task.origin, whole_number("draws", draws), task.rng, progress)
     return BayesianFit(found, None if task.scattered else task.data, _PRIOR, {}, [])
 
 

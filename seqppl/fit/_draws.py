@@ -10,24 +10,25 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from seqppl._arguments import whole_number
+from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import GROUP, SPREAD
+from seqppl.fit._problem import usual_order
 from seqppl.fit._summary import axes_of
-from seqppl.fit._target import BayesianTask
 from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values, bare, permuted, under, with_values
+from seqppl.models._parameters import Values, bare, declarations, permuted, under, with_values
 
 
 @dataclass(frozen=True)
 class Draws:
     """Arrays are `[chain, draw, ...]`. A pooled fit also has spreads, and values by group."""
 
-    task: BayesianTask
+    origin: Origin
     samples: Values
     progress: bool
 
     def __post_init__(self) -> None:
-        declared = self.task.declared
+        declared = declarations(self.origin.model)
         paths = [p + path for p in ("", SPREAD, GROUP) for path in declared]
         ordered = {path: self.samples[path] for path in paths if path in self.samples}
         object.__setattr__(self, "samples", ordered)
@@ -43,12 +44,12 @@ class Draws:
     @property
     def groups(self) -> tuple[Hashable, ...]:
         """Those that have values of their own."""
-        return self.task.groups if under(GROUP[:-1], self.samples) else ()
+        return self.origin.groups if under(GROUP[:-1], self.samples) else ()
 
     @cached_property
     def model(self) -> Model:
         """The first draw, which lends its names."""
-        return with_values(self.task.model, {path: x[0, 0] for path, x in self.samples.items()})
+        return with_values(self.origin.model, {path: x[0, 0] for path, x in self.samples.items()})
 
     def axes(self) -> dict[str, tuple[str, ...]]:
         return {path: axes_of(self.model, path, x.ndim - 2) for path, x in self.samples.items()}
@@ -74,12 +75,15 @@ class Draws:
     def sorted(self) -> "Draws":
         """With one new order of the states for all the draws."""
         means = {path: x.mean((0, 1)) for path, x in self.samples.items()}
-        order = self.task.order(with_values(self.task.model, means))
+        order = usual_order(with_values(self.origin.model, means), self.origin.symmetric)
         return self.reordered(np.tile(order, (self.count, 1)))
 
     def tidied(self) -> "Draws":
         """A pooled parameter must stay in the form in which its spread was measured."""
-        return self if self.groups else replace(self, samples=self.task.tidied(self.samples, 2))
+        if self.groups:
+            return self
+        usual = self.origin.model._tidied(self.samples, 2, self.origin.told, self.origin.fixed)
+        return replace(self, samples=self.samples | usual)
 
     def fitted(self, count: int | None = None, new_groups: bool = False) -> Fitted:
         """`new_groups` says that the caller deals with groups that the fit has not seen."""
@@ -93,7 +97,7 @@ class Draws:
 
     def of_one(self, flat: Values, own: Values) -> Values:
         """The plain model's values, with a group's own in place of the shared ones."""
-        return {path: own.get(path, flat[path]) for path in self.task.declared}
+        return {path: own.get(path, flat[path]) for path in declarations(self.origin.model)}
 
     def new_group(self, rng: np.random.Generator) -> "Draws":
         flat = self.flat()
@@ -101,8 +105,8 @@ class Draws:
         return self.holding(self.of_one(flat, own))
 
     def _newcomers(self, flat: Values, rng: np.random.Generator) -> Values:
-        assert self.task.prior.pool is not None
-        return under(GROUP[:-1], self.task.prior.pool.newcomer(flat, rng))
+        assert self.origin.pool is not None
+        return under(GROUP[:-1], self.origin.pool.newcomer(flat, rng))
 
     def _by_group(self, flat: Values, names: tuple[Hashable, ...]) -> Values:
         """A new group's name is its seed, so that it is the same group in every query."""

@@ -4,18 +4,15 @@ A fit is a fixed series of loops. Run again with its journal, it skips those tha
 takes up the last where it stopped, so the result is that of a fit that was never stopped.
 """
 
-import hashlib
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Number
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -23,6 +20,7 @@ from seqppl import _archive
 from seqppl._arguments import warn
 from seqppl._devices import several_processes
 from seqppl._threads import as_here
+from seqppl.fit._digest import digest
 
 Result = TypeVar("Result")
 Records = dict[str, np.ndarray]
@@ -42,7 +40,7 @@ class Journal:
         self._path, self._digest, self._due = path, digest, np.inf
         if path is not None and path.exists():
             self._read(path)
-        self.write()
+        self._write()
 
     @property
     def done(self) -> int:
@@ -85,6 +83,14 @@ class Journal:
         self.finished, self._leaves, self._records = [*self.finished, summary], [], {}
 
     def write(self) -> None:
+        """A full disk, or a folder that has gone, must not cost the fit itself."""
+        try:
+            self._write()
+        except OSError as error:
+            self._due = time.monotonic() + 10 * _PAUSE
+            warn(f"The checkpoint could not be written, which does not stop the fit: {error}")
+
+    def _write(self) -> None:
         if self._path is None:
             return
         began, groups = time.monotonic(), [self._records, *self.finished]
@@ -128,7 +134,7 @@ class Journal:
 
 
 def journalled(
-    work: Callable[[Journal], Result], rng: np.random.Generator, checkpoint: Any, identity: PyTree
+    work: Callable[[Journal], Result], rng: np.random.Generator, checkpoint: Any, identity: Any
 ) -> Result:
     """`work` draws only from `rng`. `identity` holds all that tells this fit from another."""
     if checkpoint is None:
@@ -136,7 +142,7 @@ def journalled(
     elif several_processes():
         raise ValueError("A fit over several processes takes no checkpoint.")
     else:
-        journal = Journal(_archive.as_path("checkpoint", checkpoint), _digest(identity))
+        journal = Journal(_archive.as_path("checkpoint", checkpoint), digest(identity))
     start = rng.bit_generator.state
 
     def attempt() -> Result:
@@ -206,30 +212,13 @@ def _joined(parts: list[Records]) -> Records:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _is_key(x: Any) -> bool:
-    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
 def _on_host(x: Any) -> np.ndarray:
-    return np.array(jax.random.key_data(x) if _is_key(x) else x)
+    return np.array(jax.random.key_data(x) if _archive.is_key(x) else x)
 
 
 def _like(model: Any, kept: np.ndarray) -> Any:
     value: Any = kept.astype(_on_host(model).dtype)
     if not isinstance(model, jax.Array):
         return value
-    value = jax.random.wrap_key_data(value) if _is_key(model) else value
+    value = jax.random.wrap_key_data(value) if _archive.is_key(model) else value
     return jax.device_put(value, model.sharding if model.committed else None)
-
-
-def _digest(identity: PyTree) -> str:
-    digest = hashlib.sha256(str(jnp.result_type(float)).encode())
-    for leaf in jax.tree.leaves(identity, is_leaf=lambda x: x is None):
-        if isinstance(leaf, np.ndarray | jax.Array):
-            cells = _on_host(leaf)
-            text = "\0".join(map(str, cells.flat)) if cells.dtype == object else ""
-            digest.update(f"{cells.shape}{text!a}".encode() + (b"" if text else cells.tobytes()))
-        else:
-            plain = isinstance(leaf, str | Number)
-            digest.update(ascii(str(leaf) if plain else type(leaf).__name__).encode())
-    return digest.hexdigest()

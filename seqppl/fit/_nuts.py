@@ -71,7 +71,7 @@ def fit_nuts(
     first = jax.default_device(own_devices()[0]) if devices else nullcontext()
     with chosen_devices(devices if several_processes() else ()), first:
         task = BayesianTask(model, data, fixed, priors, pooled, seed)
-        kept = (warmup + draws) * (task.entries() + 8) + 2**16 + task.batch.steps.real.size
+        kept = (warmup + draws) * (task.origin.entries() + 8) + 2**16 + task.batch.steps.real.size
         within_memory(f"{chains:,} chains of {warmup:,} + {draws:,} draws", chains * kept)
 
         def work(journal: Journal) -> BayesianFit:
@@ -83,10 +83,10 @@ def fit_nuts(
                 with progress_bar("NUTS", warmup + draws, " draws a chain", progress) as bar:
                     tally = Tally(journal, bar)
                     samples, stats = _sample(task, targets, devices, warmup, draws, accept, tally)
-            found = Draws(task, samples, progress)
+            found = Draws(task.origin, samples, progress)
             if task.symmetric:
-                found = aligned(found, int(stats["lp"].argmax()))
-            return conclude(found, "NUTS", stats)
+                found = aligned(found, task.data, int(stats["lp"].argmax()))
+            return conclude(task, found, "NUTS", stats)
 
         asked = task.pooled, task.spreads, chains, warmup, draws, accept
         return task.journalled(work, checkpoint, "NUTS", *asked)

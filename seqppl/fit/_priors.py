@@ -13,12 +13,14 @@ from scipy.special import softmax
 from seqppl._arguments import within_memory
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows, untied
 from seqppl.fit._draws import Draws
+from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import SPREAD, each_reported
+from seqppl.fit._problem import usual_order
 from seqppl.fit._space import Space, separate
 from seqppl.fit._target import BayesianTask
 from seqppl.models._given import shown
 from seqppl.models._model import Model
-from seqppl.models._parameters import Values, values_of, with_values, working
+from seqppl.models._parameters import Values, with_values, working
 
 _MOST_TRIES = 200
 
@@ -67,18 +69,17 @@ class UnsamplableError(ValueError):
     """A prior that has a density, but no way to draw from it."""
 
 
-def prior_draws(task: BayesianTask, count: int, rng: np.random.Generator, progress: bool) -> Draws:
+def prior_draws(origin: Origin, count: int, rng: np.random.Generator, progress: bool) -> Draws:
     """Independent draws, as one chain. States that nothing tells apart are sorted in each."""
-    within_memory(f"{count:,} draws", count * task.entries())
-    problem, pool = task.prior[:2]
-    flat = {p: np.broadcast_to(x, (count, *x.shape)) for p, x in values_of(problem.model).items()}
-    flat |= _from_space(problem.space, count, rng)
-    if pool is not None:
+    within_memory(f"{count:,} draws", count * origin.entries())
+    flat = {path: np.broadcast_to(x, (count, *x.shape)) for path, x in origin.start.items()}
+    flat |= _from_space(origin.space, count, rng)
+    if (pool := origin.pool) is not None:
         flat |= jax.device_get(each_reported(pool, flat, _from_space(pool.space, count, rng)))
-    draws = Draws(task, {path: x[None] for path, x in flat.items()}, progress)
-    if task.symmetric:
-        each = ({path: x[i] for path, x in flat.items()} for i in range(count))
-        draws = draws.reordered(np.stack([task.order(with_values(task.model, x)) for x in each]))
+    draws = Draws(origin, {path: x[None] for path, x in flat.items()}, progress)
+    if origin.symmetric:
+        each = (with_values(origin.model, {p: x[i] for p, x in flat.items()}) for i in range(count))
+        draws = draws.reordered(np.stack([usual_order(model, True) for model in each]))
     return draws.tidied()
 
 

@@ -133,12 +133,9 @@ class Task:
         self, work: Callable[[Journal], Result], checkpoint: Any, *options: Any
     ) -> Result:
         """`options` are the fitter's own, which a checkpoint must share."""
-        model, data, inputs = self.model, self.data, self.data._inputs
-        asked = self.given, self.fixed, self.priors, self.seed, model._structure()
-        kinds = [type(x).__name__ for x in (model, getattr(model, "emission", None))]
-        seen = data._observations, self.labels, data.lengths, data._weights, self.size
-        read = inputs and (inputs.dense, inputs.sparse.data, inputs.sparse.indices)
-        identity = kinds, self.first.space.size, asked, seen, read, options
+        data, asked = self.data, (self.model, self.fixed, self.priors, self.seed)
+        seen = data._observations, data._inputs, data.lengths, data._weights, data._groups
+        identity = asked, seen, self.labels, self.size, options
         return journalled(work, self.rng, checkpoint, identity)
 
     def lanes_for(self, batch_size: int) -> int:
@@ -170,17 +167,17 @@ class Task:
         raise ValueError("The starting values are impossible under the priors.")
 
     def order(self, model: Model) -> Int[np.ndarray, " K"]:
-        if not self.symmetric:
-            return np.arange(len(model._states))
-        return np.argsort(model._sort_key(), kind="stable")
+        return usual_order(model, self.symmetric)
 
     def reordered(self, values: Values, order: np.ndarray) -> Values:
         return {path: permuted(x, self.declared[path].axes, order) for path, x in values.items()}
 
-    def tidied(self, values: Values, lead: int = 0) -> Values:
-        """In the usual one of the forms that mean the same. `lead` counts axes of draws."""
-        told = {path for path, value in self.given.items() if value is not None}
-        return values | self.model._tidied(values, lead, told | set(self.priors), set(self.fixed))
+    def tidied(self, values: Values) -> Values:
+        """In the usual one of the forms that mean the same."""
+        return values | self.model._tidied(values, 0, self.told(), set(self.fixed))
+
+    def told(self) -> set[str]:
+        return {path for path, value in self.given.items() if value is not None} | set(self.priors)
 
     def at_floor(self, model: Model) -> Bool[np.ndarray, " K"]:
         values = values_of(model)
@@ -264,6 +261,13 @@ class Task:
             _log_prior(self.first.space, x) for x in (values, self.reordered(values, order))
         )
         return bool(np.isclose(float(before), float(after), rtol=2e-6, atol=1e-5))
+
+
+def usual_order(model: Model, symmetric: bool) -> Int[np.ndarray, " K"]:
+    """States that nothing tells apart are sorted."""
+    if not symmetric:
+        return np.arange(len(model._states))
+    return np.argsort(model._sort_key(), kind="stable")
 
 
 def path_list(argument: str, given: Any, duty: str) -> list[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from seqppl.data._sequences import Sequences
 from seqppl.fit._draws import Draws
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
@@ -10,9 +11,9 @@ from seqppl.posterior._chains import Chains
 _PROBE_ENTRIES = 2000
 
 
-def aligned(draws: Draws, pivot: int) -> Draws:
+def aligned(draws: Draws, data: Sequences, pivot: int) -> Draws:
     """The draws relabelled to agree with each other, and then sorted together."""
-    orders = alignment(draws.fitted().chains(draws.task.data), pivot)
+    orders = alignment(draws.fitted().chains(data), pivot)
     return draws.reordered(orders).sorted()
 
 

@@ -19,6 +19,7 @@ from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 from seqppl._arguments import whole_number, within_memory
 from seqppl._progress import progress_bar
 from seqppl.fit._bayesian import BayesianFit, conclude
+from seqppl.fit._digest import settings_of
 from seqppl.fit._draws import Draws
 from seqppl.fit._gradient import has_line_search
 from seqppl.fit._journal import Journal, Records
@@ -73,9 +74,9 @@ def fit_svi(
     if has_line_search(optimizer):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
     task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)
-    usual = int(np.clip(_ROOM // task.entries(), 20, 1000))
+    usual = int(np.clip(_ROOM // task.origin.entries(), 20, 1000))
     draws = whole_number("draws", usual if draws is None else draws)
-    within_memory(f"{draws:,} draws", draws * task.entries())
+    within_memory(f"{draws:,} draws", draws * task.origin.entries())
     size, lanes = task.prior.size, None if batch_size is None else task.lanes_for(batch_size)
     dense = autoguide.AutoMultivariateNormal if size <= MOST_DENSE else autoguide.AutoNormal
     guide = dense if guide is None else guide
@@ -98,13 +99,15 @@ def fit_svi(
             chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
             parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
         samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
-        return _concluded(Draws(task, samples, progress), method, history)
+        return _concluded(task, Draws(task.origin, samples, progress), method, history)
 
-    asked = task.pooled, task.spreads, steps, batch_size
+    asked = task.pooled, task.spreads, steps, batch_size, guide, settings_of(optimizer)
     return task.journalled(work, checkpoint, method, *asked)
 
 
-def _concluded(draws: Draws, method: str, history: Float[np.ndarray, " steps"]) -> BayesianFit:
+def _concluded(
+    task: BayesianTask, draws: Draws, method: str, history: Float[np.ndarray, " steps"]
+) -> BayesianFit:
     if not np.isfinite(history[-_STRIDE:]).any() or not all(
         np.isfinite(x).all() for x in draws.samples.values()
     ):
@@ -112,8 +115,8 @@ def _concluded(draws: Draws, method: str, history: Float[np.ndarray, " steps"]) 
             "SVI found no finite objective. The priors may rule out what the data suggests, or the "
             "optimizer's rate may be too high."
         )
-    notes = _notes(history, draws.task.prior.size)
-    return conclude(draws.sorted(), method, {}, notes, history[np.isfinite(history)])
+    notes = _notes(history, task.prior.size)
+    return conclude(task, draws.sorted(), method, {}, notes, history[np.isfinite(history)])
 
 
 @lru_cache(8)

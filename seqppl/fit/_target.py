@@ -17,6 +17,7 @@ from seqppl.fit._em import run_em
 from seqppl.fit._journal import Journal
 from seqppl.fit._loop import Tally
 from seqppl.fit._objective import Vector
+from seqppl.fit._origin import Origin
 from seqppl.fit._point import EMPTY, Run, best_run, occupancy_of
 from seqppl.fit._pooling import GROUP, SPREAD, Pool, pool_of
 from seqppl.fit._problem import Problem, Task, generators, path_list, require_prior
@@ -131,13 +132,9 @@ class BayesianTask(Task):
         self._check_pooling()
         self.prior = self.target(start)
         self.symmetric = self.symmetric and self._spreads_are_symmetric()
-
-    def entries(self) -> int:
-        """The numbers in one draw, roughly."""
-        sizes = {path: x.size for path, x in values_of(self.first.model).items()}
-        return sum(sizes.values()) + (1 + len(self.groups)) * sum(
-            map(sizes.__getitem__, self.pooled)
-        )
+        first, space = values_of(self.prior.problem.model), self.prior.problem.space
+        pooling, paths = (self.prior.pool, self.pooled, self.groups), (self.told(), set(self.fixed))
+        self.origin = Origin(self.model, first, space, *pooling, self.symmetric, *paths)
 
     def target(self, start: Model) -> Target:
         problem = self.problem(start, self.weak)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PyTree
 from seqppl._arguments import generator, one_of, whole_number
 from seqppl._progress import progress_bar, tracked
 from seqppl.chain._numerics import or_zero
+from seqppl.fit._digest import settings_of
 from seqppl.fit._journal import Journal, Records, journalled
 from seqppl.graphs import _sweeps
 from seqppl.graphs._answers import writing
@@ -123,7 +124,8 @@ def train(
         each = np.split(records["loss"], range(steps, len(records["loss"]), steps))
         return Training(eqx.combine(trained, rest), np.array([x.mean() for x in each]))
 
-    return journalled(work, rng, checkpoint, (model, inputs, answers, loss, epochs, size, seed))
+    asked = model, inputs, answers, loss, epochs, size, seed, settings_of(optimizer)
+    return journalled(work, rng, checkpoint, asked)
 
 
 @dataclass(frozen=True)

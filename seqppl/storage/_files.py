@@ -55,7 +55,7 @@ def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
     own, (manifest, arrays) = {x.__name__: x for x in given}, _archive.read(path)
     if "checkpoint" in manifest:
         raise ValueError(f"{path} is a checkpoint. Give it to the same fit again, as checkpoint=.")
-    with _archive.blamed_on(path):
+    with _archive.blamed_on(path, "is whole, but what it holds cannot be built here"):
         if missing := [name for name in manifest["needs"] if name not in own]:
             raise _archive.UnreadableError(
                 f"{path} was saved with {listing(missing)} of your own, and holds no code. "

@@ -26,6 +26,7 @@ BUILT = Distribution, transforms.Transform, constraints.Constraint
 """These are saved as their constructors' arguments, which change less than their attributes."""
 
 _ELEMENTWISE = ("abs", "cos", "exp", "log", "log1p", "sin", "sqrt", "square", "tanh")
+_IN_LAYERS = ("max", "mean", "float32", "float64")
 
 
 def _public(module: Any, wanted: Callable[[Any], bool]) -> dict[str, Any]:
@@ -34,6 +35,11 @@ def _public(module: Any, wanted: Callable[[Any], bool]) -> dict[str, Any]:
 
 def _subclass(*bases: type) -> Callable[[Any], bool]:
     return lambda x: isinstance(x, type) and issubclass(x, bases)
+
+
+def _jax() -> dict[str, Any]:
+    own = {name: getattr(jnp, name) for name in (*_ELEMENTWISE, *_IN_LAYERS)}
+    return _public(jax.nn, callable) | own | {"lax.max": jax.lax.max, "lax.add": jax.lax.add}
 
 
 def _equinox() -> dict[str, Any]:
@@ -68,7 +74,7 @@ _LIBRARIES: dict[str, Callable[[], dict[str, Any]]] = {
     "seqppl": lambda: {x.__name__: x for x in (fit_em, fit_gradient, fit_nuts, fit_svi)},
     "python": lambda: {x.__name__: x for x in (bool, int, float, str)},
     "numpy": lambda: {x.__name__: x for x in (np.int32, np.int64, np.float32, np.float64)},
-    "jax": lambda: _public(jax.nn, callable) | {x: getattr(jnp, x) for x in _ELEMENTWISE},
+    "jax": _jax,
     "equinox": _equinox,
     "numpyro": _numpyro,
     "sklearn": _sklearn,

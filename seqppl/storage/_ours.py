@@ -5,7 +5,6 @@ class, change its place here. To change its attributes, raise the format's versi
 files as they are read.
 """
 
-import warnings
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
@@ -14,7 +13,6 @@ import numpy as np
 
 from seqppl.data._packing import Layout
 from seqppl.data._templates import Template, affixes, bias, ends, ngrams, shape
-from seqppl.fit._target import BayesianTask
 from seqppl.models._model import Model
 from seqppl.models._network import Network
 from seqppl.models._parameters import STATE_AXES, declarations, values_of
@@ -39,10 +37,13 @@ _MODULES = {
     "decisions._whole": "WholeSequence",
     "estimators": "estimators.CRF estimators.MEMM",
     "fit._bayesian": "BayesianFit",
+    "fit._blocks": "Covariances Entries Rows Tied",
     "fit._draws": "Draws",
     "fit._intervals": "Setting",
+    "fit._origin": "Origin",
     "fit._point": "Fit",
-    "fit._space": "AtCentre",
+    "fit._pooling": "Pool",
+    "fit._space": "AtCentre Shear Space",
     "graphs._cascade": "Cascade",
     "graphs._graph": "Arcs Graph",
     "graphs._reader": "Reader",
@@ -103,16 +104,6 @@ def our_class(name: str) -> type:
     return getattr(import_module(module), attribute)
 
 
-def _take_task(task: BayesianTask) -> dict[str, Any]:
-    asked = {"fixed": task.fixed, "priors": task.asked_priors | task.spreads, "pooled": task.pooled}
-    return {"model": task.model, "data": task.data, "seed": task.seed} | asked
-
-
-def _make_task(**asked: Any) -> BayesianTask:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The fit gave them.
-        return BayesianTask(**asked)
-
-
 def _make_template(maker: str, **arguments: Any) -> Template:
     makers: dict[str, Any] = {x.__name__: x for x in (affixes, bias, ends, ngrams, shape)}
     return makers[maker](**arguments)
@@ -124,7 +115,6 @@ FORMS = {  # These hold functions or placed arrays, and are built again from the
     ),
     "Network": Form(Network, lambda x: {"network": x.at(x.start), "whole": x.whole}, Network),
     "Template": Form(Template, lambda x: {"maker": x.maker} | x.arguments, _make_template),
-    "BayesianTask": Form(BayesianTask, _take_task, _make_task),
 }
 
 

@@ -49,6 +49,10 @@ class Reader:
                 return _instance(kind, **fields)
         if form in _FORMS:
             return _FORMS[form].make(**fields)
+        if form not in _ours.PLACES:
+            raise UnreadableError(
+                f"The file holds a {form!r}, which this seqppl lacks. Install a newer seqppl."
+            )
         return _instance(_ours.our_class(form), fields)
 
     def _named(self, name: str) -> Any:

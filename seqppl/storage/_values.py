@@ -7,7 +7,9 @@ import datetime as dt
 from collections import deque
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import jax
@@ -16,6 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from seqppl._archive import is_key
 from seqppl._arguments import within_memory
 
 
@@ -65,7 +68,14 @@ def _make_objects(none: np.ndarray, items: Any, codes: np.ndarray | None = None)
 
 
 def _take_jax(x: jax.Array) -> dict[str, Any]:
+    if is_key(x):
+        return {"values": np.asarray(jax.random.key_data(x)), "key": str(jax.random.key_impl(x))}
     return {"values": np.asarray(x), "working": x.dtype == jnp.result_type(float)}
+
+
+def _make_jax(values: np.ndarray, working: bool = False, key: str | None = None) -> jax.Array:
+    array = jnp.asarray(values, float if working else None)
+    return jax.random.wrap_key_data(array, impl=key) if key else array
 
 
 def _sparse(data: Any, indices: Any, indptr: Any, shape: Any) -> csr_array:
@@ -119,6 +129,14 @@ def _take_index(x: pd.Index) -> dict[str, Any]:
     return {"values": _cells(x), "name": x.name}
 
 
+def _time_index(values: Any, name: Any, freq: str | None) -> pd.DatetimeIndex:
+    """A frequency's name may change with pandas, or leave out its holidays. The times suffice."""
+    try:
+        return pd.DatetimeIndex(values, freq=freq, name=name)
+    except ValueError:
+        return pd.DatetimeIndex(values, name=name)
+
+
 def _take_frame(x: pd.DataFrame) -> dict[str, Any]:
     return {"values": [_cells(c) for _, c in x.items()], "index": x.index, "columns": x.columns}
 
@@ -137,6 +155,14 @@ FORMS = {  # A value takes the first form that it is of.
     "float": _as_text(float, repr, float),
     "bytes": _as_text(bytes, bytes.hex, bytes.fromhex),
     "decimal": _as_text(Decimal, str, Decimal),
+    "uuid": _as_text(UUID, str, UUID),
+    "partial": _attributes(
+        partial,
+        "func",
+        "args",
+        "keywords",
+        make=lambda func, args, keywords: partial(func, *args, **keywords),
+    ),
     "tuple": _collection(tuple),
     "set": _collection(set, lambda x: sorted(x, key=repr)),
     "frozenset": _collection(frozenset, lambda x: sorted(x, key=repr)),
@@ -154,16 +180,13 @@ FORMS = {  # A value takes the first form that it is of.
     "slice": _attributes(
         slice, "start", "stop", "step", make=lambda start, stop, step: slice(start, stop, step)
     ),
+    "masked": _attributes(np.ma.MaskedArray, "data", "mask", "fill_value"),
     "objects": Form(np.ndarray, _take_objects, _make_objects),
     "dtype": _as_text(np.dtype, lambda x: x.str, np.dtype),
     "random_state": Form(
         np.random.RandomState, lambda x: {"state": x.get_state(legacy=False)}, _random_state
     ),
-    "jax": Form(
-        jax.Array,
-        _take_jax,
-        lambda values, working: jnp.asarray(values, float if working else None),
-    ),
+    "jax": Form(jax.Array, _take_jax, _make_jax),
     "sparse": _attributes(csr_array, "data", "indices", "indptr", "shape", make=_sparse),
     "NA": Form(type(pd.NA), lambda _: {}, lambda: pd.NA),
     "NaT": Form(type(pd.NaT), lambda _: {}, lambda: pd.NaT),
@@ -200,6 +223,11 @@ FORMS = {  # A value takes the first form that it is of.
         pd.MultiIndex,
         lambda x: {"levels": list(map(x.get_level_values, range(x.nlevels)))},
         lambda levels: pd.MultiIndex.from_arrays(levels),
+    ),
+    "time_index": Form(
+        pd.DatetimeIndex,
+        lambda x: _take_index(x) | {"freq": x.freqstr},
+        _time_index,
     ),
     "index": Form(
         pd.Index,

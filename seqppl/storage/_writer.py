@@ -1,17 +1,15 @@
 """An object as a tree of JSON values, and the arrays that it names."""
 
 import copyreg
-import dataclasses
 import math
 import re
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 
-from seqppl._archive import Arrays
+from seqppl._archive import Arrays, attributes_of, is_named
 from seqppl.storage import _others, _ours, _values
 
 _ADVICE = "For a result, save its to_frame(), or the model that gave it."
@@ -56,7 +54,7 @@ class Writer:
 
     def _described(self, x: Any) -> dict[str, Any]:
         kind = type(x)
-        if kind is np.ndarray and not x.dtype.hasobject:
+        if isinstance(x, np.ndarray) and not x.dtype.hasobject and not np.ma.isMaskedArray(x):
             if x.dtype.kind == "V" and not x.dtype.names:
                 raise TypeError(f"An array of {x.dtype} cannot be saved. Convert it to float32.")
             self.arrays[name := self._paths.get(id(x), f"arrays/{len(self.arrays)}")] = x
@@ -66,11 +64,13 @@ class Writer:
         for name, form in (_values.FORMS | _ours.FORMS).items():
             if isinstance(x, form.kinds) and not (name == "tuple" and kind is not tuple):
                 return {"@": name} | self._fields(form.take(x))
+        if kind.__module__.startswith(("polars.", "pyarrow.")):
+            raise TypeError("Of frames and columns, only pandas' can be saved. Use to_pandas().")
         if kind.__module__.startswith("seqppl."):
             if isinstance(x, dict):
                 return self._described(dict(x))
             raise TypeError(f"A {kind.__name__} cannot be saved. {_ADVICE}")
-        if _others.trusted_name(x) or _is_named(x):
+        if _others.trusted_name(x) or is_named(x):
             return {"@": "named", "name": self._name(x)}
         return {"@": "object", "class": self._name(kind)} | self._fields(_contents(x))
 
@@ -85,24 +85,10 @@ class Writer:
         return thing.__name__
 
 
-def _is_named(x: Any) -> bool:
-    """A class or a function, which a file can only name."""
-    return callable(x) and hasattr(x, "__name__") and not isinstance(x, eqx.Module)
-
-
 def _state(x: Any) -> Any:
-    """Its attributes, but for those that are worked out when asked for."""
     if isinstance(x, _others.BUILT):
         return _others.arguments_of(x)
-    if isinstance(x, tuple):
-        return x._asdict()  # type: ignore[attr-defined]
-    if isinstance(x, eqx.Module):
-        return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
-    if not isinstance(state := x.__getstate__() or {}, dict):
-        return state
-    return {
-        k: v for k, v in state.items() if not isinstance(getattr(type(x), k, 0), cached_property)
-    }
+    return x._asdict() if isinstance(x, tuple) else attributes_of(x)  # type: ignore[attr-defined]
 
 
 def _contents(x: Any) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def test_draws_with_shuffled_states_are_aligned_again(quakes):
         for path in ("initial", "emission.rate"):
             shuffled[path][place] = samples[path][place][order]
         shuffled["transition"][place] = samples["transition"][place][np.ix_(order, order)]
-    again = aligned(Draws(task, shuffled, False), 7).samples
+    again = aligned(Draws(task.origin, shuffled, False), task.data, 7).samples
     for path in samples:
         same = (again[path] == samples[path]).reshape(4000, -1).all(1)
         assert same.mean() > 0.999

@@ -1,17 +1,23 @@
 """An interrupted fit goes on to the result of one that was never stopped."""
 
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+from numpyro import distributions as nd
 
 import seqppl as sp
+from seqppl import emissions as em
 from seqppl.fit import _journal
 
 COUNTS = sp.datasets.earthquakes()["count"]
@@ -155,6 +161,75 @@ def test_a_checkpoint_of_anything_else_is_refused_and_left_alone(tmp_path):
         sp.fit_em(MODEL, COUNTS, checkpoint=path)
     with pytest.raises(FileNotFoundError, match="no folder"):
         sp.fit_em(MODEL, COUNTS, checkpoint=tmp_path / "absent" / "progress")
+
+
+def _calls():
+    """Each takes 0 or 1, and differs by that in one thing."""
+    frame = pd.DataFrame(np.random.default_rng(0).lognormal(size=(12, 3)), columns=[*"yab"])
+    driven = sp.Sequences.from_frame(frame, observations="y", inputs=["a", "b"])
+    wide, key = sp.Sequences.from_frame(frame, observations=["a", "b"]), jax.random.key(0)
+    paths, kinds = ("emission.mean", "emission.scale"), (nd.Normal, nd.Cauchy)
+    plain, families = sp.HMM(2, em.Gaussian()), (em.Gaussian(), em.LogNormal())
+
+    def tagged(*steps):
+        return sp.Sequences(inputs=[steps], labels=[["x", "y"]])
+
+    def networked(activation):
+        return sp.IOHMM(2, em.Gaussian(), network=eqx.nn.MLP(2, 4, 3, 1, activation, key=key))
+
+    def grouped(groups):
+        return sp.Sequences([[1.0], [2.0], [4.0]], groups=list(groups))
+
+    gradient, svi = (partial(partial, fitter) for fitter in (sp.fit_gradient, sp.fit_svi))
+    return {
+        "regressors": lambda i: gradient(
+            sp.IOHMM(2, em.Gaussian(), transition_inputs="ab"[i]), driven
+        ),
+        "kind of prior": lambda i: gradient(plain, driven, priors={paths[0]: kinds[i](0.0, 1.0)}),
+        "path of prior": lambda i: gradient(plain, driven, priors={paths[i]: nd.HalfNormal(1.0)}),
+        "activation": lambda i: gradient(networked((jax.nn.relu, jax.nn.tanh)[i]), driven),
+        "column's family": lambda i: gradient(
+            sp.HMM(2, em.PerColumn({"a": em.Gaussian(), "b": families[i]})), wide
+        ),
+        "features' names": lambda i: gradient(sp.CRF(), tagged(["ac"[i]], ["b"])),
+        "features' steps": lambda i: gradient(sp.CRF(), tagged([*"ab"[: i + 1]], [*"bc"[i:]])),
+        "groups": lambda i: svi(plain, grouped(("aab", "abb")[i]), pooled=paths[0]),
+        "rate": lambda i: gradient(plain, driven, optimizer=optax.adam((0.1, 0.01)[i])),
+        "schedule": lambda i: partial(
+            trained, optimizer=optax.sgd(optax.cosine_decay_schedule(0.1, 9 + i))
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", _calls())
+def test_a_checkpoint_tells_its_fit_from_one_that_differs_in_one_thing(name, tmp_path, monkeypatch):
+    def began(*_):
+        raise RuntimeError("The fit has begun.")
+
+    monkeypatch.setattr(_journal.Journal, "loop", began)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="has begun"):
+            _calls()[name](0)(checkpoint=tmp_path / "progress")
+    with pytest.raises(ValueError, match="not a checkpoint of this fit"):
+        _calls()[name](1)(checkpoint=tmp_path / "progress")
+
+
+def test_features_in_sets_are_read_in_the_same_order_in_every_process():
+    names = [*"qwertyuiop"]
+    for step, prefix in ((set(names), ""), ({"w": frozenset(names)}, "w:")):
+        ((found,),) = sp.Sequences(inputs=[[step]]).inputs
+        assert list(found) == [prefix + name for name in sorted(names)]
+
+
+def test_a_checkpoint_that_can_no_longer_be_written_does_not_cost_the_fit(tmp_path, monkeypatch):
+    (folder := tmp_path / "scratch").mkdir()
+    fit, _ = FITS["em of chunks"]
+    with (
+        watched(monkeypatch, 2, lambda: shutil.rmtree(folder)),
+        pytest.warns(UserWarning, match="could not be written.*no folder"),
+    ):
+        found = fit(checkpoint=folder / "progress")
+    assert_same(found, fit())
 
 
 @pytest.mark.slow

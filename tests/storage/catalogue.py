@@ -105,6 +105,9 @@ def objects():
         "nuts": nuts,
         "pooled": pooled,
         "prior": sp.sample_prior(lagged, DRIVEN, draws=4),
+        "tied prior": sp.sample_prior(
+            sp.HMM(2, em.MultivariateGaussian(tied=True)), STRIPS, draws=4
+        ),
         "filter": _streamed(sp.Filter(nuts, lag=2), [12, None, 30]),
         "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
@@ -176,6 +179,7 @@ RESULTS = {
     "nuts": lambda x: (x.infer(COUNTS).to_frame(), x.summary().to_frame(), x.samples),
     "pooled": lambda x: (x.infer(GROUPED).marginals(), x.new_group().samples, x.group("a").samples),
     "prior": lambda x: x.summary().to_frame(),
+    "tied prior": lambda x: x.samples,
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),

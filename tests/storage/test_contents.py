@@ -3,17 +3,21 @@
 import datetime as dt
 import enum
 from decimal import Decimal
+from functools import partial
+from uuid import UUID
 
 import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 from numpyro import distributions as nd
 from sklearn import ensemble, linear_model, neighbors, neural_network, pipeline, preprocessing, svm
 
 import seqppl as sp
+from seqppl import emissions as em
 from tests.models.families import MOVES, Laplace
 
 
@@ -32,8 +36,9 @@ def test_names_keep_their_types(again):
     names += [dt.date(2024, 2, 29), pd.Period("2024Q1"), Decimal("1.10"), pd.Interval(0, 1)]
     names += [pd.Timestamp("2024-10-27 01:30:00.000000001+01:00"), pd.Timedelta(5, "ns"), pd.NaT]
     names += [{"@": 1, 2: [3]}, range(1, 9, 2), pd.Timestamp("2024-07-01", tz="Europe/Paris")]
+    names += [UUID(int=7)]
     assert [(type(x), repr(x)) for x in again(names)] == [(type(x), repr(x)) for x in names]
-    cells = np.fromiter(names, object).reshape(2, -1)
+    cells = np.fromiter(names, object).reshape(1, -1)
     assert repr(again(cells)) == repr(cells)
 
 
@@ -60,6 +65,19 @@ def test_frames_keep_their_types(again):
     )
     pd.testing.assert_frame_equal(again(data).to_frame(), data.to_frame())
     assert again(data)._locate(3) == data._locate(3)
+    assert again(hours).freq == hours.freq
+    with pytest.raises(ValueError, match="read-only"):
+        again(data).labels[0][0] = "hi"
+    with pytest.raises(TypeError, match="to_pandas"):
+        again(pl.DataFrame({"a": [1]}))
+
+
+def test_arrays_of_other_kinds_keep_their_numbers(again, tmp_path):
+    np.save(tmp_path / "mapped.npy", np.arange(3.0))
+    mapped, masked = np.load(tmp_path / "mapped.npy", "r"), np.ma.masked_equal([1, 2], 2)
+    found = again([mapped, masked, key := jax.random.key(3)])
+    np.testing.assert_array_equal(found[0], np.arange(3.0), strict=True)
+    assert repr(found[1]) == repr(masked) and found[2] == key
 
 
 def test_priors_keep_their_densities(again):
@@ -135,11 +153,27 @@ def test_a_module_may_gain_or_lose_a_field_that_is_at_its_default(again):
 def test_equinox_layers_need_no_classes_and_shared_parts_stay_shared(again):
     key, x = jax.random.key(0), np.ones((2, 5), np.float32)
     layers = [eqx.nn.Conv1d(2, 1, 2, key=key), eqx.nn.Lambda(jax.nn.gelu), eqx.nn.LayerNorm((1, 4))]
+    layers += [eqx.nn.MaxPool1d(2), eqx.nn.AvgPool1d(2), eqx.nn.AdaptiveMaxPool1d(2)]
+    layers += [eqx.nn.AdaptiveAvgPool1d(2), eqx.nn.RotaryPositionalEmbedding(2)]
+    layers += [eqx.nn.Lambda(partial(jax.nn.leaky_relu, negative_slope=0.3))]
     network = eqx.nn.Sequential([*layers, eqx.nn.Lambda(jax.numpy.tanh)])
     found, twin, plain = again([network, network, mlp := eqx.nn.MLP(5, 2, 3, 1, key=key)])
     assert found is twin
     np.testing.assert_array_equal(found(x), network(x))
     np.testing.assert_array_equal(plain(x[0]), mlp(x[0]))
+
+
+def test_draws_keep_their_prior_and_none_of_the_data_that_they_do_not_need(again, tmp_path):
+    counts, model = list(np.random.default_rng(0).poisson(5, (2, 20_000))), sp.HMM(2, em.Poisson())
+    chunks = sp.Chunks([sp.Sequences(counts, weights=[0, 0]), counts])
+    grouped = sp.Sequences(counts, groups=["a", "b"])
+    pooled = sp.sample_prior(model, grouped, pooled="emission.rate", draws=5)
+    for fit in (sp.sample_prior(model, chunks, draws=5), pooled.new_group()):
+        assert again(fit).infer([[1, 9]]).to_frame().equals(fit.infer([[1, 9]]).to_frame())
+        assert (tmp_path / "file").stat().st_size < 20_000
+    np.testing.assert_equal(
+        again(pooled).new_group(seed=2).samples, pooled.new_group(seed=2).samples
+    )
 
 
 def test_numpy_reads_the_parameters_by_their_paths(tmp_path):

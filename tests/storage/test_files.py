@@ -94,6 +94,8 @@ def named(name):
     ("changes", "message"),
     [
         ({"manifest": {"version": 2}}, "format 2.*newer seqppl"),
+        ({"manifest": {"object": {"@": "Weibull"}}}, "holds a 'Weibull'.*newer seqppl"),
+        ({"compression": 8}, "nothing compressed"),
         ({"transition": header((10**6, 10**6))}, r"declares \(1000000, 1000000\)"),
         ({"transition": header((10**12, 0))}, "the limit is"),
         ({"transition": header((10**12,), "|V0")}, "declares"),
@@ -105,7 +107,7 @@ def named(name):
         (named("jax.load"), "needs 'jax.load'"),
         (named("python.eval"), "needs 'python.eval'"),
         ({"manifest": {"object": {"@": "Filter", "update": 1}}}, "update is a method"),
-        ({"manifest": {"object": {"@": "Poisson"}}}, "does not have the fields"),
+        ({"manifest": {"object": {"@": "Poisson"}}}, "is whole, but.*does not have the fields"),
         ({"manifest": {"object": {"@": "range", "start": 0, "stop": 10**15, "step": 1}}}, "limit"),
     ],
 )

@@ -1,0 +1,33 @@
+"""What draws keep of the task that they came from: the prior in numbers, and none of the data."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from seqppl.fit._pooling import Pool
+from seqppl.fit._space import Space
+from seqppl.models._model import Model
+from seqppl.models._parameters import Values
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """`start` has a value for every parameter, which stands wherever `space` leaves it fixed.
+
+    `symmetric` says that nothing tells the states apart. `told` has the paths that the user gave a
+    value or a prior.
+    """
+
+    model: Model
+    start: Values
+    space: Space
+    pool: Pool | None
+    pooled: list[str]
+    groups: tuple[Hashable, ...]
+    symmetric: bool
+    told: set[str]
+    fixed: set[str]
+
+    def entries(self) -> int:
+        """The numbers in one draw, roughly."""
+        varying = sum(self.start[path].size for path in self.pooled)
+        return sum(x.size for x in self.start.values()) + (1 + len(self.groups)) * varying
