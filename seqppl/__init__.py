@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import emissions, features, losses
+from seqppl import _progress, emissions, features, losses  # noqa: F401
 from seqppl._devices import execution
 from seqppl._version import __version__ as __version__
 from seqppl.chain._chain import Chain

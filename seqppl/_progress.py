@@ -1,10 +1,16 @@
 """Progress bars."""
 
+import warnings
 from collections.abc import Collection, Iterable, Iterator
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
-from tqdm import tqdm
+from tqdm import TqdmWarning, tqdm
+
+# NumPyro imports this next. In a notebook it would ask for widgets, which no bar here uses.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    import_module("tqdm.auto")
 
 
 def progress_bar(label: str, total: int | None, unit: str, show: bool = True) -> Any:
