@@ -176,7 +176,7 @@ CHECK_DIGIT = sp.graphs.automaton("0123456789", lambda n, x: (n + int(x)) % 10, 
 def digits():
     """scikit-learn's, as columns, trimmed at the sides: 1,200 to train on, and 597 to test."""
     data = load_digits()
-    images = [np.trim_zeros(image.T / 16, axis=0) for image in data.images]
+    images = [image.T[image.any(0)] / 16 for image in data.images]
     yield images[:1200], data.target[:1200]
     yield images[1200:], data.target[1200:]
 

@@ -146,6 +146,7 @@ def objects():
             HISTORY
         ),
         "days": sp.sensors.DayHMM("A", 2, 2).fit(HISTORY),
+        "graph": graphs.Graph([(0, 1, "a"), (0, 1, "b", None)], jax.numpy.array([0.5, -1])),
         "training": graphs.train(reader, STRIPS, ["ab", "aab"], epochs=1),
         "cascade": graphs.Cascade(reader, reader, k=2),
     }
@@ -198,6 +199,7 @@ RESULTS = {
     "monitor": _monitor,
     "network": lambda x: x.run(LATER).to_frame(),
     "days": lambda x: x.predict(LATER).to_numpy(float),
+    "graph": lambda x: (repr(x.arcs), x.weights),
     "training": lambda x: (x.model.read(STRIPS).to_frame(), x.history),
     "cascade": lambda x: x.read(STRIPS).to_frame(),
 }
