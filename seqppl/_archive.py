@@ -46,6 +46,10 @@ def is_key(x: Any) -> bool:
     return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
+def on_host(x: Any) -> np.ndarray:
+    return np.array(jax.random.key_data(x) if is_key(x) else x)
+
+
 def attributes_of(x: Any) -> Any:
     """All but those that are worked out when asked for."""
     if isinstance(x, eqx.Module):

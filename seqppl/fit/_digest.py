@@ -15,7 +15,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 from scipy.sparse import csr_array
 
-from seqppl._archive import attributes_of, is_key, is_named
+from seqppl._archive import attributes_of, is_named, on_host
 
 
 def digest(identity: Any) -> str:
@@ -34,6 +34,8 @@ def settings_of(optimizer: Any) -> set[float]:
         seen[id(x)] = x
         if isinstance(x, Real) and not isinstance(x, bool):
             numbers.add(float(x))
+        elif isinstance(x, np.ndarray | jax.Array) and not x.ndim:
+            waiting.append(on_host(x).tolist())
         elif isinstance(x, FunctionType):
             waiting += [cell.cell_contents for cell in x.__closure__ or () if cell != CellType()]
         elif isinstance(x, tuple | list | dict):
@@ -53,7 +55,7 @@ def _pieces(x: Any) -> Iterator[str | bytes]:
     elif is_named(x):
         yield x.__name__
     elif hasattr(x, "__array__"):
-        cells = np.asarray(jax.random.key_data(x) if is_key(x) else x)
+        cells = on_host(x)
         yield str(cells.shape)
         yield "\0".join(map(str, cells.flat)) if cells.dtype == object else cells.tobytes()
     else:

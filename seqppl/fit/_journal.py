@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from seqppl import _archive
+from seqppl._archive import is_key, on_host
 from seqppl._arguments import warn
 from seqppl._devices import several_processes
 from seqppl._threads import as_here
@@ -120,13 +121,13 @@ class Journal:
         """A step that was cut short may have used up its state. Then the one kept before stays."""
         leaves = jax.tree.leaves(state)
         if parts and not any(isinstance(x, jax.Array) and x.is_deleted() for x in leaves):
-            self._leaves, self._records = list(map(_on_host, leaves)), _joined(parts)
+            self._leaves, self._records = list(map(on_host, leaves)), _joined(parts)
 
     def _restored(self, start: PyTree) -> PyTree:
         if not self._records:
             return start
         leaves, structure = jax.tree.flatten(start)
-        if [_on_host(x).shape for x in leaves] != [x.shape for x in self._leaves]:
+        if [on_host(x).shape for x in leaves] != [x.shape for x in self._leaves]:
             warn("The checkpoint is of another optimiser or release, so its last run starts again.")
             self._leaves, self._records = [], {}
             return start
@@ -212,13 +213,9 @@ def _joined(parts: list[Records]) -> Records:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _on_host(x: Any) -> np.ndarray:
-    return np.array(jax.random.key_data(x) if _archive.is_key(x) else x)
-
-
 def _like(model: Any, kept: np.ndarray) -> Any:
-    value: Any = kept.astype(_on_host(model).dtype)
+    value: Any = kept.astype(on_host(model).dtype)
     if not isinstance(model, jax.Array):
         return value
-    value = jax.random.wrap_key_data(value) if _archive.is_key(model) else value
+    value = jax.random.wrap_key_data(value) if is_key(model) else value
     return jax.device_put(value, model.sharding if model.committed else None)

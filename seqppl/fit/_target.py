@@ -132,9 +132,17 @@ class BayesianTask(Task):
         self._check_pooling()
         self.prior = self.target(start)
         self.symmetric = self.symmetric and self._spreads_are_symmetric()
-        first, space = values_of(self.prior.problem.model), self.prior.problem.space
-        pooling, paths = (self.prior.pool, self.pooled, self.groups), (self.told(), set(self.fixed))
-        self.origin = Origin(self.model, first, space, *pooling, self.symmetric, *paths)
+        self.origin = Origin(
+            model=self.model,
+            start=values_of(self.prior.problem.model),
+            space=self.prior.problem.space,
+            pool=self.prior.pool,
+            pooled=self.pooled,
+            groups=self.groups,
+            symmetric=self.symmetric,
+            told=self.told(),
+            fixed=set(self.fixed),
+        )
 
     def target(self, start: Model) -> Target:
         problem = self.problem(start, self.weak)

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from seqppl._archive import is_key
+from seqppl._archive import is_key, on_host
 from seqppl._arguments import within_memory
 
 
@@ -69,7 +69,7 @@ def _make_objects(none: np.ndarray, items: Any, codes: np.ndarray | None = None)
 
 def _take_jax(x: jax.Array) -> dict[str, Any]:
     if is_key(x):
-        return {"values": np.asarray(jax.random.key_data(x)), "key": str(jax.random.key_impl(x))}
+        return {"values": on_host(x), "key": str(jax.random.key_impl(x))}
     return {"values": np.asarray(x), "working": x.dtype == jnp.result_type(float)}
 
 

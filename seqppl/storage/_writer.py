@@ -77,6 +77,10 @@ class Writer:
     def _name(self, thing: Any) -> str:
         if name := _others.trusted_name(thing):
             return name
+        if str(getattr(thing, "__module__", "")).startswith("equinox."):
+            raise TypeError(
+                f"A layer that holds Equinox's private {thing.__name__!r} cannot be saved."
+            )
         if self.own.setdefault(thing.__name__, thing) is not thing:
             raise TypeError(
                 f"Two different classes or functions are named {thing.__name__!r}, so load could "

@@ -195,6 +195,9 @@ def _calls():
         "features' steps": lambda i: gradient(sp.CRF(), tagged([*"ab"[: i + 1]], [*"bc"[i:]])),
         "groups": lambda i: svi(plain, grouped(("aab", "abb")[i]), pooled=paths[0]),
         "rate": lambda i: gradient(plain, driven, optimizer=optax.adam((0.1, 0.01)[i])),
+        "rate in an array": lambda i: gradient(
+            plain, driven, optimizer=optax.adam(jax.numpy.array((0.1, 0.01)[i]))
+        ),
         "schedule": lambda i: partial(
             trained, optimizer=optax.sgd(optax.cosine_decay_schedule(0.1, 9 + i))
         ),

@@ -161,6 +161,8 @@ def test_equinox_layers_need_no_classes_and_shared_parts_stay_shared(again):
     assert found is twin
     np.testing.assert_array_equal(found(x), network(x))
     np.testing.assert_array_equal(plain(x[0]), mlp(x[0]))
+    with pytest.raises(TypeError, match="Equinox's private"):
+        again(eqx.nn.WeightNorm(layers[0]))
 
 
 def test_draws_keep_their_prior_and_none_of_the_data_that_they_do_not_need(again, tmp_path):
