@@ -1,7 +1,7 @@
 """Declare a model's fields, and read and write them by path, such as "emission.rate"."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -9,6 +9,8 @@ import equinox as eqx
 import jax
 import numpy as np
 from numpyro.distributions import constraints
+
+from seqppl._arguments import warn
 
 Module = TypeVar("Module", bound=eqx.Module)
 Values = dict[str, Any]
@@ -235,6 +237,16 @@ def require_precision(module: eqx.Module) -> None:
                 f"{path} holds {size:.3g}, which is too extreme for {limits.dtype}. "
                 "Rescale the data, or switch JAX to float64."
             )
+
+
+def warn_if_unresolved(names: Sequence[Hashable], mean: np.ndarray, sd: np.ndarray) -> None:
+    """Of a column so far from 0 that rounding is a twentieth of its spread."""
+    limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
+    for d in np.flatnonzero(np.abs(mean) * limits.eps > 0.05 * sd)[:1]:
+        warn(
+            f"{names[d]!r} varies by {sd[d]:.3g} around {mean[d]:.10g}, which "
+            f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
+        )
 
 
 def require_ties(module: eqx.Module) -> None:

@@ -3,12 +3,13 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from tqdm import tqdm
 
 import seqppl as sp
 from seqppl import _progress
-from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
+from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson, Regression
 from tests.fit.cases import COUNTS, POINT_FITTERS
 from tests.models.cases import drawn
 
@@ -87,3 +88,16 @@ def test_data_that_float32_cannot_resolve_is_reported():
     with pytest.warns(UserWarning) as caught:
         sp.fit_em(sp.HMM(2, Gaussian()), 1e9 + COUNTS)
     assert "can hardly resolve" in str(caught[0].message)
+
+
+def test_an_input_that_float32_cannot_resolve_is_reported():
+    seconds = np.arange(100)
+    y = 0.1 * seconds + np.random.default_rng(0).normal(size=100)
+
+    def fitted(start):
+        data = sp.Sequences([y], [pd.DataFrame({"clock": start + seconds})])
+        return sp.fit_em(sp.HMM(1, Regression()), data).model.emission
+
+    assert fitted(1e6).weight.item() == pytest.approx(np.polyfit(seconds, y, 1)[0], rel=1e-3)
+    with pytest.warns(UserWarning, match="'clock' varies by 28.9 around 1700000050"):
+        fitted(1.7e9)

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution
 
-from seqppl._arguments import counted, listing, warn
+from seqppl._arguments import counted, listing
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_array
@@ -24,7 +24,16 @@ from seqppl.models._emissions._reading import (
     Weights,
     across,
 )
-from seqppl.models._parameters import Part, Scales, Values, bare, host_only, replace, values_of
+from seqppl.models._parameters import (
+    Part,
+    Scales,
+    Values,
+    bare,
+    host_only,
+    replace,
+    values_of,
+    warn_if_unresolved,
+)
 
 
 class Emission(Part):
@@ -144,12 +153,7 @@ class Emission(Part):
         names = [data._channel_names()[d] for d in self._columns(data)]
         for d in np.flatnonzero(source.counts == 0)[:1]:
             raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
-        spread, limits = source.spread, np.finfo(jax.dtypes.canonicalize_dtype(float))
-        for d in np.flatnonzero(np.abs(spread.mean) * limits.eps > 0.05 * spread.sd)[:1]:
-            warn(
-                f"{names[d]!r} varies by {spread.sd[d]:.3g} around {spread.mean[d]:.10g}, which "
-                f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
-            )
+        warn_if_unresolved(names, source.spread.mean, source.spread.sd)
 
     def _columns(self, data: Sequences) -> tuple[int, ...]:
         """Which column of the data each channel is. Where both have names, they go by name."""

@@ -37,6 +37,7 @@ from seqppl.models._parameters import (
     replace,
     static,
     values_of,
+    warn_if_unresolved,
     with_values,
     working,
 )
@@ -212,7 +213,9 @@ class Regression(Wrapper):
 
     def _require_variation(self, data: Sequences) -> None:
         super()._require_variation(data)
-        self._shape(data).warn_if_dependent(self._names(data))
+        shape, names = self._shape(data), self._names(data)
+        shape.warn_if_dependent(names)
+        warn_if_unresolved(names, shape.mean, shape.sd)
 
     def _designs(self) -> list[Design]:
         return [self._design] * bool(self._design.chosen) + self.family._designs()
