@@ -21,7 +21,7 @@ from numpy.lib import format as npy
 from seqppl._arguments import within_memory
 from seqppl._version import __version__
 
-VERSION = 1
+VERSION = 2
 _MANIFEST = "seqppl.json"
 
 Arrays = Mapping[str, np.ndarray]

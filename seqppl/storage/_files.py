@@ -61,7 +61,7 @@ def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
                 f"{path} was saved with {listing(missing)} of your own, and holds no code. "
                 "Define the same again, and pass each: load(path, classes=[...])."
             )
-        return Reader(arrays, own).value(manifest["object"])
+        return Reader(arrays, own, manifest["version"]).value(manifest["object"])
 
 
 def _parameters(obj: Any) -> _archive.Arrays:

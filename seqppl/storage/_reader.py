@@ -11,16 +11,16 @@ import equinox as eqx
 from seqppl._archive import Arrays, UnreadableError
 from seqppl._arguments import listing
 from seqppl.models._model import Model
-from seqppl.storage import _others, _ours, _values
+from seqppl.storage import _older, _others, _ours, _values
 
 _FORMS = _values.FORMS | _ours.FORMS
 
 
 class Reader:
-    """`own` has the user's classes and functions, by name."""
+    """`own` has the user's classes and functions, by name. `version` is the file's format."""
 
-    def __init__(self, arrays: Arrays, own: Mapping[str, Any]) -> None:
-        self._arrays, self._own = arrays, own
+    def __init__(self, arrays: Arrays, own: Mapping[str, Any], version: int) -> None:
+        self._arrays, self._own, self._version = arrays, own, version
         self._shared: dict[int, Any] = {}
 
     def value(self, node: Any) -> Any:
@@ -53,7 +53,10 @@ class Reader:
             raise UnreadableError(
                 f"The file holds a {form!r}, which this seqppl lacks. Install a newer seqppl."
             )
-        return _instance(_ours.our_class(form), fields)
+        kind = _ours.our_class(form)
+        if self._version == 1:
+            fields = _older.from_format_1(kind, fields)
+        return _instance(kind, fields)
 
     def _named(self, name: str) -> Any:
         if (found := self._own.get(name, _others.trusted(name))) is None:

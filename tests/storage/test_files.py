@@ -93,7 +93,7 @@ def named(name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"manifest": {"version": 2}}, "format 2.*newer seqppl"),
+        ({"manifest": {"version": 99}}, "format 99.*newer seqppl"),
         ({"manifest": {"object": {"@": "Weibull"}}}, "holds a 'Weibull'.*newer seqppl"),
         ({"compression": 8}, "nothing compressed"),
         ({"transition": header((10**6, 10**6))}, r"declares \(1000000, 1000000\)"),
