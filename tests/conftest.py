@@ -1,5 +1,7 @@
 import gc
+import itertools
 import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -9,18 +11,50 @@ import pytest
 matplotlib.use("agg")
 
 
+def quick_compilation():
+    """XLA's flags for code that compiles soon and runs slowly, which suits small tests."""
+    flags = [
+        "--xla_backend_optimization_level=0",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
+    ]
+    if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    return " ".join(flags)
+
+
 def pytest_configure(config):
-    """Small tests spend their time compiling. Set XLA_FLAGS= to test fully optimised code."""
+    """Settings go in the environment, so that workers and subprocesses have them too.
+
+    Set XLA_FLAGS= to test fully optimised code, and JAX_COMPILATION_CACHE_DIR to keep compiled
+    code from one run to the next.
+    """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # The workers already fill the cores.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They share a GPU, too.
     if config.option.markexpr != "corpus":
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+        os.environ.setdefault("XLA_FLAGS", quick_compilation())
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="seqppl-compiled-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+    # Tracing makes millions of lasting objects, which Python would search for cycles too often.
+    gc.set_threshold(100_000, 50, 100)
+
+
+_tests_run = itertools.count(1)
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_runtest_teardown():
+def pytest_runtest_teardown(item):
     """Each compiled kernel holds a memory map, and Linux allows a process 65,530 of them."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+    due = next(_tests_run) % 5 == 0 or item.get_closest_marker("slow")
+    if due and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         gc.collect()
 
