@@ -4,10 +4,8 @@ import dataclasses
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from seqppl._arguments import within_memory
+from seqppl._replacing import replacing, require_regular
 from seqppl._version import __version__
 
 VERSION = 2
@@ -61,37 +60,32 @@ def attributes_of(x: Any) -> Any:
     }
 
 
-def write(
-    path: Path, manifest: dict[str, Any], arrays: Arrays, check: Callable[[Path], Any] = id
-) -> None:
-    """The file at `path` stays until its successor is whole, on the disk, and passes `check`."""
-    path = path.resolve()
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent}.")
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                head = {"version": VERSION, "written_by": _releases()}
-                text = json.dumps(head | manifest, allow_nan=False)
-                archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        npy.write_array(member, array, (1, 0), allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        check(draft)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def write(path: Path, manifest: dict[str, Any], arrays: Arrays) -> None:
+    """The file at `path` stays until its successor is whole and on the disk."""
+    with replacing(path) as file:
+        pack(file, manifest, arrays)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    with path.open("rb") as file, blamed_on(path):
+    require_regular(path)
+    with path.open("rb") as file:
+        return unpack(file, path)
+
+
+def pack(file: IO[bytes], manifest: dict[str, Any], arrays: Arrays) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        head = {"version": VERSION, "written_by": _releases()}
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(head | manifest, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, (1, 0), allow_pickle=False)
+
+
+def unpack(file: IO[bytes], path: Path | str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """`path` is what errors call the file."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    with blamed_on(path):
         if file.read(4) != b"PK\x03\x04":
             raise UnreadableError(
                 f"{path} is not a seqppl file." if file.tell() else f"{path} is empty."
@@ -100,7 +94,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             members = archive.infolist()
             if _MANIFEST not in archive.namelist():
                 raise UnreadableError(f"{path} is not a seqppl file: it holds no {_MANIFEST}.")
-            declared, size = sum(x.file_size for x in members), os.fstat(file.fileno()).st_size
+            declared = sum(x.file_size for x in members)
             too_large = UnreadableError(
                 f"{path} declares {declared:,} bytes of contents and is {size:,} bytes long. "
                 "The limit is its own length, with nothing compressed."
@@ -124,7 +118,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 @contextmanager
-def blamed_on(path: Path, fault: str = "is damaged or cut short") -> Iterator[None]:
+def blamed_on(path: Path | str, fault: str = "is damaged or cut short") -> Iterator[None]:
     """Whatever a library makes of a bad file, the user is told that the file is bad."""
     try:
         yield

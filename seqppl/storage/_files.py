@@ -7,6 +7,7 @@ from typing import Any
 
 from seqppl import _archive
 from seqppl._arguments import listing
+from seqppl._replacing import replacing
 from seqppl.fit._bayesian import BayesianFit
 from seqppl.fit._point import Fit
 from seqppl.models._parameters import Part, values_of
@@ -31,15 +32,15 @@ def save(obj: Any, path: str | PathLike) -> None:
     path = _archive.as_path("path, which comes after the object,", path)
     writer = Writer(_parameters(obj))
     manifest = {"object": writer.node(obj), "needs": sorted(writer.own)}
-
-    def read_back(draft: Path) -> None:
+    with replacing(path) as draft:
+        _archive.pack(draft, manifest, writer.arrays)
         try:
-            load(draft, classes=writer.own.values())
+            _built(*_archive.unpack(draft, path), writer.own, path)
         except ValueError as error:
-            cause = error.__cause__ or error
-            raise ValueError(f"Nothing was saved, as it would not load again: {cause}") from error
-
-    _archive.write(path, manifest, writer.arrays, read_back)
+            raise ValueError(
+                f"Nothing was saved to {path}, as it would not load again: "
+                f"{error.__cause__ or error}"
+            ) from error
 
 
 def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
@@ -52,7 +53,12 @@ def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
     given = list(classes) if isinstance(classes, Iterable) else [classes]
     if not all(callable(x) and hasattr(x, "__name__") for x in given):
         raise TypeError(f"classes must be a list of classes and functions, got {classes!r:.60}.")
-    own, (manifest, arrays) = {x.__name__: x for x in given}, _archive.read(path)
+    return _built(*_archive.read(path), {x.__name__: x for x in given}, path)
+
+
+def _built(
+    manifest: dict[str, Any], arrays: _archive.Arrays, own: dict[str, Any], path: Path
+) -> Any:
     if "checkpoint" in manifest:
         raise ValueError(f"{path} is a checkpoint. Give it to the same fit again, as checkpoint=.")
     with _archive.blamed_on(path, "is whole, but what it holds cannot be built here"):
