@@ -10,6 +10,8 @@ import pytest
 
 matplotlib.use("agg")
 
+_FORMS = jax.make_user_context("own")
+
 
 def quick_compilation():
     """XLA's flags for code that compiles soon and runs slowly, which suits small tests."""
@@ -62,6 +64,14 @@ def pytest_runtest_teardown(item):
 @pytest.fixture
 def x64():
     with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def gpu_forms(monkeypatch):
+    """The library picks the forms that it runs on a GPU, and JAX keeps their code apart."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with _FORMS("gpu"):
         yield
 
 
