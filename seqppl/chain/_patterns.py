@@ -33,8 +33,13 @@ def stays_within(lanes: Lanes, allowed: Bool[Array, "T M K B"]) -> Result:
     return guarded(lanes, query)
 
 
-def recent_entries(lanes: Lanes, states: Bool[Array, " K"], width: int) -> Result:
-    """`[t, m]` is P(`states` are entered at a step from t - m to t). A first step can enter."""
+def recent_entries(
+    lanes: Lanes, states: Bool[Array, " K"], width: int, anew: Bool[Array, ""] | bool = False
+) -> Result:
+    """`[t, m]` is P(`states` are entered at a step from t - m to t). A first step can enter.
+
+    With `anew`, every step in `states` enters them, even from within.
+    """
     inside = states[:, None]
 
     def query(forward: Forward) -> Result:
@@ -42,7 +47,7 @@ def recent_entries(lanes: Lanes, states: Bool[Array, " K"], width: int) -> Resul
 
         def step(entered: Bank, t: Time) -> tuple[Bank, Array]:
             before = jnp.roll(entered, 1, axis=0).at[0].set(0)
-            arriving = _ahead(forward, t, jnp.where(inside, before, 1))
+            arriving = _ahead(forward, t, jnp.where(inside & jnp.logical_not(anew), before, 1))
             entered = jnp.where(inside, arriving, _ahead(forward, t, before))
             entered = jnp.where(at(lanes.steps.first, t), inside, entered)
             return entered, (entered * at(marginals, t)).sum(1)
@@ -53,11 +58,18 @@ def recent_entries(lanes: Lanes, states: Bool[Array, " K"], width: int) -> Resul
 
 
 def segment_counts(
-    lanes: Lanes, owners: Int[Array, " K"], counted: Bool[Array, " K"], bins: int
+    lanes: Lanes,
+    owners: Int[Array, " K"],
+    counted: Bool[Array, " K"],
+    bins: int,
+    anew: Bool[Array, ""] | bool = False,
 ) -> Result:
-    """At a chain's last step: P(m runs of one owner in `counted`). The last bin takes any more."""
+    """At a chain's last step: P(m runs of one owner in `counted`). The last bin takes any more.
+
+    With `anew`, every step in `counted` is a run of its own.
+    """
     forward = _log_space.forward(lanes)
-    opens = (counted & (owners[:, None] != owners))[..., None]
+    opens = (counted & ((owners[:, None] != owners) | anew))[..., None]
     fresh = (jnp.arange(bins)[:, None] == counted)[..., None]
 
     def step(counts: Bank, t: Time) -> tuple[Bank, Array]:
