@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from numpyro.distributions import (
-    CategoricalLogits,
-    CategoricalProbs,
     Distribution,
+    ExpandedDistribution,
     Independent,
+    MaskedDistribution,
     constraints,
 )
 
@@ -25,8 +25,9 @@ __all__ = ["HiddenMarkov", "LabelPath"]
 class LabelPath(Distribution):
     """A path of states `[T]`, given log-potentials as in `Chain`, which may have batch axes.
 
-    `edge` is `[..., K, K]` or, with `edge_by_step=True`, `[..., T - 1, K, K]`. In `log_prob`, -1 is
-    an unknown label, which is summed out. Steps from `length` on are ignored, and sampled as -1.
+    `edge` is `[..., K, K]` or, with `edge_by_step=True`, `[..., T - 1, K, K]`. In `log_prob`, -1 or
+    NaN is an unknown label, which is summed out. Steps from `length` on are ignored, and sampled as
+    -1. Validation refuses a log-potential that is NaN or `+inf`.
 
     >>> import numpy as np
     >>> paths = LabelPath(np.zeros(2), np.zeros((5, 3, 2)), np.zeros((2, 2)))
@@ -47,6 +48,7 @@ class LabelPath(Distribution):
         length: ArrayLike | None = None,
         *,
         edge_by_step: bool = False,
+        validate_args: bool | None = None,
     ) -> None:
         self.start, self.node, self.edge = map(jnp.asarray, (start, node, edge))
         self.stop, self.length = (None if x is None else jnp.asarray(x) for x in (stop, length))
@@ -59,7 +61,22 @@ class LabelPath(Distribution):
         named = zip(self.pytree_data_fields, ends, strict=True)
         batch = _batch_shape({name: (getattr(self, name), end) for name, end in named})
         _require_lengths(self.length, steps)
-        super().__init__(batch, (steps,), validate_args=False)
+        super().__init__(batch, (steps,), validate_args=validate_args)
+
+    def validate_args(self, strict: bool = True) -> None:
+        """Only the steps before `length` count, which no constraint on an argument can say."""
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(self)):
+            if strict:
+                raise RuntimeError("Cannot validate arguments inside jitted code.")
+            return
+        steps = self.event_shape[0]
+        real = np.arange(steps) < np.expand_dims(steps if self.length is None else self.length, -1)
+        moves = real[..., 1:, None, None] if self.edge_by_step else True
+        used = {"start": True, "node": real[..., None], "edge": moves, "stop": True}
+        for name, counts in used.items():
+            scores = getattr(self, name)
+            if scores is not None and (counts & ~(np.asarray(scores) < np.inf)).any():
+                raise ValueError(f"{name} holds NaN or +inf. A log-potential is a number or -inf.")
 
     @property
     def support(self) -> constraints.Constraint:
@@ -70,9 +87,8 @@ class LabelPath(Distribution):
         if value.shape[-1:] != self.event_shape:
             raise ValueError(f"A path must have {self.event_shape[0]} steps, got {value.shape}.")
         label = value[..., None]
-        node = jnp.where(
-            (label == -1) | (label == jnp.arange(self.node.shape[-1])), self.node, -jnp.inf
-        )
+        unknown = (label == -1) | jnp.isnan(label)
+        node = jnp.where(unknown | (label == jnp.arange(self.node.shape[-1])), self.node, -jnp.inf)
         known, free = self._each(Chain.log_normalizer, node), self.log_normalizer()
         return jnp.where(known == -jnp.inf, -jnp.inf, known - free)
 
@@ -127,7 +143,8 @@ class HiddenMarkov(Distribution):
     `initial` is `[..., K]` and `transition` `[..., K, K]`, in probabilities. `emission` is a
     distribution whose last batch axis is the state. With `transition_by_step=True` the transition
     is `[..., steps - 1, K, K]`, and with `emission_by_step=True` the emission's batch is
-    `[..., steps, K]`. NaN is a missing observation, and steps from `length` on are ignored.
+    `[..., steps, K]`. NaN is a missing observation, and so is whatever the emission's `mask` hides.
+    Steps from `length` on are ignored.
 
     >>> import numpy as np
     >>> from numpyro.distributions import Poisson
@@ -233,26 +250,31 @@ class HiddenMarkov(Distribution):
 
     def _paths(self, node: Float[Array, "*batch T K"]) -> LabelPath:
         start, edge = safe_log(self.initial), safe_log(self.transition)
-        return LabelPath(start, node, edge, None, self.length, edge_by_step=self.transition_by_step)
+        options = {"edge_by_step": self.transition_by_step, "validate_args": False}
+        return LabelPath(start, node, edge, None, self.length, **options)
 
 
 def _log_density(emission: Distribution, value: Array, missing: Array) -> Array:
     """Independent channels may be missing one by one. Part of a joint observation may not."""
+    shape = jnp.broadcast_shapes(value.shape, emission.shape())
     inner, channels = emission, 0
-    while isinstance(inner, Independent):
-        inner, channels = inner.base_dist, channels + inner.reinterpreted_batch_ndims
+    while isinstance(inner, Independent | ExpandedDistribution | MaskedDistribution):
+        if isinstance(inner, Independent):
+            channels += inner.reinterpreted_batch_ndims
+        elif isinstance(inner, MaskedDistribution):
+            masked = jnp.logical_not(inner._mask)
+            missing = missing | masked.reshape(masked.shape + (1,) * inner.event_dim)
+        inner = inner.base_dist
     axes = tuple(range(-inner.event_dim, 0))
     gone = missing.all(axes)
     if not isinstance(missing, jax.core.Tracer) and (missing.any(axes) != gone).any():
         raise ValueError(f"{type(inner).__name__} needs each observation whole or wholly missing.")
-    shape = jnp.broadcast_shapes(value.shape, inner.shape())
     stand_in = inner.support.feasible_like(jnp.broadcast_to(value, shape))
     filled = jnp.where(jnp.expand_dims(gone, axes), stand_in, value)
-    base = getattr(inner, "base_dist", inner)
-    if isinstance(base, CategoricalProbs | CategoricalLogits):  # These index by the value.
-        filled = filled.astype(int)
     inside = jnp.isnan(filled).any(axes) | inner.support(filled)
     safe = jnp.where(jnp.expand_dims(inside, axes), filled, stand_in.astype(filled.dtype))
+    if isinstance(inner.support, constraints.integer_interval):  # A categorical indexes by it.
+        safe = safe.astype(int)
     terms = jnp.where(inside, inner.log_prob(safe), -jnp.inf)
     return jnp.where(gone, 0, terms).sum(tuple(range(-channels, 0)))
 
