@@ -1,6 +1,7 @@
 """Check a model against its data, and judge labels and decisions against known labels."""
 
 from seqppl.checks._calibration import calibration
+from seqppl.checks._common_steps import common_steps
 from seqppl.checks._comparison import compare
 from seqppl.checks._dynamics import dwell_times, stationary, transitions
 from seqppl.checks._judging import judge, trade_off
@@ -13,6 +14,7 @@ __all__ = [
     "Report",
     "accuracy",
     "calibration",
+    "common_steps",
     "compare",
     "dwell_times",
     "emission_fit",

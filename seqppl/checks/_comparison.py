@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import warn
+from seqppl._arguments import listing
 from seqppl._progress import tracked
+from seqppl.checks._common_steps import common_steps
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.fit._em import fit_em
 from seqppl.fit._point import Fit
 from seqppl.models._hmm import HMM
+from seqppl.models._parameters import values_of
 
 
 class Comparison(Report):
@@ -34,7 +36,8 @@ def compare(
 
     A list's rows are named by the number of states, if that tells them apart. `held_out` is other
     data, or the share of each sequence's end to keep out of the fits and score given what came
-    before it. `options` go to `fitter`, which is `fit_em` or `fit_gradient`.
+    before it. `options` go to `fitter`, which is `fit_em` or `fit_gradient`. All the models are
+    fitted to and scored on their `common_steps`.
 
     >>> import seqppl as sp
     >>> models = [sp.HMM(k, sp.emissions.Poisson(), initial="stationary") for k in (1, 2, 3)]
@@ -43,15 +46,19 @@ def compare(
     """
     named, whole = _named(models), as_sequences(data)
     split = isinstance(held_out, Real)
-    train, test = (_beginnings(whole, held_out), whole) if split else (whole, held_out)
-    test = None if test is None else as_sequences(test)
-    fits, rows, sizes = {}, [], set()
+    _require_alike_ends(named, split)
+    trains = common_steps(named, whole)
+    tests = None if held_out is None else trains if split else common_steps(named, held_out)
+    if split:
+        trains = {name: _beginnings(own, held_out) for name, own in trains.items()}
+    fits, rows = {}, []
     for name, model in tracked(named.items(), "Models", options.get("progress", True)):
         # The symbols and levels of the ends are known, as they would be to a forecaster.
-        fits[name] = fit = fitter(model._matched(whole), train, **options)
+        fits[name] = fit = fitter(model._matched(whole), trains[name], **options)
         if not isinstance(fit, Fit):
             raise TypeError(
-                "compare takes fit_em or fit_gradient. For Bayesian fits, use az.compare."
+                "compare takes fit_em or fit_gradient. For Bayesian fits, fit each model to its "
+                "data from checks.common_steps, and use az.compare."
             )
         row = {
             "parameters": fit._size,
@@ -59,16 +66,9 @@ def compare(
             "aic": fit.aic,
             "bic": fit.bic,
         }
-        if test is not None:
-            row["held_out"] = fit.model.log_likelihood(test) - split * fit.log_likelihood
+        if tests is not None:
+            row["held_out"] = fit.model.log_likelihood(tests[name]) - split * fit.log_likelihood
         rows.append(row | {"status": fit.status})
-        sizes.add(len(fit.model._explained(train)))
-    if len(sizes) > 1:
-        warn(
-            f"These models explain from {min(sizes):,} to {max(sizes):,} steps, so their "
-            "likelihoods are not comparable. An autoregression takes its first steps as given: for "
-            "the others, leave out as many."
-        )
     counts = all(name == len(model._states) for name, model in named.items())
     frame = pd.DataFrame(
         rows, pd.Index(list(named), name="states" if counts else "model", tupleize_cols=False)
@@ -78,7 +78,7 @@ def compare(
         from seqppl.drawing import _adequacy
 
         scores = {"AIC": frame["aic"], "BIC": frame["bic"]}
-        if test is not None:
+        if tests is not None:
             scores["-2 held-out log-likelihood"] = -2 * frame["held_out"]
         return _adequacy.criteria(
             ax, frame.index.name, list(named), {k: x.to_numpy() for k, x in scores.items()}
@@ -105,6 +105,21 @@ def _named(models: Any) -> dict[Hashable, HMM]:
     numbered = [f"{i}: {text}" for i, text in enumerate(descriptions)]
     names = next(x for x in (counts, descriptions, numbered) if len(set(x)) == len(listed))
     return dict(zip(names, listed, strict=True))
+
+
+def _require_alike_ends(models: dict[Hashable, HMM], split: bool) -> None:
+    """A model with `final` also gives the probability that each sequence ends where it does."""
+    ending = [name for name, model in models.items() if "final" in values_of(model)]
+    if 0 < len(ending) < len(models):
+        raise ValueError(
+            f"Only {listing(ending)} of the models score the sequences' lengths too, so the "
+            "likelihoods are not comparable. Give final to all the models or to none."
+        )
+    if ending and split:
+        raise ValueError(
+            "A model with final would learn that sequences end where they were cut. "
+            "Give held_out other sequences instead of a share."
+        )
 
 
 def _beginnings(data: Sequences, share: Any) -> Sequences:

@@ -1,0 +1,81 @@
+"""The observations that every one of several models explains."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.models._emissions._columns import PerColumn
+from seqppl.models._hmm import HMM
+
+
+class _Lags(NamedTuple):
+    """For each of the data's channels: how far back it looks, and at which channels."""
+
+    order: Int[np.ndarray, " D"]
+    reads: Bool[np.ndarray, "D D"]
+
+
+def common_steps(models: Mapping[Hashable, HMM], data: Any) -> dict[Hashable, Sequences]:
+    """For each model in a dict, the data to fit it to so that all explain the same observations.
+
+    An autoregression takes as given the first steps of a sequence, and those after a gap. Each
+    model gets these only as far as it needs them as lags, and the rest are made missing.
+
+    >>> import seqppl as sp
+    >>> models = {order: sp.HMM(1, sp.emissions.Autoregressive(order)) for order in (1, 3)}
+    >>> common_steps(models, [[3.0, 1.0, 4.0, 1.0, 5.0]])[1].observations[0].tolist()
+    [nan, nan, 4.0, 1.0, 5.0]
+    """
+    if not isinstance(models, Mapping) or not all(isinstance(x, HMM) for x in models.values()):
+        raise TypeError("models must be a dict of HMMs, IOHMMs or HSMMs.")
+    data = as_sequences(data)
+    if not models or not data._layout.size:
+        return dict.fromkeys(models, data)
+    lags = [_lags_of(model, data) for model in models.values()]
+    cells = data._cells()
+    hidden = np.zeros((len(lags), *cells.shape), bool)
+    for channels in _unlike_groups(lags):
+        complete = pd.notna(cells[:, channels]).all(1)
+        history = _complete_before(complete, data)[:, None]
+        deepest = max(own.order[channels].max() for own in lags)
+        for mask, own in zip(hidden, lags, strict=True):
+            mask[:, channels] = ~complete[:, None] | (history < deepest - own.order[channels])
+    return {
+        name: data._with(_observations=np.where(mask, np.nan, cells)) if mask.any() else data
+        for name, mask in zip(models, hidden, strict=True)
+    }
+
+
+def _lags_of(model: HMM, data: Sequences) -> _Lags:
+    emission = model.emission
+    columns = np.array(emission._columns(data))
+    parts = [(emission, slice(None))]
+    if isinstance(emission, PerColumn):
+        parts = list(zip(emission._parts, emission._spans(), strict=True))
+    order, reads = np.zeros(len(columns), int), np.zeros((len(columns),) * 2, bool)
+    for part, span in parts:
+        order[columns[span]] = part._memory()
+        reads[np.ix_(columns[span], columns[span])] = part._memory() > 0
+    return _Lags(order, reads)
+
+
+def _unlike_groups(lags: list[_Lags]) -> list[Bool[np.ndarray, " D"]]:
+    """Sets of channels that an autoregression links, and on which the models differ."""
+    from scipy.sparse.csgraph import connected_components
+
+    _, group = connected_components(np.any([own.reads for own in lags], 0))
+    differs = np.any(
+        [(own.order != lags[0].order) | (own.reads != lags[0].reads).any(1) for own in lags], 0
+    )
+    return [group == g for g in np.unique(group[differs])]
+
+
+def _complete_before(complete: Bool[np.ndarray, " N"], data: Sequences) -> Int[np.ndarray, " N"]:
+    """How many complete steps of its own sequence come straight before each step."""
+    rows = np.arange(len(complete))
+    opens = (data._layout.step == 0) | ~np.roll(complete, 1)
+    return rows - np.maximum.accumulate(np.where(opens, rows, 0))
