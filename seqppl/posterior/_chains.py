@@ -31,6 +31,7 @@ class Chains:
 
     `tiles` is the batch in parts, if it is large. `depth` counts the substates of each state.
     `groups` holds each lane's, if the model has parameters that are `ByGroup`.
+    `origin` is what the model and the batch measure each channel's observations from.
     """
 
     model: Model
@@ -42,6 +43,7 @@ class Chains:
     progress: bool = True
     depth: int = 1
     groups: Int[np.ndarray, " B"] | None = None
+    origin: Float[np.ndarray, " D"] | float = 0
 
     @property
     def layout(self) -> Layout:

@@ -125,7 +125,9 @@ def gathered(
 
     def joined(*chunks: np.ndarray) -> np.ndarray:
         stacked = np.moveaxis(np.concatenate(chunks), 2, 0)
-        return stacked.reshape(size * jobs, *stacked.shape[2:])[:n]
+        samples = stacked.reshape(size * jobs, *stacked.shape[2:])[:n]
+        is_path = samples.dtype.kind == "i"
+        return samples if is_path else samples + chains.origin
 
     return jax.tree.map(joined, *parts)
 
@@ -139,4 +141,4 @@ def typical(chains: Chains, emission: Any, paths: int, seed: int) -> Float[np.nd
         chains.require_possible(scales)
         part = jax.tree.map(lambda x: x.sum(0, dtype=float) / count, means)
         total = part if total is None else jax.tree.map(np.add, total, part)
-    return require_finite(np.asarray(jax.vmap(emission._typical)(total)))
+    return require_finite(np.asarray(jax.vmap(emission._typical)(total))) + chains.origin
