@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from seqppl._machine import usable_bytes
+
 MAX_ENTRIES = 2**30
 """The most numbers that one request may produce: 4 GB in float32."""
 
-MACHINE_BYTES = (
-    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
-)
+MACHINE_BYTES = usable_bytes()
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -41,6 +41,8 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
 
 
 def within_memory(request: str, entries: int, limit: int = MAX_ENTRIES) -> None:
+    """Whatever the limit, a request must fit into the memory that the process may use."""
+    limit = min(limit, MACHINE_BYTES // 4 or limit)
     if entries > limit:
         raise ValueError(
             f"{request} would need {entries:,} numbers, and the limit is {limit:,}. "

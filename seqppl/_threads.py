@@ -4,15 +4,27 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from functools import cache, partial
 from typing import Any
 
 import jax
 
 from seqppl._devices import chosen_devices, time_scan
+from seqppl._machine import CORES, require_unforked
 
-CORES = os.cpu_count() or 1
+_SETTINGS: list[tuple[Any, Callable[[], Any]]] = [
+    (jax.disable_jit, lambda: jax.config.jax_disable_jit),
+    (jax.transfer_guard, lambda: jax.config.jax_transfer_guard),
+    *(
+        (x, partial(getattr, x, "value"))
+        for x in (time_scan, chosen_devices, *vars(jax).values())
+        if isinstance(x, type(time_scan) | type(jax.enable_x64))
+    ),
+]
+"""Each option that is a context manager, such as `jax.debug_nans`, and how to read its value."""
+
 _ONE_CORE = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
@@ -21,7 +33,8 @@ _ONE_CORE = {
 
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
     """`map`. The caller's thread takes its turns too, as it is awake already."""
-    calls, run = deque(enumerate(zip(*arguments, strict=True))), as_here(function)
+    require_unforked()
+    calls = deque(enumerate(zip(*arguments, strict=True)))
     results: list[Any] = [None] * len(calls)
 
     def work() -> None:
@@ -30,9 +43,17 @@ def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[
                 index, each = calls.popleft()
             except IndexError:
                 return
-            results[index] = run(*each)
+            results[index] = jax.block_until_ready(function(*each))
 
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(CORES, len(calls)) - 1)]
+    def help_if_alike(options: dict[str, Any]) -> None:
+        # An option that cannot be carried to this thread leaves all the work to the caller's.
+        if jax.config.values == options:
+            work()
+
+    helpers = []
+    if (count := min(CORES, len(calls)) - 1) > 0:
+        task, options = as_here(help_if_alike), jax.config.values
+        helpers = [_pool(os.getpid()).submit(task, options) for _ in range(count)]
     try:
         work()
     finally:
@@ -52,18 +73,15 @@ def meanwhile(function: Callable[[], Any]) -> Iterator[None]:
 
 
 def as_here(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Under the caller's JAX settings, which may be local to its thread."""
-    x64, device = jax.enable_x64.value, jax.default_device.value
-    scan, devices = time_scan.value, chosen_devices.value
+    """Under the caller's settings of JAX and NumPy, which may be local to its thread."""
+    values, variables = [read() for _, read in _SETTINGS], copy_context()
 
     def call(*each: Any) -> Any:
-        with (
-            jax.enable_x64(x64),
-            jax.default_device(device),
-            time_scan(scan),
-            chosen_devices(devices),
-        ):
-            return jax.block_until_ready(function(*each))
+        with ExitStack() as stack:
+            for (setting, read), value in zip(_SETTINGS, values, strict=True):
+                if read() != value:
+                    stack.enter_context(setting(value))
+            return jax.block_until_ready(variables.copy().run(function, *each))
 
     return call
 

@@ -20,6 +20,7 @@ from seqppl import _archive
 from seqppl._archive import is_key, on_host
 from seqppl._arguments import warn
 from seqppl._devices import several_processes
+from seqppl._machine import require_unforked
 from seqppl._threads import as_here
 from seqppl.fit._digest import digest
 
@@ -147,6 +148,7 @@ def journalled(
     start = rng.bit_generator.state
 
     def attempt() -> Result:
+        require_unforked()
         rng.bit_generator.state = start
         try:
             return work(journal)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
+from seqppl._machine import require_unforked
 from seqppl.graphs._graph import Graph, require_graph
 from seqppl.graphs._order import spans
 from seqppl.graphs._sweeps import Schedule
@@ -19,6 +20,7 @@ class Batch:
     """`own` is each laid-out arc's position in its graph, or -1. `names` are for errors."""
 
     def __init__(self, graphs: Any, names: Sequence[str] | None = None) -> None:
+        require_unforked()
         self.single = not isinstance(graphs, Iterable)
         self.graphs: list[Graph] = list(map(require_graph, [graphs] if self.single else graphs))
         count = len(self.graphs)

@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 
 from seqppl._arguments import non_negative, whole_number, within_memory
 from seqppl._devices import suited_device
+from seqppl._machine import require_unforked
 from seqppl._progress import tracked
 from seqppl.data._packing import round_up
 from seqppl.learners._table import Indicators, Learner, Table, Targets
@@ -78,6 +79,7 @@ class MultilayerPerceptron(RegressorMixin, Learner):
         raise ValueError(f"Training diverges with a learning_rate of {rate}. Lower it.")
 
     def _train(self, x: Table, y: Targets, sizes: list[int], rate: float, rng: Any) -> bool:
+        require_unforked()
         passes, rows = whole_number("max_iter", self.max_iter), len(y)
         small = (non_negative("tol", self.tol) * y.std()) ** 2
         padded = round_up(max(rows, _FEWEST_ROWS))
