@@ -13,6 +13,7 @@ from seqppl._arguments import listing, whole_number, within_memory
 from seqppl._devices import several_processes, suited_device
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
+from seqppl.fit._floors import floored, given_certainties, is_probability, occasions
 from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
 from seqppl.fit._space import Space, bounds_of, space_of
@@ -90,15 +91,23 @@ class Task:
         self.declared, self.given = declarations(self.model), values_of(self.model)
         self.fixed, self._sparse = self._checked_fixed(fixed), sparse
         self.priors, self.asked_priors = self._checked_priors(priors), dict(priors or {})
+        self._occasions = None if model._conditional else self.summed(occasions)
         self.first = self.problem(self.model._start(self.data, 0, self.rng))
         self.symmetric = self._is_symmetric()
 
     def problem(self, start: Model, priors: Mapping[str, Distribution] | None = None) -> Problem:
+        """`priors` are the defaults of a Bayesian fit, whose draws need no floors."""
         require_precision(start)
         free = {path: np.ones(value.shape, bool) for path, value in values_of(start).items()}
         free |= {path: ~mask for path, mask in self.fixed.items()}
-        free |= {path: free[path] & ~idle for path, idle in start._idle().items()}
+        for held in (start._idle(), given_certainties(self.declared, self.given)):
+            free |= {path: free[path] & ~mask for path, mask in held.items()}
         scales = start._scales(self.data)
+        resolutions = {
+            path: scales.floors.pop(path)
+            for path, declared in self.declared.items()
+            if is_probability(declared) and path in scales.floors
+        }
         if self._sparse:
             scales.bases.update(
                 {p: basis._replace(mixing=None) for p, basis in scales.bases.items()}
@@ -106,6 +115,8 @@ class Task:
         space = space_of(start, free, self.priors, priors or {}, scales)
         if not space.size:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
+        if priors is None and self._occasions is not None:
+            space = floored(space, self.declared, self._occasions, resolutions)
         start = with_values(start, space.start())
         return Problem(bare(start), space, self.batch, working(self.size))
 

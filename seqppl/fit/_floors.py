@@ -1,0 +1,108 @@
+"""Floors under the probabilities that a point fit estimates, so that none becomes impossible.
+
+The likelihood is highest with a probability of 0 for whatever the data happens to lack, such as a
+start in the other state. Each floor is so low that a parameter's floors together cost the
+log-likelihood at most `PSEUDOCOUNT`. A zero that the user gave is not free, and has no floor.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+from numpyro.distributions import constraints
+
+from seqppl.data._sequences import Sequences
+from seqppl.fit._blocks import Entries, Rows, untied
+from seqppl.fit._space import Space
+from seqppl.models._parameters import Parameter, Values, working
+
+PSEUDOCOUNT = 2e-4
+_LEAST = 1e-30  # With room above the smallest number of float32.
+
+
+class FlooredRows(Rows):
+    """Each free entry has its floor, and a share of the mass that the floors leave."""
+
+    floor: Float[Array, "*shape"]
+
+    def _natural(self, raw: Array) -> tuple[Array, Array]:
+        value, log_share = super()._natural(raw)
+        taken = self.floor.sum(-1, keepdims=True) * jnp.exp(log_share)
+        return self.floor + value - taken, log_share
+
+    def _raw(self, value: Array) -> Array:
+        return super()._raw(value - self.floor)
+
+    def _best(self, estimate: Array) -> Array:
+        best = super()._best(estimate)
+        lift = jnp.maximum(self.floor - best, 0)
+        spare = jnp.where(lift > 0, 0, best)
+        taken = spare * (lift.sum(-1, keepdims=True) / spare.sum(-1, keepdims=True))
+        return best + lift - taken
+
+
+def is_probability(declared: Parameter) -> bool:
+    return any(declared.constraint is x for x in (constraints.simplex, constraints.unit_interval))
+
+
+def given_certainties(
+    declared: Mapping[str, Parameter], given: Values
+) -> dict[str, Bool[np.ndarray, "*shape"]]:
+    """The single probabilities that were given as 0 or 1. They stay so, as a row's zeros do."""
+    return {
+        path: np.isin(value, (0, 1))
+        for path, value in given.items()
+        if value is not None and declared[path].constraint is constraints.unit_interval
+    }
+
+
+def occasions(data: Sequences) -> Float[np.ndarray, "2 2"]:
+    """The sequences and the steps, each counted once and then by its weight."""
+    weights = np.ones(len(data)) if data._weights is None else np.asarray(data._weights, float)
+    lengths = data._layout.lengths
+    return np.array([lengths > 0, lengths], float) @ np.column_stack([weights > 0, weights])
+
+
+def floored(
+    space: Space,
+    declared: Mapping[str, Parameter],
+    counts: Float[np.ndarray, "2 2"],
+    resolutions: Values,
+) -> Space:
+    """`counts` are the data's `occasions`. `resolutions` has, for some paths, the smallest
+    probability that one step can show, such as one in the number of trials."""
+    (sequences, steps), blocks = counts.max(1), []
+    for (path, *_), block in space.items():
+        floor = PSEUDOCOUNT * resolutions.get(path, 1) / (sequences if path == "initial" else steps)
+        if f"{path}_weight" in declared:  # An intercept, which inputs may lift from far lower.
+            floor = _LEAST
+        inner: Any = untied(block)
+        if isinstance(inner, Rows):
+            inner = _floored_rows(inner, floor)
+        elif is_probability(declared[path]):
+            inner = _floored_entries(inner, floor)
+        blocks.append(inner if block is untied(block) else replace(block, block=inner))
+    return replace(space, blocks=tuple(blocks))
+
+
+def _floored_rows(rows: Rows, total: Any) -> FlooredRows:
+    """A start is at least twice the floor, since a gradient cannot leave the floor itself."""
+    free, start = np.asarray(rows.free), np.asarray(rows.start)
+    mass, others = (start * free).sum(-1, keepdims=True), free.sum(-1, keepdims=True) - 1
+    floor = free * (others > 0) * mass * np.min(total) / np.maximum(others, 1)
+    lift = np.maximum(2 * floor - start, 0)
+    largest = np.arange(start.shape[-1]) == rows.reference
+    start = start + lift - largest * lift.sum(-1, keepdims=True)
+    return FlooredRows(**vars(rows) | {"start": working(start)}, floor=working(floor))
+
+
+def _floored_entries(entries: Entries, total: Any) -> Entries:
+    """Short of 1 too, by enough that rounding cannot reach it."""
+    below = total / entries.start[0].size
+    above = np.maximum(below, np.finfo(entries.start.dtype).eps)
+    start = np.where(entries.free, np.clip(entries.start, 2 * below, 1 - 2 * above), entries.start)
+    lower, upper = np.maximum(entries.lower, below), np.minimum(entries.upper, 1 - above)  # type: ignore[arg-type]
+    return replace(entries, start=working(start), lower=working(lower), upper=working(upper))
