@@ -17,7 +17,7 @@ class Tags:
     def __init__(self, tags: Sequence[Hashable], scheme: str) -> None:
         one_of("The scheme", scheme, SCHEMES)
         for tag in tags:
-            if tag != "O" and not _is_tag(tag, _LETTERS[scheme]):
+            if tag != "O" and not is_tag(tag, scheme):
                 raise ValueError(
                     f"{plain(tag)!r} is not a {scheme} tag. Each must be 'O', or one of "
                     f"{listing(_LETTERS[scheme])} with a type, as in 'B-NP'."
@@ -47,5 +47,6 @@ class Tags:
         return set(zip(*(part.tolist() for part in parts), strict=True))
 
 
-def _is_tag(tag: Hashable, letters: str) -> bool:
-    return isinstance(tag, str) and tag[:1] in tuple(letters) and tag[1:2] in ("", "-")
+def is_tag(tag: Hashable, scheme: str) -> bool:
+    """Whether it marks a part of a span, which "O" does not."""
+    return isinstance(tag, str) and tag[:1] in tuple(_LETTERS[scheme]) and tag[1:2] in ("", "-")

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.decisions._allowed import Allowed
+from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import both_paths, price
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
@@ -14,16 +15,18 @@ _MOST_ROUNDS = 40
 _TOLERANCE = 1e-6
 
 
-class Blend(Loss):
+class Blend(PathLoss):
     """`1 - whole` for each wrong step, plus `whole` if there is any.
 
     At 0 it is `Hamming`, and at 1 `WholeSequence`.
+    The action is a path that the model finds possible, unless `only_allowed=False`.
 
     >>> Blend(0.75)(["a", "b", "b"], ["a", "a", "a"])
     1.25
     """
 
-    def __init__(self, whole: float) -> None:
+    def __init__(self, whole: float, *, only_allowed: bool = True) -> None:
+        self._only_allowed = bool(only_allowed)
         self._whole = price("whole", whole)
         if self._whole > 1:
             raise ValueError(f"whole must be from 0 to 1, got {whole}.")
@@ -34,7 +37,7 @@ class Blend(Loss):
         return float((1 - self._whole) * wrong.sum() + self._whole * wrong.any())
 
     def __repr__(self) -> str:
-        return f"Blend({self._whole})"
+        return f"Blend({self._whole}{self._freedom()})"
 
     def _cost(self, errors: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
         return (1 - self._whole) * errors - self._whole * np.expm1(np.minimum(log_prob, 0))
@@ -53,9 +56,8 @@ class Blend(Loss):
             right = np.where(paths < 0, 0, np.take_along_axis(marginals, paths, 1))
             return layout.totals(1 - right), mixture.log_probs(paths)
 
-        paths = np.column_stack(
-            [marginals.argmax(1), mixture.candidates(1 if mixture.exact else 8)]
-        )
+        fewest_errors = Allowed(posterior, self._only_allowed).most_probable_states()
+        paths = np.column_stack([fewest_errors, mixture.candidates(1 if mixture.exact else 8)])
         if not mixture.exact:
             paths = np.column_stack(
                 [paths, *(rewarded(np.full(len(posterior), x)) for x in (1, 4, 16))]
@@ -73,6 +75,8 @@ class Blend(Loss):
                 np.column_stack, zip((errors, log_probs), measured(new), strict=True)
             )
         costs = self._cost(errors, log_probs)
+        if self._only_allowed:
+            costs[:, 1:][log_probs[:, 1:] == -np.inf] = np.inf
         # Rounding to 1 must not hide which of two improbable paths is the likelier.
         best = np.lexsort((-log_probs, costs))[:, 0]
         codes = paths[np.arange(layout.size), best[layout.sequence]]

@@ -11,29 +11,36 @@ from jaxtyping import Float, Int
 from seqppl._arguments import whole_number, within_memory
 from seqppl._progress import tracked
 from seqppl.data._packing import round_up
-from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.decisions._allowed import Allowed
+from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import as_path, both_paths
 from seqppl.decisions._local_search import Search, search_and_price
 from seqppl.decisions._truths import weighted_truths
 from seqppl.posterior._posterior import Posterior
 
 
-class Custom(Loss):
+class Custom(PathLoss):
     """`fn(action, true_path)`: any JAX function of two paths of integer codes, giving a number.
 
     The action is found by local search from likely paths, scored on `samples` sampled ones. Its
     expected cost comes from as many fresh samples. `fn` is compiled for each length of sequence.
+    The action is a path that the model finds possible, unless `only_allowed=False`.
 
     >>> Custom(lambda action, truth: ((action - truth) ** 2).sum())([0, 2], [0, 0])
     4.0
     """
 
     def __init__(
-        self, fn: Callable[[Any, Any], Any], *, samples: int = 1000, seed: int = 0
+        self,
+        fn: Callable[[Any, Any], Any],
+        *,
+        samples: int = 1000,
+        seed: int = 0,
+        only_allowed: bool = True,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be a function of action and true path, got {fn!r}.")
-        self._fn = fn
+        self._fn, self._only_allowed = fn, bool(only_allowed)
         self._samples, self._seed = (
             whole_number("samples", samples, 2),
             whole_number("seed", seed, 0),
@@ -52,7 +59,7 @@ class Custom(Loss):
         return float(_finite(np.asarray(self._fn(jnp.asarray(taken), jnp.asarray(truth)))))
 
     def __repr__(self) -> str:
-        return f"Custom({getattr(self._fn, '__name__', self._fn)})"
+        return f"Custom({getattr(self._fn, '__name__', self._fn)}{self._freedom()})"
 
     def _check_shape(self, length: int) -> None:
         path = jax.ShapeDtypeStruct((length,), jnp.int32)
@@ -75,7 +82,9 @@ class Custom(Loss):
         seen, fresh = mixture.sample(self._samples, rng), mixture.sample(self._samples, rng)
         marginals, truths = mixture.marginals(), weighted_truths(mixture, seen)
         constant = np.broadcast_to(np.arange(states), marginals.shape)
-        starts = np.column_stack([marginals.argmax(1), mixture.top_k(8)[0], seen[:, :8], constant])
+        allowed = Allowed(posterior, self._only_allowed)
+        fewest_errors, restricted = allowed.most_probable_states(), not allowed.everything
+        starts = np.column_stack([fewest_errors, mixture.top_k(8)[0], seen[:, :8], constant])
         starts = np.where(starts < 0, starts[:, :1], starts).astype(np.int32)
         codes, costs = np.zeros(layout.size, np.int32), np.zeros((len(posterior), self._samples))
         for group in tracked(
@@ -90,6 +99,9 @@ class Custom(Loss):
             doubts = marginals.max(1)[rows].argsort(1)
             seeds = rng.integers(2**31, size=len(padded))
             searches = Search(starts[rows].mT, np.stack(paths), np.stack(weights), doubts, seeds)  # type: ignore[arg-type]
+            if restricted:
+                moves = np.broadcast_to(allowed.moves, (len(rows), *allowed.moves.shape))
+                searches = searches._replace(allowed=(allowed.rows[rows], moves))  # type: ignore[arg-type]
             actions, priced, clean = jax.device_get(
                 search_and_price(self._fn, states, searches, fresh[rows].mT)
             )

@@ -45,6 +45,16 @@ class Loss(ABC):
         return single
 
 
+class PathLoss(Loss):
+    """A loss whose action is a path, which `only_allowed` keeps to what the model allows."""
+
+    _only_allowed = False  # What a loss that was saved without this choice meant.
+
+    def _freedom(self) -> str:
+        """The last argument of a repr."""
+        return "" if self._only_allowed else ", only_allowed=False"
+
+
 def decide(posterior: Posterior, loss: Loss) -> "Decision":
     """For each sequence, the action whose loss has the least expectation under the posterior.
 

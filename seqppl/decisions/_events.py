@@ -7,16 +7,19 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seqppl._arguments import whole_number, within_memory
+from seqppl.data._segments import is_always_new
 from seqppl.data._values import state_code
 from seqppl.decisions._decision import Decision, EventDecision, Loss
-from seqppl.decisions._inputs import in_state, price
-from seqppl.decisions._matching import best_alarms, matching_gains, overlaps
+from seqppl.decisions._inputs import in_state, price, with_names
+from seqppl.decisions._matching import affordable_samples, best_alarms, matching_gains, overlaps
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
 
 class Events(Loss):
     """Each step that enters `state` is an event, a first step in it included.
+
+    Each step with a tag such as `B-PER` begins an entity, and so is an event, even after another.
 
     The action is a sorted array of steps. Its cost is that of the cheapest one-to-one matching of
     alarms to events within `tolerance` steps: `timing` per step of offset, plus each `miss` and
@@ -46,7 +49,7 @@ class Events(Loss):
         )
 
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
-        events = _entries(in_state("true_path", true_path, self._state, states))
+        events = self._events("true_path", true_path, states)
         alarms = np.asarray(action)
         steps = alarms.ndim == 1 and (alarms.dtype.kind in "iu" or not alarms.size)
         if not steps or ((alarms < 0) | (alarms >= len(events))).any():
@@ -65,7 +68,16 @@ class Events(Loss):
         )
 
     def _trusting(self, path: np.ndarray, states: tuple) -> Int[np.ndarray, " n"]:
-        return np.flatnonzero(_entries(in_state("path", path, self._state, states)))
+        return np.flatnonzero(self._events("path", path, states))
+
+    def _events(self, name: str, path: Any, states: Any) -> Bool[np.ndarray, " T"]:
+        inside, names = (
+            in_state(name, path, self._state, states),
+            with_names([self._state], states, path),
+        )
+        if is_always_new(names, state_code(self._state, names)):
+            return inside
+        return np.diff(inside.astype(int), prepend=0) > 0
 
     def _worth(self, longest: int) -> Float[np.ndarray, " W"]:
         """What a match saves at each offset that saves anything."""
@@ -76,7 +88,8 @@ class Events(Loss):
     def _decide(self, posterior: Posterior) -> Decision:
         layout, state = posterior._layout, state_code(self._state, posterior._states)
         worth = self._worth(int(layout.lengths.max(initial=0)))
-        expected_events, gains = _lone_gains(posterior, state, worth)
+        anew = is_always_new(posterior._states, state)
+        expected_events, gains = _lone_gains(posterior, state, anew, worth)
         gains -= self._false_alarm
         # Other alarms can only take from what one gains alone, so the rest never pay.
         useful = np.flatnonzero(gains > 1e-6 * worth.max())
@@ -102,13 +115,13 @@ class Events(Loss):
 
         def sampled() -> Bool[np.ndarray, "N n"]:
             inside = posterior._mixture.sample(count, rng) == state
-            return inside & ((layout.step == 0)[:, None] | ~np.roll(inside, 1, axis=0))
+            return inside & ((anew | (layout.step == 0))[:, None] | ~np.roll(inside, 1, axis=0))
 
         alarms, fresh = chosen(None), None
         if not exact:
             rng = np.random.default_rng(self._seed)
-            work = max(len(useful), 32) * len(worth) ** 2  # The floor bounds the search's tables.
-            affordable = min(2**26 // layout.size, 2**32 // work)
+            steps = max(layout.cells, int(places[-1]))
+            affordable = min(2**26 // steps, affordable_samples(len(useful), len(worth)))
             count = min(self._samples, max(affordable, 32))
             closer = chosen(sampled())
             if (closer != alarms).any():
@@ -123,17 +136,15 @@ class Events(Loss):
         return decision
 
 
-def _entries(inside: Bool[np.ndarray, " T"]) -> Bool[np.ndarray, " T"]:
-    return np.diff(inside.astype(int), prepend=0) > 0
-
-
 def _lone_gains(
-    posterior: Posterior, state: int, worth: Float[np.ndarray, " W"]
+    posterior: Posterior, state: int, anew: bool, worth: Float[np.ndarray, " W"]
 ) -> tuple[Float[np.ndarray, " S"], Float[np.ndarray, " N"]]:
     """The expected number of events, and what one alarm alone would save by its nearest event."""
     layout, width = posterior._layout, len(worth)
     within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 64 * width))
-    recent = posterior._mixture.average(_queries.recent_entries, state, steps=width, width=width)
+    recent = posterior._mixture.average(
+        _queries.recent_entries, state, anew, steps=width, width=width
+    )
     rows, last = np.arange(layout.size), layout.ends[layout.sequence] - 1
     gains = np.zeros(layout.size)
     for radius, drop in enumerate(-np.diff(worth[width // 2 :], append=0)):

@@ -96,14 +96,17 @@ def price(name: str, value: Any) -> float:
     return float(cost)
 
 
-def marked_path(
-    marginals: Float[np.ndarray, "N K"], marked: Sequence[int], marks: Int[np.ndarray, " N"]
-) -> Int[np.ndarray, " N"]:
-    """`marks`, with each -1 replaced by the most probable state that is not in `marked`."""
-    if len(marked) >= marginals.shape[1]:
+def require_unmarked(states: Sequence[Hashable], marked: Sequence[int] | np.ndarray) -> None:
+    if len(marked) >= len(states):
         raise ValueError("This loss needs another state, for the steps that it does not mark.")
-    others = np.where(np.isin(np.arange(marginals.shape[1]), marked), -1, marginals)
-    return np.where(marks < 0, others.argmax(1), marks)
+
+
+def with_names(names: Sequence[Hashable], states: Any, *paths: Any) -> tuple[Hashable, ...]:
+    """`states` or, without them, `names` and whatever else the paths hold."""
+    if states is None:
+        held = (name for path in paths for name in to_codes(as_path("A path", path))[1])
+        states = dict.fromkeys([*names, *held])
+    return tuple(map(plain, states))
 
 
 def as_path(name: str, path: Any) -> np.ndarray:

@@ -17,13 +17,17 @@ _MOST_ROUNDS = 60
 
 
 class Search(NamedTuple):
-    """One sequence's task. `doubts` lists its steps, the least certain first."""
+    """One sequence's task. `doubts` lists its steps, the least certain first.
+
+    `allowed` has the substates that each step may be in and the moves among them, unless all are.
+    """
 
     starts: Int[Array, "C T"]
     truths: Int[Array, "n T"]
     weights: Float[Array, " n"]
     doubts: Int[Array, " T"]
     seed: Int[Array, ""]
+    allowed: tuple[Bool[Array, "T W"], Bool[Array, "W W"]] | None = None
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -34,7 +38,8 @@ def search_and_price(
 
     def one(task: tuple[Search, Array]) -> tuple[Path, Array, Array]:
         search, truths = task
-        costs = _costs(fn, search, search.starts)
+        priced = _prices(fn, search, search.starts)
+        costs = _where_allowed(priced, states, search, search.starts)
         # A short path is cheap to climb, so it gets several tries.
         tries = jnp.argsort(costs)[: 4 if len(search.doubts) <= 64 else 1]
         paths, reached = lax.map(lambda i: _climb(fn, states, search, i, costs[i]), tries)
@@ -42,13 +47,13 @@ def search_and_price(
         return (
             best,
             jax.vmap(fn, (None, 0))(best, truths).astype(costs.dtype),
-            jnp.isfinite(costs).all(),
+            jnp.isfinite(priced).all(),
         )
 
     return lax.map(one, (searches, fresh))
 
 
-def _costs(fn: Function, search: Search, actions: Paths) -> Float[Array, " M"]:
+def _prices(fn: Function, search: Search, actions: Paths) -> Float[Array, " M"]:
     def mean(action: Path) -> Array:
         return (jax.vmap(fn, (None, 0))(action, search.truths) * search.weights).sum()
 
@@ -60,6 +65,23 @@ def _costs(fn: Function, search: Search, actions: Paths) -> Float[Array, " M"]:
     return jnp.where(jnp.isfinite(costs), costs, jnp.inf)
 
 
+def _where_allowed(
+    costs: Float[Array, " M"], states: int, search: Search, actions: Paths
+) -> Float[Array, " M"]:
+    """An action that is not allowed costs infinity."""
+    if search.allowed is None:
+        return costs
+    possible, moves = search.allowed
+    owners = jnp.arange(len(moves)) // (len(moves) // states)
+
+    def step(arriving: Bool[Array, "M W"], now: tuple[Array, Array]) -> tuple[Array, Array]:
+        reached = arriving & now[0] & (now[1][:, None] == owners)
+        return reached.astype(costs.dtype) @ moves.astype(costs.dtype) > 0, reached.any(1)
+
+    alive = lax.scan(step, jnp.ones((len(actions), len(moves)), bool), (possible, actions.T))[1]
+    return jnp.where(alive[-1], costs, jnp.inf)
+
+
 def _climb(
     fn: Function, states: int, search: Search, start: Array, cost: Array
 ) -> tuple[Path, Array]:
@@ -69,6 +91,9 @@ def _climb(
     patience = 1 + min(-(-length * states // moves), 8)
     key = jax.random.fold_in(jax.random.key(search.seed), start)
 
+    def priced(actions: Paths) -> Float[Array, " M"]:
+        return _where_allowed(_prices(fn, search, actions), states, search, actions)
+
     def step(carry: tuple[Path, Array, Array, Array]) -> tuple[Path, Array, Array, Array]:
         path, cost, turn, idle = carry
         which = (turn * moves + jnp.arange(moves)) % (length * states)
@@ -77,11 +102,11 @@ def _climb(
         options = jnp.concatenate(
             [changed, _splices(search, path, jax.random.fold_in(key, turn), moves)]
         )
-        costs = _costs(fn, search, options)
+        costs = priced(options)
         joint = _combined(path, options, costs, cost)
         options, costs = (
             jnp.concatenate([options, joint]),
-            jnp.append(costs, _costs(fn, search, joint)),
+            jnp.append(costs, priced(joint)),
         )
         better = costs.min() < cost - 1e-6 * jnp.abs(cost)
         path, cost = (

@@ -12,6 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.data._packing import Layout, round_up
 
+_WIDE = 32  # In a wider window, a survivor for each of its steps would cost too much.
+_COUNTS = 4  # The survivors that are kept there instead.
+
 
 def matching_gains(
     alarms: Int[np.ndarray, " A"], events: Bool[np.ndarray, "T n"], worth: Float[np.ndarray, " W"]
@@ -52,6 +55,12 @@ def _offers(
     return (worth * inside)[:, None] * events.take(window, axis=0, mode="clip")
 
 
+def affordable_samples(useful: int, width: int) -> int:
+    """The most that `best_alarms` can search on in a few seconds, with so many useful rows."""
+    operations, survivors = (2**32, width) if width <= _WIDE else (2**28, _COUNTS)
+    return operations // (max(useful, 32) * survivors * width)
+
+
 def best_alarms(
     useful: Int[np.ndarray, " M"],
     places: Int[np.ndarray, " N"],
@@ -88,14 +97,17 @@ def _survivors(
 ) -> tuple[Int[Array, " M"], Int[Array, ""]]:
     """Viterbi over "the latest alarm is here". Each survivor carries its matching on the samples.
 
-    Slot 0 holds the best survivor too old to interact, and the others the latest W - 1. Returns
-    each alarm's best predecessor, and the best last alarm; -1 is none.
+    Slot 0 holds the best survivor too old to interact, and the others the latest W - 1. A search
+    on samples in a wide window keeps only the best for each of the last few numbers of alarms.
+    Returns each alarm's best predecessor, and the best last alarm; -1 is none.
     """
     width, samples = len(worth), 0 if line is None else line.shape[1]
-    far = jnp.full(width, -width, places.dtype)
+    by_count = line is not None and width > _WIDE
+    slots = _COUNTS if by_count else width
+    far = jnp.full(slots, -width, places.dtype)
 
     def step(carry: tuple, m: Array) -> tuple[tuple, Array]:
-        scores, owners, where, tables = carry
+        scores, owners, where, counts, tables = carry
         gaps = places[m] - where
         if line is None:
             lost, table = jnp.where(gaps < width, jnp.inf, 0), tables[0]
@@ -109,19 +121,24 @@ def _survivors(
             origin = (scores - lost).argmax()
             table = shifted[origin].at[1:].max(lax.cummax(shifted[origin, :-1] + offers))
         score = scores[origin] - lost[origin] + gains[m]
-        slot = 1 + m % (width - 1)
-        retired = jnp.where(scores[slot] > scores[0], slot, 0)
-        scores = scores.at[0].set(scores[retired]).at[slot].set(score)
-        new = (
-            scores - scores.max(),
-            owners.at[0].set(owners[retired]).at[slot].set(m),
-            where.at[slot].set(places[m]),
-            tables.at[slot].set(table - table[-1]),
+        count = counts[origin] + 1
+        if by_count:
+            slot = count % slots
+            wins = (count > counts[slot]) | (score > scores[slot])
+            slot = jnp.where(wins & (score > -jnp.inf), slot, slots)  # Past the end is nowhere.
+        else:
+            slot = 1 + m % (width - 1)
+            retired = jnp.where(scores[slot] > scores[0], slot, 0)
+            carry = (*(x.at[0].set(x[retired]) for x in carry[:2]), *carry[2:])
+        survivor = score, m, places[m], count, table - table[-1]
+        scores, *rest = (
+            x.at[slot].set(y, mode="drop") for x, y in zip(carry, survivor, strict=True)
         )
-        return new, owners[origin]
+        return (scores - scores.max(), *rest), owners[origin]
 
-    scores = jnp.where(jnp.arange(width) == 0, 0, -jnp.inf).astype(gains.dtype)
-    start = scores, jnp.full_like(far, -1), far, jnp.zeros((width, width + 1, samples), gains.dtype)
+    scores = jnp.where(jnp.arange(slots) == 0, 0, -jnp.inf).astype(gains.dtype)
+    tables = jnp.zeros((slots, width + 1, samples), gains.dtype)
+    start = scores, jnp.full_like(far, -1), far, jnp.zeros_like(far), tables
     (scores, owners, *_), origins = lax.scan(
         step, start, jnp.arange(len(places), dtype=places.dtype)
     )

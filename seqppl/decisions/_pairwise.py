@@ -10,18 +10,20 @@ from jaxtyping import Array, Float, Int
 from seqppl._arguments import within_memory
 from seqppl.chain._lanes import Lanes, Steps, path_scores
 from seqppl.chain._viterbi import viterbi
-from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.decisions._allowed import Allowed
+from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import both_paths, finite_costs, price
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
 
-class Pairwise(Loss):
+class Pairwise(PathLoss):
     """Price the switches between states as well as the states.
 
     `false_switch` is paid where the action changes and the truth does not, `missed_switch` where
     the truth changes and the action does not, and `wrong_step` for each wrong state.
     `costs[a][b][y][z]` adds any cost for the actions a then b, when the truth is y then z.
+    The action is a path that the model finds possible, unless `only_allowed=False`.
 
     >>> Pairwise(false_switch=2, missed_switch=5)(["a", "b", "b"], ["a", "a", "b"])
     8.0
@@ -34,7 +36,9 @@ class Pairwise(Loss):
         wrong_step: float = 1,
         *,
         costs: Any = None,
+        only_allowed: bool = True,
     ) -> None:
+        self._only_allowed = bool(only_allowed)
         names = "false_switch", "missed_switch", "wrong_step"
         self._prices = dict(
             zip(names, map(price, names, (false_switch, missed_switch, wrong_step)), strict=True)
@@ -54,7 +58,8 @@ class Pairwise(Loss):
 
     def __repr__(self) -> str:
         prices = ", ".join(f"{name}={value}" for name, value in self._prices.items())
-        return f"Pairwise({prices}{', costs=<table>' * (self._table is not None)})"
+        table = ", costs=<table>" * (self._table is not None)
+        return f"Pairwise({prices}{table}{self._freedom()})"
 
     def _checked_table(self, states: int) -> np.ndarray | None:
         if self._table is not None and self._table.shape != (states,) * 4:
@@ -66,10 +71,13 @@ class Pairwise(Loss):
         table = self._checked_table(states)
         within_memory("Pairwise", 2 * layout.cells * states**2)
         pairs = mixture.packed(_queries.pair_marginals, width=states)
-        lanes = _cheapest(
+        savings, path = _cheapest(
             mixture.packed_marginals, pairs, layout.steps, table, *self._prices.values()
         )
-        codes, costs = map(layout.unpack, lanes)
+        allowed = Allowed(posterior, self._only_allowed)
+        if not allowed.surely_holds(path, np.eye(states, dtype=bool)):
+            path = allowed.best(savings.node, savings.edge)
+        codes, costs = layout.unpack(path), layout.unpack(_step_costs(savings, path))
         return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)
 
 
@@ -82,7 +90,7 @@ def _cheapest(
     false_switch: float,
     missed_switch: float,
     wrong_step: float,
-) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
+) -> tuple[Lanes, Int[Array, "T B"]]:
     """The expected costs are a chain's potentials, and Viterbi finds the cheapest path."""
     same = jnp.eye(marginals.shape[1], dtype=bool)[..., None]
     stays, moves = (jnp.where(mask, pairs, 0).sum((1, 2), keepdims=True) for mask in (same, ~same))
@@ -90,5 +98,9 @@ def _cheapest(
     if table is not None:
         edge += jnp.einsum("abyz,tyzl->tabl", table, pairs, precision="highest")
     lanes = Lanes(-wrong_step * (1 - marginals), -edge, steps)
-    path = viterbi(lanes)
-    return path, 0 - path_scores(lanes, path[:, None])[:, 0]
+    return lanes, viterbi(lanes)
+
+
+@jax.jit
+def _step_costs(savings: Lanes, path: Int[Array, "T B"]) -> Float[Array, "T B"]:
+    return 0 - path_scores(savings, path[:, None])[:, 0]

@@ -12,15 +12,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl._arguments import counted, listing, plain
 from seqppl.chain._numerics import first_largest, largest
-from seqppl.data._values import name_array, state_code
-from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.data._values import name_array, recode, state_code
+from seqppl.decisions._allowed import Allowed
+from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_same_length
 from seqppl.models._given import distinct_names
-from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
 
-class CostMatrix(Loss):
+class CostMatrix(PathLoss):
     """At each step, `costs[action][truth]`. There may be more actions than states.
 
     `costs` is an array in the order of the states, a mapping by name, or a frame with a row per
@@ -28,15 +28,15 @@ class CostMatrix(Loss):
     rows go by their number, unless `actions` names them all. For costs that vary by step, give an
     array `[T, actions, states]`, or a list with one for each sequence.
 
-    With `only_allowed=True` the actions form a path that the model finds possible. An action that
-    is no state may stand in for any.
+    The actions form a path that the model finds possible, in which an action that is no state may
+    stand in for any. With `only_allowed=False` each step is decided by itself.
 
     >>> loss = CostMatrix({"go": {"dry": 0, "wet": 9}, "wait": {"dry": 1, "wet": 1}})
     >>> loss(["go", "go", "wait"], ["dry", "wet", "wet"])
     10.0
     """
 
-    def __init__(self, costs: Any, *, actions: Any = None, only_allowed: bool = False) -> None:
+    def __init__(self, costs: Any, *, actions: Any = None, only_allowed: bool = True) -> None:
         self._only_allowed = bool(only_allowed)
         self._truths: tuple[Hashable, ...] | None = None
         if isinstance(costs, Mapping | pd.DataFrame):
@@ -56,16 +56,19 @@ class CostMatrix(Loss):
 
     def __repr__(self) -> str:
         actions = f", actions=[{listing(self._actions)}]" if self._actions else ""
-        return f"CostMatrix({self._costs}{actions}{', only_allowed=True' * self._only_allowed})"
+        return f"CostMatrix({self._costs}{actions}{self._freedom()})"
 
     def _decide(self, posterior: Posterior) -> Decision:
         names, columns = self._aligned(posterior._states)
         layout = posterior._layout
         arguments = posterior._mixture.packed_marginals, self._costs.packed(layout), columns
-        if self._only_allowed:
-            lanes = _cheapest_allowed(posterior, names, _risks(*arguments))
-        else:
-            lanes = _cheapest(*arguments)
+        stands_for = _stands_for(names, posterior._states)
+        allowed = Allowed(posterior, self._only_allowed and not stands_for.all())
+        lanes = _cheapest(*arguments)
+        if not allowed.surely_holds(lanes[0], stands_for):
+            # Viterbi over the states, each at the price of the cheapest action that stands for it.
+            choices, savings = _stand_ins(_risks(*arguments), stands_for)
+            lanes = _along(allowed.best(savings), choices, savings)
         codes, costs = map(layout.unpack, lanes)
         return StepDecision(posterior, layout.totals(costs), True, codes, names, costs)
 
@@ -129,19 +132,25 @@ class CostMatrix(Loss):
         return self._actions or states + extra, columns
 
 
-class Hamming(Loss):
-    """1 for each step whose state is wrong. Its action is each step's most probable state.
+class Hamming(PathLoss):
+    """1 for each step whose state is wrong.
+
+    Its action is the possible path with the most steps right, in expectation. With
+    `only_allowed=False` it is each step's most probable state, even by way of a forbidden move.
 
     >>> Hamming()(["a", "b", "b"], ["a", "a", "b"])
     1.0
     """
+
+    def __init__(self, *, only_allowed: bool = True) -> None:
+        self._only_allowed = bool(only_allowed)
 
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
         taken, truth, _ = both_paths(action, true_path, states)
         return float((taken != truth).sum())
 
     def __repr__(self) -> str:
-        return "Hamming()"
+        return f"Hamming({self._freedom().removeprefix(', ')})"
 
     def _decide(self, posterior: Posterior) -> Decision:
         return self._matrix(posterior)._decide(posterior)
@@ -152,7 +161,7 @@ class Hamming(Loss):
         return self._matrix(posterior)._realised(posterior, actions, truths)
 
     def _matrix(self, posterior: Posterior) -> CostMatrix:
-        return CostMatrix(1 - np.eye(len(posterior._states)))
+        return CostMatrix(1 - np.eye(len(posterior._states)), only_allowed=self._only_allowed)
 
 
 def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:
@@ -191,21 +200,17 @@ def _cheapest(
     return first_largest(savings), 0 - largest(lambda a: savings[a], len(savings))
 
 
-def _cheapest_allowed(
-    posterior: Posterior, names: tuple, risks: Float[Array, "T A B"]
-) -> tuple[Array, Array]:
-    """Viterbi over the states, each at the price of the cheapest action that can stand for it."""
-    states = posterior._states
-    stands_for = np.array(
-        [[name == state or name not in states for state in states] for name in names]
-    )
-    if not stands_for.any(0).all():
-        raise ValueError(f"only_allowed needs an action for each of the states {listing(states)}.")
-    choices, savings = _stand_ins(risks, stands_for)
-    path = posterior._mixture.chains.run_first(_queries.possible_path, savings)[:, None]
-    return jnp.take_along_axis(choices, path, 1)[:, 0], 0 - jnp.take_along_axis(savings, path, 1)[
-        :, 0
-    ]
+def _stands_for(actions: tuple, states: tuple) -> Bool[np.ndarray, "A K"]:
+    """An action that is no state stands for any, and any stands for a state that has none."""
+    codes = recode(np.arange(len(actions), dtype=np.int32), actions, states)[:, None]
+    own = (codes < 0) | (codes == np.arange(len(states)))
+    return own | ~own.any(0)
+
+
+@jax.jit
+def _along(path: Int[Array, "T B"], choices: Array, savings: Array) -> tuple[Array, Array]:
+    action, saving = (jnp.take_along_axis(x, path[:, None], 1)[:, 0] for x in (choices, savings))
+    return action, 0 - saving
 
 
 @jax.jit

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from seqppl._arguments import within_memory
+from seqppl.data._packing import round_up
 from seqppl.posterior import _queries
 from seqppl.posterior._mixture import Mixture
 
@@ -22,12 +23,15 @@ def stays_within(mixture: Mixture, allowed: Bool[np.ndarray, "N M K"]) -> Float[
     return layout.unpack_ends(kept, 1).astype(float).clip(0, 1)
 
 
-def segment_counts(mixture: Mixture, counted: Bool[np.ndarray, " K"]) -> list[np.ndarray]:
+def segment_counts(
+    mixture: Mixture, counted: Bool[np.ndarray, " K"], anew: bool
+) -> list[np.ndarray]:
     """Counts as far as needed: until all larger ones together are negligible."""
-    layout, bins = mixture.layout, 16
+    layout, bins = mixture.layout, _likely_bins(mixture, counted, anew)
+    moves = layout.width * (mixture.chains.states * mixture.chains.depth) ** 2
     while True:
-        within_memory(f"Counting up to {bins:,} segments", 4 * bins * layout.cells)
-        lanes = mixture.packed(_queries.segment_counts, counted, bins=bins, width=bins)
+        within_memory(f"Counting up to {bins:,} segments", bins * max(4 * layout.cells, moves))
+        lanes = mixture.packed(_queries.segment_counts, counted, anew, bins=bins, width=bins)
         counts = layout.unpack_ends(lanes, np.arange(bins) == 0).astype(float)
         if bins > layout.lengths.max(initial=0) or counts[:, -1].max() < _NEGLIGIBLE:
             counts /= counts.sum(1, keepdims=True)
@@ -36,4 +40,19 @@ def segment_counts(mixture: Mixture, counted: Bool[np.ndarray, " K"]) -> list[np
                 for x, n in zip(counts, layout.lengths, strict=True)
             )
             return list(padded)
-        bins *= 4
+        bins *= 2
+
+
+def _likely_bins(mixture: Mixture, counted: Bool[np.ndarray, " K"], anew: bool) -> int:
+    """Enough for all but a rare case, so that too large a request is refused before any counting.
+
+    A few sampled paths show how many segments there are, at the cost of one pass.
+    """
+    layout = mixture.layout
+    enough = round_up(max(int(layout.lengths.max(initial=0)) + 1, 16))
+    if enough <= 64:
+        return enough
+    paths = mixture.sample(8, np.random.default_rng(0))
+    opens = (anew | (layout.step == 0))[:, None] | (paths != np.roll(paths, 1, 0))
+    most = layout.totals(opens & counted[paths]).max()
+    return min(round_up(int(most + 6 * np.sqrt(most)) + 8), enough)

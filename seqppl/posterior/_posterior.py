@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl._arguments import counted, generator, listing, whole_number, within_memory
+from seqppl.data._segments import Segments, is_always_new
 from seqppl.data._values import name_array, state_code, to_numbers
 from seqppl.posterior import _patterns
 from seqppl.posterior._chains import Chains
@@ -62,7 +63,8 @@ class Posterior:
         layout, states = self._layout, len(self._states) * self._mixture.chains.depth
         kept = layout.cells * (states + 32 * (not self.exact)) + 4 * len(self)
         within_memory(f"top_k({k})", k * (kept + 2 * layout.width * states**2))
-        paths, log_probs = self._mixture.top_k(k)
+        longest = min(int(layout.lengths.max(initial=0)), k.bit_length())
+        paths, log_probs = self._mixture.top_k(min(k, states**longest))  # There are no more.
         return [
             (self._named(part.T[scores > -np.inf]), scores[scores > -np.inf])
             for part, scores in zip(self._layout.split(paths), log_probs, strict=True)
@@ -88,19 +90,23 @@ class Posterior:
     def segment_count(self, state: Hashable | None = None) -> list[Float[np.ndarray, " T+1"]]:
         """P(the path has n segments), for n from 0 to T. A segment is a run of one state.
 
-        With `state`, only its runs count.
+        With `state`, only its runs count. Each step with a tag such as `B-PER` begins an entity,
+        and so counts by itself.
         """
         codes = np.arange(len(self._states))
-        counted = codes >= 0 if state is None else codes == state_code(state, self._states)
-        return _patterns.segment_counts(self._mixture, counted)
+        if state is None:
+            return _patterns.segment_counts(self._mixture, codes >= 0, False)
+        code = state_code(state, self._states)
+        anew = is_always_new(self._states, code)
+        return _patterns.segment_counts(self._mixture, codes == code, anew)
 
     def span_probability(
         self, state: Any, start: int, stop: int, *, sequence: int = 0, segment: bool = False
     ) -> float:
         """P(steps `start` to `stop - 1` of one sequence are all in `state`).
 
-        `state` may be a list with one state for each step. With `segment=True` the run must also
-        begin and end there.
+        `state` may be a list with one state for each step. With `segment=True` the run, or the
+        entity that these tags mark, must also begin and end there.
         """
         rows = self._rows_of(sequence)
         start, stop = whole_number("start", start, 0), whole_number("stop", stop)
@@ -111,14 +117,15 @@ class Posterior:
         pattern = list(state) if isinstance(state, list | np.ndarray) else [state]
         if len(pattern) not in (1, stop - start):
             raise ValueError(f"There are {len(pattern)} states for {stop - start} steps.")
-        wanted = np.eye(len(self._states), dtype=bool)[
-            [state_code(x, self._states) for x in pattern]
-        ]
+        codes = [state_code(x, self._states) for x in pattern]
         allowed = np.ones((self._layout.size, 1, len(self._states)), bool)
         own = allowed[rows, 0]
-        own[start:stop] = wanted
+        own[start:stop] = np.eye(len(self._states), dtype=bool)[codes]
         if segment:
-            own[max(start - 1, 0) : start], own[stop : stop + 1] = ~wanted[0], ~wanted[-1]
+            own[max(start - 1, 0) : start] = ~Segments.of(self._states, codes[:1]).joins[
+                :, codes[0]
+            ]
+            own[stop : stop + 1] = ~Segments.of(self._states, codes[-1:]).joins[codes[-1]]
         return float(_patterns.stays_within(self._mixture, allowed)[sequence, 0])
 
     def to_frame(self) -> pd.DataFrame:

@@ -110,13 +110,20 @@ def rewarded_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Ar
     return _viterbi.viterbi(lanes._replace(node=lanes.node + chain.repeated(reward))) // chain.depth
 
 
-def possible_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
-    """The path with the greatest reward, of those whose probability is above 0."""
+def possible_states(model: Model, batch: Any) -> Bool[Array, "T K B"]:
+    """The chain's states that nothing at their own step rules out."""
+    lanes = model._potentials(batch).lanes()
+    possible = lanes.node > -jnp.inf
+    return possible if lanes.shared else possible & (lanes.edge > -jnp.inf).any(1)
+
+
+def possible_moves(model: Model, batch: Any) -> Bool[Array, "1 K K 1"]:
+    """The moves among the chain's states that are possible at some step."""
     chain = model._potentials(batch)
-    lanes = chain.lanes()
-    node, edge = (jnp.where(x > -jnp.inf, 0, x) for x in (lanes.node, lanes.edge))
-    lanes = lanes._replace(node=node + chain.repeated(reward), edge=edge)
-    return _viterbi.viterbi(lanes) // chain.depth
+    possible = chain.edge > -jnp.inf
+    if possible.ndim > 2:
+        possible = (possible & ~chain.steps.first[:, None, None]).any((0, 3))
+    return possible[None, ..., None]
 
 
 def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> tuple[Array, Array]:
@@ -125,17 +132,18 @@ def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> t
 
 
 def recent_entries(
-    model: Model, batch: Any, state: Int[Array, ""], steps: int
+    model: Model, batch: Any, state: Int[Array, ""], anew: Bool[Array, ""], steps: int
 ) -> tuple[Array, Array]:
     chain = model._potentials(batch)
-    return _patterns.recent_entries(chain.lanes(), chain.owners() == state, steps)
+    return _patterns.recent_entries(chain.lanes(), chain.owners() == state, steps, anew)
 
 
 def segment_counts(
-    model: Model, batch: Any, counted: Bool[Array, " K"], bins: int
+    model: Model, batch: Any, counted: Bool[Array, " K"], anew: Bool[Array, ""], bins: int
 ) -> tuple[Array, Array]:
     chain = model._potentials(batch)
-    return _patterns.segment_counts(chain.lanes(), chain.owners(), chain.repeated(counted, 0), bins)
+    counted = chain.repeated(counted, 0)
+    return _patterns.segment_counts(chain.lanes(), chain.owners(), counted, bins, anew)
 
 
 def discounted_marginals(
@@ -146,7 +154,7 @@ def discounted_marginals(
     return chain.merged(discounted), scales
 
 
-BY_STEP = log_scales, log_terms, best_path, entropies, first_visit
+BY_STEP = log_scales, log_terms, best_path, entropies, first_visit, possible_moves
 """The queries whose results do not grow with the states."""
 
 IN_BLOCKS: dict[Any, bool] = dict.fromkeys([log_scales, log_terms, marginals, filtered], False)

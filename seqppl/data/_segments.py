@@ -1,0 +1,67 @@
+"""How a path falls into spans: runs of a state or, where the states are tags, whole entities."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from seqppl.data._tags import Tags, is_tag
+
+
+class Segments(NamedTuple):
+    """`kinds` holds the kind of span that each state belongs to, or -1 for none that counts.
+
+    `joins[a, b]` says that b after a carries a's span on. `tags` is there if the states are tags.
+    """
+
+    kinds: Int[np.ndarray, " K"]
+    joins: Bool[np.ndarray, "K K"]
+    tags: Tags | None = None
+
+    @classmethod
+    def of(cls, states: Sequence[Hashable], named: Sequence[int]) -> "Segments":
+        """The spans of the `named` states. A tag stands for every entity of its type."""
+        codes = np.arange(len(states))
+        tags = _as_tags(states)
+        if tags is None or not tags.inside[list(named)].all():
+            return cls(np.where(np.isin(codes, named), codes, -1), codes[:, None] == codes)
+        counted = tags.inside & np.isin(tags.types, tags.types[list(named)])
+        kinds = np.unique(tags.types, return_inverse=True)[1]
+        return cls(np.where(counted, kinds, -1), tags.joins, tags)
+
+    def spans(
+        self, paths: Int[np.ndarray, "n T"]
+    ) -> tuple[Int[np.ndarray, " R"], Int[np.ndarray, "R 3"]]:
+        """The path that each span is in, and the span's stop, start and kind."""
+        inside = (self.kinds >= 0)[paths]
+        cuts = np.ones((len(paths), paths.shape[1] + 1), bool)
+        cuts[:, 1:-1] = ~self.joins[paths[:, :-1], paths[:, 1:]]
+        path, start = np.nonzero(inside & cuts[:, :-1])
+        stop = np.nonzero(inside & cuts[:, 1:])[1] + 1
+        return path, np.column_stack([stop, start, self.kinds[paths[path, start]]])
+
+    def can_touch(self, kind: int) -> bool:
+        """Whether one span of this kind can begin where another ends."""
+        own = self.kinds == kind
+        return not self.joins[np.ix_(own, own)].all()
+
+
+def is_always_new(states: Sequence[Hashable], state: int) -> bool:
+    """Whether each step in `state` belongs to a span of its own, as with a `B-` tag."""
+    return not Segments.of(states, [state]).joins[state, state]
+
+
+def _as_tags(states: Sequence[Hashable]) -> Tags | None:
+    """The states as tags, unless they only look like some, as "U-turn" or "S" and "I" do.
+
+    Among tags, a name that is no tag is outside every entity, as "O" is.
+    """
+    names = [str(state) if is_tag(state, "BILOU") else "O" for state in states]
+    tags = Tags(names, "BILOU" if any(name[0] in "LUES" for name in names) else "BIO")
+    begins, typed = tags.open & ~tags.continues, tags.types != ""
+    carried_on = begins & tags.joins.any(1)
+    if names == list(states):
+        plain = "O" in names or carried_on.any() or (typed.all() and begins.any())
+        return tags if plain else None
+    return tags if (carried_on & typed).any() else None
