@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seqppl._arguments import whole_number, within_machine, within_memory
+from seqppl._machine import require_unforked
 from seqppl.chain import _log_space, _paths, _smoothing, _viterbi
 from seqppl.chain._lanes import Lanes, Potentials, Steps, path_scores
 from seqppl.chain._numerics import or_zero
@@ -45,6 +46,7 @@ class Chain(eqx.Module):
         stop: ArrayLike | None = None,
         length: ArrayLike | None = None,
     ) -> None:
+        require_unforked()
         given = [jnp.asarray(x) for x in (start, node, edge, stop) if x is not None]
         dtype = jnp.result_type(float, jnp.float32, *given)
         self.start, self.node, self.edge, *rest = (x.astype(dtype) for x in given)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from seqppl._devices import over_lanes, own_devices
+from seqppl._machine import require_unforked
 from seqppl.chain._lanes import Steps
 
 _MOST_LANES = 1024  # One step of this many lanes still fits in a core's cache.
@@ -131,6 +132,7 @@ class Layout:
         self, rows: Shaped[np.ndarray, "N *shape"], padding: Any, lead: bool = False
     ) -> Shaped[Array, "..."]:
         """Rows as `[T, ..., B]` or, with `lead`, as `[..., T, B]`."""
+        require_unforked()
         length, width, places = self._places
         dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
         cells = np.full((width * length, *rows.shape[1:]), padding, dtype)
