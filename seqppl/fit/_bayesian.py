@@ -1,6 +1,7 @@
 """`BayesianFit`: draws of the parameters, and everything that follows from them."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +15,10 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_codes
 from seqppl.fit import _arviz, _diagnostics
 from seqppl.fit._draws import Draws
+from seqppl.fit._fingerprint import Fingerprint, fitted_data, size_of
 from seqppl.fit._newcomers import updated
-from seqppl.fit._point import state_notes
+from seqppl.fit._occupancy import empty_state_notes
+from seqppl.fit._point import floor_notes
 from seqppl.fit._pooling import GROUP
 from seqppl.fit._priors import prior_draws
 from seqppl.fit._summary import Summary, describe, entries
@@ -39,7 +42,7 @@ class BayesianFit:
     def __init__(
         self,
         draws: Draws,
-        data: Sequences | None,
+        data: Sequences | Fingerprint | None,
         method: str,
         stats: Values,
         notes: list[str],
@@ -82,10 +85,12 @@ class BayesianFit:
         """New data sets with their states as labels, each from its own draw of the parameters.
 
         They have the lengths, inputs and groups of `data`, by default the data that was fitted.
+        A fit that was saved without its data must be given some.
         """
         model: Any = self._model
         own = data is None
-        data = self._own_data() if own else model._sequences(data)
+        data = self._fitted_data(None, "simulate") if own else model._sequences(data)
+        own = own or (isinstance(self._data, Fingerprint) and self._data.matches(data))
         # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
         if not model._conditional and (not own or model.emission._memory()):
             data = emptied(model, data)
@@ -121,9 +126,14 @@ class BayesianFit:
                 f"There is no group {name!r}. The groups are {listing(self.groups)}, and new_group "
                 "gives another."
             )
-        g, flat, whole = self.groups.index(name), self._draws.flat(), self._own_data()
+        g, flat, whole = self.groups.index(name), self._draws.flat(), self._data
         own = {p.removeprefix(GROUP): x[:, g] for p, x in flat.items() if p.startswith(GROUP)}
-        data = whole._only(np.flatnonzero(to_codes(whole._groups)[0] == g))  # type: ignore[arg-type]
+        data: Sequences | Fingerprint
+        if isinstance(whole, Fingerprint):
+            data = whole.groups[g]
+        else:
+            assert whole is not None and whole._groups is not None
+            data = whole._only(np.flatnonzero(to_codes(whole._groups)[0] == g))
         draws = self._draws.holding(self._draws.of_one(flat, own))
         return BayesianFit(draws, data, self._method, self._stats, self._notes)
 
@@ -150,7 +160,8 @@ class BayesianFit:
         fit, table = f"{self._method}, {self._size()}", self._table
         if self._stats:
             fit += f", {counted(int(self._stats['diverging'].sum()), 'divergence')}"
-        facts = describe(self._model, self._data) | {"fit": fit}
+        size = "none" if self._data is None else size_of(self._data)
+        facts = describe(self._model, None) | {"data": size, "fit": fit}
         shown = table[~table.index.str.startswith(GROUP)]
         if self.groups:
             pooled = ", ".join(self._draws.origin.pooled)
@@ -159,7 +170,9 @@ class BayesianFit:
             shown = pd.concat([shown[:1000], shown[-1000:]])
         return Summary(facts, {"": shown.apply(_formatted, axis=1)}, table, self._notes)
 
-    def to_arviz(self, log_likelihood: str | None = "auto", *, predictive: Any = "auto") -> Any:
+    def to_arviz(
+        self, log_likelihood: str | None = "auto", *, predictive: Any = "auto", data: Any = None
+    ) -> Any:
         """The draws for ArviZ, with the sampler's statistics, the data, the prior and simulations.
 
         `log_likelihood` chooses what `az.loo` leaves out: "leave_one_out" is each observed step
@@ -168,13 +181,18 @@ class BayesianFit:
         or MEMM the last.
         None stores nothing, and saves draws times steps numbers.
 
-        `predictive` is the number of each chain's draws to simulate data from: by default as many
-        as fit in four million numbers. 0 leaves out the simulations and the prior.
+        `predictive` is the number of each chain's draws to simulate data from: by default all, if
+        the log-likelihood is by step of one channel, and otherwise as many as fit in four million
+        numbers. 0 leaves out the simulations and the prior.
+
+        A fit that was saved without its `data` must be given the same again, and so must a fit of
+        `Chunks`. `to_arviz(None, predictive=0)` needs none.
         """
+        lacking = data is None and not isinstance(self._data, Sequences)
+        if not lacking or log_likelihood is not None or predictive not in (0, None):
+            data = self._fitted_data(data, "to_arviz")
         of_prior = self._method == _PRIOR
-        return _arviz.to_arviz(
-            self._draws, self._own_data(), self._stats, of_prior, log_likelihood, predictive
-        )
+        return _arviz.to_arviz(self._draws, data, self._stats, of_prior, log_likelihood, predictive)
 
     def __repr__(self) -> str:
         if not self._stats:
@@ -196,13 +214,26 @@ class BayesianFit:
     def _fitted(self, draws: int | None) -> Fitted:
         return self._draws.fitted(draws)
 
-    def _own_data(self) -> Sequences:
-        if self._data is None:
+    def _fitted_data(self, given: Any, method: str) -> Sequences:
+        given = None if given is None else self._model._sequences(given)
+        if self._data is not None:
+            return fitted_data(self._data, given, method, bool(self.groups))
+        if given is None:
             raise ValueError(
-                "This fit holds no data, for it is of a new group or of Chunks. Give some, here or "
-                "to new_group."
+                "This fit holds no data, for it is of a new group or of Chunks. Give some, as "
+                f"{method}(data=...)."
             )
-        return self._data
+        return given
+
+    def _without_data(self) -> "BayesianFit":
+        """One group's fit has no use for the names of the others, so they go too."""
+        data, draws = self._data, self._draws
+        if isinstance(data, Sequences):
+            data = Fingerprint.of(data, bool(draws.groups))
+        if not draws.groups:
+            numbered = tuple(range(len(draws.origin.groups)))
+            draws = replace(draws, origin=replace(draws.origin, groups=numbered))
+        return BayesianFit(draws, data, self._method, self._stats, self._notes, self.history)
 
     def _pooled(self) -> Draws:
         if not self.groups:
@@ -224,7 +255,7 @@ def conclude(
         middle = {path: np.median(x, (0, 1)) for path, x in draws.samples.items()}
         typical = with_values(task.model, middle)
         notes += typical._notes()
-        notes += state_notes(typical, np.ones(len(typical._states)), task.at_floor(typical))
+        notes += empty_state_notes(task, draws) + floor_notes(typical, task.at_floor(typical))
     fit = BayesianFit(draws, None if task.scattered else task.data, method, stats, notes, history)
     if stats:
         notes += _diagnostics.sampling_notes(fit._table, draws.side_by_side(), stats)

@@ -1,15 +1,26 @@
 """Whether draws can be trusted.
 
-R-hat is rank-normalised and split, and the effective size is the bulk's (Vehtari and others, 2021).
+R-hat and the effective size are ArviZ's: rank-normalised and split, and that of the bulk.
 """
+
+import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
-from scipy.special import ndtri
 
 Draws = Float[np.ndarray, "chain draw entry"]
+
+MAX_TREE_DEPTH = 10
+"""NUTS doubles a trajectory at most so many times."""
+
+
+def imported_arviz() -> Any:
+    """It is slow to import, and 0.23 then warns of its own next version."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz
+    return arviz
 
 
 def table(draws: Draws, chained: bool = True) -> pd.DataFrame:
@@ -25,12 +36,7 @@ def table(draws: Draws, chained: bool = True) -> pd.DataFrame:
         return pd.DataFrame(columns)
     r_hat, ess = np.full((2, draws.shape[2]), np.nan)
     if draws.shape[1] >= 4 and varies.any():
-        half = draws.shape[1] // 2
-        halves = np.concatenate([draws[:, :half], draws[:, -half:]])[..., varies]
-        bulk, tails = _scores(halves), _scores(np.abs(halves - np.median(halves, axis=(0, 1))))
-        with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moved.
-            r_hat[varies] = np.fmax(gelman_rubin(bulk), gelman_rubin(tails))
-            ess[varies] = np.abs(effective_sample_size(bulk))
+        r_hat[varies], ess[varies] = _r_hat_and_ess(draws[..., varies].astype(float))
     return pd.DataFrame(columns | {"ess": ess, "r_hat": r_hat})
 
 
@@ -66,6 +72,18 @@ def sampling_notes(table: pd.DataFrame, draws: Draws, stats: dict[str, np.ndarra
     return notes
 
 
+def _r_hat_and_ess(draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """ArviZ's R-hat takes at least two chains, so a single one is given as its halves."""
+    arviz, half = imported_arviz(), draws.shape[1] // 2
+    several = draws if len(draws) > 1 else np.concatenate([draws[:, :half], draws[:, -half:]])
+    r_hat = np.full(draws.shape[2], np.nan)
+    # It warns of more chains than draws, and divides by 0 for a chain that never moved.
+    with warnings.catch_warnings(action="ignore"):
+        if several.shape[1] >= 4:
+            r_hat = arviz.rhat(arviz.dict_to_dataset({"x": several}))["x"].to_numpy()
+        return r_hat, arviz.ess(arviz.dict_to_dataset({"x": draws}))["x"].to_numpy()
+
+
 def _in_different_modes(draws: Draws) -> Bool[np.ndarray, " entry"]:
     """Where two chains are apart, though each has settled: its halves agree."""
     if draws.shape[1] < 100:
@@ -73,8 +91,3 @@ def _in_different_modes(draws: Draws) -> Bool[np.ndarray, " entry"]:
     low, high = np.quantile(draws, [0.025, 0.975], axis=1)
     first, second = (half.mean(1) for half in np.array_split(draws, 2, axis=1))
     return (low.max(0) > high.min(0)) & (np.abs(first - second) < draws.std(1)).all(0)
-
-
-def _scores(draws: Draws) -> Draws:
-    ranks = pd.DataFrame(draws.reshape(-1, draws.shape[2])).rank().to_numpy()
-    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)

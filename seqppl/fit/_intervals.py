@@ -13,6 +13,7 @@ from scipy.special import expit, logit, ndtri
 from seqppl._arguments import counted, non_negative
 from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
+from seqppl.fit._fingerprint import Fingerprint
 from seqppl.fit._objective import Penalty, Vector, loss, penalty_of
 from seqppl.fit._problem import Problem, Task, start_of
 from seqppl.fit._space import bounds_of
@@ -28,7 +29,7 @@ _FLAT = 0.02  # A curvature that leaves a log, a logit or a standardised weight 
 class Setting(NamedTuple):
     """What a fit was of, beside its model."""
 
-    data: Sequences
+    data: Sequences | Fingerprint
     fixed: Mapping[str, Any]
     priors: Mapping[str, Any]
     l1: float = 0

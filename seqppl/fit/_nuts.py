@@ -19,6 +19,7 @@ from seqppl._progress import progress_bar
 from seqppl._threads import for_threads, in_threads, meanwhile
 from seqppl.data._chunks import Chunks
 from seqppl.fit._bayesian import BayesianFit, conclude
+from seqppl.fit._diagnostics import MAX_TREE_DEPTH
 from seqppl.fit._draws import Draws
 from seqppl.fit._journal import Journal
 from seqppl.fit._loop import Tally
@@ -141,6 +142,7 @@ def _kernel(
         step_size=1 / jnp.sqrt(target.problem.size),
         inverse_mass_matrix=target.variances(),
         target_accept_prob=accept,
+        max_tree_depth=MAX_TREE_DEPTH,
         dense_mass=target.pool is not None and target.size <= MOST_DENSE,
     )
     return kernel, kernel.init(key, warmup, u)

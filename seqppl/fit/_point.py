@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from seqppl._arguments import counted, listing, warn
 from seqppl._progress import progress_bar
 from seqppl.data._sequences import Sequences
+from seqppl.fit._fingerprint import Fingerprint, fitted_data
 from seqppl.fit._intervals import Setting, intervals
 from seqppl.fit._journal import Journal, Records
 from seqppl.fit._loop import Tally
@@ -69,24 +70,32 @@ class Fit:
             self._facts, tables, entries(self.model, values).to_frame("value"), self._notes
         )
 
-    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+    def intervals(self, level: float = 0.95, *, data: Any = None) -> pd.DataFrame:
         """Each entry's standard error and Wald interval, from the curvature at the optimum.
 
         An interval is symmetric in the log of a positive value and in the logit of a probability.
-        Where there is none, the numbers are NaN and `note` says why.
+        Where there is none, the numbers are NaN and `note` says why. A fit that was saved without
+        its `data` must be given the same again.
         """
         if self._setting is None:
             raise ValueError(
                 "Standard errors need the data, and this fit does not hold it. Fit its model again "
                 "to Sequences that are all in one process's memory."
             )
-        return intervals(self.model, self._setting, level)
+        given = None if data is None else self.model._sequences(data)
+        data = fitted_data(self._setting.data, given, "intervals")
+        return intervals(self.model, self._setting._replace(data=data), level)
 
     def __repr__(self) -> str:
         return (
             f"Fit(status={self.status!r}, log_likelihood={self.log_likelihood:.3f}, "
             f"{counted(len(self.history), 'iteration')})"
         )
+
+    def _without_data(self) -> "Fit":
+        if self._setting is None or isinstance(data := self._setting.data, Fingerprint):
+            return self
+        return replace(self, _setting=self._setting._replace(data=Fingerprint.of(data)))
 
 
 class Run(NamedTuple):
@@ -200,18 +209,19 @@ def finish(
 
 
 def state_notes(model: Model, occupancy: np.ndarray, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
-    notes = []
-    for k in np.flatnonzero(occupancy < EMPTY):
-        notes.append(
-            f"State {listing([model._states[k]])} is empty: it explains none of the data, so its "
-            "parameters are not estimates. Use fewer states or other starting values."
-        )
-    for k in np.flatnonzero(at_floor):
-        notes.append(
-            f"The variance of state {listing([model._states[k]])} is at its floor, so the "
-            "likelihood says little. Look for repeated values or for channels that copy each other."
-        )
-    return notes
+    return [
+        f"State {listing([model._states[k]])} is empty: it explains none of the data, so its "
+        "parameters are not estimates. Use fewer states or other starting values."
+        for k in np.flatnonzero(occupancy < EMPTY)
+    ] + floor_notes(model, at_floor)
+
+
+def floor_notes(model: Model, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
+    return [
+        f"The variance of state {listing([model._states[k]])} is at its floor, so the "
+        "likelihood says little. Look for repeated values or for channels that copy each other."
+        for k in np.flatnonzero(at_floor)
+    ]
 
 
 def occupancy_of(task: Task, run: Run) -> Float[np.ndarray, " K"]:

@@ -1,13 +1,18 @@
-"""Pointwise log-likelihoods, for ArviZ's model comparison."""
+"""Each draw's pointwise log-likelihoods and log priors, for ArviZ's comparisons and checks."""
 
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from seqppl._arguments import within_memory
 from seqppl.chain._numerics import normalise
 from seqppl.chain._paths import cavities
+from seqppl.fit._draws import Draws
+from seqppl.fit._pooling import GROUP, SPREAD
+from seqppl.fit._space import Space
+from seqppl.models._parameters import Values, working
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 
@@ -27,6 +32,29 @@ def pointwise(chains: Chains, form: str, seen: np.ndarray) -> Float[np.ndarray, 
     within_memory(f"log_likelihood={form!r}", (chains.draws or 1) * len(seen))
     query = _given_others if form == "leave_one_out" else _given_past
     return np.concatenate([values[:, seen] for _, values in chains.run(query)])
+
+
+def log_priors(draws: Draws) -> Values:
+    """By path, `[chain, draw]`. Of a pooled fit, those of the shared values and the spreads.
+
+    One group's fit has none, since its prior is the population's posterior.
+    """
+    space, pool = draws.origin.space, draws.origin.pool
+    if pool is not None and not draws.groups:
+        return {}
+    flat = {path: working(x) for path, x in draws.flat().items() if not path.startswith(GROUP)}
+    spaces = {paths[0]: space.only(paths) for paths in space.paths}
+    for (path,), block in pool.space.items() if pool else ():
+        if pool and path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.
+            spaces[path] = pool.space.only([path])
+            flat[path] = flat[path][(slice(None), *map(slice, block.start.shape))]
+    terms = _log_priors(spaces, flat)
+    return {path: np.array(terms[path]).reshape(draws.shape) for path in spaces}
+
+
+@jax.jit
+def _log_priors(spaces: dict[str, Space], flat: Values) -> Values:
+    return {path: jax.vmap(space.log_prior)(flat) for path, space in spaces.items()}
 
 
 def _given_others(model: Any, batch: Any) -> Float[Array, "T B"]:

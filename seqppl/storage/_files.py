@@ -1,9 +1,12 @@
 """`save` and `load`."""
 
+import io
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from seqppl import _archive
 from seqppl._arguments import listing
@@ -15,12 +18,15 @@ from seqppl.storage._reader import Reader
 from seqppl.storage._writer import Writer
 
 
-def save(obj: Any, path: str | PathLike) -> None:
+def save(obj: Any, path: str | PathLike, *, data: bool = False) -> None:
     """Write a model, fit, filter, alarm, learner, monitor or data, or a list or dict of these.
 
     The file holds JSON and arrays, and no pickle. It is read back before it replaces any file at
-    `path`, so a failure leaves the old one. A fit holds the data that it was fitted to: to leave
-    that out, save `fit.model`.
+    `path`, so a failure leaves the old one. A read-only file is not replaced.
+
+    A fit leaves out the data that it was fitted to, unless `data` is True. Once loaded, it takes
+    that data as an argument of `intervals`, `simulate` and `to_arviz`. A pooled fit keeps the
+    names of its groups, which label its parameters.
 
     >>> import tempfile
     >>> import seqppl as sp
@@ -30,7 +36,9 @@ def save(obj: Any, path: str | PathLike) -> None:
     HMM([0, 1], Poisson(rate=[2.0, 10.0]))
     """
     path = _archive.as_path("path, which comes after the object,", path)
-    writer = Writer(_parameters(obj))
+    if not isinstance(data, bool | np.bool_):
+        raise TypeError(f"data must be True or False, got {data!r:.60}.")
+    writer = Writer(_parameters(obj), bool(data))
     manifest = {"object": writer.node(obj), "needs": sorted(writer.own)}
     with replacing(path) as draft:
         _archive.pack(draft, manifest, writer.arrays)
@@ -56,8 +64,20 @@ def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
     return _built(*_archive.read(path), {x.__name__: x for x in given}, path)
 
 
+def to_bytes(obj: Any) -> bytes:
+    """The file that `save` would write, for another process."""
+    writer, file = Writer({}, False), io.BytesIO()
+    _archive.pack(file, {"object": writer.node(obj), "needs": sorted(writer.own)}, writer.arrays)
+    return file.getvalue()
+
+
+def from_bytes(raw: bytes) -> Any:
+    name = "Another process's message"
+    return _built(*_archive.unpack(io.BytesIO(raw), name), {}, name)
+
+
 def _built(
-    manifest: dict[str, Any], arrays: _archive.Arrays, own: dict[str, Any], path: Path
+    manifest: dict[str, Any], arrays: _archive.Arrays, own: dict[str, Any], path: Path | str
 ) -> Any:
     if "checkpoint" in manifest:
         raise ValueError(f"{path} is a checkpoint. Give it to the same fit again, as checkpoint=.")

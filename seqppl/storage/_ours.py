@@ -39,6 +39,7 @@ _MODULES = {
     "fit._bayesian": "BayesianFit",
     "fit._blocks": "Covariances Entries Rows Tied",
     "fit._draws": "Draws",
+    "fit._fingerprint": "Fingerprint",
     "fit._intervals": "Setting",
     "fit._origin": "Origin",
     "fit._point": "Fit",

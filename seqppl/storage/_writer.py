@@ -18,10 +18,12 @@ _ADVICE = "For a result, save its to_frame(), or the model that gave it."
 class Writer:
     """`arrays` and `own` fill as `node` runs. The second has the user's classes and functions.
 
-    The arrays in `parameters` go by their paths, and all others by a number.
+    The arrays in `parameters` go by their paths, and all others by a number. Without `data`,
+    a fit leaves out the data that it was fitted to, wherever it lies in the object.
     """
 
-    def __init__(self, parameters: Arrays) -> None:
+    def __init__(self, parameters: Arrays, data: bool) -> None:
+        self._data = data
         self.arrays: dict[str, np.ndarray] = {}
         self.own: dict[str, Any] = {}
         # A path may hold the name of a column, which need not suit a file.
@@ -60,6 +62,8 @@ class Writer:
             self.arrays[name := self._paths.get(id(x), f"arrays/{len(self.arrays)}")] = x
             return {"@": "array", "name": name}
         if ours := _ours.NAMES.get((kind.__module__, kind.__qualname__)):
+            if not self._data and hasattr(x, "_without_data"):
+                x = x._without_data()
             return {"@": ours} | self._fields(_state(x))
         for name, form in (_values.FORMS | _ours.FORMS).items():
             if isinstance(x, form.kinds) and not (name == "tuple" and kind is not tuple):

@@ -171,7 +171,12 @@ _PATHS = ["calm", "active", "active", "calm"], ["calm", "calm", "active", "calm"
 RESULTS = {
     "families": lambda x: list(_families(x)),
     "blank": repr,
-    "fit": lambda x: (_model(x.model, COUNTS), repr(x.summary()), x.history, x.intervals()),
+    "fit": lambda x: (
+        _model(x.model, COUNTS),
+        repr(x.summary()),
+        x.history,
+        x.intervals(data=COUNTS),
+    ),
     "iohmm": lambda x: _model(x, DRIVEN),
     "hsmm": lambda x: _model(x, COUNTS),
     "crf": lambda x: (_model(x.model, WORDS), x.model.weights()),
