@@ -14,6 +14,7 @@ from seqppl._arguments import counted, non_negative
 from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
 from seqppl.fit._fingerprint import Fingerprint
+from seqppl.fit._floors import PSEUDOCOUNT
 from seqppl.fit._objective import Penalty, Vector, loss, penalty_of
 from seqppl.fit._problem import Problem, Task, start_of
 from seqppl.fit._space import bounds_of
@@ -68,7 +69,8 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
     held = np.concatenate(
         [np.ravel(task.fixed.get(p, np.zeros(x.shape, bool))) for p, x in values.items()]
     )
-    still, at_bound = ~loads.any(1), np.minimum(value - lower, upper - value) < 1e-4
+    # A probability that the data would put at 0 or 1 stops at its floor.
+    still, at_bound = ~loads.any(1), np.minimum(value - lower, upper - value) < 5 * PSEUDOCOUNT
     near_bound = at_bound & (np.isfinite(upper) | (value <= lower))
     note = np.select(
         [
