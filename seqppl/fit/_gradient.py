@@ -16,6 +16,7 @@ from seqppl.fit import _loop, _orthant
 from seqppl.fit._digest import settings_of
 from seqppl.fit._journal import Journal
 from seqppl.fit._objective import Penalty, is_small, loss, penalty_of, surcharge
+from seqppl.fit._optimizers import as_transformation, completed_update, has_line_search
 from seqppl.fit._parts import Scattered
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task, model_at, start_of
@@ -35,7 +36,7 @@ def fit_gradient(
     *,
     fixed: Any = None,
     priors: Any = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     l1: float = 0,
     l2: float | None = None,
     batch_size: int | None = None,
@@ -68,7 +69,7 @@ def fit_gradient(
     l1, l2 = non_negative("l1", l1), non_negative("l2", model._conditional if l2 is None else l2)
     if l1 + l2 and not weighted:
         warn("l1 and l2 change nothing, as this model has no regression weights. Use priors.")
-    settings = _settings(task, optimizer, batch_size, l1 * weighted)
+    settings = _settings(task, as_transformation(optimizer), batch_size, l1 * weighted)
 
     def run(problem: Problem, tally: _loop.Tally) -> Run:
         penalty = penalty_of(problem, l1 * weighted, l2)
@@ -108,15 +109,6 @@ class State(NamedTuple):
     best_u: Float[Array, " n"]
     quiet: Int[Array, ""]
     key: PRNGKeyArray
-
-
-def has_line_search(optimizer: Any) -> bool:
-    """Of a user's optimiser, or None. A line search leaves the new loss in its state."""
-    if optimizer is None:
-        return False
-    if not isinstance(optimizer, optax.GradientTransformation):
-        raise TypeError(f"optimizer must be one such as optax.adam(0.05), got {optimizer!r}.")
-    return optax.tree.get(jax.eval_shape(optimizer.init, np.zeros(1)), "value") is not None
 
 
 def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> Settings:
@@ -230,10 +222,11 @@ def _judged(noisy: bool, old: State, new: State, tol: Array) -> tuple[State, Arr
     # Minibatches never settle, so for them a gain is a new best.
     gain = old.best - new.loss if noisy else jnp.abs(old.loss - new.loss)
     small = is_small(gain, new.loss, tol)
+    counts = completed_update(old.optimizer, new.optimizer, (new.u != old.u).any(), noisy)
     new = new._replace(
         best=jnp.minimum(old.best, new.loss),
         best_u=jnp.where(new.loss < old.best, new.u, old.best_u),
-        quiet=jnp.where(small, old.quiet + 1, 0),
+        quiet=jnp.where(small, old.quiet + counts, 0),
     )
     finite = jnp.isfinite(new.loss) & jnp.isfinite(new.grad).all() & jnp.isfinite(new.u).all()
     done = (tol > 0) & (new.quiet >= _loop.PATIENCE)
