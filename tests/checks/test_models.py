@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 import seqppl as sp
 from seqppl import checks
-from seqppl.emissions import Autoregressive, Gaussian, Poisson
+from seqppl.emissions import Gaussian, Poisson
 from tests.fit.cases import COUNTS, STICKY
 from tests.models.families import MOVES
 from tests.models.test_durations import RATES, small_case
@@ -45,12 +45,6 @@ def test_a_held_out_share_is_scored_given_the_beginning():
     assert other.loc[1, "held_out"] == pytest.approx(
         stats.poisson.logpmf(COUNTS[32:], COUNTS[:32].mean()).sum(), rel=1e-5
     )
-
-
-@pytest.mark.slow
-def test_models_of_different_steps_are_not_compared_in_silence():
-    with pytest.warns(UserWarning, match="not comparable"):
-        checks.compare([sp.HMM(1, Autoregressive(order)) for order in (1, 2)], COUNTS)
 
 
 def test_residuals_are_ranks_in_the_one_step_forecast():

@@ -1,6 +1,7 @@
 """Downloads, from a server on loopback."""
 
 import hashlib
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -31,8 +32,9 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("SEQPPL_DATA", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(_download, "_HOST", f"http://127.0.0.1:{http.server_port}")
-        monkeypatch.setitem(_download._SHA256, NAME, hashlib.sha256(WORDS).hexdigest())
+        url, registry = f"http://127.0.0.1:{http.server_port}/{NAME}", tmp_path / "registry.txt"
+        registry.write_text(f"{NAME} {hashlib.sha256(WORDS).hexdigest()} {url}")
+        monkeypatch.setattr(_download, "_REGISTRY", registry)
         yield state
         http.shutdown()
 
@@ -43,6 +45,27 @@ def test_a_file_is_downloaded_once(server):
         assert "".join(frame["letter"]) == "hyphenan"
         assert frame["hyphen"].tolist() == [0, 1, 0, 0, 0, 0, 0, 0]
     assert len(server.asked) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize(("umask", "mode"), [(0o002, 0o664), (0o077, 0o600)])
+def test_a_download_has_the_permissions_of_any_new_file(server, umask, mode):
+    before = os.umask(umask)
+    try:
+        datasets.moby()
+    finally:
+        os.umask(before)
+    assert server.file.stat().st_mode & 0o777 == mode
+    assert list(server.file.parent.iterdir()) == [server.file]
+
+
+def test_a_tilde_is_the_home_folder(server, tmp_path, monkeypatch):
+    for name, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, "SEQPPL_DATA": "~"}.items():
+        monkeypatch.setenv(name, str(value))
+    datasets.moby()
+    assert server.file.read_bytes() == WORDS
+    (tmp_path / "tags.txt").write_text("dog NOUN\n")
+    assert len(datasets.read_conll("~/tags.txt", ["word", "tag"])) == 1
 
 
 def test_a_download_with_the_wrong_hash_is_not_kept(server):
@@ -69,7 +92,5 @@ def test_a_changed_file_is_refused_and_left_alone(server):
 @pytest.mark.corpus
 def test_the_addresses_and_hashes_are_the_published_ones(reference_data):
     listed = pd.read_csv(reference_data / "downloads.csv")
-    assert dict(zip(listed["path"], listed["sha256"], strict=True)) == _download._SHA256
-    for path, url in zip(listed["path"], listed["url"], strict=True):
-        folder, file = path.split("/")
-        assert url == f"{_download._HOST}/{_download._FOLDERS[folder]}/{file}"
+    registry = [line.split() for line in _download._REGISTRY.read_text().splitlines()[1:]]
+    assert sorted(registry) == sorted(listed[["path", "sha256", "url"]].to_numpy().tolist())

@@ -69,9 +69,13 @@ def test_full_labels_are_counted():
     assert (model.states, model.emission.symbols) == (["10", "é"], ("x", "y", "z"))
     assert fit.status == "converged"
     assert_allclose(model.initial, [2 / 3, 1 / 3], atol=1e-6)
-    assert_allclose(model.transition, [[1 / 3, 2 / 3], [0, 2 / 5]], atol=1e-6)
-    assert_allclose(model.final, [0, 3 / 5], atol=1e-6)
-    assert_allclose(model.emission.probs, [[2 / 3, 1 / 3, 0], [1 / 5, 0, 4 / 5]], atol=1e-6)
+    # What was never seen is at its floor: 0.0002 in the 8 steps, shared by a row's 2 other entries.
+    floor = 2e-4 / 8 / 2
+    rest = 1 - floor
+    assert_allclose(model.transition, [[rest / 3, rest * 2 / 3], [floor, rest * 2 / 5]], atol=1e-6)
+    assert_allclose(model.final, [floor, rest * 3 / 5], atol=1e-6)
+    expected = [[rest * 2 / 3, rest / 3, floor], [rest / 5, floor, rest * 4 / 5]]
+    assert_allclose(model.emission.probs, expected, atol=1e-6)
 
 
 def test_one_step_with_partial_labels_and_a_gap_equals_enumeration():
