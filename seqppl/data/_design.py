@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from seqppl._arguments import listing, warn, within_memory
 from seqppl.data._inputs import Inputs
+from seqppl.data._moments import Moments
 from seqppl.data._sequences import Sequences
 
 _DEPENDENT = 1e-9
@@ -139,15 +140,17 @@ def design_of(argument: str, chosen: Any) -> Design:
 class Shape(NamedTuple):
     """How regressors lie. `mixing` whitens them once they are standardised, and undoes that.
 
-    `reach` is about how many sds lie between 0 and their mean. `dependent` marks those that are
-    constant or a sum of others.
+    `dependent` marks those that are constant or a sum of others.
     """
 
     mean: Float[np.ndarray, " F"]
     sd: Float[np.ndarray, " F"]
     mixing: Float[np.ndarray, "2 F F"]
-    reach: float
     dependent: np.ndarray
+
+    def reach(self, point: Float[np.ndarray, " F"]) -> float:
+        """About how many sds lie between 0 and `point`."""
+        return float(np.sqrt(1 + ((point / self.sd) ** 2).sum()))
 
     def warn_if_dependent(self, names: Sequence[Hashable]) -> None:
         if idle := [name for name, flag in zip(names, self.dependent, strict=True) if flag]:
@@ -158,17 +161,14 @@ class Shape(NamedTuple):
             )
 
 
-def shape_of(x: Float[np.ndarray, "N F"]) -> Shape:
-    mean = x.mean(0) if len(x) else np.zeros(x.shape[1])
-    varies = (x != x[:1]).any(0)
-    centred = (x - mean) * varies
-    sd = np.where(varies, np.sqrt((centred**2).sum(0) / max(len(x), 1)), np.maximum(abs(mean), 1))
-    spectrum, axes = np.linalg.eigh((centred / sd).T @ (centred / sd) / max(len(x), 1))
+def shape_of(moments: Moments) -> Shape:
+    _, mean, covariance, varies = moments
+    sd = np.where(varies, np.sqrt(np.diag(covariance)), np.maximum(abs(mean), 1))
+    spectrum, axes = np.linalg.eigh(covariance / sd / sd[:, None])
     flat = spectrum < _DEPENDENT
     root = np.sqrt(np.where(flat, 1, np.maximum(spectrum, 1e-6)))
     mixing = np.stack([axes / root @ axes.T, axes * root @ axes.T])
-    reach = float(np.sqrt(1 + ((mean / sd) ** 2).sum()))
-    return Shape(mean, sd, mixing, reach, (np.abs(axes[:, flat]) > 1e-4).any(1))
+    return Shape(mean, sd, mixing, (np.abs(axes[:, flat]) > 1e-4).any(1))
 
 
 def _inputs_of(data: Sequences) -> Inputs:

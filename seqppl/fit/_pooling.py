@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution, HalfNormal, Normal, constraints
 
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows, untied
-from seqppl.fit._space import Space, entries_block, join, separate
+from seqppl.fit._space import Shear, Space, entries_block, join, separate
 from seqppl.models._parameters import Values, working
 
 SPREAD, OFFSET, GROUP = "spread.", "offset.", "group."
@@ -18,10 +18,14 @@ GROUP_AXIS = "group_id"  # ArviZ's plots make an axis called "group" of their ow
 
 
 class Pool(eqx.Module):
-    """`varying` holds the pooled parameters' blocks, and `space` their spreads and offsets."""
+    """`varying` holds the pooled parameters' blocks, and `space` their spreads and offsets.
+
+    `pivots` has a shear for each pooled weight that turns a group's line about the inputs' means.
+    """
 
     varying: Space
     space: Space
+    pivots: tuple[Shear, ...] = ()
 
     def reported(self, shared: Values, own: Values) -> Values:
         """The spreads and each group's values, from the model's values and those of `space`."""
@@ -32,6 +36,10 @@ class Pool(eqx.Module):
             each = separate(paths, jax.vmap(partial(block.shifted, value))(shifts))
             values[SPREAD + paths[0]] = jnp.broadcast_to(spread, value.shape[: spread.ndim])
             values |= {GROUP + path: x for path, x in each.items()}
+        for pivot in self.pivots:
+            turn = ((values[GROUP + pivot.weight] - shared[pivot.weight]) * pivot.centre).sum(-1)
+            level = values.get(GROUP + pivot.intercept, shared[pivot.intercept])
+            values[GROUP + pivot.intercept] = level - turn
         return values
 
     def newcomer(self, draws: Values, rng: np.random.Generator) -> Values:
@@ -73,7 +81,8 @@ def pool_of(
         blocks[OFFSET + path,] = entries_block(
             OFFSET + path, np.zeros(moves.shape), moves, standard, constraints.real
         )
-    return Pool(varying, Space(tuple(blocks.values()), (), tuple(blocks)))
+    pivots = tuple(shear for shear in space.shears if shear.weight in pooled)
+    return Pool(varying, Space(tuple(blocks.values()), (), tuple(blocks)), pivots)
 
 
 def _against(block: Block, spread: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from seqppl._arguments import within_memory
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows, untied
+from seqppl.fit._centring import in_user_units
 from seqppl.fit._draws import Draws
 from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import SPREAD, each_reported
@@ -76,6 +77,7 @@ def prior_draws(origin: Origin, count: int, rng: np.random.Generator, progress: 
     flat |= _from_space(origin.space, count, rng)
     if (pool := origin.pool) is not None:
         flat |= jax.device_get(each_reported(pool, flat, _from_space(pool.space, count, rng)))
+    flat = in_user_units(origin.model, flat, {})
     draws = Draws(origin, {path: x[None] for path, x in flat.items()}, progress)
     if origin.symmetric:
         each = (with_values(origin.model, {p: x[i] for p, x in flat.items()}) for i in range(count))

@@ -19,7 +19,8 @@ from scipy.special import gammaln
 
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows, Tied
 from seqppl.models._model import Model
-from seqppl.models._parameters import Scales, Values, declarations, values_of, working
+from seqppl.models._origins import moved_prior
+from seqppl.models._parameters import Scales, Values, centred, declarations, values_of, working
 
 
 class AtCentre(Normal):
@@ -118,10 +119,14 @@ def space_of(
     defaults: Mapping[str, Distribution],
     scales: Scales,
 ) -> Space:
-    """The space around a model's starting values. Blocks with nothing free are left out."""
-    declared, values, defaults, shears = declarations(model), values_of(model), dict(defaults), []
-    centred = {path: prior for path, prior in priors.items() if isinstance(prior, AtCentre)}
-    defaults, priors = defaults | centred, {p: x for p, x in priors.items() if p not in centred}
+    """The space around a model's starting values. Blocks with nothing free are left out.
+
+    The model and the priors are in the user's units, and the space is centred.
+    """
+    declared, values, shears = declarations(model), centred(model, values_of(model)), []
+    weak = {path: prior for path, prior in priors.items() if isinstance(prior, AtCentre)}
+    priors = _centred_priors(model, {p: x for p, x in priors.items() if p not in weak})
+    defaults = _centred_priors(model, {**defaults, **weak})
     for path, basis in scales.bases.items():
         if declared[path].tied:
             values[path] = np.broadcast_to(
@@ -129,7 +134,8 @@ def space_of(
             )
         if (own := basis.intercept) is None:
             continue
-        if free[own].all() and own not in priors and declared[own].tied <= declared[path].tied:
+        follows = free[own].any() and not free[path][~free[own]].any()
+        if follows and own not in priors and declared[own].tied <= declared[path].tied:
             shears.append(Shear(working(basis.centre), working(values[path]), own, path))
         elif own in defaults:  # The default is for the centre, and 0 may lie far from there.
             defaults[own] = Normal(defaults[own].loc, working(defaults[own].scale * basis.reach))
@@ -157,6 +163,17 @@ def space_of(
         if len(block.index):
             blocks[paths] = Tied(block, shape) if tied else block
     return Space(tuple(blocks.values()), tuple(shears), tuple(blocks))
+
+
+def _centred_priors(model: Model, priors: Mapping[str, Distribution]) -> dict[str, Distribution]:
+    """Each moves as far as the origins move its parameter."""
+    moved, zeros = dict(priors), {p: np.zeros(x.shape) for p, x in values_of(model).items()}
+    for path, shift in centred(model, zeros).items():
+        if path in priors and shift.any():
+            while shift.ndim and (shift == shift[0]).all():
+                shift = shift[0]
+            moved[path] = moved_prior(priors[path], shift)
+    return moved
 
 
 def _pooled(value: np.ndarray, axes: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from seqppl._arguments import counted, listing, within_memory
 from seqppl.chain._numerics import normalise
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._design import Design, Shape, design_of, shape_of
+from seqppl.data._moments import Moments, moments_of
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
 from seqppl.models._designs import resolved
@@ -58,7 +59,16 @@ class Driver:
     def shape(self, data: Sequences) -> Shape:
         count = len(self.design.resolved(data).names or ())
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
-        return data._cached(("shape", self.design), lambda: shape_of(self.design.matrix(data)))
+        design = self.design.resolved(data)
+        return data._cached(("shape", design), lambda: shape_of(moments_of(data, design.matrix)))
+
+    def acting(self, data: Sequences, initial: bool) -> Moments:
+        """Of the inputs that drive a move: those at first steps, or those at all the others."""
+
+        def rows(part: Sequences) -> Float[np.ndarray, "n F"]:
+            return self.design.matrix(part)[(part._layout.step == 0) == initial]
+
+        return data._cached(("acting", self.design, initial), lambda: moments_of(data, rows))
 
 
 class IOHMM(HMM):
@@ -242,11 +252,10 @@ class IOHMM(HMM):
     def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
         adapted = super()._adapted(data, labels)
         for path, driver in adapted._driven():
-            x = driver.design.matrix(data)
-            if not x.shape[1]:
+            if not driver.design.names:
                 raise ValueError(f"{_AXES[path]}s picks nothing that varies.")
-            acting = (data._layout.step == 0) == (path == "initial_weight")
-            shape_of(x[acting]).warn_if_dependent(driver.design.names or ())
+            acting = driver.acting(data, path == "initial_weight")
+            shape_of(acting).warn_if_dependent(driver.design.names)
         return adapted
 
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
@@ -296,7 +305,7 @@ class IOHMM(HMM):
             if self._layers is None or path == "initial_weight":
                 shape = driver.shape(data)
                 scales.units[path] = np.broadcast_to(1 / shape.sd, getattr(self, path).shape)
-                scales.bases[path] = Basis(None, shape.mean, shape.reach, shape.mixing)
+                scales.bases[path] = Basis(None, shape.mean, 1, shape.mixing)
         return scales
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:

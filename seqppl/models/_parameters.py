@@ -1,7 +1,7 @@
 """Declare a model's fields, and read and write them by path, such as "emission.rate"."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -9,8 +9,6 @@ import equinox as eqx
 import jax
 import numpy as np
 from numpyro.distributions import constraints
-
-from seqppl._arguments import warn
 
 Module = TypeVar("Module", bound=eqx.Module)
 Values = dict[str, Any]
@@ -21,6 +19,13 @@ SHARPNESS = constraints.interval(0.0, 1e8)
 
 class Part(eqx.Module):
     """A model, or a part of one."""
+
+    def _shifted(self, values: Values, sign: int) -> Values:
+        """Those of `values` that the part's `_origin` changes: centred or, with -1, moved back.
+
+        They go by the part's own paths, and may have leading axes of draws.
+        """
+        raise NotImplementedError
 
     # Equinox makes each method a pytree when it is looked up, which takes longer than most calls.
     if not TYPE_CHECKING:
@@ -206,8 +211,27 @@ def with_values(module: Module, values: Mapping[str, Any], prefix: str = "") -> 
     return replace(module, **changes)
 
 
+def centred(module: eqx.Module, values: Values, sign: int = 1) -> Values:
+    """Values in the user's units as compiled code takes them: measured from the origins."""
+    moved = dict(values)
+    if vars(module).get("_origin") is not None:
+        moved |= module._shifted(values, sign)  # type: ignore[attr-defined]
+    for field, held in _held(module):
+        for prefix, child in () if field.parameter else _children(module, field, held):
+            own = {p.removeprefix(prefix): x for p, x in moved.items() if p.startswith(prefix)}
+            moved |= {prefix + path: x for path, x in centred(child, own, sign).items()}
+    return moved
+
+
+def uncentred(module: eqx.Module, values: Values) -> Values:
+    """Back in the user's units. What an origin moves comes back in float64."""
+    return centred(module, values, -1)
+
+
 def bare(module: Module) -> Module:
-    """The module as compiled code takes it: without its names, and in the working precision."""
+    """The module as compiled code takes it: centred, in the working precision, with no names."""
+    if vars(module).get("_origin") is not None:
+        module = with_values(module, module._shifted(values_of(module), 1))  # type: ignore[attr-defined]
     changes: Values = {}
     for field, value in _held(module):
         if field.parameter:
@@ -237,16 +261,6 @@ def require_precision(module: eqx.Module) -> None:
                 f"{path} holds {size:.3g}, which is too extreme for {limits.dtype}. "
                 "Rescale the data, or switch JAX to float64."
             )
-
-
-def warn_if_unresolved(names: Sequence[Hashable], mean: np.ndarray, sd: np.ndarray) -> None:
-    """Of a column so far from 0 that rounding is a twentieth of its spread."""
-    limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
-    for d in np.flatnonzero(np.abs(mean) * limits.eps > 0.05 * sd)[:1]:
-        warn(
-            f"{names[d]!r} varies by {sd[d]:.3g} around {mean[d]:.10g}, which "
-            f"{limits.dtype} can hardly resolve. Subtract a constant, or switch JAX to float64."
-        )
 
 
 def require_ties(module: eqx.Module) -> None:

@@ -12,7 +12,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
 from seqppl.models._batch import Batch
 from seqppl.models._emissions._base import emitted
-from seqppl.models._parameters import bare
+from seqppl.models._parameters import bare, replace
 from seqppl.models._transitions import draw_lengths
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
@@ -74,6 +74,7 @@ def simulate(model: "HMM", data: Sequences, rng: np.random.Generator) -> Sequenc
     """A path is a sample of the posterior given nothing but the inputs and the length."""
     layout, states = data._layout, model._states
     model = model if layout.size else model._matched(data)
+    model = replace(model, emission=model.emission._centred(data))
     model._reading(data)  # Checks the inputs against the weights.
     batch = Batch(None, None, layout.steps, inputs=model._driving(data))
     chains = Chains(bare(model), batch, (), data, len(states), depth=model._depth())
@@ -96,7 +97,8 @@ def replicates(
     draws = np.arange(count) % (chains.draws or 1)
     seeds = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
     parts = [part for _, part in chains.run(_replicate, draws=draws, own=seeds, width=width)]
-    return jax.tree.map(lambda *chunks: np.concatenate(chunks), *parts)
+    paths, outcomes = jax.tree.map(lambda *chunks: np.concatenate(chunks), *parts)
+    return paths, outcomes + chains.origin
 
 
 def _replicate(model: Any, batch: Batch, seed: UInt32[Array, " 2"]) -> tuple[Array, Array]:

@@ -14,8 +14,9 @@ from seqppl.models._emissions._continuous import StudentT
 from seqppl.models._emissions._family import Family
 from seqppl.models._emissions._gaussian import Gaussian
 from seqppl.models._emissions._multivariate import MultivariateGaussian
-from seqppl.models._emissions._reading import Observed, Rows
+from seqppl.models._emissions._reading import Observed, Rows, by_channel
 from seqppl.models._emissions._regression import Regression
+from seqppl.models._origins import Origin, as_origin
 from seqppl.models._parameters import host_only, replace, static
 
 
@@ -117,8 +118,37 @@ class Autoregressive(Regression):
         columns = np.hstack([self._lags(data), super()._regressors(data)])
         return np.nansum(columns, 0) / np.isfinite(columns).sum(0).clip(1)
 
-    def _reading(self, data: Sequences) -> Hashable:
-        return super()._reading(data), self.order, self._centre
+    def _regressors_key(self, data: Sequences) -> Hashable:
+        return self._design, self.order, self._columns(data), self._centre
+
+    def _centred(self, data: Sequences | None) -> Self:
+        """A model that was never fitted, and sees no lag, starts at its own long-run mean."""
+        if self._centre is None and data is not None and data._layout.size:
+            self._reading(data)
+            key = "no lags", self.order, self._columns(data)
+            if data._cached(key, lambda: np.isnan(self._lags(data)).all()):
+                inputs = super()._regressors(data).mean(0)
+                centre = *np.tile(self._long_run_mean(inputs), self.order), *inputs
+                return Regression._centred(replace(self, _centre=centre), data)
+        return super()._centred(data)
+
+    def _long_run_mean(self, inputs: Float[np.ndarray, " G"]) -> Float[np.ndarray, " D"]:
+        """The mean of the levels at which the states would rest, or 0 if none has one."""
+        width = self._breadth()
+        weight = np.asarray(self.weight, float).reshape(len(self.weight), width, -1)
+        lags, others = np.split(weight, [self.order * width], -1)
+        leak = np.eye(width) - lags.reshape(len(lags), width, self.order, width).sum(2)
+        rests = np.linalg.eigvals(leak).real.min(1) > 1e-6
+        push = by_channel(self.intercept) + others @ inputs
+        levels = np.linalg.solve(leak[rests], push[rests, :, None])[..., 0]
+        return levels.mean(0) if rests.any() else np.zeros(width)
+
+    def _with_origins(self, observations: Origin, inputs: Origin, count: int = 0) -> Self:
+        """An observation becomes a lag, so the two share their origin."""
+        origin = np.zeros(count or self.weight.shape[-1]) if inputs is None else np.array(inputs)
+        width = len(observations or ()) or self._channel_count() or 1
+        origin[: self.order * width] = np.tile(observations or (0,) * width, self.order)
+        return super()._with_origins(observations, as_origin(origin), count)
 
     def _encode(self, data: Sequences) -> Rows:
         unknown = np.isnan(self._lags(data)).any(1, keepdims=True)

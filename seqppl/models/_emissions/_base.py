@@ -24,6 +24,7 @@ from seqppl.models._emissions._reading import (
     Weights,
     across,
 )
+from seqppl.models._origins import Held
 from seqppl.models._parameters import (
     Part,
     Scales,
@@ -32,7 +33,6 @@ from seqppl.models._parameters import (
     host_only,
     replace,
     values_of,
-    warn_if_unresolved,
 )
 
 
@@ -113,6 +113,18 @@ class Emission(Part):
     @abstractmethod
     def _sort_key(self) -> Float[np.ndarray, " K"] | None: ...
 
+    @abstractmethod
+    def _centred(self, data: Sequences | None) -> Self:
+        """With the origins that suit its values, and the inputs of `data`."""
+
+    @abstractmethod
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        """With the origins that suit `data`. Refuses a column that then stays unresolved."""
+
+    @abstractmethod
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        """What is subtracted from each channel before it is packed."""
+
     def _has_estimate(self, name: str, free: np.ndarray) -> bool:
         """Whether `_estimate` covers a field. If not, EM takes gradient steps."""
         return False
@@ -153,7 +165,6 @@ class Emission(Part):
         names = [data._channel_names()[d] for d in self._columns(data)]
         for d in np.flatnonzero(source.counts == 0)[:1]:
             raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
-        warn_if_unresolved(names, source.spread.mean, source.spread.sd)
 
     def _columns(self, data: Sequences) -> tuple[int, ...]:
         """Which column of the data each channel is. Where both have names, they go by name."""
@@ -184,8 +195,8 @@ class Emission(Part):
 
     def _source(self, data: Sequences) -> Encoded:
         def make() -> Encoded:
-            rows = self._encode(data)
-            return Encoded(rows, self._pack(rows, data))
+            rows, origin = self._encode(data), self._observation_origin()
+            return Encoded(rows, self._pack(rows - origin if np.any(origin) else rows, data))
 
         return data._cached(("observations", self._reading(data)), make)
 
@@ -209,7 +220,7 @@ class Emission(Part):
         layout, key = blank._layout, jax.random.key(rng.integers(2**31))
         observed = self._source(blank).observed
         lanes = emitted(bare(self), observed, layout.steps.first, layout.pack(path, 0), key)
-        return self._decoded(require_finite(layout.unpack(lanes)))
+        return self._decoded(require_finite(layout.unpack(lanes)) + self._observation_origin())
 
     def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = self._channels or tuple(range(self._channel_count() or 1))

@@ -1,6 +1,7 @@
 """A different family for each column."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -11,11 +12,13 @@ from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing
 from seqppl.data._design import Design
+from seqppl.data._sample import derived
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_array
 from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
 from seqppl.models._given import distinct_names
+from seqppl.models._origins import Held
 from seqppl.models._parameters import (
     Parameter,
     Scales,
@@ -122,15 +125,14 @@ class PerColumn(Emission):
     def _each(self, data: Sequences) -> Iterator[tuple[str, Emission, Sequences]]:
         """Each emission, with its name and its own columns of the data."""
 
-        def only(columns: tuple[int, ...], names: tuple[Hashable, ...]) -> Sequences:
-            cells, earlier = to_array(data._cells()[:, columns]), data._earlier
-            earlier = None if earlier is None else earlier[..., columns]
-            return data._with(_observations=cells, _channels=names, _earlier=earlier)
-
         columns, channels = self._columns(data), self._channels or ()
         for name, part, span in zip(self._names, self._parts, self._spans(), strict=True):
             key = columns[span], channels[span]
-            yield name, part, data._cached(("columns", key), lambda key=key: only(*key))  # type: ignore[misc]
+            yield (
+                name,
+                part,
+                data._cached(("columns", key), partial(derived, data, partial(_only, *key))),
+            )
 
     def _merged(self, each: Any) -> Values:
         pairs = zip(self._names, each, strict=True)
@@ -152,6 +154,21 @@ class PerColumn(Emission):
         return replace(
             self, _parts=tuple(part._adapted(states, own) for _, part, own in self._each(data))
         )
+
+    def _centred(self, data: Sequences | None) -> Self:
+        if data is None:
+            return replace(self, _parts=tuple(part._centred(data) for part in self._parts))
+        return replace(self, _parts=tuple(part._centred(own) for _, part, own in self._each(data)))
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        parts = (part._centred_for_fit(own, held.under(x)) for x, part, own in self._each(data))
+        return replace(self, _parts=tuple(parts))
+
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        each = [part._observation_origin() for part in self._parts]
+        if not any(map(np.any, each)):
+            return 0
+        return np.concatenate(list(map(np.broadcast_to, each, self._widths)))
 
     def _require_variation(self, data: Sequences) -> None:
         for _, part, own in self._each(data):
@@ -225,3 +242,9 @@ class PerColumn(Emission):
 
     def _describe(self) -> str:
         return " and ".join(part._describe() for part in self._parts)
+
+
+def _only(columns: tuple[int, ...], names: tuple[Hashable, ...], data: Sequences) -> Sequences:
+    cells, earlier = to_array(data._cells()[:, columns]), data._earlier
+    earlier = None if earlier is None else earlier[..., columns]
+    return data._with(_observations=cells, _channels=names, _earlier=earlier)

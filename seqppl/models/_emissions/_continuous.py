@@ -77,6 +77,9 @@ class LogNormal(Located):
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         return {"loc": mean, "scale": sd}
 
+    def _is_location_family(self) -> bool:
+        return False
+
     def _check_support(self, rows: Rows, data: Sequences) -> None:
         _require_positive("LogNormal", rows, data)
 

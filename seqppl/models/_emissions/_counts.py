@@ -23,7 +23,7 @@ from seqppl.models._emissions._family import Family, parameter
 from seqppl.models._emissions._poisson import require_counts
 from seqppl.models._emissions._reading import Index, Observed, Rows, Weights, refuse
 from seqppl.models._emissions._saddle import draw_poisson, log_binomial, log_poisson, saturated
-from seqppl.models._parameters import SHARPNESS, Values, host_only, replace
+from seqppl.models._parameters import SHARPNESS, Scales, Values, host_only, replace
 
 
 class NegativeBinomial(Family):
@@ -33,7 +33,7 @@ class NegativeBinomial(Family):
     NegativeBinomial(mean=[2.0, 20.0], concentration=5.0)
     """
 
-    mean: Float[Array, "K *D"] = parameter(constraints.positive)
+    mean: Float[Array, "K *D"] = parameter(constraints.nonnegative)
     concentration: Float[Array, "K *D"] = parameter(SHARPNESS)
 
     def distribution(self) -> Distribution:
@@ -101,6 +101,12 @@ class Trials(Family):
 
     def _pack(self, rows: Rows, data: Sequences) -> Observed:
         return Observed(data._layout.pack(rows, np.nan), data._layout.pack(self._trials(data), 1))
+
+    def _scales(self, data: Sequences) -> Scales:
+        """A step of many trials can show a small probability."""
+        trials = self._trials(data)[:, 0] if not self._joint() else self._source(data).rows.sum(1)
+        least = 1 / max(np.nansum(trials) / len(trials), 1)
+        return super()._scales(data)._replace(floors={"probs": least})
 
     def _cdf(self, y: Array, trials: Array) -> Array:
         tail = betainc(jnp.maximum(trials - y, 1), y + 1, 1 - self.probs)  # type: ignore[attr-defined]

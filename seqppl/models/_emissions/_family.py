@@ -1,7 +1,8 @@
 """`Family`: some fields, and the NumPyro distribution that they make."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -28,12 +29,24 @@ from seqppl.models._emissions._reading import (
     spread_of,
 )
 from seqppl.models._given import checked, shown, spread_to, summing_to_one
+from seqppl.models._origins import (
+    Held,
+    Origin,
+    as_array,
+    can_move,
+    origins_for,
+    origins_of,
+    require_resolved,
+)
 from seqppl.models._parameters import (
     SHARPNESS,
     Parameter,
     Scales,
     Values,
+    bare,
     declarations,
+    host_only,
+    replace,
     values_of,
     with_values,
     working,
@@ -70,6 +83,7 @@ class Family(Emission):
     """
 
     tied: Any = eqx.field(static=True, default=(), kw_only=True)
+    _origin: Origin = host_only(init=False)
 
     _closed_form: ClassVar[bool] = False
     _entrywise: ClassVar[bool] = True
@@ -173,6 +187,57 @@ class Family(Emission):
         ones, declared = np.ones((1, channels)), declarations(self).items()
         return with_values(self, {name: x.constraint.feasible_like(ones) for name, x in declared})
 
+    def _is_location_family(self) -> bool:
+        """Whether adding a number to both the first field and the observations changes nothing."""
+        example = self._example()
+        support = example.distribution().support
+        on_line = support is constraints.real or support is constraints.real_vector
+        real = self._first()[1].constraint is constraints.real
+        return real and on_line and bool(_moves_with_first(bare(replace(example, _origin=None))))
+
+    def _widths(self) -> Float[np.ndarray, "#K #D"]:
+        """Roughly how far each state's observations stray: the least of its positive fields."""
+        positive = [
+            p for p, x in declarations(self).items() if x.constraint is constraints.positive
+        ]
+        scales = [by_channel(getattr(self, name)) for name in positive]
+        return reduce(np.minimum, scales) if scales else np.ones((1, 1))
+
+    def _centred(self, data: Sequences | None) -> Self:
+        name, declared = self._first()
+        if declared.constraint is not constraints.real:
+            return self
+        return self._centred_on(by_channel(values_of(self)[name]), self._widths())
+
+    def _centred_on(self, centres: Float[np.ndarray, "n D"], widths: np.ndarray) -> Self:
+        origin = origins_for(centres, widths)
+        origin = origin if origin and self._is_location_family() else None
+        return self if origin == self._origin else replace(self, _origin=origin)
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        source, (name, declared) = self._source(data), self._first()
+        origin = origins_of(source.rows) if declared.constraint is constraints.real else None
+        if origin and self._is_location_family():
+            if can_move(held.priors.get(name), np.array(origin)):
+                return replace(self, _origin=origin)
+            reason = "only a prior with a location, or with bounds near the data, can move with it"
+        else:
+            reason = f"a {self._describe()} changes its shape as it moves"
+        names = [data._channel_names()[d] for d in self._columns(data)]
+        require_resolved(names, source.spread.mean, source.spread.sd, reason)
+        return replace(self, _origin=None)
+
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return as_array(self._origin)
+
+    def _shifted(self, values: Values, sign: int) -> Values:
+        if values.get(name := self._first()[0]) is None:
+            return {}
+        return {name: np.asarray(values[name], float) - sign * as_array(self._origin)}
+
+    def _reading(self, data: Sequences) -> Hashable:
+        return super()._reading(data), self._origin
+
     def _discrete(self) -> bool:
         return self._example().distribution().is_discrete
 
@@ -257,9 +322,17 @@ class Family(Emission):
         return {name: value.reshape(shapes[name]) for name, value in values.items()}
 
     def _scales(self, data: Sequences) -> Scales:
-        """A real field moves as far as its guess does when the data moves by one sd."""
-        units = {name: x[1] for name, x in self._ranges(self._spread(data)).items()}
-        return Scales({}, units, {})
+        """A real field moves as far as its guess does when the data moves by one sd.
+
+        A probability's floor goes by its guess, as a geometric's may truly be 1e-8.
+        """
+        ranges, declared = self._ranges(self._spread(data)), declarations(self)
+        floors = {
+            name: np.minimum(guess, 1 - guess).clip(1e-12)
+            for name, (guess, _) in ranges.items()
+            if declared[name].constraint is constraints.unit_interval
+        }
+        return Scales(floors, {name: unit for name, (_, unit) in ranges.items()}, {})
 
     def _ranges(self, spread: Spread) -> dict[str, tuple[np.ndarray, Any]]:
         """Each field's guess for all the data, and its unit."""
@@ -284,9 +357,7 @@ class Family(Emission):
                 priors[name] = Uniform(working(lower), working(upper))
             elif support is not constraints.simplex:
                 real = support is constraints.real
-                priors[name] = Normal(
-                    working(centre), working(2.5 * (unit if real else 1 + abs(centre)))
-                )
+                priors[name] = Normal(centre, working(2.5 * (unit if real else 1 + abs(centre))))
         return priors
 
     def _sort_key(self) -> Float[np.ndarray, " K"] | None:
@@ -297,6 +368,18 @@ class Family(Emission):
         return self._sharp is not None and (by_channel(getattr(self, self._sharp)) > _SHARPEST).any(
             1
         )
+
+
+@jax.jit
+def _moves_with_first(example: Family) -> Array:
+    """Tried on numbers whose sums float32 holds exactly."""
+    y, shift = (
+        jnp.array([-32, -4, -1, -0.25, 0, 0.5, 2, 32])[:, None, None] * jnp.array([1, 0.5]),
+        64,
+    )
+    moved = example._led_by(values_of(example)[example._first()[0]] + shift)
+    here, there = example.distribution().log_prob(y), moved.distribution().log_prob(y + shift)
+    return jnp.isclose(here, there, 1e-4, 1e-4).all()
 
 
 def tied_names(tied: Any, fields: list[str]) -> tuple[str, ...]:

@@ -28,6 +28,9 @@ class Located(Family):
     def _discrete(self) -> bool:
         return False
 
+    def _is_location_family(self) -> bool:
+        return True
+
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         spread = self._spread(data)
         return {self._first()[0]: mean_prior(spread), "scale": HalfNormal(working(2 * spread.sd))}
@@ -39,7 +42,7 @@ class Located(Family):
     def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences) -> Any:
         padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
         draws = _emit(bare(self), padded, jax.random.key(rng.integers(2**31)))
-        return np.asarray(draws)[: len(path)]
+        return np.asarray(draws)[: len(path)] + self._observation_origin()
 
 
 class Gaussian(Located):
@@ -99,4 +102,5 @@ def _emit(family: Family, path: Int[Array, " N"], key: PRNGKeyArray) -> Array:
 
 
 def mean_prior(spread: Spread) -> Distribution:
-    return Normal(working(spread.mean), working(2.5 * spread.sd))
+    """Its centre is in float64, as it may have to move by an origin."""
+    return Normal(spread.mean, working(2.5 * spread.sd))

@@ -18,6 +18,7 @@ from seqppl.models._emissions._continuous import VonMises
 from seqppl.models._emissions._family import Family, parameter, require_family, tied_names
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Spread, weighted_mean
 from seqppl.models._given import checked, shown
+from seqppl.models._origins import Held, require_resolved
 from seqppl.models._parameters import Scales, Values, inline, replace
 
 
@@ -39,6 +40,7 @@ class ZeroInflated(Wrapper, Family):
         require_family("family", family)
         if isinstance(family, Categorical | VonMises | ZeroInflated) or family._example()._joint():
             raise TypeError(f"{family._describe()} has no zero-inflated form.")
+        self.family = replace(family, _origin=None)  # Its zeros must stay where they are.
         self.zero = checked("zero", self.zero, constraints.unit_interval)
         self.tied = ("zero",) if self.tied is True else tied_names(self.tied, ["zero"])
 
@@ -57,6 +59,12 @@ class ZeroInflated(Wrapper, Family):
 
     def _discrete(self) -> bool:
         return self.family._discrete()
+
+    def _is_location_family(self) -> bool:
+        return False
+
+    def _centred(self, data: Sequences | None) -> Self:
+        return self
 
     def _led_by(self, value: Array, rest: Array | None = None) -> Self:
         return replace(self, family=self.family._led_by(value, rest))
@@ -90,6 +98,12 @@ class ZeroInflated(Wrapper, Family):
 
     def _inner(self) -> Family:
         return replace(self.family, _channels=self._channels)
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        names = [data._channel_names()[d] for d in self._columns(data)]
+        spread = self._inner()._source(self._others(data)).spread
+        require_resolved(names, spread.mean, spread.sd, "its zeros must stay where they are")
+        return self
 
     def _designs(self) -> list[Design]:
         return self.family._designs()

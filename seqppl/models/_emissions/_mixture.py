@@ -17,6 +17,7 @@ from seqppl.models._emissions._base import Wrapper
 from seqppl.models._emissions._family import Family, require_family
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
 from seqppl.models._given import checked, require_shape, shown, summing_to_one
+from seqppl.models._origins import Held
 from seqppl.models._parameters import (
     Parameter,
     Scales,
@@ -139,6 +140,18 @@ class Mixture(Wrapper):
 
     def _adapted(self, states: int, data: Sequences) -> Self:
         return self._holding(self._flat()._adapted(states * self.components, data), states)
+
+    def _centred(self, data: Sequences | None) -> Self:
+        return self._with_origin_of(self._flat()._centred(data))
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        return self._with_origin_of(self._flat()._centred_for_fit(data, held))
+
+    def _with_origin_of(self, flat: Family) -> Self:
+        return replace(self, family=replace(self.family, _origin=flat._origin))
+
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return self.family._observation_origin()
 
     def _has_estimate(self, name: str, free: np.ndarray) -> bool:
         return name == "share" or self.family._has_estimate(name, free.reshape(-1, *free.shape[2:]))

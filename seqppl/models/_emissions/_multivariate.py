@@ -173,8 +173,11 @@ class MultivariateGaussian(Located):
         freedom, scale = working(len(spread.sd) + 1), working(np.diag(spread.sd))
         return {"mean": mean_prior(spread), "covariance": Wishart(freedom, scale_tril=scale)}
 
+    def _widths(self) -> Float[np.ndarray, "K D"]:
+        return np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
+
     def _scales(self, data: Sequences) -> Scales:
-        sd = np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
+        sd = self._widths()
         return Scales({"covariance": self._spread(data).floor}, {"mean": sd, "covariance": sd}, {})
 
 

@@ -9,6 +9,7 @@ from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl._arguments import counted, listing, within_memory
 from seqppl.data._design import Design, Shape, design_of, shape_of
+from seqppl.data._moments import moments_of
 from seqppl.data._sequences import Sequences
 from seqppl.models._designs import resolved
 from seqppl.models._emissions._base import Wrapper
@@ -26,6 +27,14 @@ from seqppl.models._emissions._reading import (
     moments,
 )
 from seqppl.models._given import checked, shown, spread_to
+from seqppl.models._origins import (
+    Held,
+    Origin,
+    as_array,
+    origins_for,
+    origins_of,
+    require_resolved,
+)
 from seqppl.models._parameters import (
     Basis,
     Parameter,
@@ -37,12 +46,12 @@ from seqppl.models._parameters import (
     replace,
     static,
     values_of,
-    warn_if_unresolved,
     with_values,
     working,
 )
 
 _SAMPLE = 4000
+_TYPICAL = 32  # So many rows of regressors show where a model's origins should be.
 
 
 class Driven(NamedTuple):
@@ -75,6 +84,8 @@ class Regression(Wrapper):
     _unused: tuple[str, ...] = static()
     _design: Design = host_only()
     _centre: tuple[float, ...] | None = host_only()
+    _origin: Origin = host_only()
+    """Of the regressors. The family holds that of the observations; if it has one, so has this."""
 
     def __init__(
         self,
@@ -207,15 +218,70 @@ class Regression(Wrapper):
     def _shape(self, data: Sequences) -> Shape:
         count = len(self._names(data))
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
-        return data._cached(
-            ("shape", self._reading(data)), lambda: shape_of(self._regressors(data))
-        )
+        key = "shape", self._regressors_key(data)
+        return data._cached(key, lambda: shape_of(moments_of(data, self._regressors)))
+
+    def _regressors_key(self, data: Sequences) -> Hashable:
+        """Everything but the data that `_regressors` depends on."""
+        return self._design
+
+    def _centred(self, data: Sequences | None) -> Self:
+        if data is None or not data._layout.size:
+            return self
+        self._reading(data)  # Checks the inputs against the weights.
+        every = data._layout.size // _TYPICAL + 1
+        key = "typical", self._regressors_key(data)
+        x = data._cached(key, lambda: self._regressors(data)[::every].copy())
+        family, weight = self.family, self.weight.reshape(len(self.weight), self._breadth(), -1)
+        widths = np.ones((1, 1))
+        if self._link().identity:
+            widths = family._widths()
+            centres = by_channel(self.intercept) + np.einsum("kdf,nf->nkd", weight, x)
+            each = np.broadcast_to(widths, centres.shape).reshape(-1, centres.shape[-1])
+            family = family._centred_on(centres.reshape(each.shape), each)
+        pull = (np.abs(weight) / widths[..., None]).max((0, 1))
+        return self._with_origins(family._origin, origins_for(x, 1 / pull.clip(1e-300)))
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        if self._can_pivot(held):
+            inputs = origins_of(self._regressors(data))
+        else:
+            shape, inputs = self._shape(data), None
+            reason = "an intercept that is fixed, tied or given a prior is measured at inputs of 0"
+            require_resolved(self._names(data), shape.mean, shape.sd, reason)
+            if self._memory():  # Observations become lags, and so must share their origin.
+                return replace(self, family=replace(self.family, _origin=None), _origin=None)
+        first = {self._unused[0]: held.priors["intercept"]} if "intercept" in held.priors else {}
+        family = self._plain()._centred_for_fit(data, Held({}, first))
+        return self._with_origins(family._origin, inputs, len(self._names(data)))
+
+    def _can_pivot(self, held: Held) -> bool:
+        """Whether the same model results if the intercept is measured at other inputs than 0."""
+        if "intercept" in held.priors or self.tied == ("intercept",):
+            return False
+        fixed = held.fixed.get("intercept", np.False_)
+        return not fixed.any() or ("weight" in held.fixed and held.fixed["weight"][fixed].all())
+
+    def _with_origins(self, observations: Origin, inputs: Origin, count: int = 0) -> Self:
+        """`count` is the number of regressors, if there are no weights to tell it."""
+        if observations and not inputs:
+            inputs = (0.0,) * (count or self.weight.shape[-1])
+        return replace(self, family=replace(self.family, _origin=observations), _origin=inputs)
+
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return self.family._observation_origin()
+
+    def _shifted(self, values: Values, sign: int) -> Values:
+        """The weights come in float64 too, as they are to be multiplied by large inputs."""
+        if values.get("intercept") is None or values.get("weight") is None:
+            return {}
+        weight = np.asarray(values["weight"], float)
+        change = weight @ np.array(self._origin) - self._observation_origin()
+        return {"intercept": values["intercept"] + sign * change, "weight": weight}
 
     def _require_variation(self, data: Sequences) -> None:
         super()._require_variation(data)
-        shape, names = self._shape(data), self._names(data)
-        shape.warn_if_dependent(names)
-        warn_if_unresolved(names, shape.mean, shape.sd)
+        self._shape(data).warn_if_dependent(self._names(data))
 
     def _designs(self) -> list[Design]:
         return [self._design] * bool(self._design.chosen) + self.family._designs()
@@ -227,7 +293,7 @@ class Regression(Wrapper):
                 f"emission.weight is for {counted(width or 0, 'input')}, but there "
                 f"{'is' if len(names) == 1 else 'are'} {len(names)}: {listing(names)}."
             )
-        return type(self), self._plain()._reading(data), self._design
+        return type(self), self._plain()._reading(data), self._regressors_key(data), self._origin
 
     def _names(self, data: Sequences) -> tuple[Hashable, ...]:
         return self._design.resolved(data).names or ()
@@ -237,9 +303,8 @@ class Regression(Wrapper):
 
     def _pack(self, rows: Rows, data: Sequences) -> Observed:
         own = self._plain()._source(data).observed
-        return own._replace(
-            by_step=Driven(data._layout.pack(self._regressors(data), 0), own.by_step)
-        )
+        x = self._regressors(data) - as_array(self._origin)
+        return own._replace(by_step=Driven(data._layout.pack(x, 0), own.by_step))
 
     def _symbols(self) -> dict[int, tuple[Hashable, ...]]:
         return self._plain()._symbols()
@@ -297,7 +362,8 @@ class Regression(Wrapper):
         unit = units.pop(self._unused[0], 1)
         unit = np.broadcast_to(unit if self._link().identity else 1, self.intercept.shape)
         units |= {"intercept": unit, "weight": unit[..., None] / shape.sd}
-        basis = Basis("intercept", shape.mean, shape.reach, shape.mixing)
+        centre = shape.mean - as_array(self._origin)
+        basis = Basis("intercept", centre, shape.reach(centre), shape.mixing)
         return Scales(floors, units, {"weight": basis})
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
@@ -307,7 +373,7 @@ class Regression(Wrapper):
         first = family._guessed(spread.mean[None], spread.sd[None])[self._unused[0]]
         centre = self._link().linearised(first, np.zeros((*first.shape, 1)))[0][0]
         return priors | {
-            "intercept": Normal(working(centre), working(unit)),
+            "intercept": Normal(centre, working(unit)),
             "weight": Normal(working(0), working(unit[:, None] / self._shape(data).sd)),
         }
 
