@@ -16,6 +16,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.fit._floors import floored, given_certainties, is_probability, occasions
 from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
+from seqppl.fit._sorting import AS_GIVEN, Sorting, simple_order, sorting
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
 from seqppl.models._given import spread_to
@@ -178,7 +179,13 @@ class Task:
         raise ValueError("The starting values are impossible under the priors.")
 
     def order(self, model: Model) -> Int[np.ndarray, " K"]:
-        return usual_order(model, self.symmetric)
+        return self.sorting(model).order
+
+    def sorting(self, model: Model) -> Sorting:
+        """States that nothing tells apart are sorted."""
+        if not self.symmetric:
+            return Sorting(np.arange(len(model._states)), AS_GIVEN)
+        return sorting(with_values(model, self.tidied(values_of(model))), self.data, self.size)
 
     def reordered(self, values: Values, order: np.ndarray) -> Values:
         return {path: permuted(x, self.declared[path].axes, order) for path, x in values.items()}
@@ -278,7 +285,7 @@ def usual_order(model: Model, symmetric: bool) -> Int[np.ndarray, " K"]:
     """States that nothing tells apart are sorted."""
     if not symmetric:
         return np.arange(len(model._states))
-    return np.argsort(model._sort_key(), kind="stable")
+    return simple_order(model)
 
 
 def path_list(argument: str, given: Any, duty: str) -> list[str]:

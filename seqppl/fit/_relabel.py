@@ -5,6 +5,8 @@ from jaxtyping import Float, Int
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit._draws import Draws
+from seqppl.fit._problem import Task
+from seqppl.models._parameters import with_values
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 
@@ -12,9 +14,15 @@ _PROBE_ENTRIES = 2000
 
 
 def aligned(draws: Draws, data: Sequences, pivot: int) -> Draws:
-    """The draws relabelled to agree with each other, and then sorted together."""
-    orders = alignment(draws.fitted().chains(data), pivot)
-    return draws.reordered(orders).sorted()
+    """The draws relabelled to agree with each other."""
+    return draws.reordered(alignment(draws.fitted().chains(data), pivot)).sorted()
+
+
+def sorted_together(task: Task, draws: Draws) -> tuple[Draws, str]:
+    """With one order of the states for all the draws, that of their mean; and what decided it."""
+    means = {path: x.mean((0, 1), dtype=float) for path, x in draws.tidied().samples.items()}
+    order, basis = task.sorting(with_values(task.model, means))
+    return draws.reordered(np.tile(order, (draws.count, 1))), basis
 
 
 def alignment(chains: Chains, pivot: int) -> Int[np.ndarray, "D K"]:

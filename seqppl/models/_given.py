@@ -5,9 +5,11 @@ from operator import length_hint
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 from numpyro.distributions import constraints
 
 from seqppl._arguments import listing, plain, within_memory
+from seqppl.data._values import state_code
 from seqppl.models._parameters import SHARPNESS
 
 
@@ -75,6 +77,28 @@ def distinct_names(name: str, names: Any) -> tuple[Hashable, ...]:
         raise TypeError(f"{name} must be a list of names, got [{listing(names)}].")
     if not names or len(set(names)) < len(names) or any(x is None or x != x for x in names):
         raise ValueError(f"{name} must be one or more different names, got [{listing(names)}].")
+    return names
+
+
+def state_order(states: tuple[Hashable, ...], order: Any) -> Int[np.ndarray, " K"]:
+    """The present position of each state that `order` lists."""
+    if isinstance(order, Mapping):
+        raise TypeError("order must be a list of the states. To change their names, use rename.")
+    codes = np.array([state_code(state, states) for state in distinct_names("order", order)])
+    if sorted(codes) != [*range(len(states))]:
+        raise ValueError(f"order must list each state once: {listing(states)}.")
+    return codes
+
+
+def new_names(states: tuple[Hashable, ...], names: Any) -> tuple[Hashable, ...]:
+    """From a list, or from a mapping of some of the old names."""
+    if isinstance(names, Mapping):
+        changes = {state_code(old, states): new for old, new in names.items()}
+        names = [changes.get(k, state) for k, state in enumerate(states)]
+    if len(names := distinct_names("names", names)) != len(states):
+        raise ValueError(
+            f"names must have one for each of the {len(states)} states, got [{listing(names)}]."
+        )
     return names
 
 

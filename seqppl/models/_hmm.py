@@ -29,7 +29,7 @@ from seqppl.models._batch import (
 )
 from seqppl.models._emissions._base import Emission
 from seqppl.models._given import require_order, shown
-from seqppl.models._model import Model, state_names
+from seqppl.models._model import Model, Order, state_names
 from seqppl.models._parameters import (
     Scales,
     Values,
@@ -274,8 +274,12 @@ class HMM(Model):
     def _structure(self) -> dict[str, np.ndarray]:
         return {"transition": self._possible()}
 
-    def _sort_key(self) -> Any:
-        return self.emission._sort_key()
+    def _reordered(self, order: Order) -> Self:
+        allowed = self._allowed and tuple(
+            map(tuple, np.array(self._allowed)[order][:, order].tolist())
+        )
+        in_order = self._in_order and bool((np.diff(order) > 0).all())
+        return replace(super()._reordered(order), _allowed=allowed, _in_order=in_order)
 
     def _scales(self, data: Sequences) -> Scales:
         return self.emission._scales(data).under("emission")

@@ -1,12 +1,12 @@
 """What every model shares, and what the posterior and the fitters ask of one."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number, within_memory
@@ -16,19 +16,26 @@ from seqppl.chain._smoothing import log_normalizer, log_scales
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
-from seqppl.models._given import distinct_names
+from seqppl.models._given import distinct_names, new_names, state_order
 from seqppl.models._parameters import (
+    STATE_AXES,
     Part,
     Scales,
     Values,
     bare,
+    declarations,
     host_only,
+    replace,
     require_precision,
     values_of,
+    with_values,
 )
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
+
+Order = Int[np.ndarray, " n"]
+"""For each new position along an axis, the old one."""
 
 
 class Model(Part):
@@ -62,6 +69,25 @@ class Model(Part):
         if weights is not None:
             terms = weights * np.where(weights > 0, terms, 0)
         return float(terms.sum(dtype=float))
+
+    def reorder(self, order: Any) -> Self:
+        """The same model with its states listed in `order`. Each keeps its name and parameters.
+
+        >>> import seqppl as sp
+        >>> model = sp.HMM(["calm", "active"], sp.emissions.Poisson([15, 26]))
+        >>> model.reorder(["active", "calm"])
+        HMM(['active', 'calm'], Poisson(rate=[26.0, 15.0]))
+        """
+        return self._reordered(state_order(self._states, order))
+
+    def rename(self, names: Any) -> Self:
+        """The same model with other names for its states: a list, or a dict from old to new.
+
+        >>> import seqppl as sp
+        >>> sp.HMM(2, sp.emissions.Poisson([15, 26])).rename({0: "calm", 1: "active"})
+        HMM(['calm', 'active'], Poisson(rate=[15.0, 26.0]))
+        """
+        return replace(self, _states=new_names(self._states, names))
 
     # These run in compiled code.
 
@@ -148,9 +174,18 @@ class Model(Part):
         """By path, anything beyond the values that may tell the states apart."""
         return self._idle()
 
-    def _sort_key(self) -> Any:
-        """What states that nothing tells apart are sorted by."""
-        return np.arange(len(self._states))
+    def _axis_orders(self, order: Order) -> dict[str, Order]:
+        """How a new order of the states rearranges each axis of the parameters."""
+        return dict.fromkeys(STATE_AXES, order)
+
+    def _reordered(self, order: Order) -> Self:
+        orders, declared = self._axis_orders(order), declarations(self)
+        values = {
+            path: rearranged(value, declared[path].axes, orders)
+            for path, value in values_of(self).items()
+            if value is not None
+        }
+        return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
 
     def _sequences(self, data: Any) -> Sequences:
         if isinstance(data, Chunks):
@@ -172,6 +207,13 @@ class Model(Part):
                 f"{fitter}(model, data).model, or give every parameter."
             )
         require_precision(self)
+
+
+def rearranged(value: Any, axes: Sequence[str], orders: Mapping[str, Order], lead: int = 0) -> Any:
+    """`axes` name those of `value` that follow the first `lead`."""
+    for axis, name in enumerate(axes, lead):
+        value = np.take(value, orders[name], axis) if name in orders else value
+    return value
 
 
 def state_names(states: Any) -> tuple[Hashable, ...]:
