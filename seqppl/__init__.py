@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import _progress, emissions, features, losses  # noqa: F401
+from seqppl import _processes, _progress, emissions, features, losses  # noqa: F401
 from seqppl._devices import execution
 from seqppl._version import __version__ as __version__
 from seqppl.chain._chain import Chain
@@ -27,7 +27,10 @@ from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._filter import Filter
 from seqppl.prediction._forecast import Forecast, forecast
 from seqppl.prediction._impute import impute
+from seqppl.storage import _files
 from seqppl.storage._files import load, save
+
+_processes.use_format(_files.to_bytes, _files.from_bytes)
 
 __all__ = [
     "CRF",

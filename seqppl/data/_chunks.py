@@ -15,8 +15,8 @@ class Chunks:
 
     `source` is a function that yields the chunks, or anything that can be iterated over again.
     Each chunk holds whole sequences, as `Sequences` or in any form that they take. A fit reads all
-    the chunks for each iteration, and holds one at a time. The first sets the starting values and
-    the scales, so it should be typical.
+    the chunks for each iteration, and holds one at a time, beside a sample of them all from which
+    it starts.
 
     >>> import seqppl as sp
     >>> truth = sp.HMM(1, sp.emissions.Poisson(3), initial=[1], transition=[[1]])
@@ -57,14 +57,17 @@ class Passes:
         self._steps: int | None = None
 
     def map(self, function: Callable[[Sequences], Value]) -> Iterator[Value]:
-        """Chunks without steps are skipped."""
+        return self.numbered(lambda _, data: function(data))
+
+    def numbered(self, function: Callable[[int, Sequences], Value]) -> Iterator[Value]:
+        """`function` also takes the chunk's number. Chunks without steps are skipped."""
         steps = 0
         for index, chunk in enumerate(self._chunks):
             try:
                 data = self._read(chunk)
                 steps += data._layout.size
                 if data._layout.size:
-                    yield function(data)
+                    yield function(index, data)
             except (ValueError, TypeError) as error:
                 error.add_note(f"This is in chunk {index}, counting from 0.")
                 raise

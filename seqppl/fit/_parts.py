@@ -1,8 +1,8 @@
 """A fit's data in parts whose results add up: tiles, chunks, and the shares of other processes."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -15,15 +15,18 @@ from seqppl._processes import from_all
 from seqppl._progress import counting
 from seqppl._threads import in_threads
 from seqppl.data._chunks import Chunks, Passes
+from seqppl.data._sample import Merge
+from seqppl.data._sampling import Rows, rows_of, sampled
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import name_array, to_codes
-from seqppl.models._batch import Batch, label_codes, labels_found
+from seqppl.models._batch import Batch, label_codes
+from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
-from seqppl.models._parameters import replace, working
+from seqppl.models._parameters import working
 from seqppl.posterior._tiles import are_folded, linked
 
-_PILOT_STEPS = 2**17
 OfBatch = Callable[[Batch], PyTree]
+Survey = tuple[float, np.ndarray, list[tuple[int, int, int]]]
+"""The observations' weight, the labels' codes, and each chunk's sequences, steps and lanes."""
 
 
 class Tiles(NamedTuple):
@@ -42,25 +45,17 @@ class Tiles(NamedTuple):
 class Scattered:
     """Data in chunks, or shared among processes, or both.
 
-    `pilot` is the beginning of it, which stands for the whole in starting values and scales.
+    `pilot` is a sample of all of it, which stands for the whole in starting values and scales.
     `model` is ready for all of it. `labels` holds each code that occurs.
     """
 
     def __init__(self, model: Model, data: Any, progress: bool) -> None:
-        self._passes = Passes(
-            data if isinstance(data, Chunks) else Chunks([data]), model._sequences
-        )
-        self._progress = progress
-        seen = {x: None for found in self._gather(lambda x: labels_found(x)[1]) for x in found}
-        names = to_codes(name_array(tuple(seen)))[1] if seen else ()
-        self.model = model
-        for process in range(jax.process_count() if several_processes() else 1):
-            self._adapt(process, names)
-        if not hasattr(self, "pilot"):
-            raise ValueError("There is nothing to fit: the data has no steps.")
-        sizes, codes, self._shapes = zip(*self._gather(self._survey), strict=True)
-        self.size = sum(sizes)
-        self.labels = np.unique(np.concatenate(codes)) if names else None
+        self.passes = Passes(data if isinstance(data, Chunks) else Chunks([data]), model._sequences)
+        self._progress, self._process = progress, jax.process_index() * several_processes()
+        self.pilot = model._sequences(self._sample(model))
+        self.model = model._adapted(self.pilot)
+        self.size, codes, self._shapes = self._combined(self._survey, _merged_surveys)
+        self.labels = codes if codes.max() >= 0 else None
 
     def describe(self) -> str:
         sequences, steps, _ = np.sum(self._shapes, 0).tolist()
@@ -68,14 +63,25 @@ class Scattered:
         return f"{', '.join(counts)}, in {counted(len(self._shapes), 'part')}"
 
     def summed(self, function: Callable[[Sequences], PyTree]) -> PyTree:
-        return added(from_all(lambda: added(self._each(function))))
+        """The results are arrays, or plain tuples of them."""
+        return added(from_all(lambda: added(self.each(function))))
 
     def total(self, function: OfBatch, model: Callable[[], Model]) -> PyTree:
+        own = None
+
         def of_chunk(data: Sequences) -> PyTree:
             batch, tiles = self.model._batches(data, True)
             return Tiles(tiles or (self.model._folded(batch),)).total(function, model)
 
-        return self.summed(of_chunk)
+        def leaves() -> list[np.ndarray] | None:
+            nonlocal own
+            own = added(self.each(of_chunk))
+            return None if own is None else jax.tree.leaves(own)
+
+        sums = added(from_all(leaves))
+        if own is None:  # A process with no data takes the form of the sums from one step.
+            own = of_chunk(self.pilot._only(np.zeros(1, int), np.ones(1, int)))
+        return jax.tree.unflatten(jax.tree.structure(own), sums)
 
     def terms(self, function: OfBatch, model: Callable[[], Model]) -> list[PyTree]:
         return [jax.tree.map(working, self.total(function, model))]
@@ -93,42 +99,63 @@ class Scattered:
             return lanes, width // lanes
 
         updates = sum(plan(sequences, width)[1] for sequences, _, width in self._shapes)
-        for batch, sequences in self._each(lambda x: (self.model._batches(x, True)[0], len(x))):
+        for batch, sequences in self.each(lambda x: (self.model._batches(x, True)[0], len(x))):
             lanes, count = plan(sequences, batch.steps.real.shape[1])
             yield batch, lanes, updates / count
 
-    def _each(self, function: Callable[[Sequences], Any]) -> Iterator[Any]:
-        return counting(self._passes.map(function), "Reading", " chunks", self._progress)
+    def each(self, function: Callable[[Sequences], Any]) -> Iterator[Any]:
+        """One pass over this process's chunks."""
+        return self._shown(self.passes.map(function))
 
-    def _gather(self, function: Callable[[Sequences], Any]) -> list[Any]:
-        return [x for own in from_all(lambda: list(self._each(function))) for x in own]
+    def _shown(self, results: Iterator[Any]) -> Iterator[Any]:
+        return counting(results, "Reading", " chunks", self._progress)
 
-    def _adapt(self, process: int, names: tuple) -> None:
-        """In turn, each process grows the model to its share, and tells the others what changed."""
+    def _combined(self, function: Callable[[Sequences], Any], merge: Merge) -> Any:
+        def own() -> list[Any]:
+            results = self.each(function)
+            return [reduce(merge, results, first) for first in islice(results, 1)]
 
-        def changes() -> tuple[dict[str, Any], Sequences | None]:
-            model, pilot = self.model, None
-            if several_processes() and process != jax.process_index():
-                return {}, None
-            for data in self._each(lambda data: data):
-                if pilot is None and not hasattr(self, "pilot"):
-                    pilot = _beginning(data)
-                elif not model._conditional:  # Only a tagger's parameters grow with the data.
-                    break
-                model = model._adapted(data, names)
-            fields = (field.name for field in dataclasses.fields(model))
-            new = {name: getattr(model, name) for name in fields}
-            return {k: x for k, x in new.items() if x is not getattr(self.model, k)}, pilot
+        return reduce(merge, chain.from_iterable(from_all(own)))
 
-        changed, pilot = from_all(changes)[process]
-        self.model = replace(self.model, **changed)
-        if pilot is not None:
-            self.pilot = pilot
+    def _sample(self, model: Model) -> Sequences:
+        levels = isinstance(model, HMM)
 
-    def _survey(self, data: Sequences) -> tuple[float, np.ndarray, tuple[int, int, int]]:
+        def rows(index: int, data: Sequences) -> Rows:
+            if not isinstance(model, HMM):
+                return rows_of(data, self._process, index, None, True)
+            columns = model.emission._columns(data)
+            symbolic = tuple(columns[channel] for channel in model.emission._symbols())
+            return rows_of(data, self._process, index, symbolic, bool(model._designs()))
+
+        def own() -> tuple | None:
+            found = sampled(self._shown(self.passes.numbered(rows)), levels)
+            return found and found.as_message()
+
+        whole = sampled(map(Rows.from_message, filter(None, from_all(own))), levels)
+        if whole is None:
+            raise ValueError("There is nothing to fit: the data has no steps.")
+        return whole.as_sample(_combine=self._combined, _find=self._find)
+
+    def _find(self, origin: np.ndarray, locate: Callable[[Sequences, int], str]) -> str:
+        """Where a row of the sample came from, for an error message."""
+        process, chunk, row = origin.tolist()
+
+        def own() -> str | None:
+            places = self.passes.numbered(lambda i, data: locate(data, row) if i == chunk else None)
+            return next(filter(None, places), None) if process == self._process else None
+
+        place = f"{from_all(own)[process]} in chunk {chunk}"
+        return f"{place} of process {process}" if several_processes() else place
+
+    def _survey(self, data: Sequences) -> Survey:
         codes, layout = label_codes(self.model._states, data), data._layout
         shape = len(data), layout.size, layout.width
-        return observed_size(self.model, data), np.unique([-1] if codes is None else codes), shape
+        return observed_size(self.model, data), np.unique([-1] if codes is None else codes), [shape]
+
+
+def _merged_surveys(one: Survey, other: Survey) -> Survey:
+    one[2].extend(other[2])
+    return one[0] + other[0], np.union1d(one[1], other[1]), one[2]
 
 
 def observed_size(model: Model, data: Sequences) -> float:
@@ -146,12 +173,3 @@ def added(trees: Iterable[PyTree]) -> PyTree:
     """Their sum, on the host and in float64. None stands for nothing."""
     exact = (jax.tree.map(partial(np.asarray, dtype=float), x) for x in trees if x is not None)
     return reduce(partial(jax.tree.map, np.add), exact, next(exact, None))
-
-
-def _beginning(data: Sequences) -> Sequences:
-    """Small enough to send to other processes."""
-    layout = data._layout
-    if not several_processes() or layout.size <= _PILOT_STEPS:
-        return data
-    kept = np.flatnonzero(layout.starts < _PILOT_STEPS)
-    return data._only(kept, np.minimum(layout.lengths[kept], _PILOT_STEPS))
