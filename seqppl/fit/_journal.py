@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import numpy as np
@@ -26,6 +26,9 @@ from seqppl.fit._digest import digest
 
 Result = TypeVar("Result")
 Records = dict[str, np.ndarray]
+Kept = Literal["all", "finished runs", "nothing"]
+Older = Callable[[str, list[Records]], Kept]
+"""From the digest and the finished runs of a checkpoint of format 1: what a fit may take up."""
 
 _PAUSE = 10.0  # The least seconds between two checkpoints.
 _LATEST: list[tuple["Journal", Callable[[], Any]]] = []
@@ -34,14 +37,16 @@ _LATEST: list[tuple["Journal", Callable[[], Any]]] = []
 class Journal:
     """`finished` has a summary of each finished loop. With `halted`, loops take no more steps."""
 
-    def __init__(self, path: Path | None = None, digest: str = "") -> None:
+    def __init__(
+        self, path: Path | None = None, digest: str = "", older: Older | None = None
+    ) -> None:
         self.finished: list[Records] = []
         self.halted = False
         self._leaves: list[np.ndarray] = []
         self._records: Records = {}
         self._path, self._digest, self._due = path, digest, np.inf
         if path is not None and path.exists():
-            self._read(path)
+            self._read(path, older)
         self._write()
 
     @property
@@ -104,19 +109,33 @@ class Journal:
         _archive.write(self._path, {"checkpoint": self._digest} | contents, arrays)
         self._due = time.monotonic() + max(_PAUSE, 20 * (time.monotonic() - began))
 
-    def _read(self, path: Path) -> None:
+    def _read(self, path: Path, older: Older | None) -> None:
         manifest, arrays = _archive.read(path)
-        if manifest.get("checkpoint") != self._digest:
+        kept, advice = "nothing", ""
+        if written := manifest.get("checkpoint"):
+            with _archive.blamed_on(path):
+                self._leaves = [arrays[f"state/{i}"] for i in range(manifest["state"])]
+                self._records, *self.finished = (
+                    {name: arrays[f"{g}/{i}"] for i, name in enumerate(names)}
+                    for g, names in enumerate(manifest["groups"])
+                )
+            if manifest["version"] == 1:
+                kept = older(written, self.finished) if older else kept
+                advice = " An earlier seqppl wrote it, and may have recorded too little to tell."
+            elif written == self._digest:
+                kept = "all"
+        if kept == "nothing":
             raise ValueError(
-                f"{path} is not a checkpoint of this fit: of the same model, data, arguments and "
-                "precision. Name another file, or delete it to start afresh."
+                f"{path} is not a checkpoint of this fit: of the same model, data, arguments, code "
+                f"of your own and precision.{advice} Name another file, or delete it to start "
+                "afresh."
             )
-        with _archive.blamed_on(path):
-            self._leaves = [arrays[f"state/{i}"] for i in range(manifest["state"])]
-            self._records, *self.finished = (
-                {name: arrays[f"{g}/{i}"] for i, name in enumerate(names)}
-                for g, names in enumerate(manifest["groups"])
-            )
+        if kept == "finished runs" and self._records:
+            self._start_again()
+
+    def _start_again(self) -> None:
+        warn("The checkpoint is of another release, so its last run starts again.")
+        self._leaves, self._records = [], {}
 
     def _keep(self, state: PyTree, parts: list[Records]) -> None:
         """A step that was cut short may have used up its state. Then the one kept before stays."""
@@ -129,22 +148,26 @@ class Journal:
             return start
         leaves, structure = jax.tree.flatten(start)
         if [on_host(x).shape for x in leaves] != [x.shape for x in self._leaves]:
-            warn("The checkpoint is of another optimiser or release, so its last run starts again.")
-            self._leaves, self._records = [], {}
+            self._start_again()
             return start
         return jax.tree.unflatten(structure, map(_like, leaves, self._leaves))
 
 
 def journalled(
-    work: Callable[[Journal], Result], rng: np.random.Generator, checkpoint: Any, identity: Any
+    work: Callable[[Journal], Result],
+    rng: np.random.Generator,
+    checkpoint: Any,
+    identity: Callable[[], Any],
+    older: Older | None = None,
 ) -> Result:
-    """`work` draws only from `rng`. `identity` holds all that tells this fit from another."""
+    """`work` draws only from `rng`. `identity` gives all that tells this fit from another."""
     if checkpoint is None:
         journal = Journal()
     elif several_processes():
         raise ValueError("A fit over several processes takes no checkpoint.")
     else:
-        journal = Journal(_archive.as_path("checkpoint", checkpoint), digest(identity))
+        found = digest(identity() if callable(identity) else identity)
+        journal = Journal(_archive.as_path("checkpoint", checkpoint), found, older)
     start = rng.bit_generator.state
 
     def attempt() -> Result:

@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PyTree
 from seqppl._arguments import generator, one_of, whole_number
 from seqppl._progress import progress_bar, tracked
 from seqppl.chain._numerics import or_zero
-from seqppl.fit._digest import settings_of
 from seqppl.fit._journal import Journal, Records, journalled
 from seqppl.graphs import _sweeps
 from seqppl.graphs._answers import writing
@@ -124,8 +123,8 @@ def train(
         each = np.split(records["loss"], range(steps, len(records["loss"]), steps))
         return Training(eqx.combine(trained, rest), np.array([x.mean() for x in each]))
 
-    asked = model, inputs, answers, loss, epochs, size, seed, settings_of(optimizer)
-    return journalled(work, rng, checkpoint, asked)
+    asked = model, inputs, answers, loss, epochs, size, seed, optimizer
+    return journalled(work, rng, checkpoint, lambda: asked)
 
 
 @dataclass(frozen=True)
