@@ -11,9 +11,11 @@ from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number, within_memory
 from seqppl._devices import several_processes, suited_device
+from seqppl._machine import require_unforked
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
 from seqppl.fit._floors import floored, given_certainties, is_probability, occasions
+from seqppl.fit._identity import Call
 from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
 from seqppl.fit._sorting import AS_GIVEN, Sorting, simple_order, sorting
@@ -56,7 +58,7 @@ class Problem(NamedTuple):
 class Task:
     """A fitter's arguments, checked. `sparse` keeps one coordinate to each weight, as L1 needs.
 
-    Where the data is `scattered`, `data` and `batch` are only its pilot.
+    Where the data is `scattered`, `data` and `batch` are only a sample of it.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Task:
         sparse: bool = False,
         progress: bool = False,
     ) -> None:
+        require_unforked()
         if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
         self.scattered = None
@@ -145,10 +148,9 @@ class Task:
         self, work: Callable[[Journal], Result], checkpoint: Any, *options: Any
     ) -> Result:
         """`options` are the fitter's own, which a checkpoint must share."""
-        data, asked = self.data, (self.model, self.fixed, self.priors, self.seed)
-        seen = data._observations, data._inputs, data.lengths, data._weights, data._groups
-        identity = asked, seen, self.labels, self.size, options
-        return journalled(work, self.rng, checkpoint, identity)
+        asked, data = (self.fixed, self.priors, self.seed), self.scattered or self.data
+        call = Call(self.model, asked, options, data, self.labels, self.size)
+        return journalled(work, self.rng, checkpoint, call.identity, call.kept_of_format_1)
 
     def lanes_for(self, batch_size: int) -> int:
         return lanes_for(batch_size, len(self.data), self.batch.steps.real.shape[1])
