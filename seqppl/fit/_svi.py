@@ -21,9 +21,9 @@ from seqppl._progress import progress_bar
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._digest import settings_of
 from seqppl.fit._draws import Draws
-from seqppl.fit._gradient import has_line_search
 from seqppl.fit._journal import Journal, Records
 from seqppl.fit._loop import Tally
+from seqppl.fit._optimizers import as_transformation, has_line_search
 from seqppl.fit._problem import RESTARTS
 from seqppl.fit._target import MOST_DENSE, BayesianTask, Target
 from seqppl.models._model import Model
@@ -48,7 +48,7 @@ def fit_svi(
     priors: Any = None,
     pooled: Any = None,
     guide: Callable[..., Any] | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     steps: int = 3000,
     batch_size: int | None = None,
     draws: int | None = None,
@@ -71,7 +71,8 @@ def fit_svi(
     """
     steps = whole_number("steps", steps)
     within_memory(f"A history of {steps:,} steps", 8 * steps)
-    if has_line_search(optimizer):
+    transformation = as_transformation(optimizer)
+    if has_line_search(transformation):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
     task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)
     usual = int(np.clip(_ROOM // task.origin.entries(), 20, 1000))
@@ -90,7 +91,7 @@ def fit_svi(
 
     def work(journal: Journal) -> BayesianFit:
         with task.placed():
-            svi = _svi(guide, optimizer or _adam(rate, steps), size, working(0).dtype)
+            svi = _svi(guide, transformation or _adam(rate, steps), size, working(0).dtype)
             target = jax.device_put(task.targets(1, RESTARTS, progress)[0])
             keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
             visits = _visits(task, target, batch_size, lanes)
