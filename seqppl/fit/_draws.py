@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from seqppl._arguments import whole_number
+from seqppl.fit._centring import newcomer
 from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import GROUP, SPREAD
 from seqppl.fit._problem import usual_order
@@ -106,7 +107,7 @@ class Draws:
 
     def _newcomers(self, flat: Values, rng: np.random.Generator) -> Values:
         assert self.origin.pool is not None
-        return under(GROUP[:-1], self.origin.pool.newcomer(flat, rng))
+        return newcomer(self.origin.model, self.origin.pool, flat, rng)
 
     def _by_group(self, flat: Values, names: tuple[Hashable, ...]) -> Values:
         """A new group's name is its seed, so that it is the same group in every query."""

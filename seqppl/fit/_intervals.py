@@ -13,6 +13,7 @@ from scipy.special import expit, logit, ndtri
 from seqppl._arguments import counted, non_negative
 from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
+from seqppl.fit._centring import change_between
 from seqppl.fit._fingerprint import Fingerprint
 from seqppl.fit._floors import PSEUDOCOUNT
 from seqppl.fit._objective import Penalty, Vector, loss, penalty_of
@@ -20,7 +21,7 @@ from seqppl.fit._problem import Problem, Task, start_of
 from seqppl.fit._space import bounds_of
 from seqppl.fit._summary import entries
 from seqppl.models._model import Model
-from seqppl.models._parameters import SHARPNESS, Values, values_of
+from seqppl.models._parameters import SHARPNESS, Values, centred, values_of
 
 _MOST = 2000
 _STEP = 1e-4
@@ -55,9 +56,8 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
         for step in tracked(_STEP * np.eye(len(u)), "Curvature"):
             after, before = (jax.device_get(_probe(problem, penalty, u + x)) for x in (step, -step))
             slopes.append((after[0] - before[0]) * task.size / (2 * _STEP))
-            changes.append(
-                np.concatenate([np.ravel(after[1][p] - before[1][p]) for p in task.declared])
-            )
+            change = change_between(task.model, before[1], after[1])
+            changes.append(np.concatenate([np.ravel(change[p]) for p in task.declared]))
     curvatures, directions = np.linalg.eigh((np.array(slopes) + np.transpose(slopes)) / 2)
     loads = (np.transpose(changes) @ directions / (2 * _STEP)) ** 2
     flat = curvatures < _FLAT
@@ -128,7 +128,7 @@ def _has_twins(model: Model) -> bool:
     """Two states that emit alike can share their steps in any way, whatever the curvature says."""
     own = [
         x.reshape(len(x), -1)
-        for path, x in values_of(model).items()
+        for path, x in centred(model, values_of(model)).items()
         if path.startswith("emission.")
     ]
     if not own:

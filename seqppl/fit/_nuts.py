@@ -19,6 +19,7 @@ from seqppl._progress import progress_bar
 from seqppl._threads import for_threads, in_threads, meanwhile
 from seqppl.data._chunks import Chunks
 from seqppl.fit._bayesian import BayesianFit, conclude
+from seqppl.fit._centring import in_user_units
 from seqppl.fit._diagnostics import MAX_TREE_DEPTH
 from seqppl.fit._draws import Draws
 from seqppl.fit._journal import Journal
@@ -84,7 +85,7 @@ def fit_nuts(
                 with progress_bar("NUTS", warmup + draws, " draws a chain", progress) as bar:
                     tally = Tally(journal, bar)
                     samples, stats = _sample(task, targets, devices, warmup, draws, accept, tally)
-            found = Draws(task.origin, samples, progress)
+            found = Draws(task.origin, in_user_units(task.model, samples, task.fixed), progress)
             if task.symmetric:
                 found = aligned(found, task.data, int(stats["lp"].argmax()))
             return conclude(task, found, "NUTS", stats)

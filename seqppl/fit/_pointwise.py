@@ -12,7 +12,7 @@ from seqppl.chain._paths import cavities
 from seqppl.fit._draws import Draws
 from seqppl.fit._pooling import GROUP, SPREAD
 from seqppl.fit._space import Space
-from seqppl.models._parameters import Values, working
+from seqppl.models._parameters import Values, centred, working
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 
@@ -42,7 +42,8 @@ def log_priors(draws: Draws) -> Values:
     space, pool = draws.origin.space, draws.origin.pool
     if pool is not None and not draws.groups:
         return {}
-    flat = {path: working(x) for path, x in draws.flat().items() if not path.startswith(GROUP)}
+    flat = {path: x for path, x in draws.flat().items() if not path.startswith(GROUP)}
+    flat = {path: working(x) for path, x in centred(draws.origin.model, flat).items()}
     spaces = {paths[0]: space.only(paths) for paths in space.paths}
     for (path,), block in pool.space.items() if pool else ():
         if pool and path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.

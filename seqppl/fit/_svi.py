@@ -19,6 +19,7 @@ from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 from seqppl._arguments import whole_number, within_memory
 from seqppl._progress import progress_bar
 from seqppl.fit._bayesian import BayesianFit, conclude
+from seqppl.fit._centring import in_user_units
 from seqppl.fit._digest import settings_of
 from seqppl.fit._draws import Draws
 from seqppl.fit._journal import Journal, Records
@@ -100,6 +101,7 @@ def fit_svi(
             chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
             parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
         samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
+        samples = in_user_units(task.model, samples, task.fixed)
         return _concluded(task, Draws(task.origin, samples, progress), method, history)
 
     asked = task.pooled, task.spreads, steps, batch_size, guide, settings_of(optimizer)
