@@ -20,7 +20,6 @@ from seqppl._arguments import whole_number, within_memory
 from seqppl._progress import progress_bar
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._centring import in_user_units
-from seqppl.fit._digest import settings_of
 from seqppl.fit._draws import Draws
 from seqppl.fit._journal import Journal, Records
 from seqppl.fit._loop import Tally
@@ -104,7 +103,7 @@ def fit_svi(
         samples = in_user_units(task.model, samples, task.fixed)
         return _concluded(task, Draws(task.origin, samples, progress), method, history)
 
-    asked = task.pooled, task.spreads, steps, batch_size, guide, settings_of(optimizer)
+    asked = task.pooled, task.spreads, steps, batch_size, guide, optimizer
     return task.journalled(work, checkpoint, method, *asked)
 
 
