@@ -18,7 +18,7 @@ from seqppl.fit._floors import floored, given_certainties, is_probability, occas
 from seqppl.fit._identity import Call
 from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
-from seqppl.fit._sorting import AS_GIVEN, Sorting, simple_order, sorting
+from seqppl.fit._sorting import Sorting, simple_order, sorting
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
 from seqppl.models._given import spread_to
@@ -186,7 +186,7 @@ class Task:
     def sorting(self, model: Model) -> Sorting:
         """States that nothing tells apart are sorted."""
         if not self.symmetric:
-            return Sorting(np.arange(len(model._states)), AS_GIVEN)
+            return Sorting(np.arange(len(model._states)), None)
         return sorting(with_values(model, self.tidied(values_of(model))), self.data, self.size)
 
     def reordered(self, values: Values, order: np.ndarray) -> Values:

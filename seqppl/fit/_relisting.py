@@ -40,16 +40,21 @@ class Relisting(NamedTuple):
         """Back to the order that was fitted, under the present names."""
         return cls(model, np.argsort(order or range(len(model._states))), model._states)
 
+    @property
+    def moves(self) -> bool:
+        return bool((np.diff(self.order) < 0).any())
+
     def inverse(self) -> "Relisting":
         names = tuple(self.old._states[k] for k in self.order)
         return Relisting(self.model(self.old), self.order.argsort(), names)
 
     def model(self, model: Model) -> Model:
-        return replace(model, _states=self.names)._reordered(self.order)
+        renamed = replace(model, _states=self.names)
+        return renamed._reordered(self.order) if self.moves else renamed
 
     def values(self, values: Values, lead: int = 0) -> Values:
         """They may have `lead` axes of draws, and include a pooled fit's spreads and groups."""
-        orders = self.old._axis_orders(self.order)
+        orders = self.old._axis_orders(self.order) if self.moves else {}
         return {
             path: rearranged(x, axes_of(self.old, path, x.ndim - lead), orders, lead)
             for path, x in values.items()
@@ -77,7 +82,7 @@ class Relisting(NamedTuple):
             return list(notes)
         models = self.old, replace(self.old, _states=self.names)
         old, new = (
-            [f"tate {listing([name])} " for name in x._states] + [*entries(x, values, groups).index]
+            [f"tate {listing([name])} " for name in x._states] + [*_labels(x, values, groups)]
             for x in models
         )
         text = "\n".join(notes)
@@ -91,4 +96,8 @@ class Relisting(NamedTuple):
 
     def basis(self, basis: str | None) -> str | None:
         """What a summary says of the order."""
-        return basis if (np.diff(self.order) > 0).all() else "reordered after the fit"
+        return "reordered after the fit" if self.moves else basis
+
+
+def _labels(model: Model, values: Values, groups: tuple) -> list[str]:
+    return list(entries(model, values, groups).index) if values else []

@@ -20,7 +20,6 @@ from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._reading import Observed
 from seqppl.models._parameters import Values, bare, values_of, with_values
 
-AS_GIVEN = "in the model's order"
 _PROBES = 1024
 _SMALL, _LARGE = 0.5, 1.0  # A distance between these counts if it is `_ERRORS` standard errors.
 _ERRORS = 4
@@ -31,10 +30,10 @@ Logs = Float[np.ndarray, "n K"]
 
 
 class Sorting(NamedTuple):
-    """`basis` says what decided the order, for a summary."""
+    """`basis` says what decided the order, for a summary, if the states were sorted."""
 
     order: Order
-    basis: str
+    basis: str | None
 
 
 def simple_order(model: Any) -> Order:

@@ -78,7 +78,8 @@ class Model(Part):
         >>> model.reorder(["active", "calm"])
         HMM(['active', 'calm'], Poisson(rate=[26.0, 15.0]))
         """
-        return self._reordered(state_order(self._states, order))
+        codes = state_order(self._states, order)
+        return self if (np.diff(codes) > 0).all() else self._reordered(codes)
 
     def rename(self, names: Any) -> Self:
         """The same model with other names for its states: a list, or a dict from old to new.
