@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqppl._arguments import non_negative, warn, whole_number
 from seqppl.fit import _loop, _orthant
-from seqppl.fit._digest import settings_of
 from seqppl.fit._journal import Journal
 from seqppl.fit._objective import Penalty, is_small, loss, penalty_of, surcharge
 from seqppl.fit._optimizers import as_transformation, completed_update, has_line_search
@@ -85,7 +84,7 @@ def fit_gradient(
         runs = best_of(task, "Gradient", starts, progress, journal, run)
         return finish(task, method, *runs, tol > 0, l1 * weighted, l2)
 
-    asked = starts, max_iter, tol, l1, l2, batch_size, settings_of(optimizer)
+    asked = starts, max_iter, tol, l1, l2, batch_size, optimizer
     return task.journalled(work, checkpoint, method, *asked)
 
 
