@@ -1,5 +1,6 @@
 """scikit-learn estimators: taggers with sklearn-crfsuite's interface, and a sequence classifier."""
 
+import dataclasses
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,7 @@ from seqppl.data._values import name_array
 from seqppl.fit._gradient import fit_gradient
 from seqppl.models import _crf
 from seqppl.models._batch import labels_found
+from seqppl.models._parameters import replace
 from seqppl.models._tagger import Tagger
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._classifier import SequenceClassifier
@@ -47,18 +49,21 @@ class _Estimator(BaseEstimator):
         """`X` has each step's dict or list of features, `y` its label. A weight is a sequence's."""
         one_of("algorithm", self.algorithm or "lbfgs", ["lbfgs"])
         data = as_labelled(_listed(X), _listed(y), sample_weight)
-        least = max(int(np.ceil(non_negative("min_freq", self.min_freq or 0))), 1)
+        least = non_negative("min_freq", self.min_freq or 0)
         most = 1000 if self.max_iterations is None else self.max_iterations
-        options = {
-            "allowed": self.allowed,
-            "all_weights": self.all_possible_states,
-            "min_count": least,
-        }
+        # CRFsuite adds the weights that were never seen with a frequency of 0, and then cuts off.
+        model = self._family(
+            allowed=self.allowed, all_weights=self.all_possible_states and not least
+        )
+        model = replace(
+            model, _options=dataclasses.replace(model._options, min_total=least or None)
+        )
         fixed: dict[str, Any] = {"initial": True, "final": True}
-        if not self.all_possible_transitions and (rare := _rare_moves(data, least)) is not None:
+        every_move = self.all_possible_transitions and not least
+        if not every_move and (rare := _rare_moves(data, least)) is not None:
             fixed["transition"] = rare
         fit = fit_gradient(
-            self._family(**options),  # type: ignore[arg-type]
+            model,
             data,
             fixed=fixed,
             l1=non_negative("c1", self.c1 or 0),
@@ -112,8 +117,9 @@ class CRF(_Estimator):
     """A linear-chain CRF with CRFsuite's weights and objective.
 
     `c1` and `c2` are the L1 and L2 penalties. A weight exists if training shows its feature with
-    its label, or its two labels together, `min_freq` times; `all_possible_states` and
-    `all_possible_transitions` add the others. `allowed` is "BIO" or "BILOU". `fit_` is the `Fit`.
+    its label, or its two labels together; `all_possible_states` and `all_possible_transitions` add
+    the others. A positive `min_freq` keeps only those whose values sum to at least that much,
+    whatever the other two say. `allowed` is "BIO" or "BILOU". `fit_` is the `Fit`.
 
     >>> X = [[{"word": "the"}, {"word": "dog", "long": True}], [{"word": "cats", "long": True}]]
     >>> CRF(c2=0.1).fit(X, [["DET", "NOUN"], ["NOUN"]]).predict([[{"word": "the"}, {"long": True}]])
@@ -134,12 +140,13 @@ def _listed(samples: Any) -> Any:
     return list(samples) if isinstance(samples, np.ndarray | pd.Series) else samples
 
 
-def _rare_moves(data: Sequences, least: int) -> np.ndarray | None:
+def _rare_moves(data: Sequences, least: float) -> np.ndarray | None:
     """None where unknown labels could hide any move."""
     codes, labels = labels_found(data)
     if not labels or codes.min() < 0:
         return None
     within_memory(f"A model of {len(labels):,} states", 64 * len(labels) ** 2)
     counts, later = np.zeros((len(labels), len(labels))), np.flatnonzero(data._layout.step)
-    np.add.at(counts, (codes[later - 1], codes[later]), 1)
-    return counts < least
+    weights = data._step_weights()
+    np.add.at(counts, (codes[later - 1], codes[later]), 1 if weights is None else weights[later])
+    return counts < least if least else counts == 0

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array, hstack
 
 from seqppl._arguments import counted, listing, warn
@@ -51,6 +51,13 @@ class Vocabulary:
         by_text: Any = None if len(set(map(type, sparse))) == 1 else str
         return Vocabulary([*self.names[: self.width], *dense], sorted(sparse, key=by_text))
 
+    def only(self, wanted: Bool[np.ndarray, " F"]) -> tuple["Vocabulary", Int[np.ndarray, " F"]]:
+        """Some of the sparse features, and their new places. A matrix keeps all its columns."""
+        if wanted.all() or _by_position(self.names):
+            return self, np.arange(len(wanted))
+        names = list(compress(self.names, wanted.tolist()))
+        return Vocabulary(names[: self.width], names[self.width :]), np.cumsum(wanted) - 1
+
     def encode(self, inputs: Inputs) -> tuple[Float[np.ndarray, "N D"], csr_array]:
         """The dense columns, and the others at their places among all the names."""
         rows, places = len(inputs.dense), self.places(inputs.names)
@@ -74,6 +81,8 @@ class Vocabulary:
         if inputs.names[: inputs.width] == self.names[: self.width]:
             sparse = moved(inputs.sparse, places[inputs.width :], len(self.names))
             return inputs.numbers.astype(float), sparse
+        if not inputs.width and _by_position(self.names):  # A sparse matrix stays sparse.
+            return inputs.numbers, moved(inputs.sparse, places, len(self.names))
         whole = hstack([csr_array(inputs.numbers, dtype=float), inputs.sparse], "csr")
         dense = moved(whole, np.where(places < self.width, places, -1), self.width).toarray()
         return dense, moved(whole, np.where(places < self.width, -1, places), len(self.names))

@@ -16,6 +16,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models import _tagger_data as reading
 from seqppl.models._batch import Batch, label_codes, labels_found, require_room
+from seqppl.models._feature_counts import wanted_weights
 from seqppl.models._given import checked, require_order, require_shape
 from seqppl.models._linear import Linear, given_weights, no_weights
 from seqppl.models._model import Model, require_few, state_names
@@ -168,28 +169,26 @@ class Tagger(Model):
             require_few(len(states))
         elif states == tuple(range(len(found))) and set(found) != set(states):
             states = found
-        codes, added = label_codes(states, data), len(states) - len(self._states)
-        codes = np.full(data._layout.size, -1) if codes is None else codes
-        reading.require_legal(codes, states, options, data)
-        before = np.where(data._layout.step > 0, np.roll(codes, 1), -2)
         changes: Values = {
-            path: np.pad(getattr(self, path), (0, added))
+            path: np.pad(getattr(self, path), (0, len(states) - len(self._states)))
             for path in ("initial", "transition", "final")
         }
         inputs = reading.linear_inputs(data, self._network, options)
-        for name, path, own, axes in (
-            ("_nodes", "weight", inputs[0], [codes]),
-            ("_edges", "transition_weight", inputs[1], [before, codes]),
-        ):
-            changes[name], places = getattr(self, name).including(
-                own, np.array(axes), len(states), options.all_weights, options.min_count
-            )
-            changes[path] = np.zeros(changes[name].cells.shape[1])
-            changes[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
-        if options.drives and not changes["_edges"].vocabulary.names:
+        vocabularies = [
+            linear.vocabulary.including(own)
+            for linear, own in zip((self._nodes, self._edges), inputs, strict=True)
+        ]
+        if options.drives and not vocabularies[1].names:
             raise ValueError(
                 f"transition_inputs picks none of the features: {listing(inputs[0].names[:12])}."
             )
+        wanted = wanted_weights(data, vocabularies, states, self._network, options)
+        for i, (name, path) in enumerate(
+            {"_nodes": "weight", "_edges": "transition_weight"}.items()
+        ):
+            changes[name], places = getattr(self, name).including(vocabularies[i], wanted[i])
+            changes[path] = np.zeros(changes[name].cells.shape[1])
+            changes[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
         reading.warn_of_doubtful_inputs(*inputs, options)
         if self._network is not None and options.network_reads is None:
             given = data._features()

@@ -15,9 +15,11 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._tags import SCHEMES, Tags
 from seqppl.models import _transitions
 from seqppl.models._batch import Batch, cut, label_codes, labelled
+from seqppl.models._feature_table import Packed, Table
 from seqppl.models._given import require_order
-from seqppl.models._linear import Linear, Packed, Table
+from seqppl.models._linear import Linear
 from seqppl.models._network import Network
+from seqppl.models._token_ids import require_known_ids
 
 Limits = tuple[Bool[Any, " K"], Bool[Any, "K K"], Bool[Any, " K"]]
 
@@ -28,7 +30,8 @@ _FAINT = 1e-3  # The least spread of a column, by itself and as a share of its m
 class Options:
     """`open_states` says that the states come from the labels.
 
-    `network_reads` names the columns that a fitted scorer takes, in its order.
+    `network_reads` names the columns that a fitted scorer takes, in its order. `min_total` is
+    CRFsuite's cutoff, on the sum of a feature's values, and takes the place of `min_count`.
     """
 
     open_states: bool
@@ -37,6 +40,7 @@ class Options:
     min_count: int
     drives: bool | frozenset | Callable[[Any], bool]
     network_reads: tuple[Hashable, ...] | None = None
+    min_total: float | None = None
 
     def limits(self, states: tuple[Hashable, ...]) -> Limits:
         if isinstance(self.allowed, str):
@@ -155,6 +159,7 @@ def _network_inputs(data: Sequences, network: Network, options: Options, states:
         dense = inputs.numbers[:, list(map(given.index, wanted))]
     vectors = data._layout.pack(dense, 0)
     network.require_scores(vectors, data._layout.steps.real, states)
+    require_known_ids(network, dense, data)
     return vectors
 
 

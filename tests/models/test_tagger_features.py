@@ -1,0 +1,104 @@
+"""Which features a tagger keeps, how it packs them, and the token ids that it refuses."""
+
+import pickle
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+import sklearn_crfsuite
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+import seqppl as sp
+
+KEY = jax.random.key(0)
+TEXTS = ["ab"] * 4 + ["ba", "ccc", "ac"]
+SIZES = {"a": 0.3, "b": 2.5, "c": -1.0}
+
+
+@pytest.mark.parametrize("min_freq", [0.5, 2])
+@pytest.mark.parametrize("option", ["all_possible_states", "all_possible_transitions", None])
+def test_min_freq_keeps_the_weights_that_crfsuite_keeps(option, min_freq, monkeypatch):
+    X = [[{"letter": c, "size": SIZES[c]} for c in text] for text in TEXTS]
+    y = [list(text.upper()) for text in TEXTS]
+    settings = {"c2": 0.1, "min_freq": min_freq} | ({option: True} if option else {})
+    peer = sklearn_crfsuite.CRF(**settings).fit(X, y)
+
+    def unfitted(model, data, fixed, **_):
+        """Each weight that a fit would be free to move is set to 1."""
+        model = model._adapted(data)
+        model.weight[:], model.transition[:] = 1, ~fixed["transition"]
+        return sp.Fit(model, 0, 0, np.zeros(1), "converged", 0, 0)
+
+    monkeypatch.setattr(sp.estimators, "fit_gradient", unfitted)
+    ours = sp.estimators.CRF(**settings).fit(X, y)
+    assert ours.state_features_.keys() == peer.state_features_.keys()
+    assert ours.transition_features_.keys() == peer.transition_features_.keys()
+
+
+@pytest.mark.parametrize("family", [sp.CRF, sp.MEMM])
+def test_a_dropped_word_is_in_no_saved_or_pickled_model(family, tmp_path):
+    words = [["the", word] for word in ("dog", "dog", "patient-17")]
+    data = sp.Sequences(inputs=words, labels=[["D", "N"]] * 3)
+    model = family(min_count=2, transition_inputs=True)._adapted(data)
+    sp.save(model, tmp_path / "model.seqppl")
+    for raw in (pickle.dumps(model), (tmp_path / "model.seqppl").read_bytes()):
+        assert b"dog" in raw and b"patient-17" not in raw
+    assert model._axis_names()["feature_and_state"] == ("dog, N", "the, D")
+    assert model._axis_names()["feature_and_move"] == ("dog, D, N",)
+
+
+def test_one_crowded_step_does_not_pad_the_others():
+    rng, steps, features = np.random.default_rng(0), 128, 20_000
+    rows, columns = np.r_[:steps, [5] * features], np.r_[:steps, :features]
+    x = csr_array((rng.normal(size=len(rows)), (rows, columns)))
+    weight = (
+        rng.normal(size=(features, 2)) * np.where(np.arange(features) < steps, 0.3, 0.01)[:, None]
+    )
+    model, data = sp.CRF(2, weight=weight), sp.Sequences(inputs=[x])
+    np.testing.assert_allclose(model.infer(data).marginals()[0], softmax(x @ weight, 1), atol=1e-5)
+    held = sum(leaf.size for leaf in jax.tree.leaves(model._batches(data, False)))
+    assert held < 10 * x.nnz
+
+
+class Nested(eqx.Module):
+    """Its ids start at 1, and come with a number that may be negative."""
+
+    layers: eqx.nn.Sequential
+
+    def __call__(self, x):
+        return self.layers(x[0].astype(int) - 1) * x[1]
+
+
+class Indexed(eqx.Module):
+    """It reads a whole sequence, indexes an array of its own, and looks one step past the end."""
+
+    table: jax.Array
+
+    def __call__(self, ids, real):
+        scores = self.table[ids]
+        return scores + scores[np.arange(len(ids)) + 1]
+
+
+EMBEDDING = eqx.nn.Embedding(5, 2, key=KEY)
+NESTED = sp.CRF(2, scorer=Nested(eqx.nn.Sequential([EMBEDDING])))
+INDEXED = sp.CRF(2, scorer=Indexed(EMBEDDING.weight), whole_sequence=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "good", "bad", "message"),
+    [
+        (sp.CRF(2, scorer=EMBEDDING), 4, 5, "sequence 1, step 1: it looks up the id 5 .* 0 to 4"),
+        (sp.CRF(2, scorer=EMBEDDING), 0, 2**32, "sequence 1, step 1 is too large"),
+        (NESTED, [5, -0.5], [0, -0.5], "sequence 1, step 1: it looks up the id -1"),
+        (INDEXED, 4, 7, "sequence 1: .*index 7 is out of bounds"),
+    ],
+)
+def test_an_id_outside_the_embedding_is_refused(model, good, bad, message):
+    model.infer([np.array([good]), np.array([good, good])])
+    inputs = [np.array([good]), np.array([good, bad])]
+    with pytest.raises(ValueError, match=message):
+        model.infer(inputs).marginals()
+    with pytest.raises(ValueError, match=message):
+        sp.fit_gradient(model, sp.Sequences(inputs=inputs, labels=[[0], [0, 1]]))
