@@ -5,17 +5,12 @@ class, change its place here. To change its attributes, raise the format's versi
 files as they are read.
 """
 
-from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from seqppl.data._packing import Layout
 from seqppl.data._templates import Template, affixes, bias, ends, ngrams, shape
-from seqppl.models._model import Model
 from seqppl.models._network import Network
-from seqppl.models._parameters import STATE_AXES, declarations, values_of
 from seqppl.storage._values import Form
 
 _MODULES = {
@@ -117,19 +112,3 @@ FORMS = {  # These hold functions or placed arrays, and are built again from the
     "Network": Form(Network, lambda x: {"network": x.at(x.start), "whole": x.whole}, Network),
     "Template": Form(Template, lambda x: {"maker": x.maker} | x.arguments, _make_template),
 }
-
-
-def flaws(model: Model) -> Iterator[str]:
-    """What would make a model's results wrong, with no error to show it."""
-    count = len(model._states)
-    for (path, value), declared in zip(
-        values_of(model).items(), declarations(model).values(), strict=True
-    ):
-        if value is not None:
-            sizes = {
-                n for n, axis in zip(value.shape, declared.axes, strict=False) if axis in STATE_AXES
-            }
-            if sizes - {count}:
-                yield f"{path} has the shape {value.shape}, for {count} states"
-            if not np.isfinite(value).all():
-                yield f"{path} is not finite"

@@ -10,8 +10,7 @@ import equinox as eqx
 
 from seqppl._archive import Arrays, UnreadableError
 from seqppl._arguments import listing
-from seqppl.models._model import Model
-from seqppl.storage import _older, _others, _ours, _values
+from seqppl.storage import _checks, _older, _others, _ours, _tree_checks, _values
 
 _FORMS = _values.FORMS | _ours.FORMS
 
@@ -44,6 +43,8 @@ class Reader:
                 return self._named(fields["name"])
             case "object":
                 kind = self._named(fields.pop("class"))
+                if self._version == 1 and isinstance(fields["state"], dict):
+                    fields["state"] = _older.from_format_1(kind, fields["state"])
                 if "usual" in fields:
                     return _instance(kind, _brought_up_to_date(kind, **fields))
                 return _instance(kind, **fields)
@@ -85,6 +86,8 @@ def _instance(kind: Any, state: Any, arguments: tuple | None = None) -> Any:
         return kind(**state)
     if arguments is not None and inspect.isfunction(kind.__init__):
         raise ValueError(f"{kind.__name__} is not a compiled class, and takes no arguments")
+    if kind.__module__.startswith("sklearn."):
+        _tree_checks.check_state(kind, arguments, state)
     made: Any = kind.__new__(kind) if arguments is None else kind(*arguments)
     names = set(state) if isinstance(state, dict) else set()
     if issubclass(kind, eqx.Module):
@@ -96,8 +99,5 @@ def _instance(kind: Any, state: Any, arguments: tuple | None = None) -> Any:
         made.__setstate__(state)
     elif state:
         vars(made).update(state)
-    # The copies that compiled code takes have no names, and may hold many draws.
-    if isinstance(made, Model) and made._states is not None:
-        for flaw in _ours.flaws(made):
-            raise ValueError(flaw)
+    _checks.check(made)
     return made

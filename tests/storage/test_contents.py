@@ -95,11 +95,15 @@ def test_priors_keep_their_densities(again):
         *(kind(2.0) for kind in (nd.HalfCauchy, nd.HalfNormal, nd.Exponential)),
         nd.Uniform(0, 2),
     ]
-    for found, prior in zip(again(priors), priors, strict=True):
-        assert type(found) is type(prior)
-        np.testing.assert_array_equal(found.log_prob(point), prior.log_prob(point))
-    wishart, matrix = nd.Wishart(3.0, np.diag(point)), np.diag(one)
-    assert again(wishart).log_prob(matrix) == wishart.log_prob(matrix)
+    priors.append(nd.Wishart(3.0, np.diag(point)))
+    found, points = again(priors), [point] * (len(priors) - 1) + [np.diag(one)]
+    assert list(map(type, found)) == list(map(type, priors))
+
+    @jax.jit  # One program costs far less to compile than each of its operations alone.
+    def densities(priors):
+        return [prior.log_prob(x) for prior, x in zip(priors, points, strict=True)]
+
+    np.testing.assert_equal(*jax.device_get([densities(found), densities(priors)]))
 
 
 @pytest.mark.parametrize(
