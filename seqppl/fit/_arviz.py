@@ -86,8 +86,10 @@ def _of_data(
     paired = predictive is None and outcome in groups.get("log_likelihood", ())
     groups["posterior_predictive"] = simulated(draws, draws.count if paired else few)
     count = int(np.clip(4 * _ROOM // draws.origin.entries(), 1, _PRIOR_DRAWS))
+    back = draws.to_fitted()
+    origin = replace(draws.origin, model=back.model(draws.origin.model), order=None)
     try:
-        prior = prior_draws(draws.origin, count, rng, draws.progress)
+        prior = prior_draws(origin, count, rng, draws.progress).relisted(back.inverse())
     except UnsamplableError as error:
         warn(f"{error} So ArviZ gets no prior and no prior predictive.")
         return groups

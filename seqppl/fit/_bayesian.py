@@ -21,6 +21,8 @@ from seqppl.fit._occupancy import empty_state_notes
 from seqppl.fit._point import floor_notes
 from seqppl.fit._pooling import GROUP
 from seqppl.fit._priors import prior_draws
+from seqppl.fit._relabel import sorted_together
+from seqppl.fit._relisting import Relisting
 from seqppl.fit._summary import Summary, describe, entries
 from seqppl.fit._target import BayesianTask
 from seqppl.models._emissions._base import require_finite
@@ -162,6 +164,8 @@ class BayesianFit:
             fit += f", {counted(int(self._stats['diverging'].sum()), 'divergence')}"
         size = "none" if self._data is None else size_of(self._data)
         facts = describe(self._model, None) | {"data": size, "fit": fit}
+        if basis := self._draws.origin.basis:
+            facts["states"] = basis
         shown = table[~table.index.str.startswith(GROUP)]
         if self.groups:
             pooled = ", ".join(self._draws.origin.pooled)
@@ -194,6 +198,14 @@ class BayesianFit:
         of_prior = self._method == _PRIOR
         return _arviz.to_arviz(self._draws, data, self._stats, of_prior, log_likelihood, predictive)
 
+    def reorder(self, order: Any) -> "BayesianFit":
+        """The same fit with its states listed in `order`. Each keeps its name and parameters."""
+        return self._relisted(Relisting.by_order(self._model, order))
+
+    def rename(self, names: Any) -> "BayesianFit":
+        """The same fit with other names for its states: a list, or a dict from old to new."""
+        return self._relisted(Relisting.by_names(self._model, names))
+
     def __repr__(self) -> str:
         if not self._stats:
             return f"BayesianFit({self._method}, {self._size()})"
@@ -225,6 +237,12 @@ class BayesianFit:
             )
         return given
 
+    def _relisted(self, change: Relisting) -> "BayesianFit":
+        first = {path: x[0, 0] for path, x in self._draws.samples.items()}
+        notes = change.notes(self._notes, first, self._draws.groups)
+        draws, data = self._draws.relisted(change), change.data(self._data)
+        return BayesianFit(draws, data, self._method, self._stats, notes, self.history)
+
     def _without_data(self) -> "BayesianFit":
         """One group's fit has no use for the names of the others, so they go too."""
         data, draws = self._data, self._draws
@@ -250,6 +268,9 @@ def conclude(
     history: Any = None,
 ) -> BayesianFit:
     """A fitter's result, with warnings of whatever is wrong with it."""
+    if task.symmetric:
+        draws, basis = sorted_together(task, draws)
+        draws = replace(draws, origin=replace(draws.origin, basis=basis))
     draws, notes = draws.tidied(), list(notes or ())
     if not task.model._conditional:
         middle = {path: np.median(x, (0, 1)) for path, x in draws.samples.items()}

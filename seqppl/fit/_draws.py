@@ -14,6 +14,7 @@ from seqppl.fit._centring import newcomer
 from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import GROUP, SPREAD
 from seqppl.fit._problem import usual_order
+from seqppl.fit._relisting import Relisting
 from seqppl.fit._summary import axes_of
 from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
@@ -79,6 +80,16 @@ class Draws:
         order = usual_order(with_values(self.origin.model, means), self.origin.symmetric)
         return self.reordered(np.tile(order, (self.count, 1)))
 
+    def relisted(self, change: Relisting) -> "Draws":
+        old = self.origin
+        model, order = change.model(old.model), change.after(old.order)
+        origin = replace(old, model=model, order=order, basis=change.basis(old.basis))
+        return Draws(origin, change.values(self.samples, 2), self.progress)
+
+    def to_fitted(self) -> Relisting:
+        """The way back to the order of the states that the origin's priors go by."""
+        return Relisting.to_fitted(self.model, self.origin.order)
+
     def tidied(self) -> "Draws":
         """A pooled parameter must stay in the form in which its spread was measured."""
         if self.groups:
@@ -107,7 +118,10 @@ class Draws:
 
     def _newcomers(self, flat: Values, rng: np.random.Generator) -> Values:
         assert self.origin.pool is not None
-        return newcomer(self.origin.model, self.origin.pool, flat, rng)
+        back = self.to_fitted()
+        found = newcomer(self.origin.model, self.origin.pool, back.values(flat, 1), rng)
+        own = back.inverse().values({GROUP + path: x for path, x in found.items()}, 1)
+        return under(GROUP[:-1], own)
 
     def _by_group(self, flat: Values, names: tuple[Hashable, ...]) -> Values:
         """A new group's name is its seed, so that it is the same group in every query."""

@@ -29,13 +29,18 @@ _FLAT = 0.02  # A curvature that leaves a log, a logit or a standardised weight 
 
 
 class Setting(NamedTuple):
-    """What a fit was of, beside its model."""
+    """What a fit was of, beside its model.
+
+    If the states were reordered later, `order` has each one's fitted position, by which `fixed`
+    and `priors` still go.
+    """
 
     data: Sequences | Fingerprint
     fixed: Mapping[str, Any]
     priors: Mapping[str, Any]
     l1: float = 0
     l2: float = 0
+    order: tuple[int, ...] | None = None
 
 
 def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:

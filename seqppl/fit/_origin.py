@@ -14,7 +14,8 @@ class Origin:
     """`start` has a value for every parameter, which stands wherever `space` leaves it fixed.
 
     `symmetric` says that nothing tells the states apart. `told` has the paths that the user gave a
-    value or a prior.
+    value or a prior. `basis` says what decided the order of the states. If they were reordered
+    later, `order` has each one's fitted position, by which `start`, `space` and `pool` still go.
     """
 
     model: Model
@@ -26,6 +27,8 @@ class Origin:
     symmetric: bool
     told: set[str]
     fixed: set[str]
+    basis: str | None = None
+    order: tuple[int, ...] | None = None
 
     def entries(self) -> int:
         """The numbers in one draw, roughly."""

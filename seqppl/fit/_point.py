@@ -18,6 +18,7 @@ from seqppl.fit._intervals import Setting, intervals
 from seqppl.fit._journal import Journal, Records
 from seqppl.fit._loop import Tally
 from seqppl.fit._problem import Problem, Task
+from seqppl.fit._relisting import Relisting
 from seqppl.fit._summary import Summary, describe, entries, state_tables
 from seqppl.models._model import Model
 from seqppl.models._parameters import prefixed, under, values_of, with_values
@@ -84,13 +85,33 @@ class Fit:
             )
         given = None if data is None else self.model._sequences(data)
         data = fitted_data(self._setting.data, given, "intervals")
-        return intervals(self.model, self._setting._replace(data=data), level)
+        back = Relisting.to_fitted(self.model, self._setting.order)
+        setting = self._setting._replace(data=back.data(data))
+        return back.inverse().table(intervals(back.model(self.model), setting, level))
+
+    def reorder(self, order: Any) -> "Fit":
+        """The same fit with its states listed in `order`. Each keeps its name and parameters."""
+        return self._relisted(Relisting.by_order(self.model, order))
+
+    def rename(self, names: Any) -> "Fit":
+        """The same fit with other names for its states: a list, or a dict from old to new."""
+        return self._relisted(Relisting.by_names(self.model, names))
 
     def __repr__(self) -> str:
         return (
             f"Fit(status={self.status!r}, log_likelihood={self.log_likelihood:.3f}, "
             f"{counted(len(self.history), 'iteration')})"
         )
+
+    def _relisted(self, change: Relisting) -> "Fit":
+        facts, setting = dict(self._facts), self._setting
+        if basis := change.basis(facts.get("states")):
+            facts["states"] = basis
+        if setting is not None:
+            data, order = change.data(setting.data), change.after(setting.order)
+            setting = setting._replace(data=data, order=order)
+        model, notes = change.model(self.model), change.notes(self._notes, {})
+        return replace(self, model=model, _facts=facts, _notes=tuple(notes), _setting=setting)
 
     def _without_data(self) -> "Fit":
         if self._setting is None or isinstance(data := self._setting.data, Fingerprint):
@@ -167,7 +188,7 @@ def finish(
     l1: float = 0,
     l2: float = 0,
 ) -> Fit:
-    order = task.order(best.model)
+    order, basis = task.sorting(best.model)
     model = with_values(best.model, task.tidied(task.reordered(values_of(best.model), order)))
     notes = model._notes()
     if not model._conditional:
@@ -189,6 +210,8 @@ def finish(
     }
     if task.scattered:
         facts["data"] = task.scattered.describe()
+    if basis:
+        facts["states"] = basis
     if task.fixed:
         facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in task.fixed.items())
     return Fit(

@@ -43,7 +43,8 @@ def log_priors(draws: Draws) -> Values:
     if pool is not None and not draws.groups:
         return {}
     flat = {path: x for path, x in draws.flat().items() if not path.startswith(GROUP)}
-    flat = {path: working(x) for path, x in centred(draws.origin.model, flat).items()}
+    flat = centred(draws.origin.model, draws.to_fitted().values(flat, 1))
+    flat = {path: working(x) for path, x in flat.items()}
     spaces = {paths[0]: space.only(paths) for paths in space.paths}
     for (path,), block in pool.space.items() if pool else ():
         if pool and path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.

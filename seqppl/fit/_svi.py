@@ -118,7 +118,7 @@ def _concluded(
             "optimizer's rate may be too high."
         )
     notes = _notes(history, task.prior.size)
-    return conclude(task, draws.sorted(), method, {}, notes, history[np.isfinite(history)])
+    return conclude(task, draws, method, {}, notes, history[np.isfinite(history)])
 
 
 @lru_cache(8)

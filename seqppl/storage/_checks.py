@@ -165,14 +165,21 @@ def _check_classifier(classifier: Any) -> None:
         _require(sound, "The classes' probabilities must sum to 1")
 
 
+def _check_order(model: Any, order: tuple[int, ...] | None) -> None:
+    sound = order is None or sorted(order) == list(range(len(model._states)))
+    _require(sound, "A fit's order must hold each of its states once")
+
+
 _OTHERS: dict[str, Callable[[Any], Any]] = {
     "Alarm": _check_alarm,
     "ConjunctiveRule": _check_rule,
     "ConjunctiveRuleClassifier": _check_rule,
     "Filter": _check_stream,
+    "Fit": lambda x: _check_order(x.model, x._setting and x._setting.order),
     "Grammar": _check_grammar,
     "Graph": _check_graph,
     "ModelTree": _check_model_tree,
+    "Origin": lambda x: _check_order(x.model, x.order),
     "SequenceClassifier": _check_classifier,
     "Sequences": _check_sequences,
     "_Tables": lambda x: [finite_costs("costs", part) for part in x.parts if not callable(part)],

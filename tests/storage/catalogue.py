@@ -156,6 +156,11 @@ def _model(model, data):
     return model.log_likelihood(data), *model.infer(data).marginals()
 
 
+def _statistics(fit):
+    """Estimators of the effective size disagree on chains as short as these."""
+    return fit.summary().to_frame().drop(columns="ess")
+
+
 def _families(models):
     for model in models.values():
         yield repr(model), model.emission._axis_names()
@@ -182,7 +187,7 @@ RESULTS = {
     "crf": lambda x: (_model(x.model, WORDS), x.model.weights()),
     "memm": lambda x: (_model(x, WORDS), x.weights(), x.states),
     "templates": lambda x: repr(features.extract([["Mig-29", "flies"]], *x).inputs),
-    "nuts": lambda x: (x.infer(COUNTS).to_frame(), x.summary().to_frame(), x.samples),
+    "nuts": lambda x: (x.infer(COUNTS).to_frame(), _statistics(x), x.samples),
     "pooled": lambda x: (x.infer(GROUPED).marginals(), x.new_group().samples, x.group("a").samples),
     "prior": lambda x: x.summary().to_frame(),
     "tied prior": lambda x: x.samples,

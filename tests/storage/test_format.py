@@ -25,8 +25,10 @@ COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "mo
 
 @pytest.fixture(scope="module", params=FIXTURES, ids=lambda path: path.name)
 def fixture(request):
-    path = request.param
-    return path, sp.load(path, classes=catalogue.OWN), sp.load(f"{path}.results")
+    path, results = request.param, sp.load(f"{request.param}.results")
+    if path.name == "format1.seqppl":
+        del results["nuts"][8]  # The effective sizes, which are no longer among the results.
+    return path, sp.load(path, classes=catalogue.OWN), results
 
 
 @pytest.mark.parametrize("name", catalogue.RESULTS)
