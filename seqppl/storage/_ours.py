@@ -66,6 +66,7 @@ _MODULES = {
     "models._emissions._multivariate": "MultivariateGaussian",
     "models._emissions._poisson": "Poisson",
     "models._emissions._regression": "Regression",
+    "models._feature_origin": "Centring",
     "models._fitted": "Fitted",
     "models._hmm": "HMM",
     "models._hsmm": "HSMM",
