@@ -11,7 +11,8 @@ from seqppl.data._segments import is_always_new
 from seqppl.data._values import state_code
 from seqppl.decisions._decision import Decision, EventDecision, Loss
 from seqppl.decisions._inputs import in_state, price, with_names
-from seqppl.decisions._matching import affordable_samples, best_alarms, matching_gains, overlaps
+from seqppl.decisions._matching import best_alarms, matching_gains, on_time_line, overlaps
+from seqppl.decisions._wide_windows import WIDE, improved_alarms
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
@@ -89,7 +90,8 @@ class Events(Loss):
         layout, state = posterior._layout, state_code(self._state, posterior._states)
         worth = self._worth(int(layout.lengths.max(initial=0)))
         anew = is_always_new(posterior._states, state)
-        expected_events, gains = _lone_gains(posterior, state, anew, worth)
+        chances, gains = _lone_gains(posterior, state, anew, worth)
+        expected_events, wide = layout.totals(chances), len(worth) > WIDE
         gains -= self._false_alarm
         # Other alarms can only take from what one gains alone, so the rest never pay.
         useful = np.flatnonzero(gains > 1e-6 * worth.max())
@@ -100,7 +102,18 @@ class Events(Loss):
 
         def chosen(events: Bool[np.ndarray, "N n"] | None) -> Bool[np.ndarray, " N"]:
             alarms = np.zeros(layout.size, bool)
-            alarms[useful if exact else best_alarms(useful, places, gains, worth, events)] = True
+            if exact:
+                alarms[useful] = True
+            elif events is None or not wide:
+                alarms[best_alarms(useful, places, gains, worth, events)] = True
+            else:
+                # One alarm for each event that is expected, at the middle of its share of them.
+                start = np.diff(np.round(np.cumsum(chances[useful], dtype=float)), prepend=0) > 0
+                line, progress = on_time_line(events, places, 0), posterior._mixture.chains.progress
+                found = improved_alarms(
+                    places[useful[start]], places[useful], line, worth, self._false_alarm, progress
+                )
+                alarms[np.searchsorted(places, found)] = True
             return alarms
 
         def costs(alarms: np.ndarray, events: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -120,8 +133,9 @@ class Events(Loss):
         alarms, fresh = chosen(None), None
         if not exact:
             rng = np.random.default_rng(self._seed)
-            steps = max(layout.cells, int(places[-1]))
-            affordable = min(2**26 // steps, affordable_samples(len(useful), len(worth)))
+            # In a wide window, the sweeps come to about as much as 256 survivors would.
+            work = max(len(useful), 32) * len(worth) * (256 if wide else len(worth))
+            affordable = min(2**26 // max(layout.cells, int(places[-1])), 2**32 // work)
             count = min(self._samples, max(affordable, 32))
             closer = chosen(sampled())
             if (closer != alarms).any():
@@ -138,8 +152,8 @@ class Events(Loss):
 
 def _lone_gains(
     posterior: Posterior, state: int, anew: bool, worth: Float[np.ndarray, " W"]
-) -> tuple[Float[np.ndarray, " S"], Float[np.ndarray, " N"]]:
-    """The expected number of events, and what one alarm alone would save by its nearest event."""
+) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " N"]]:
+    """Each step's chance of an event, and what one alarm alone would save by its nearest event."""
     layout, width = posterior._layout, len(worth)
     within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 64 * width))
     recent = posterior._mixture.average(
@@ -150,4 +164,4 @@ def _lone_gains(
     for radius, drop in enumerate(-np.diff(worth[width // 2 :], append=0)):
         end = np.minimum(rows + radius, last)
         gains += drop * recent[end, end - rows + radius]
-    return layout.totals(recent[:, 0]), gains
+    return recent[:, 0], gains

@@ -75,7 +75,7 @@ class Hyphenation(PathLoss):
         """Price every subset of the doubtful hyphens exactly.
 
         A hyphen that pays by the letter costs alone is in, and one that would not pay even as the
-        word's only hyphen is out. Where the best subset is not allowed, the allowed ones are priced.
+        word's only hyphen is out. Where the best subset is not allowed, others are priced.
         """
         layout, state = posterior._layout, state_code(self._state, posterior._states)
         require_unmarked(posterior._states, [state])

@@ -12,21 +12,29 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.data._packing import Layout, round_up
 
-_WIDE = 32  # In a wider window, a survivor for each of its steps would cost too much.
-_COUNTS = 4  # The survivors that are kept there instead.
+Totals = Float[np.ndarray, "W+1 n"]
+"""In each sample, the most that some alarms save on the events before each step of a window."""
 
 
 def matching_gains(
     alarms: Int[np.ndarray, " A"], events: Bool[np.ndarray, "T n"], worth: Float[np.ndarray, " W"]
 ) -> Float[np.ndarray, " n"]:
     """What the best matching saves, in each of n samples."""
-    width = len(worth)
-    best = np.zeros((width + 1, events.shape[1]))
+    best = np.zeros((len(worth) + 1, events.shape[1]))
     for alarm, gap in zip(alarms, np.diff(alarms, prepend=0), strict=True):
-        best = best[np.minimum(np.arange(width + 1) + gap, width)]
-        matched = np.maximum.accumulate(best[:-1] + _offers(alarm, events, worth))
-        best[1:] = np.maximum(best[1:], matched)
+        best = matched(shifted(best, gap), offers_at(alarm, events, worth))
     return best[-1]
+
+
+def shifted(totals: Totals, steps: int) -> Totals:
+    """For the window of an alarm so many steps later."""
+    return totals.take(np.arange(len(totals)) + steps, axis=0, mode="clip")
+
+
+def matched(totals: Totals, offers: Float[np.ndarray, "W n"]) -> Totals:
+    """With one more alarm, which `offers` so much for each step of its window."""
+    taken = np.maximum.accumulate(totals[:-1] + offers)
+    return np.vstack([totals[:1], np.maximum(totals[1:], taken)])
 
 
 def overlaps(
@@ -42,12 +50,12 @@ def overlaps(
         close = np.diff(steps) < len(worth)
         if close.any():
             steps = steps[np.append(close, False) | np.append(False, close)]
-            alone = sum(_offers(step, own, worth).max(0) for step in steps)
+            alone = sum(offers_at(step, own, worth).max(0) for step in steps)
             total += alone - matching_gains(steps, own, worth)
     return lost
 
 
-def _offers(
+def offers_at(
     alarm: int, events: Bool[np.ndarray, "T n"], worth: np.ndarray
 ) -> Float[np.ndarray, "W n"]:
     window = alarm + np.arange(len(worth)) - len(worth) // 2
@@ -55,10 +63,13 @@ def _offers(
     return (worth * inside)[:, None] * events.take(window, axis=0, mode="clip")
 
 
-def affordable_samples(useful: int, width: int) -> int:
-    """The most that `best_alarms` can search on in a few seconds, with so many useful rows."""
-    operations, survivors = (2**32, width) if width <= _WIDE else (2**28, _COUNTS)
-    return operations // (max(useful, 32) * survivors * width)
+def on_time_line(
+    events: Bool[np.ndarray, "N n"], places: Int[np.ndarray, " N"], spare: int
+) -> Bool[np.ndarray, "T n"]:
+    """The rows at their `places`, with at least `spare` empty steps after the last."""
+    line = np.zeros((round_up(int(places[-1]) + spare + 1, 2), events.shape[1]), bool)
+    line[places] = events
+    return line
 
 
 def best_alarms(
@@ -73,10 +84,7 @@ def best_alarms(
     Without sampled `events`, only alarms whose windows do not overlap, which is exact among those.
     """
     width, spare = len(worth), round_up(len(useful)) - len(useful)
-    line = None
-    if events is not None:
-        line = np.zeros((round_up(int(places[-1]) + width + 1, 2), events.shape[1]), bool)
-        line[places + width // 2] = events
+    line = None if events is None else on_time_line(events, places + width // 2, width)
     padded = np.pad(gains[useful], (0, spare), constant_values=-np.inf)
     origins, last = jax.device_get(
         _survivors(np.pad(places[useful], (0, spare), "edge"), padded, worth, line)
@@ -97,17 +105,14 @@ def _survivors(
 ) -> tuple[Int[Array, " M"], Int[Array, ""]]:
     """Viterbi over "the latest alarm is here". Each survivor carries its matching on the samples.
 
-    Slot 0 holds the best survivor too old to interact, and the others the latest W - 1. A search
-    on samples in a wide window keeps only the best for each of the last few numbers of alarms.
-    Returns each alarm's best predecessor, and the best last alarm; -1 is none.
+    Slot 0 holds the best survivor too old to interact, and the others the latest W - 1. Returns
+    each alarm's best predecessor, and the best last alarm; -1 is none.
     """
     width, samples = len(worth), 0 if line is None else line.shape[1]
-    by_count = line is not None and width > _WIDE
-    slots = _COUNTS if by_count else width
-    far = jnp.full(slots, -width, places.dtype)
+    far = jnp.full(width, -width, places.dtype)
 
     def step(carry: tuple, m: Array) -> tuple[tuple, Array]:
-        scores, owners, where, counts, tables = carry
+        scores, owners, where, tables = carry
         gaps = places[m] - where
         if line is None:
             lost, table = jnp.where(gaps < width, jnp.inf, 0), tables[0]
@@ -121,24 +126,19 @@ def _survivors(
             origin = (scores - lost).argmax()
             table = shifted[origin].at[1:].max(lax.cummax(shifted[origin, :-1] + offers))
         score = scores[origin] - lost[origin] + gains[m]
-        count = counts[origin] + 1
-        if by_count:
-            slot = count % slots
-            wins = (count > counts[slot]) | (score > scores[slot])
-            slot = jnp.where(wins & (score > -jnp.inf), slot, slots)  # Past the end is nowhere.
-        else:
-            slot = 1 + m % (width - 1)
-            retired = jnp.where(scores[slot] > scores[0], slot, 0)
-            carry = (*(x.at[0].set(x[retired]) for x in carry[:2]), *carry[2:])
-        survivor = score, m, places[m], count, table - table[-1]
-        scores, *rest = (
-            x.at[slot].set(y, mode="drop") for x, y in zip(carry, survivor, strict=True)
+        slot = 1 + m % (width - 1)
+        retired = jnp.where(scores[slot] > scores[0], slot, 0)
+        scores = scores.at[0].set(scores[retired]).at[slot].set(score)
+        new = (
+            scores - scores.max(),
+            owners.at[0].set(owners[retired]).at[slot].set(m),
+            where.at[slot].set(places[m]),
+            tables.at[slot].set(table - table[-1]),
         )
-        return (scores - scores.max(), *rest), owners[origin]
+        return new, owners[origin]
 
-    scores = jnp.where(jnp.arange(slots) == 0, 0, -jnp.inf).astype(gains.dtype)
-    tables = jnp.zeros((slots, width + 1, samples), gains.dtype)
-    start = scores, jnp.full_like(far, -1), far, jnp.zeros_like(far), tables
+    scores = jnp.where(jnp.arange(width) == 0, 0, -jnp.inf).astype(gains.dtype)
+    start = scores, jnp.full_like(far, -1), far, jnp.zeros((width, width + 1, samples), gains.dtype)
     (scores, owners, *_), origins = lax.scan(
         step, start, jnp.arange(len(places), dtype=places.dtype)
     )

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl._arguments import within_machine
+from seqppl._machine import CORES, require_unforked
 from seqppl._progress import tracked
-from seqppl._threads import CORES, for_threads, in_threads
+from seqppl._threads import for_threads, in_threads
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior._groups import by_lane
@@ -63,6 +64,7 @@ class Chains:
         `own` holds a random seed for each of `draws`. `width` is the number of values that the
         query keeps for each step and state.
         """
+        require_unforked()
         draws = np.arange(self.draws or 1) if draws is None else draws
         room = CHUNK_ENTRIES // (self.layout.cells * self.states * self.depth * width)
         size = 1 if self.draws is None else min(round_up(max(room // 2, 1)), round_up(self.draws))
@@ -90,6 +92,7 @@ class Chains:
 
     def run_first(self, query: Query, *shared: Any, width: int = 1, **static: Any) -> PyTree:
         """The results under the first or only draw, left in lanes on the device."""
+        require_unforked()
         model = self.model if self.draws is None else _pick(self.model, 0)
         return self._run_one(query, tuple(static.items()), model, shared)
 

@@ -50,7 +50,7 @@ def _likely_bins(mixture: Mixture, counted: Bool[np.ndarray, " K"], anew: bool) 
     """
     layout = mixture.layout
     enough = round_up(max(int(layout.lengths.max(initial=0)) + 1, 16))
-    if enough <= 64:
+    if enough == 16:
         return enough
     paths = mixture.sample(8, np.random.default_rng(0))
     opens = (anew | (layout.step == 0))[:, None] | (paths != np.roll(paths, 1, 0))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp
 
+from seqppl._machine import require_unforked
 from seqppl.chain._chain import Chain
 from seqppl.data._packing import round_up
 from seqppl.sensors._healthy import Evidence
@@ -126,6 +127,7 @@ class Faults:
 
     def filtered(self, beliefs: Beliefs, alarmed: np.ndarray, node: np.ndarray) -> Beliefs:
         """Several chains carried on from their `beliefs[S, K]`, through `node[S, N, K]`."""
+        require_unforked()
         edges, steps = self._edges[alarmed.astype(int)], node.shape[1]
         start = logsumexp(beliefs[:, :, None] + edges, 1)
         return np.array(_filtered(start, _padded(node), edges), float)[:, :steps]

@@ -1,0 +1,97 @@
+"""Choose alarms whose windows are wide, by moving, dropping and adding one at a time.
+
+Some best matching never crosses itself. So given what the earlier alarms earn from the events
+before each step, and the later ones from those after it, one more alarm is priced in one pass over
+its window. A sweep over all the rows takes time in proportion to the width, and not its square.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from seqppl._progress import tracked
+from seqppl.decisions._matching import Totals, matched, offers_at, shifted
+
+WIDE = 32
+"""The width of a window beyond which this search takes over from the recursion."""
+_MOST_SWEEPS = 6
+_BLOCK = 64  # The later alarms' totals are held for so many at a time, and look as far past them.
+
+
+class _Side(NamedTuple):
+    """The alarms on one side of a gap: the nearest one's place, and their totals in its window.
+
+    Those of the later side run backwards in time.
+    """
+
+    place: int
+    totals: Totals
+
+
+def improved_alarms(
+    start: Int[np.ndarray, " A"],
+    useful: Int[np.ndarray, " M"],
+    events: Bool[np.ndarray, "T n"],
+    worth: Float[np.ndarray, " W"],
+    false_alarm: float,
+    progress: bool,
+) -> Int[np.ndarray, " B"]:
+    """Steps among `useful` that cost no more on the sampled `events` than `start` does."""
+    search, alarms = _Search(useful, events, worth.astype(np.float32), false_alarm), start.tolist()
+    for _ in tracked(range(_MOST_SWEEPS), "Searching", progress):
+        before, alarms = alarms, search.sweep(alarms)
+        if alarms == before:
+            break
+    return np.array(alarms, int)
+
+
+class _Search(NamedTuple):
+    useful: Int[np.ndarray, " M"]
+    events: Bool[np.ndarray, "T n"]
+    worth: Float[np.ndarray, " W"]
+    false_alarm: float
+
+    def sweep(self, alarms: list[int]) -> list[int]:
+        """Offer one new alarm to each gap, and put each old one where it gains most, if anywhere."""
+        kept, earlier = [], self._nothing(-1)
+        for later, old in self._gaps(alarms):
+            if (place := self._best_between(earlier, later, old)) is not None:
+                kept.append(place)
+                earlier = self._joined(earlier, place, 1)
+        return kept
+
+    def _gaps(self, alarms: list[int]) -> Iterator[tuple[_Side, int | None]]:
+        """What follows the gap before each alarm, and then what follows the alarm itself."""
+        end = self._nothing(len(self.events))
+        for first in range(0, len(alarms), _BLOCK):
+            backwards = alarms[first : first + 2 * _BLOCK][::-1]
+            sides = [*accumulate(backwards, lambda x, at: self._joined(x, at, -1), initial=end)]
+            for _ in alarms[first : first + _BLOCK]:
+                own = sides.pop()
+                yield own, None
+                yield sides[-1], own.place
+        yield end, None
+
+    def _best_between(self, earlier: _Side, later: _Side, old: int | None) -> int | None:
+        low, high = np.searchsorted(self.useful, [earlier.place + 1, later.place])
+        places = self.useful[low:high].tolist()
+        gains = np.array([self._gain(earlier, later, place) for place in places])
+        gains += 1e-4 * self.worth.max() * np.equal(places, old)  # A tie moves nothing.
+        return places[gains.argmax()] if gains.max(initial=0) > self.false_alarm else None
+
+    def _gain(self, earlier: _Side, later: _Side, place: int) -> float:
+        before = shifted(earlier.totals, place - earlier.place)
+        after = shifted(later.totals, later.place - place)[::-1]
+        with_it = (before[:-1] + offers_at(place, self.events, self.worth) + after[1:]).max(0)
+        return float((with_it - (before + after).max(0)).clip(0).mean())
+
+    def _joined(self, side: _Side, place: int, direction: int) -> _Side:
+        offers = offers_at(place, self.events, self.worth)[::direction]
+        totals = matched(shifted(side.totals, abs(place - side.place)), offers)
+        return _Side(place, totals - totals[-1])  # Only differences count, and these stay small.
+
+    def _nothing(self, place: int) -> _Side:
+        return _Side(place, np.zeros((len(self.worth) + 1, self.events.shape[1]), np.float32))
