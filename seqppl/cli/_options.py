@@ -60,7 +60,11 @@ def _segment(segment: argparse.ArgumentParser) -> None:
         help="what to model; repeat for more channels",
     )
     add("--by", action="append", metavar="COLUMN", help="the id that tells sequences apart")
-    add("--time", metavar="COLUMN", help="what orders the rows (default: their order in the file)")
+    add(
+        "--time",
+        metavar="COLUMN",
+        help="what orders the rows (default: the one column of dates, or else their order)",
+    )
     add(
         "--gaps",
         choices=["fill", "ignore"],

@@ -4,10 +4,12 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from seqppl import datasets
 from seqppl._arguments import listing, warn
+from seqppl.data._chronology import only_dates
 from seqppl.data._csv import read_table
 from seqppl.data._frames import select
 from seqppl.data._numerals import MISSING, Numerals
@@ -29,7 +31,29 @@ def read(options: argparse.Namespace, family: str) -> Sequences:
         frame[time] = spelled_times(frame[time], options.time_format, numerals)
     elif options.time_format:
         raise ValueError("--time-format needs --time COLUMN.")
+    else:
+        frame = _by_its_dates(frame, by or [], observe)
     return Sequences.from_frame(frame, observations=observe, by=by, time=time, gaps=options.gaps)
+
+
+def _by_its_dates(frame: pd.DataFrame, by: list[str], observe: list[str]) -> pd.DataFrame:
+    """The file's one column of dates as its index, if the rows are not in that order."""
+    dates = only_dates(frame.drop(columns=[*by, *observe]))
+    if dates is None or dates.hasnans:
+        return frame
+    rows = frame.set_axis(pd.Index(dates))
+    own = rows.index.to_series().groupby([frame[x].to_numpy() for x in by] or np.zeros(len(rows)))
+    if own.is_monotonic_increasing.all():
+        return frame
+    if (
+        own.is_monotonic_increasing | own.is_monotonic_decreasing | (own.nunique() == own.size())
+    ).all():
+        return rows
+    warn(
+        f"The dates in {dates.name!r} repeat and are out of order, so the rows are taken as they "
+        "stand. If they belong to several sequences, name the column of ids with --by."
+    )
+    return frame
 
 
 def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str], Numerals]:

@@ -31,10 +31,19 @@ def prepare(folder: Path | None, names: list[str], *inputs: Path | None) -> None
 def listed(heading: str, table: pd.DataFrame) -> str:
     if table.empty:
         return heading
-    text = table.head(_MOST_SHOWN).to_string(index=False, float_format=lambda x: f"{x:.6g}")
+    text = table.head(_MOST_SHOWN).to_string(index=False, float_format=_float_format(table))
     if len(table) > _MOST_SHOWN:
         text += f"\n... and {len(table) - _MOST_SHOWN:,} more; --out DIR writes every step"
     return f"{heading}\n{text}"
+
+
+def _float_format(table: pd.DataFrame) -> Callable[[float], str]:
+    """Six digits, and more for values that differ only far down, as Unix times do."""
+    numbers = table.select_dtypes("float64")
+    spread = numbers.max() - numbers.min()
+    ratios = numbers.abs().max() / spread.where(spread > 0, 1)
+    digits = min(6 + int(np.log10(np.nanmax([*ratios, 1]))), 15)
+    return lambda x: f"{x:.{digits}g}"
 
 
 def save_table(table: pd.DataFrame, path: Path) -> None:
@@ -73,14 +82,14 @@ def report(decision: Decision, loss: Loss, data: Sequences) -> str:
 
 def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
     """One row for each run of the same action."""
-    layout, steps = data._layout, decision.to_frame()
+    layout = data._layout
     starts = np.flatnonzero((layout.step == 0) | (np.diff(decision._codes, prepend=-1) != 0))
     lengths = np.diff(starts, append=layout.size)
     times = layout.step if data._times is None else data._times.array
     columns = {"from": times[starts], "to": times[starts + lengths - 1], "steps": lengths}
-    columns["regime"] = np.concatenate(decision.actions)[starts]
+    columns["regime"] = np.concatenate(decision._actions_in_time())[starts]
     if decision._step_costs is not None:
-        columns["expected cost"] = np.add.reduceat(steps.iloc[:, -1].to_numpy(float), starts).round(
+        columns["expected cost"] = np.add.reduceat(decision._step_costs, starts, dtype=float).round(
             3
         )
     ids = pd.DataFrame(data._id_columns(layout.sequence[starts]))
@@ -92,11 +101,11 @@ def write(decision: Decision, data: Sequences, folder: Path) -> None:
     observed = dict(zip(data._channel_names(), data._cells().T, strict=True))
     decided: dict[Any, Any]
     if isinstance(decision, StepDecision):
-        decided = {"action": np.concatenate(decision.actions)}
+        decided = {"action": np.concatenate(decision._actions_in_time())}
         if decision._step_costs is not None:
             decided["expected_cost"] = decision._step_costs
     else:
-        decided = {"changed": layout.step >= np.array(decision.actions)[layout.sequence]}
+        decided = {"changed": layout.step >= np.array(decision._actions_in_time())[layout.sequence]}
     table = data._step_frame(observed, *decision._posterior._probability_columns(), decided)
     save_table(table, folder / "segments.csv")
 

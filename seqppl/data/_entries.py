@@ -5,15 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Shaped
+from jaxtyping import Int, Shaped
 
-from seqppl._arguments import listing, warn
+from seqppl._arguments import counted, listing
 from seqppl.data._values import is_frame, to_array, to_pandas
-
-UNSORTED_INDEX = (
-    "The dates in the index are out of order, and the steps are taken as they stand. "
-    "Use sort_index(), or Sequences.from_frame with time=."
-)
 
 
 def entries_of(name: str, argument: Any) -> list[Any]:
@@ -50,6 +45,25 @@ def _holds_paths(labels: Any) -> bool:
 
 def length_of(entry: Any) -> int:
     return entry.shape[0] if hasattr(entry, "shape") else len(entry)
+
+
+def common_lengths(given: dict[str, list[Any]]) -> Int[np.ndarray, " S"]:
+    if not given:
+        raise ValueError("There is no data: give observations, inputs or labels.")
+    (leader, entries), *others = given.items()
+    lengths = [0 if entry is None else length_of(entry) for entry in entries]
+    for name, entries in others:
+        if len(entries) != len(lengths):
+            raise ValueError(
+                f"{leader} has {counted(len(lengths), 'sequence')}, but {name} has {len(entries)}."
+            )
+        for i, entry in enumerate(entries):
+            if entry is not None and length_of(entry) != lengths[i]:
+                raise ValueError(
+                    f"Sequence {i} has {counted(lengths[i], 'step')} of {leader}, "
+                    f"but {length_of(entry)} of {name}."
+                )
+    return np.array(lengths, int)
 
 
 def join_observations(
@@ -119,14 +133,12 @@ def check_alignment(given: dict[str, list[Any]]) -> None:
 
 
 def join_indexes(entries: list[Any]) -> pd.Series | None:
-    """The entries' own pandas indexes, to label results with. They order nothing."""
+    """The entries' own pandas indexes, to label results with."""
     indexes: list[Any] = [getattr(entry, "index", None) for entry in entries]
     if not all(isinstance(index, pd.Index) and index.nlevels == 1 for index in indexes):
         return None
     if all(index.name is None and index.equals(pd.RangeIndex(len(index))) for index in indexes):
         return None
     dated = isinstance(indexes[0], pd.DatetimeIndex | pd.PeriodIndex)
-    if dated and not all(index.is_monotonic_increasing for index in indexes):
-        warn(UNSORTED_INDEX)
     name = indexes[0].name or ("time" if dated else "index")
     return pd.Series(indexes[0].append(indexes[1:]), name=name)

@@ -9,17 +9,25 @@ import pandas as pd
 from jaxtyping import Int
 
 from seqppl._arguments import listing
+from seqppl.data._chronology import order_of_frame
+from seqppl.data._frequency import Frequency, own_frequency
+from seqppl.data._packing import Layout
 from seqppl.data._times import fill_gaps, read_times
 from seqppl.data._values import plain_array
 
 
 class Ordered(NamedTuple):
-    """`source` is each step's position in the frame, or -1 where it fills a gap."""
+    """`source` is each step's position in the frame, or -1 where it fills a gap.
+
+    `listed` and `frequency` are what `Sequences` keeps under those names.
+    """
 
     source: Int[np.ndarray, " N"]
     lengths: Int[np.ndarray, " S"]
     ids: pd.DataFrame | None
     times: pd.Series | None
+    listed: Int[np.ndarray, " N"] | None = None
+    frequency: Frequency | None = None
 
     def take(self, columns: pd.DataFrame) -> pd.DataFrame:
         return columns.reset_index(drop=True).reindex(self.source).reset_index(drop=True)
@@ -64,6 +72,34 @@ def require_values(columns: pd.DataFrame, role: str) -> None:
         )
 
 
+def steps_of(
+    frame: pd.DataFrame, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: bool
+) -> Ordered:
+    """`order`, with what the index knows: its frequency and, if no time is named, its dates."""
+    index = frame.index
+    if time is not None:
+        if time.columns[0] not in frame.columns and own_frequency([index]):
+            ordered = order(len(frame), by, time, False)
+            if _skips_no_row(ordered):
+                return ordered._replace(frequency=own_frequency([index]))
+        return order(len(frame), by, time, fill)
+    ordered = order(len(frame), by, None, False)
+    layout = Layout(ordered.lengths)
+    if (by_time := order_of_frame(frame, ordered.source, layout)) is not None:
+        ordered = ordered._replace(source=ordered.source[by_time], listed=layout.step[by_time])
+    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        return ordered
+    return ordered._replace(
+        times=pd.Series(index[ordered.source], name=index.name or "time"),
+        frequency=own_frequency([index]) if _skips_no_row(ordered) else None,
+    )
+
+
+def _skips_no_row(ordered: Ordered) -> bool:
+    jumps = np.flatnonzero(np.abs(np.diff(ordered.source)) != 1) + 1
+    return bool(np.isin(jumps, ordered.lengths.cumsum()).all())
+
+
 def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: bool) -> Ordered:
     """Sequences in the order that they first appear, and each one's rows in order of time."""
     sequence = np.zeros(rows, int)
@@ -96,3 +132,14 @@ def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: b
             source, sequence = spread, np.repeat(sequence, np.diff(places, append=len(times)))
         times = times.reset_index(drop=True)
     return Ordered(source, np.bincount(sequence, minlength=int(by is None)), ids, times)
+
+
+def tidy(*groups: dict[Any, Any]) -> pd.DataFrame:
+    """A name that is taken gains an underscore, so that no column of the user's is lost."""
+    columns: dict[Hashable, Any] = {}
+    for group in groups:
+        for name, values in group.items():
+            while name in columns:
+                name = f"{name}_"
+            columns[name] = values
+    return pd.DataFrame(columns)

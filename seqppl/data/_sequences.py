@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import counted, one_of, plain, warn
+from seqppl._arguments import counted, one_of, plain
 from seqppl._devices import own_devices
-from seqppl.data import _entries, _frames
+from seqppl.data import _chronology, _entries, _frames
+from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
@@ -28,12 +29,18 @@ class Sequences:
     dict or a list of strings. `weights` says how much each sequence counts in a fit, and `groups`
     whose parameters it shares. The data is copied.
 
+    A pandas index of dates puts the steps in order of time. Results keep the order of the rows.
+
     >>> Sequences([[1.0, float("nan"), 3.0], [4.0]], labels=[["low", None, "high"], None])
     Sequences(2 sequences, 4 steps, 1 channel, 1 value missing, 2 steps labelled)
     """
 
     _earlier: np.ndarray | None = None
     """`[S, n, channels]`: the observations before each sequence, if it continues another."""
+    _listed: Int[np.ndarray, " N"] | None = None
+    """Each step's position in its sequence as the user listed it, unless that was by time."""
+    _frequency: Frequency | None = None
+    """That of the index which gave the times."""
 
     def __init__(
         self,
@@ -46,7 +53,7 @@ class Sequences:
     ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
-        self._layout = Layout(_common_lengths(given))
+        self._layout = Layout(_entries.common_lengths(given))
         _entries.check_alignment(given)
         self._observations: np.ndarray | None = None
         self._channels: tuple[Hashable, ...] | None = None
@@ -60,11 +67,15 @@ class Sequences:
         self._cache: dict[Hashable, Any] = {}
         if "observations" in given:
             self._observations, self._channels = _entries.join_observations(given["observations"])
-            self._observations.flags.writeable = False
             self._times = _entries.join_indexes(given["observations"])
+            self._frequency = own_frequency(
+                [getattr(x, "index", None) for x in given["observations"]]
+            )
         if "labels" in given:
             self._labels = _entries.join_labels(given["labels"], self.lengths)
-            self._labels.flags.writeable = False
+        if (order := _chronology.order_of_entries(given, self._layout)) is not None:
+            vars(self).update(self._taken(order), _listed=self._layout.step[order])
+        self._protect()
 
     @classmethod
     def from_frame(
@@ -99,7 +110,7 @@ class Sequences:
         known = _frames.select_one(frame, labels, "labels")
         groups = _frames.select_one(frame, group, "group")
         ids, times = _frames.select(frame, by, "by"), _frames.select_one(frame, time, "time")
-        ordered = _frames.order(len(frame), ids, times, gaps == "fill")
+        ordered = _frames.steps_of(frame, ids, times, gaps == "fill")
         layout = Layout(ordered.lengths)
 
         def split(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
@@ -118,11 +129,7 @@ class Sequences:
             data._inputs = read_inputs([ordered.take(driving)], layout)
         data._channels = None if seen is None else tuple(seen.columns)
         data._ids, data._times = ordered.ids, ordered.times
-        if times is None and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
-            dates = frame.index[ordered.source]
-            data._times = pd.Series(dates, name=dates.name or "time")
-            if ((dates[1:] < dates[:-1]) & (layout.step[1:] > 0)).any():
-                warn(_entries.UNSORTED_INDEX)
+        data._listed, data._frequency = ordered.listed, ordered.frequency
         data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
         if groups is not None:
             data._groups = one_each(data, groups, "group", ordered.source)
@@ -141,17 +148,20 @@ class Sequences:
         """One array per sequence: `[T]` for one channel, and `[T, channels]` for several."""
         if (rows := self._observations) is None:
             return None
-        return self._layout.split(rows[:, 0] if rows.shape[1] == 1 else rows)
+        return self._split(rows[:, 0] if rows.shape[1] == 1 else rows)
 
     @property
     def labels(self) -> list[np.ndarray] | None:
         """One array per sequence, null where the label is unknown."""
-        return None if self._labels is None else self._layout.split(self._labels)
+        return None if self._labels is None else self._split(self._labels)
 
     @property
     def inputs(self) -> list[list[dict[Hashable, float]]] | None:
         """One list per sequence, with each step's features by name."""
-        return None if self._inputs is None else self._layout.split(self._inputs.as_dicts())  # type: ignore[arg-type, return-value]
+        if self._inputs is None:
+            return None
+        inputs = self._inputs if self._listed is None else self._inputs.rows(self._row_order())
+        return self._layout.split(inputs.as_dicts())  # type: ignore[arg-type, return-value]
 
     def to_frame(self) -> pd.DataFrame:
         """One row per step: ids, time, observations and label."""
@@ -174,6 +184,23 @@ class Sequences:
         if self._labels is not None:
             facts.append(f"{counted(pd.notna(self._labels).sum(), 'step')} labelled")
         return f"Sequences({', '.join(facts)})"
+
+    def _row_order(self) -> Int[np.ndarray, " N"]:
+        """The steps, in the order in which the user listed them."""
+        layout = self._layout
+        return np.lexsort((layout.step if self._listed is None else self._listed, layout.sequence))
+
+    def _as_listed(self, steps: np.ndarray) -> np.ndarray:
+        """A value for each step, in the user's order. Inside, steps are always in order of time."""
+        return steps if self._listed is None else steps[self._row_order()]
+
+    def _in_time(self, rows: np.ndarray) -> np.ndarray:
+        """The reverse of `_as_listed`."""
+        return rows if self._listed is None else rows[self._row_order().argsort()]
+
+    def _split(self, steps: np.ndarray) -> list[np.ndarray]:
+        """A result for the user: by sequence, and as listed."""
+        return self._layout.split(self._as_listed(steps))
 
     def _cells(self) -> np.ndarray:
         if self._observations is None:
@@ -200,11 +227,20 @@ class Sequences:
         """Some of the sequences, cut to `lengths` if these are given."""
         layout = Layout(self.lengths[sequences] if lengths is None else lengths)
         rows = self._layout.starts[sequences][layout.sequence] + layout.step
-        picks = dict.fromkeys(["_observations", "_labels", "_times", "_rows"], rows)
-        picks |= dict.fromkeys(["_weights", "_ids", "_groups"], sequences)
-        parts = {k: x.take(picks[k], 0) for k in picks if (x := getattr(self, k)) is not None}
-        parts |= {k: parts[k].reset_index(drop=True) for k in parts.keys() & {"_times", "_ids"}}
-        return self._with(_layout=layout, _inputs=self._inputs and self._inputs.rows(rows), **parts)
+        parts = {
+            k: x.take(sequences, 0)
+            for k in ("_weights", "_groups")
+            if (x := getattr(self, k)) is not None
+        }
+        ids = None if self._ids is None else self._ids.take(sequences).reset_index(drop=True)
+        return self._with(_layout=layout, _ids=ids, **parts, **self._taken(rows))
+
+    def _taken(self, rows: Int[np.ndarray, " n"]) -> dict[str, Any]:
+        """The attributes that have a value for each step, at these rows."""
+        names = "_observations", "_labels", "_rows", "_listed"
+        parts = {k: x.take(rows, 0) for k in names if (x := getattr(self, k)) is not None}
+        times = None if self._times is None else self._times.take(rows).reset_index(drop=True)
+        return parts | {"_times": times, "_inputs": self._inputs and self._inputs.rows(rows)}
 
     def _placed(self) -> "Sequences":
         """The same data, packed for the devices that are chosen now."""
@@ -237,8 +273,11 @@ class Sequences:
         return vars(self) | {"_cache": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """What is cached would not follow a change to these."""
         vars(self).update(state)
+        self._protect()
+
+    def _protect(self) -> None:
+        """What is cached would not follow a change to these."""
         for cells in (self._observations, self._labels):
             if cells is not None:
                 cells.flags.writeable = False
@@ -277,13 +316,16 @@ class Sequences:
 
     def _sequence_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
         """A tidy frame with one row per sequence."""
-        return _tidy(self._id_columns(np.arange(len(self))), *columns)
+        return _frames.tidy(self._id_columns(np.arange(len(self))), *columns)
 
     def _step_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
-        """A tidy frame with one row per step."""
+        """A tidy frame with one row per step, as listed."""
         times = self._times
         when = {"step": self._layout.step} if times is None else {times.name: times}
-        return _tidy(self._id_columns(self._layout.sequence), when, *columns)
+        frame = _frames.tidy(self._id_columns(self._layout.sequence), when, *columns)
+        if self._listed is None:
+            return frame
+        return frame.take(self._row_order()).reset_index(drop=True)
 
     def _id_columns(self, sequences: Int[np.ndarray, " N"]) -> dict[Hashable, Any]:
         if self._ids is None:
@@ -312,33 +354,3 @@ def as_labelled(X: Any, y: Any, weights: Any = None) -> Sequences:
     if y is not None or weights is not None:
         raise TypeError("Sequences carry their own labels and weights. Give them there.")
     return data
-
-
-def _tidy(*groups: dict[Any, Any]) -> pd.DataFrame:
-    """A name that is taken gains an underscore, so that no column of the user's is lost."""
-    columns: dict[Hashable, Any] = {}
-    for group in groups:
-        for name, values in group.items():
-            while name in columns:
-                name = f"{name}_"
-            columns[name] = values
-    return pd.DataFrame(columns)
-
-
-def _common_lengths(given: dict[str, list[Any]]) -> Int[np.ndarray, " S"]:
-    if not given:
-        raise ValueError("There is no data: give observations, inputs or labels.")
-    (leader, entries), *others = given.items()
-    lengths = [0 if entry is None else _entries.length_of(entry) for entry in entries]
-    for name, entries in others:
-        if len(entries) != len(lengths):
-            raise ValueError(
-                f"{leader} has {counted(len(lengths), 'sequence')}, but {name} has {len(entries)}."
-            )
-        for i, entry in enumerate(entries):
-            if entry is not None and _entries.length_of(entry) != lengths[i]:
-                raise ValueError(
-                    f"Sequence {i} has {counted(lengths[i], 'step')} of {leader}, "
-                    f"but {_entries.length_of(entry)} of {name}."
-                )
-    return np.array(lengths, int)

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int
 from pandas.tseries.api import guess_datetime_format
 
 from seqppl._arguments import warn
+from seqppl.data._frequency import Frequency, as_offset, calendar_offset, dates_after, in_zone
 from seqppl.data._packing import Layout
 
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
@@ -135,10 +136,15 @@ def fill_gaps(
     inner = intervals[~first]
     shortest = inner[inner < 1.5 * inner.min()]
     step = shortest.mean()  # Rounding and jitter cancel, so that a long gap is counted right.
+    if isinstance(times.dtype, pd.PeriodDtype):
+        step = np.gcd.reduce(inner)  # Periods have no jitter, and each may be skipped.
     exact = np.where(first, 1, intervals / step)
     counts = exact.round()
     off = np.abs(exact - counts)
     if (rare := len(shortest) < 0.1 * len(inner)) or off.max() > _JITTER:
+        offset = calendar_offset(times, first)
+        if offset is not None:  # Such as each month's last business day.
+            return np.arange(len(times)), times
         row = np.where(first, np.inf, exact).argmin() if rare else off.argmax()
         raise ValueError(
             f"The times in {times.name!r} are not evenly spaced: {_move(times, row)}. "
@@ -165,18 +171,27 @@ def fill_gaps(
     return places, filled
 
 
-def times_ahead(times: pd.Series, layout: Layout, future: Layout) -> pd.Series | None:
-    """The times that follow each sequence's last, if the steps are evenly spaced."""
-    inner = layout.step > 0
-    if not inner.any() or not layout.lengths.all() or times.dtype.kind == "b" or times.isna().any():
+def times_ahead(
+    times: pd.Series, frequency: Frequency | None, layout: Layout, future: Layout
+) -> pd.Series | None:
+    """The times that follow each sequence's last, if they have a frequency or are evenly spaced."""
+    periods = isinstance(times.dtype, pd.PeriodDtype)
+    if not layout.size or not layout.lengths.all() or times.isna().any():
         return None
-    if not isinstance(times.dtype, pd.PeriodDtype) and times.dtype.kind not in "iufmM":
+    if not periods and times.dtype.kind not in "iufmM":
         return None
+    offset = as_offset(frequency) if frequency else calendar_offset(times, layout.step == 0)
+    if offset is not None:
+        pairs = zip(times.iloc[layout.ends - 1], future.lengths, strict=True)
+        first, *others = (dates_after(last, offset, count) for last, count in pairs)
+        return pd.Series(first.append(others), name=times.name)
     ticks, advance = _clock(times)
-    intervals = np.diff(ticks, prepend=ticks[0])[inner]
-    step = np.sort(intervals)[len(intervals) // 2]
-    if step <= 0 or np.abs(intervals / step - 1).max() > 2 * _JITTER:
-        return None
+    intervals = np.diff(ticks, prepend=ticks[0])[layout.step > 0]
+    step = np.sort(intervals)[len(intervals) // 2] if len(intervals) else 0
+    if step <= 0 or np.abs(intervals / step - 1).max() > (0 if periods else 2 * _JITTER):
+        if not periods:
+            return None
+        step = times.dt.freq.n
     last = times.iloc[layout.ends[future.sequence] - 1].reset_index(drop=True)
     return pd.Series(advance(last, (future.step + 1) * step), name=times.name, dtype=times.dtype)
 
@@ -191,7 +206,7 @@ def _clock(times: pd.Series) -> _Clock:
         codes, kind = times.cat.codes.to_numpy(int), times.dtype
         return codes, lambda t, n: pd.Categorical.from_codes(t.cat.codes + n, dtype=kind)
     if isinstance(times.dtype, pd.PeriodDtype):
-        return times.astype("int64").to_numpy(), lambda t, n: t + n
+        return times.astype("int64").to_numpy(), _later_periods
     if times.dtype.kind in "iuf":
         return _compact_dates(times) or _numbers(times)
     if times.dtype.kind not in "mM":
@@ -200,6 +215,12 @@ def _clock(times: pd.Series) -> _Clock:
         return _calendar(times)
     unit = np.timedelta64(1, times.dt.unit)
     return times.astype("int64").to_numpy(), lambda t, n: t + n * unit
+
+
+def _later_periods(periods: pd.Series, ticks: np.ndarray) -> Any:
+    """Periods of 15 minutes are numbered by the minute, but adding 1 to one adds 15."""
+    ordinals = periods.astype("int64").to_numpy() + ticks
+    return pd.PeriodIndex.from_ordinals(ordinals, freq=periods.dt.freq).array
 
 
 def _numbers(times: pd.Series) -> _Clock:
@@ -242,17 +263,15 @@ def _compact_dates(times: pd.Series) -> _Clock | None:
 def _calendar(times: pd.Series) -> _Clock:
     """Months and local days differ in length, so count them."""
     month_ends = times.dt.is_month_end.all()
-    if month_ends or times.dt.day.nunique() == 1:
-        day = 31 if month_ends else int(times.dt.day.iloc[0])
-        ticks = times.dt.year * 12 + times.dt.month
-        offset = lambda n: pd.DateOffset(months=n, day=day)  # noqa: E731
-    else:
-        ticks = (times.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")).dt.days
-        offset = lambda n: pd.DateOffset(days=n)  # noqa: E731
+    monthly = month_ends or times.dt.day.nunique() == 1
+    day, unit = 31 if month_ends else int(times.dt.day.iloc[0]), "M" if monthly else "D"
 
-    def later(start: pd.Timestamp, count: int) -> pd.Timestamp:
-        """The clocks may skip that hour, or show it twice."""
-        local = start.tz_localize(None) + offset(int(count))
-        return local.tz_localize(start.tz, ambiguous=True, nonexistent="shift_forward")
+    def later(start: pd.Series, counts: np.ndarray) -> Any:
+        local = start.dt.tz_localize(None).to_numpy()
+        moved = local.astype(f"M8[{unit}]") + np.asarray(counts)
+        days = moved.astype("M8[D]")
+        if monthly:
+            days = np.minimum(days + (day - 1), (moved + 1).astype("M8[D]") - 1)
+        return in_zone(pd.DatetimeIndex(days + (local - local.astype("M8[D]"))), times.dt.tz).array
 
-    return ticks.to_numpy(), lambda t, n: list(map(later, t, n))
+    return times.dt.tz_localize(None).to_numpy().astype(f"M8[{unit}]").astype(np.int64), later

@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from seqppl._arguments import generator, non_negative, whole_number, within_memory
 from seqppl._progress import tracked
+from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
@@ -41,6 +42,8 @@ class Alarm:
     >>> [alarm.update(reading) for reading in (0.1, -0.4, 2.2, 2.9, 2.0)], alarm.step
     ([False, False, False, True, True], 3)
     """
+
+    _time: Any = None  # The latest reading's, if the readings are dated rows.
 
     def __init__(
         self,
@@ -96,19 +99,20 @@ class Alarm:
         self.step: int | None = None
         self.probability = 0.0
         self._belief: Any = None
-        self._seen = 0
+        self._seen, self._time = 0, None
 
     def update(self, reading: Any) -> bool:
         """Take the next reading, and say whether the alarm has rung, now or before.
 
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
         """
+        time = time_of_reading(reading, self._time)
         with at_step(self._seen):
             chains = self._fitted.chains(one_step(self._model, reading))
             belief, watched = self._watch(chains, belief=self._belief)
         if self.step is None and watched.log_odds[0] >= self._log_odds:
             self.step = self._seen
-        self._belief, self._seen = belief, self._seen + 1
+        self._belief, self._seen, self._time = belief, self._seen + 1, time
         self.probability = float(expit(watched.log_odds[0]))
         return self.step is not None
 

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from seqppl._arguments import counted
 from seqppl._progress import tracked
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._inputs import StepCosts
 from seqppl.posterior._posterior import Posterior
@@ -44,6 +46,16 @@ class Loss(ABC):
         )
         return single
 
+    def _in_time(self, data: Sequences) -> Self:
+        """The loss with its costs by row put in order of time, as the methods above read them."""
+        if data._listed is None:
+            return self
+        ordered = copy.copy(self)
+        vars(ordered).update(
+            {k: x.in_time(data) for k, x in vars(self).items() if isinstance(x, StepCosts)}
+        )
+        return ordered
+
 
 class PathLoss(Loss):
     """A loss whose action is a path, which `only_allowed` keeps to what the model allows."""
@@ -70,7 +82,9 @@ def decide(posterior: Posterior, loss: Loss) -> "Decision":
     require_posterior(posterior)
     if not isinstance(loss, Loss):
         raise TypeError(f"loss must be one from seqppl.losses, such as Hamming(), got {loss!r}.")
-    return loss._decide(posterior)
+    decision = loss._in_time(posterior._data)._decide(posterior._in_time())
+    decision._posterior = posterior
+    return decision
 
 
 def require_posterior(posterior: Any) -> None:
@@ -87,13 +101,22 @@ class Decision(ABC):
     `standard_error` is that of `expected_cost`: 0 unless it was estimated from samples.
     """
 
-    actions: list[Any]
-
     def __init__(self, posterior: Posterior, costs: Float[np.ndarray, " S"], exact: bool) -> None:
         self._posterior = posterior
         self.expected_cost = costs
         self.standard_error = np.zeros(len(costs))
         self.exact = bool(exact)
+
+    @cached_property
+    def actions(self) -> list[Any]:
+        """One for each sequence, in the order of its rows."""
+        return self._actions(self._posterior._data)
+
+    def _actions_in_time(self) -> list[Any]:
+        return self._actions(self._posterior._in_time()._data)
+
+    @abstractmethod
+    def _actions(self, data: Sequences) -> list[Any]: ...
 
     @abstractmethod
     def to_frame(self) -> pd.DataFrame:
@@ -139,7 +162,9 @@ class StepDecision(Decision):
         super().__init__(posterior, costs, exact)
         self._codes, self._step_costs = codes, step_costs
         self._names = tuple(names or posterior._states)
-        self.actions = posterior._layout.split(name_array(self._names).take(codes))
+
+    def _actions(self, data: Sequences) -> list[np.ndarray]:
+        return data._split(name_array(self._names).take(self._codes))
 
     def to_frame(self) -> pd.DataFrame:
         columns: dict[Hashable, Any] = {"action": name_array(self._names)[self._codes]}
@@ -166,22 +191,29 @@ class TimeDecision(Decision):
         steps: Int[np.ndarray, " S"],
     ) -> None:
         super().__init__(posterior, costs, exact)
-        self.actions = steps.tolist()
+        self._steps = steps.astype(int)
+
+    def _actions(self, data: Sequences) -> list[int]:
+        layout, steps = data._layout, self._steps.copy()
+        if data._listed is not None:
+            called = steps < layout.lengths
+            steps[called] = data._in_time(layout.step)[(layout.starts + steps)[called]]
+        return steps.tolist()
 
     def to_frame(self) -> pd.DataFrame:
-        data, steps = self._posterior._data, np.array(self.actions, int)
+        data, steps = self._posterior._data, self._steps
         never = steps == data._layout.lengths
         when: dict[Hashable, Any] = {}
         if data._times is not None:
             times = data._times.convert_dtypes() if data._times.dtype.kind in "iu" else data._times
             when[times.name] = times.reindex(np.where(never, -1, data._layout.starts + steps)).array
-        columns: dict[Hashable, Any] = {"action": steps, "never": never}
+        columns: dict[Hashable, Any] = {"action": np.array(self.actions, int), "never": never}
         return data._sequence_frame(when, columns, {"expected_cost": self.expected_cost})
 
     def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:
         from seqppl.drawing import _regimes
 
-        steps = np.array([self.actions[sequence]])
+        steps = self._steps[[sequence]]
         _regimes.alarms(list(axes), times, steps[steps < len(times)])
 
 
@@ -197,13 +229,16 @@ class EventDecision(Decision):
     ) -> None:
         super().__init__(posterior, costs, exact)
         self._alarms = alarms
-        self.actions = [np.flatnonzero(part) for part in posterior._layout.split(alarms)]
+
+    def _actions(self, data: Sequences) -> list[np.ndarray]:
+        return [np.flatnonzero(part) for part in data._split(self._alarms)]
 
     def to_frame(self) -> pd.DataFrame:
-        steps = self._posterior._data._step_frame({"action": self._posterior._layout.step})
-        return steps[self._alarms].reset_index(drop=True)
+        data = self._posterior._data
+        steps = data._step_frame({"action": data._in_time(data._layout.step)})
+        return steps[data._as_listed(self._alarms)].reset_index(drop=True)
 
     def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:
         from seqppl.drawing import _regimes
 
-        _regimes.alarms(list(axes), times, self.actions[sequence])
+        _regimes.alarms(list(axes), times, self._actions_in_time()[sequence])

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from seqppl._arguments import counted, listing, plain
 from seqppl.data._packing import Layout
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_code, state_codes, to_array, to_codes
 
 _LARGEST = 1e30  # Sums of such costs still fit in float32.
@@ -76,6 +77,13 @@ class StepCosts:
             if self.by_sequence
             else self
         )
+
+    def in_time(self, data: Sequences) -> "StepCosts":
+        """Costs that are given by the rows of `data`, by its steps instead."""
+        if self.constant:
+            return self
+        by_step = data._in_time(self.rows(data._layout.lengths))
+        return StepCosts(self.name, data._layout.split(by_step), len(self.shape))
 
     def packed(self, layout: Layout) -> Any:
         """`[T, ..., B]`, with T and B of size 1 if the costs are constant."""

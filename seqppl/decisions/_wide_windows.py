@@ -55,7 +55,7 @@ class _Search(NamedTuple):
     false_alarm: float
 
     def sweep(self, alarms: list[int]) -> list[int]:
-        """Offer one new alarm to each gap, and put each old one where it gains most, if anywhere."""
+        """Offer each gap a new alarm, and put each old one where it gains most, if anywhere."""
         kept, earlier = [], self._nothing(-1)
         for later, old in self._gaps(alarms):
             if (place := self._best_between(earlier, later, old)) is not None:

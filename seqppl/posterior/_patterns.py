@@ -5,15 +5,18 @@ from jaxtyping import Bool, Float
 
 from seqppl._arguments import within_memory
 from seqppl.data._packing import round_up
+from seqppl.data._sequences import Sequences
 from seqppl.posterior import _queries
 from seqppl.posterior._mixture import Mixture
 
 _NEGLIGIBLE = 1e-9
 
 
-def change_times(mixture: Mixture, state: int) -> list[Float[np.ndarray, " T+1"]]:
-    visits = mixture.layout.split(mixture.average(_queries.first_visit, state))
-    return [np.append(part[:, 0], part[-1, 1] if len(part) else 1) for part in visits]
+def change_times(mixture: Mixture, state: int, data: Sequences) -> list[Float[np.ndarray, " T+1"]]:
+    """In the order of the rows of `data`."""
+    first, not_yet = mixture.average(_queries.first_visit, state).T
+    parts = zip(data._split(first), mixture.layout.split(not_yet), strict=True)
+    return [np.append(own, never[-1] if len(own) else 1) for own, never in parts]
 
 
 def stays_within(mixture: Mixture, allowed: Bool[np.ndarray, "N M K"]) -> Float[np.ndarray, "S M"]:

@@ -1,7 +1,8 @@
 """`Posterior`: what `infer` returns, for every model and fitter."""
 
+import copy
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -47,15 +48,15 @@ class Posterior:
 
     def marginals(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the whole sequence."""
-        return self._layout.split(self._mixture.marginals())
+        return self._data._split(self._mixture.marginals())
 
     def filtered(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the sequence up to t."""
-        return self._layout.split(self._mixture.filtered())
+        return self._data._split(self._mixture.filtered())
 
     def best_path(self) -> list[np.ndarray]:
         """The most probable path. Over parameter draws, the most probable of some candidates."""
-        return self._layout.split(self._named(self._mixture.best_path()))
+        return self._data._split(self._named(self._mixture.best_path()))
 
     def top_k(self, k: int) -> list[tuple[np.ndarray, Float[np.ndarray, " k"]]]:
         """The k best paths `[k, T]` and their log-probabilities; fewer if fewer are possible."""
@@ -67,7 +68,7 @@ class Posterior:
         paths, log_probs = self._mixture.top_k(min(k, states**longest))  # There are no more.
         return [
             (self._named(part.T[scores > -np.inf]), scores[scores > -np.inf])
-            for part, scores in zip(self._layout.split(paths), log_probs, strict=True)
+            for part, scores in zip(self._data._split(paths), log_probs, strict=True)
         ]
 
     def sample(self, n: int, seed: int = 0) -> list[np.ndarray]:
@@ -77,7 +78,7 @@ class Posterior:
         choices = 16 * (len(self) if self._mixture.reweight else 1)
         within_memory(f"sample({n})", n * (self._layout.size * max(named, 1) + choices))
         paths = self._mixture.sample(n, generator(seed))
-        return [part.T for part in self._layout.split(self._named(paths))]
+        return [part.T for part in self._data._split(self._named(paths))]
 
     def entropy(self) -> list[float]:
         """The entropy of the path, in nats. Over parameter draws, an estimate from samples."""
@@ -85,7 +86,7 @@ class Posterior:
 
     def change_time(self, state: Hashable) -> list[Float[np.ndarray, " T+1"]]:
         """P(step t is the first in `state`). The last entry is the probability of never."""
-        return _patterns.change_times(self._mixture, state_code(state, self._states))
+        return _patterns.change_times(self._mixture, state_code(state, self._states), self._data)
 
     def segment_count(self, state: Hashable | None = None) -> list[Float[np.ndarray, " T+1"]]:
         """P(the path has n segments), for n from 0 to T. A segment is a run of one state.
@@ -120,12 +121,13 @@ class Posterior:
         codes = [state_code(x, self._states) for x in pattern]
         allowed = np.ones((self._layout.size, 1, len(self._states)), bool)
         own = allowed[rows, 0]
-        own[start:stop] = np.eye(len(self._states), dtype=bool)[codes]
+        steps = self._data._as_listed(self._layout.step)[rows][start:stop]
+        own[steps] = np.eye(len(self._states), dtype=bool)[codes]
         if segment:
-            own[max(start - 1, 0) : start] = ~Segments.of(self._states, codes[:1]).joins[
-                :, codes[0]
-            ]
-            own[stop : stop + 1] = ~Segments.of(self._states, codes[-1:]).joins[codes[-1]]
+            first, last = np.broadcast_to(codes, steps.shape)[[steps.argmin(), steps.argmax()]]
+            start, stop = steps.min(), steps.max() + 1
+            own[max(start - 1, 0) : start] = ~Segments.of(self._states, [first]).joins[:, first]
+            own[stop : stop + 1] = ~Segments.of(self._states, [last]).joins[last]
         return float(_patterns.stays_within(self._mixture, allowed)[sequence, 0])
 
     def to_frame(self) -> pd.DataFrame:
@@ -162,6 +164,14 @@ class Posterior:
         draws = "" if self._mixture.exact else f", over {counted(self._mixture.draws, 'draw')}"
         size = f"{counted(len(self), 'sequence')}, {counted(self._layout.size, 'step')}"
         return f"Posterior({size}, states {listing(self._states)}{draws})"
+
+    def _in_time(self) -> Self:
+        """The same posterior, whose results are in order of time, however the rows were listed."""
+        if self._data._listed is None:
+            return self
+        twin = copy.copy(self)
+        twin._data = self._data._with(_listed=None)
+        return twin
 
     def _named(self, codes: Int[np.ndarray, "*shape"]) -> np.ndarray:
         if all(type(state) is int and state == k for k, state in enumerate(self._states)):

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seqppl._arguments import counted, whole_number, within_memory
+from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch, independent
 from seqppl.models._fitted import at_step, fitted, one_step
@@ -31,6 +32,8 @@ class Filter:
     >>> [stream.update(reading).round(2).tolist() for reading in (0.2, 3.1, None)]
     [[1.0, 0.0], [0.07, 0.93], [0.16, 0.84]]
     """
+
+    _time: Any = None  # The latest reading's, if the readings are dated rows.
 
     def __init__(self, source: Any, *, lag: int = 0, draws: int = 32) -> None:
         found = fitted(source, draws).of_one_group().stacked()
@@ -69,7 +72,7 @@ class Filter:
 
     def reset(self) -> None:
         """Start a new sequence."""
-        self.steps, self.log_likelihood = 0, 0.0
+        self.steps, self.log_likelihood, self._time = 0, 0.0, None
         self._belief: Float[np.ndarray, "D K"] | None = None
         self._back: deque[Float[np.ndarray, "D K K"]] = deque(maxlen=self.lag)
         self._earlier: np.ndarray | None = None
@@ -80,6 +83,7 @@ class Filter:
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
         `inputs` are this step's. A dict or a frame's row may hold both.
         """
+        time = time_of_reading(reading, self._time)
         with at_step(self.steps):
             data = one_step(self._model, reading, inputs)._with(_earlier=self._earlier)
             batch = self._model._batches(data, False)[0]
@@ -101,7 +105,7 @@ class Filter:
                 else self._earlier
             )
             self._earlier = np.concatenate([before[:, 1:], cells], 1)
-        self._belief = arriving + node - total
+        self._belief, self._time = arriving + node - total, time
         self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + float(total)
         return self._by_state(np.exp(self._belief))
 

@@ -41,11 +41,15 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
             )
         layout = layout if steps else given._layout
         known = given._features().rows(given._layout.starts[layout.sequence] + layout.step)
-    times = None if data._times is None else times_ahead(data._times, data._layout, layout)
+    times = (
+        None
+        if data._times is None
+        else times_ahead(data._times, data._frequency, data._layout, layout)
+    )
     if times is None:
         times = pd.Series(data.lengths[layout.sequence] + layout.step, name="step")
     nothing = np.full((layout.size, data._cells().shape[1]), np.nan)
-    blank = {"_labels": None, "_rows": None, "_weights": None}
+    blank = {"_labels": None, "_rows": None, "_weights": None, "_listed": None}
     return data._with(_layout=layout, _observations=nothing, _inputs=known, _times=times, **blank)
 
 

@@ -80,7 +80,7 @@ class SlidingWindow(BaseEstimator):
         """One array of labels, or of a regressor's numbers, for each sequence."""
         data, table = self._read(X)
         found = self._decoded(self.estimator_, data, table) if data._layout.size else np.zeros(0)
-        return data._layout.split(found if self._states is None else self._named(found))
+        return data._split(found if self._states is None else self._named(found))
 
     def infer(self, X: Any, *, clamp: bool = False) -> Posterior:
         """The classifier's probabilities as a posterior, in which the steps are independent."""
@@ -99,7 +99,7 @@ class SlidingWindow(BaseEstimator):
         if self._states is not None:
             return accuracy(data, predicted)
         known = ~np.isnan(targets := self._targets(data))
-        return float(r2_score(targets[known], np.concatenate(predicted)[known]))
+        return float(r2_score(targets[known], data._in_time(np.concatenate(predicted))[known]))
 
     def get_feature_names_out(self, input_features: None = None) -> np.ndarray:
         """The names of the columns that `estimator_` was fitted on, such as `speed[-1]`."""

@@ -1,0 +1,126 @@
+"""Rows that carry dates, but are listed newest first or shuffled, put in order of time."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from seqppl.data._packing import Layout
+from seqppl.data._times import read_times
+
+_KINDS = "date", "datetime", "datetime64", "period", "timedelta", "timedelta64"
+_NAMES = "year", "time", "date", "timestamp"  # Other numbers in an index only label the rows.
+_DATE = re.compile(r"\d{4}([-/]\d|[- ]?Q)|\d\d?[-/. ](\w+[-/. ])?\d{4}|[A-Za-z]{3}[\w ,]* \d{4}")
+Ranks = Int[np.ndarray, " N"]
+"""Each row's place among the different times, and -1 where it has none."""
+
+
+def dates_in(values: pd.Index | pd.Series) -> pd.Series | None:
+    """The values, if they are dates or durations, as such or as text."""
+    if not len(values) or values.dtype.kind in "biuf":
+        return None
+    first = values.array[0]
+    spelled = isinstance(first, str) and _DATE.match(first)
+    if spelled or pd.api.types.infer_dtype(values) in _KINDS:
+        with suppress(ValueError):
+            times = read_times(pd.Series(values.array, name=values.name))
+            return None if times.dtype.kind in "iuf" else times  # 1.2024 may be a number.
+    return None
+
+
+def ranks_of_index(index: pd.Index) -> Ranks | None:
+    """If the index, or just one of its levels, holds times."""
+    levels = map(index.get_level_values, range(index.nlevels))
+    found = [times for level in levels if (times := _times_in(level)) is not None]
+    return pd.factorize(found[0], sort=True)[0] if len(found) == 1 else None
+
+
+def _times_in(level: pd.Index) -> pd.Series | None:
+    if level.dtype.kind in "iuf" and str(level.name).lower() in _NAMES and level.is_unique:
+        return pd.Series(level)
+    return dates_in(level)
+
+
+def order_of_entries(given: dict[str, list[Any]], layout: Layout) -> Int[np.ndarray, " N"] | None:
+    """The row of each step, by the first index of times that its sequence has. None if in order."""
+    ranks, labels = layout.step, {}
+    for i, entries in enumerate(zip(*given.values(), strict=True)):
+        for index in (x.index for x in entries if isinstance(x, pd.Series | pd.DataFrame)):
+            if isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing:
+                break
+            if (own := ranks_of_index(index)) is not None:
+                ranks = ranks if labels else ranks.copy()
+                ranks[layout.starts[i] : layout.ends[i]], labels[i] = own, index
+                break
+    if not labels:
+        return None
+    return time_order(ranks, layout, lambda row: labels[layout.sequence[row]][layout.step[row]])
+
+
+def order_of_frame(
+    frame: pd.DataFrame, rows: Int[np.ndarray, " N"], layout: Layout
+) -> Int[np.ndarray, " N"] | None:
+    """The same for the frame's `rows`, when no column is named as the time.
+
+    A column of dates may date something other than the steps. So it counts only if it is the one
+    column of dates, and never rises within a sequence.
+    """
+    if (ranks := ranks_of_index(frame.index)) is None:
+        if (dates := only_dates(frame)) is None or dates.hasnans:
+            return None
+        ranks = pd.factorize(dates, sort=True)[0]
+        if _moves(ranks[rows], layout, 1).any():
+            return None
+    return time_order(ranks[rows], layout, lambda row: frame.index[rows[row]])
+
+
+def only_dates(frame: pd.DataFrame) -> pd.Series | None:
+    """The frame's column of dates, if it has just one."""
+    found = (dates_in(column) for _, column in frame.items() if column.dtype.kind != "m")
+    columns = [dates for dates in found if dates is not None]
+    return columns[0] if len(columns) == 1 else None
+
+
+def time_order(
+    ranks: Ranks, layout: Layout, label: Callable[[int], Any]
+) -> Int[np.ndarray, " N"] | None:
+    """Rows of one time keep their order or, in a sequence that is newest first, are reversed."""
+    sequence, dated = layout.sequence, ranks >= 0
+    known = Layout(np.bincount(sequence[dated], minlength=len(layout.lengths)))
+    falls, rises = (_moves(ranks[dated], known, sign)[sequence] for sign in (-1, 1))
+    if not falls.any():
+        return None
+    steps = np.where(falls, -layout.step, layout.step)
+    order = np.lexsort((steps, np.where(falls, ranks, 0), sequence))
+    repeated = (np.diff(ranks[order], prepend=-2) == 0) & (layout.step > 0)
+    for step in np.flatnonzero(falls & (~dated[order] | (repeated & rises)))[:1]:
+        fault = f"{label(order[step])} is repeated" if dated[order[step]] else "one is missing"
+        raise ValueError(
+            f"The times in the index of sequence {sequence[step]} are out of order, and {fault}, "
+            "so the order of the steps is unknown. Mend the times, split the rows into their "
+            "sequences or, to take them as they stand, use reset_index(drop=True)."
+        )
+    return order
+
+
+def _moves(ranks: Ranks, layout: Layout, sign: int) -> Bool[np.ndarray, " S"]:
+    """Whether time ever goes that way from one row of a sequence to the next."""
+    return layout.totals((np.sign(np.diff(ranks, prepend=0)) == sign) & (layout.step > 0)) > 0
+
+
+def time_of_reading(reading: Any, latest: Any) -> Any:
+    """The date of a frame's row, or else `latest`. A stream cannot go back in time."""
+    time = reading.name if isinstance(reading, pd.Series) else None
+    if not isinstance(time, date | pd.Period) or pd.isna(time):
+        return latest
+    if latest is not None and time < latest:
+        raise ValueError(
+            f"The reading of {time} comes after that of {latest}. Give the readings oldest first, "
+            "as sort_index() lists them, or call reset() to begin another sequence."
+        )
+    return time

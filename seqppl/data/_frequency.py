@@ -1,0 +1,64 @@
+"""pandas' frequencies: an index's own, and those of a calendar, such as business days."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+from pandas.tseries.frequencies import to_offset
+
+Frequency = tuple[str, int, dict[str, Any]]
+"""An offset's class, multiple and keywords. Its short name would leave out its holidays."""
+
+
+def own_frequency(indexes: Sequence[Any]) -> Frequency | None:
+    """The `freq` that all these indexes of dates have, whichever way they are listed."""
+    offsets = [x.freq if isinstance(x, pd.DatetimeIndex) else None for x in indexes]
+    if not offsets or any(offset is None for offset in offsets):
+        return None
+    first, *others = (x if x.n > 0 else -x for x in offsets)
+    if any(other != first for other in others):
+        return None
+    keywords = {name: x for name, x in first.kwds.items() if name != "calendar"}
+    if "holidays" in keywords:
+        keywords["holidays"] = list(map(str, keywords["holidays"] or ()))
+    return type(first).__name__, first.n, keywords
+
+
+def as_offset(frequency: Frequency) -> pd.DateOffset:
+    kind, multiple, keywords = frequency
+    return getattr(pd.offsets, kind)(multiple, **keywords)
+
+
+def calendar_offset(times: pd.Series, first: Bool[np.ndarray, " N"]) -> pd.DateOffset | None:
+    """The frequency that pandas infers, if every step keeps to it and it is no fixed duration.
+
+    A fixed one may be chance: from the 15th of July, two months in a row have 31 days.
+    """
+    if times.dtype.kind != "M":
+        return None
+    local = pd.DatetimeIndex(times).tz_localize(None)
+    bounds = np.append(np.flatnonzero(first), len(first))
+    longest = np.diff(bounds).argmax()
+    sample = local[bounds[longest] : bounds[longest + 1]]
+    # pandas warns that this will be an offset and not its name, and to_offset takes either.
+    with warnings.catch_warnings(action="ignore"):
+        offset = to_offset(pd.infer_freq(sample)) if len(sample) >= 3 else None
+    if offset is None or offset.n < 0 or isinstance(offset, pd.offsets.Tick | pd.offsets.Day):
+        return None
+    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+        return offset if (local[:-1] + offset == local[1:])[~first[1:]].all() else None
+
+
+def dates_after(last: pd.Timestamp, offset: pd.DateOffset, count: int) -> pd.DatetimeIndex:
+    """Days and longer steps keep to the local clock, which may skip an hour or show it twice."""
+    if isinstance(offset, pd.offsets.Tick) and not isinstance(offset, pd.offsets.Day):
+        return pd.date_range(last, periods=count + 1, freq=offset, unit=last.unit)[1:]
+    local = pd.date_range(last.tz_localize(None), periods=count + 1, freq=offset, unit=last.unit)
+    return in_zone(local[1:], last.tz)
+
+
+def in_zone(local: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
+    return local.tz_localize(zone, ambiguous=np.ones(len(local), bool), nonexistent="shift_forward")
