@@ -51,7 +51,7 @@ def to_arviz(
     if not of_prior and (terms := _pointwise.log_priors(draws)):
         groups["log_prior"] = {path: ((), x) for path, x in terms.items()}
     if data is not None:
-        coords["step"] = model._explained(data)
+        coords |= _pointwise.counted_points(model, data)
         groups |= _of_data(draws, data, of_prior, form, predictive)
     return _assembled(groups, coords)
 
@@ -60,21 +60,21 @@ def _of_data(
     draws: Draws, data: Sequences, of_prior: bool, form: str | None, predictive: int | None
 ) -> dict[str, Variables]:
     model, rng = draws.model, np.random.default_rng(0)
-    seen = model._explained(data)
-    observed = model._outcomes(data)[seen]
+    points = _pointwise.counted_points(model, data)
+    observed = model._outcomes(data)[points["step"]]
     outcome, wide = "label" if model._conditional else "observation", observed.shape[1] > 1
     axes = ("step", "channel")[: 1 + wide]
 
     def simulated(source: Draws, count: int) -> Variables:
-        rows = _simulations(source, data, count, observed.size, rng)
+        rows = _simulations(source, data, points["step"], count, observed.size, rng)
         return {outcome: (axes, rows if wide else rows[..., 0])}
 
     groups: dict[str, Variables] = {
         "observed_data": {outcome: (axes, observed if wide else observed[:, 0])}
     }
     if form is not None:
-        values = _pointwise.pointwise(draws.fitted().chains(data, True), form, seen)
         point = "sequence" if form == "sequence" else "step"
+        values = _pointwise.pointwise(draws.fitted().chains(data, True), form, points[point])
         name = outcome if point == "step" and not wide else f"by_{point}"
         groups["log_likelihood"] = {name: ((point,), values.reshape(*draws.shape, -1))}
     if predictive == 0:
@@ -98,7 +98,7 @@ def _of_data(
 
 
 def _simulations(
-    draws: Draws, data: Sequences, count: int, size: int, rng: np.random.Generator
+    draws: Draws, data: Sequences, seen: np.ndarray, count: int, size: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`[chain, draw, step, channel]`, from each chain's first draws, which so keep their numbers.
 
@@ -106,7 +106,7 @@ def _simulations(
     """
     first = replace(draws, samples={path: x[:, :count] for path, x in draws.samples.items()})
     within_memory(f"{first.count:,} simulations for ArviZ", first.count * size)
-    seen, flat, parts = draws.model._explained(data), first.flat(), []
+    flat, parts = first.flat(), []
     stride = max(_AT_ONCE // max(size, data._layout.size), 1)
     for start in range(0, first.count, stride):
         some = replace(first, samples={p: x[None, start : start + stride] for p, x in flat.items()})

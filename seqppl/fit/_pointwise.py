@@ -4,11 +4,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from seqppl._arguments import within_memory
 from seqppl.chain._numerics import normalise
 from seqppl.chain._paths import cavities
+from seqppl.data._sequences import Sequences
 from seqppl.fit._draws import Draws
 from seqppl.fit._pooling import GROUP, SPREAD
 from seqppl.fit._space import Space
@@ -24,14 +25,28 @@ def forms_of(model: Any) -> tuple[str, ...]:
     return _FORMS[2 if model._conditional else 1 if model.emission._memory() else 0 :]
 
 
-def pointwise(chains: Chains, form: str, seen: np.ndarray) -> Float[np.ndarray, "D n"]:
-    """One value per sequence, or one for each of the steps in `seen`."""
+def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _"]]:
+    """The observed steps and the sequences, less those whose weight is 0."""
+    counts = np.ones(len(data), bool) if data._weights is None else data._weights > 0
+    seen = model._explained(data)
+    return {"step": seen[counts[data._layout.sequence[seen]]], "sequence": np.flatnonzero(counts)}
+
+
+def pointwise(chains: Chains, form: str, points: np.ndarray) -> Float[np.ndarray, "D n"]:
+    """A value for each of the steps or sequences in `points`, times its weight.
+
+    That is what the point adds to the log posterior, and so what leaving it out takes away.
+    """
     if form == "sequence":
-        totals = [chains.layout.totals(terms.T).T for _, terms in chains.run(_queries.log_terms)]
-        return np.concatenate(totals)
-    within_memory(f"log_likelihood={form!r}", (chains.draws or 1) * len(seen))
-    query = _given_others if form == "leave_one_out" else _given_past
-    return np.concatenate([values[:, seen] for _, values in chains.run(query)])
+        weights = chains.data._weights
+        parts = (chains.layout.totals(terms.T).T for _, terms in chains.run(_queries.log_terms))
+    else:
+        within_memory(f"log_likelihood={form!r}", (chains.draws or 1) * len(points))
+        weights = chains.data._step_weights()
+        query = _given_others if form == "leave_one_out" else _given_past
+        parts = (values for _, values in chains.run(query))
+    values = np.concatenate([part[:, points] for part in parts])
+    return values if weights is None else values * weights[points].astype(values.dtype)
 
 
 def log_priors(draws: Draws) -> Values:

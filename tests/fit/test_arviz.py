@@ -93,6 +93,15 @@ def test_every_draw_has_a_simulation_for_loo_pit_however_long_the_data(plain, mo
     assert pit.shape == (60,) and np.all((pit >= 0) & (pit <= 1 + 1e-6))
 
 
+def test_a_point_counts_by_its_weight_as_in_the_fit(plain):
+    weighted = sp.Sequences(np.split(Y, 3), weights=[2.5, 0, 1])
+    one, many = (as_posterior(plain, x).to_arviz(predictive=0) for x in (DATA, weighted))
+    kept = np.r_[:20, 40:60]
+    assert_array_equal(many.observed_data["step"], kept)
+    expected = one.log_likelihood["observation"][..., kept] * np.repeat([2.5, 1], 20)
+    assert_allclose(many.log_likelihood["observation"], expected, rtol=1e-5)
+
+
 def test_a_saved_fit_given_its_data_has_the_same_groups(plain, tmp_path):
     sp.save(plain, tmp_path / "fit")
     loaded = sp.load(tmp_path / "fit")

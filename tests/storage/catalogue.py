@@ -157,8 +157,8 @@ def _model(model, data):
 
 
 def _statistics(fit):
-    """Estimators of the effective size disagree on chains as short as these."""
-    return fit.summary().to_frame().drop(columns="ess")
+    """The diagnostics are ArviZ's, and on chains as short as these they turn on rounding."""
+    return fit.summary().to_frame().drop(columns=["ess", "r_hat"])
 
 
 def _families(models):

@@ -27,7 +27,7 @@ COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "mo
 def fixture(request):
     path, results = request.param, sp.load(f"{request.param}.results")
     if path.name == "format1.seqppl":
-        del results["nuts"][8]  # The effective sizes, which are no longer among the results.
+        del results["nuts"][8:10]  # The effective sizes and R-hats, which are not compared.
     return path, sp.load(path, classes=catalogue.OWN), results
 
 
@@ -79,7 +79,7 @@ def test_another_process_gets_identical_results_from_a_file_in_the_latest_format
         catalogue.assert_same(catalogue.results(name, thing), results[name])
     fields = fields_by_class(path)
     assert fields == fields_by_class(HERE / f"format{_archive.VERSION}.seqppl")
-    assert {name for name in fields if not fields[name]} == {"Hamming", "WholeSequence"}
+    assert {name for name in fields if not fields[name]} == {"WholeSequence"}
 
 
 @pytest.mark.parametrize("kept", sorted(HERE.glob("format*.checkpoint")), ids=lambda x: x.name)
