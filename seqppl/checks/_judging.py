@@ -32,7 +32,8 @@ def judge(posterior: Posterior, loss: Loss, decision: Decision | None = None) ->
     decision = decide(posterior, loss) if decision is None else decision
     if not isinstance(decision, Decision) or len(decision.actions) != len(truths):
         raise ValueError("decision must be one made on the same sequences as the posterior.")
-    rules = {"decision": decision.actions, "Viterbi": _viterbi(posterior, loss)}
+    loss = loss._in_time(posterior._data)
+    rules = {"decision": decision._actions_in_time(), "Viterbi": _viterbi(posterior, loss)}
     costs = pd.DataFrame({name: loss._realised(posterior, x, truths) for name, x in rules.items()})
     frame = pd.DataFrame(
         {
@@ -70,7 +71,12 @@ def trade_off(
         non_negative("Each ratio", x)
         for x in (2.0 ** np.arange(-6, 7) if ratios is None else ratios)
     ]
-    free, *unit = make_loss(0, 0), make_loss(1, 0), make_loss(0, 1)
+    posterior, data = posterior._in_time(), posterior._data
+
+    def priced(first: float, second: float) -> Loss:
+        return make_loss(first, second)._in_time(data)
+
+    free, *unit = priced(0, 0), priced(1, 0), priced(0, 1)
 
     def errors(actions: list[Any]) -> list[float]:
         """What each price is paid for. Any other cost in the loss is left out."""
@@ -79,7 +85,7 @@ def trade_off(
 
     rows = []
     for ratio in tracked(swept, "Sweeping", posterior._mixture.chains.progress):
-        loss = make_loss(ratio, 1)
+        loss = priced(ratio, 1)
         decision = decide(posterior, loss)
         rules = decision.actions, _viterbi(posterior, loss)
         realised = [loss._realised(posterior, actions, truths).sum() for actions in rules]
@@ -87,7 +93,7 @@ def trade_off(
     frame = pd.DataFrame(
         rows, pd.Index(swept, name="ratio"), [*names, "expected", "realised", "Viterbi"]
     )
-    baseline = errors(_viterbi(posterior, make_loss(1, 1)))
+    baseline = errors(_viterbi(posterior, priced(1, 1)))
 
     def draw(ax: Any) -> Any:
         from seqppl.drawing import _checks
@@ -112,5 +118,5 @@ def _truths(posterior: Posterior) -> list[np.ndarray]:
 
 
 def _viterbi(posterior: Posterior, loss: Loss) -> list[Any]:
-    paths = enumerate(posterior.best_path())
+    paths = enumerate(posterior._in_time().best_path())
     return [loss._for_sequence(i)._trusting(path, posterior._states) for i, path in paths]

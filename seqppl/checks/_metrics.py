@@ -107,4 +107,5 @@ def _compared(truth: Any, predicted: Any) -> _Compared:
             "Give both as names, or both as numbers."
         )
     labels = tuple(dict.fromkeys(real + found))
+    codes = data._in_time(guess._as_listed(codes))  # Rows pair up as they were listed.
     return _Compared(data, labels, true, recode(codes, found, labels))
