@@ -15,7 +15,7 @@ _PROBE_ENTRIES = 2000
 
 def aligned(draws: Draws, data: Sequences, pivot: int) -> Draws:
     """The draws relabelled to agree with each other."""
-    return draws.reordered(alignment(draws.fitted().chains(data), pivot)).sorted()
+    return draws.reordered(alignment(draws.fitted().chains(data), pivot))
 
 
 def sorted_together(task: Task, draws: Draws) -> tuple[Draws, str]:

@@ -82,6 +82,18 @@ def test_states_with_one_mean_are_named_by_their_spread(seed):
     fit = sp.fit_em(model, NOISE * np.where(PATH, 1, 5), seed=seed, restarts=3)
     calm, wild = fit.model.emission.scale
     assert 3 * calm < wild
+    assert "sorted by emission.scale" in repr(fit.summary())
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Take more")
+@pytest.mark.parametrize("seed", range(3))
+def test_draws_with_one_mean_are_named_by_their_spread(seed):
+    model = sp.HMM(["calm", "wild"], em.Gaussian(tied="mean"))
+    fit = sp.fit_svi(model, NOISE * np.where(PATH, 1, 5), seed=seed, steps=200, draws=50)
+    calm, wild = fit.samples["emission.scale"].mean((0, 1))
+    assert 3 * calm < wild
+    assert "sorted by emission.scale" in repr(fit.summary())
 
 
 @pytest.mark.slow
