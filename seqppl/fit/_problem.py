@@ -215,12 +215,8 @@ class Task:
             )
 
     def _checked_fixed(self, fixed: Any) -> dict[str, Bool[np.ndarray, "*shape"]]:
-        if not isinstance(fixed, Mapping):
-            fixed = dict.fromkeys(
-                path_list("fixed", fixed, "list paths or map them to masks"), True
-            )
         masks = {}
-        for path, mask in fixed.items():
+        for path, mask in fixed_masks(fixed).items():
             self._known("fixed", path)
             if self.given[path] is None:
                 raise ValueError(f"{path!r} is to stay fixed, so give the model its value.")
@@ -296,6 +292,12 @@ def path_list(argument: str, given: Any, duty: str) -> list[str]:
     if not all(isinstance(path, str) for path in paths):
         raise TypeError(f"{argument} must {duty}, got {given!r:.60}.")
     return paths
+
+
+def fixed_masks(fixed: Any) -> Mapping[str, Any]:
+    if isinstance(fixed, Mapping):
+        return fixed
+    return dict.fromkeys(path_list("fixed", fixed, "list paths or map them to masks"), True)
 
 
 def require_prior(path: str, prior: Any) -> None:

@@ -5,26 +5,26 @@ from functools import cache
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from numpyro.distributions import Distribution
 
 from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.chain._lanes import merged
-from seqppl.chain._numerics import or_zero, safe_log
 from seqppl.data._sequences import Sequences
+from seqppl.models._durations import FEWEST_AGES, hazards, lengths_to_try, misplaced, too_long
 from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._categorical import Categorical
 from seqppl.models._emissions._counts import Trials
 from seqppl.models._emissions._family import Family
 from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.models._parameters import (
     Parameter,
     Scales,
     Values,
-    bare,
+    host_only,
     prefixed,
     replace,
     require_ties,
@@ -34,8 +34,9 @@ from seqppl.models._parameters import (
     with_values,
 )
 
-_REACH = 16  # A family's probabilities are summed up to this many times `longest`.
-_MUCH = 0.05
+# Errors in total variation, from the geometric durations beyond `longest`.
+_EXACT = 1e-3  # The most that the default leaves in durations that are given.
+_MUCH = 0.02  # Above this, a fit warns.
 
 
 class HSMM(HMM):
@@ -44,7 +45,8 @@ class HSMM(HMM):
     `duration` is a family of counts, such as `Poisson()` or `NegativeBinomial()`, for the number
     of steps after a state's first. A `Categorical` gives each length from 1 its own probability.
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
-    Time and memory grow with the square of `longest` times the states.
+    By default it is at least 40, and enough to follow the durations given or, in a fit, the data's
+    visits. Time and memory grow with the square of `longest` times the states.
 
     `transition` has 0 on its diagonal, or 1 for a state that is never left. The first state
     begins at the first observation, and the last may outlast the sequence.
@@ -57,6 +59,7 @@ class HSMM(HMM):
 
     duration: Family = eqx.field(kw_only=True)
     longest: int = static()
+    _may_grow: bool | None = host_only()
 
     def __init__(
         self,
@@ -91,17 +94,23 @@ class HSMM(HMM):
             )
         if self.transition is None and (possible.sum(1) == 1).all():
             self.transition = possible.astype(float)
-        own = getattr(duration, "probs", None) if isinstance(duration, Categorical) else None
-        default = 40 if own is None else own.shape[-1]
-        self.longest = whole_number("longest", default if longest is None else longest)
-        within_memory(f"longest={self.longest:,}", 64 * (count * self.longest) ** 2)
-        self.duration = duration._sized(count, 1)
-        if isinstance(duration, Categorical):
-            lengths = range(1, 1 + (self.longest if own is None else default))
-            if duration.symbols not in (None, tuple(lengths)):
-                raise ValueError(f"The symbols of a duration are the lengths 1 to {len(lengths)}.")
-            self.duration = replace(self.duration, symbols=tuple(lengths))
+        self.duration, listed = duration._sized(count, 1), isinstance(duration, Categorical)
         require_ties(self.duration)
+        own = getattr(duration, "probs", None) if listed else None
+        symbols = getattr(duration, "symbols", None) if listed else None
+        default = len(symbols or range(FEWEST_AGES)) if own is None else own.shape[-1]
+        self._may_grow = longest is None and own is None and symbols is None
+        self.longest = whole_number("longest", default if longest is None else longest)
+        _require_few_ages(count, self.longest)
+        if listed:
+            lengths = tuple(range(1, 1 + (self.longest if own is None else default)))
+            if symbols not in (None, lengths):
+                raise ValueError(f"The symbols of a duration are the lengths 1 to {len(lengths)}.")
+            self.duration = replace(self.duration, symbols=lengths)
+        elif longest is None and all(x is not None for x in values_of(self.duration).values()):
+            if (enough := self._enough_ages(_EXACT, ~self._lasting())) is None:
+                raise too_long(count, f"Visits as long as {self.duration!r} makes them")
+            self.longest = enough
 
     def _arguments(self) -> Values:
         return {"duration": self.duration, "longest": self.longest} | super()._arguments()
@@ -116,23 +125,7 @@ class HSMM(HMM):
 
     def _hazards(self) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
         """At each age, the log-probabilities of staying and of leaving."""
-        size = self.longest
-        if isinstance(self.duration, Categorical):
-            log_pmf = safe_log(jnp.pad(self.duration.probs, ((0, 0), (0, size + 1))))
-        else:
-            counts = jnp.arange(_REACH * max(size, 64), dtype=self.transition.dtype)
-            wide = jax.tree.map(lambda x: x.reshape(-1, 1), self.duration)
-            log_pmf = wide._log_prob(counts)
-        ages = np.arange(log_pmf.shape[1])
-        # Row a holds the mass from age a on, and the last row each later age times its distance.
-        shares = np.vstack([ages >= np.arange(size + 1)[:, None], (ages - size + 1).clip(0)])
-        sums = _log_sums(log_pmf, shares.astype(log_pmf.dtype))
-        alive, excess = sums[:, :size], sums[:, -1:]
-        stay = jnp.concatenate([sums[:, 1:size], excess], 1)
-        leave = jnp.concatenate([log_pmf[:, : size - 1], alive[:, -1:]], 1)
-        reached = alive > -jnp.inf
-        total = _log_sums(jnp.stack([stay, leave], -1), np.ones((1, 2), log_pmf.dtype))[..., 0]
-        stay, leave = stay - or_zero(total), jnp.where(reached, leave - or_zero(total), 0)
+        stay, leave = hazards(self.duration, self.longest)
         lasting = (jnp.diag(self.transition) > 0)[:, None]
         return jnp.where(lasting, 0, stay), jnp.where(lasting, -jnp.inf, leave)
 
@@ -162,13 +155,32 @@ class HSMM(HMM):
         leaving = allowed & ~np.eye(len(allowed), dtype=bool)
         return leaving | np.diag(~leaving.any(1))
 
+    def _lasting(self) -> Bool[np.ndarray, " K"]:
+        """The states that are never left."""
+        return np.diag(self._possible() if self.transition is None else self.transition) > 0
+
+    def _enough_ages(self, tolerance: float, states: Bool[np.ndarray, " K"]) -> int | None:
+        """The first `longest`, from the present one on, that follows the durations of `states`."""
+        for longest in lengths_to_try(len(states), self.longest):
+            if (misplaced(self.duration, longest)[states] <= tolerance).all():
+                return longest
+        return None
+
+    def _with_longest(self, longest: int) -> Self:
+        """A `Categorical` lists every length, so it can grow only once, before it has values."""
+        _require_few_ages(len(self._states), longest)
+        if not isinstance(self.duration, Categorical):
+            return replace(self, longest=longest)
+        duration = replace(self.duration, symbols=tuple(range(1, longest + 1)))
+        return replace(self, longest=longest, duration=duration, _may_grow=False)
+
     def _has_estimate(self, path: str, free: np.ndarray) -> bool:
         return not path.startswith("duration.") and super()._has_estimate(path, free)
 
     def _ages(self) -> Sequences:
         """Every length that the model tells apart, as the data of `duration`."""
         symbols = self.duration._symbols()
-        return _counting(*((1, len(symbols[0])) if symbols else (0, max(self.longest, 2))))
+        return counting(*((1, len(symbols[0])) if symbols else (0, max(self.longest, 2))))
 
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
         """Durations start from the runs that an HMM with the same emission finds."""
@@ -180,12 +192,10 @@ class HSMM(HMM):
         plain = HMM(
             self._states, start.emission, initial=np.full(count, 1 / count), transition=moves
         )
-        path = plain.infer(data, clamp=True)._mixture.best_path()
-        begins = np.flatnonzero((data._layout.step == 0) | (path != np.roll(path, 1)))
-        size = ages._layout.size
-        lengths, weights = np.diff(begins, append=len(path)), np.full((size, count), 1 / size)
+        (states, lengths, _), size = runs_of(plain, data), ages._layout.size
+        weights = np.full((size, count), 1 / size)
         # Every other start gives a run its length as its weight, so that blips count for little.
-        np.add.at(weights, (np.minimum(lengths, size) - 1, path[begins]), lengths ** (attempt % 2))
+        np.add.at(weights, (np.minimum(lengths, size) - 1, states), lengths ** (attempt % 2))
         guess = self.duration._start(ages, np.arange(size), weights, rng)
         return with_values(
             start, prefixed("duration", {k: guess[k] for k in given if given[k] is None})
@@ -193,7 +203,7 @@ class HSMM(HMM):
 
     def _idle(self) -> dict[str, np.ndarray]:
         """A state that is never left has no duration."""
-        lasting, tied = np.diag(self.transition) > 0, self.duration.tied
+        lasting, tied = self._lasting(), self.duration.tied
         own = {
             k: np.broadcast_to(lasting, x.T.shape).T
             for k, x in values_of(self.duration).items()
@@ -211,13 +221,11 @@ class HSMM(HMM):
         return super()._default_priors(data) | prefixed("duration", own)
 
     def _notes(self) -> list[str]:
-        stay = np.asarray(_hazards(bare(self))[0], float)
-        beyond = np.where(np.diag(self.transition) > 0, 0, np.exp(stay.sum(1)))
+        errors = np.where(self._lasting(), 0, misplaced(self.duration, self.longest))
         return [
-            f"State {listing([self._states[k]])} outlasts longest={self.longest} in "
-            f"{beyond[k]:.0%} of its visits, and its duration is geometric from there on. "
-            "Raise longest."
-            for k in np.flatnonzero(beyond > _MUCH)
+            f"State {listing([self._states[k]])} outlasts longest={self.longest} so often that the "
+            f"geometric durations beyond it misplace {errors[k]:.0%} of its visits. Raise longest."
+            for k in np.flatnonzero(errors > _MUCH)
         ]
 
     def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
@@ -227,16 +235,17 @@ class HSMM(HMM):
         return f"{super()._describe()}, {self.duration._describe()} durations"
 
 
-_hazards = jax.jit(HSMM._hazards)
+def _require_few_ages(states: int, longest: int) -> None:
+    within_memory(f"longest={longest:,}", 64 * (states * longest) ** 2)
 
 
 @cache
-def _counting(first: int, count: int) -> Sequences:
+def counting(first: int, count: int) -> Sequences:
     return Sequences(first + np.arange(count))
 
 
-def _log_sums(logs: Float[Array, "*K n"], shares: Float[np.ndarray, "m n"]) -> Float[Array, "*K m"]:
-    """log(shares @ exp(logs)), with each sum on its own scale, and finite gradients at -inf."""
-    terms = jnp.where(shares > 0, logs[..., None, :], -jnp.inf)
-    peak = or_zero(jax.lax.stop_gradient(terms).max(-1))
-    return peak + safe_log((shares * jnp.exp(terms - peak[..., None])).sum(-1))
+def runs_of(model: Model, data: Sequences) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each run on the best paths: its state, its length, and whether it ends its sequence."""
+    path, opens = model.infer(data, clamp=True)._mixture.best_path(), data._layout.step == 0
+    begins = np.flatnonzero(opens | (path != np.roll(path, 1)))
+    return path[begins], np.diff(begins, append=len(path)), np.roll(opens[begins], -1)
