@@ -88,10 +88,10 @@ def rows_of(
     places = np.broadcast_arrays(process, chunk, np.arange(layout.size), layout.sequence)
     window = np.cumsum(layout.step % _WINDOW == 0) - 1
     return Rows(
-        np.column_stack(places),
+        np.stack(places, 1, dtype=np.int32),
         np.random.default_rng([process, chunk]).random(window[-1] + 1)[window],
-        np.ones(layout.size) if weights is None else weights,
-        np.full(layout.size, np.nan) if data._labels is None else data._labels,
+        np.broadcast_to(1.0, layout.size) if weights is None else weights,
+        np.broadcast_to(np.nan, layout.size) if data._labels is None else data._labels,
         np.zeros((layout.size, 0)) if symbolic is None else data._cells(),
         None if symbolic is None else data._channels,
         symbolic or (),
