@@ -24,6 +24,7 @@ from seqppl.models._model import Model
 from seqppl.models._parameters import working
 from seqppl.posterior._tiles import are_folded, linked
 
+_MINIBATCHES_A_PASS, _MOST_HELD = 100, 2**25  # The second is in bytes.
 OfBatch = Callable[[Batch], PyTree]
 Survey = tuple[float, np.ndarray, list[tuple[int, int, int]]]
 """The observations' weight, the labels' codes, and each chunk's sequences, steps and lanes."""
@@ -91,6 +92,33 @@ class Scattered:
 
         A chunk takes as many minibatches as fit in it. The factors weigh all observations alike.
         """
+        for data, lanes, share, _ in self._planned(batch_size):
+            yield self.model._batches(data, True)[0], lanes, 1 / share
+
+    def shuffled(self, batch_size: int | None) -> Iterator[tuple[Batch, float]]:
+        """Without end: a minibatch, and the factor from it to the whole. The same in every call.
+
+        A pass takes a few minibatches evenly from all the data, and shuffles as many as it may
+        hold. In the chunks' own order, a fit of so many steps would end at its last chunks.
+        """
+        rng = np.random.default_rng(0)
+        while True:
+            held, size, due = [], 0, rng.random()
+            for data, lanes, share, updates in self._planned(batch_size):
+                count, due = divmod(due + min(_MINIBATCHES_A_PASS * share, updates), 1)
+                if count:
+                    batch, width = self.model._batches(data, True)[0], data._layout.width
+                    picks = rng.choice(width, (int(count), lanes), replace=False)
+                    some = [batch] if lanes == width else [*map(jax.device_get(batch).lanes, picks)]
+                    held += [(x, width / lanes / share) for x in some]
+                    size += sum(x.nbytes for x in jax.tree.leaves(some))
+                if size > _MOST_HELD:
+                    yield from (held[i] for i in rng.permutation(len(held)))
+                    held, size = [], 0
+            yield from (held[i] for i in rng.permutation(len(held)))
+
+    def _planned(self, batch_size: int | None) -> Iterator[tuple[Sequences, int, float, int]]:
+        """Each chunk, the lanes of a minibatch, and the share and number of these that it holds."""
         if several_processes():
             raise ValueError("Minibatches cannot be shared among processes. Use all the data.")
 
@@ -98,10 +126,10 @@ class Scattered:
             lanes = width if batch_size is None else lanes_for(batch_size, sequences, width)
             return lanes, width // lanes
 
-        updates = sum(plan(sequences, width)[1] for sequences, _, width in self._shapes)
-        for batch, sequences in self.each(lambda x: (self.model._batches(x, True)[0], len(x))):
-            lanes, count = plan(sequences, batch.steps.real.shape[1])
-            yield batch, lanes, updates / count
+        total = sum(plan(sequences, width)[1] for sequences, _, width in self._shapes)
+        for data in self.each(lambda data: data):
+            lanes, updates = plan(len(data), data._layout.width)
+            yield data, lanes, updates / total, updates
 
     def each(self, function: Callable[[Sequences], Any]) -> Iterator[Any]:
         """One pass over this process's chunks."""

@@ -1,5 +1,7 @@
 """What a fit takes from its data before it starts comes from all the chunks."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import seqppl as sp
 from seqppl import emissions as em
 from seqppl.data import _sampling
+from seqppl.fit import _parts
 from seqppl.fit._problem import Task
 from seqppl.models._parameters import values_of
 
@@ -149,3 +152,24 @@ def test_chunks_of_other_columns_are_refused(later, message):
     chunks = [sp.Sequences.from_frame(study(), **columns) for columns in (first, later)]
     with pytest.raises(ValueError, match=message):
         sp.fit_em(sp.HMM(2, em.Regression()), sp.Chunks(chunks))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_shuffled_minibatches_weigh_every_observation_alike(batch_size, monkeypatch):
+    monkeypatch.setattr(_parts, "_MINIBATCHES_A_PASS", 5)
+    chunks = [sp.Sequences([np.full(128, i)] * lanes) for i, lanes in enumerate((1, 2, 16))]
+    data = Task(sp.HMM(1, em.Poisson()), sp.Chunks(chunks), None, None, 0).scattered
+    counts = np.zeros(3)
+    for batch, factor in islice(data.shuffled(batch_size), 3000):
+        counts += factor * np.bincount(np.ravel(batch.observed.values).astype(int), minlength=3)
+    assert_allclose(counts / 3000, [128, 256, 2048], rtol=0.15)
+
+
+@pytest.mark.slow
+def test_svi_on_sorted_chunks_does_not_end_at_the_last_ones():
+    """There are twice as many minibatches as steps."""
+    y = np.random.default_rng(0).normal(np.arange(8)[:, None, None], 1, (8, 256, 128))
+    chunks = sp.Chunks([sp.Sequences(list(rows)) for rows in y])
+    fit = sp.fit_svi(sp.HMM(1, em.Gaussian()), chunks, batch_size=1, steps=1000, draws=100)
+    assert fit.samples["emission.mean"].mean() == pytest.approx(y.mean(), abs=0.1)
+    assert fit.samples["emission.scale"].mean() == pytest.approx(y.std(), abs=0.1)
