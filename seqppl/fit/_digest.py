@@ -170,7 +170,3 @@ def _module_of(x: Any) -> Any:
 
 def _is_ours(x: Any) -> bool:
     return type(x).__module__.startswith("seqppl.")
-
-
-def settings_of(optimizer: Any) -> Any:
-    return optimizer

@@ -166,8 +166,7 @@ def journalled(
     elif several_processes():
         raise ValueError("A fit over several processes takes no checkpoint.")
     else:
-        found = digest(identity() if callable(identity) else identity)
-        journal = Journal(_archive.as_path("checkpoint", checkpoint), found, older)
+        journal = Journal(_archive.as_path("checkpoint", checkpoint), digest(identity()), older)
     start = rng.bit_generator.state
 
     def attempt() -> Result:

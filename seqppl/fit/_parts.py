@@ -46,7 +46,7 @@ class Tiles(NamedTuple):
 class Scattered:
     """Data in chunks, or shared among processes, or both.
 
-    `pilot` is a sample of all of it, which stands for the whole in starting values and scales.
+    `pilot` is a sample of it, which stands for the whole in starting values and scales.
     `model` is ready for all of it. `labels` holds each code that occurs.
     """
 
