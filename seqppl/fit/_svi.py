@@ -149,11 +149,10 @@ def _visits(
     task: BayesianTask, target: Target, batch_size: int | None, lanes: int | None
 ) -> Iterator[tuple[Target, int | None, int]]:
     """Without end: some data, the lanes of a minibatch, and how many steps to take on it."""
-    while task.scattered:
-        for batch, own, factor in task.scattered.minibatches(batch_size):
-            part = target._replace(problem=target.problem._replace(batch=batch), factor=factor)
-            turns, rest = divmod(batch.steps.real.shape[1] // own, _STRIDE)
-            yield from ((part, own, count) for count in [_STRIDE] * turns + [rest])
+    if task.scattered:
+        for batch, factor in task.scattered.shuffled(batch_size):
+            problem = target.problem._replace(batch=batch)
+            yield target._replace(problem=problem, factor=factor), None, 1
     work = target.problem.batch.steps.real.size + target.size
     yield from repeat((target, lanes, int(np.clip(2**24 // work, 1, _STRIDE))))
 
