@@ -19,6 +19,7 @@ from seqppl.fit._optimizers import as_transformation, completed_update, has_line
 from seqppl.fit._parts import Scattered
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task, model_at, start_of
+from seqppl.fit._visits import with_room
 from seqppl.models._model import Model
 
 # Made once, because each new optimiser object compiles anew.
@@ -61,6 +62,7 @@ def fit_gradient(
     >>> fit.status, round(fit.log_likelihood, 2)
     ('converged', -341.88)
     """
+    model, data = with_room(model, data, fixed, priors, progress)
     task = Task(model, data, fixed, priors, seed, non_negative("l1", l1) > 0, progress)
     weighted = any(declared.penalised for declared in task.declared.values())
     max_iter = whole_number("max_iter", max_iter)
