@@ -58,6 +58,12 @@ class Linear:
         squares[: dense.shape[1]], counts[: dense.shape[1]] = (dense**2).sum(0), (dense != 0).sum(0)
         return np.sqrt(np.where(squares > 0, squares / counts.clip(1), 1))[self.cells[0]]
 
+    def reordered(self, order: Int[np.ndarray, " K"]) -> tuple["Linear", Int[np.ndarray, " n"]]:
+        """For the states in a new order, and with each weight's old place."""
+        cells = np.vstack([self.cells[:1], order.argsort()[self.cells[1:]]])
+        places = np.lexsort(cells[::-1])
+        return Linear(self.vocabulary, cells[:, places]), places
+
     def labels(self, states: tuple[Hashable, ...]) -> list[np.ndarray]:
         """The names of each weight's feature and states."""
         names = [self.vocabulary.names, *[states] * (len(self.cells) - 1)]

@@ -19,7 +19,7 @@ from seqppl.models._batch import Batch, label_codes, labels_found, require_room
 from seqppl.models._feature_counts import wanted_weights
 from seqppl.models._given import checked, require_order, require_shape
 from seqppl.models._linear import Linear, given_weights, no_weights
-from seqppl.models._model import Model, require_few, state_names
+from seqppl.models._model import Model, Order, require_few, state_names
 from seqppl.models._network import Network
 from seqppl.models._parameters import (
     Scales,
@@ -126,6 +126,17 @@ class Tagger(Model):
         path = posterior._mixture.sample(1, generator(seed))
         return posterior._data._with(_labels=name_array(self._states)[path[:, 0]])
 
+    def rename(self, names: Any) -> Self:
+        """The same model with other names for its states: a list, or a dict from old to new."""
+        renamed = super().rename(names)
+        before, after = (self._options.limits(x._states) for x in (self, renamed))
+        if not all(map(np.array_equal, before, after)):
+            raise ValueError(
+                f"Under allowed={self._options.allowed!r}, the names {listing(renamed._states)} "
+                "would change which transitions are legal. Keep each tag's prefix."
+            )
+        return renamed
+
     def __repr__(self) -> str:
         fitted = self.weight is not None
         return (
@@ -225,6 +236,21 @@ class Tagger(Model):
             ("initial", "transition", "final"), self._options.limits(self._states), strict=True
         )
         return {path: ~legal for path, legal in limits}
+
+    def _axis_orders(self, order: Order) -> dict[str, Order]:
+        return super()._axis_orders(order) | {
+            "feature_and_state": self._nodes.reordered(order)[1],
+            "feature_and_move": self._edges.reordered(order)[1],
+        }
+
+    def _reordered(self, order: Order) -> Self:
+        if self._network is not None:
+            raise ValueError("A scorer's outputs fix the order of the states. They can be renamed.")
+        options = self._options
+        if isinstance(options.allowed, np.ndarray):
+            options = dataclasses.replace(options, allowed=options.allowed[order][:, order])
+        nodes, edges = self._nodes.reordered(order)[0], self._edges.reordered(order)[0]
+        return replace(super()._reordered(order), _nodes=nodes, _edges=edges, _options=options)
 
     def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = {"state": self._states, "next_state": self._states}
