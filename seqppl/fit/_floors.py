@@ -44,6 +44,21 @@ class FlooredRows(Rows):
         return best + lift - taken
 
 
+class Intercepts(FlooredRows):
+    """Probabilities at one value of the inputs, which may rightly lie far below the usual floor.
+
+    So that floor is `soft`: below it, an entry counts as seen twice `PSEUDOCOUNT` times. This
+    holds up an event that the data lacks, and gives way to one that steep weights explain.
+    """
+
+    soft: Float[Array, "*shape"]
+
+    def log_prior(self, value: Array) -> Float[Array, ""]:
+        safe = jnp.where(self.soft > 0, value, 1)
+        depth = jnp.log(safe + self.soft) - jnp.log(safe)
+        return super().log_prior(value) - 2 * PSEUDOCOUNT * depth.sum()
+
+
 def is_probability(declared: Parameter) -> bool:
     return any(declared.constraint is x for x in (constraints.simplex, constraints.unit_interval))
 
@@ -77,10 +92,11 @@ def floored(
     (sequences, steps), blocks = counts.max(1), []
     for (path, *_), block in space.items():
         floor = PSEUDOCOUNT * resolutions.get(path, 1) / (sequences if path == "initial" else steps)
-        if f"{path}_weight" in declared:  # An intercept, which inputs may lift from far lower.
-            floor = _LEAST
         inner: Any = untied(block)
-        if isinstance(inner, Rows):
+        if f"{path}_weight" in declared:
+            soft = _floored_rows(inner, floor).floor
+            inner = Intercepts(**vars(_floored_rows(inner, _LEAST)), soft=soft)
+        elif isinstance(inner, Rows):
             inner = _floored_rows(inner, floor)
         elif is_probability(declared[path]):
             inner = _floored_entries(inner, floor)

@@ -59,3 +59,27 @@ def test_a_floor_is_too_low_to_bias_a_rare_success(fitter):
 def test_a_field_with_no_closed_form_has_its_floor():
     model = sp.fit_em(sp.HMM(1, ZeroInflated(Poisson())), [[50, 60, 55, 45]]).model
     assert 1e-5 < model.emission.zero.item() < 1e-3
+
+
+@pytest.mark.slow
+def test_a_start_that_inputs_drive_has_its_floor():
+    inputs = np.split(np.random.default_rng(1).standard_normal(120), 6)
+    data = sp.Sequences(np.split(np.tile(np.repeat([0, 5], 10), 6) + NOISE, 6), inputs)
+    fit = sp.fit_em(sp.IOHMM(2, Gaussian(), initial_inputs=True), data, restarts=2)
+    assert fit.infer(sp.Sequences([[6.0]], [[0.0]])).best_path()[0].tolist() == [1]
+    assert fit.model.transition[1, 0] > 1e-7
+
+
+@pytest.mark.slow
+def test_a_floor_gives_way_to_steep_weights():
+    from statsmodels.api import Logit
+
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(3000)
+    begins = (rng.logistic(size=3000) < 12 * x - 25).astype(int)
+    data = sp.Sequences([[0]] * 3000, list(x[:, None]), labels=list(begins[:, None]))
+    model = sp.IOHMM(2, Poisson([1, 1]), transition_inputs=False, initial_inputs=True)
+    model = sp.fit_gradient(model, data, fixed="emission.rate", tol=1e-9).model
+    expected = Logit(begins, np.column_stack([np.ones(3000), x - x.mean()])).fit(disp=0).params
+    assert expected[0] < np.log(2e-4 / 3000) - 3
+    assert_allclose([np.log(model.initial[1]), model.initial_weight[1, 0]], expected, rtol=0.01)
