@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from seqppl._arguments import listing, warn, within_memory
 from seqppl.data._inputs import Inputs
@@ -162,13 +162,26 @@ class Shape(NamedTuple):
 
 
 def shape_of(moments: Moments) -> Shape:
-    _, mean, covariance, varies = moments
-    sd = np.where(varies, np.sqrt(np.diag(covariance)), np.maximum(abs(mean), 1))
+    mean, covariance, sd = moments.mean, moments.covariance, _units(moments)
     spectrum, axes = np.linalg.eigh(covariance / sd / sd[:, None])
     flat = spectrum < _DEPENDENT
     root = np.sqrt(np.where(flat, 1, np.maximum(spectrum, 1e-6)))
     mixing = np.stack([axes / root @ axes.T, axes * root @ axes.T])
     return Shape(mean, sd, mixing, (np.abs(axes[:, flat]) > 1e-4).any(1))
+
+
+def null_directions(moments: Moments, chosen: Bool[np.ndarray, " F"]) -> tuple[int, bool]:
+    """How many independent sums of the chosen regressors are constant, and if any is not 0."""
+    sd = _units(moments)[chosen]
+    spectrum, axes = np.linalg.eigh(moments.covariance[chosen][:, chosen] / sd / sd[:, None])
+    null, mean = axes[:, spectrum < _DEPENDENT], moments.mean[chosen] / sd
+    return null.shape[1], bool((np.abs(mean @ null) > 1e-7 * (1 + np.abs(mean).sum())).any())
+
+
+def _units(moments: Moments) -> Float[np.ndarray, " F"]:
+    """Each regressor's sd or, if it is constant, its size."""
+    size = np.where(moments.mean == 0, 1, np.abs(moments.mean))
+    return np.where(moments.varies, np.sqrt(np.diag(moments.covariance)), size)
 
 
 def _inputs_of(data: Sequences) -> Inputs:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from dataclasses import replace as changed
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -66,9 +67,9 @@ class Driver:
         """Of the inputs that drive a move: those at first steps, or those at all the others."""
 
         def rows(part: Sequences) -> Float[np.ndarray, "n F"]:
-            return self.design.matrix(part)[(part._layout.step == 0) == initial]
+            return self.standardised(self.design.matrix(part)[(part._layout.step == 0) == initial])
 
-        return data._cached(("acting", self.design, initial), lambda: moments_of(data, rows))
+        return data._cached(("acting", self, initial), lambda: moments_of(data, rows))
 
 
 class IOHMM(HMM):
@@ -305,7 +306,8 @@ class IOHMM(HMM):
             if self._layers is None or path == "initial_weight":
                 shape = driver.shape(data)
                 scales.units[path] = np.broadcast_to(1 / shape.sd, getattr(self, path).shape)
-                scales.bases[path] = Basis(None, shape.mean, 1, shape.mixing)
+                acting = partial(driver.acting, data, path == "initial_weight")
+                scales.bases[path] = Basis(None, shape.mean, 1, shape.mixing, acting)
         return scales
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:

@@ -1,7 +1,7 @@
 """Declare a model's fields, and read and write them by path, such as "emission.rate"."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -9,6 +9,8 @@ import equinox as eqx
 import jax
 import numpy as np
 from numpyro.distributions import constraints
+
+from seqppl.data._moments import Moments
 
 Module = TypeVar("Module", bound=eqx.Module)
 Values = dict[str, Any]
@@ -54,12 +56,14 @@ class Basis(NamedTuple):
 
     `intercept` is a path to be measured at the inputs' `centre`, which lies `reach` standard
     deviations from 0. `mixing` is a matrix that whitens the standardised inputs, and its inverse.
+    `acting` gives the moments of the inputs at the steps where the weights count.
     """
 
     intercept: str | None
     centre: np.ndarray
     reach: float
     mixing: np.ndarray | None
+    acting: Callable[[], Moments] | None = None
 
 
 class Scales(NamedTuple):

@@ -1,6 +1,7 @@
 """A family whose first field follows the inputs, or the observations before it."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -221,6 +222,10 @@ class Regression(Wrapper):
         key = "shape", self._regressors_key(data)
         return data._cached(key, lambda: shape_of(moments_of(data, self._regressors)))
 
+    def _acting(self, data: Sequences) -> Float[np.ndarray, "n F"]:
+        """The regressors of the steps that are observed."""
+        return self._regressors(data)[self._source(data).seen]
+
     def _regressors_key(self, data: Sequences) -> Hashable:
         """Everything but the data that `_regressors` depends on."""
         return self._design
@@ -363,7 +368,13 @@ class Regression(Wrapper):
         unit = np.broadcast_to(unit if self._link().identity else 1, self.intercept.shape)
         units |= {"intercept": unit, "weight": unit[..., None] / shape.sd}
         centre = shape.mean - as_array(self._origin)
-        basis = Basis("intercept", centre, shape.reach(centre), shape.mixing)
+        basis = Basis(
+            "intercept",
+            centre,
+            shape.reach(centre),
+            shape.mixing,
+            partial(moments_of, data, self._acting),
+        )
         return Scales(floors, units, {"weight": basis})
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
