@@ -7,20 +7,24 @@ from numpyro.distributions import Distribution
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit._pooling import GROUP, Pool
-from seqppl.fit._space import AtCentre
 from seqppl.models._model import Model
-from seqppl.models._origins import Held, shifted_by_group
+from seqppl.models._origins import AtCentre, Held, shifted_by_group
 from seqppl.models._parameters import Values, centred, uncentred, under, values_of
 
 _MAGNIFIED = 2.0**40
 
 
 def centred_for_fit(
-    model: Model, data: Sequences, fixed: Values, priors: Mapping[str, Distribution]
+    model: Model,
+    data: Sequences,
+    fixed: Values,
+    priors: Mapping[str, Distribution],
+    l1: float = 0,
+    l2: float = 0,
 ) -> Model:
     """With the origins that suit `data`, as far as the fixed entries and the priors allow."""
     own = {path: prior for path, prior in priors.items() if not isinstance(prior, AtCentre)}
-    return model._centred_for_fit(data, Held(fixed, own))
+    return model._centred_for_fit(data, Held(fixed, own, l1, l2))
 
 
 def in_user_units(model: Model, values: Values, fixed: Values) -> Values:

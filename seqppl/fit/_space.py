@@ -19,12 +19,8 @@ from scipy.special import gammaln
 
 from seqppl.fit._blocks import Block, Covariances, Entries, Rows, Tied
 from seqppl.models._model import Model
-from seqppl.models._origins import moved_prior
+from seqppl.models._origins import AtCentre, moved_prior
 from seqppl.models._parameters import Scales, Values, centred, declarations, values_of, working
-
-
-class AtCentre(Normal):
-    """The default prior of an intercept, which is on the prediction at the inputs' means."""
 
 
 class Shear(eqx.Module):

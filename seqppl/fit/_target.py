@@ -21,9 +21,9 @@ from seqppl.fit._origin import Origin
 from seqppl.fit._point import EMPTY, Run, best_run, occupancy_of
 from seqppl.fit._pooling import GROUP, SPREAD, Pool, pool_of
 from seqppl.fit._problem import Problem, Task, generators, path_list, require_prior
-from seqppl.fit._space import AtCentre
 from seqppl.models._given import spread_to
 from seqppl.models._model import Model
+from seqppl.models._origins import AtCentre
 from seqppl.models._parameters import Values, permuted, under, values_of, with_values
 from seqppl.posterior._groups import ByGroup, by_lane
 

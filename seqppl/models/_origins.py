@@ -32,13 +32,23 @@ _TRUNCATED = (
 
 
 class Held(NamedTuple):
-    """What a fit's caller has said about the parameters, by path and in the user's units."""
+    """What a fit's caller has said about the parameters, by path and in the user's units.
+
+    `l1` and `l2` are the penalties on the weights, per observation.
+    """
 
     fixed: Mapping[str, Bool[np.ndarray, "*shape"]]
     priors: Mapping[str, Distribution]
+    l1: float = 0
+    l2: float = 0
 
     def under(self, prefix: str) -> "Held":
-        return Held(*(under(prefix, dict(paths)) for paths in self))
+        fixed, priors = (under(prefix, dict(paths)) for paths in (self.fixed, self.priors))
+        return self._replace(fixed=fixed, priors=priors)
+
+
+class AtCentre(distributions.Normal):
+    """The default prior of an intercept, which is on the prediction at the inputs' means."""
 
 
 def origin_of(points: Float[np.ndarray, " n"], spacing: Float[np.ndarray, " n"]) -> float:
