@@ -41,6 +41,14 @@ class Emission(Part):
 
     _channels: tuple[Hashable, ...] | None = host_only(init=False)
 
+    def __check_init__(self) -> None:
+        for name in ("distribution", "guess"):
+            if hasattr(type(self), name) and not hasattr(type(self), "_shortcuts"):
+                raise TypeError(
+                    f"{type(self).__name__} is built on families, and would never call its own "
+                    f"{name}(). Override that in the family that it is given."
+                )
+
     # These run in compiled code, on all states and steps.
 
     @abstractmethod

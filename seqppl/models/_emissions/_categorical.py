@@ -15,9 +15,10 @@ from seqppl.chain._numerics import safe_log
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import recode, to_codes
 from seqppl.models._emissions._family import Family
+from seqppl.models._emissions._overrides import Shortcuts, is_overridden
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights
 from seqppl.models._given import distinct_names, require_shape, shown, summing_to_one
-from seqppl.models._parameters import Scales, Values, host_only, parameter, replace
+from seqppl.models._parameters import Scales, Values, declarations, host_only, parameter, replace
 
 _CLUSTERED_SYMBOLS = 32  # Starting values cluster on this many of the commonest symbols.
 
@@ -27,8 +28,7 @@ class Categorical(Family):
 
     A fit takes `symbols` from the data, sorted. With `probs` but no `symbols`, they are 0 to V - 1
     or, for data that holds exactly V different strings, those strings, sorted. Any other symbol is
-    an error or, with `unknown="missing"`, a missing observation. Fitted states are sorted by the
-    mean position in `symbols` of what they emit.
+    an error or, with `unknown="missing"`, a missing observation.
 
     >>> Categorical([[0.9, 0.1], [0.2, 0.8]], symbols=["dry", "wet"]).symbols
     ('dry', 'wet')
@@ -39,9 +39,12 @@ class Categorical(Family):
     unknown: str = host_only("error")
 
     _closed_form: ClassVar[bool] = True
+    _shortcuts: ClassVar[Shortcuts] = {"distribution": ("_closed_form",), "guess": ("_start",)}
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(declarations(self)) > 1:
+            raise TypeError("A Categorical has no field but probs. For others, subclass Family.")
         one_of("unknown", self.unknown, ("error", "missing"))
         self.symbols = None if self.symbols is None else distinct_names("symbols", self.symbols)
 
@@ -52,17 +55,27 @@ class Categorical(Family):
         shares = 0.7 * mean + 0.3 * mean.mean(0) + 1e-4
         return {"probs": shares / shares.sum(1, keepdims=True)}
 
+    def _log_table(self) -> Float[Array, "*K V"]:
+        """Each symbol's log-probability."""
+        if not is_overridden(type(self), "distribution"):
+            return safe_log(self.probs)
+        return jax.vmap(self.distribution().log_prob, 0, -1)(jnp.arange(self.probs.shape[-1]))
+
+    def _table(self) -> Float[Array, "*K V"]:
+        own = is_overridden(type(self), "distribution")
+        return jnp.exp(self._log_table()) if own else self.probs
+
     def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " 1"]:
-        return jax.random.categorical(key, safe_log(self.probs))[None].astype(step.values.dtype)
+        return jax.random.categorical(key, self._log_table())[None].astype(step.values.dtype)
 
     def _mean(self, step: Observed) -> Float[Array, " V"]:
-        return self.probs
+        return self._table()
 
     def _typical(self, mean: Float[Array, " V"]) -> Float[Array, " 1"]:
         return mean.argmax()[None].astype(mean.dtype)
 
     def _cdf(self, y: Array, by_step: Any) -> Array:
-        return jnp.where(jnp.arange(len(self.probs)) <= y, self.probs, 0).sum(keepdims=True)
+        return jnp.where(jnp.arange(len(self.probs)) <= y, self._table(), 0).sum(keepdims=True)
 
     def _symbols(self) -> dict[int, tuple[Hashable, ...]]:
         return {0: self._axis_names()["symbol"]}
@@ -113,12 +126,12 @@ class Categorical(Family):
     def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences) -> Any:
         """State by state, so that nothing of size steps times symbols is made."""
         draws = np.zeros(len(path), int)
-        for k, probs in enumerate(np.asarray(self.probs, float)):
+        for k, probs in enumerate(np.asarray(self._table(), float)):
             draws[path == k] = rng.choice(len(probs), (path == k).sum(), p=probs / probs.sum())
         return self._decoded(draws[:, None])
 
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
-        table = jnp.pad(safe_log(self.probs).T, ((0, 1), (0, 0)))
+        table = jnp.pad(self._log_table().T, ((0, 1), (0, 0)))
         return table[self._slots(observed)].swapaxes(1, 2)
 
     def _estimate(self, name: str, statistics: Array, old: Self) -> Array:
@@ -175,7 +188,7 @@ class Categorical(Family):
 
     def __repr__(self) -> str:
         symbols = [f"symbols=[{listing(self.symbols)}]"] if self.symbols else []
-        return f"Categorical({', '.join(shown({'probs': self.probs}) + symbols)})"
+        return f"{type(self).__name__}({', '.join(shown({'probs': self.probs}) + symbols)})"
 
 
 def _codes(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:

@@ -14,6 +14,7 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._family import Family, parameter
 from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located
+from seqppl.models._emissions._overrides import Shortcuts, without
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, refuse, weighted_mean
 from seqppl.models._emissions._saddle import STIRLING_FROM, log_binomial, log_poisson
 from seqppl.models._parameters import SHARPNESS, Values, replace, with_values, working
@@ -174,6 +175,7 @@ class VonMises(Family):
     concentration: Float[Array, "K *D"] = parameter(SHARPNESS)
 
     _sharp: ClassVar[str] = "concentration"
+    _shortcuts: ClassVar[Shortcuts] = without("_mean", "_typical", "_features", "_start")
 
     def distribution(self) -> Distribution:
         return distributions.VonMises(self.mean, self.concentration, validate_args=False)
@@ -186,8 +188,9 @@ class VonMises(Family):
         return -self.concentration * away - jnp.log(2 * math.pi * i0e(self.concentration))
 
     def _mean(self, step: Observed) -> Array:
-        length = 1 - self.distribution().variance
-        return (length * jnp.stack([jnp.sin(self.mean), jnp.cos(self.mean)])).reshape(2, -1)
+        angles = self.distribution()
+        direction = jnp.stack([jnp.sin(angles.mean), jnp.cos(angles.mean)])
+        return ((1 - angles.variance) * direction).reshape(2, -1)
 
     def _typical(self, mean: Array) -> Array:
         return jnp.arctan2(*mean)

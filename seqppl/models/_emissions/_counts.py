@@ -82,6 +82,14 @@ class Trials(Family):
     def _joint(self) -> bool:
         return False
 
+    def _distribution_at(self, by_step: Any) -> Distribution:
+        """A joint family's total is NaN where it is unknown, and so stays a float."""
+        trials = by_step[0] if self._joint() else by_step.astype(int)
+        return replace(self, trials=trials).distribution()
+
+    def _example(self, channels: int = 2) -> Self:
+        return replace(super()._example(channels), trials=1)
+
     def _designs(self) -> list[Design]:
         return [Design((self.trials,))] if isinstance(self.trials, str) else []
 
@@ -202,7 +210,8 @@ class Multinomial(Trials):
     probs: Float[Array, "K D"] = parameter(constraints.simplex)
 
     def distribution(self) -> Distribution:
-        return distributions.MultinomialProbs(self.probs, self.trials or 1, validate_args=False)
+        trials = 1 if self.trials is None else self.trials
+        return distributions.MultinomialProbs(self.probs, trials, validate_args=False)
 
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         shares = 0.9 * mean + 0.1 * mean.mean(0) + 1e-4

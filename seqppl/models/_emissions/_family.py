@@ -16,6 +16,7 @@ from seqppl._arguments import listing
 from seqppl.data._sequences import Sequences
 from seqppl.models import _parameters
 from seqppl.models._emissions._base import Emission
+from seqppl.models._emissions._overrides import SHORTCUTS, Shortcuts, drop_shortcuts
 from seqppl.models._emissions._reading import (
     Index,
     Observed,
@@ -92,6 +93,11 @@ class Family(Emission):
     """The field whose `_estimate` holds when it is tied."""
     _sharp: ClassVar[str | None] = None
     """The field that grows without bound when a state shrinks onto a point."""
+    _shortcuts: ClassVar[Shortcuts] = SHORTCUTS
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        drop_shortcuts(cls, cls._shortcuts, Family)
 
     @abstractmethod
     def distribution(self) -> Distribution:
@@ -122,18 +128,22 @@ class Family(Emission):
 
     # Compiled.
 
+    def _distribution_at(self, by_step: Any) -> Distribution:
+        """Given what the family has packed for the step."""
+        return self.distribution()
+
     def _log_prob(self, y: Array, by_step: Any = None) -> Array:
         """Channel by channel, in any shape that broadcasts with the fields. Anything at NaN."""
-        distribution = self.distribution()
+        distribution = self._distribution_at(by_step)
         support, axes = distribution.support, tuple(range(-distribution.event_dim, 0))
         inside = support(y) & ~jnp.isnan(y).any(axes)
         safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
         return jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
 
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
-        wide = jax.tree.map(by_channel, self)
+        wide = jax.tree.map(lambda x: x if x.ndim > 1 else x[:, None], self)
         if wide._joint():
-            density = across(lambda step: wide._log_prob(step.values), observed)
+            density = across(lambda step: wide._log_prob(step.values, step.by_step), observed)
             return jnp.where(jnp.isnan(observed.values[:, :1]), 0, density)
         y, by_step, _ = observed.mapped(lambda x: x[:, None])
         terms = jax.tree.map(lambda x: x[..., None], wide)._log_prob(y, by_step)
@@ -148,19 +158,19 @@ class Family(Emission):
         return with_values(self, {self._first()[0]: value})
 
     def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
-        draw = self.distribution().sample(key)
+        draw = self._distribution_at(step.by_step).sample(key)
         return jnp.reshape(draw, step.values.shape).astype(step.values.dtype)
 
     def _mean(self, step: Observed) -> Any:
         try:
-            return jnp.reshape(self.distribution().mean, step.values.shape)
+            return jnp.reshape(self._distribution_at(step.by_step).mean, step.values.shape)
         except NotImplementedError:
             return self._many(step).mean(0)
 
     def _cdf(self, y: Array, by_step: Any) -> Array:
         if self._joint():
             raise NotImplementedError
-        return self.distribution().cdf(y)
+        return self._distribution_at(by_step).cdf(y)
 
     def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
         y = step.values
@@ -185,7 +195,13 @@ class Family(Emission):
     def _example(self, channels: int = 2) -> Self:
         """One state with values that are valid, to ask about the distribution."""
         ones, declared = np.ones((1, channels)), declarations(self).items()
-        return with_values(self, {name: x.constraint.feasible_like(ones) for name, x in declared})
+        values = {
+            name: np.eye(channels)[None]
+            if x.constraint is constraints.positive_definite
+            else x.constraint.feasible_like(ones)
+            for name, x in declared
+        }
+        return with_values(self, values)
 
     def _is_location_family(self) -> bool:
         """Whether adding a number to both the first field and the observations changes nothing."""

@@ -33,7 +33,8 @@ class Located(Family):
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         spread = self._spread(data)
-        return {self._first()[0]: mean_prior(spread), "scale": HalfNormal(working(2 * spread.sd))}
+        own = {self._first()[0]: mean_prior(spread), "scale": HalfNormal(working(2 * spread.sd))}
+        return super()._default_priors(data) | own
 
     def _scales(self, data: Sequences) -> Scales:
         units = {self._first()[0]: values_of(self)["scale"]}
@@ -49,7 +50,6 @@ class Gaussian(Located):
     """Normal observations, with independent channels. `scale` is the standard deviation.
 
     Both are `[K]` for one channel and `[K, channels]` for several; one number stands for all.
-    Fitted states are sorted by the first channel's mean.
 
     >>> Gaussian(mean=[0, 5], scale=1)
     Gaussian(mean=[0.0, 5.0], scale=1.0)

@@ -14,6 +14,7 @@ from seqppl._arguments import within_memory
 from seqppl.chain._numerics import matmul, sum_steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
+from seqppl.models._emissions._family import Family
 from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located, mean_prior, pooled
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, Weights, moments
 from seqppl.models._given import require_shape
@@ -24,7 +25,7 @@ class MultivariateGaussian(Located):
     """Normal observations with a full covariance. Missing channels are integrated out exactly.
 
     `mean` is `[K, channels]` and `covariance` `[K, channels, channels]`, or one matrix that every
-    state starts from. Fitted states are sorted by the first channel's mean.
+    state starts from.
 
     >>> MultivariateGaussian()
     MultivariateGaussian()
@@ -45,12 +46,10 @@ class MultivariateGaussian(Located):
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         return {"mean": mean, "covariance": sd[..., None] ** 2 * np.eye(sd.shape[1])}
 
-    def _example(self, channels: int = 2) -> Self:
-        return replace(self, **self.guess(*np.ones((2, 1, channels))))
-
     def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
         width = channels or 1
-        return {"mean": (states, width), "covariance": (states, width, width)}
+        own = {"mean": (states, width), "covariance": (states, width, width)}
+        return super()._shapes(states, channels) | own
 
     def _sized(self, states: int, channels: int | None = None) -> Self:
         shapes = self._shapes(states, channels or self._channel_count())
@@ -59,8 +58,9 @@ class MultivariateGaussian(Located):
         require_shape("emission.mean", self.mean, shapes["mean"])
         shape = shapes["covariance"]
         require_shape("emission.covariance", self.covariance, shape, shape[1:])
+        others = Family._sized(replace(self, covariance=None), states, count)
         if self.covariance is None:
-            return self
+            return others
         covariance = np.broadcast_to(self.covariance, shape).copy()
         for k, matrix in enumerate(covariance):
             sd = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
@@ -69,7 +69,7 @@ class MultivariateGaussian(Located):
                 raise ValueError(
                     f"emission.covariance[{k}] must be symmetric and positive definite."
                 )
-        return replace(self, covariance=covariance)
+        return replace(others, covariance=covariance)
 
     def _pack(self, rows: Rows, data: Sequences) -> Observed:
         """With the P patterns of observed channels, the complete one first, and each step's."""
@@ -171,7 +171,8 @@ class MultivariateGaussian(Located):
         """This Wishart is flat near 0; an inverse Wishart would rule out narrow states."""
         spread = self._spread(data)
         freedom, scale = working(len(spread.sd) + 1), working(np.diag(spread.sd))
-        return {"mean": mean_prior(spread), "covariance": Wishart(freedom, scale_tril=scale)}
+        own = {"mean": mean_prior(spread), "covariance": Wishart(freedom, scale_tril=scale)}
+        return Family._default_priors(self, data) | own
 
     def _widths(self) -> Float[np.ndarray, "K D"]:
         return np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))

@@ -30,8 +30,6 @@ from seqppl.models._parameters import Scales, Values, working
 class Poisson(Family):
     """Counts, with independent channels. `rate` is `[K]`, or `[K, channels]` for several.
 
-    Fitted states are sorted by the first channel's rate.
-
     >>> Poisson([2, 10])
     Poisson(rate=[2.0, 10.0])
     """
@@ -95,7 +93,8 @@ class Poisson(Family):
         """Log-normal around the mean, and wider where the counts vary by more than their mean."""
         spread = self._spread(data)
         width = np.sqrt(1 + 2 * np.log1p((spread.sd / _usual(spread)) ** 2))
-        return {"rate": distributions.LogNormal(working(np.log(_usual(spread))), working(width))}
+        rate = distributions.LogNormal(working(np.log(_usual(spread))), working(width))
+        return super()._default_priors(data) | {"rate": rate}
 
     def _scales(self, data: Sequences) -> Scales:
         return Scales({}, {"rate": np.maximum(self.rate, 1) ** -0.5}, {})
