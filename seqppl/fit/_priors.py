@@ -16,7 +16,7 @@ from seqppl.fit._centring import in_user_units
 from seqppl.fit._draws import Draws
 from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import SPREAD, each_reported
-from seqppl.fit._problem import usual_order
+from seqppl.fit._sorting import simple_order
 from seqppl.fit._space import Space, separate
 from seqppl.fit._target import BayesianTask
 from seqppl.models._given import shown
@@ -81,7 +81,7 @@ def prior_draws(origin: Origin, count: int, rng: np.random.Generator, progress: 
     draws = Draws(origin, {path: x[None] for path, x in flat.items()}, progress)
     if origin.symmetric:
         each = (with_values(origin.model, {p: x[i] for p, x in flat.items()}) for i in range(count))
-        draws = draws.reordered(np.stack([usual_order(model, True) for model in each]))
+        draws = draws.reordered(np.stack([simple_order(model) for model in each]))
     return draws.tidied()
 
 

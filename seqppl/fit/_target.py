@@ -13,7 +13,7 @@ from seqppl._arguments import listing
 from seqppl._devices import several_processes
 from seqppl._progress import progress_bar
 from seqppl.data._chunks import Chunks
-from seqppl.fit._em import run_em
+from seqppl.fit._baum_welch import run_em
 from seqppl.fit._journal import Journal
 from seqppl.fit._loop import Tally
 from seqppl.fit._objective import Vector
@@ -21,6 +21,7 @@ from seqppl.fit._origin import Origin
 from seqppl.fit._point import EMPTY, Run, best_run, occupancy_of
 from seqppl.fit._pooling import GROUP, SPREAD, Pool, pool_of
 from seqppl.fit._problem import Problem, Task, generators, path_list, require_prior
+from seqppl.fit._visits import with_room
 from seqppl.models._given import spread_to
 from seqppl.models._model import Model
 from seqppl.models._origins import AtCentre
@@ -119,6 +120,7 @@ class BayesianTask(Task):
         if isinstance(priors, Mapping):
             self.spreads = {p: x for p, x in priors.items() if str(p).startswith(SPREAD)}
             priors = {p: x for p, x in priors.items() if p not in self.spreads}
+        model, data = with_room(model, data, fixed, priors, progress)
         if self.pooled and isinstance(model, Model):
             if model._conditional:
                 raise TypeError("Only the parameters of an HMM, IOHMM or HSMM can be pooled.")

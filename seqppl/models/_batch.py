@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl._arguments import listing, plain, within_machine
 from seqppl._devices import on_cpu
-from seqppl._threads import CORES
+from seqppl._machine import CORES
 from seqppl.chain._blocked import block_length, fold
 from seqppl.chain._lanes import Links, Potentials, Steps
 from seqppl.data._packing import round_up

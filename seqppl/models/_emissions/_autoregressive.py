@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seqppl._arguments import counted, whole_number, within_machine, within_memory
+from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
 from seqppl.models._emissions._continuous import StudentT
@@ -115,8 +116,12 @@ class Autoregressive(Regression):
         return max(super()._input_count() - self.order * (self._channel_count() or 1), 0)
 
     def _mean_regressors(self, data: Sequences) -> Float[np.ndarray, " F"]:
-        columns = np.hstack([self._lags(data), super()._regressors(data)])
-        return np.nansum(columns, 0) / np.isfinite(columns).sum(0).clip(1)
+        def sums(part: Sequences) -> Float[np.ndarray, "2 F"]:
+            columns = np.hstack([self._lags(part), Regression._regressors(self, part)])
+            return np.stack([np.nansum(columns, 0), np.isfinite(columns).sum(0)])
+
+        total, count = combined(data, sums, np.add)
+        return total / count.clip(1)
 
     def _regressors_key(self, data: Sequences) -> Hashable:
         return self._design, self.order, self._columns(data), self._centre
