@@ -3,6 +3,7 @@ import itertools
 import os
 import tempfile
 from pathlib import Path
+from random import Random
 
 import jax
 import matplotlib
@@ -13,39 +14,80 @@ matplotlib.use("agg")
 _FORMS = jax.make_user_context("own")
 
 
-def quick_compilation():
-    """XLA's flags for code that compiles soon and runs slowly, which suits small tests."""
-    flags = [
-        "--xla_backend_optimization_level=0",
-        "--xla_llvm_disable_expensive_passes=true",
-        "--xla_cpu_parallel_codegen_split_count=1",
-    ]
-    if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
-        flags.append("--xla_cpu_use_fusion_emitters=false")
-    return " ".join(flags)
+# Tests that trace the same functions go to the same worker. The longest group starts first.
+GROUPS = {
+    "fitters": ("fit/", "test_cli", "test_estimators"),
+    "models": ("models/", "prediction/", "checks/", "test_properties"),
+    "decisions": ("decisions/", "posterior/"),
+    "engine": ("chain/", "graphs/", "test_distributions"),
+    "sensors": ("sensors/",),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, help="run only this many of the thorough cases")
+    parser.addoption("--sample-seed", type=int, default=0, help="picks the cases of --sample")
 
 
 def pytest_configure(config):
-    """Settings go in the environment, so that workers and subprocesses have them too.
+    """Small tests spend their time compiling, so they compile cheaply and only once in a run.
 
     Set XLA_FLAGS= to test fully optimised code, and JAX_COMPILATION_CACHE_DIR to keep compiled
-    code from one run to the next.
+    code from one run to the next. Workers and subprocesses get all this from the environment.
     """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # The workers already fill the cores.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They share a GPU, too.
-    if config.option.markexpr != "corpus":
-        os.environ.setdefault("XLA_FLAGS", quick_compilation())
+    if "XLA_FLAGS" not in os.environ and config.option.markexpr != "corpus":
+        os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
+        if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
+            os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+        set_option("jax_disable_most_optimizations", True)
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="seqppl-compiled-")
         config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        set_option("jax_compilation_cache_dir", folder.name)
+    set_option("jax_persistent_cache_min_compile_time_secs", 0)
+    set_option("jax_traceback_in_locations_limit", 0)
 
     # Tracing makes millions of lasting objects, which Python would search for cycles too often.
     gc.set_threshold(100_000, 50, 100)
+
+
+def set_option(name, value):
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if config.option.sample is not None:
+        # Each case draws its own lot, so a new case displaces at most one other.
+        thorough = [item for item in items if item.get_closest_marker("thorough")]
+        thorough.sort(key=lambda x: Random(f"{config.option.sample_seed} {x.nodeid}").random())
+        left_out = set(thorough[config.option.sample :])
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+    places = {}
+    for item in items:
+        path = item.nodeid.removeprefix("tests/").split("::")[0]
+        group = next((name for name, parts in GROUPS.items() if path.startswith(parts)), path)
+        places[item] = list(GROUPS).index(group) if group in GROUPS else len(GROUPS)
+        is_long = any(map(item.get_closest_marker, ("slow", "thorough", "corpus")))
+        item.add_marker(pytest.mark.xdist_group(path if is_long else group))
+    items.sort(key=places.get)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """What a test marked `optimised` compiles, in its fixtures too, is compiled to run fast."""
+    quick = jax.config.read("jax_disable_most_optimizations")
+    set_option("jax_disable_most_optimizations", quick and not item.get_closest_marker("optimised"))
+    try:
+        return (yield)
+    finally:
+        set_option("jax_disable_most_optimizations", quick)
 
 
 _tests_run = itertools.count(1)
@@ -55,8 +97,8 @@ _tests_run = itertools.count(1)
 def pytest_runtest_teardown(item):
     """Each compiled kernel holds a memory map, and Linux allows a process 65,530 of them."""
     maps = Path("/proc/self/maps")
-    due = next(_tests_run) % 5 == 0 or item.get_closest_marker("slow")
-    if due and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+    due = next(_tests_run) % 5 == 0 or any(map(item.get_closest_marker, ("slow", "thorough")))
+    if due and maps.exists() and maps.read_bytes().count(b"\n") > 52_000:
         jax.clear_caches()
         gc.collect()
 

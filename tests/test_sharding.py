@@ -53,7 +53,8 @@ def test_two_processes_with_a_share_each_give_the_result_of_one():
     assert first["em"] == second["em"] and first["devices"] == 2
     assert_as_alone(first, "em", "guessed", "gradient", "crf")
     assert_as_alone(second, "crf", "marginals", "path", "costs")
-    assert "Process 1 stopped" in first["error"] and "-1 at sequence 0" in second["error"]
+    assert first["error"] == second["error"]
+    assert "-1 at sequence 0, step 3 in chunk 0 of process 1" in first["error"]
 
 
 @pytest.mark.parametrize("devices", [[], 2, "cpu", "twice"])

@@ -7,6 +7,8 @@ from seqppl.losses import ChangeTime
 from tests.decisions.costs import first_steps
 from tests.posteriors import paths_of, random_model
 
+pytestmark = pytest.mark.optimised
+
 HAZARD, SHIFT, EARLY, LATE = 0.02, 1.0, 1, 4
 MODEL = sp.HMM(
     ["ok", "failed"],

@@ -116,8 +116,10 @@ def test_what_cannot_work_says_why():
         sp.fit_em(START, sp.Chunks(lambda: once))
     with pytest.raises(ValueError, match="no steps"):
         sp.fit_em(START, sp.Chunks([]))
-    with pytest.raises(ValueError, match=r"(?s)'c' at sequence 0.*symbols=.*chunk 1"):
-        sp.fit_em(sp.HMM(2, Categorical()), sp.Chunks([[["a", "b"]], [["a", "c"]]]))
+    with pytest.raises(ValueError, match=r"'c' at sequence 0, step 1 in chunk 1.*symbols="):
+        sp.fit_em(
+            sp.HMM(2, Categorical(symbols=["a", "b"])), sp.Chunks([[["a", "b"]], [["a", "c"]]])
+        )
     with pytest.raises(TypeError, match=r"give Chunks\("):
         sp.fit_em(START, [DRAWN, DRAWN])
     with pytest.raises(TypeError, match="use fit_svi"):

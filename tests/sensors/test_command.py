@@ -10,6 +10,8 @@ from seqppl.cli._options import parser
 from seqppl.cli._stations import read_stations
 from tests.sensors.weather import HISTORY, LATER, ONSET, broken
 
+pytestmark = pytest.mark.optimised
+
 READINGS = pd.concat([HISTORY[-500:], broken("biased", "B")])[list("ABC")]
 LONG = READINGS.reset_index().melt("time", var_name="site", value_name="air")
 JITTERED = LONG.assign(time=LONG["time"] + pd.to_timedelta(LONG.index % 41 - 20, "s"))

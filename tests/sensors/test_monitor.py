@@ -11,6 +11,8 @@ from benchmarks import corpora
 from seqppl.sensors import SensorMonitor, SensorNetwork
 from tests.sensors.weather import HISTORY, LATER, ONSET, broken, stations, step
 
+pytestmark = pytest.mark.optimised
+
 KINDS = ["biased", "drifting", "stuck", "noisy"]
 
 
