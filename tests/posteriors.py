@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
@@ -74,7 +75,16 @@ def expected(oracle, cost, action):
 
 
 def least(oracle, cost, actions=None):
-    return min(expected(oracle, cost, a) for a in (oracle.paths if actions is None else actions))
+    if actions is None:
+        return (_every_cost(cost, tuple(map(tuple, oracle.paths.tolist()))) @ oracle.probs).min()
+    return min(expected(oracle, cost, a) for a in actions)
+
+
+@lru_cache(32)
+def _every_cost(cost, paths):
+    """Of each path as the action, against each as the truth. Sequences of one length share it."""
+    paths = np.array(paths)
+    return np.array([cost(action, paths) for action in paths])
 
 
 def all_paths(oracle, values):

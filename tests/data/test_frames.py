@@ -81,8 +81,7 @@ def test_an_index_of_dates_labels_the_steps():
     frame = pd.DataFrame({"id": [1, 2, 1], "y": [1, 2, 3]}, days)
     table = from_frame(frame, observations="y", by="id").to_frame()
     assert table["time"].dt.day.tolist() == [2, 9, 1]
-    with pytest.warns(UserWarning, match="out of order"):
-        from_frame(frame, observations="y")
+    assert from_frame(frame, observations="y").to_frame()["y"].tolist() == [1, 2, 3]
 
 
 def test_an_empty_frame():

@@ -168,10 +168,9 @@ def test_other_cells_do_not_pass_for_numbers(cell):
         model().infer([[None], [cell]])
 
 
-def test_an_index_labels_the_steps_but_does_not_order_them():
+def test_results_keep_the_order_of_the_index():
     series = pd.Series([1.0, 2.0], pd.to_datetime(["2024-01-05", "2024-01-01"]))
-    with pytest.warns(UserWarning, match="out of order"):
-        frame = Sequences(series).to_frame()
+    frame = Sequences(series).to_frame()
     assert frame["time"].tolist() == series.index.tolist()
     assert frame["observation"].tolist() == [1, 2]
 

@@ -13,6 +13,11 @@ from tests.posteriors import all_paths, assert_best, case, every_kind, expected
 SEEDS = range(4)
 
 
+def over_all_paths(kind):
+    """The searches here try forbidden paths too. Only one kind has any."""
+    return {"only_allowed": kind != "zeros"}
+
+
 def times(oracle):
     return range(oracle.paths.shape[1] + 1)
 
@@ -21,9 +26,10 @@ def times(oracle):
 def test_hamming_and_cost_matrix(kind):
     for seed in SEEDS:
         c, table = case(kind, seed), np.random.default_rng(seed).uniform(-1, 5, (4, 3))
-        assert_best(c, losses.Hamming(), lambda a, z: (a != z).sum(1))
+        assert_best(c, losses.Hamming(**over_all_paths(kind)), lambda a, z: (a != z).sum(1))
         cost = lambda a, z, table=table: table[a, z].sum(1)  # noqa: E731
-        decision = assert_best(c, losses.CostMatrix(table), cost, lambda x: all_paths(x, 4))
+        loss = losses.CostMatrix(table, **over_all_paths(kind))
+        decision = assert_best(c, loss, cost, lambda x: all_paths(x, 4))
         assert decision.expected_cost[2] == len(decision.actions[2]) == 0
 
 
@@ -31,11 +37,12 @@ def test_hamming_and_cost_matrix(kind):
 def test_costs_that_vary_by_step(kind):
     c, table = case(kind, 0, lengths=(4, 4)), np.random.default_rng(0).uniform(0, 5, (4, 4, 3))
     cost = lambda a, z: table[np.arange(len(a)), a, z].sum(1)  # noqa: E731
-    assert_best(c, losses.CostMatrix(table), cost, lambda x: all_paths(x, 4))
-    ragged = case(kind, 1)
-    decision = sp.decide(
-        ragged.posterior, losses.CostMatrix([table[: len(y)] for y in ragged.observations])
+    assert_best(
+        c, losses.CostMatrix(table, **over_all_paths(kind)), cost, lambda x: all_paths(x, 4)
     )
+    ragged = case(kind, 1)
+    tables = [table[: len(y)] for y in ragged.observations]
+    decision = sp.decide(ragged.posterior, losses.CostMatrix(tables, **over_all_paths(kind)))
     for oracle, reported in ragged.each(decision.expected_cost):
         assert reported == pytest.approx(
             min(expected(oracle, cost, a) for a in all_paths(oracle, 4)), rel=1e-4
@@ -54,21 +61,24 @@ def test_only_allowed_paths_with_an_extra_action():
         c, table = case("zeros", seed), np.random.default_rng(seed).uniform(0, 5, (4, 3))
         cost = lambda a, z, table=table: table[a, z].sum(1)  # noqa: E731
         decision = assert_best(c, losses.CostMatrix(table, only_allowed=True), cost, possible)
-        free = sp.decide(c.posterior, losses.CostMatrix(table))
+        free = sp.decide(c.posterior, losses.CostMatrix(table, only_allowed=False))
         constrained += decision.expected_cost.sum() > free.expected_cost.sum() + 1e-3
     assert constrained
 
 
 @pytest.mark.parametrize("kind", ["chain", "zeros"])
 def test_whole_sequence_and_the_dial_to_it(kind):
+    blends = {
+        w: lambda a, z, w=w: (1 - w) * (a != z).sum(1) + w * (a != z).any(1)
+        for w in (0, 0.6, 0.85, 1)
+    }
     between = 0
     for seed in range(25):
         c = case(kind, seed, lengths=(5, 1, 0, 5, 5), spread=0.5)
-        ends = [assert_best(c, losses.WholeSequence(), lambda a, z: (a != z).any(1))]
-        ends.append(sp.decide(c.posterior, losses.Hamming()))
-        for w in (0, 0.6, 0.85, 1):
-            cost = lambda a, z, w=w: (1 - w) * (a != z).sum(1) + w * (a != z).any(1)  # noqa: E731
-            decision = assert_best(c, losses.Blend(w), cost)
+        ends = [assert_best(c, losses.WholeSequence(), blends[1])]
+        ends.append(sp.decide(c.posterior, losses.Hamming(**over_all_paths(kind))))
+        for w, cost in blends.items():
+            decision = assert_best(c, losses.Blend(w, **over_all_paths(kind)), cost)
             between += any(
                 all((a != end.actions[i]).any() for end in ends)
                 for i, a in enumerate(decision.actions)
@@ -88,8 +98,9 @@ def test_pairwise(kind):
         def with_table(a, z, table=table):
             return switches(a, z) + table[a[:-1], a[1:], z[:, :-1], z[:, 1:]].sum(1)
 
-        assert_best(case(kind, seed), losses.Pairwise(2, 0.7, 0.5), switches)
-        assert_best(case(kind, seed), losses.Pairwise(2, 0.7, 0.5, costs=table), with_table)
+        for more, cost in (None, switches), (table, with_table):
+            loss = losses.Pairwise(2, 0.7, 0.5, costs=more, **over_all_paths(kind))
+            assert_best(case(kind, seed), loss, cost)
 
 
 @every_kind
@@ -147,11 +158,14 @@ def test_hyphenation(kind):
                 **dict(
                     zip(["false_hyphen", "missed", "none_right", "middle"], prices, strict=True)
                 ),
+                **over_all_paths(kind),
             )
             actions.append(
                 np.concatenate(assert_best(c, loss, costs.hyphenation(1, *prices)).actions)
             )
-        by_letter = sp.decide(c.posterior, losses.CostMatrix([[0, 0.3], [2, 0]]))
+        by_letter = sp.decide(
+            c.posterior, losses.CostMatrix([[0, 0.3], [2, 0]], **over_all_paths(kind))
+        )
         assert np.array_equal(actions[2], np.concatenate(by_letter.actions))
         differs += (actions[1] != actions[2]).any()
     assert differs
@@ -160,7 +174,7 @@ def test_hyphenation(kind):
 @every_kind
 def test_f_score_over_steps(kind):
     for seed, (states, beta) in enumerate([([2], 1), ([0], 0.5), ([1, 2], 2), ([1], 1)]):
-        loss = losses.FScore(states, beta=beta)
+        loss = losses.FScore(states, beta=beta, **over_all_paths(kind))
         assert_best(case(kind, seed), loss, costs.f_score(states, beta, "steps"))
 
 

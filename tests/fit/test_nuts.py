@@ -8,7 +8,7 @@ from scipy import stats
 import seqppl as sp
 from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
 from seqppl.fit._draws import Draws
-from seqppl.fit._relabel import aligned
+from seqppl.fit._relabel import aligned, sorted_together
 from seqppl.fit._target import BayesianTask
 from tests.fit.cases import COUNTS, Exponential, short_nuts, waiting_times
 from tests.models.cases import drawn
@@ -53,7 +53,8 @@ def test_draws_with_shuffled_states_are_aligned_again(quakes):
         for path in ("initial", "emission.rate"):
             shuffled[path][place] = samples[path][place][order]
         shuffled["transition"][place] = samples["transition"][place][np.ix_(order, order)]
-    again = aligned(Draws(task.origin, shuffled, False), task.data, 7).samples
+    again = aligned(Draws(task.origin, shuffled, False), task.data, 7)
+    again = sorted_together(task, again)[0].samples
     for path in samples:
         same = (again[path] == samples[path]).reshape(4000, -1).all(1)
         assert same.mean() > 0.999

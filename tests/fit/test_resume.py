@@ -45,7 +45,7 @@ FITS = {  # Each with the report from its loop at which it is stopped.
     ),
     "tagger of chunks": (lambda **x: sp.fit_gradient(sp.CRF(), sp.Chunks([WORDS]), **x), 3),
     "reader": (trained, 8),
-    "svi of chunks": (lambda **x: sp.fit_svi(MODEL, CHUNKS, steps=400, draws=20, **x), 151),
+    "svi of chunks": (lambda **x: sp.fit_svi(MODEL, CHUNKS, steps=400, draws=20, **x), 351),
     "nuts": (lambda **x: sp.fit_nuts(MODEL, COUNTS, chains=2, warmup=150, draws=300, **x), 15),
 }
 CASES = [

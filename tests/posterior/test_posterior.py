@@ -36,6 +36,7 @@ def test_best_paths_equal_enumeration(kind):
 
 
 @every_kind
+@pytest.mark.optimised
 def test_samples_and_entropy_match_enumeration(kind):
     c = case(kind, 2)
     for oracle, samples, entropy in c.each(c.posterior.sample(4000), c.posterior.entropy()):
