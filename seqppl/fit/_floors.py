@@ -100,6 +100,8 @@ def floored(
             inner = _floored_rows(inner, floor)
         elif is_probability(declared[path]):
             inner = _floored_entries(inner, floor)
+        elif declared[path].constraint is constraints.nonnegative:
+            inner = _floored_rates(inner, floor)
         blocks.append(inner if block is untied(block) else replace(block, block=inner))
     return replace(space, blocks=tuple(blocks))
 
@@ -122,3 +124,11 @@ def _floored_entries(entries: Entries, total: Any) -> Entries:
     start = np.where(entries.free, np.clip(entries.start, 2 * below, 1 - 2 * above), entries.start)
     lower, upper = np.maximum(entries.lower, below), np.minimum(entries.upper, 1 - above)  # type: ignore[arg-type]
     return replace(entries, start=working(start), lower=working(lower), upper=working(upper))
+
+
+def _floored_rates(rates: Entries, total: Any) -> Entries:
+    """A rate that was given as 0 is only a start, and begins at a hundredth of the largest."""
+    floor, start = total / rates.start[0].size, np.asarray(rates.start)
+    raised = np.where(start > 0, start, np.where(start.any(0), start.max(0), 1) / 100)
+    start = np.where(rates.free, np.maximum(raised, 2 * floor), start)
+    return replace(rates, start=working(start), lower=working(np.maximum(rates.lower, floor)))  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ from seqppl._devices import several_processes, suited_device
 from seqppl._machine import require_unforked
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
+from seqppl.fit._centring import centred_for_fit, in_user_units
 from seqppl.fit._floors import floored, given_certainties, is_probability, occasions
 from seqppl.fit._identity import Call
 from seqppl.fit._journal import Journal, Result, journalled
@@ -26,6 +27,7 @@ from seqppl.models._model import Model
 from seqppl.models._parameters import (
     Values,
     bare,
+    centred,
     declarations,
     permuted,
     require_precision,
@@ -86,8 +88,6 @@ class Task:
             self.model = model._adapted(self.data)
             self.labels = label_codes(self.model._states, self.data)
             self.size = observed_size(self.model, self.data)
-        self.batch, tiles = self.model._batches(self.data, True)
-        self.parts = self.scattered or (Tiles(tiles) if tiles else None)
         if not self.size:
             raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
         self.seed = whole_number("seed", seed, 0)
@@ -95,6 +95,11 @@ class Task:
         self.declared, self.given = declarations(self.model), values_of(self.model)
         self.fixed, self._sparse = self._checked_fixed(fixed), sparse
         self.priors, self.asked_priors = self._checked_priors(priors), dict(priors or {})
+        self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors)
+        if self.scattered:
+            self.scattered.model = self.model
+        self.batch, tiles = self.model._batches(self.data, True)
+        self.parts = self.scattered or (Tiles(tiles) if tiles else None)
         self._occasions = None if model._conditional else self.summed(occasions)
         self.first = self.problem(self.model._start(self.data, 0, self.rng))
         self.symmetric = self._is_symmetric()
@@ -121,7 +126,7 @@ class Task:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
         if priors is None and self._occasions is not None:
             space = floored(space, self.declared, self._occasions, resolutions)
-        start = with_values(start, space.start())
+        start = with_values(bare(start), space.start())  # The space is centred already.
         return Problem(bare(start), space, self.batch, working(self.size))
 
     def restarts(self, asked: int | None) -> int:
@@ -173,7 +178,7 @@ class Task:
     def named(self, model: Model) -> Model:
         """A bare model's values, on the host and in the user's model."""
         values = {path: np.array(value) for path, value in values_of(model).items()}
-        return with_values(self.model, values)
+        return with_values(self.model, in_user_units(self.model, values, self.fixed))
 
     def explain_impossible(self, problem: Problem) -> NoReturn:
         model = self.named(problem.model)
@@ -255,7 +260,7 @@ class Task:
         count = len(self.model._states)
         if self.labels is not None or count == 1:
             return False
-        given = {path: value for path, value in self.given.items() if value is not None}
+        given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}
         for order in generators(count):
             for arrays in (given, self.fixed, self.model._structure()):
                 moved = self.reordered(arrays, order)

@@ -30,6 +30,7 @@ from seqppl.models._batch import (
 from seqppl.models._emissions._base import Emission
 from seqppl.models._given import require_order, shown
 from seqppl.models._model import Model, Order, state_names
+from seqppl.models._origins import Held
 from seqppl.models._parameters import (
     Scales,
     Values,
@@ -239,6 +240,16 @@ class HMM(Model):
         matched = self._matched(data)
         matched.emission._require_variation(data)
         return replace(matched, _states=states)
+
+    def _centred(self, data: Sequences | None) -> Self:
+        emission = self.emission._centred(data)
+        return self if emission is self.emission else replace(self, emission=emission)
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        return replace(self, emission=self.emission._centred_for_fit(data, held.under("emission")))
+
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return self.emission._observation_origin()
 
     def _designs(self) -> list[Design]:
         return self.emission._designs()

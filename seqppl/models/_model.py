@@ -17,6 +17,7 @@ from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
 from seqppl.models._given import distinct_names, new_names, state_order
+from seqppl.models._origins import Held
 from seqppl.models._parameters import (
     STATE_AXES,
     Part,
@@ -143,6 +144,17 @@ class Model(Part):
         """The number of states in the chain, hidden substates included."""
         return len(values_of(self)["transition"])
 
+    def _centred(self, data: Sequences | None) -> Self:
+        """With the origins that suit its values and the inputs of `data`. See `_origins`."""
+        return self
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        """With the origins that suit `data`, as far as what is `held` allows."""
+        return self
+
+    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return 0
+
     def _folded(self, batch: Batch, often: bool = False) -> Batch:
         """Folded once, if the model can read it so. The engine would fold it on every call."""
         return batch
@@ -196,9 +208,13 @@ class Model(Part):
     def _chains(self, data: Any, clamp: bool) -> Chains:
         self._require_values()
         data = self._sequences(data)
-        states = len(self._states)
-        depth = self._width() // states
-        return Chains(bare(self), *self._batches(data, clamp), data, states, depth=depth)
+        return self._centred(data)._centred_chains(data, clamp)
+
+    def _centred_chains(self, data: Sequences, clamp: bool) -> Chains:
+        """With the origins that the model has now."""
+        states, origin = len(self._states), self._observation_origin()
+        depth, batches = self._width() // states, self._batches(data, clamp)
+        return Chains(bare(self), *batches, data, states, depth=depth, origin=origin)
 
     def _require_values(self) -> None:
         if missing := [path for path, value in values_of(self).items() if value is None]:
