@@ -14,6 +14,7 @@ from seqppl._arguments import counted, listing, warn
 from seqppl._progress import progress_bar
 from seqppl.data._sequences import Sequences
 from seqppl.fit._fingerprint import Fingerprint, fitted_data
+from seqppl.fit._identified import identified
 from seqppl.fit._intervals import Setting, intervals
 from seqppl.fit._journal import Journal, Records
 from seqppl.fit._loop import Tally
@@ -199,7 +200,7 @@ def finish(
         notes.append(_ADVICE[best.status])
     for note in notes:
         warn(note)
-    free, objective = task.first.space.size, float(best.history[-1])
+    free, objective = identified(task), float(best.history[-1])
     aic, bic = (price * free - 2 * best.log_likelihood for price in (2, math.log(task.size)))
     agreed = sum(abs(run.history[-1] - objective) < 0.01 + 1e-5 * task.size for run in runs)
     facts = describe(task.model, task.data) | {
