@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
+from scipy.special import softmax
 
 from seqppl._arguments import counted, listing, within_memory
 from seqppl.chain._numerics import normalise
@@ -26,6 +27,7 @@ from seqppl.models._emissions._base import Emission
 from seqppl.models._given import checked
 from seqppl.models._hmm import HMM
 from seqppl.models._network import Network
+from seqppl.models._origins import FAR, Held, require_resolved
 from seqppl.models._parameters import (
     Basis,
     Scales,
@@ -259,6 +261,27 @@ class IOHMM(HMM):
             shape_of(acting).warn_if_dependent(driver.design.names)
         return adapted
 
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        """Given weights start about inputs of 0. If these lie far off, they move to the means."""
+        model, drivers = super()._centred_for_fit(data, held), list(self._drivers)
+        for i, (path, driver) in enumerate(zip(_AXES, self._drivers, strict=True)):
+            level, weight = path.removesuffix("_weight"), getattr(self, path)
+            if weight is None or (self._layers and level == "transition"):
+                continue
+            shape = driver.shape(data)
+            gap = shape.mean - np.array(driver.centre or 0)
+            if (np.abs(gap) <= FAR * shape.sd).all():
+                continue
+            pinned = level in held.priors or "initial" in self._unused
+            if level in held.fixed or (pinned and weight.any()):
+                reason = f"{level} must stay the value at the model's centre"
+                require_resolved(driver.design.names or (), gap, shape.sd, reason)
+                continue
+            drivers[i] = changed(driver, centre=tuple(shape.mean.tolist()))
+            if (rows := values_of(self)[level]) is not None:
+                model = with_values(model, {level: _tilted(rows, weight @ gap)})
+        return replace(model, _drivers=tuple(drivers))
+
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
         count, zeros = len(self._states), {}
         for path, _ in self._driven():
@@ -330,6 +353,13 @@ class IOHMM(HMM):
 
 def _pull(weight: Float[Array, "*K F"], x: Float[Array, "T F B"]) -> Float[Array, "T *K B"]:
     return jnp.einsum("...f,tfb->t...b", weight, x, precision="highest")
+
+
+def _tilted(rows: Float[np.ndarray, "*K"], logits: Float[np.ndarray, "*K"]) -> np.ndarray:
+    """Starting probabilities with more log odds. None that was possible rounds to 0."""
+    with np.errstate(divide="ignore"):
+        tilted = np.maximum(softmax(np.log(rows) + logits, -1), 1e-6 * (rows > 0))
+    return tilted / tilted.sum(-1, keepdims=True)
 
 
 def _checked_weight(kind: str, weight: Any, lead: tuple[int, ...]) -> Any:

@@ -148,12 +148,12 @@ class Autoregressive(Regression):
         levels = np.linalg.solve(leak[rests], push[rests, :, None])[..., 0]
         return levels.mean(0) if rests.any() else np.zeros(width)
 
-    def _with_origins(self, observations: Origin, inputs: Origin, count: int = 0) -> Self:
+    def _with_origins(self, observations: Origin, inputs: Origin, data: Sequences) -> Self:
         """An observation becomes a lag, so the two share their origin."""
-        origin = np.zeros(count or self.weight.shape[-1]) if inputs is None else np.array(inputs)
-        width = len(observations or ()) or self._channel_count() or 1
+        origin = np.zeros(len(self._names(data))) if inputs is None else np.array(inputs)
+        width = len(self._columns(data))
         origin[: self.order * width] = np.tile(observations or (0,) * width, self.order)
-        return super()._with_origins(observations, as_origin(origin), count)
+        return super()._with_origins(observations, as_origin(origin), data)
 
     def _encode(self, data: Sequences) -> Rows:
         unknown = np.isnan(self._lags(data)).any(1, keepdims=True)

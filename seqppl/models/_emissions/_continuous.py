@@ -14,6 +14,7 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._family import Family, parameter
 from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located
+from seqppl.models._emissions._guesses import guessed
 from seqppl.models._emissions._overrides import Shortcuts, without
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, refuse, weighted_mean
 from seqppl.models._emissions._saddle import STIRLING_FROM, log_binomial, log_poisson
@@ -227,7 +228,7 @@ class VonMises(Family):
             weighted_mean(f(self._source(data).rows[index]), weights) for f in (np.sin, np.cos)
         )
         sd = np.sqrt(-2 * np.log(np.hypot(sin, cos).clip(1e-3, 1 - 1e-6)))
-        return self._shaped(self._guessed(np.arctan2(sin, cos), sd), weights.shape[1], data)
+        return self._shaped(guessed(self, np.arctan2(sin, cos), sd), weights.shape[1], data)
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         """This one is nearly flat on the circle."""
@@ -251,7 +252,9 @@ class VonMises(Family):
 def standardised(points: Float[np.ndarray, "*n F"]) -> Float[np.ndarray, "*n F"]:
     """With 0 for what is missing."""
     known = np.ma.masked_invalid(points.reshape(-1, points.shape[-1]))
-    return ((known - known.mean(0)) / (known.std(0) + 1e-12)).filled(0).reshape(points.shape)
+    centred = known - known.mean(0)
+    unit = known.std(0) + 1e-12 * np.abs(known).max(0)  # Rounding is not blown up.
+    return (centred / np.ma.where(unit > 0, unit, 1)).filled(0).reshape(points.shape)
 
 
 def _wrapped(angle: Any) -> Any:

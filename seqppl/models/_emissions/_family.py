@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpyro.distributions import Distribution, LogNormal, Normal, Uniform, constraints
+from numpyro.distributions import Distribution, constraints
 
 from seqppl._arguments import listing
 from seqppl.data._sequences import Sequences
 from seqppl.models import _parameters
 from seqppl.models._emissions._base import Emission
+from seqppl.models._emissions._guesses import guessed, guessed_priors, guessed_scales
+from seqppl.models._emissions._location import is_location_family
 from seqppl.models._emissions._overrides import SHORTCUTS, Shortcuts, drop_shortcuts
 from seqppl.models._emissions._reading import (
     Index,
@@ -40,17 +42,14 @@ from seqppl.models._origins import (
     require_resolved,
 )
 from seqppl.models._parameters import (
-    SHARPNESS,
     Parameter,
     Scales,
     Values,
-    bare,
     declarations,
     host_only,
     replace,
     values_of,
     with_values,
-    working,
 )
 
 _DRAWS = 2000  # For a distribution that lacks a formula for its mean or its cdf.
@@ -204,12 +203,7 @@ class Family(Emission):
         return with_values(self, values)
 
     def _is_location_family(self) -> bool:
-        """Whether adding a number to both the first field and the observations changes nothing."""
-        example = self._example()
-        support = example.distribution().support
-        on_line = support is constraints.real or support is constraints.real_vector
-        real = self._first()[1].constraint is constraints.real
-        return real and on_line and bool(_moves_with_first(bare(replace(example, _origin=None))))
+        return is_location_family(self)
 
     def _widths(self) -> Float[np.ndarray, "#K #D"]:
         """Roughly how far each state's observations stray: the least of its positive fields."""
@@ -318,63 +312,18 @@ class Family(Emission):
         return np.nan_to_num((self._response(data, index) - spread.mean) / spread.sd)
 
     def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
-        guess = self._guessed(*moments(self._response(data, index), weights, self._spread(data)))
+        guess = guessed(self, *moments(self._response(data, index), weights, self._spread(data)))
         return self._shaped(guess, weights.shape[1], data)
-
-    def _guessed(self, mean: np.ndarray, sd: np.ndarray) -> Values:
-        guess, declared = dict(self.guess(mean, sd)), declarations(self)
-        for name in declared:
-            value = np.asarray(guess.get(name, np.nan), float)
-            guess[name] = value if value.ndim > 2 else np.broadcast_to(value, mean.shape)
-            if not np.isfinite(value).all() or not np.all(declared[name].constraint(guess[name])):
-                raise ValueError(
-                    f"{type(self).__name__}.guess must give {name!r} a value within "
-                    f"{declared[name].constraint}, got {value.tolist()!r:.80}."
-                )
-        return {name: guess[name] for name in declared}
 
     def _shaped(self, values: Values, states: int, data: Sequences) -> Values:
         shapes = self._shapes(states, len(self._columns(data)))
         return {name: value.reshape(shapes[name]) for name, value in values.items()}
 
     def _scales(self, data: Sequences) -> Scales:
-        """A real field moves as far as its guess does when the data moves by one sd.
-
-        A probability's floor goes by its guess, as a geometric's may truly be 1e-8.
-        """
-        ranges, declared = self._ranges(self._spread(data)), declarations(self)
-        floors = {
-            name: np.minimum(guess, 1 - guess).clip(1e-12)
-            for name, (guess, _) in ranges.items()
-            if declared[name].constraint is constraints.unit_interval
-        }
-        return Scales(floors, {name: unit for name, (_, unit) in ranges.items()}, {})
-
-    def _ranges(self, spread: Spread) -> dict[str, tuple[np.ndarray, Any]]:
-        """Each field's guess for all the data, and its unit."""
-        mean, sd = spread.mean[None], spread.sd[None]
-        ranges: Values = {name: (value[0], 1) for name, value in self._guessed(mean, sd).items()}
-        for name, declared in declarations(self).items():
-            if declared.constraint is constraints.real:
-                with np.errstate(all="ignore"):
-                    unit = np.abs(self.guess(mean + sd, sd)[name] - ranges[name][0]).reshape(-1)
-                ranges[name] = ranges[name][0], np.where(np.isfinite(unit) & (unit > 0), unit, 1)
-        return ranges
+        return guessed_scales(self, self._spread(data))
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        """Around the guess for all the data: normal, log-normal above 0, or flat between bounds."""
-        priors: dict[str, Distribution] = {}
-        for name, (centre, unit) in self._ranges(self._spread(data)).items():
-            support = declarations(self)[name].constraint
-            lower, upper = (getattr(support, end, None) for end in ("lower_bound", "upper_bound"))
-            if lower == 0 and (upper is None or support is SHARPNESS):
-                priors[name] = LogNormal(working(np.log(centre)), working(1.5))
-            elif lower is not None and upper is not None:
-                priors[name] = Uniform(working(lower), working(upper))
-            elif support is not constraints.simplex:
-                real = support is constraints.real
-                priors[name] = Normal(centre, working(2.5 * (unit if real else 1 + abs(centre))))
-        return priors
+        return guessed_priors(self, self._spread(data))
 
     def _sort_key(self) -> Float[np.ndarray, " K"] | None:
         first = next(iter(values_of(self).values()))
@@ -384,18 +333,6 @@ class Family(Emission):
         return self._sharp is not None and (by_channel(getattr(self, self._sharp)) > _SHARPEST).any(
             1
         )
-
-
-@jax.jit
-def _moves_with_first(example: Family) -> Array:
-    """Tried on numbers whose sums float32 holds exactly."""
-    y, shift = (
-        jnp.array([-32, -4, -1, -0.25, 0, 0.5, 2, 32])[:, None, None] * jnp.array([1, 0.5]),
-        64,
-    )
-    moved = example._led_by(values_of(example)[example._first()[0]] + shift)
-    here, there = example.distribution().log_prob(y), moved.distribution().log_prob(y + shift)
-    return jnp.isclose(here, there, 1e-4, 1e-4).all()
 
 
 def tied_names(tied: Any, fields: list[str]) -> tuple[str, ...]:

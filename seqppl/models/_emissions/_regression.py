@@ -13,11 +13,12 @@ from seqppl.data._design import Design, Shape, design_of, shape_of
 from seqppl.data._moments import moments_of
 from seqppl.data._sequences import Sequences
 from seqppl.models._designs import resolved
+from seqppl.models._emissions import _regression_origins, _regression_starts
 from seqppl.models._emissions._base import Wrapper
-from seqppl.models._emissions._continuous import standardised
 from seqppl.models._emissions._family import Family, require_family, tied_names
 from seqppl.models._emissions._gaussian import Gaussian
-from seqppl.models._emissions._links import Link, least_squares, link_of
+from seqppl.models._emissions._guesses import guessed, ranges
+from seqppl.models._emissions._links import Link, link_of
 from seqppl.models._emissions._reading import (
     Index,
     Observed,
@@ -25,16 +26,12 @@ from seqppl.models._emissions._reading import (
     Shares,
     across,
     by_channel,
-    moments,
 )
 from seqppl.models._given import checked, shown, spread_to
 from seqppl.models._origins import (
     Held,
     Origin,
     as_array,
-    origins_for,
-    origins_of,
-    require_resolved,
 )
 from seqppl.models._parameters import (
     Basis,
@@ -50,9 +47,6 @@ from seqppl.models._parameters import (
     with_values,
     working,
 )
-
-_SAMPLE = 4000
-_TYPICAL = 32  # So many rows of regressors show where a model's origins should be.
 
 
 class Driven(NamedTuple):
@@ -234,43 +228,14 @@ class Regression(Wrapper):
         if data is None or not data._layout.size:
             return self
         self._reading(data)  # Checks the inputs against the weights.
-        every = data._layout.size // _TYPICAL + 1
-        key = "typical", self._regressors_key(data)
-        x = data._cached(key, lambda: self._regressors(data)[::every].copy())
-        family, weight = self.family, self.weight.reshape(len(self.weight), self._breadth(), -1)
-        widths = np.ones((1, 1))
-        if self._link().identity:
-            widths = family._widths()
-            centres = by_channel(self.intercept) + np.einsum("kdf,nf->nkd", weight, x)
-            each = np.broadcast_to(widths, centres.shape).reshape(-1, centres.shape[-1])
-            family = family._centred_on(centres.reshape(each.shape), each)
-        pull = (np.abs(weight) / widths[..., None]).max((0, 1))
-        return self._with_origins(family._origin, origins_for(x, 1 / pull.clip(1e-300)))
+        return self._with_origins(*_regression_origins.by_values(self, data), data)
 
     def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
-        if self._can_pivot(held):
-            inputs = origins_of(self._regressors(data))
-        else:
-            shape, inputs = self._shape(data), None
-            reason = "an intercept that is fixed, tied or given a prior is measured at inputs of 0"
-            require_resolved(self._names(data), shape.mean, shape.sd, reason)
-            if self._memory():  # Observations become lags, and so must share their origin.
-                return replace(self, family=replace(self.family, _origin=None), _origin=None)
-        first = {self._unused[0]: held.priors["intercept"]} if "intercept" in held.priors else {}
-        family = self._plain()._centred_for_fit(data, Held({}, first))
-        return self._with_origins(family._origin, inputs, len(self._names(data)))
+        return self._with_origins(*_regression_origins.for_fit(self, data, held), data)
 
-    def _can_pivot(self, held: Held) -> bool:
-        """Whether the same model results if the intercept is measured at other inputs than 0."""
-        if "intercept" in held.priors or self.tied == ("intercept",):
-            return False
-        fixed = held.fixed.get("intercept", np.False_)
-        return not fixed.any() or ("weight" in held.fixed and held.fixed["weight"][fixed].all())
-
-    def _with_origins(self, observations: Origin, inputs: Origin, count: int = 0) -> Self:
-        """`count` is the number of regressors, if there are no weights to tell it."""
+    def _with_origins(self, observations: Origin, inputs: Origin, data: Sequences) -> Self:
         if observations and not inputs:
-            inputs = (0.0,) * (count or self.weight.shape[-1])
+            inputs = (0.0,) * len(self._names(data))
         return replace(self, family=replace(self.family, _origin=observations), _origin=inputs)
 
     def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
@@ -317,50 +282,18 @@ class Regression(Wrapper):
     def _discrete(self) -> bool:
         return self.family._discrete()
 
-    def _scores(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
-        shape = self._shape(data)
-        return (self._regressors(data)[index] - shape.mean) / shape.sd
-
     def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
-        """The family's, and the ways in which each row pulls on one regression for all."""
-        family, seen = self._plain(), self._source(data).seen
-        seen = seen[:: len(seen) // _SAMPLE + 1]
-        z = self._scores(data, index)
-        level, slope, _ = least_squares(
-            self._scores(data, seen), family._response(data, seen), np.ones((len(seen), 1))
-        )
-        error = standardised(family._response(data, index) - level[0] - z @ slope[0].T)
-        pull = (error[..., :4, None] * z[..., None, :16]).reshape(*index.shape, -1)
-        return np.concatenate(
-            [family._features(data, index) / 2, error, pull / np.sqrt(z.shape[-1])], -1
-        )
+        return _regression_starts.features(self, data, index)
 
     def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
-        """Least squares in each state, carried through the link's slope."""
-        family, shape, link = self._plain(), self._shape(data), self._link()
-        response, spread = family._response(data, index), family._spread(data)
-        level, slope, sd = least_squares(self._scores(data, index), response, weights)
-        mean = level if link.identity else moments(response, weights, spread)[0]
-        values = family._guessed(mean, np.maximum(sd, 100 * spread.floor))
-        intercept, weight = link.linearised(values[self._unused[0]], slope)
-        values = family._shaped(values, weights.shape[1], data)
-        lead = values.pop(self._unused[0]).shape
-        weight = (weight / shape.sd).reshape(*lead, -1)
-        if self.weight is not None:
-            weight = np.asarray(self.weight)
-        elif "weight" in self.tied:
-            weight = np.broadcast_to(weight.mean(0), weight.shape)
-        return values | {
-            "intercept": intercept.reshape(lead) - weight @ shape.mean,
-            "weight": weight,
-        }
+        return _regression_starts.start(self, data, index, weights)
 
     def _unit(self, data: Sequences) -> Float[np.ndarray, " #D"]:
         """The size of the linear predictor."""
         if not self._link().identity:
             return np.ones(1)
         family = self._plain()
-        return family._ranges(family._spread(data))[self._unused[0]][1]
+        return ranges(family, family._spread(data))[self._unused[0]][1]
 
     def _scales(self, data: Sequences) -> Scales:
         (floors, units, _), shape = self._plain()._scales(data), self._shape(data)
@@ -368,20 +301,15 @@ class Regression(Wrapper):
         unit = np.broadcast_to(unit if self._link().identity else 1, self.intercept.shape)
         units |= {"intercept": unit, "weight": unit[..., None] / shape.sd}
         centre = shape.mean - as_array(self._origin)
-        basis = Basis(
-            "intercept",
-            centre,
-            shape.reach(centre),
-            shape.mixing,
-            partial(moments_of, data, self._acting),
-        )
+        acting = partial(moments_of, data, self._acting)
+        basis = Basis("intercept", centre, shape.reach(centre), shape.mixing, acting)
         return Scales(floors, units, {"weight": basis})
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         family, unit = self._plain(), 2.5 * self._unit(data)
         priors, spread = family._default_priors(data), family._spread(data)
         priors.pop(self._unused[0], None)
-        first = family._guessed(spread.mean[None], spread.sd[None])[self._unused[0]]
+        first = guessed(family, spread.mean[None], spread.sd[None])[self._unused[0]]
         centre = self._link().linearised(first, np.zeros((*first.shape, 1)))[0][0]
         return priors | {
             "intercept": Normal(centre, working(unit)),

@@ -1,0 +1,53 @@
+"""Where a regression measures its observations and its regressors from."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqppl.data._sequences import Sequences
+from seqppl.models._emissions._reading import by_channel
+from seqppl.models._origins import Held, Origin, origins_for, origins_of, require_resolved
+
+if TYPE_CHECKING:
+    from seqppl.models._emissions._regression import Regression
+
+_TYPICAL = 32  # So many rows of regressors show where a model's origins should be.
+
+
+def by_values(regression: "Regression", data: Sequences) -> tuple[Origin, Origin]:
+    """Rounding a regressor, or a prediction, must move no state by much of its width."""
+    every, key = data._layout.size // _TYPICAL + 1, ("typical", regression._regressors_key(data))
+    x = data._cached(key, lambda: regression._regressors(data)[::every].copy())
+    intercept = by_channel(regression.intercept)
+    weight = np.asarray(regression.weight, float).reshape(*intercept.shape, -1)
+    observations, widths = None, np.ones((1, 1))
+    if regression._link().identity:
+        widths = regression.family._widths()
+        centres = intercept + np.einsum("kdf,nf->nkd", weight, x)
+        each = np.broadcast_to(widths, centres.shape).reshape(-1, centres.shape[-1])
+        observations = regression.family._centred_on(centres.reshape(each.shape), each)._origin
+    pull = (np.abs(weight) / widths[..., None]).max((0, 1))
+    return observations, origins_for(x, 1 / pull.clip(1e-300))
+
+
+def for_fit(regression: "Regression", data: Sequences, held: Held) -> tuple[Origin, Origin]:
+    inputs = None
+    if _can_pivot(regression, held):
+        inputs = origins_of(regression._regressors(data))
+    else:
+        shape = regression._shape(data)
+        reason = "an intercept that is fixed, tied or given a prior is measured at inputs of 0"
+        require_resolved(regression._names(data), shape.mean, shape.sd, reason)
+        if regression._memory():  # Observations become lags, and so must share their origin.
+            return None, None
+    family, prior = regression._plain(), held.priors.get("intercept")
+    own = Held({}, {} if prior is None else {family._first()[0]: prior})
+    return family._centred_for_fit(data, own)._origin, inputs
+
+
+def _can_pivot(regression: "Regression", held: Held) -> bool:
+    """Whether the same model results if the intercept is measured at other inputs than 0."""
+    if "intercept" in held.priors or regression.tied == ("intercept",):
+        return False
+    fixed = held.fixed.get("intercept", np.False_)
+    return not fixed.any() or ("weight" in held.fixed and bool(held.fixed["weight"][fixed].all()))
