@@ -13,6 +13,7 @@ from seqppl._arguments import listing, warn
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._autoregressive import Autoregressive
 from seqppl.models._hmm import HMM
+from seqppl.models._origins import shifted_by_group
 from seqppl.models._parameters import Values, bare, values_of, with_values, working
 from seqppl.models._parameters import replace as changed
 from seqppl.posterior._chains import Chains
@@ -23,6 +24,7 @@ from seqppl.posterior._groups import ByGroup
 class Fitted:
     """`model` lends the names. Each leaf of `draws`, if there are any, has a first axis of them.
 
+    The draws are in the user's units, and are always measured from the origins that `model` has.
     After a pooled fit, `by_group` turns groups' names into their values, `[draws, groups, ...]`.
     A name outside `expected`, unless that is None, gets a warning.
     """
@@ -38,10 +40,11 @@ class Fitted:
         return 1 if self.draws is None else len(self.draws.transition)
 
     def stacked(self, progress: bool = True) -> "Fitted":
-        """A single model as one draw."""
-        if self.draws is not None:
-            return replace(self, progress=progress)
-        return Fitted(self.model, jax.tree.map(lambda x: x[None], bare(self.model)), progress)
+        """A single model as one draw. The draws have the model's origins, for `bare` to use."""
+        count = self.count
+        draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), self.model)
+        draws = draws if self.draws is None else with_values(draws, values_of(self.draws))
+        return replace(self, draws=draws, progress=progress)
 
     def matched(self, data: Sequences) -> "Fitted":
         """Reading other data as it reads `data`, even if it was never fitted."""
@@ -54,20 +57,22 @@ class Fitted:
         return replace(self, model=model)
 
     def chains(self, data: Any, clamp: bool = False) -> Chains:
+        if self.draws is None:
+            return self.model._chains(data, clamp)
+        data, draws = self.model._sequences(data), bare(self.stacked().draws)
         if self.by_group is None:
-            chains, draws = self.model._chains(data, clamp), self.draws and bare(self.draws)
+            chains = self.model._centred_chains(data, clamp)
         else:
-            data, names = self.model._sequences(data)._by_group()
+            data, names = data._by_group()
             if new := [x for x in names if self.expected and x not in self.expected]:
                 warn(
                     f"The fit has no group {listing(new)}, whose parameters so come from the "
                     "population alone. To let a new group's data count, use fit.new_group(data)."
                 )
-            own = {path: ByGroup(working(x)) for path, x in self.by_group(names).items()}
-            chains, draws = self.model._chains(data, clamp), with_values(bare(self.draws), own)
+            own = shifted_by_group(self.model, values_of(self.draws), self.by_group(names), 1)
+            draws = with_values(draws, {path: ByGroup(working(x)) for path, x in own.items()})
+            chains = self.model._centred_chains(data, clamp)
             chains = replace(chains, tiles=(), groups=data._layout.lane_groups)
-        if draws is None:
-            return chains
         return replace(chains, model=draws, draws=self.count, progress=self.progress)
 
     def of_one_group(self) -> "Fitted":
@@ -101,6 +106,8 @@ def fitted(source: Any, draws: int | None) -> Fitted:
             f"got {type(found.model).__name__}."
         )
     found.model._require_values()
+    if found.draws is None:
+        return replace(found, model=found.model._centred(None))
     return found
 
 
