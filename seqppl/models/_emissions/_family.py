@@ -193,14 +193,14 @@ class Family(Emission):
 
     def _example(self, channels: int = 2) -> Self:
         """One state with values that are valid, to ask about the distribution."""
-        ones, declared = np.ones((1, channels)), declarations(self).items()
-        values = {
-            name: np.eye(channels)[None]
-            if x.constraint is constraints.positive_definite
-            else x.constraint.feasible_like(ones)
-            for name, x in declared
-        }
-        return with_values(self, values)
+        ones = np.ones((1, channels))
+
+        def valid(constraint: constraints.Constraint) -> Any:
+            if constraint is constraints.positive_definite:
+                return np.eye(channels)[None]
+            return ones if constraint is constraints.real else constraint.feasible_like(ones)
+
+        return with_values(self, {p: valid(x.constraint) for p, x in declarations(self).items()})
 
     def _is_location_family(self) -> bool:
         return is_location_family(self)
