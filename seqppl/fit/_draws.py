@@ -13,7 +13,6 @@ from seqppl._arguments import whole_number
 from seqppl.fit._centring import newcomer
 from seqppl.fit._origin import Origin
 from seqppl.fit._pooling import GROUP, SPREAD
-from seqppl.fit._problem import usual_order
 from seqppl.fit._relisting import Relisting
 from seqppl.fit._summary import axes_of
 from seqppl.models._fitted import Fitted
@@ -73,12 +72,6 @@ class Draws:
     def reordered(self, orders: Int[np.ndarray, "D K"]) -> "Draws":
         axes = self.axes()
         return self.holding({p: permuted(x, axes[p], orders) for p, x in self.flat().items()})
-
-    def sorted(self) -> "Draws":
-        """With one new order of the states for all the draws."""
-        means = {path: x.mean((0, 1)) for path, x in self.samples.items()}
-        order = usual_order(with_values(self.origin.model, means), self.origin.symmetric)
-        return self.reordered(np.tile(order, (self.count, 1)))
 
     def relisted(self, change: Relisting) -> "Draws":
         old = self.origin

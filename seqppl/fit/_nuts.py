@@ -22,6 +22,7 @@ from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._centring import in_user_units
 from seqppl.fit._diagnostics import MAX_TREE_DEPTH
 from seqppl.fit._draws import Draws
+from seqppl.fit._group_starts import best_starts
 from seqppl.fit._journal import Journal
 from seqppl.fit._loop import Tally
 from seqppl.fit._relabel import aligned
@@ -81,7 +82,7 @@ def fit_nuts(
                 raise ValueError("The sampler is still warming up, so there are no draws yet.")
             with task.placed():
                 with meanwhile(partial(_compile, warmup, _folded(task, task.prior), accept)):
-                    targets = task.targets(chains, _STARTS_PER_CHAIN, progress)
+                    targets = best_starts(task, task.targets(chains, _STARTS_PER_CHAIN, progress))
                 with progress_bar("NUTS", warmup + draws, " draws a chain", progress) as bar:
                     tally = Tally(journal, bar)
                     samples, stats = _sample(task, targets, devices, warmup, draws, accept, tally)

@@ -21,6 +21,7 @@ from seqppl._progress import progress_bar
 from seqppl.fit._bayesian import BayesianFit, conclude
 from seqppl.fit._centring import in_user_units
 from seqppl.fit._draws import Draws
+from seqppl.fit._group_starts import best_starts
 from seqppl.fit._journal import Journal, Records
 from seqppl.fit._loop import Tally
 from seqppl.fit._optimizers import as_transformation, has_line_search
@@ -92,7 +93,7 @@ def fit_svi(
     def work(journal: Journal) -> BayesianFit:
         with task.placed():
             svi = _svi(guide, transformation or _adam(rate, steps), size, working(0).dtype)
-            target = jax.device_put(task.targets(1, RESTARTS, progress)[0])
+            target = jax.device_put(best_starts(task, task.targets(1, RESTARTS, progress))[0])
             keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
             visits = _visits(task, target, batch_size, lanes)
             with progress_bar("SVI", steps, " steps", progress) as bar:
