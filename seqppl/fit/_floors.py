@@ -1,4 +1,4 @@
-"""Floors under the probabilities that a point fit estimates, so that none becomes impossible.
+"""Floors under the probabilities and rates of a point fit, so that nothing becomes impossible.
 
 The likelihood is highest with a probability of 0 for whatever the data happens to lack, such as a
 start in the other state. Each floor is so low that a parameter's floors together cost the

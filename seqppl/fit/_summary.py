@@ -10,6 +10,7 @@ import pandas as pd
 from seqppl._arguments import as_html
 from seqppl.data._sequences import Sequences
 from seqppl.fit._pooling import GROUP, GROUP_AXIS, SPREAD
+from seqppl.models._given import digits_for
 from seqppl.models._model import Model
 from seqppl.models._parameters import Values, declarations, values_of
 
@@ -92,7 +93,4 @@ def formatted(model: Model, path: str, value: np.ndarray) -> np.ndarray:
     """Probabilities to four places. Other numbers with the digits that tell the states apart."""
     if path in ("initial", "transition", "final") or path.endswith((".probs", ".share", ".zero")):
         return np.char.mod("%.4f", value)
-    gap = np.ptp(value, axis=0)
-    closeness = np.abs(value).max(0) / np.where(gap > 0, gap, np.inf)
-    digits = int(np.clip(3 + np.log10(max(np.max(closeness), 1)), 5, 9))
-    return np.char.mod(f"%.{digits}g", value)
+    return np.char.mod(f"%.{digits_for(value, 5)}g", value)

@@ -74,7 +74,8 @@ def _reach(duration: Family, longest: int) -> int:
 
 def _log_pmf(duration: Family, ages: int) -> Float[Array, "K ages"]:
     if isinstance(duration, Categorical):
-        return safe_log(jnp.pad(duration.probs, ((0, 0), (0, ages - duration.probs.shape[1]))))
+        spare = (0, 0), (0, ages - duration.probs.shape[1])
+        return jnp.pad(duration._log_table(), spare, constant_values=-jnp.inf)
     wide = jax.tree.map(lambda x: x.reshape(-1, 1), duration)
     return wide._log_prob(jnp.arange(ages, dtype=float))
 

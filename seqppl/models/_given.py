@@ -102,6 +102,15 @@ def new_names(states: tuple[Hashable, ...], names: Any) -> tuple[Hashable, ...]:
     return names
 
 
+def digits_for(value: np.ndarray, least: int) -> int:
+    """The significant digits that tell the rows of `value` apart, as far as its type has them."""
+    rows = np.atleast_1d(value)
+    gap = np.ptp(rows, axis=0)
+    closeness = np.abs(rows).max(0) / np.where(gap > 0, gap, np.inf)
+    most = 9 if rows.dtype == np.float32 else 15
+    return int(np.clip(3 + np.log10(np.max(closeness, initial=1)), least, most))
+
+
 def shown(arguments: Mapping[str, Any]) -> list[str]:
     """Keyword arguments for a repr."""
 
@@ -112,7 +121,9 @@ def shown(arguments: Mapping[str, Any]) -> list[str]:
             return repr(value.item())
         if value.size > 36:
             return f"<array {value.shape}>"
-        rounded = np.vectorize(lambda x: float(f"{x:.6g}"))(value)
-        return repr((value if value.dtype == bool else rounded).tolist())
+        if value.dtype == bool or not value.size:
+            return repr(value.tolist())
+        digits = digits_for(value, 6)
+        return repr(np.vectorize(lambda x: float(f"{x:.{digits}g}"))(value).tolist())
 
     return [f"{name}={show(value)}" for name, value in arguments.items() if value is not None]
