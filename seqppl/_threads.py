@@ -15,8 +15,8 @@ from seqppl._devices import chosen_devices, time_scan
 from seqppl._machine import CORES, require_unforked
 
 _SETTINGS: list[tuple[Any, Callable[[], Any]]] = [
-    (jax.disable_jit, lambda: jax.config.jax_disable_jit),
-    (jax.transfer_guard, lambda: jax.config.jax_transfer_guard),
+    (jax.disable_jit, partial(getattr, jax.config, "jax_disable_jit")),
+    (jax.transfer_guard, partial(getattr, jax.config, "jax_transfer_guard")),
     *(
         (x, partial(getattr, x, "value"))
         for x in (time_scan, chosen_devices, *vars(jax).values())

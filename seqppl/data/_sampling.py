@@ -141,7 +141,7 @@ def _rare_rows(rows: Rows, levels: bool) -> Iterator[Int[np.ndarray, " n"]]:
 def _joined(parts: list[Rows]) -> Rows:
     first, channels = parts[0], next((x.channels for x in parts if x.channels), None)
     parts = [_in_order(part, first.observations.shape[1], channels) for part in parts]
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("origins", "priorities", "weights", "observations")
     }

@@ -25,6 +25,7 @@ import pandas as pd
 from numpyro.distributions import Distribution
 from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import Transform
+from numpyro.distributions.util import lazy_property
 from scipy.sparse import csr_array
 
 from seqppl._archive import attributes_of, is_named, on_host
@@ -35,7 +36,6 @@ _INSTALLED = (
     *(f"{x}{os.sep}" for x in (*_PACKAGES, sysconfig.get_path("stdlib"))),
     "<frozen ",
 )
-_OF_NUMPYRO = Distribution | Transform | Constraint
 
 
 def digest(identity: Any) -> str:
@@ -63,7 +63,7 @@ def _pieces(identity: Any) -> Iterator[str | bytes]:
         elif id(x) in seen:
             yield f"as {seen[id(x)][0]}"
         else:
-            if not isinstance(x, tuple | Set | _OF_NUMPYRO) and not _is_ours(x):
+            if not isinstance(x, tuple | Set | Distribution) and not _is_ours(x):
                 seen[id(x)] = len(seen), x  # It is kept, so that no other takes its id.
             waiting += reversed(_parts(x))
 
@@ -129,8 +129,12 @@ def _contents(x: Any) -> Any:
         return x.__func__, x.__self__
     if isinstance(x, property | cached_property):
         return x.fget if isinstance(x, property) else x.func
-    if isinstance(x, _OF_NUMPYRO) and _is_installed(type(x)):
-        return jax.tree.leaves(x, lambda part: part is not x and isinstance(part, _OF_NUMPYRO))
+    if isinstance(x, Distribution) and _is_installed(type(x)):
+        names = sorted(x.gather_pytree_data_fields())  # Their own order varies by process.
+        given = (k for k in names if not isinstance(getattr(type(x), k, None), lazy_property))
+        return [vars(x).get(name) for name in given]
+    if isinstance(x, Transform | Constraint):
+        return x.tree_flatten()
     if isinstance(x, jax.tree_util.PyTreeDef):
         return jax.tree.unflatten(x, [None] * x.num_leaves)
     if is_dataclass(x) or _is_ours(x):
