@@ -13,6 +13,7 @@ from seqppl.chain._numerics import matmul, normalise, or_zero
 
 Tensor = Array | np.ndarray
 _RARE = 1e-12
+_LOG_LEAST = -69.0  # About 1e-30.
 
 
 class Block(eqx.Module):
@@ -80,7 +81,9 @@ class Rows(Block):
 
     def _natural(self, raw: Array) -> tuple[Array, Array]:
         log_share = normalise(jnp.where(self.free, raw, -jnp.inf).T)[0].T
-        return self._mass() * jnp.exp(log_share), or_zero(log_share)
+        # A sparse prior's draws would underflow to 0, which is impossible.
+        share = jnp.where(self.free, jnp.exp(jnp.maximum(log_share, _LOG_LEAST)), 0)
+        return self._mass() * share, or_zero(log_share)
 
     def shifted(self, value: Array, shift: Array) -> Array:
         return jnp.where(self.free, self._natural(self._raw(value) + shift)[0], value)

@@ -252,8 +252,8 @@ class IOHMM(HMM):
             drivers.append(driver)
         return replace(super()._matched(data), _drivers=tuple(drivers))
 
-    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
-        adapted = super()._adapted(data, labels)
+    def _adapted(self, data: Sequences) -> Self:
+        adapted = super()._adapted(data)
         for path, driver in adapted._driven():
             if not driver.design.names:
                 raise ValueError(f"{_AXES[path]}s picks nothing that varies.")
