@@ -19,7 +19,7 @@ from seqppl.fit._floors import floored, given_certainties, is_probability, occas
 from seqppl.fit._identity import Call
 from seqppl.fit._journal import Journal, Result, journalled
 from seqppl.fit._parts import Scattered, Tiles, lanes_for, observed_size
-from seqppl.fit._sorting import Sorting, simple_order, sorting
+from seqppl.fit._sorting import Sorting, sorting
 from seqppl.fit._space import Space, bounds_of, space_of
 from seqppl.models._batch import Batch, label_codes
 from seqppl.models._given import spread_to
@@ -282,13 +282,6 @@ class Task:
             _log_prior(self.first.space, x) for x in (values, self.reordered(values, order))
         )
         return bool(np.isclose(float(before), float(after), rtol=2e-6, atol=1e-5))
-
-
-def usual_order(model: Model, symmetric: bool) -> Int[np.ndarray, " K"]:
-    """States that nothing tells apart are sorted."""
-    if not symmetric:
-        return np.arange(len(model._states))
-    return simple_order(model)
 
 
 def path_list(argument: str, given: Any, duty: str) -> list[str]:
