@@ -72,6 +72,7 @@ class Task:
         seed: int,
         sparse: bool = False,
         progress: bool = False,
+        penalties: tuple[float, float] = (0, 0),
     ) -> None:
         require_unforked()
         if not isinstance(model, Model):
@@ -95,7 +96,8 @@ class Task:
         self.declared, self.given = declarations(self.model), values_of(self.model)
         self.fixed, self._sparse = self._checked_fixed(fixed), sparse
         self.priors, self.asked_priors = self._checked_priors(priors), dict(priors or {})
-        self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors)
+        l1, l2 = (penalty / self.size for penalty in penalties)
+        self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors, l1, l2)
         if self.scattered:
             self.scattered.model = self.model
         self.batch, tiles = self.model._batches(self.data, True)
