@@ -18,7 +18,7 @@ def aligned(draws: Draws, data: Sequences, pivot: int) -> Draws:
     return draws.reordered(alignment(draws.fitted().chains(data), pivot))
 
 
-def sorted_together(task: Task, draws: Draws) -> tuple[Draws, str]:
+def sorted_together(task: Task, draws: Draws) -> tuple[Draws, str | None]:
     """With one order of the states for all the draws, that of their mean; and what decided it."""
     means = {path: x.mean((0, 1), dtype=float) for path, x in draws.tidied().samples.items()}
     order, basis = task.sorting(with_values(task.model, means))

@@ -19,17 +19,17 @@ from seqppl.models._parameters import Parameter, Values, declarations, prefixed,
 
 _MOST = 64  # The entries of one field that are tried.
 ByState = Float[np.ndarray, " K"]
-Field = Float[np.ndarray, "K *shape"]
+Field = Float[Any, "K *shape"]
 
 
 class Key(NamedTuple):
-    """The entry `index` of each state's `path`. `assign` gives the fields at other `values`.
+    """One `entry` of each state's `path`. `assign` gives the fields at other `values`.
 
     A key without it sums up a whole field, and is the mean of the observations in `channel`.
     """
 
     path: str
-    index: tuple[int, ...]
+    entry: tuple[int, ...]
     values: ByState
     assign: Callable[[ByState], Values] | None
     channel: int = 0

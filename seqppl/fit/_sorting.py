@@ -131,7 +131,7 @@ def _basis(model: Any, keys: list[Key]) -> str:
     names, values, labels = model._axis_names(), values_of(model), []
     for key in keys:
         axes = axes_of(model, key.path, values[key.path].ndim)[1:]
-        place = [str(names[axis][i]) for axis, i in zip(axes, key.index, strict=False)]
+        place = [str(names[axis][i]) for axis, i in zip(axes, key.entry, strict=False)]
         labels.append(f"{key.path}[{', '.join(place)}]" if place else key.path)
     if not labels:
         return "not sorted, as they emit alike"

@@ -232,9 +232,9 @@ class HMM(Model):
         """With the channels, symbols and inputs of `data`."""
         return replace(self, emission=self.emission._adapted(len(self._states), data))
 
-    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
+    def _adapted(self, data: Sequences) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
-        states, found = self._states, labels or labels_found(data)[1]
+        states, found = self._states, labels_found(data)[1]
         if states == tuple(range(len(found))) and set(found) != set(states):
             states = found
         matched = self._matched(data)

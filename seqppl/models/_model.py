@@ -110,11 +110,8 @@ class Model(Part):
         """The whole batch, and its tiles."""
 
     @abstractmethod
-    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
-        """Ready to be fitted to `data`, which is refused if there is nothing in it to fit.
-
-        `labels` are those of the whole data, if this is a part of it.
-        """
+    def _adapted(self, data: Sequences) -> Self:
+        """Ready to be fitted to `data`, which is refused if there is nothing in it to fit."""
 
     @abstractmethod
     def _explained(self, data: Sequences) -> np.ndarray:
