@@ -26,13 +26,12 @@ def moments_of(data: Sequences, rows: Callable[[Sequences], Float[np.ndarray, "N
 
 
 def _sums(x: Float[np.ndarray, "N F"]) -> tuple:
-    """Measured from the first row, so that a constant column has its own value as its mean."""
+    """A constant column has its own value as its mean, where a sum would round."""
     if not len(x):
         return 0, np.zeros(x.shape[1]), np.zeros((x.shape[1],) * 2)
-    centred = np.subtract(x, x[0], dtype=float)
-    shift = centred.mean(0)
-    centred -= shift
-    return len(x), x[0] + shift, centred.T @ centred
+    mean = np.where((x != x[0]).any(0), x.mean(0, dtype=float), x[0])
+    centred = x - mean
+    return len(x), mean, centred.T @ centred
 
 
 def _merged(one: tuple, other: tuple) -> tuple:
