@@ -156,3 +156,14 @@ def require_resolved(
             f"{names[d]!r} varies by {sd[d]:.3g} around {mean[d]:.10g}, which {limits.dtype} "
             f"cannot resolve, and {reason}. Subtract a constant, or switch JAX to float64."
         )
+
+
+def require_moderate(names: Sequence[Hashable], sizes: np.ndarray, share: float, what: str) -> None:
+    """Refuse units that take more than a `share` of the working precision's range of exponents."""
+    limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
+    most = float(limits.max) ** share
+    for d in np.flatnonzero((sizes > most) | ((sizes > 0) & (sizes < 1 / most)))[:1]:
+        raise ValueError(
+            f"{names[d]!r} is of the size {sizes[d]:.3g}, which is too extreme for a {what} in "
+            f"{limits.dtype}. Rescale it, or switch JAX to float64."
+        )

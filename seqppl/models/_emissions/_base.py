@@ -169,10 +169,12 @@ class Emission(Part):
         return replace(sized, _channels=self._channels or data._channels)
 
     def _require_variation(self, data: Sequences) -> None:
-        source = self._source(data)
-        names = [data._channel_names()[d] for d in self._columns(data)]
+        source, names = self._source(data), self._column_names(data)
         for d in np.flatnonzero(source.counts == 0)[:1]:
             raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
+
+    def _column_names(self, data: Sequences) -> list[Hashable]:
+        return [data._channel_names()[d] for d in self._columns(data)]
 
     def _columns(self, data: Sequences) -> tuple[int, ...]:
         """Which column of the data each channel is. Where both have names, they go by name."""

@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._family import Family, parameter
-from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located
+from seqppl.models._emissions._gaussian import LOG_ROOT_TWO_PI, Located, reciprocal
 from seqppl.models._emissions._guesses import guessed
 from seqppl.models._emissions._overrides import Shortcuts, without
 from seqppl.models._emissions._reading import Index, Observed, Rows, Shares, refuse, weighted_mean
@@ -41,7 +41,7 @@ class StudentT(Located):
         return {"mean": mean, "scale": 0.8 * sd, "df": 6}
 
     def _log_prob(self, y: Array, by_step: Any = None) -> Array:
-        z = jnp.where(jnp.isnan(y), 0, jnp.nan_to_num(y) - self.mean) / self.scale
+        z = jnp.where(jnp.isnan(y), 0, jnp.nan_to_num(y) - self.mean) * reciprocal(self.scale)
         half = self.df / 2
         small, r = jnp.minimum(half, STIRLING_FROM + 1), 1 / jnp.maximum(half, STIRLING_FROM - 1)
         direct = gammaln(small + 0.5) - gammaln(small) - jnp.log(small) / 2
@@ -109,9 +109,13 @@ class Gamma(Family):
         return {"mean": mean, "concentration": ((mean / sd) ** 2).clip(0.05, 1e5)}
 
     def _log_prob(self, y: Array, by_step: Any = None) -> Array:
-        y, shape = jnp.where(y > 0, y, 1), self.concentration
-        gap = shape * ((self.mean - y) / self.mean)
-        return log_poisson(shape, shape * (y / self.mean), gap) + jnp.log(shape) - jnp.log(y)
+        y, shape, inverse = (
+            jnp.where(y > 0, y, self.mean),
+            self.concentration,
+            reciprocal(self.mean),
+        )
+        gap = shape * ((self.mean - y) * inverse)
+        return log_poisson(shape, shape * (y * inverse), gap) + jnp.log(shape) - jnp.log(y)
 
     def _check_support(self, rows: Rows, data: Sequences) -> None:
         _require_positive("Gamma", rows, data)

@@ -18,7 +18,7 @@ from seqppl.models import _parameters
 from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._guesses import guessed, guessed_priors, guessed_scales
 from seqppl.models._emissions._location import is_location_family
-from seqppl.models._emissions._overrides import SHORTCUTS, Shortcuts, drop_shortcuts
+from seqppl.models._emissions._overrides import SHORTCUTS, Shortcuts, drop_shortcuts, is_overridden
 from seqppl.models._emissions._reading import (
     Index,
     Observed,
@@ -39,6 +39,7 @@ from seqppl.models._origins import (
     can_move,
     origins_for,
     origins_of,
+    require_moderate,
     require_resolved,
 )
 from seqppl.models._parameters import (
@@ -226,6 +227,8 @@ class Family(Emission):
 
     def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
         source, (name, declared) = self._source(data), self._first()
+        if is_overridden(type(self), "distribution"):  # Its gradient may square a scale.
+            require_moderate(self._column_names(data), source.spread.sd, 0.4, self._describe())
         origin = origins_of(source.rows) if declared.constraint is constraints.real else None
         if origin and self._is_location_family():
             if can_move(held.priors.get(name), np.array(origin)):
@@ -233,8 +236,7 @@ class Family(Emission):
             reason = "only a prior with a location, or with bounds near the data, can move with it"
         else:
             reason = f"a {self._describe()} changes its shape as it moves"
-        names = [data._channel_names()[d] for d in self._columns(data)]
-        require_resolved(names, source.spread.mean, source.spread.sd, reason)
+        require_resolved(self._column_names(data), source.spread.mean, source.spread.sd, reason)
         return replace(self, _origin=None)
 
     def _observation_origin(self) -> Float[np.ndarray, " D"] | float:

@@ -72,7 +72,7 @@ class Gaussian(Located):
             return constant - 0.5 * ((y - mean) * inverse) ** 2
 
         constant = -jnp.log(self.scale) - LOG_ROOT_TWO_PI
-        return channel_sum(term, observed.values, self.mean, 1 / self.scale, constant)
+        return channel_sum(term, observed.values, self.mean, reciprocal(self.scale), constant)
 
     def _statistics(self, observed: Observed, weights: Weights) -> list[Array]:
         # Measured from each state's own mean, in its own scale, so that float32 loses nothing.
@@ -88,6 +88,12 @@ class Gaussian(Located):
         return old.scale * jnp.sqrt(
             pooled(variance, statistics[0]) if name in self.tied else variance
         )
+
+
+def reciprocal(scale: Array) -> Array:
+    """1 / scale, with a gradient that never forms 1 / scale², which extreme units overflow."""
+    log = jnp.log(scale)
+    return jax.lax.stop_gradient(1 / scale) * jnp.exp(jax.lax.stop_gradient(log) - log)
 
 
 def pooled(estimates: Array, counts: Array) -> Array:

@@ -100,8 +100,7 @@ class ZeroInflated(Wrapper, Family):
         return replace(self.family, _channels=self._channels)
 
     def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
-        names = [data._channel_names()[d] for d in self._columns(data)]
-        spread = self._inner()._source(self._others(data)).spread
+        names, spread = self._column_names(data), self._inner()._source(self._others(data)).spread
         require_resolved(names, spread.mean, spread.sd, "its zeros must stay where they are")
         return self
 

@@ -6,12 +6,20 @@ import numpy as np
 
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._reading import by_channel
-from seqppl.models._origins import Held, Origin, origins_for, origins_of, require_resolved
+from seqppl.models._origins import (
+    Held,
+    Origin,
+    origins_for,
+    origins_of,
+    require_moderate,
+    require_resolved,
+)
 
 if TYPE_CHECKING:
     from seqppl.models._emissions._regression import Regression
 
 _TYPICAL = 32  # So many rows of regressors show where a model's origins should be.
+_LOG_LINK = 0.6  # Up to 1e23 in float32.
 
 
 def by_values(regression: "Regression", data: Sequences) -> tuple[Origin, Origin]:
@@ -41,6 +49,9 @@ def for_fit(regression: "Regression", data: Sequences, held: Held) -> tuple[Orig
         if regression._memory():  # Observations become lags, and so must share their origin.
             return None, None
     family, prior = regression._plain(), held.priors.get("intercept")
+    if regression._link().kind == "log":  # The link is clipped.
+        sizes = family._spread(data).mean
+        require_moderate(family._column_names(data), sizes, _LOG_LINK, "regression with a log link")
     own = Held({}, {} if prior is None else {family._first()[0]: prior})
     return family._centred_for_fit(data, own)._origin, inputs
 
