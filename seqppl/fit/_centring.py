@@ -3,15 +3,24 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit._pooling import GROUP, Pool
 from seqppl.models._model import Model
 from seqppl.models._origins import AtCentre, Held, shifted_by_group
-from seqppl.models._parameters import Values, centred, uncentred, under, values_of
+from seqppl.models._parameters import (
+    Values,
+    centred,
+    declarations,
+    uncentred,
+    under,
+    values_of,
+    working,
+)
 
 _MAGNIFIED = 2.0**40
+_COARSE = 0.5  # Rounding by this share of an sd adds about 1% to it.
 
 
 def centred_for_fit(
@@ -57,6 +66,20 @@ def newcomer(model: Model, pool: Pool, draws: Values, rng: np.random.Generator) 
     """Under each of `draws`, the values of one group that the fit has not seen, by plain path."""
     draws = centred(model, draws)
     return shifted_by_group(model, draws, under(GROUP[:-1], pool.newcomer(draws, rng)), -1)
+
+
+def resolution_notes(model: Model, data: Sequences) -> list[str]:
+    """Of a fitted model that has narrow states so far apart that no one origin suits them all."""
+    limits, declared = np.finfo(working(0).dtype), declarations(model)
+    values, units = centred(model, values_of(model)), model._scales(data).units
+    return [
+        f"{path} spans too many of a state's standard deviations for {limits.dtype} to resolve, "
+        "so the spreads are unreliable. Switch JAX to float64."
+        for path, unit in units.items()
+        if path.startswith("emission.")
+        and declared[path].constraint is constraints.real
+        and (np.abs(values[path]) * limits.eps > _COARSE * unit).any()
+    ]
 
 
 def _with_fixed(values: Values, given: Values, fixed: Values) -> Values:

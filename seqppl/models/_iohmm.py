@@ -80,7 +80,8 @@ class IOHMM(HMM):
     The log odds of moving from i to j are those of `transition[i]`, plus
     `transition_weight[i, j] @ (inputs - centre)`. Staying has weights of 0. `transition_inputs`
     names the columns, or is True for all. `initial_inputs` and `initial_weight[K, inputs]` do the
-    same for the start. A fit sets `centre` to the inputs' means; with weights given, it is 0.
+    same for the start. Given weights have a `centre` of 0. A fit sets it to the inputs' means if
+    no weights are given, or if the inputs lie far from it.
 
     `network`, an Equinox module, turns a step's standardised transition inputs into the vector that
     the weights act on, and is fitted too. To let inputs drive the emission, make it a `Regression`.

@@ -36,7 +36,7 @@ class PerColumn(Emission):
     """An emission for each column, or tuple of columns. They are independent given the state.
 
     A parameter's path holds its column, as in `"emission.step.mean"`; the names of a tuple are
-    joined by `_`. Data without names goes by position. The first emission sorts the states.
+    joined by `_`. Data without names goes by position.
 
     >>> from seqppl.emissions import Gamma, VonMises
     >>> PerColumn({"step": Gamma([0.2, 3]), "angle": VonMises()})["step"]

@@ -67,9 +67,9 @@ def parameter(constraint: constraints.Constraint = constraints.real) -> Any:
 class Family(Emission):
     """The base of an emission of your own: its fields, their distribution, and a first guess.
 
-    Fields are `[K]` for one channel and `[K, channels]` for several. The first sorts the states,
-    and is the one that a `Regression` predicts. `tied` names fields that all states share;
-    True means all but the first.
+    Fields are `[K]` for one channel and `[K, channels]` for several. The first is the one that a
+    `Regression` predicts. `tied` names fields that all states share; True means all but the first.
+    A subclass of a built-in family may override `distribution` and `guess` too.
 
     >>> from numpyro import distributions
     >>> class Laplace(Family):

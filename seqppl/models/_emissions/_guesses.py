@@ -45,13 +45,23 @@ def ranges(family: "Family", spread: Spread) -> dict[str, tuple[np.ndarray, Any]
 
 
 def guessed_scales(family: "Family", spread: Spread) -> Scales:
-    """A probability's floor goes by its guess, as a geometric's may truly be 1e-8."""
+    """A probability's floor goes by its guess, as a geometric's may truly be 1e-8.
+
+    A positive field whose guess shrinks with the sd is a scale. Its floor is its guess at the
+    least sd that a Gaussian may have.
+    """
     found, declared = ranges(family, spread), declarations(family)
     floors = {
         name: np.minimum(guess, 1 - guess).clip(1e-12)
         for name, (guess, _) in found.items()
         if declared[name].constraint is constraints.unit_interval
     }
+    for name, (guess, _) in found.items():
+        if declared[name].constraint is constraints.positive and not family._discrete():
+            with np.errstate(all="ignore"):
+                least = np.ravel(family.guess(spread.mean[None], spread.floor[None])[name])
+            if np.all((least > 0) & (least < guess / 10)):
+                floors[name] = least
     return Scales(floors, {name: unit for name, (_, unit) in found.items()}, {})
 
 
