@@ -38,9 +38,10 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # The workers already fill the cores.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They share a GPU, too.
     if "XLA_FLAGS" not in os.environ and config.option.markexpr != "corpus":
-        os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
-        if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
-            os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+        flags = ["parallel_codegen_split_count=1"]
+        if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer has.
+            flags += ["use_fusion_emitters=false", "experimental_ynn_fusion_type="]
+        os.environ["XLA_FLAGS"] = " ".join(f"--xla_cpu_{flag}" for flag in flags)
         set_option("jax_disable_most_optimizations", True)
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

@@ -31,8 +31,13 @@ def test_a_batch_of_label_paths_equals_enumeration(by_step):
     paths = LabelPath(start, node, edge, stop, lengths, edge_by_step=by_step)
     assert (paths.batch_shape, paths.event_shape) == ((2, 3), (4,))
     values = np.array([[0, 1, 1, 0], [0, 0, 1, 1], [-1, 1, -1, 1]])
-    log_probs, samples = paths.log_prob(values[:, None, None]), paths.sample(KEY, (2, 1500))
-    marginals, best, entropy = paths.marginals(), paths.best_path(), paths.entropy()
+
+    @jax.jit
+    def queries(x):
+        chances = x.log_prob(values[:, None, None]), x.log_prob(np.array([2, 0, 0, 0]))
+        return *chances, x.sample(KEY, (2, 1500)), x.marginals(), x.best_path(), x.entropy()
+
+    log_probs, outside, samples, marginals, best, entropy = jax.device_get(queries(paths))
     for i, j in np.ndindex(2, 3):
         true, n = Paths.of(start, node[i, 0], edge[j], stop[j], lengths[j]), lengths[j]
         fits = ((true.paths == values[:, None, :n]) | (values[:, None, :n] < 0)).all(2)
@@ -42,7 +47,7 @@ def test_a_batch_of_label_paths_equals_enumeration(by_step):
         assert_allclose(entropy[i, j], true.entropy(), rtol=1e-4)
         true.assert_sampled(np.reshape(samples[:, :, i, j, :n], (-1, n)))
         assert (samples[:, :, i, j, n:] == -1).all()
-    assert (paths.log_prob(np.array([2, 0, 0, 0])) == -np.inf).all()
+    assert (outside == -np.inf).all()
 
 
 @pytest.mark.parametrize("by_step", [False, True])
@@ -58,7 +63,7 @@ def test_ragged_gappy_channels_equal_enumeration(by_step):
         emission = dist.Normal(mean, 1).to_event(1)
         return HiddenMarkov(INITIAL, moves, emission, 4, length=lengths, **flags).log_prob(y)
 
-    found = log_prob(mean, y)
+    found = np.asarray(jax.jit(lambda x: log_prob(x, y))(mean))
     for i, j in np.ndindex(2, 3):
         node = np.nansum(stats.norm.logpdf(y[i, j][:, None], mean[j]), -1)
         expected = Paths.of(log(INITIAL), node, log(moves), length=lengths[j]).log_z
@@ -71,15 +76,17 @@ def test_samples_of_symbols_turn_up_as_often_as_they_should(by_step):
     probs = np.random.default_rng(0).dirichlet([1, 1], (2, 3, 2) if by_step else (2, 2))
     symbols = HiddenMarkov(INITIAL, STICKY, dist.Categorical(probs), 3, emission_by_step=by_step)
     every = np.array(list(itertools.product(range(2), repeat=3)))
-    log_probs, (drawn, path) = (
-        symbols.log_prob(every[:, None]),
-        symbols.sample_with_states(KEY, (4000,)),
-    )
+
+    @jax.jit
+    def queries(x):
+        chances = x.log_prob(every[:, None]), x.log_prob(np.array([0, np.nan, 1]))
+        return *chances, *x.sample_with_states(KEY, (4000,))
+
+    log_probs, unseen, drawn, path = jax.device_get(queries(symbols))
     assert_allclose(logsumexp(log_probs, 0), 0, atol=1e-5)
     for i in range(2):
         Paths(every, np.asarray(log_probs[:, i], float), 2).assert_sampled(drawn[:, i])
         Paths.of(log(INITIAL), np.zeros((3, 2)), log(STICKY)).assert_sampled(path[:, i])
-    unseen = symbols.log_prob(np.array([0, np.nan, 1]))
     assert_allclose(unseen, logsumexp(log_probs[np.array([1, 3])], 0), rtol=1e-5)
 
 

@@ -138,6 +138,7 @@ def test_identical_states_have_no_standard_errors():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_intervals_cover_the_truth_at_their_level():
     true = np.r_[MODEL.emission.mean, MODEL.emission.scale, MODEL.transition[:, 0]]
     covered = []

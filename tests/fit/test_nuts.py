@@ -30,6 +30,7 @@ def assert_drawn_from(draws, distribution):
     assert quantiles.mean() == pytest.approx(0.5, abs=0.036)
 
 
+@pytest.mark.optimised
 def test_earthquakes(quakes):
     rates = quakes.samples["emission.rate"]
     assert rates.shape == (4, 1000, 3)

@@ -234,6 +234,7 @@ def test_whose_readings_they_are_must_be_said(fit):
 @pytest.mark.parametrize(
     "fitter", [pytest.param(short_nuts, marks=pytest.mark.thorough), sp.fit_svi]
 )
+@pytest.mark.optimised
 def test_pooling_finds_the_spread_and_beats_both_extremes(fitter):
     rng, frames = np.random.default_rng(0), []
     rates = np.array([3, 20]) * np.exp(rng.normal(0, [0.3, 0.1], (16, 2)))

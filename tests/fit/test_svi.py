@@ -55,6 +55,7 @@ def test_a_seed_repeats_and_a_second_fit_compiles_nothing(compilations):
 
 
 @pytest.mark.thorough
+@pytest.mark.optimised
 def test_with_hidden_states_it_is_near_nuts():
     true = sp.HMM(2, Poisson([3, 8]), initial=[0.5, 0.5], transition=STICKY)
     data, model = true.simulate(100, 8).observations, sp.HMM(["low", "high"], Poisson())

@@ -81,6 +81,7 @@ def test_other_optimisers_and_minibatches_reach_the_same_optimum():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_tiles_give_the_objective_of_the_whole():
     rng = np.random.default_rng(0)
     words = rng.zipf(1.3, (3000, 20)) % 5000

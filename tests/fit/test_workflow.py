@@ -52,6 +52,7 @@ def test_a_tiny_posterior_and_its_decision_equal_numerical_integration():
 
 @slow
 @pytest.mark.parametrize("name", calibration.CASES)
+@pytest.mark.optimised
 def test_ranks_are_uniform_in_simulation(name):
     found, narrowing, _ = calibration.ranks(name, 40, draws=250)
     assert calibration.uniformity(found) > 0.01
@@ -59,6 +60,7 @@ def test_ranks_are_uniform_in_simulation(name):
 
 
 @pytest.mark.thorough
+@pytest.mark.optimised
 def test_ranks_show_a_wrong_prior():
     believed = {"emission.mean": dist.Normal(3.0, 0.5)}
     assert calibration.uniformity(calibration.ranks("HMM", 20, 250, believed)[0]) < 0.01
@@ -66,6 +68,7 @@ def test_ranks_show_a_wrong_prior():
 
 @slow
 @pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.optimised
 def test_the_earthquakes_converge_by_default(states):
     assert (
         sp.fit_nuts(sp.HMM(states, Poisson()), COUNTS).summary().to_frame()["r_hat"].max() <= 1.01

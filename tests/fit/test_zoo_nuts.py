@@ -11,7 +11,7 @@ from tests.fit.cases import COUNTS, short_nuts
 from tests.models.families import CASES, with_gaps
 from tests.models.test_iohmm import from_frame, study
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.optimised]
 
 
 def assert_covers(fit, true):

@@ -115,14 +115,18 @@ class Closing(eqx.Module):
 )
 def test_a_step_of_training_follows_the_losss_gradient(kind, stage):
     model, (inputs, words) = reader(stage), written(5, 0)
-    value, slope = eqx.filter_value_and_grad(
-        lambda model: sg.loss([model(x) for x in inputs], words, kind).mean()
-    )(model)
+
+    @eqx.filter_jit
+    @eqx.filter_value_and_grad
+    def mean_loss(model):
+        return sg.loss([model(x) for x in inputs], words, kind).mean()
+
+    value, slope = mean_loss(model)
     found = sg.train(model, inputs, words, loss=kind, optimizer=optax.sgd(1.0), epochs=1)
     assert_allclose(found.history, [value], rtol=1e-5)
     arrays = (jax.tree.leaves(eqx.filter(x, eqx.is_array)) for x in (model, found.model, slope))
     for before, after, change in zip(*arrays, strict=True):
-        assert_allclose(before - after, change, atol=1e-5)
+        assert_allclose(np.subtract(before, after), change, atol=1e-5)
     assert np.abs(jax.tree.leaves(slope)[-1]).max() > 0.01
 
 
@@ -145,6 +149,7 @@ def test_the_viterbi_loss_trains_a_normalised_recogniser():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_real_digits_are_read_better_end_to_end_and_better_again_with_a_grammar():
     (inputs, words), (new, truth) = corpora.digit_strings(800, 150)
     mlp = eqx.nn.MLP(64, 10, 128, 2, key=jax.random.key(0))

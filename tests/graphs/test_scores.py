@@ -54,9 +54,9 @@ def test_the_hessian_is_the_arcs_covariance(graphs, x64):
     graph = graphs[-1]
     taken = np.array([np.isin(np.arange(len(graph)), path.arcs) for path in paths(graph)])
     chances = softmax([path.score for path in paths(graph)])
-    hessian = jax.hessian(lambda w: sg.forward_score(graph.reweighted(w)))(graph.weights)
+    hessian = jax.jit(jax.hessian(lambda w: sg.forward_score(graph.reweighted(w))))(graph.weights)
     assert_allclose(hessian, np.cov(taken.T, aweights=chances, ddof=0), atol=1e-12)
-    jacobian = jax.jacrev(lambda w: sg.arc_posteriors(graph.reweighted(w)))(graph.weights)
+    jacobian = jax.jit(jax.jacrev(lambda w: sg.arc_posteriors(graph.reweighted(w))))(graph.weights)
     assert_allclose(jacobian, hessian, atol=1e-12)
 
 
@@ -136,8 +136,8 @@ def test_a_chain_as_a_graph_equals_the_chain(edge, stop, length):
     def chain(start, node, edge, last):
         return sp.Chain(start, node, edge, last if stop else None, length)
 
-    found = jax.value_and_grad(lambda x: sg.forward_score(sg.from_chain(chain(*x))))(parts)
-    expected = jax.value_and_grad(lambda x: chain(*x).log_normalizer())(parts)
+    found = jax.jit(jax.value_and_grad(lambda x: sg.forward_score(sg.from_chain(chain(*x)))))(parts)
+    expected = jax.jit(jax.value_and_grad(lambda x: chain(*x).log_normalizer()))(parts)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), found, expected)
     best = [list(path.output) for path in sg.top_k(sg.from_chain(chain(*parts)), 3)]
     assert best == chain(*parts).top_k(3)[0][:, :length].tolist()
@@ -167,7 +167,7 @@ def test_ctc_equals_optax():
         labels = np.array([x + [0] * (5 - len(x)) for x in targets])
         return optax.ctc_loss(logits, np.arange(12) >= np.c_[lengths], labels, labels == 0)
 
-    assert_allclose(ours(logits), theirs(logits), rtol=1e-5)
+    assert_allclose(ours(logits), jax.jit(theirs)(logits), rtol=1e-5)
     found, expected = (jax.jit(jax.grad(lambda x, f=f: f(x).sum()))(logits) for f in (ours, theirs))
     assert_allclose(found, expected, atol=1e-5)
 

@@ -106,6 +106,7 @@ def test_geometric_durations_make_an_hmm_however_few_ages_are_counted(longest):
     [Poisson(), NegativeBinomial(), pytest.param(Categorical(), marks=pytest.mark.thorough)],
     ids=repr,
 )
+@pytest.mark.optimised
 def test_a_fit_recovers_the_durations(fitter, duration):
     true = sp.HSMM(
         3,

@@ -62,6 +62,7 @@ def test_ragged_gappy_data_has_scipys_likelihood(case):
 
 
 @cases(QUICK, (), pytest.mark.thorough)
+@pytest.mark.optimised
 def test_em_recovers_the_parameters_and_the_start_does_not(case):
     data = with_gaps(case.simulate([700] * 12 + [1, 300]), 0.05, whole_rows=case.whole_rows)
     model = sp.HMM(2, case.blank)
@@ -77,6 +78,7 @@ def test_em_recovers_the_parameters_and_the_start_does_not(case):
 
 
 @thorough_but_for_some
+@pytest.mark.optimised
 def test_the_gradient_reaches_the_optimum_of_em(case):
     data = with_gaps(case.simulate([700] * 12 + [1, 300]), 0.05, whole_rows=case.whole_rows)
     fit = sp.fit_gradient(sp.HMM(2, case.blank), data, restarts=4)
@@ -94,6 +96,7 @@ def test_residuals_of_the_true_model_are_standard_normal_and_independent(case):
 
 
 @thorough_but_for_some
+@pytest.mark.optimised
 def test_forecasts_cover_the_future_and_their_means_are_those_of_their_samples(case):
     data, model = case.simulate([12] * 400), case.model()
     past = sp.Sequences(

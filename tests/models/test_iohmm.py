@@ -160,6 +160,7 @@ def test_with_every_state_labelled_the_moves_are_a_logistic_regression(x64):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fitter", [*POINT_FITTERS, partial(sp.fit_gradient, batch_size=10)])
+@pytest.mark.optimised
 def test_a_network_learns_what_a_line_cannot(fitter):
     x = np.random.default_rng(0).normal(size=(40, 150, 1))
     weight = [[[0], [3]], [[3], [0]]]

@@ -110,6 +110,7 @@ def test_the_frame_has_the_users_ids_and_the_next_times():
     "name",
     ["regression", "vector_autoregression", pytest.param("student", marks=pytest.mark.thorough)],
 )
+@pytest.mark.optimised
 def test_ninety_percent_intervals_of_a_fitted_model_cover_ninety_percent(name):
     case = CASES[name]
     fit = sp.fit_em(sp.HMM(2, case.blank), case.simulate([500] * 10), restarts=3)
