@@ -18,9 +18,10 @@ from seqppl._arguments import within_memory
 from seqppl._devices import on_cpu, time_scan
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
 from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
-from seqppl.chain._scans import relay
+from seqppl.chain._scans import prefixes, shifted, traceback_scan
 
 Result = TypeVar("Result")
+_LONG, _MOST, _SIZE, _UNROLL = 2048, 32, 16, 4
 _WINDOW = 32  # The first guess at how many steps make a chain forget where it was.
 
 
@@ -43,10 +44,10 @@ def block_length(length: int, states: int, width: int, often: bool = False) -> i
     if on_cpu():
         pays = width < 16 and states <= (8 if often else 16) and length >= (256 if often else 2**15)
     else:
-        pays = length >= 1024 and states <= 32 and width * states <= 4096
+        pays = length >= _LONG and states <= _MOST and width * states <= 4096
     if not {"auto": pays, "blocked": True, "sequential": False}[time_scan.value]:
         return None
-    size = min(2 ** (length.bit_length() // 2), 512 if on_cpu() else 4 * _WINDOW)
+    size = min(2 ** (length.bit_length() // 2), 512 if on_cpu() else _SIZE)
     if not pays:
         within_memory(f"A blocked scan of {states} states", states**3 * width * length // size)
     return size
@@ -167,7 +168,7 @@ def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
 
     stay = jnp.log(jnp.eye(states, dtype=lanes.node.dtype))[..., None]
     nothing = Summary(lanes.blank(), jnp.broadcast_to(stay, (states, states, width)))
-    return lax.fori_loop(start, stop, step, nothing)
+    return lax.fori_loop(start, stop, step, nothing, unroll=None if on_cpu() else _UNROLL)
 
 
 def link(summary: Summary, best: bool) -> Links:
@@ -180,26 +181,46 @@ def link(summary: Summary, best: bool) -> Links:
         entered = _levelled(before + block.sizes, block.sizes)
         return _levelled(_join(lambda i: entered[i] + block.rows[i], states, best)), before
 
-    before = relay(ahead, blank, blocks)
-
     def back(after: Array, block: Summary) -> tuple[Array, Array]:
         onward = _join(lambda j: block.rows[:, j] + after[j], states, best)
         return _levelled(block.sizes + onward, block.sizes), after
 
-    def trace(state: Int[Array, ""], now: tuple[Array, Summary]) -> tuple[Array, tuple]:
+    def messages(step: Callable, reverse: bool) -> Float[Array, "B K"]:
+        """A GPU joins each block to all those before it, and then takes a single step."""
+        if on_cpu():
+            return lax.scan(step, blank, blocks, reverse=reverse)[1]
+        compose = jax.vmap(partial(_compose, best=best))
+        joined = prefixes(lambda a, b: compose(b, a) if reverse else compose(a, b), blocks, reverse)
+        return shifted(jax.vmap(partial(step, blank))(joined)[0], blank, reverse)
+
+    before = messages(ahead, reverse=False)
+
+    def trace(state: Int[Array, ""], b: Int[Array, ""]) -> tuple[Array, tuple]:
         """The last block has no state to reach, and gets -1."""
-        (sizes, rows), any_state = now[1], state < 0
-        onward = jnp.where(any_state, or_zero(rows.max(1)), rows[:, state])
-        earlier = first_largest(now[0] + sizes + onward)
-        return earlier, (earlier, state)
+        sizes, rows, last = at(blocks.sizes, b), at(blocks.rows, b), b == len(before) - 1
+        onward = jnp.where(last, or_zero(rows.max(1)), rows[:, state])
+        earlier = first_largest(at(before, b) + sizes + onward)
+        return earlier, (earlier, jnp.where(last, -1, state))
 
     if best:
-        ends = relay(trace, jnp.int32(-1), (before, blocks), reverse=True)
-        each = jnp.arange(states)[:, None]
+        ends, each = traceback_scan(trace, (), states, len(before)), jnp.arange(states)[:, None]
         return Links(*(jnp.where((x < 0) | (x == each), blank[0], -jnp.inf) for x in ends))
-    before, after = normalise(before.T)[0], relay(back, blank, blocks, reverse=True).T
+    before, after = normalise(before.T)[0], messages(back, reverse=True).T
     # Scaled as the rescaled recursion has it: alpha times beta sums to 1.
     return Links(before, after - or_zero(normalise(jnp.roll(before, -1, 1) + after)[1]))
+
+
+def _compose(a: Summary, b: Summary, best: bool) -> Summary:
+    """One block and then the next, in one lane. If nothing can take both, the next alone."""
+    states = len(a.sizes)
+    entered = a.rows + b.sizes
+    level = or_zero(largest(lambda k: entered[:, k], states))
+    rows = _join(lambda k: (entered[:, k] - level)[:, None] + b.rows[k], states, best)
+    peaks = largest(lambda j: rows[:, j], states)
+    sizes = a.sizes + level + peaks
+    top = largest(lambda i: sizes[i], states)
+    both = Summary(sizes - top, rows - or_zero(peaks)[:, None])
+    return jax.tree.map(partial(jnp.where, top > -jnp.inf), both, b)
 
 
 def _levelled(message: Message, otherwise: Any = 0) -> Message:

@@ -139,7 +139,7 @@ class Chain(eqx.Module):
 
     @partial(jax.jit, static_argnames="n")
     def _sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n T"]:
-        forward = _log_space.forward(self._lanes())
+        forward = _smoothing.log_forward(jax.lax.stop_gradient(self._lanes()))
         keep = forward.lanes.steps.real[:, None] & (forward.log_scale > -jnp.inf).all()
         return self._own(jnp.where(keep, _paths.sample(forward, key, n), -1)).T
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import divide, largest, normalise, or_zero, safe_log, total
-from seqppl.chain._scans import scan
+from seqppl.chain._scans import forgetful_scan, scan
 
 _SHORT, _BLOCK = 1024, 256
 
@@ -56,7 +56,7 @@ class LogForward(NamedTuple):
         return (jnp.exp(self.log_reverse(t)) * earlier[:, None]).sum(0)
 
 
-def forward(lanes: Lanes) -> LogForward:
+def forward(lanes: Lanes, differentiable: bool = True) -> LogForward:
     """alpha[t, j] = node[t, j] * sum over i of alpha[t - 1, i] * edge[i, j]."""
     node, peak = _level(lanes.node)
 
@@ -64,14 +64,21 @@ def forward(lanes: Lanes) -> LogForward:
         log_alpha, log_scale = normalise(arrive(lanes, t, log_alpha) + at(node, t))
         return log_alpha, (log_alpha, log_scale)
 
-    _, (log_alpha, log_scale) = lanes.scan(step, lanes.before())
+    log_alpha, log_scale = (
+        lanes.scan(step, lanes.before())[1]
+        if differentiable
+        else forgetful_scan(step, lanes.before(), lambda t: lanes.blank(), len(node), logs=True)
+    )
     return LogForward(lanes, log_alpha, jnp.where(lanes.steps.real, log_scale + peak, 0))
 
 
 def arrive(lanes: Lanes, t: Time, log_alpha: Message) -> Message:
     """The log weight of reaching each state at step t, given the forward message of t - 1."""
-    ways, peak = _ways(log_alpha, lanes.edge_into(t))
-    return jnp.where(at(lanes.steps.first, t), 0, peak + safe_log(total(ways)))
+    given = log_alpha, lanes.edge_into(t)
+    # JAX 0.10 is many times as slow on a CPU with a last axis of 1.
+    ways, peak = _ways(*(x[..., 0] if log_alpha.shape[-1] == 1 else x for x in given))
+    arriving = (peak + safe_log(total(ways))).reshape(log_alpha.shape)
+    return jnp.where(at(lanes.steps.first, t), 0, arriving)
 
 
 def arrivals(forward: LogForward) -> Float[Array, "T K B"]:

@@ -7,13 +7,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from seqppl.chain import _log_space
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import or_zero
-from seqppl.chain._smoothing import Forward, guarded, smooth
+from seqppl.chain._scans import affine_scan, in_parallel, traceback_scan
+from seqppl.chain._smoothing import Forward, expectations, guarded, log_forward, smooth
 
 
 def sample(forward: _log_space.LogForward, key: PRNGKeyArray, n: int) -> Int[Array, "T N B"]:
     """Draw each chain's last state, then each earlier one given the one after it."""
     lanes = forward.lanes
-    length, _, width = lanes.node.shape
+    length, states, width = lanes.node.shape
     uniforms = 1 - jax.random.uniform(key, (length, n, width), lanes.node.dtype)
 
     def step(later: Int[Array, "N B"], t: Time) -> tuple[Array, Array]:
@@ -24,7 +25,7 @@ def sample(forward: _log_space.LogForward, key: PRNGKeyArray, n: int) -> Int[Arr
         state = (reached >= at(uniforms, t) * reached.max(0)).argmax(0).astype(jnp.int32)
         return state, state
 
-    return lanes.scan(step, jnp.zeros((n, width), jnp.int32), reverse=True)[1]
+    return traceback_scan(step, (n, width), states, length)
 
 
 def entropies(lanes: Lanes) -> tuple[Float[Array, "T B"], Float[Array, "T B"]]:
@@ -52,18 +53,20 @@ def first_visit(
     """P(step t is the first in `states`) and P(none up to t is), and the log scales."""
     inside = states[:, None]
 
-    def query(forward: Forward) -> tuple[Array, Array]:
+    def query(forward: Forward, marginals: Float[Array, "T K B"]) -> tuple[Array, Array]:
         def step(unvisited: Message, t: Time) -> tuple[Message, Message]:
             # P(no visit before t | state at t), on which later evidence has no bearing.
             carried = forward.ahead(t - 1, jnp.where(inside, 0, unvisited))
             unvisited = jnp.where(at(lanes.steps.first, t), 1, carried)
             return unvisited, unvisited
 
-        joint = lanes.scan(step, lanes.blank())[1] * smooth(forward).node
+        joint = affine_scan(step, lanes.blank(), len(marginals)) * marginals
         both = jnp.where(inside, joint, 0).sum(1), jnp.where(inside, 0, joint).sum(1)
         return jnp.stack(both, axis=1), forward.log_scale
 
-    return guarded(lanes, query)
+    if in_parallel():
+        return query(log_forward(lanes), expectations(lanes).node)
+    return guarded(lanes, lambda forward: query(forward, smooth(forward).node))
 
 
 def cavities(lanes: Lanes) -> Float[Array, "T K B"]:

@@ -22,6 +22,7 @@ from seqppl.chain._numerics import (
     total,
     unanimous,
 )
+from seqppl.chain._scans import forgetful_scan
 
 _LONGEST_SUM = 4096  # A longer running sum would lose digits in float32.
 
@@ -60,7 +61,11 @@ class RescaledForward(NamedTuple):
             return onward, onward
 
         ending = _ending(lanes)
-        onward = lanes.scan(step, lanes.blank(), reverse=True)[1]
+
+        def guess(t: Time) -> Message:
+            return at(lanes.node, t + 1) * at(inverse, t + 1)
+
+        onward = forgetful_scan(step, lanes.blank(), guess, len(last), logs=False, reverse=True)
         # The total is 1, but for rounding, which would grow.
         share = real / total((self.arriving * onward).swapaxes(0, 1))
         share = share if lanes.weights is None else share * lanes.weights
@@ -108,7 +113,7 @@ def forward(logs: Lanes) -> RescaledForward:
     opening = lanes.blank() + 1
     if links is not None:
         opening = jnp.where(first[0], 1, _push(lanes, jnp.int32(0), jnp.exp(lanes.before())))
-    arriving = lanes.scan(step, opening)[1]
+    arriving = forgetful_scan(step, opening, lambda t: lanes.blank() + 1, len(last), logs=False)
     scale = total((arriving * lanes.node).swapaxes(0, 1))
     log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
     return RescaledForward(lanes, arriving, scale, jnp.where(real, log_scale, 0))

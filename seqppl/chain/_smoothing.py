@@ -28,8 +28,16 @@ def guarded(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
     """Answer `query` from the fastest forward pass that is exact. Not differentiable."""
     fast = _rescaled.forward(lanes)
     return lax.cond(
-        _rescaled.is_exact(fast), lambda: query(fast), lambda: query(_log_space.forward(lanes))
+        _rescaled.is_exact(fast),
+        lambda: query(fast),
+        lambda: query(_log_space.forward(lanes, differentiable=False)),
     )
+
+
+def log_forward(lanes: Lanes) -> _log_space.LogForward:
+    """The forward pass in log space, in blocks where that pays. Not differentiable."""
+    messages = in_blocks()(lambda part: _log_space.forward(part, differentiable=False)[1:])
+    return _log_space.LogForward(lanes, *messages(lanes))
 
 
 def smooth(forward: Forward) -> Expectations:
@@ -92,7 +100,7 @@ def filtered(lanes: Lanes) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:
     fast = _rescaled.forward(lanes)
 
     def exact() -> tuple[Array, Array]:
-        forward = _log_space.forward(lanes)
+        forward = _log_space.forward(lanes, differentiable=False)
         return jnp.exp(forward.log_alpha), forward.log_scale
 
     return lax.cond(_rescaled.mixes(fast), lambda: (fast.alphas(), fast.log_scale), exact)

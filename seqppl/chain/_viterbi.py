@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqppl.chain._blocked import in_blocks
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import first_largest, largest, or_zero
+from seqppl.chain._scans import forgetful_scan, traceback_scan
 
 
 @in_blocks(best=True)
@@ -16,7 +17,7 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
     It keeps the scores, not back-pointers: one argmax a step going back is cheaper than K going
     forward. The last step of an impossible chain gets -1.
     """
-    states = lanes.node.shape[1]
+    length, states, width = lanes.node.shape
 
     def ahead(delta: Message, t: Time) -> tuple[Message, Message]:
         edge = lanes.edge_into(t)
@@ -26,17 +27,17 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
         delta = jnp.where(at(lanes.steps.first, t), 0, best - level) + at(lanes.node, t)
         return delta, delta
 
-    deltas = lanes.scan(ahead, lanes.before())[1]
+    deltas = forgetful_scan(ahead, lanes.before(), lambda t: lanes.blank(), length, logs=True)
 
     def back(later: Int[Array, " B"], t: Time) -> tuple[Array, Array]:
         onward = lanes.edge_to(t, later)
         if lanes.steps.links is not None:
-            onward = jnp.where(t == len(deltas) - 1, lanes.after(), onward)
+            onward = jnp.where(t == length - 1, lanes.after(), onward)
         scores = at(deltas, t) + onward
         state = first_largest(scores)
         return state, jnp.where((state == 0) & (scores[0] == -jnp.inf), -1, state)
 
-    return lanes.scan(back, jnp.zeros(deltas.shape[2], jnp.int32), reverse=True)[1]
+    return traceback_scan(back, (width,), states, length)
 
 
 def k_best(lanes: Lanes, k: int) -> tuple[Int[Array, "T k B"], Bool[Array, "T k B"]]:
