@@ -29,6 +29,12 @@ def peak_megabytes():
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
 
 
+def device():
+    import jax
+
+    return jax.devices()[0].device_kind
+
+
 def isolated(function, *arguments, x64=False):
     """Call it in a new process, so that nothing is compiled yet and the peak memory is its own."""
     settings = {"JAX_ENABLE_X64": str(int(x64)), "PYTHONWARNINGS": "ignore"}

@@ -15,11 +15,11 @@ MEANS = np.array([-2.5, 0, 2.5])
 PATHS = "initial", "transition", "emission.mean", "emission.scale"
 
 
-def observations():
+def observations(steps=STEPS):
     rng, path = np.random.default_rng(0), [0]
-    for _ in range(STEPS - 1):
+    for _ in range(steps - 1):
         path.append(path[-1] if rng.random() < 0.9 else rng.integers(STATES))
-    return MEANS[path] + rng.standard_normal(STEPS)
+    return MEANS[path] + rng.standard_normal(steps)
 
 
 def ours(y):

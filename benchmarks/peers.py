@@ -1,8 +1,9 @@
 """The same diagonal Gaussian HMM in each library, behind the same calls.
 
 `em()` runs ITERATIONS steps from the starting values and returns the means. `viterbi()` and
-`marginals()` return NumPy arrays. `restarts()` returns the best log-likelihood of RESTARTS fits to
-convergence, from the library's own starts. Data is converted beforehand, to each library's form.
+`marginals()` return NumPy arrays, and `samples()` SAMPLES paths of the first sequence. `restarts()`
+returns the best log-likelihood of RESTARTS fits to convergence, from the library's own starts. Data
+is converted beforehand, to each library's form.
 """
 
 import os
@@ -12,6 +13,7 @@ import numpy as np
 
 ITERATIONS = 10
 CHANNELS = 4
+SAMPLES = 4
 RESTARTS, TOLERANCE = 10, 1e-7  # A fit has converged when it gains less than this for each step.
 
 
@@ -81,6 +83,9 @@ class Seqppl:
     def marginals(self):
         return self.model.infer(self.data).marginals()
 
+    def samples(self):
+        return self.model.infer(self.data).sample(SAMPLES)[0]
+
     def restarts(self):
         model = self.sp.HMM(len(self.model.states), self.sp.emissions.Gaussian())
         settings = {"restarts": RESTARTS, "tol": TOLERANCE, "progress": False}
@@ -128,6 +133,8 @@ class Dynamax:
     Its models take no ragged data, so that is padded, and masked around its smoother.
     """
 
+    parallel = False
+
     def __init__(self, data, start):
         import jax
         import jax.numpy as jnp
@@ -148,15 +155,18 @@ class Dynamax:
         )
         state = model.initialize_m_step_state(self.parameters, self.properties)
 
+        smoother = hmm.parallel_hmm_smoother if self.parallel else hmm.hmm_smoother
+        sampler = hmm.parallel_hmm_posterior_sample if self.parallel else hmm.hmm_posterior_sample
+
         def chain(parameters, y, real):
             initial, moves, scores = model._inference_args(parameters, y, None)
             return initial, moves, scores * real[:, None] if ragged else scores
 
         def expect(parameters, y, real):
-            if not ragged:
+            if not ragged and not self.parallel:
                 return model.e_step(parameters, y)
             initial, moves, scores = chain(parameters, y, real)
-            found = hmm.hmm_smoother(initial, moves, scores)
+            found = smoother(initial, moves, scores)
             found = found._replace(smoothed_probs=found.smoothed_probs * real[:, None])
             onward = (found.smoothed_probs / found.predicted_probs.clip(1e-30))[1:]
             emitted = model.emission_component.collect_suff_stats(parameters.emissions, found, y)
@@ -168,8 +178,13 @@ class Dynamax:
             return model.m_step(parameters, self.properties, statistics, state)[0], scores.sum()
 
         def smooth(*given):
-            return hmm.hmm_smoother(*chain(*given)).smoothed_probs
+            return smoother(*chain(*given)).smoothed_probs
 
+        def sample(parameters, y, real):
+            keys, first = jax.random.split(self.key(0), SAMPLES), chain(parameters, y[0], real[0])
+            return jax.vmap(lambda key: sampler(key, *first)[1])(keys)
+
+        self.sample = jax.jit(sample)
         self.step, self.smooth = jax.jit(step), jax.jit(jax.vmap(smooth, (None, 0, 0)))
         # Without its log-likelihood, a step on one long sequence is seven times as fast.
         self.blind_step = jax.jit(lambda *given: step(*given)[0])
@@ -186,6 +201,9 @@ class Dynamax:
 
     def marginals(self):
         return self.trimmed(self.smooth(self.parameters, *self.data))
+
+    def samples(self):
+        return np.asarray(self.sample(self.parameters, *self.data))
 
     def trimmed(self, padded):
         padded = np.asarray(padded)
@@ -208,6 +226,12 @@ class Dynamax:
                 scores.append(float(score))
             best = max(best, scores[-1])
         return best
+
+
+class ParallelDynamax(Dynamax):
+    """With its associative scans, which it has for all but Viterbi."""
+
+    parallel = True
 
 
 class Pomegranate:

@@ -14,16 +14,10 @@ import first
 import hmm
 import nuts
 import scale
-from measuring import isolated
+from measuring import device, isolated
 from peers import LIBRARIES
 
 SECTIONS = "hmm", "restarts", "crf", "nuts", "first", "growth", "memory", "limits"
-
-
-def device():
-    import jax
-
-    return jax.devices()[0].device_kind
 
 
 def plot(ratios, path):
