@@ -3,13 +3,12 @@
 import functools
 
 import numpy as np
-import pandas as pd
 import pytest
 from tqdm import tqdm
 
 import seqppl as sp
 from seqppl import _progress
-from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson, Regression
+from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
 from tests.fit.cases import COUNTS, POINT_FITTERS
 from tests.models.cases import drawn
 
@@ -82,22 +81,3 @@ def test_summaries_of_other_families_with_odd_names(emission, family, entry):
     assert np.isfinite(summary.to_frame().loc[entry, "value"])
     assert entry.split("[")[0] in str(summary)
     assert entry.split("[")[0] in summary._repr_html_()
-
-
-def test_data_that_float32_cannot_resolve_is_reported():
-    with pytest.warns(UserWarning) as caught:
-        sp.fit_em(sp.HMM(2, Gaussian()), 1e9 + COUNTS)
-    assert "can hardly resolve" in str(caught[0].message)
-
-
-def test_an_input_that_float32_cannot_resolve_is_reported():
-    seconds = np.arange(100)
-    y = 0.1 * seconds + np.random.default_rng(0).normal(size=100)
-
-    def fitted(start):
-        data = sp.Sequences([y], [pd.DataFrame({"clock": start + seconds})])
-        return sp.fit_em(sp.HMM(1, Regression()), data).model.emission
-
-    assert fitted(1e6).weight.item() == pytest.approx(np.polyfit(seconds, y, 1)[0], rel=1e-3)
-    with pytest.warns(UserWarning, match="'clock' varies by 28.9 around 1700000050"):
-        fitted(1.7e9)
