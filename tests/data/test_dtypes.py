@@ -23,7 +23,7 @@ PLAIN = pd.DataFrame(
         "x": rng.normal(size=40).round(2),
         "on": rng.random(40) < 0.5,
         "word": rng.choice(["dry", "wet"], 40),
-        "month": pd.to_datetime(["2024-02", "2024-01"]).repeat(20),
+        "month": pd.to_datetime(["2024-02-01", "2024-01-01"]).repeat(20),
         "weight": np.repeat([0.5, 2], 20),
     }
 ).assign(y=lambda f: f.k + f.x + 2 * f.on + (f.word == "wet") + rng.normal(0, 0.01, 40))
