@@ -14,6 +14,7 @@ from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_codes
 from seqppl.fit import _arviz, _diagnostics
+from seqppl.fit._centring import resolution_notes
 from seqppl.fit._draws import Draws
 from seqppl.fit._fingerprint import Fingerprint, fitted_data, size_of
 from seqppl.fit._newcomers import updated
@@ -275,7 +276,7 @@ def conclude(
     if not task.model._conditional:
         middle = {path: np.median(x, (0, 1)) for path, x in draws.samples.items()}
         typical = with_values(task.model, middle)
-        notes += typical._notes()
+        notes += typical._notes() + resolution_notes(typical, task.data)
         notes += empty_state_notes(task, draws) + floor_notes(typical, task.at_floor(typical))
     fit = BayesianFit(draws, None if task.scattered else task.data, method, stats, notes, history)
     if stats:

@@ -49,7 +49,9 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
     if setting.l1:
         raise ValueError("A fit under l1 has corners, and no standard errors. Use l2 or fit_nuts.")
     with jax.enable_x64():
-        task = Task(model, setting.data, setting.fixed, setting.priors, 0, penalties=(0, setting.l2))
+        task = Task(
+            model, setting.data, setting.fixed, setting.priors, 0, penalties=(0, setting.l2)
+        )
         problem = task.first
         if problem.space.size > _MOST:
             raise ValueError(

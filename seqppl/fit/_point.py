@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from seqppl._arguments import counted, listing, warn
 from seqppl._progress import progress_bar
 from seqppl.data._sequences import Sequences
+from seqppl.fit._centring import resolution_notes
 from seqppl.fit._fingerprint import Fingerprint, fitted_data
 from seqppl.fit._identified import identified
 from seqppl.fit._intervals import Setting, intervals
@@ -196,6 +197,7 @@ def finish(
         notes += state_notes(
             model, occupancy_of(task, best)[order], task.at_floor(best.model)[order]
         )
+        notes += resolution_notes(model, task.data)
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
         notes.append(_ADVICE[best.status])
     for note in notes:
