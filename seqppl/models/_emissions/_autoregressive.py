@@ -129,7 +129,7 @@ class Autoregressive(Regression):
     def _centred(self, data: Sequences | None) -> Self:
         """A model that was never fitted, and sees no lag, starts at its own long-run mean."""
         if self._centre is None and data is not None and data._layout.size:
-            self._reading(data)
+            self._require_inputs(data)
             key = "no lags", self.order, self._columns(data)
             if data._cached(key, lambda: np.isnan(self._lags(data)).all()):
                 inputs = super()._regressors(data).mean(0)

@@ -218,7 +218,7 @@ class Family(Emission):
         name, declared = self._first()
         if declared.constraint is not constraints.real:
             return self
-        return self._centred_on(by_channel(values_of(self)[name]), self._widths())
+        return self._centred_on(by_channel(getattr(self, name)), self._widths())
 
     def _centred_on(self, centres: Float[np.ndarray, "n D"], widths: np.ndarray) -> Self:
         origin = origins_for(centres, widths)

@@ -13,7 +13,7 @@ from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._channels import channel_moments, channel_sum
 from seqppl.models._emissions._family import Family, parameter
-from seqppl.models._emissions._reading import Observed, Rows, Spread, Weights
+from seqppl.models._emissions._reading import Observed, Rows, Spread, Weights, by_channel
 from seqppl.models._parameters import Scales, Values, bare, values_of, working
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -30,6 +30,9 @@ class Located(Family):
 
     def _is_location_family(self) -> bool:
         return True
+
+    def _widths(self) -> Float[np.ndarray, "K D"]:
+        return by_channel(self.scale)  # type: ignore[attr-defined]
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
         spread = self._spread(data)

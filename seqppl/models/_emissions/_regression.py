@@ -227,13 +227,15 @@ class Regression(Wrapper):
     def _centred(self, data: Sequences | None) -> Self:
         if data is None or not data._layout.size:
             return self
-        self._reading(data)  # Checks the inputs against the weights.
+        self._require_inputs(data)
         return self._with_origins(*_regression_origins.by_values(self, data), data)
 
     def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
         return self._with_origins(*_regression_origins.for_fit(self, data, held), data)
 
     def _with_origins(self, observations: Origin, inputs: Origin, data: Sequences) -> Self:
+        if not (observations or inputs or self._origin or self.family._origin):
+            return self
         if observations and not inputs:
             inputs = (0.0,) * len(self._names(data))
         return replace(self, family=replace(self.family, _origin=observations), _origin=inputs)
@@ -256,13 +258,16 @@ class Regression(Wrapper):
     def _designs(self) -> list[Design]:
         return [self._design] * bool(self._design.chosen) + self.family._designs()
 
-    def _reading(self, data: Sequences) -> Hashable:
+    def _require_inputs(self, data: Sequences) -> None:
         width = None if self.weight is None else self.weight.shape[-1]
         if width not in (None, len(names := self._names(data))):
             raise ValueError(
                 f"emission.weight is for {counted(width or 0, 'input')}, but there "
                 f"{'is' if len(names) == 1 else 'are'} {len(names)}: {listing(names)}."
             )
+
+    def _reading(self, data: Sequences) -> Hashable:
+        self._require_inputs(data)
         return type(self), self._plain()._reading(data), self._regressors_key(data), self._origin
 
     def _names(self, data: Sequences) -> tuple[Hashable, ...]:
