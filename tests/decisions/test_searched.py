@@ -1,5 +1,7 @@
 """Searched decisions come close to exhaustive search, and never fall behind where they start."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import seqppl as sp
 from seqppl import losses
 from tests.decisions import costs
+from tests.marks import thorough
 from tests.posteriors import case, expected, least
 
 chain_and_mixture = pytest.mark.parametrize("kind", ["chain", "mixture"])
@@ -48,8 +51,15 @@ def test_whole_sequence_and_blend_on_mixtures(kind):
         assert not sp.decide(cases[0].posterior, loss).exact
 
 
-@chain_and_mixture
-@pytest.mark.parametrize("prices", [(5, 1, 1, 0.5), (3, 1, 2, 0)])
+@pytest.mark.parametrize(
+    ("kind", "prices"),
+    [
+        ("chain", (3, 1, 2, 0)),
+        ("mixture", (5, 1, 1, 0.5)),
+        thorough("chain", (5, 1, 1, 0.5)),
+        thorough("mixture", (3, 1, 2, 0)),
+    ],
+)
 @pytest.mark.slow
 def test_events_beat_the_window_recursion(kind, prices):
     def spaced(oracle):
@@ -101,9 +111,7 @@ def test_custom(kind):
     def likely(oracle):
         return [*decoded(oracle), *oracle.paths[np.argsort(-oracle.probs)[:8]]]
 
-    found, start, _ = searched(
-        cases, losses.Custom(awkward), lambda a, z: awkward(a, z, np), likely
-    )
+    found, start, _ = searched(cases, losses.Custom(awkward), partial(awkward, xp=np), likely)
     assert (found <= start + 1e-6).all()
     assert (found < start - 0.01).any()
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import seqppl as sp
 from seqppl.emissions import Categorical, Gaussian, StudentT
 from seqppl.models._parameters import values_of
+from tests.marks import thorough
 
 MOVES = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}
 START = sp.HMM(2, Gaussian([-1, 2], 1.5), **MOVES)
@@ -47,8 +48,8 @@ def test_em_takes_the_same_steps():
     "model",
     [
         sp.HMM(2, StudentT(df=5), initial="stationary"),
-        sp.IOHMM(2, Gaussian()),
-        sp.HSMM(2, Gaussian(), sp.emissions.Poisson(), longest=12),
+        thorough(sp.IOHMM(2, Gaussian())),
+        thorough(sp.HSMM(2, Gaussian(), sp.emissions.Poisson(), longest=12)),
     ],
     ids=["emission", "moves", "durations"],
 )
@@ -62,7 +63,7 @@ def test_em_without_closed_forms_finds_the_same_optimum(model):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
-    [{}, {"optimizer": optax.adam(0.1)}, {"batch_size": 4}],
+    [{}, thorough({"optimizer": optax.adam(0.1)}), {"batch_size": 4}],
     ids=["L-BFGS", "Adam", "minibatches"],
 )
 def test_gradients_find_the_optimum_of_em(options):

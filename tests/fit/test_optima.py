@@ -10,6 +10,7 @@ import seqppl as sp
 from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
 from tests.enumeration import log, plain_forward_backward
 from tests.fit.cases import COUNTS, POINT_FITTERS, Exponential, assert_same_values, waiting_times
+from tests.marks import slow
 from tests.models.cases import drawn, model_of
 
 each_fitter = pytest.mark.parametrize("fitter", POINT_FITTERS)
@@ -20,9 +21,9 @@ each_fitter = pytest.mark.parametrize("fitter", POINT_FITTERS)
     ("states", "initial", "expected", "parameters"),
     [
         (2, None, 341.879, 5),
-        (3, None, 328.527, 11),
+        slow(3, None, 328.527, 11),
         (2, "stationary", 342.318, 4),
-        (3, "stationary", 329.460, 9),
+        slow(3, "stationary", 329.460, 9),
     ],
 )
 def test_earthquakes(fitter, states, initial, expected, parameters):

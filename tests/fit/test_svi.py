@@ -13,8 +13,8 @@ import seqppl as sp
 from seqppl.emissions import Gaussian, Poisson
 from tests.fit.cases import COUNTS, STICKY, short_nuts
 from tests.fit.test_taggers import simulated
+from tests.marks import slow
 
-slow = pytest.mark.slow
 KNOWN = sp.HMM(2, Gaussian(scale=1), initial=[0.5, 0.5], transition=STICKY)
 SETTING = {
     "fixed": ["initial", "transition", "emission.scale"],
@@ -27,14 +27,13 @@ LABELLED = sp.HMM(2, Gaussian([-1, 4], 1), initial=[0.5, 0.5], transition=STICKY
     "options",
     [
         {},
-        pytest.param({"batch_size": 2}, marks=slow),
-        pytest.param({"guide": autoguide.AutoNormal}, marks=slow),
-        pytest.param({"guide": autoguide.AutoDiagonalNormal}, marks=slow),
-        pytest.param(
-            {"guide": partial(autoguide.AutoLowRankMultivariateNormal, rank=1)}, marks=slow
-        ),
+        slow({"batch_size": 2}),
+        slow({"guide": autoguide.AutoNormal}),
+        slow({"guide": autoguide.AutoDiagonalNormal}),
+        slow({"guide": partial(autoguide.AutoLowRankMultivariateNormal, rank=1)}),
     ],
 )
+@pytest.mark.optimised
 def test_a_normal_posterior_is_found(options):
     y, z = np.concatenate(LABELLED.observations), np.concatenate(LABELLED.labels)
     precision = 1 + np.bincount(z)
@@ -67,7 +66,7 @@ def test_with_hidden_states_it_is_near_nuts():
     assert rough.to_arviz().posterior_predictive["observation"].shape == (1, 1000, 800)
 
 
-@slow
+@pytest.mark.slow
 def test_a_crf_by_minibatches_is_near_the_mode_of_its_posterior():
     data = sp.Sequences(None, *simulated(400))
     rough = sp.fit_svi(sp.CRF(), data, batch_size=130, steps=1500)
@@ -76,7 +75,7 @@ def test_a_crf_by_minibatches_is_near_the_mode_of_its_posterior():
     assert np.abs(ours - theirs).mean() < 0.01
 
 
-@slow
+@pytest.mark.slow
 def test_an_unfinished_fit_warns():
     with pytest.warns(UserWarning, match="still rose"):
         sp.fit_svi(

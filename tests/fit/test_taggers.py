@@ -18,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 import seqppl as sp
 from benchmarks.corpora import RIB_OR_ROB, rib_and_rob
 from seqppl._devices import on_cpu
+from tests.marks import thorough
 from tests.models.test_taggers import FAMILIES, enumerated, random_weights
 
 fit_gradient = partial(sp.fit_gradient, progress=False)
@@ -41,8 +42,10 @@ def negative_log_likelihood(family, inputs, labels, weights, w):
     return total
 
 
-@FAMILIES
-@pytest.mark.parametrize("known", [1.0, 0.7])
+@pytest.mark.parametrize(
+    ("family", "known"),
+    [(sp.CRF, 1.0), (sp.MEMM, 0.7), thorough(sp.CRF, 0.7), thorough(sp.MEMM, 1.0)],
+)
 def test_the_fit_is_the_optimum_of_the_enumerated_objective(family, known):
     (inputs, labels), rng = simulated(6), np.random.default_rng(1)
     labels = [np.where(rng.random(len(y)) < known, y, np.nan) for y in labels]

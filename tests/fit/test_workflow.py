@@ -17,6 +17,7 @@ from benchmarks import calibration
 from seqppl.emissions import Gaussian, Poisson
 from tests.enumeration import Paths
 from tests.fit.cases import COUNTS, short_nuts
+from tests.marks import thorough
 
 slow = pytest.mark.slow
 
@@ -51,7 +52,7 @@ def test_a_tiny_posterior_and_its_decision_equal_numerical_integration():
 
 
 @slow
-@pytest.mark.parametrize("name", calibration.CASES)
+@pytest.mark.parametrize("name", [x if x == "HMM" else thorough(x) for x in calibration.CASES])
 @pytest.mark.optimised
 def test_ranks_are_uniform_in_simulation(name):
     found, narrowing, _ = calibration.ranks(name, 40, draws=250)

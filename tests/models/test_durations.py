@@ -12,6 +12,7 @@ from seqppl import losses
 from seqppl.emissions import Categorical, Gaussian, NegativeBinomial, Poisson
 from tests.enumeration import Paths, log
 from tests.fit.cases import POINT_FITTERS
+from tests.marks import thorough
 from tests.posteriors import Case, assert_best
 
 JUMPS = np.array([[0, 0.7, 0.3], [0.5, 0, 0.5], [1, 0, 0]])
@@ -100,11 +101,16 @@ def test_geometric_durations_make_an_hmm_however_few_ages_are_counted(longest):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fitter", POINT_FITTERS)
 @pytest.mark.parametrize(
-    "duration",
-    [Poisson(), NegativeBinomial(), pytest.param(Categorical(), marks=pytest.mark.thorough)],
-    ids=repr,
+    ("fitter", "duration"),
+    [
+        (sp.fit_em, NegativeBinomial()),
+        (sp.fit_gradient, Poisson()),
+        thorough(sp.fit_em, Poisson()),
+        thorough(sp.fit_gradient, NegativeBinomial()),
+        *(thorough(fitter, Categorical()) for fitter in POINT_FITTERS),
+    ],
+    ids=lambda x: getattr(x, "__name__", repr(x)),
 )
 @pytest.mark.optimised
 def test_a_fit_recovers_the_durations(fitter, duration):

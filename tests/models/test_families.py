@@ -61,7 +61,7 @@ def test_ragged_gappy_data_has_scipys_likelihood(case):
     )
 
 
-@cases(QUICK, (), pytest.mark.thorough)
+@cases(QUICK, pytest.mark.slow, pytest.mark.thorough)
 @pytest.mark.optimised
 def test_em_recovers_the_parameters_and_the_start_does_not(case):
     data = with_gaps(case.simulate([700] * 12 + [1, 300]), 0.05, whole_rows=case.whole_rows)

@@ -16,6 +16,7 @@ import seqppl as sp
 from seqppl.emissions import Autoregressive, Bernoulli, Gaussian, Poisson, Regression
 from tests.enumeration import Paths, log
 from tests.fit.cases import POINT_FITTERS, STICKY
+from tests.marks import slow, thorough
 
 from_frame = partial(sp.Sequences.from_frame, observations="y", by="id")
 ROWS = [[0.6, 0.3, 0.1], [0, 0.8, 0.2], [0.3, 0.3, 0.4]]
@@ -109,9 +110,7 @@ def test_a_fit_credits_a_switch_to_the_input_of_its_own_step():
     assert model.transition_weight[0, 1, 0] == pytest.approx(np.log(3 * 11), abs=0.02)
 
 
-@pytest.mark.parametrize(
-    "fitter", [sp.fit_em, pytest.param(sp.fit_gradient, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("fitter", [sp.fit_em, slow(sp.fit_gradient)])
 def test_a_fit_recovers_the_effects_of_raw_and_categorical_columns(fitter):
     frame, true = study()
     data = from_frame(frame, inputs=["heat", "day", "site"])
@@ -159,7 +158,9 @@ def test_with_every_state_labelled_the_moves_are_a_logistic_regression(x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fitter", [*POINT_FITTERS, partial(sp.fit_gradient, batch_size=10)])
+@pytest.mark.parametrize(
+    "fitter", [sp.fit_em, thorough(sp.fit_gradient), partial(sp.fit_gradient, batch_size=10)]
+)
 @pytest.mark.optimised
 def test_a_network_learns_what_a_line_cannot(fitter):
     x = np.random.default_rng(0).normal(size=(40, 150, 1))

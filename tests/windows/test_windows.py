@@ -49,7 +49,7 @@ def test_a_window_is_the_classifier_on_a_padded_table():
         return [row(x, t, 2, 1) for x in X for t in range(len(x))]
 
     peer = LogisticRegression().fit(table(TRAIN[0]), np.hstack(TRAIN[1]))
-    window = SlidingWindow(LogisticRegression(), left=2, right=1).fit(*TRAIN)
+    window = SlidingWindow(LogisticRegression(), left=2, right=1, fill=0).fit(*TRAIN)
     assert np.hstack(window.predict(TEST)).tolist() == peer.predict(table(TEST)).tolist()
     probs, posterior = peer.predict_proba(table(TEST)), window.infer(TEST)
     np.testing.assert_allclose(np.vstack(posterior.marginals()), probs, atol=1e-5)
@@ -63,7 +63,7 @@ def test_a_regressor_recovers_a_filter_by_name():
     X = list(np.random.default_rng(0).normal(size=(5, 20)))
     y = [2 * np.append(0, x[:-1]) - np.append(x[1:], 0) for x in X]
     y[0][3] = np.nan
-    window = SlidingWindow(LinearRegression()).fit([[{"x": v} for v in x] for x in X], y)
+    window = SlidingWindow(LinearRegression(), fill=0).fit([[{"x": v} for v in x] for x in X], y)
     found = dict(zip(window.get_feature_names_out(), window.estimator_.coef_, strict=True))
     expected = {"x[-1]": 2, "outside[-1]": 0, "x[0]": 0, "x[1]": -1, "outside[1]": 0}
     assert found == pytest.approx(expected, abs=1e-4)
