@@ -1,6 +1,8 @@
 """The sliding window: each step is labelled by itself, from the inputs around it."""
 
 from collections.abc import Hashable
+from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -111,6 +113,20 @@ class SlidingWindow(BaseEstimator):
 
     def _places(self) -> list[Place]:
         return self._window.places()
+
+    def _without_data(self) -> Self:
+        """For a file: the features that `columns` leaves out keep their places, but no names."""
+        if isinstance(self._kept, slice):
+            return self
+        places, old = self._places(), self._window.vocabulary
+        used = {places[i][0] for i in self._kept}
+        names = (
+            name if name in used or isinstance(name, int) else f"(unused {i})"
+            for i, name in enumerate(old.names[old.width :])
+        )
+        saved = copy(self)
+        saved._window = replace(self._window, vocabulary=Vocabulary(old.names[: old.width], names))
+        return saved
 
     def _wanted(self) -> slice | np.ndarray:
         if self.columns is None:
