@@ -32,6 +32,11 @@ class Evidence(NamedTuple):
     wide: Series
     repeat: Series
 
+    def in_season(self, offset: Series, spread: Series) -> "Evidence":
+        """Where healthy residuals have this mean, and so many times the history's spread."""
+        residual, carried = self.residual - offset, self.carried - self.memory * offset
+        return self._replace(residual=residual / spread, carried=carried / spread)
+
 
 class Surroundings(NamedTuple):
     """All that the evidence needs besides the station's own readings."""

@@ -9,6 +9,7 @@ from seqppl._progress import tracked
 from seqppl.sensors._faults import FAULTS, Faults, log_odds
 from seqppl.sensors._healthy import Evidence
 from seqppl.sensors._neighbours import Series
+from seqppl.sensors._season import first_season, followed
 from seqppl.sensors._stations import Stations
 
 _LEVELS = np.arange(-3, 40, 0.25)  # As log odds.
@@ -36,6 +37,11 @@ def _false_alarm_rate(
     """For each level, in a station and a step."""
     found = np.array([stations.evidence(s, *own) for s, own in enumerate(stations.history)])
     found = found[..., ~np.isnan(found[:, 0]).all(0)][..., -_REPLAYED:]
+    if stations.season_memory is not None:
+        season, waiting = first_season(len(found))
+        residuals = np.vstack([waiting, found[:, 0].T])[: found.shape[2]]
+        seasons = followed(season, residuals, stations.season_memory)[:-1].T
+        found = np.array([Evidence(*x).in_season(*y) for x, y in zip(found, seasons, strict=True)])
     beliefs, parts = np.tile(faults.fresh, (len(found), 1)), []
     for start in tracked(range(0, found.shape[2], _BLOCK), "Replaying", progress):
         block = found[..., start : start + _BLOCK]

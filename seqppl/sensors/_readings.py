@@ -100,13 +100,6 @@ class Clock:
     def yearly(self) -> bool:
         return len(self.months) == 12
 
-    def unseen(self, times: pd.Index) -> str:
-        """The months of `times` that are neither the history's nor next to one of them."""
-        if not self.months:
-            return ""
-        near = (np.add.outer(self.months, [-2, -1, 0]) % 12 + 1).ravel()
-        return ", ".join(times[~times.month.isin(near)].month_name().unique())
-
     def places(self, times: pd.Index, last: Any = None) -> Int[np.ndarray, " N"]:
         """Each reading's step, counted from the one after `last`."""
         if not len(times):

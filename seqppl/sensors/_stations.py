@@ -14,6 +14,7 @@ from seqppl.sensors._faults import scores
 from seqppl.sensors._healthy import MEMORY, Evidence, Healthy, Surroundings, surroundings
 from seqppl.sensors._neighbours import Calendar, Expected, Predictor, gross
 from seqppl.sensors._readings import Clock, Readings, Values
+from seqppl.sensors._season import season_memory
 
 FEWEST = 100
 """The readings that a station needs in the history."""
@@ -55,6 +56,9 @@ class Stations:
     """Inside, each station's readings are standardised. `history` has its readings that were not
     gross, and their surroundings as predicted out of sample."""
 
+    season_memory: float | None = None
+    """The steps over which each station's offset is followed, unless it is taken to be 0."""
+
     def __init__(
         self,
         history: Readings,
@@ -65,6 +69,7 @@ class Stations:
     ) -> None:
         self.names, self.neighbours = history.stations, neighbours
         self.clock = Clock.of(history.times, ~np.isnan(history.values).all(1))
+        self.season_memory = season_memory(self.clock)
         self.centre = np.nanmedian(history.values, 0)
         low, high = np.nanquantile(history.values, [0.1, 0.9], axis=0)
         self.unit = np.where(high > low, (high - low) / 2.5, np.nanstd(history.values, 0))

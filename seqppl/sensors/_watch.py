@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit, logsumexp
 
-from seqppl._arguments import warn
 from seqppl._progress import progress_bar
 from seqppl.sensors._faults import AFTER_SPIKE, FAULTS, FAULTY, MEMBERS, Faults, likeliest, log_odds
+from seqppl.sensors._healthy import Evidence
 from seqppl.sensors._neighbours import Calendar
 from seqppl.sensors._readings import Readings, Values, joined
+from seqppl.sensors._season import DELAY, Season, first_season, followed
 from seqppl.sensors._stations import Stations
 
 _BLOCK = 256
@@ -47,13 +48,16 @@ class Watch:
     log: list[Steps] = field(default_factory=list)
     readings: list[Readings] = field(default_factory=list)
     places: list[np.ndarray] = field(default_factory=list)
+    _season: Season | None = None  # At the next step, if the seasons are followed.
+    _waiting: Values | None = None  # The latest residuals, which do not count towards it yet.
 
     def __post_init__(self) -> None:
         count = len(self.rule.watched)
         self.alarmed, self._steps = np.zeros(count, bool), 0
         self._beliefs = np.tile(self.rule.faults.fresh, (count, 1))
         self._last: Any = None
-        self._warned = False
+        if self.rule.stations.season_memory is not None:
+            self._season, self._waiting = first_season(count)
         self._tail: tuple[Values, Calendar] | None = None
 
     def whole(self) -> tuple[Steps, np.ndarray, Readings]:
@@ -71,12 +75,6 @@ class Watch:
         places, values, calendar = stations.grid(readings, self._last)
         if not len(places):
             return
-        if not self._warned and (months := stations.clock.unseen(readings.times)):
-            self._warned = True
-            warn(
-                f"The history has no readings from around {months}. A difference between stations "
-                "that comes with the season will look like a fault. Fit on a whole year if you can."
-            )
         self.places.append(self._steps + places)
         self.readings.append(readings)
         self._last, self._steps = stations.clock.last(readings.times), self._steps + len(values)
@@ -93,15 +91,29 @@ class Watch:
                 bar.update(done)
         self._tail = values.copy(), calendar.copy()
 
+    def _followed(self, found: list[Evidence]) -> tuple[Season, Values]:
+        """`_season` and `_waiting`, carried on through the new steps. An alarm holds them still."""
+        memory = self.rule.stations.season_memory
+        assert self._season is not None and self._waiting is not None and memory is not None
+        new = np.where(self.alarmed, np.nan, np.column_stack([own.residual for own in found]))
+        residuals = np.vstack([self._waiting, new])
+        return followed(self._season, residuals[:-DELAY], memory), residuals
+
     def _advance(self, values: Values, calendar: Calendar) -> int:
         """Up to the first step at which an alarm rings or is lifted, as that changes whom the
         others are predicted from. Returns the number of steps."""
         stations, faults, level, watched = self.rule
         new, around = slice(stations.tail, None), stations.around(values, calendar, self.alarmed)
-        found = [stations.evidence(s, values[:, s], own) for s, own in enumerate(around)]
-        node = np.array([stations.scores(s, own)[new] for s, own in enumerate(found)])
+        whole = (stations.evidence(s, values[:, s], own) for s, own in enumerate(around))
+        found = [Evidence(*(x[new] for x in own)) for own in whole]
+        expected = np.column_stack([own.expected.value[new] for own in around])
+        if self._season is not None:
+            seasons, residuals = self._followed(found)
+            found = [own.in_season(*seasons[:-1, :, s].T) for s, own in enumerate(found)]
+            expected += seasons[:-1, 0] * stations.spread
+        node = np.array([stations.scores(s, own) for s, own in enumerate(found)])
         # Time alone, with nothing to judge a sensor by, must not add up to an alarm.
-        blind = np.isnan([own.residual[new] for own in found]) & ~self.alarmed[:, None]
+        blind = np.isnan([own.residual for own in found]) & ~self.alarmed[:, None]
         node -= 2 / faults.lifetime * blind[..., None] * FAULTY
         beliefs = faults.filtered(self._beliefs, self.alarmed, node).swapaxes(0, 1)
         odds, seen = log_odds(beliefs), ~np.isnan(values[new])
@@ -126,13 +138,16 @@ class Watch:
         shares = np.where(FAULTY, faulty[..., None], 1 - faulty[..., None])
         shares = shares * np.exp(beliefs - within)
         alarmed = self.alarmed ^ changes
-        expected = np.column_stack([own.expected.value[new] for own in around])
         expected[present == 0] = np.nan
-        evidence = np.transpose(found, (2, 0, 1))[new]
+        evidence = np.transpose(found, (2, 0, 1))
         spiked = shares[..., AFTER_SPIKE] * ~self.alarmed
         steps = expected, evidence, shares @ MEMBERS.T, spiked, alarmed
         self.log.append(Steps(*(x[:count].copy() for x in steps)))
         self._beliefs, self.alarmed, rang = beliefs[count - 1], alarmed[count - 1], rings[count - 1]
         misled = np.array([rang[near].any() for near in stations.neighbours])
         self._beliefs[(misled | changes[count - 1]) & ~self.alarmed] = faults.fresh
+        if self._season is not None:
+            # What led up to an alarm was the fault, in its neighbours' residuals too.
+            self._waiting = np.where(rang | misled, np.nan, residuals[count : count + DELAY])
+            self._season = seasons[count].copy()
         return count
