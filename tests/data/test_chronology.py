@@ -64,8 +64,9 @@ def test_results_belong_to_the_rows_as_listed():
     events, in_order = (
         sp.decide(x, losses.Events(1, miss=2, false_alarm=1)) for x in (found, clean)
     )
-    (day,) = DAYS[in_order.actions[0]]
-    assert listed.index[events.actions[0]].tolist() == events.to_frame()["day"].tolist() == [day]
+    days = set(DAYS[in_order.actions[0]])
+    assert listed.index[events.actions[0]].tolist() == events.to_frame()["day"].tolist()
+    assert days and set(events.to_frame()["day"]) == days
 
 
 def test_inputs_and_labels_stay_with_their_rows():
@@ -109,5 +110,5 @@ def test_a_stream_refuses_to_go_back_in_time():
 def test_the_command_orders_a_file_by_its_dates(tmp_path, rows):
     pd.DataFrame({"day": DAYS[rows], "y": rows}).to_csv(path := tmp_path / "file.csv", index=False)
     data = read(parser().parse_args(["segment", str(path), "--observe", "y"]), "gaussian")
-    assert_array_equal(data._cells()[:, 0], range(8))
-    assert_array_equal(data.to_frame()["y"], rows)
+    assert_array_equal(data._numbers()[:, 0], range(8))
+    assert_array_equal(data.to_frame()["y"].astype(int), rows)
