@@ -12,7 +12,7 @@ from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch, independent
-from seqppl.models._fitted import at_step, fitted, one_step
+from seqppl.models._fitted import Fitted, at_step, fitted, one_step
 from seqppl.models._parameters import bare
 from seqppl.posterior._chains import impossible
 from seqppl.posterior._posterior import Posterior
@@ -86,6 +86,8 @@ class Filter:
         time = time_of_reading(reading, self._time)
         with at_step(self.steps):
             data = one_step(self._model, reading, inputs)._with(_earlier=self._earlier)
+            if self.steps <= self._model.emission._memory() and len(self._draws.transition) == 1:
+                self._centre_on(data)
             batch = self._model._batches(data, False)[0]
             start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
             pairs = None if self._belief is None else self._belief[:, :, None] + edge
@@ -111,6 +113,11 @@ class Filter:
 
     def __repr__(self) -> str:
         return f"Filter({counted(self.steps, 'reading')}, lag {self.lag})"
+
+    def _centre_on(self, data: Sequences) -> None:
+        """Only the first readings can show how far from 0 a regression's inputs lie."""
+        self._model = self._model._centred(data)
+        self._draws = jax.device_put(bare(Fitted(self._model).stacked().draws))
 
     def _by_state(self, shares: Float[np.ndarray, "D K"]) -> Float[np.ndarray, " K"]:
         return shares.sum(0).reshape(len(self._model._states), -1).sum(1)
