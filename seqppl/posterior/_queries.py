@@ -70,7 +70,7 @@ def best_paths(model: Model, batch: Any, k: int) -> Array:
 
 def samples(model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int) -> tuple[Array, Array]:
     chain = model._potentials(batch)
-    forward = _log_space.forward(chain.lanes())
+    forward = _smoothing.log_forward(chain.lanes())
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
     return _paths.sample(forward, key, n) // chain.depth, forward.log_scale
 
