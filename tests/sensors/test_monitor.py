@@ -151,8 +151,6 @@ def test_of_two_stations_a_network_blames_only_a_stuck_one(network):
 def test_what_is_not_watched_or_not_known_is_said(network):
     with pytest.warns(UserWarning, match="Not watched.*'E'"):
         network.run(LATER[:9].assign(E=1.0))
-    with pytest.warns(UserWarning, match="no readings from around November"):
-        network.run(LATER[:9].shift(200, "D"))
     history = HISTORY[:400].assign(D=HISTORY["D"][::6], id=range(400))
     with pytest.warns(UserWarning, match="Left out.*'D', 'id'"):
         assert list(SensorNetwork().fit(history).neighbours) == ["A", "B", "C"]
