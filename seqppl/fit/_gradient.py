@@ -1,5 +1,6 @@
 """Direct minimisation with optax."""
 
+import warnings
 from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple
@@ -20,7 +21,10 @@ from seqppl.fit._parts import Scattered
 from seqppl.fit._point import Fit, Run, best_of, finish
 from seqppl.fit._problem import Problem, Task, model_at, start_of
 from seqppl.fit._visits import with_room
+from seqppl.models._feature_origin import NEARLY_CONSTANT
 from seqppl.models._model import Model
+from seqppl.models._parameters import values_of, with_values
+from seqppl.models._tagger import Tagger
 
 # Made once, because each new optimiser object compiles anew.
 _LBFGS = optax.lbfgs()
@@ -54,8 +58,8 @@ def fit_gradient(
     data, the default is Adam, and the best pass is returned. A run stops after ten iterations in a
     row that each gain less than `tol` per observation: by default 1e-7, or 1e-6 for a CRF or MEMM.
     `l1` times the sum of `|w|` and `l2` times the sum of w² are added for regression and feature
-    weights. `l2` defaults to 1 for a CRF or MEMM, and otherwise to 0. The other arguments are
-    those of `fit_em`.
+    weights, in the inputs' own units. `l2` defaults to 1 for a CRF or MEMM, and otherwise to 0. The
+    other arguments are those of `fit_em`.
 
     >>> import seqppl as sp
     >>> fit = fit_gradient(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
@@ -63,17 +67,34 @@ def fit_gradient(
     ('converged', -341.88)
     """
     model, data = with_room(model, data, fixed, priors, progress)
-    task = Task(model, data, fixed, priors, seed, non_negative("l1", l1) > 0, progress)
+    l2 = getattr(model, "_conditional", 0) if l2 is None else l2
+    l1, l2 = non_negative("l1", l1), non_negative("l2", l2)
+    task = Task(model, data, fixed, priors, seed, l1 > 0, progress, (l1, l2))
     weighted = any(declared.penalised for declared in task.declared.values())
     max_iter = whole_number("max_iter", max_iter)
     tol = non_negative("tol", (1e-6 if model._conditional else 1e-7) if tol is None else tol)
-    l1, l2 = non_negative("l1", l1), non_negative("l2", model._conditional if l2 is None else l2)
     if l1 + l2 and not weighted:
         warn("l1 and l2 change nothing, as this model has no regression weights. Use priors.")
     settings = _settings(task, as_transformation(optimizer), batch_size, l1 * weighted)
 
     def run(problem: Problem, tally: _loop.Tally) -> Run:
-        penalty = penalty_of(problem, l1 * weighted, l2)
+        if widths := _corner_widths(task, l1):
+            near = approached(task.named(problem.model), widths, tally)
+            problem = task.problem(with_values(task.model, values_of(near)))
+        return descend(task, problem, tally)
+
+    def approached(start: Model, widths: list[float], tally: _loop.Tally) -> Model:
+        for width in widths:
+            alike = 0, l2 + l1 / (2 * width)  # The L2 penalty that curves as much.
+            with warnings.catch_warnings(action="ignore"):  # The fit's own task has warned.
+                smooth = Task(start, data, fixed, priors, seed, True, progress, alike)
+            start = descend(smooth, smooth.first, _loop.Tally(Journal(), tally.bar), width).model
+            if not any(centring.absorbed for centring in smooth.model._centrings()):
+                break  # The chain's corners are sharp at any width.
+        return start
+
+    def descend(task: Task, problem: Problem, tally: _loop.Tally, width: float = 0) -> Run:
+        penalty = penalty_of(problem, l1 * weighted, l2, width)
         problem = task.folded(problem) if batch_size is None else problem
         if (weighted or task.scattered) and settings.optimizer is _LBFGS:
             return _run_orthant(task, problem, penalty, max_iter, tol, tally)
@@ -110,6 +131,25 @@ class State(NamedTuple):
     best_u: Float[Array, " n"]
     quiet: Int[Array, ""]
     key: PRNGKeyArray
+
+
+def _corner_widths(task: Task, l1: float) -> list[float]:
+    """For the runs that lead a tagger up to its optimum under L1, if an input is far from 0.
+
+    Its weight must move together with a large intercept, which cannot happen while each keeps to
+    its own coordinate. So the intercept's corners are rounded off, less in each run.
+    """
+    if not l1 or not isinstance(task.model, Tagger):
+        return []
+    ratios = [
+        np.abs(own.centre[far] / own.sd[far]).max()
+        for own in task.model._columns(task.data)
+        if (far := own.beyond(NEARLY_CONSTANT)).any()
+    ]
+    if not ratios:
+        return []
+    largest = np.clip(task.size / l1, 1, max(ratios))  # No larger intercept can pay for itself.
+    return (10.0 ** np.arange(np.floor(np.log10(largest)), -2, -1)).tolist()
 
 
 def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> Settings:

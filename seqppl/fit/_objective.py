@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -9,18 +10,24 @@ from jaxtyping import Array, Float
 
 from seqppl.fit._blocks import Entries, untied
 from seqppl.fit._problem import Problem
+from seqppl.models._feature_origin import Coordinates
 from seqppl.models._model import Model
-from seqppl.models._parameters import declarations, values_of, working
+from seqppl.models._parameters import Values, declarations, values_of, working
 
 Vector = Float[Array, " n"]
 
 
 class Penalty(NamedTuple):
-    """`corners` is the slope that L1 adds on either side of each coordinate's 0, if it adds any."""
+    """`corners` is the slope that L1 adds on either side of each coordinate's 0, if it adds any.
+
+    An entry that centring moves has its 0 on no coordinate's. `rounded` holds, by path, the widths
+    over which L1's corner is rounded off there, as in Huber's loss.
+    """
 
     l1: Float[Array, ""]
     l2: Float[Array, ""]
     corners: Vector | None
+    rounded: Values | None = None
 
     def slope(self, u: Vector, grad: Vector) -> Vector:
         """The gradient or, at a corner, the gentlest of its slopes."""
@@ -40,28 +47,40 @@ class Penalty(NamedTuple):
         return jnp.where((self.corners > 0) & (jnp.sign(u + change) != side), 0, u + change)
 
 
-def penalty_of(problem: Problem, l1: float, l2: float) -> Penalty:
+def penalty_of(problem: Problem, l1: float, l2: float, width: float = 0) -> Penalty:
+    """`width` rounds L1's corners on a chain that takes a level."""
     declared, units = declarations(problem.model), []
+    rounded = _coordinates(problem).rounded_corners(values_of(problem.model), width) if l1 else {}
     for (path, *_), block in problem.space.items():
         block = untied(block)
         units.append(np.zeros(len(block.index)))
         # A prior's bound puts 0 out of reach, or between no two coordinates.
         plain = isinstance(block, Entries) and block.lower is None and block.upper is None
         if l1 and plain and declared[path].penalised:
-            units[-1] = np.ravel(block.unit)[block.index]  # type: ignore[attr-defined]
+            units[-1] = np.ravel(block.unit * (rounded.get(path, 0) == 0))[block.index]  # type: ignore[attr-defined]
     corners = working(l1 / problem.size * np.concatenate(units)) if l1 else None
-    return Penalty(working(l1), working(l2), corners)
+    return Penalty(working(l1), working(l2), corners, jax.tree.map(working, rounded))
 
 
 def surcharge(problem: Problem, penalty: Penalty, model: Model) -> Float[Array, ""]:
     """All of the objective but the likelihood: the penalties, less the log prior."""
     values = values_of(model)
     total = -problem.space.log_prior(values)
+    values |= _coordinates(problem).shifted(values, -1)
     for path, declared in declarations(model).items():
         if declared.penalised:
             w = values[path][(0,) * declared.tied]
             total += (w * (penalty.l1 * lax.stop_gradient(jnp.sign(w)) + penalty.l2 * w)).sum()
+    for path, width in (penalty.rounded or {}).items():
+        w = values[path]
+        inside = jnp.maximum(width - w * lax.stop_gradient(jnp.sign(w)), 0)
+        total += penalty.l1 * (inside**2 / jnp.where(width > 0, 2 * width, 1) * (width > 0)).sum()
     return total
+
+
+def _coordinates(problem: Problem) -> Coordinates:
+    """Only a tagger's intercept is penalised, so only its centring matters to a penalty."""
+    return problem.batch.shared.coordinates if problem.model._conditional else Coordinates({})
 
 
 def loss(

@@ -1,5 +1,7 @@
 """The linear-chain conditional random field, and the maximum-entropy Markov model."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
@@ -63,6 +65,8 @@ class MEMM(Tagger):
     >>> sp.fit_gradient(MEMM(), data).infer([["the", "owl"]]).best_path()[0].tolist()
     ['DET', 'NOUN']
     """
+
+    _locally_normalised: ClassVar[bool] = True
 
     def _potentials(self, batch: Batch) -> Potentials:
         return clamped(self._normalised(batch), batch.labels)

@@ -11,6 +11,7 @@ from seqppl.data._inputs import Inputs
 from seqppl.data._packing import Layout
 from seqppl.data._values import state_code
 from seqppl.data._vocabulary import Vocabulary
+from seqppl.models._feature_origin import Centring
 from seqppl.models._feature_table import Packed, Table, packed
 from seqppl.models._given import checked, require_order
 
@@ -44,19 +45,25 @@ class Linear:
         cells[0] = features[cells[0]]
         return Linear(kept, cells), np.searchsorted(flat, np.ravel_multi_index(old, shape))
 
-    def pack(self, inputs: Inputs, layout: Layout, states: int) -> tuple[Packed, Table]:
-        dense, sparse = self.vocabulary.encode(inputs)
-        return packed(dense, sparse, self.cells, layout, states)
+    def pack(
+        self, inputs: Inputs, centring: Centring, layout: Layout, states: int
+    ) -> tuple[Packed, Table]:
+        return packed(*centring.applied(self.vocabulary.encode(inputs)), self.cells, layout, states)
 
-    def sizes(self, inputs: Inputs) -> Float[np.ndarray, " n"]:
-        """For each weight, the root mean square of its feature where that is not 0."""
-        dense, sparse = self.vocabulary.encode(inputs)
+    def sizes(self, inputs: Inputs, centring: Centring) -> Float[np.ndarray, " n"]:
+        """For each weight, the root mean square of its centred feature where that is not 0.
+
+        It is 0 for a feature that centring leaves nothing of, and 1 for any other that is absent.
+        """
+        dense, sparse = centring.applied(self.vocabulary.encode(inputs))
         squares, counts = np.zeros((2, sparse.shape[1]))
         if (sparse.data != 1).any():
             squares += np.bincount(sparse.indices, sparse.data**2, len(squares))
             counts += np.bincount(sparse.indices, sparse.data != 0, len(squares))
         squares[: dense.shape[1]], counts[: dense.shape[1]] = (dense**2).sum(0), (dense != 0).sum(0)
-        return np.sqrt(np.where(squares > 0, squares / counts.clip(1), 1))[self.cells[0]]
+        absent = np.ones(len(squares))
+        absent[list(centring.features)] = 0
+        return np.sqrt(np.where(squares > 0, squares / counts.clip(1), absent))[self.cells[0]]
 
     def reordered(self, order: Int[np.ndarray, " K"]) -> tuple["Linear", Int[np.ndarray, " n"]]:
         """For the states in a new order, and with each weight's old place."""

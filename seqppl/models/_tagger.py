@@ -10,17 +10,30 @@ import pandas as pd
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
-from seqppl._arguments import counted, generator, listing, whole_number
+from seqppl._arguments import counted, generator, listing, warn, whole_number
 from seqppl.chain._lanes import Potentials
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models import _tagger_data as reading
 from seqppl.models._batch import Batch, label_codes, labels_found, require_room
 from seqppl.models._feature_counts import wanted_weights
+from seqppl.models._feature_origin import (
+    CURVATURE,
+    NEARLY_CONSTANT,
+    PATHS,
+    Centring,
+    Columns,
+    for_fit,
+    for_inference,
+    warn_of_unused,
+    with_every_weight,
+)
+from seqppl.models._gauge import CHAIN, MOST_STATES
 from seqppl.models._given import checked, require_order, require_shape
 from seqppl.models._linear import Linear, given_weights, no_weights
 from seqppl.models._model import Model, Order, require_few, state_names
 from seqppl.models._network import Network
+from seqppl.models._origins import AtCentre, Held
 from seqppl.models._parameters import (
     Scales,
     Values,
@@ -33,6 +46,7 @@ from seqppl.models._parameters import (
 )
 
 _PRIOR_SCALE = 2.5
+_UNCENTRED = Centring(), Centring()
 
 
 def _weights(*axes: str) -> Any:
@@ -51,8 +65,10 @@ class Tagger(Model):
     _nodes: Linear = host_only()
     _edges: Linear = host_only()
     _options: reading.Options = host_only()
+    _origin: reading.Origin | None = host_only()
 
     _conditional: ClassVar[bool] = True
+    _locally_normalised: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -163,15 +179,22 @@ class Tagger(Model):
         return data._apart() if self._network is not None and self._network.whole else data
 
     def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
-        parts = self._states, self._nodes, self._edges, self._network, self._options
+        parts = (
+            self._states,
+            self._nodes,
+            self._edges,
+            self._network,
+            self._options,
+            self._centrings(),
+        )
         batch = reading.batch(data, *parts, clamp)
         return batch, data._cached(
             "tagger tiles", lambda: reading.tiles(batch), parts
         ) if clamp else ()
 
-    def _adapted(self, data: Sequences, labels: tuple[Hashable, ...] | None = None) -> Self:
+    def _adapted(self, data: Sequences) -> Self:
         """With the states and weights that the data calls for. New weights start at 0."""
-        options, found = self._options, labels or labels_found(data)[1]
+        options, found = self._options, labels_found(data)[1]
         if not found:
             raise ValueError(f"A {type(self).__name__} is fitted to labels, and the data has none.")
         states = self._states
@@ -200,7 +223,14 @@ class Tagger(Model):
             changes[name], places = getattr(self, name).including(vocabularies[i], wanted[i])
             changes[path] = np.zeros(changes[name].cells.shape[1])
             changes[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
-        reading.warn_of_doubtful_inputs(*inputs, options)
+        if isinstance(options.drives, frozenset) and (
+            absent := options.drives - set(inputs[1].names)
+        ):
+            warn(
+                f"transition_inputs names {listing(sorted(absent, key=str))}, which the data lacks."
+            )
+        if self._network is not None:
+            reading.require_resolved_by_network(data._features())
         if self._network is not None and options.network_reads is None:
             given = data._features()
             changes["_options"] = dataclasses.replace(
@@ -208,7 +238,7 @@ class Tagger(Model):
             )
         unused = tuple(path for path in self._unused if path != "weight")
         unused += ("weight",) * (not len(changes["weight"]))
-        return replace(self, _states=states, _unused=unused, **changes)
+        return replace(self, _states=states, _unused=unused, _origin=None, **changes)
 
     def _explained(self, data: Sequences) -> np.ndarray:
         return np.flatnonzero(labels_found(data)[0] >= 0)
@@ -219,17 +249,67 @@ class Tagger(Model):
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
         return self
 
+    def _columns(self, data: Sequences) -> list[Columns]:
+        return reading.columns(data, self._nodes, self._edges, self._network, self._options)
+
+    def _centred(self, data: Sequences | None) -> Self:
+        if data is None or any(centring.gauge for centring in self._centrings()):
+            return self
+        origin = tuple(map(for_inference, self._columns(data)))
+        return replace(self, _origin=None if origin == _UNCENTRED else origin)
+
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+        if not reading.has_numbers(data._features()):
+            return replace(self, _origin=None)
+        idle, states, origin = self._idle(), len(self._states), []
+        free = {
+            path: path not in held.priors and not np.any(held.fixed.get(path, False) & ~idle[path])
+            for path in CHAIN
+        }
+        for (path, chain), linear, columns in zip(
+            PATHS.items(), (self._nodes, self._edges), self._columns(data), strict=True
+        ):
+            fixed = path in held.priors or held.fixed.get(path, False)
+            can_pivot = with_every_weight(columns.features, linear.cells, states, fixed)
+            centring = for_fit(columns, all(map(free.get, chain)), can_pivot, held.l1, held.l2)
+            warn_of_unused(columns, centring, held, linear.vocabulary.names)
+            penalised = centring.absorbed and held.l2 and columns.beyond(NEARLY_CONSTANT).any()
+            if penalised and all(free.values()) and states <= MOST_STATES:
+                unit = min(2 * held.l2 / CURVATURE, 1) ** -0.5
+                centring = centring._replace(gauge=(unit, self._locally_normalised))
+            if path in held.priors:
+                centring = centring.under_prior(held.priors[path], data._layout.size)
+            origin.append(centring)
+        return replace(self, _origin=tuple(origin))
+
+    def _shifted(self, values: Values, sign: int) -> Values:
+        parts = self._nodes, self._edges, self._options.limits(self._states)
+        return reading.coordinates(self._centrings(), *parts).shifted(values, sign)
+
     def _sizes(self, data: Sequences) -> Values:
-        nodes, edges = reading.linear_inputs(data, self._network, self._options)
-        return {"weight": self._nodes.sizes(nodes), "transition_weight": self._edges.sizes(edges)}
+        inputs = reading.linear_inputs(data, self._network, self._options)
+        parts = zip(PATHS, (self._nodes, self._edges), inputs, self._centrings(), strict=True)
+        return {path: linear.sizes(own, centring) for path, linear, own, centring in parts}
+
+    def _centrings(self) -> reading.Origin:
+        return self._origin or _UNCENTRED
 
     def _scales(self, data: Sequences) -> Scales:
-        return Scales({}, {path: 1 / size.clip(1) for path, size in self._sizes(data).items()}, {})
+        sizes, states = self._sizes(data), len(self._states)
+        parts = zip(PATHS, (self._nodes, self._edges), self._centrings(), strict=True)
+        units = {path: own.units(sizes[path], linear.cells, states) for path, linear, own in parts}
+        return Scales({}, units, {})
 
     def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        scales = {path: _PRIOR_SCALE / size for path, size in self._sizes(data).items()}
-        scales["scorer"] = 1
-        return {p: Normal(0.0, working(scales.get(p, _PRIOR_SCALE))) for p in values_of(self)}
+        sizes = {path: np.where(size > 0, size, 1) for path, size in self._sizes(data).items()}
+        scales = {path: _PRIOR_SCALE / size for path, size in sizes.items()} | {"scorer": 1}
+        moved = self._shifted(values_of(self), 1) if self._origin else {}
+        return {
+            path: (AtCentre if path in moved else Normal)(
+                0.0, working(scales.get(path, _PRIOR_SCALE))
+            )
+            for path in values_of(self)
+        }
 
     def _idle(self) -> dict[str, np.ndarray]:
         limits = zip(

@@ -9,21 +9,31 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int, Shaped
 
-from seqppl._arguments import listing, warn, within_memory
+from seqppl._arguments import listing, within_memory
 from seqppl.data._inputs import Inputs
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import SCHEMES, Tags
 from seqppl.models import _transitions
 from seqppl.models._batch import Batch, cut, label_codes, labelled
+from seqppl.models._feature_origin import (
+    NO_COLUMNS,
+    PATHS,
+    Centring,
+    Columns,
+    Coordinates,
+    columns_of,
+)
 from seqppl.models._feature_table import Packed, Table
+from seqppl.models._gauge import CHAIN, gauge_of
 from seqppl.models._given import require_order
 from seqppl.models._linear import Linear
 from seqppl.models._network import Network
+from seqppl.models._origins import require_resolved
 from seqppl.models._token_ids import require_known_ids
 
 Limits = tuple[Bool[Any, " K"], Bool[Any, "K K"], Bool[Any, " K"]]
-
-_FAINT = 1e-3  # The least spread of a column, by itself and as a share of its mean.
+Origin = tuple[Centring, Centring]
+"""For the features of the states, and of the moves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +67,12 @@ class ByLane(NamedTuple):
 
 
 class Shared(eqx.Module):
-    """`complete` says that every step is labelled."""
+    """`complete` says that every step is labelled. `coordinates` are a fit's."""
 
     nodes: Table
     edges: Table | None
     limits: Limits
+    coordinates: Coordinates | None
     complete: bool = eqx.field(static=True)
 
 
@@ -101,22 +112,24 @@ def batch(
     edges: Linear,
     network: Network | None,
     options: Options,
+    origin: Origin,
     clamp: bool,
 ) -> Batch:
     layout, count = data._layout, len(states)
 
     def pack() -> tuple[ByLane, tuple]:
         own = linear_inputs(data, network, options)
-        packed, table = nodes.pack(own[0], layout, count)
-        moves = edges.pack(own[1], layout, count) if options.drives else (None, None)
+        packed, table = nodes.pack(own[0], origin[0], layout, count)
+        moves = edges.pack(own[1], origin[1], layout, count) if options.drives else (None, None)
         if options.drives:
             within_memory("Scoring every move of every step", 4 * layout.cells * count**2)
         vectors = None if network is None else _network_inputs(data, network, options, count)
-        limits = jax.device_put(options.limits(states))
-        return ByLane(packed, moves[0], vectors), (table, moves[1], limits)
+        limits = options.limits(states)
+        rest = jax.device_put((limits, coordinates(origin, nodes, edges, limits)))
+        return ByLane(packed, moves[0], vectors), (table, moves[1], *rest)
 
     # Only the latest is kept, since each fit has a vocabulary of its own.
-    inputs, shared = data._cached("tagger", pack, (states, nodes, edges, network, options))
+    inputs, shared = data._cached("tagger", pack, (states, nodes, edges, network, options, origin))
     codes = label_codes(states, data) if clamp else None
     complete = codes is not None and bool(codes.min() >= 0)
     plain = Batch(None, None, layout.steps, None, inputs, Shared(*shared, complete))  # type: ignore[call-arg]
@@ -136,7 +149,7 @@ def tiles(batch: Batch) -> tuple[Batch, ...]:
         jax.device_put(
             part._replace(
                 inputs=ByLane(node[0], edge[0], part.inputs.network),
-                shared=Shared(node[1], edge[1], shared.limits, shared.complete),
+                shared=Shared(node[1], edge[1], shared.limits, None, shared.complete),
             )
         )
         for part, node, edge in zip(parts, nodes, edges, strict=True)
@@ -163,18 +176,42 @@ def _network_inputs(data: Sequences, network: Network, options: Options, states:
     return vectors
 
 
-def warn_of_doubtful_inputs(nodes: Inputs, moves: Inputs, options: Options) -> None:
-    """A fit can stop early on a tiny or far-shifted column, whose gradient is lost in rounding."""
-    mean, spread = (f(nodes.numbers, axis=0, dtype=float) for f in (np.mean, np.std))
-    varies = (nodes.numbers != nodes.numbers[0]).any(0)
-    faint = np.flatnonzero(varies & (spread < _FAINT * np.abs(mean).clip(1)))
-    if len(faint):
-        warn(
-            f"The inputs {listing(nodes.names[i] for i in faint)} vary too little for their "
-            "weights to be fitted well. Standardise them: subtract the mean, divide by the spread."
-        )
-    if isinstance(options.drives, frozenset) and (absent := options.drives - set(moves.names)):
-        warn(f"transition_inputs names {listing(sorted(absent, key=str))}, which the data lacks.")
+def columns(
+    data: Sequences, nodes: Linear, edges: Linear, network: Network | None, options: Options
+) -> list[Columns]:
+    """The numeric features of the states, and of the moves."""
+
+    def make() -> list[Columns]:
+        inputs = linear_inputs(data, network, options)
+        return [
+            columns_of(linear.vocabulary.encode(own)) if has_numbers(own) else NO_COLUMNS
+            for linear, own in zip((nodes, edges), inputs, strict=True)
+        ]
+
+    return data._cached("tagger columns", make, (nodes, edges, network, options))
+
+
+def has_numbers(inputs: Inputs) -> bool:
+    """Whether any feature is more than an indicator."""
+    return bool(inputs.width or (inputs.sparse.data != 1).any())
+
+
+def coordinates(origin: Origin, nodes: Linear, edges: Linear, limits: Limits) -> Coordinates:
+    legal, levels = dict(zip(CHAIN, limits, strict=True)), {}
+    for (path, chain), centring, linear in zip(PATHS.items(), origin, (nodes, edges), strict=True):
+        if centring.features:
+            levels[path] = centring.level(linear.cells, {name: legal[name] for name in chain})
+    gauge = origin[0].gauge or origin[1].gauge
+    return Coordinates(levels, None if gauge is None else gauge_of(limits, *gauge))
+
+
+def require_resolved_by_network(inputs: Inputs) -> None:
+    """Whole numbers reach a network exactly, and other columns in the working precision."""
+    if inputs.dense.dtype.kind == "f":
+        varying = np.flatnonzero(np.ptp(inputs.numbers, axis=0))
+        mean, sd = (f(inputs.numbers, axis=0, dtype=float)[varying] for f in (np.mean, np.std))
+        names = [inputs.names[i] for i in varying]
+        require_resolved(names, mean, sd, "a scorer takes its inputs as they are")
 
 
 def require_legal(
