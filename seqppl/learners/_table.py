@@ -124,11 +124,14 @@ class Indicators:
         return float(weights[0] - own @ self.mean), own
 
     def equation(self, intercept: float, weights: np.ndarray, names: list[str]) -> list[str]:
-        """One line for each term."""
-        lines = [f"  {intercept:.6g}"]
+        """One line for each term, with more digits where inputs far from 0 make terms cancel."""
+        far = (np.abs(self.mean) / self.spread)[weights != 0].max(initial=1)
+        more = int(np.log10(max(far / 10, 1)))
+        lines = [f"  {intercept:.{6 + more}g}"]
         for (d, members), weight in zip(self.terms, weights, strict=True):
             name = names[d] if members is None else f"({among(names[d], self.levels[d], members)})"
-            lines += [f"{'-' if weight < 0 else '+'} {abs(weight):.4g} * {name}"] * bool(weight)
+            size = f"{abs(weight):.{4 + more}g}"
+            lines += [f"{'-' if weight < 0 else '+'} {size} * {name}"] * bool(weight)
         return lines
 
     def _wide(self, table: Table) -> Float[np.ndarray, "N W"]:

@@ -1,7 +1,7 @@
 """A window of inputs around each step, as one row of a table."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,23 +11,37 @@ from scipy.sparse import csr_array, hstack, issparse, vstack
 from seqppl._arguments import within_machine, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
+from seqppl.models._feature_origin import columns_of
 
 Table: TypeAlias = Float[np.ndarray, "N columns"] | csr_array
 Place = tuple[Hashable | None, int]
 """A column's input, or None for a flag, and its offset."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Window:
     """At each offset come the inputs and, but for offset 0, a flag for lying outside the sequence.
 
-    There, numbers are `fill` and named features are absent.
+    There the inputs hold `outside` or, without it, `fill` for numbers and 0 for named features.
+    A number that is fed back is `fill` where it is unknown.
     """
 
     vocabulary: Vocabulary
     offsets: range
     fill: float
     sparse: bool
+    outside: Float[np.ndarray, " F"] | None = None
+
+    def filled(self, data: Sequences, fill: float | None) -> "Window":
+        """With `fill` for each numeric input or, by default, its centre in `data`.
+
+        A 0 would be an outlier to a shifted input, and drown the rest of its column.
+        """
+        features, centre, sd = columns_of(self.vocabulary.encode(data._features()))
+        numeric = (features < self.vocabulary.width) | ((sd > 0) & (centre != 0))
+        outside = np.zeros(len(self.vocabulary.names))
+        outside[features[numeric]] = centre[numeric] if fill is None else fill
+        return replace(self, outside=outside)
 
     def names(self) -> list[str]:
         return [f"{'outside' if name is None else name}[{at}]" for name, at in self.places()]
@@ -45,8 +59,11 @@ class Window:
         within_machine("A table of windows", len(self.offsets) * (2**10 + 4 * named.nnz))
         if not self.sparse:
             within_memory("A dense table of windows", 2 * size * len(self.offsets) * named.shape[1])
-        numbers = np.vstack([numbers, np.full((1, width), self.fill)])
-        named = vstack([named, csr_array((1, named.shape[1]))], "csr")[:, width:]
+        outside = self.outside
+        if outside is None:
+            outside = np.where(np.arange(named.shape[1]) < width, self.fill, 0)
+        numbers = np.vstack([numbers, outside[:width]])
+        named = vstack([named, csr_array(outside[None])], "csr")[:, width:]
         steps, parts = self.joined([numbers, named]), []
         for offset in self.offsets:
             rows = data._layout.shifted(np.arange(size), offset, size, size)
