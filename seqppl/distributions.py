@@ -72,7 +72,7 @@ class LabelPath(Distribution):
         steps = self.event_shape[0]
         real = np.arange(steps) < np.expand_dims(steps if self.length is None else self.length, -1)
         moves = real[..., 1:, None, None] if self.edge_by_step else True
-        used = {"start": True, "node": real[..., None], "edge": moves, "stop": True}
+        used: dict[str, Any] = {"start": True, "node": real[..., None], "edge": moves, "stop": True}
         for name, counts in used.items():
             scores = getattr(self, name)
             if scores is not None and (counts & ~(np.asarray(scores) < np.inf)).any():

@@ -83,13 +83,13 @@ def fit_gradient(
             problem = task.problem(with_values(task.model, values_of(near)))
         return descend(task, problem, tally)
 
-    def approached(start: Model, widths: list[float], tally: _loop.Tally) -> Model:
+    def approached(start: Any, widths: list[float], tally: _loop.Tally) -> Model:
         for width in widths:
             alike = 0, l2 + l1 / (2 * width)  # The L2 penalty that curves as much.
             with warnings.catch_warnings(action="ignore"):  # The fit's own task has warned.
                 smooth = Task(start, data, fixed, priors, seed, True, progress, alike)
             start = descend(smooth, smooth.first, _loop.Tally(Journal(), tally.bar), width).model
-            if not any(centring.absorbed for centring in smooth.model._centrings()):
+            if not any(centring.absorbed for centring in start._centrings()):
                 break  # The chain's corners are sharp at any width.
         return start
 

@@ -79,7 +79,7 @@ def _with_slow_weights(optimizer: Any, outermost: bool) -> optax.GradientTransfo
         slow = optax.apply_updates(state.slow, change.slow)
         return change.fast, _SlowWeights(slow, state.syncs + synced, inner)
 
-    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _sample_state(optimizer: Any) -> Any:

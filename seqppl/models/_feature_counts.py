@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Hashable
+from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -15,7 +16,7 @@ from seqppl.models._batch import label_codes
 from seqppl.models._network import Network
 from seqppl.models._tagger_data import Options, linear_inputs, require_legal
 
-Counts = csr_array | Bool[np.ndarray, "F C"]
+Counts: TypeAlias = csr_array | Bool[np.ndarray, "F C"]
 """A row for each feature. A column for each label or move, and a last one for all of them."""
 
 

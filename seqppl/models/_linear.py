@@ -36,8 +36,7 @@ class Linear:
         wanted = wanted.copy()
         wanted[old] = True
         flat = np.flatnonzero(wanted)
-        weighted = wanted.any(tuple(range(1, wanted.ndim)))
-        kept, features = vocabulary.only(weighted)
+        kept, features = vocabulary.only(np.asarray(wanted.any(tuple(range(1, wanted.ndim)))))
         if kept is self.vocabulary and len(flat) == len(old[0]):
             return self, np.arange(len(flat))
         shape = max(len(wanted), 1), *wanted.shape[1:]

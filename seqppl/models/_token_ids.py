@@ -51,10 +51,10 @@ def require_known_ids(
     if not np.any(flags):
         return
     shape = layout.steps.real.shape
-    failed = layout.unpack(np.broadcast_to(np.any(flags, 0).T, shape))
-    times, places = (layout.unpack(x) for x in np.indices(shape))
+    cells: list[Any] = [np.broadcast_to(np.any(flags, 0).T, shape), *np.indices(shape)]
+    failed, times, places = map(layout.unpack, cells)
     tables = ["in an embedding", *(f"array of shape {own}" for own in network._shapes)]
-    for row in np.flatnonzero(failed & (layout.step == 0) if network.whole else failed):
+    for row in np.flatnonzero(failed & (layout.step == 0) if network.whole else failed).tolist():
         place = places[row] if network.whole else (places[row], times[row])
         text = jax.tree.map(itemgetter(place), errors).get().partition(" (`check`")[0].strip(". ")
         # A network may well look past the end of its sequence, and mask what it finds there.
