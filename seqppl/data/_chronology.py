@@ -48,7 +48,8 @@ def _times_in(level: pd.Index) -> pd.Series | None:
 
 def order_of_entries(given: dict[str, list[Any]], layout: Layout) -> Int[np.ndarray, " N"] | None:
     """The row of each step, by the first index of times that its sequence has. None if in order."""
-    ranks, labels = layout.step, {}
+    ranks = layout.step
+    labels: dict[int, pd.Index] = {}
     for i, entries in enumerate(zip(*given.values(), strict=True)):
         for index in (x.index for x in entries if isinstance(x, pd.Series | pd.DataFrame)):
             if isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing:

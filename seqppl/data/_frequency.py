@@ -15,7 +15,7 @@ Frequency = tuple[str, int, dict[str, Any]]
 
 def own_frequency(indexes: Sequence[Any]) -> Frequency | None:
     """The `freq` that all these indexes of dates have, whichever way they are listed."""
-    offsets = [x.freq if isinstance(x, pd.DatetimeIndex) else None for x in indexes]
+    offsets: list[Any] = [x.freq if isinstance(x, pd.DatetimeIndex) else None for x in indexes]
     if not offsets or any(offset is None for offset in offsets):
         return None
     first, *others = (x if x.n > 0 else -x for x in offsets)

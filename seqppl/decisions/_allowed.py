@@ -32,8 +32,9 @@ class Allowed:
         count, chains = self._count, self._mixture.chains
         if not self._only_allowed:
             return np.ones((count, count), bool)
-        moves = np.asarray(chains.run_first(_queries.possible_moves)).any((0, -1))
-        by_age = moves.reshape(count, chains.depth, count, chains.depth).any(3)
+        by_tile = np.asarray(chains.run_first(_queries.possible_moves))[0]
+        moves = np.max(by_tile, axis=-1)
+        by_age = moves.reshape(count, chains.depth, count, chains.depth).max(3)
         return by_age[:, 0] if (by_age == by_age[:, :1]).all() else moves
 
     @property

@@ -96,7 +96,7 @@ class Hyphenation(PathLoss):
         codes, held = allowed.completed(np.array([state]), marks)
         if not held.all():
             hyphen = np.arange(len(posterior._states)) == state
-            for i in np.flatnonzero(~held):
+            for i in np.flatnonzero(~held).tolist():
                 words[i] = letters[i].within(allowed.of(i), hyphen)
             marks, costs = _cheapest(posterior, state, words)
             codes, _ = allowed.completed(np.array([state]), marks)

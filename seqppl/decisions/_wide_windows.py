@@ -79,7 +79,8 @@ class _Search(NamedTuple):
         low, high = np.searchsorted(self.useful, [earlier.place + 1, later.place])
         places = self.useful[low:high].tolist()
         gains = np.array([self._gain(earlier, later, place) for place in places])
-        gains += 1e-4 * self.worth.max() * np.equal(places, old)  # A tie moves nothing.
+        if old in places:  # A tie moves nothing.
+            gains[places.index(old)] += 1e-4 * self.worth.max()
         return places[gains.argmax()] if gains.max(initial=0) > self.false_alarm else None
 
     def _gain(self, earlier: _Side, later: _Side, place: int) -> float:
