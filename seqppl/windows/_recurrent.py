@@ -47,7 +47,7 @@ class RecurrentSlidingWindow(SlidingWindow):
         direction: str = "forward",
         train_on: str = "true",
         beam: int = 1,
-        fill: float = 0.0,
+        fill: float | None = None,
         columns: Any = None,
         progress: bool = True,
     ) -> None:

@@ -29,8 +29,9 @@ class SlidingWindow(BaseEstimator):
     """Predict each label by `estimator`, from the inputs `left` steps back to `right` steps on.
 
     `estimator` is any scikit-learn classifier or regressor. Beyond a sequence's ends the window is
-    null: numbers are `fill`, named features are absent, and a flag `outside` is set. `columns`
-    keeps only those named, such as `speed[-1]`, and the flags of their offsets.
+    null: numbers are `fill`, by default their means in training, named features are absent, and a
+    flag `outside` is set. `columns` keeps only those named, such as `speed[-1]`, and the flags of
+    their offsets.
 
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> window = SlidingWindow(DecisionTreeClassifier(random_state=0), left=0, right=1)
@@ -48,7 +49,7 @@ class SlidingWindow(BaseEstimator):
         left: int = 1,
         right: int = 1,
         *,
-        fill: float = 0.0,
+        fill: float | None = None,
         columns: Any = None,
     ) -> None:
         self.estimator, self.left, self.right, self.fill = estimator, left, right, fill
@@ -74,7 +75,9 @@ class SlidingWindow(BaseEstimator):
         sparse = (
             len(vocabulary.names) > vocabulary.width and get_tags(self.estimator).input_tags.sparse
         )
-        self._window = Window(vocabulary, offsets, float(self.fill), sparse)
+        fill = None if self.fill is None else float(self.fill)
+        unknown = float(np.nanmean(targets)) if fill is None else fill
+        self._window = Window(vocabulary, offsets, unknown, sparse).filled(data, fill)
         self.estimator_ = self._trained(data, self._window.table(data), targets)
         return self
 
