@@ -35,6 +35,8 @@ class Autoregressive(Regression):
 
     order: int = static()
     _open: bool = host_only()
+    _long_run: tuple[tuple[float, ...], ...] | None = host_only()
+    """`[1 + inputs, channels]`: the long-run mean's level and slopes, where a sequence needs it."""
 
     def __init__(
         self,
@@ -103,14 +105,17 @@ class Autoregressive(Regression):
         return data._cached(("lags", self.order, self._columns(data)), make)
 
     def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
-        """An unknown lag stands at the mean of the fitted data, or else of its sequence, or 0."""
-        lags, layout = self._lags(data), data._layout
+        """An unknown lag is the mean of the fitted data, of its sequence, of the model, or 0."""
+        lags, inputs, layout = self._lags(data), super()._regressors(data), data._layout
         if self._centre is None:
-            counts = layout.totals(np.isfinite(lags)).clip(1)
-            level = (layout.totals(np.nan_to_num(lags)) / counts)[layout.sequence]
+            counts = layout.totals(np.isfinite(lags))[layout.sequence]
+            level = layout.totals(np.nan_to_num(lags))[layout.sequence] / counts.clip(1)
+            if self._long_run is not None:
+                resting = np.column_stack([np.ones(len(lags)), inputs]) @ np.array(self._long_run)
+                level = np.where(counts > 0, level, np.tile(resting, self.order))
         else:
             level = np.array(self._centre[: lags.shape[1]])
-        return np.hstack([np.where(np.isnan(lags), level, lags), super()._regressors(data)])
+        return np.hstack([np.where(np.isnan(lags), level, lags), inputs])
 
     def _input_count(self) -> int:
         return max(super()._input_count() - self.order * (self._channel_count() or 1), 0)
@@ -124,29 +129,29 @@ class Autoregressive(Regression):
         return total / count.clip(1)
 
     def _regressors_key(self, data: Sequences) -> Hashable:
-        return self._design, self.order, self._columns(data), self._centre
+        return self._design, self.order, self._columns(data), self._centre, self._long_run
 
     def _centred(self, data: Sequences | None) -> Self:
-        """A model that was never fitted, and sees no lag, starts at its own long-run mean."""
         if self._centre is None and data is not None and data._layout.size:
             self._require_inputs(data)
-            key = "no lags", self.order, self._columns(data)
-            if data._cached(key, lambda: np.isnan(self._lags(data)).all()):
-                inputs = super()._regressors(data).mean(0)
-                centre = *np.tile(self._long_run_mean(inputs), self.order), *inputs
-                return Regression._centred(replace(self, _centre=centre), data)
+            key = "some lag unknown", self.order, self._columns(data)
+            if data._cached(
+                key, lambda: not data._layout.totals(~np.isnan(self._lags(data))).all()
+            ):
+                return Regression._centred(replace(self, _long_run=self._long_run_mean()), data)
         return super()._centred(data)
 
-    def _long_run_mean(self, inputs: Float[np.ndarray, " G"]) -> Float[np.ndarray, " D"]:
-        """The mean of the levels at which the states would rest, or 0 if none has one."""
-        width = self._breadth()
-        weight = np.asarray(self.weight, float).reshape(len(self.weight), width, -1)
+    def _long_run_mean(self) -> tuple[tuple[float, ...], ...] | None:
+        """The level at which a state would rest, averaged over the states that have one."""
+        intercept = by_channel(self.intercept)
+        states, width = intercept.shape
+        weight = np.asarray(self.weight, float).reshape(states, width, -1)
         lags, others = np.split(weight, [self.order * width], -1)
-        leak = np.eye(width) - lags.reshape(len(lags), width, self.order, width).sum(2)
-        rests = np.linalg.eigvals(leak).real.min(1) > 1e-6
-        push = by_channel(self.intercept) + others @ inputs
-        levels = np.linalg.solve(leak[rests], push[rests, :, None])[..., 0]
-        return levels.mean(0) if rests.any() else np.zeros(width)
+        leak = np.eye(width) - lags.reshape(states, width, self.order, width).sum(2)
+        if not (rests := np.linalg.eigvals(leak).real.min(1) > 1e-6).any():
+            return None
+        levels = np.linalg.solve(leak[rests], np.dstack([intercept, others])[rests])
+        return tuple(map(tuple, levels.mean(0).T.tolist()))
 
     def _with_origins(self, observations: Origin, inputs: Origin, data: Sequences) -> Self:
         """An observation becomes a lag, so the two share their origin."""
