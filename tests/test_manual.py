@@ -21,7 +21,12 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+LONG_FITS = {"inputs.md": pytest.mark.optimised}
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(x, id=x.name, marks=LONG_FITS.get(x.name, ())) for x in PAGES]
+)
 @pytest.mark.slow
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -192,7 +192,7 @@ def test_an_unknown_lag_takes_nothing_from_another_sequence():
     for company in ([], [[100.0, 101, 102]]):
         filled = sp.impute(model, [[np.nan, 2, 6, 3], *company]).observations[0]
         assert filled[0] == pytest.approx(1 + 0.5 * (2 + 6) / 2)
-        assert sp.forecast(model, [[], *company], 1).mean()[0] == pytest.approx([1])
+        assert sp.forecast(model, [[], *company], 1).mean()[0] == pytest.approx([1 / (1 - 0.5)])
 
 
 def test_a_forecast_needs_no_history_and_no_sequences():
