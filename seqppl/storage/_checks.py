@@ -14,11 +14,11 @@ from seqppl.models._parameters import Part
 from seqppl.storage import _model_checks, _ours, _tree_checks
 
 
-def check(made: Any) -> None:
-    """Its parts have been checked already. Raises whatever a constructor would."""
+def check(made: Any, stacked: bool) -> None:
+    """Its parts have been checked already. A `stacked` model holds many draws."""
     kind = type(made)
     if isinstance(made, Part):
-        _model_checks.check_part(made)
+        _model_checks.check_part(made, stacked)
     elif isinstance(made, Draws):
         _model_checks.check_draws(made)
     for base in kind.__mro__:  # A class of the user's may extend one of ours.

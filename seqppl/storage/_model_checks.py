@@ -21,8 +21,8 @@ from seqppl.models._tagger_data import checked_allowed
 _ROUNDING = 1e-4  # A constructor takes rows that are further from 1, but it rescales them.
 
 
-def check_part(part: Part) -> None:
-    """The copies that compiled code takes have no names, and may have a first axis of draws."""
+def check_part(part: Part, stacked: bool) -> None:
+    """Of a `stacked` model, and of one with no names for compiled code, only the values."""
     declared, values = declarations(part), values_of(part)
     _check_values(declared, values, isinstance(part, Model))
     for count in ("components", "order", "longest"):
@@ -30,7 +30,7 @@ def check_part(part: Part) -> None:
             whole_number(count, getattr(part, count))
     if isinstance(part, Family) and _is_ours(part) and not _is_nameless(part):
         dataclasses.replace(part)
-    if isinstance(part, Model) and part._states is not None:
+    if isinstance(part, Model) and part._states is not None and not stacked:
         _check_states(part, declared, values)
         if isinstance(part, HMM):
             _check_hmm(part)
@@ -92,7 +92,8 @@ def _check_states(model: Model, declared: dict[str, Parameter], values: Values) 
 
 
 def _check_hmm(model: HMM) -> None:
-    arguments = HMM._arguments(model) | {"allowed": model.allowed, "sticky": model._sticky}
+    arguments = HMM._arguments(model)
+    arguments.update(allowed=model.allowed, sticky=model._sticky)
     HMM(model._states, model.emission, **arguments)
     if isinstance(model, HSMM) and model.transition is not None:
         moves = np.asarray(model.transition) > 0

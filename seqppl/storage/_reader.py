@@ -22,13 +22,21 @@ class Reader:
         self._arrays, self._own, self._version = arrays, own, version
         self._shared: dict[int, Any] = {}
 
-    def value(self, node: Any) -> Any:
+    def value(self, node: Any, stacked: bool = False) -> Any:
+        """`stacked` says that `node` is a model whose parameters have a first axis of draws."""
         if isinstance(node, list):
             return [self.value(item) for item in node]
         if not isinstance(node, dict):
             return node
-        fields = {name: self.value(x) for name, x in node.items() if not name.startswith("@")}
+        form = node.get("@")
+        fields = {
+            name: self.value(x, (form, name) == ("Fitted", "draws"))
+            for name, x in node.items()
+            if not name.startswith("@")
+        }
         made = self._made(node["@"], fields) if "@" in node else fields
+        if form == "object" or form in _ours.PLACES:
+            _checks.check(made, stacked)
         if "@id" in node:
             self._shared[node["@id"]] = made
         return made
@@ -99,5 +107,4 @@ def _instance(kind: Any, state: Any, arguments: tuple | None = None) -> Any:
         made.__setstate__(state)
     elif state:
         vars(made).update(state)
-    _checks.check(made)
     return made

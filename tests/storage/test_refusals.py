@@ -120,6 +120,10 @@ def test_every_draw_is_checked_in_a_fit_and_in_a_stream(edited):
     fit = sp.sample_prior(sp.HMM(2, em.Gaussian()), data, pooled="emission.scale", draws=5)
     with pytest.raises(ValueError, match="scale must be above 0"):
         edited(fit, "group.emission.scale", put((0, 4, 1), -1))
+    alarm = sp.Alarm(GAUSSIAN, losses.ChangeTime("b", 1, 5), horizon=4, level=0.9)
+    assert edited(alarm, "horizon", 5).horizon == 5
+    with pytest.raises(ValueError, match="mean is not finite"):
+        edited(alarm, "draws", put((0, 1), np.nan))
     stream = sp.Filter(fit.group("x"))
     with pytest.raises(ValueError, match="mean is not finite"):
         edited(stream, "_draws", put((4, 1), np.nan))
