@@ -1,6 +1,6 @@
 """A Bayesian fit as ArviZ's groups."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile
@@ -137,7 +137,7 @@ def _parameters(draws: Draws) -> Variables:
     return variables
 
 
-def _labels(names: Sequence[Hashable]) -> list[Any]:
+def _labels(names: Sequence[Any]) -> list[Any]:
     """A coordinate holds one type. Names that are not all numbers or all times become text."""
     names = list(map(plain, names))
     if all(type(x) in (int, float) and abs(x) < 2**63 for x in names):

@@ -53,7 +53,9 @@ def _started(task: BayesianTask, groups: np.ndarray) -> Target:
     shared = {path: x.mean(0) for path, x in guesses.items() if path.startswith("emission.")}
     target = task.target(with_values(task.named(task.first.model), shared))
     assert target.pool is not None
-    space, pooling, shrinks = target.problem.space, dict(target.pool.space.items()), {}
+    space = target.problem.space
+    pooling: dict[tuple[str, ...], Any] = dict(target.pool.space.items())
+    shrinks: dict[str, float] = {}
     own = _sheared(space.shears, centred(task.model, guesses), 1)
     for (path, *_), block in target.pool.varying.items():
         block, spread, offset = untied(block), pooling[SPREAD + path,], pooling[OFFSET + path,]

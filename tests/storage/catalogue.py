@@ -32,6 +32,16 @@ TABLE = pd.DataFrame({"x": np.linspace(-1, 1, 40), "kind": list("aébé") * 10})
 TARGET = (TABLE["x"].abs() + (TABLE["kind"] == "é")).to_numpy()
 HISTORY, LATER = weather.HISTORY.iloc[-300:, :3], weather.broken("biased", start=12).iloc[:30, :3]
 STRIPS = list(_RNG.normal(size=(2, 3, 2)))
+_STEPS = _RNG.normal(size=(2, 12))
+FAR = sp.Sequences(
+    list(1e9 + _STEPS + 5 * (np.arange(12) > 5)),
+    list(1.7e9 + _RNG.normal(size=(2, 12, 1))),
+    groups=["a", "b"],
+)
+FAR_LABELS = sp.Sequences(
+    inputs=[np.column_stack([1e6 + x, np.ones(12)]) for x in _STEPS], labels=list(_STEPS > 0.3)
+)
+NEWEST_FIRST = pd.Series(np.arange(4.0), pd.date_range("2024-01-01", periods=4, freq="15min"))[::-1]
 
 
 class Doubled(eqx.Module):
@@ -149,6 +159,12 @@ def objects():
         "graph": graphs.Graph([(0, 1, "a"), (0, 1, "b", None)], jax.numpy.array([0.5, -1])),
         "training": graphs.train(reader, STRIPS, ["ab", "aab"], epochs=1),
         "cascade": graphs.Cascade(reader, reader, k=2),
+        "data": [COUNTS, GROUPED, WORDS, sp.Sequences(NEWEST_FIRST, weights=[2])],
+        "far": sp.fit_em(sp.HMM(2, em.Gaussian()), FAR, restarts=1).reorder([1, 0]),
+        "far pooled": sp.sample_prior(
+            sp.HMM(2, em.Regression()), FAR, pooled="emission.weight", draws=4
+        ).reorder([1, 0]),
+        "far tagger": sp.fit_gradient(sp.CRF(), FAR_LABELS, max_iter=5).model,
     }
 
 
@@ -212,7 +228,13 @@ RESULTS = {
     "graph": lambda x: (repr(x.arcs), x.weights),
     "training": lambda x: (x.model.read(STRIPS).to_frame(), x.history),
     "cascade": lambda x: x.read(STRIPS).to_frame(),
+    "data": lambda x: [(repr(data), data.to_frame(), repr(data.inputs)) for data in x],
+    "far": lambda x: (_model(x.model, FAR), x.model.emission.mean - 1e9, x.intervals(data=FAR)),
+    "far pooled": lambda x: (x.new_group().samples, x.group("b").samples),
+    "far tagger": lambda x: _model(x, FAR_LABELS),
 }
+FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2)
+"""For the objects that earlier fixtures lack."""
 
 
 def results(name, thing):

@@ -125,9 +125,10 @@ def test_a_file_cut_anywhere_is_refused(path):
             sp.load(path)
 
 
-def test_changed_bytes_are_refused_or_change_nothing(path):
+@pytest.mark.parametrize("trials", [300, pytest.param(1500, marks=pytest.mark.slow)])
+def test_changed_bytes_are_refused_or_change_nothing(path, trials):
     whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
-    for _ in range(1500):
+    for _ in range(trials):
         changed = np.frombuffer(whole, np.uint8).copy()
         places = rng.integers(len(whole), size=rng.integers(1, 4))
         changed[places] ^= rng.integers(1, 256, len(places), np.uint8)
@@ -138,16 +139,17 @@ def test_changed_bytes_are_refused_or_change_nothing(path):
             refused += path.name in str(error)
         else:
             assert repr(found) == repr(MODEL) and found.transition.tolist() == MOVES["transition"]
-    assert refused > 1200
+    assert refused > 0.8 * trials
 
 
-def test_a_scrambled_manifest_raises_nothing_but_a_value_error(path):
+@pytest.mark.parametrize("trials", [80, pytest.param(400, marks=pytest.mark.slow)])
+def test_a_scrambled_manifest_raises_nothing_but_a_value_error(path, trials):
     data = sp.Sequences([[1, 2]], [[["a"], ["b"]]], [["x", None]])
     sp.save([MODEL, data, data.to_frame(), sp.Filter(MODEL), sp.CRF(allowed="BIO")], path)
     with zipfile.ZipFile(path) as archive:
         text = archive.read("seqppl.json")
     rng, opened = np.random.default_rng(0), 0
-    for _ in range(400):
+    for _ in range(trials):
         nodes = []
         manifest = json.loads(text, object_hook=lambda x, nodes=nodes: nodes.append(x) or x)
         node, donor = (nodes[i] for i in rng.integers(len(nodes) - 1, size=2))
@@ -156,4 +158,4 @@ def test_a_scrambled_manifest_raises_nothing_but_a_value_error(path):
         rewrite(path, manifest=manifest)
         with suppress(ValueError):
             opened += len(sp.load(path)) == 5
-    assert 0 < opened < 300
+    assert 0 < opened < 0.75 * trials

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -23,23 +24,43 @@ FIXTURES = sorted(HERE.glob("format*.seqppl"))
 COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "monitor"]
 
 
-@pytest.fixture(scope="module", params=FIXTURES, ids=lambda path: path.name)
-def fixture(request):
-    path, results = request.param, sp.load(f"{request.param}.results")
+@cache
+def opened(path):
+    results = sp.load(f"{path}.results")
     if path.name == "format1.seqppl":
         del results["nuts"][8:10]  # The effective sizes and R-hats, which are not compared.
-    return path, sp.load(path, classes=catalogue.OWN), results
+    return sp.load(path, classes=catalogue.OWN), results
 
 
-@pytest.mark.parametrize("name", catalogue.RESULTS)
-def test_a_kept_file_gives_the_results_that_it_gave(fixture, name):
-    _, objects, results = fixture
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        pytest.param(path, name, id=f"{path.stem}-{name}")
+        for name in catalogue.RESULTS
+        for path in FIXTURES
+        if catalogue.FIRST_FORMAT.get(name, 1) <= int(path.stem.removeprefix("format"))
+    ],
+)
+def test_a_kept_file_gives_the_results_that_it_gave(path, name):
+    objects, results = opened(path)
     catalogue.assert_same(catalogue.results(name, objects[name]), results[name], 2e-4)
 
 
+def test_a_fit_of_format_1_still_holds_its_data():
+    objects, _ = opened(HERE / "format1.seqppl")
+    fit, pooled = objects["fit"], objects["pooled"]
+    assert fit.intervals().equals(fit.intervals(data=catalogue.COUNTS))
+    assert "2 sequences, 20 steps" in str(pooled.group("b").summary())
+    found = objects["nuts"].to_arviz(None, predictive=0)
+    np.testing.assert_array_equal(
+        found.observed_data["observation"], *catalogue.COUNTS.observations
+    )
+
+
 @pytest.mark.slow
-def test_files_move_between_float32_and_float64(fixture, tmp_path):
-    path, _, results = fixture
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+def test_files_move_between_float32_and_float64(path, tmp_path):
+    _, results = opened(path)
     with jax.enable_x64():
         objects = sp.load(path, classes=catalogue.OWN)
         objects["fit"] = wide = sp.fit_em(objects["fit"].model, catalogue.COUNTS)

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import seqppl as sp
 from seqppl import emissions as em
@@ -72,6 +73,16 @@ def test_no_fit_brings_its_data_unless_asked(fit, pooled, path):
     assert traces(path) == {"ids", "times", "readings"}
     with pytest.raises(TypeError, match="data must be True or False"):
         sp.save(fit, path, data=DATA)
+
+
+@pytest.mark.parametrize("kind", [sp.windows.SlidingWindow, sp.windows.RecurrentSlidingWindow])
+def test_a_window_names_only_the_features_that_it_reads(kind, path):
+    words = [[["the"], [word], ["ran"]] for word in ("dog", "cat", "patient-17")]
+    window = kind(DecisionTreeClassifier(random_state=0), columns=["the[0]", "the[-1]"])
+    sp.save(window.fit(words, [list("DNV")] * 3), path)
+    assert not traces(path)
+    assert [x.tolist() for x in sp.load(path).predict(words)] == [list("DNV")] * 3
+    assert "patient-17" in window._window.vocabulary.names
 
 
 def test_a_checkpoint_holds_no_data(path):
