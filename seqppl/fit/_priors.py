@@ -101,7 +101,8 @@ def _from_block(path: str, block: Block, count: int, rng: np.random.Generator) -
         alpha = np.asarray(block.concentration, float)
         logs = np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
         shares = softmax(np.where(free | ~free.any(-1, keepdims=True), logs, -np.inf), -1)
-        return np.where(free, np.maximum(shares, 1e-30) * (start * free).sum(-1, keepdims=True), start)
+        shares = np.maximum(shares, 1e-30)  # A 0 would be impossible.
+        return np.where(free, shares * (start * free).sum(-1, keepdims=True), start)
     assert isinstance(block, Entries | Covariances) and block.prior is not None
     prior, axes = block.prior, tuple(range(-block.prior.event_dim, 0))
     if (free.any(axes) != free.all(axes)).any():

@@ -10,6 +10,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
+from seqppl.models._parameters import with_values
 from tests.models.families import Laplace
 
 FAR, UNIX = 1e9, 1.7e9
@@ -178,6 +179,13 @@ def test_a_prior_moves_with_the_readings(make):
 def test_a_column_that_cannot_be_moved_or_resolved_is_refused(emission, y, priors, reason):
     with pytest.raises(ValueError, match=reason):
         sp.fit_em(sp.HMM(2, emission), timed(y), priors=priors)
+
+
+def test_far_mixtures_are_sorted_by_their_means():
+    share = np.array([[0.1, 0.9], [0.6, 0.4]], np.float32)
+    means = np.array([[6, 8], [0, 2]])
+    fitted = with_values(em.Mixture(em.Gaussian(means + FAR, 1), 2), {"share": share})
+    np.testing.assert_allclose(fitted._sort_key() - FAR, [7.8, 0.8], atol=1e-5)
 
 
 def test_a_saved_fit_keeps_its_digits(tmp_path):

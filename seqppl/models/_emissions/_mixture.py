@@ -204,7 +204,9 @@ class Mixture(Wrapper):
     def _sort_key(self) -> Float[np.ndarray, " K"] | None:
         if (key := self._flat()._sort_key()) is None:
             return None
-        return (self._grouped(key) * (1 if self.share is None else self.share)).sum(1)
+        # Shares in float32 do not quite sum to 1, which would swamp means that are far from 0.
+        shares = None if self.share is None else np.asarray(self.share, float)
+        return np.average(self._grouped(np.asarray(key, float)), 1, shares)
 
     def _tidied(self, values: Values, lead: int, told: set[str], fixed: set[str]) -> Values:
         """Components are sorted as states are, unless the user's values or priors number them."""
