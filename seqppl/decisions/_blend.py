@@ -57,14 +57,16 @@ class Blend(PathLoss):
             return layout.totals(1 - right), mixture.log_probs(paths)
 
         fewest_errors = Allowed(posterior, self._only_allowed).most_probable_states()
-        paths = np.column_stack([fewest_errors, mixture.candidates(1 if mixture.exact else 8)])
-        if not mixture.exact:
+        paths = np.column_stack(
+            [fewest_errors, mixture.candidates(1 if mixture.exact_paths else 8)]
+        )
+        if not mixture.exact_paths:
             paths = np.column_stack(
                 [paths, *(rewarded(np.full(len(posterior), x)) for x in (1, 4, 16))]
             )
         errors, log_probs = measured(paths)
         slopes, proven = np.zeros((len(posterior), 1)), False
-        for _ in range(_MOST_ROUNDS * mixture.exact):
+        for _ in range(_MOST_ROUNDS * mixture.exact_paths):
             bounds, next_slopes = self._unexplored(slopes, errors, log_probs)
             least = self._cost(errors, log_probs).min(1)
             if proven := bool((bounds >= least - _TOLERANCE * (1 + least)).all()):

@@ -33,6 +33,7 @@ class Chains:
     `tiles` is the batch in parts, if it is large. `depth` counts the substates of each state.
     `groups` holds each lane's, if the model has parameters that are `ByGroup`.
     `origin` is what the model and the batch measure each channel's observations from.
+    `lumped` says that a path of states is many of substates, as when it begins within a visit.
     """
 
     model: Model
@@ -45,6 +46,7 @@ class Chains:
     depth: int = 1
     groups: Int[np.ndarray, " B"] | None = None
     origin: Float[np.ndarray, " D"] | float = 0
+    lumped: bool = False
 
     @property
     def layout(self) -> Layout:

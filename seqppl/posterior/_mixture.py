@@ -23,6 +23,7 @@ class Mixture:
         self.chains, self.layout = chains, chains.layout
         self.draws = chains.draws or 1
         self.exact = self.draws == 1
+        self.exact_paths = self.exact and not chains.lumped  # Viterbi's path is the best one.
         self.reweight = reweight and not self.exact
 
     @cached_property
@@ -87,7 +88,7 @@ class Mixture:
         return np.minimum(total, 0)
 
     def best_path(self) -> Int[np.ndarray, " N"]:
-        if not self.exact:
+        if not self.exact_paths:
             return self.top_k(1)[0][:, 0]
         ((_, path),) = self.chains.run(_queries.best_path)
         if path.min(initial=0) < 0:
@@ -105,6 +106,8 @@ class Mixture:
 
     def entropy(self) -> Float[np.ndarray, " S"]:
         """The draws' mean entropy, plus what a path says about its draw, which is estimated."""
+        if self.chains.lumped:
+            return -self.log_probs(self.sample(_ENTROPY_SAMPLES, np.random.default_rng(0))).mean(1)
         entropy = self.layout.totals(self.average(_queries.entropies))
         if self.exact:
             return entropy
@@ -157,9 +160,9 @@ class Mixture:
 
     def candidates(self, k: int) -> Int[np.ndarray, "N n"]:
         """At least k likely paths, with -1 where a sequence has fewer. One chain's are its best."""
-        if self.exact and k == 1:
+        if self.exact_paths and k == 1:
             return self.best_path()[:, None]
-        if self.exact:
+        if self.exact_paths:
             return next(self.chains.run(_queries.best_paths, k=k, width=k))[1][0]
         each = max(k, 4)
         found = [self.marginals().argmax(1)[:, None], self.sample(16, np.random.default_rng(0))]
@@ -182,7 +185,8 @@ class Mixture:
 
     def _log_probs_by_draw(self, paths: Int[np.ndarray, "N n"]) -> Iterator[tuple[Any, Any]]:
         packed = self.layout.pack(paths.astype(np.int32), 0)
-        for draws, terms, _ in self._checked(_queries.path_terms, packed, width=paths.shape[1]):
+        query = _queries.lumped_path_terms if self.chains.lumped else _queries.path_terms
+        for draws, terms, _ in self._checked(query, packed, width=paths.shape[1]):
             yield draws, self.layout.totals(terms.swapaxes(0, 1)).swapaxes(0, 1)
 
     def _checked(self, query: Callable, *arguments: Any, **settings: Any) -> Iterator[tuple]:

@@ -42,9 +42,9 @@ class Posterior:
     def exact(self) -> bool:
         """Whether `best_path`, `top_k` and `entropy` are exact.
 
-        Over parameter draws they are not, nor from a recurrent window.
+        Over parameter draws they are not, nor from a recurrent window or an HSMM's forecast.
         """
-        return self._mixture.exact and not self._approximate
+        return self._mixture.exact_paths and not self._approximate
 
     def marginals(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the whole sequence."""

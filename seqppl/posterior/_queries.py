@@ -83,6 +83,18 @@ def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Ar
     return jnp.where(paths < 0, -jnp.inf, scores - scales[:, None]), scales
 
 
+def lumped_path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
+    """The same, where each path sums over the substates that it may have been in."""
+    chain = model._potentials(batch)
+    scales = _log_space.forward(chain.lanes()).log_scale
+
+    def along(path: Int[Array, "T B"]) -> Float[Array, "T B"]:
+        node = jnp.where(path[:, None] == chain.owners()[:, None], chain.node, -jnp.inf)
+        return _log_space.forward(chain._replace(node=node).lanes()).log_scale - scales
+
+    return jax.vmap(along, 1, 1)(paths), scales
+
+
 def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     """Of the move into each step."""
     chain = model._potentials(batch)

@@ -177,7 +177,8 @@ class Forecast:
             chains.model, (belief if chains.draws else belief[0]).astype(scales.dtype)
         )
         inputs = chains.layout.pack(chains.layout.sequence, 0), chains.batch.inputs
-        return replace(chains, model=model, batch=chains.batch._replace(inputs=inputs), tiles=())
+        batch = chains.batch._replace(inputs=inputs)
+        return replace(chains, model=model, batch=batch, tiles=(), lumped=chains.depth > 1)
 
     @cached_property
     def _mean(self) -> Float[np.ndarray, "N D"]:
