@@ -11,7 +11,7 @@ from seqppl import datasets
 from seqppl._arguments import listing, warn
 from seqppl.data._chronology import only_dates
 from seqppl.data._csv import read_table
-from seqppl.data._frames import select
+from seqppl.data._frames import order, select
 from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._sequences import Sequences
 from seqppl.data._times import read_formatted
@@ -32,12 +32,19 @@ def read(options: argparse.Namespace, family: str) -> Sequences:
     elif options.time_format:
         raise ValueError("--time-format needs --time COLUMN.")
     else:
-        frame = _by_its_dates(frame, by or [], observe)
+        data = Sequences.from_frame(
+            _by_its_dates(frame, by or [], observe), observations=observe, by=by
+        )
+        lines = frame.index[order(len(frame), select(frame, by, "--by"), None, False).source]
+        return data._with(_rows=data._in_time(lines.to_numpy(object)))
     return Sequences.from_frame(frame, observations=observe, by=by, time=time, gaps=options.gaps)
 
 
 def _by_its_dates(frame: pd.DataFrame, by: list[str], observe: list[str]) -> pd.DataFrame:
-    """The file's one column of dates as its index, if the rows are not in that order."""
+    """The file's one column of dates as its index, if the rows are not in that order.
+
+    Dates that repeat and go both ways, as in sites listed one after another, order nothing.
+    """
     dates = only_dates(frame.drop(columns=[*by, *observe]))
     if dates is None or dates.hasnans:
         return frame
@@ -45,15 +52,8 @@ def _by_its_dates(frame: pd.DataFrame, by: list[str], observe: list[str]) -> pd.
     own = rows.index.to_series().groupby([frame[x].to_numpy() for x in by] or np.zeros(len(rows)))
     if own.is_monotonic_increasing.all():
         return frame
-    if (
-        own.is_monotonic_increasing | own.is_monotonic_decreasing | (own.nunique() == own.size())
-    ).all():
-        return rows
-    warn(
-        f"The dates in {dates.name!r} repeat and are out of order, so the rows are taken as they "
-        "stand. If they belong to several sequences, name the column of ids with --by."
-    )
-    return frame
+    one_way = own.is_monotonic_increasing | own.is_monotonic_decreasing
+    return rows if (one_way | (own.nunique() == own.size())).all() else frame
 
 
 def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str], Numerals]:

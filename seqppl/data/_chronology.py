@@ -84,6 +84,9 @@ def only_dates(frame: pd.DataFrame) -> pd.Series | None:
     """The frame's column of dates, if it has just one."""
     found = (dates_in(column) for _, column in frame.items() if column.dtype.kind != "m")
     columns = [dates for dates in found if dates is not None]
+    if not columns:  # Numbers that are named "time" may as well count down to something.
+        named = (x for name, x in frame.items() if str(name).lower() in set(_NAMES) - {"time"})
+        columns = [pd.to_numeric(column, errors="coerce") for column in named]
     return columns[0] if len(columns) == 1 else None
 
 

@@ -15,6 +15,7 @@ from seqppl.data._frequency import Frequency, as_offset, calendar_offset, dates_
 from seqppl.data._packing import Layout
 
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
+_DAY = np.timedelta64(1, "D")
 _IGNORE = 'To take each row as one step whatever its time, set gaps to "ignore".'
 _FORMAT = (
     "Write dates as 2024-01-31 13:00, or give their format (pandas.to_datetime, or --time-format "
@@ -267,11 +268,11 @@ def _calendar(times: pd.Series) -> _Clock:
     day, unit = 31 if month_ends else int(times.dt.day.iloc[0]), "M" if monthly else "D"
 
     def later(start: pd.Series, counts: np.ndarray) -> Any:
-        local = start.dt.tz_localize(None).to_numpy()
-        moved = local.astype(f"M8[{unit}]") + np.asarray(counts)
+        local, tick = start.dt.tz_localize(None).to_numpy(), np.array(1, f"m8[{unit}]")
+        moved = local.astype(f"M8[{unit}]") + counts * tick
         days = moved.astype("M8[D]")
         if monthly:
-            days = np.minimum(days + (day - 1), (moved + 1).astype("M8[D]") - 1)
+            days = np.minimum(days + (day - 1) * _DAY, (moved + tick).astype("M8[D]") - _DAY)
         return in_zone(pd.DatetimeIndex(days + (local - local.astype("M8[D]"))), times.dt.tz).array
 
     return times.dt.tz_localize(None).to_numpy().astype(f"M8[{unit}]").astype(np.int64), later

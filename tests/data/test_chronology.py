@@ -107,8 +107,12 @@ def test_a_stream_refuses_to_go_back_in_time():
 
 
 @pytest.mark.parametrize("rows", [NEWEST_FIRST, SHUFFLED], ids=["newest first", "shuffled"])
-def test_the_command_orders_a_file_by_its_dates(tmp_path, rows):
-    pd.DataFrame({"day": DAYS[rows], "y": rows}).to_csv(path := tmp_path / "file.csv", index=False)
+@pytest.mark.parametrize("times", [DAYS, pd.Index(range(2000, 2008), name="year")])
+def test_the_command_orders_a_file_by_its_dates(tmp_path, rows, times):
+    pd.DataFrame({times.name: times[rows], "y": rows}).to_csv(
+        path := tmp_path / "file.csv", index=False
+    )
     data = read(parser().parse_args(["segment", str(path), "--observe", "y"]), "gaussian")
     assert_array_equal(data._numbers()[:, 0], range(8))
     assert_array_equal(data.to_frame()["y"].astype(int), rows)
+    assert f"row {2 + rows.argmin()}" in data._locate(0)
