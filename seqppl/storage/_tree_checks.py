@@ -58,13 +58,18 @@ def _check_decision_tree(
     features: int,
     classes: np.ndarray,
     outputs: int,
-    *,
+    categories: np.ndarray | None = None,
+    *later: Any,
     max_depth: int,
     node_count: int,
     nodes: np.ndarray,
     values: np.ndarray,
     **_: Any,
 ) -> None:
+    """Newer releases also count each column's `categories`, and later ones may add more."""
+    _require(
+        categories is None or categories.shape == (features,), "has other columns than it says"
+    )
     _require(outputs > 0 and classes.shape == (outputs,) and classes.min() > 0, "has no classes")
     _require(nodes.shape == (node_count,), "has another number of nodes than it says")
     _require(values.shape == (node_count, outputs, classes.max()), "lacks a value for some nodes")
