@@ -14,7 +14,15 @@ from seqppl.models._given import checked, require_shape
 from seqppl.models._hmm import HMM
 from seqppl.models._hsmm import HSMM
 from seqppl.models._model import Model, state_names
-from seqppl.models._parameters import STATE_AXES, Parameter, Part, Values, declarations, values_of
+from seqppl.models._parameters import (
+    STATE_AXES,
+    Parameter,
+    Part,
+    Values,
+    declarations,
+    values_of,
+    with_values,
+)
 from seqppl.models._tagger import Tagger
 from seqppl.models._tagger_data import checked_allowed
 
@@ -33,7 +41,7 @@ def check_part(part: Part, stacked: bool) -> None:
     if isinstance(part, Model) and part._states is not None and not stacked:
         _check_states(part, declared, values)
         if isinstance(part, HMM):
-            _check_hmm(part)
+            _check_hmm(with_values(part, _exactly_tied(declared, values)))
         if isinstance(part, Tagger):
             _check_tagger(part)
 
@@ -89,6 +97,15 @@ def _check_states(model: Model, declared: dict[str, Parameter], values: Values) 
         places = [i for i, axis in enumerate(declared[path].axes) if axis in STATE_AXES]
         if value is not None and any(value.shape[i : i + 1] != (count,) for i in places):
             raise ValueError(f"{path} has the shape {value.shape}, for {count} states")
+
+
+def _exactly_tied(declared: dict[str, Parameter], values: Values) -> Values:
+    """The tied parameters whose states differ only by a fit's rounding, made equal."""
+    tied = {path: x for path, x in values.items() if declared[path].tied and x is not None}
+    first = {
+        path: np.broadcast_to(x[(0,) * declared[path].tied], x.shape) for path, x in tied.items()
+    }
+    return {path: x for path, x in first.items() if np.allclose(x, tied[path], 1e-6, 0)}
 
 
 def _check_hmm(model: HMM) -> None:

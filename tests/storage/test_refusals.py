@@ -113,6 +113,8 @@ def test_what_a_constructor_would_refuse(edited, thing, name, change, message):
 
 def test_a_sound_change_is_taken(edited):
     assert edited(GAUSSIAN, "scale", put(0, 7)).emission.scale.tolist() == [7, 2]
+    tied = hmm(em.Gaussian([0, 3], 1, tied="scale"))
+    assert edited(tied, "scale", put(1, 1 + 1e-7)).emission.scale[1] == 1 + 1e-7
 
 
 def test_every_draw_is_checked_in_a_fit_and_in_a_stream(edited):
