@@ -1,5 +1,6 @@
 """`BayesianFit`: draws of the parameters, and everything that follows from them."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -246,13 +247,16 @@ class BayesianFit:
 
     def _without_data(self) -> "BayesianFit":
         """One group's fit has no use for the names of the others, so they go too."""
-        data, draws = self._data, self._draws
+        data, draws, notes = self._data, self._draws, self._notes
         if isinstance(data, Sequences):
             data = Fingerprint.of(data, bool(draws.groups))
         if not draws.groups:
+            for name in draws.origin.groups:  # A note may be of an entry such as group.x[name, 0].
+                entry = rf"(\b{re.escape(GROUP)}[^[]*\[){re.escape(str(name))}(?=, |\])"
+                notes = [re.sub(entry, r"\1a group", note) for note in notes]
             numbered = tuple(range(len(draws.origin.groups)))
             draws = replace(draws, origin=replace(draws.origin, groups=numbered))
-        return BayesianFit(draws, data, self._method, self._stats, self._notes, self.history)
+        return BayesianFit(draws, data, self._method, self._stats, notes, self.history)
 
     def _pooled(self) -> Draws:
         if not self.groups:

@@ -120,7 +120,9 @@ def test_a_pooled_fit_keeps_its_groups_and_one_groups_fit_names_none(pooled, pat
         with pytest.raises(ValueError, match=rf"saved without its data.*{ask.__name__}\(data="):
             ask()
     for one in (pooled.group("south"), pooled.new_group()):
+        one._notes = ["R-hat is 1.2 for group.emission.mean[north, 0]."]
         sp.save(one, path)
+        assert "for group.emission.mean[a group, 0]." in str(sp.load(path).summary())
         assert b"north" not in path.read_bytes()
 
 
