@@ -1,6 +1,5 @@
 """The public names, signatures and flags are those in `api.txt`.
 
-A line there may gain an optional argument, but never change otherwise or go: programs rely on it.
 `python -m tests.test_api` writes the file anew.
 """
 
@@ -16,6 +15,11 @@ from seqppl.cli._options import parser
 from seqppl.fit._summary import Summary
 
 PINNED = Path(__file__).with_name("api.txt")
+PROMISE = [
+    "# A program that follows the manual keeps working. A line here may break one only where users",
+    "# gain, with the upgrade step in CHANGELOG.md. What the manual does not show changes freely,",
+    "# and no code is kept only so that old programs run.",
+]
 RETURNED = {"checks.compare()": Comparison, "Fit.summary()": Summary}
 
 
@@ -74,7 +78,7 @@ def flags():
 
 def surface():
     returned = (line for name, kind in RETURNED.items() for line in members(f"sp.{name}", kind))
-    return [*described("sp", sp), *returned, *flags()]
+    return [*PROMISE, *described("sp", sp), *returned, *flags()]
 
 
 def test_the_public_surface_is_the_pinned_one():
