@@ -111,9 +111,9 @@ def test_what_is_made_again_matches_and_what_differs_does_not(name):
 
 def test_a_prior_is_the_same_whatever_the_order_of_its_fields(monkeypatch):
     """NumPyro keeps them in a set, whose order differs from one process to the next."""
-    before, names = digest(nd.Normal(0, 2)), nd.Normal.gather_pytree_data_fields()
+    before, names = digest(nd.Normal(1, 2)), nd.Normal.gather_pytree_data_fields()
     monkeypatch.setattr(nd.Normal, "gather_pytree_data_fields", lambda *_: names[::-1])
-    assert digest(nd.Normal(0, 2)) == before != digest(nd.Normal(2, 0))
+    assert digest(nd.Normal(1, 2)) == before != digest(nd.Normal(2, 1))
 
 
 def test_a_variable_that_only_shares_an_attributes_name_does_not_count():
