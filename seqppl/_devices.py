@@ -21,9 +21,11 @@ def execution(*, scan: str | None = None, devices: Iterable[Any] | None = None) 
     """Within the block, say how the work runs. Only rounding and random draws change.
 
     `scan` is "blocked" to run blocks of time side by side, "sequential" for one step after another,
-    or "auto", the default, to choose by shape and device. With `devices`, sequences are sharded
-    over those JAX devices, and NUTS gives each a chain. If they belong to several processes, every
-    process makes the same call to a fitter, with its own share of the data.
+    or "auto", the default, to choose by shape and device. "parallel" takes the fewest steps in a
+    row, at the cost of more arithmetic, and is meant for a GPU.
+
+    With `devices`, sequences are sharded over those JAX devices, and NUTS gives each a chain. If they
+    belong to several processes, every process makes the same call to a fitter, with its own share.
 
     >>> import seqppl as sp
     >>> with execution(scan="blocked", devices=jax.devices()):
@@ -32,7 +34,7 @@ def execution(*, scan: str | None = None, devices: Iterable[Any] | None = None) 
     -341.88
     """
     scan = time_scan.value if scan is None else scan
-    one_of("scan", scan, ("auto", "blocked", "sequential"))
+    one_of("scan", scan, ("auto", "blocked", "parallel", "sequential"))
     with (
         time_scan(scan),
         chosen_devices(chosen_devices.value if devices is None else _checked(devices)),

@@ -18,10 +18,9 @@ from seqppl._arguments import within_memory
 from seqppl._devices import on_cpu, time_scan
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
 from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
-from seqppl.chain._scans import prefixes, shifted, traceback_scan
+from seqppl.chain._scans import in_parallel, prefixes, shifted, traceback_scan
 
 Result = TypeVar("Result")
-_LONG, _MOST, _SIZE, _UNROLL = 2048, 32, 16, 4
 _WINDOW = 32  # The first guess at how many steps make a chain forget where it was.
 
 
@@ -41,13 +40,16 @@ def block_length(length: int, states: int, width: int, often: bool = False) -> i
     Blocks cost compile time and up to K times the arithmetic, and pay where the lanes alone leave
     the device idle. `often` says that the chain will be run many thousands of times.
     """
-    if on_cpu():
+    if in_parallel():  # Shorter lanes are left to the parallel scans.
+        pays, longest = length >= 2048 and states <= 32 and width * states <= 4096, 16
+    elif on_cpu():
         pays = width < 16 and states <= (8 if often else 16) and length >= (256 if often else 2**15)
+        longest = 512
     else:
-        pays = length >= _LONG and states <= _MOST and width * states <= 4096
-    if not {"auto": pays, "blocked": True, "sequential": False}[time_scan.value]:
+        pays, longest = length >= 1024 and states <= 32 and width * states <= 4096, 4 * _WINDOW
+    if not {"blocked": True, "sequential": False}.get(time_scan.value, pays):
         return None
-    size = min(2 ** (length.bit_length() // 2), 512 if on_cpu() else _SIZE)
+    size = min(2 ** (length.bit_length() // 2), longest)
     if not pays:
         within_memory(f"A blocked scan of {states} states", states**3 * width * length // size)
     return size
@@ -168,11 +170,14 @@ def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
 
     stay = jnp.log(jnp.eye(states, dtype=lanes.node.dtype))[..., None]
     nothing = Summary(lanes.blank(), jnp.broadcast_to(stay, (states, states, width)))
-    return lax.fori_loop(start, stop, step, nothing, unroll=None if on_cpu() else _UNROLL)
+    return lax.fori_loop(start, stop, step, nothing)
 
 
 def link(summary: Summary, best: bool) -> Links:
     """The messages at the ends of each block. For Viterbi, they allow only the best states."""
+    if not on_cpu() and not in_parallel():  # There may be thousands of blocks.
+        with time_scan("parallel"):
+            return link(summary, best)
     states = len(summary.sizes)
     blocks = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), summary)
     blank = jnp.zeros(states, summary.sizes.dtype)
@@ -186,8 +191,8 @@ def link(summary: Summary, best: bool) -> Links:
         return _levelled(block.sizes + onward, block.sizes), after
 
     def messages(step: Callable, reverse: bool) -> Float[Array, "B K"]:
-        """A GPU joins each block to all those before it, and then takes a single step."""
-        if on_cpu():
+        """In parallel, each block is joined to all those before it, which leaves one step."""
+        if not in_parallel():
             return lax.scan(step, blank, blocks, reverse=reverse)[1]
         compose = jax.vmap(partial(_compose, best=best))
         joined = prefixes(lambda a, b: compose(b, a) if reverse else compose(a, b), blocks, reverse)

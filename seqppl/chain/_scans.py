@@ -1,8 +1,8 @@
-"""Loops over time. A CPU takes one step after another, and a GPU runs blocks of steps side by side.
+"""Loops over time, which under `execution(scan="parallel")` run blocks of steps side by side.
 
 A step is so little work for a GPU that its time goes into launching kernels. Each scan here gives
-the outputs of `lax.scan` over the times 0 to `length - 1`, and shortens the sequence of launches in
-the way that its kind of recursion allows. Only the plain `scan` is differentiable.
+the outputs of `lax.scan` over the times 0 to `length - 1`, and takes fewer steps in a row in the
+way that its kind of recursion allows. Only the plain `scan` is differentiable.
 """
 
 from collections.abc import Callable
@@ -22,10 +22,9 @@ Step = Callable[[Any, Int[Array, ""]], tuple[Any, Any]]
 
 _UNROLL_STEPS = 4
 _SHORTEST_BLOCK = 16  # Most chains forget their start within one or two such blocks.
-_IDLE_WORK = 2**24  # A GPU does about this many operations in the time that a launch takes.
+_IDLE_WORK = 2**24  # A guess at the operations that a GPU can do in the time of one launch.
 _FEWEST_BLOCKS = 4
 _ROUNDING = 16  # Two messages are the same if they agree to this many units in the last place.
-_BLOCK_UNROLL = 16
 
 
 def scan(step: Step, initial: Any, xs: Any, reverse: bool = False) -> tuple[Any, Any]:
@@ -104,9 +103,7 @@ def affine_scan(step: Step, initial: Float[Array, "K B"], length: int) -> PyTree
 def prefixes(
     compose: Callable[[PyTree, PyTree], PyTree], items: PyTree, reverse: bool = False
 ) -> PyTree:
-    """What `lax.associative_scan` gives, by doubling. Each level has the same shapes, so that one
-    is compiled and not all of them.
-    """
+    """What `lax.associative_scan` gives. Its levels differ in shape, and here one is compiled."""
     count = len(jax.tree.leaves(items)[0])
     place = jnp.arange(count)[::-1] if reverse else jnp.arange(count)
 
@@ -116,7 +113,7 @@ def prefixes(
         composed = compose(jax.tree.map(lambda x: x.take(source, 0, mode="clip"), items), items)
         return jax.tree.map(partial(jax.vmap(jnp.where), place >= reach), composed, items)
 
-    return lax.fori_loop(0, (count - 1).bit_length(), level, items, unroll=_UNROLL_STEPS)
+    return lax.fori_loop(0, (count - 1).bit_length(), level, items)
 
 
 def shifted(ends: Array, initial: Array, reverse: bool = False) -> Array:
@@ -125,7 +122,7 @@ def shifted(ends: Array, initial: Array, reverse: bool = False) -> Array:
 
 
 def in_parallel() -> bool:
-    return not on_cpu() and time_scan.value != "sequential"
+    return time_scan.value == "parallel"
 
 
 class _Blocks(NamedTuple):
@@ -137,7 +134,7 @@ class _Blocks(NamedTuple):
     reverse: bool
 
     def run(self, start: Any, times: Int[Array, " size"]) -> tuple[Any, PyTree]:
-        return lax.scan(self.step, start, times, reverse=self.reverse, unroll=_BLOCK_UNROLL)
+        return scan(self.step, start, times, self.reverse)
 
     def ends_from(self, starts: Array) -> Array:
         """Where each block ends, `[n, starts, ...]`, from each of the same starts."""

@@ -1,4 +1,4 @@
-"""The scans that a GPU runs in blocks of time, here on whatever device there is."""
+"""The scans that are parallel in time, against one step after another in float64."""
 
 import jax
 import numpy as np
@@ -9,11 +9,15 @@ import seqppl as sp
 from tests.chain.test_blocked import EDGES, best_score, score
 from tests.enumeration import log, plain_forward_backward
 
-pytestmark = pytest.mark.usefixtures("gpu_forms")
-
 SHORT, LONG = 203, 2_100  # Only the long chains' blocks are summarised.
 LENGTHS = [SHORT, pytest.param(LONG, marks=pytest.mark.slow)]
 START = log([0.6, 0.4, 0])
+
+
+@pytest.fixture(autouse=True)
+def parallel():
+    with sp.execution(scan="parallel"):
+        yield
 
 
 def evidence(length):
