@@ -1,9 +1,9 @@
 """The table for a GPU, beside dynamax on the same card: `python benchmarks/gpu.py`.
 
-dynamax runs with its sequential scans and with its parallel ones, and a ratio is to the faster of
-those that give the right answer. Each library gets one process for each part. Cold is the first
-call on a shape, compilation included, and warm the fastest later one. Results end as NumPy arrays.
-The run fails if seqppl's answer is not hmmlearn's, in float64 on the CPU.
+seqppl runs with `scan="auto"` and with `scan="parallel"`. dynamax runs with its sequential scans
+and its parallel ones, and a ratio is to the faster of those that give the right answer. Each gets
+one process for each part. Cold is the first call on a shape, compilation included, and warm the
+fastest later one. The run fails if seqppl's answer is not hmmlearn's, in float64 on the CPU.
 """
 
 import argparse
@@ -70,21 +70,21 @@ def is_right(job, answer, expected):
 
 
 def chains():
-    ours, *peers = (isolated(measure, x) for x in (Seqppl, Dynamax, ParallelDynamax))
-    columns = "seqppl ms", "dynamax ms", "parallel ms", "ratio", "cold s", "ratio"
-    table("job", "states; sequences x steps", *columns, left=2)
+    ours = [isolated(gpu_fits.under, scan, measure, Seqppl) for scan in gpu_fits.SCANS]
+    peers = [isolated(measure, library) for library in (Dynamax, ParallelDynamax)]
+    columns = [x for scan in gpu_fits.SCANS for x in (f"{scan} ms", "ratio", "cold s", "ratio")]
+    table("job", "states; sequences x steps", "dynamax ms", "its parallel ms", *columns, left=2)
     for case in CASES:
-        (job, problem), (answer, cold, warm), expected = case, ours[case], reference(*case)
-        if not is_right(job, answer, expected):
-            raise SystemExit(f"seqppl and hmmlearn disagree on {NAMES[job]} for {problem}.")
-        theirs = [x.get(case) for x in peers]
-        right = [x and is_right(job, x[0], expected) for x in theirs]
-        pairs = list(zip(theirs, right, strict=True))
-        times = [figure(1000 * x[2]) + "†" * (not ok) if x else "" for x, ok in pairs]
-        rivals = [x for x, ok in pairs if ok] or [x for x in theirs if x]
-        ratios = min(x[2] for x in rivals) / warm, min(x[1] for x in rivals) / cold
-        rest = f"**{figure(ratios[0])}**", figure(cold), figure(ratios[1])
-        row(NAMES[job], problem, figure(1000 * warm), *times, *rest)
+        (job, problem), expected = case, reference(*case)
+        theirs = [(x, x and is_right(job, x[0], expected)) for x in (y.get(case) for y in peers)]
+        cells = [figure(1000 * x[2]) + "†" * (not right) if x else "" for x, right in theirs]
+        rivals = [x for x, right in theirs if right] or [x for x, _ in theirs if x]
+        least_cold, least_warm = (min(x[i] for x in rivals) for i in (1, 2))
+        for answer, cold, warm in (results[case] for results in ours):
+            if not is_right(job, answer, expected):
+                raise SystemExit(f"seqppl and hmmlearn disagree on {NAMES[job]} for {problem}.")
+            cells += map(figure, [1000 * warm, least_warm / warm, cold, least_cold / cold])
+        row(NAMES[job], problem, *cells)
 
 
 PARTS = {"chains": chains, "crf": gpu_fits.crf, "nuts": gpu_fits.nuts}

@@ -10,6 +10,14 @@ from nuts import CHAINS, MEANS, PATHS, STATES, observations
 
 LABELS, INPUTS, SENTENCES, WORDS, ITERATIONS = 20, 64, 2000, 100, 30
 STEPS, DRAWS = 50_000, 200
+SCANS = "auto", "parallel"
+
+
+def under(scan, function, *arguments):
+    import seqppl as sp
+
+    with sp.execution(scan=scan):
+        return function(*arguments)
 
 
 def tagged():
@@ -71,13 +79,14 @@ def fit_crf(library):
 
 
 def crf():
-    ours, theirs = (isolated(fit_crf, library) for library in (our_crf, crf_by_hand))
-    table("CRF", "objective", "cold s", "warm s")
-    for name, (objective, *seconds) in ("seqppl", ours), ("by hand", theirs):
-        row(name, *map(figure, [objective, *seconds]))
-    row("ratio", "", figure(theirs[1] / ours[1]), f"**{figure(theirs[2] / ours[2])}**")
-    if ours[0] > 1.001 * theirs[0]:
-        raise SystemExit("seqppl's CRF ends at a worse objective.")
+    theirs = isolated(fit_crf, crf_by_hand)
+    table("CRF", "objective", "cold s", "warm s", "cold ratio", "warm ratio")
+    row("by hand", *map(figure, theirs), "", "")
+    for scan in SCANS:
+        ours = isolated(under, scan, fit_crf, our_crf)
+        row(scan, *map(figure, [*ours, theirs[1] / ours[1], theirs[2] / ours[2]]))
+        if ours[0] > 1.001 * theirs[0]:
+            raise SystemExit("seqppl's CRF ends at a worse objective.")
 
 
 def our_sampler(y):
@@ -134,16 +143,17 @@ def sample(library):
 
 
 def nuts():
-    results, rates = [isolated(sample, library) for library in (our_sampler, sampler_by_hand)], []
     import arviz
 
-    table("NUTS", "effective draws", "cold s", "warm s")
-    for name, (draws, *seconds) in zip(("seqppl", "by hand"), results, strict=True):
-        size = min(map(arviz.ess, np.moveaxis(draws, 2, 0)))
-        rates.append(size / np.array(seconds))
-        row(name, *map(figure, [size, *seconds]))
-    cold, warm = map(figure, rates[0] / rates[1])
-    row("ratio of draws a second", "", cold, f"**{warm}**")
-    ours, theirs = (draws for draws, *_ in results)
-    gap = np.abs(ours.mean((0, 1)) - theirs.mean((0, 1))) / theirs.std((0, 1))
-    np.testing.assert_array_less(gap, 0.35)
+    def effective(draws):
+        return min(map(arviz.ess, np.moveaxis(draws, 2, 0)))
+
+    theirs, *slower = isolated(sample, sampler_by_hand)
+    table("NUTS", "effective draws", "cold s", "warm s", "cold ratio", "warm ratio")
+    row("by hand", *map(figure, [effective(theirs), *slower]), "", "")
+    for scan in SCANS:
+        ours, *seconds = isolated(under, scan, sample, our_sampler)
+        ratios = effective(ours) / effective(theirs) * np.divide(slower, seconds)
+        row(scan, *map(figure, [effective(ours), *seconds, *ratios]))
+        gap = np.abs(ours.mean((0, 1)) - theirs.mean((0, 1))) / theirs.std((0, 1))
+        np.testing.assert_array_less(gap, 0.35)

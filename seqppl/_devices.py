@@ -24,8 +24,9 @@ def execution(*, scan: str | None = None, devices: Iterable[Any] | None = None) 
     or "auto", the default, to choose by shape and device. "parallel" takes the fewest steps in a
     row, at the cost of more arithmetic, and is meant for a GPU.
 
-    With `devices`, sequences are sharded over those JAX devices, and NUTS gives each a chain. If they
-    belong to several processes, every process makes the same call to a fitter, with its own share.
+    With `devices`, sequences are sharded over those JAX devices, and NUTS gives each a chain. If
+    they belong to several processes, every process makes the same call to a fitter, with its own
+    share of the data.
 
     >>> import seqppl as sp
     >>> with execution(scan="blocked", devices=jax.devices()):
