@@ -231,7 +231,7 @@ class BayesianFit:
     def _fitted_data(self, given: Any, method: str) -> Sequences:
         given = None if given is None else self._model._sequences(given)
         if self._data is not None:
-            return fitted_data(self._data, given, method, bool(self.groups))
+            return fitted_data(self._data, given, self._model._states, method, bool(self.groups))
         if given is None:
             raise ValueError(
                 "This fit holds no data, for it is of a new group or of Chunks. Give some, as "
@@ -249,7 +249,7 @@ class BayesianFit:
         """One group's fit has no use for the names of the others, so they go too."""
         data, draws, notes = self._data, self._draws, self._notes
         if isinstance(data, Sequences):
-            data = Fingerprint.of(data, bool(draws.groups))
+            data = Fingerprint.of(data, self._model._states, bool(draws.groups))
         if not draws.groups:
             for name in draws.origin.groups:  # A note may be of an entry such as group.x[name, 0].
                 entry = rf"(\b{re.escape(GROUP)}[^[]*\[){re.escape(str(name))}(?=, |\])"

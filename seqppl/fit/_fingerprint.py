@@ -2,8 +2,8 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import pandas as pd
 from seqppl._arguments import plain
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_codes
+from seqppl.models._batch import label_codes
 
 _BITS = 32  # Of each number's 53. A trip through text can change the last few.
 
@@ -28,11 +29,18 @@ class Fingerprint:
     size: str
     digest: str
     groups: tuple["Fingerprint", ...] = ()
+    labelled: tuple[int, ...] = ()
+    """The position of each label's state, in the order that the labels first appear."""
 
     @classmethod
-    def of(cls, data: Sequences, pooled: bool = False) -> Self:
-        groups = tuple(map(cls.of, _each_group(data))) if pooled else ()
-        return cls(size_of(data), _digest(data, pooled), groups)
+    def of(cls, data: Sequences, states: tuple[Hashable, ...] = (), pooled: bool = False) -> Self:
+        groups = tuple(cls.of(own, states) for own in _each_group(data)) if pooled else ()
+        return cls(size_of(data), _digest(data, pooled), groups, _labelled(data, states))
+
+    def reordered(self, order: np.ndarray) -> Self:
+        groups = tuple(own.reordered(order) for own in self.groups)
+        labelled = tuple(order.argsort()[list(self.labelled)].tolist())
+        return replace(self, groups=groups, labelled=labelled)
 
     def matches(self, data: Sequences) -> bool:
         return self.digest == _digest(data, bool(self.groups))
@@ -45,7 +53,11 @@ def size_of(data: Sequences | Fingerprint) -> str:
 
 
 def fitted_data(
-    held: Sequences | Fingerprint, given: Sequences | None, method: str, pooled: bool = False
+    held: Sequences | Fingerprint,
+    given: Sequences | None,
+    states: tuple[Hashable, ...],
+    method: str,
+    pooled: bool = False,
 ) -> Sequences:
     """The data that a fit holds, or else that which `method` was given, if it is the same."""
     if given is None:
@@ -55,14 +67,24 @@ def fitted_data(
             f"This fit was saved without its data ({held.size}). Give the same again, as "
             f"{method}(data=...), or keep it in the file, with save(fit, path, data=True)."
         )
-    known = held if isinstance(held, Fingerprint) else Fingerprint.of(held, pooled)
+    known = held if isinstance(held, Fingerprint) else Fingerprint.of(held, states, pooled)
     if not known.matches(given):
         raise ValueError(
             f"{method} needs the data that was fitted ({known.size}), but got other data "
             f"({size_of(given)}). The observations, inputs, labels, weights and any pooled groups "
             "must be the same, and in the same order."
         )
+    if known.labelled != _labelled(given, states):
+        raise ValueError(
+            f"{method} needs labels that mean the states that were fitted. After reorder or "
+            "rename, give them by the states' present names."
+        )
     return given
+
+
+def _labelled(data: Sequences, states: tuple[Hashable, ...]) -> tuple[int, ...]:
+    codes = label_codes(states, data) if states else None
+    return () if codes is None else tuple(pd.unique(codes[codes >= 0]).tolist())
 
 
 def _each_group(data: Sequences) -> Iterator[Sequences]:

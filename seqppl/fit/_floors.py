@@ -129,6 +129,8 @@ def _floored_entries(entries: Entries, total: Any) -> Entries:
 def _floored_rates(rates: Entries, total: Any) -> Entries:
     """A rate that was given as 0 is only a start, and begins at a hundredth of the largest."""
     floor, start = total / rates.start[0].size, np.asarray(rates.start)
-    raised = np.where(start > 0, start, np.where(start.any(0), start.max(0), 1) / 100)
+    largest = np.where(start.any(0), start.max(0), 1)
+    floor = np.minimum(floor, largest / 1000)  # A user's field need not be in counts per step.
+    raised = np.where(start > 0, start, largest / 100)
     start = np.where(rates.free, np.maximum(raised, 2 * floor), start)
     return replace(rates, start=working(start), lower=working(np.maximum(rates.lower, floor)))  # type: ignore[arg-type]

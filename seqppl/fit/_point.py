@@ -86,7 +86,7 @@ class Fit:
                 "to Sequences that are all in one process's memory."
             )
         given = None if data is None else self.model._sequences(data)
-        data = fitted_data(self._setting.data, given, "intervals")
+        data = fitted_data(self._setting.data, given, self.model._states, "intervals")
         back = Relisting.to_fitted(self.model, self._setting.order)
         setting = self._setting._replace(data=back.data(data))
         return back.inverse().table(intervals(back.model(self.model), setting, level))
@@ -118,7 +118,8 @@ class Fit:
     def _without_data(self) -> "Fit":
         if self._setting is None or isinstance(data := self._setting.data, Fingerprint):
             return self
-        return replace(self, _setting=self._setting._replace(data=Fingerprint.of(data)))
+        known = Fingerprint.of(data, self.model._states)
+        return replace(self, _setting=self._setting._replace(data=known))
 
 
 class Run(NamedTuple):

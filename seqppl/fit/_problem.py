@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, constraints
 
 from seqppl._arguments import listing, whole_number, within_memory
 from seqppl._devices import several_processes, suited_device
@@ -263,10 +263,12 @@ class Task:
         if self.labels is not None or count == 1:
             return False
         given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}
+        # A location may lie so far from 0 that any relative tolerance hides a real difference.
+        rtol = {p: 1e-9 * (x.constraint is not constraints.real) for p, x in self.declared.items()}
         for order in generators(count):
             for arrays in (given, self.fixed, self.model._structure()):
                 moved = self.reordered(arrays, order)
-                if not all(np.allclose(arrays[path], moved[path], 1e-9, 0) for path in arrays):
+                if not all(np.allclose(arrays[p], moved[p], rtol[p], 0) for p in arrays):
                     return False
             if self.priors and not self._priors_ignore(order):
                 return False

@@ -13,6 +13,7 @@ import pandas as pd
 
 from seqppl._arguments import listing
 from seqppl.data._sequences import Sequences
+from seqppl.fit._fingerprint import Fingerprint
 from seqppl.fit._summary import axes_of, entries
 from seqppl.models._batch import label_codes
 from seqppl.models._given import state_order
@@ -71,6 +72,8 @@ class Relisting(NamedTuple):
 
     def data(self, data: Any) -> Any:
         """Each label goes by its state's new name, even if it went by position."""
+        if isinstance(data, Fingerprint):
+            return data.reordered(self.order)
         codes = label_codes(self.old._states, data) if isinstance(data, Sequences) else None
         if codes is None:
             return data

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from numpyro.distributions import constraints
 
+from seqppl.data._sequences import Sequences
 from seqppl.fit._floors import is_probability
 from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._categorical import Categorical
@@ -43,6 +44,18 @@ def sort_keys(emission: Emission) -> Iterator[Key]:
         parts = [(f"emission.{name}", part, span.start) for name, part, span in each]
     for prefix, part, channel in parts:
         yield from (key for key in _keys_of(prefix, part, channel) if np.ptp(key.values) > 0)
+
+
+def slopes_of(emission: Emission, key: Key, data: Sequences) -> Float[np.ndarray, "K F"]:
+    """How far an intercept at the inputs' means moves with each mean, per sd of that input."""
+    parts = [("emission", emission, data)]
+    if isinstance(emission, PerColumn):
+        each = zip(emission._names, emission._each(data), strict=True)
+        parts = [(f"emission.{name}", part, own) for name, (_, part, own) in each]
+    for prefix, part, own in parts:
+        if isinstance(part, Regression) and key.path == f"{prefix}.intercept" and key.assign:
+            return np.asarray(part.weight, float)[:, *key.entry] * part._shape(own).sd
+    return np.zeros((len(key.values), 0))
 
 
 def _keys_of(prefix: str, part: Emission, channel: int) -> Iterator[Key]:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp, softmax
 
 from seqppl.data._sequences import Sequences
-from seqppl.fit._sort_keys import Key, sort_keys
+from seqppl.fit._sort_keys import Key, slopes_of, sort_keys
 from seqppl.fit._summary import axes_of
 from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._reading import Observed
@@ -55,6 +55,10 @@ def sorting(model: Any, data: Sequences, size: float) -> Sorting:
             parted = ~apart & (np.diff(key.values[order]) > 0)
             if leniency and parted.any():
                 parted &= distances.by(key, order) >= leniency * distances.enough(order, size)
+                # Lines that cross near the inputs' means are apart there by chance alone.
+                slopes = np.diff(slopes_of(model.emission, key, data)[order], axis=0)
+                chance = np.linalg.norm(slopes, axis=1) / np.sqrt(size)
+                parted &= np.diff(key.values[order]) >= leniency * _ERRORS * chance
             used += [key] * bool(parted.any())
             if (apart := apart | parted).all():
                 return Sorting(order, _basis(model, used))

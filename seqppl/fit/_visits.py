@@ -46,7 +46,8 @@ def with_room(model: Any, data: Any, fixed: Any, priors: Any, progress: bool) ->
     visits[:, model._lasting()] = 0
     seen, count = 1 + np.flatnonzero(visits.any((0, 1))).max(initial=0), len(model._states)
     if listed:
-        longest = next((x for x in lengths_to_try(count) if x >= _LISTED_MARGIN * seen), None)
+        wanted = max(min(_LISTED_MARGIN * seen, MOST_SUBSTATES // count), seen)
+        longest = next((x for x in lengths_to_try(count) if x >= wanted), None)
     else:
         guess = replace(model, duration=_guessed(model, visits, held))
         longest = guess._enough_ages(_TOLERANCE, visits[0].any(1))

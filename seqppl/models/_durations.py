@@ -60,8 +60,8 @@ def lengths_to_try(states: int, least: int = FEWEST_AGES) -> Iterator[int]:
 def too_long(states: int, visits: str) -> ValueError:
     return ValueError(
         f"{visits} are too long for an HSMM of {states:,} states, which can count "
-        f"{MOST_SUBSTATES // states:,} steps of a visit. Use coarser steps or an HMM, or give "
-        "longest to accept geometric durations beyond it."
+        f"{MOST_SUBSTATES // states:,} steps of a visit. Use coarser steps or an HMM, or give a "
+        "family of counts and longest, to accept geometric durations beyond it."
     )
 
 

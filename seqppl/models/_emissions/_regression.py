@@ -231,7 +231,8 @@ class Regression(Wrapper):
         return self._with_origins(*_regression_origins.by_values(self, data), data)
 
     def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
-        return self._with_origins(*_regression_origins.for_fit(self, data, held), data)
+        moved = _regression_origins.moved_to(self, data, held)
+        return moved._with_origins(*_regression_origins.for_fit(moved, data, held), data)
 
     def _with_origins(self, observations: Origin, inputs: Origin, data: Sequences) -> Self:
         if not (observations or inputs or self._origin or self.family._origin):

@@ -7,6 +7,7 @@ import numpy as np
 from seqppl.data._sequences import Sequences
 from seqppl.models._emissions._reading import by_channel
 from seqppl.models._origins import (
+    FAR,
     Held,
     Origin,
     origins_for,
@@ -14,6 +15,7 @@ from seqppl.models._origins import (
     require_moderate,
     require_resolved,
 )
+from seqppl.models._parameters import replace
 
 if TYPE_CHECKING:
     from seqppl.models._emissions._regression import Regression
@@ -36,6 +38,23 @@ def by_values(regression: "Regression", data: Sequences) -> tuple[Origin, Origin
         observations = regression.family._centred_on(centres.reshape(each.shape), each)._origin
     pull = (np.abs(weight) / widths[..., None]).max((0, 1))
     return observations, origins_for(x, 1 / pull.clip(1e-300))
+
+
+def moved_to(regression: "Regression", data: Sequences, held: Held) -> "Regression":
+    """Centred on this data. Given lines that all miss it by far start from its level instead."""
+    before, mean = np.array(regression._centre), regression._mean_regressors(data)
+    model = replace(regression, _centre=tuple(mean))
+    stays = "intercept" in (*held.fixed, *held.priors, *model.tied)
+    if stays or model.intercept is None or model.weight is None:
+        return model
+    weight, usual = np.asarray(model.weight, float), model._default_priors(data)["intercept"].loc
+    reach = FAR * model._unit(data)
+    if not (np.abs(model.intercept + weight @ mean - usual) > reach).all(0).any():
+        return model
+    levels = model.intercept + weight @ before, np.asarray(model.intercept, float)
+    level = min(levels, key=lambda x: np.ptp(x, axis=0).max())
+    gap = usual - level.mean(0)
+    return replace(model, intercept=level + gap * (np.abs(gap) > reach) - weight @ mean)
 
 
 def for_fit(regression: "Regression", data: Sequences, held: Held) -> tuple[Origin, Origin]:
