@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 
 import seqppl as sp
 from seqppl.estimators import CRF, MEMM
+from tests.marks import slow
 
 
 def corpus(count, seed):
@@ -43,8 +44,8 @@ TRAIN, TEST = corpus(80, 0), corpus(20, 1)
     "options",
     [
         {},
-        {"c2": 0.1, "all_possible_states": True, "all_possible_transitions": True},
-        {"c1": 0.5, "c2": 0.05},
+        slow({"c2": 0.1, "all_possible_states": True, "all_possible_transitions": True}),
+        slow({"c1": 0.5, "c2": 0.05}),
         {"c1": 0.5, "c2": 0.05, "min_freq": 3},
     ],
     ids=str,

@@ -17,6 +17,7 @@ from seqppl.data._packing import Layout
 from seqppl.emissions import Autoregressive, Gaussian, Poisson, Regression
 from seqppl.models._parameters import bare, values_of, with_values
 from tests.enumeration import Paths, log
+from tests.marks import slow
 
 STATES = [":", "é", "10"]
 normal = np.random.default_rng(0).normal
@@ -179,7 +180,10 @@ CASES = {
 }
 
 
-@pytest.fixture(params=CASES)
+VARIANTS = "HMM", "autoregression", "CRF with inputs on the moves"  # Each is much like another.
+
+
+@pytest.fixture(params=[slow(name) if name in VARIANTS else name for name in CASES])
 def case(request):
     return CASES[request.param]
 
@@ -213,6 +217,7 @@ def gradient(model, data):
     return values_of(_gradient(bare(model), model._batches(data, True)[0]))
 
 
+@pytest.mark.parametrize("case", CASES, indirect=True)
 def test_results_equal_enumeration(case):
     model, expected = case.model(), []
     for i, y in enumerate(Y):
@@ -233,9 +238,7 @@ def test_results_equal_enumeration(case):
     assert model.log_likelihood(data_of()) == pytest.approx(case.log_likelihood(), rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    "name", [x if x in ("HSMM", "MEMM") else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
-)
+@pytest.mark.parametrize("name", [x if x in ("HSMM", "MEMM") else slow(x) for x in CASES])
 def test_the_best_paths_and_the_entropy_equal_enumeration(name):
     """Substates and moves by step have code of their own, so those always run."""
     posterior = CASES[name].model().infer(data_of())

@@ -94,6 +94,7 @@ def test_an_impossible_sequence_spoils_no_other():
 
 
 @pytest.mark.parametrize("name", ["dense", "left to right"])
+@pytest.mark.slow
 def test_long_sequences_in_linked_tiles(name):
     model = sp.HMM(3, Gaussian([0, 1, 3], 1), initial=[1, 0, 0], transition=EDGES[name])
     rows, results = model.simulate([190_000, 1, 700, 5000]).observations, []

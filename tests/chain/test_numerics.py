@@ -68,6 +68,7 @@ def test_vmap_still_runs_only_one_kernel():
 
 
 @pytest.mark.parametrize("stay", [0.9, 1.0])
+@pytest.mark.slow
 def test_a_million_steps_keep_six_digits(stay):
     edge = log([[stay, 1 - stay], [1 - stay, stay]])
     chain = Chain(log([0.5, 0.5]), np.full((1_000_000, 2), -1.4189), edge)

@@ -45,6 +45,7 @@ def test_the_level_is_that_of_value_iteration_and_beats_the_cost_ratio(alarm):
     assert myopic.expected_cost > 1.15 * alarm.expected_cost
 
 
+@pytest.mark.slow
 def test_realised_cost_matches_the_forecast(alarm):
     data = MODEL.simulate(400, 4000, seed=1)
     decision = alarm.run(data)

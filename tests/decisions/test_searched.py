@@ -9,10 +9,8 @@ import pytest
 import seqppl as sp
 from seqppl import losses
 from tests.decisions import costs
-from tests.marks import thorough
+from tests.marks import slow, thorough
 from tests.posteriors import case, expected, least
-
-chain_and_mixture = pytest.mark.parametrize("kind", ["chain", "mixture"])
 
 
 def searched(cases, loss, cost, starts, actions=lambda oracle: None):
@@ -41,7 +39,7 @@ def decoded(oracle):
     return [oracle.best(), oracle.marginals().argmax(1)]
 
 
-@pytest.mark.parametrize("kind", ["mixture", "reweighted"])
+@pytest.mark.parametrize("kind", ["mixture", slow("reweighted")])
 def test_whole_sequence_and_blend_on_mixtures(kind):
     cases = [case(kind, seed, lengths=(5, 1, 0, 5, 5)) for seed in range(6)]
     for loss, w in [(losses.WholeSequence(), 1), (losses.Blend(0.8), 0.8)]:
@@ -88,8 +86,10 @@ def test_the_realised_cost_of_events_is_the_cheapest_assignment():
         assert loss(alarms, truth[0]) == pytest.approx(costs.events(1, *prices)(alarms, truth)[0])
 
 
-@chain_and_mixture
-@pytest.mark.parametrize("states", [[1], [1, 2]])
+@pytest.mark.parametrize(
+    ("kind", "states"),
+    [("chain", [1, 2]), ("mixture", [1]), thorough("chain", [1]), thorough("mixture", [1, 2])],
+)
 def test_f_score_over_spans(kind, states):
     cases = [case(kind, seed, lengths=(4, 1, 0, 4, 5)) for seed in range(4)]
     loss = losses.FScore(states, over="spans")
@@ -104,7 +104,7 @@ def awkward(action, truth, xp=jnp):
     return 0.3 * totals + xp.sqrt(((action - truth) ** 2).sum(-1)) + (action[0] == action[-1])
 
 
-@chain_and_mixture
+@pytest.mark.parametrize("kind", ["chain", slow("mixture")])
 def test_custom(kind):
     cases = [case(kind, seed, lengths=(6, 0, 6, 6)) for seed in range(4)]
 

@@ -50,6 +50,7 @@ def test_fixed_entries_stay_and_the_others_move(fit):
     assert_allclose(samples["transition"].sum(-1) + samples["final"], 1, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats(fit):
     assert_array_equal(sampled().samples["final"], fit.samples["final"])
     assert (sampled(seed=1).samples["final"] != fit.samples["final"]).all()

@@ -42,6 +42,7 @@ def test_a_normal_posterior_is_found(options):
     assert_allclose(draws.std(0), precision**-0.5, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_a_second_fit_compiles_nothing(compilations):
     first = sp.fit_svi(KNOWN, LABELLED, **SETTING)
     compilations.clear()

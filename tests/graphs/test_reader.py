@@ -187,6 +187,7 @@ def test_a_cascade_gives_the_costly_readers_ranking_of_what_survives(trained):
     assert wrong(sg.Cascade(trained, trained, posterior=0.01).read(inputs), words) < 0.1
 
 
+@pytest.mark.slow
 def test_a_costly_reader_is_trained_on_the_survivors(trained):
     (inputs, words), (new, truth) = written(64, 0, noise=0.4), written(100, 1)
     cascade = sg.Cascade(trained, reader(seed=1), beam=25)

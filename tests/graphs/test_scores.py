@@ -136,13 +136,14 @@ def test_a_chain_as_a_graph_equals_the_chain(edge, stop, length):
     def chain(start, node, edge, last):
         return sp.Chain(start, node, edge, last if stop else None, length)
 
-    found = jax.jit(jax.value_and_grad(lambda x: sg.forward_score(sg.from_chain(chain(*x)))))(parts)
+    found = jax.value_and_grad(lambda x: sg.forward_score(sg.from_chain(chain(*x))))(parts)
     expected = jax.jit(jax.value_and_grad(lambda x: chain(*x).log_normalizer()))(parts)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), found, expected)
     best = [list(path.output) for path in sg.top_k(sg.from_chain(chain(*parts)), 3)]
     assert best == chain(*parts).top_k(3)[0][:, :length].tolist()
 
 
+@pytest.mark.slow
 def test_a_large_batch_equals_its_chains():
     rng = np.random.default_rng(0)
     parts = rng.normal(size=40), rng.normal(size=(30, 40)), rng.normal(size=(40, 40))

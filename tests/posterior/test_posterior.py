@@ -89,6 +89,7 @@ def test_many_segments_have_the_binomial_count():
     assert_allclose(counts, binom.pmf(np.arange(101) - 1, 99, 0.3), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_lanes_and_tiles_give_each_sequence_its_own_result():
     rng = np.random.default_rng(4)
     model = random_model(rng, 8, spread=0.7)
@@ -102,6 +103,7 @@ def test_lanes_and_tiles_give_each_sequence_its_own_result():
         assert_array_equal(paths[i], alone.best_path()[0])
 
 
+@pytest.mark.slow
 def test_draws_in_several_chunks_all_count():
     rng = np.random.default_rng(5)
     models, y = [random_model(rng, 3) for _ in range(5)], sp.Sequences(rng.normal(1, 1, 150_000))

@@ -168,6 +168,7 @@ def test_missing_neighbours_raise_no_false_alarms(network):
     assert network.run(stations(steps=1500, seed=3).assign(A=np.nan, B=np.nan)).faults.empty
 
 
+@pytest.mark.slow
 def test_dearer_delay_brings_the_alarm_forward(monitor):
     hasty, patient = (SensorMonitor("A", late=x).fit(HISTORY) for x in (100, 0.01))
     assert hasty.level < monitor.level < patient.level
@@ -175,6 +176,7 @@ def test_dearer_delay_brings_the_alarm_forward(monitor):
     assert alarms[0] < alarms[1] < alarms[2]
 
 
+@pytest.mark.slow
 def test_any_learner_named_neighbours_and_numbers_for_times():
     monitor = SensorMonitor("A", learner=sp.learners.ModelTree(), neighbours=["B", "D"], lags=1)
     monitor.fit(HISTORY.reset_index(drop=True))
@@ -223,6 +225,7 @@ def test_readings_must_keep_the_historys_clock(monitor):
         monitor.run(LATER.resample("10min").interpolate())
 
 
+@pytest.mark.slow
 def test_the_unaltered_year_has_one_spike_at_jfk():
     year = sp.datasets.airport_temperatures()
     report = SensorNetwork().fit(year).run(year)
