@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
 from seqppl.cli import _options, main
+from tests.marks import slow
 
 TRUTH = np.repeat([0, 1, 0, 0, 1], [20, 25, 15, 10, 30])
 
@@ -95,7 +96,7 @@ def test_costs_have_a_row_per_action(segment):
     "flags",
     [
         "--observe x",
-        "--observe x --observe y --family multivariate",
+        slow("--observe x --observe y --family multivariate"),
         "--observe count --family Poisson --whole-sequence",
         "--observe word --family categorical",
     ],

@@ -9,6 +9,7 @@ import seqppl as sp
 from seqppl.chain import _blocked
 from seqppl.emissions import Categorical, Gaussian
 from tests.enumeration import log, plain_forward_backward
+from tests.marks import slow
 
 STICKY = 0.9 * np.eye(3) + 0.1 / 3
 EDGES = {
@@ -30,7 +31,7 @@ def score(start, node, edge, path):
     return start[path[0]] + node[np.arange(len(node)), path].sum() + edge[path[:-1], path[1:]].sum()
 
 
-@pytest.mark.parametrize("length", [101, 33_000])
+@pytest.mark.parametrize("length", [101, slow(33_000)])
 @pytest.mark.parametrize("name", EDGES)
 def test_a_chain_in_blocks_is_exact(name, length):
     """The long chains' blocks are summarised from their ends, which weak evidence draws out."""

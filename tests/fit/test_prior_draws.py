@@ -113,6 +113,7 @@ def prior():
     return sp.sample_prior(model, COUNTS, fixed=["initial", "transition"], priors=priors)
 
 
+@pytest.mark.slow
 def test_each_simulation_has_its_own_draw(prior):
     sets, rates = prior.simulate(draws=1000), prior.samples["emission.rate"][0]
     counts, paths = (np.array([getattr(x, k)[0] for x in sets]) for k in ("observations", "labels"))
@@ -135,6 +136,7 @@ def test_derived_quantities_have_intervals(prior):
         prior.derive(lambda model: np.inf, draws=5)
 
 
+@pytest.mark.slow
 def test_a_predictive_check_passes_the_models_own_data_and_fails_shuffled_data(prior):
     (own,) = prior.simulate(draws=1, seed=1)
     report = sp.checks.predictive(prior, own)

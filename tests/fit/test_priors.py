@@ -12,6 +12,7 @@ from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
 from seqppl.fit._problem import Task
 from tests.enumeration import log, plain_forward_backward
 from tests.fit.cases import COUNTS, POINT_FITTERS, STICKY, assert_same_values
+from tests.marks import slow
 from tests.models.cases import COVARIANCE, MEAN, drawn, enumerated, model_of
 
 each_fitter = pytest.mark.parametrize("fitter", POINT_FITTERS)
@@ -55,7 +56,7 @@ def test_one_fixed_entry_of_a_correlated_mean():
     assert_allclose(sp.fit_em(model, rows, fixed=fixed).model.emission.mean, expected, rtol=1e-4)
 
 
-@each_fitter
+@pytest.mark.parametrize("fitter", [sp.fit_em, slow(sp.fit_gradient)])
 def test_conjugate_priors_give_their_modes(fitter):
     counts, labels = np.array([1, 3, 2, 9, 7, 2, 8, 6]), np.array([0, 0, 0, 1, 1, 0, 1, 1])
     priors = {

@@ -10,6 +10,7 @@ import seqppl as sp
 from seqppl import _progress
 from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
 from tests.fit.cases import COUNTS, POINT_FITTERS
+from tests.marks import slow
 from tests.models.cases import drawn
 
 each_fitter = pytest.mark.parametrize("fitter", POINT_FITTERS)
@@ -24,7 +25,7 @@ def test_one_iteration_is_not_convergence(fitter):
     assert "Raise max_iter" in repr(fit.summary())
 
 
-@pytest.mark.parametrize("fitter", [*POINT_FITTERS, sp.fit_nuts])
+@pytest.mark.parametrize("fitter", [*POINT_FITTERS, slow(sp.fit_nuts)])
 def test_impossible_data_is_located(fitter):
     model = sp.HMM(2, Poisson(), allowed=[[1, 1], [0, 1]])
     with pytest.raises(ValueError, match="sequence 1, step 2"):

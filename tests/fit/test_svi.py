@@ -33,7 +33,6 @@ LABELLED = sp.HMM(2, Gaussian([-1, 4], 1), initial=[0.5, 0.5], transition=STICKY
         slow({"guide": partial(autoguide.AutoLowRankMultivariateNormal, rank=1)}),
     ],
 )
-@pytest.mark.optimised
 def test_a_normal_posterior_is_found(options):
     y, z = np.concatenate(LABELLED.observations), np.concatenate(LABELLED.labels)
     precision = 1 + np.bincount(z)

@@ -16,7 +16,7 @@ import seqppl as sp
 from seqppl.emissions import Autoregressive, Bernoulli, Gaussian, Poisson, Regression
 from tests.enumeration import Paths, log
 from tests.fit.cases import POINT_FITTERS, STICKY
-from tests.marks import slow, thorough
+from tests.marks import thorough
 
 from_frame = partial(sp.Sequences.from_frame, observations="y", by="id")
 ROWS = [[0.6, 0.3, 0.1], [0, 0.8, 0.2], [0.3, 0.3, 0.4]]
@@ -110,7 +110,8 @@ def test_a_fit_credits_a_switch_to_the_input_of_its_own_step():
     assert model.transition_weight[0, 1, 0] == pytest.approx(np.log(3 * 11), abs=0.02)
 
 
-@pytest.mark.parametrize("fitter", [sp.fit_em, slow(sp.fit_gradient)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fitter", POINT_FITTERS)
 def test_a_fit_recovers_the_effects_of_raw_and_categorical_columns(fitter):
     frame, true = study()
     data = from_frame(frame, inputs=["heat", "day", "site"])

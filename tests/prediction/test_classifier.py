@@ -33,8 +33,10 @@ def test_a_frames_labels_are_the_classes_and_its_ids_stay():
     classifier = SequenceClassifier(sp.HMM(1, Categorical())).fit(data)
     assert classifier.score(data) == 1
     assert classifier.infer(data).to_frame()["id"].tolist() == list("xyz")
+    assert (classifier.predict_proba([["a", "c"]]) > 0).all()  # Each class saw only one of them.
+    never_d = sp.HMM(1, Categorical([[0.4, 0.3, 0.3, 0]], symbols=list("abcd")))
     with pytest.raises(ValueError, match="Sequence 0 is impossible in every class"):
-        classifier.predict([["a", "c"]])
+        SequenceClassifier(never_d).fit(data).predict([["a", "d"]])
     with pytest.raises(ValueError, match="one class"):
         classifier.fit(sp.Sequences.from_frame(frame, observations="s", labels="s", by="id"))
 

@@ -8,6 +8,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
+from tests.marks import slow, thorough
 from tests.models.families import CASES, COVARIANCES, MOVES, with_gaps
 from tests.models.test_durations import small_case
 from tests.models.test_iohmm import driven
@@ -31,7 +32,7 @@ def test_a_forecast_is_the_filter_times_powers_of_the_transitions():
     assert decision.to_frame()["step"].tolist() == [3, 4, 5, 0, 1, 2, 2, 3, 4]
 
 
-@pytest.mark.parametrize("kind", ["inputs", "durations"])
+@pytest.mark.parametrize("kind", ["inputs", slow("durations")])
 def test_a_forecast_is_the_posterior_of_missing_steps(kind):
     rng = np.random.default_rng(0)
     model = driven(rng) if kind == "inputs" else small_case().models[0]
@@ -108,7 +109,7 @@ def test_the_frame_has_the_users_ids_and_the_next_times():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["regression", "vector_autoregression", pytest.param("student", marks=pytest.mark.thorough)],
+    ["regression", "vector_autoregression", thorough("student")],
 )
 @pytest.mark.optimised
 def test_ninety_percent_intervals_of_a_fitted_model_cover_ninety_percent(name):
@@ -152,7 +153,7 @@ def test_a_missing_symbol_is_the_likeliest():
     assert [x.tolist() for x in filled] == [["dry"] * 3, ["wet"] * 3]
 
 
-@pytest.mark.parametrize("kind", ["inputs", "durations", "vector_autoregression"])
+@pytest.mark.parametrize("kind", [slow("inputs"), "durations", slow("vector_autoregression")])
 def test_the_stream_equals_the_batch_and_its_lag_the_smoother(kind):
     rng = np.random.default_rng(0)
     model = {"inputs": driven(rng), "durations": small_case().models[0]}.get(kind) or CASES[
