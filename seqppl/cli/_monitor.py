@@ -28,6 +28,7 @@ def monitor(options: argparse.Namespace) -> None:
     settings = {name: getattr(options, name) for name in ("early", "late", "lifetime", "lags")}
     name = LEARNERS[options.learner]
     settings |= {"learner": name and getattr(learners, name)(), "neighbours": options.neighbours}
+    settings["follow_seasons"] = not options.no_seasons
     watcher: Any
     if options.target is None:
         watcher = SensorNetwork(**settings).fit(history)

@@ -136,6 +136,7 @@ def _monitor(monitor: argparse.ArgumentParser) -> None:
         ("--neighbours", int, 5, "the most stations that predict another"),
     ):
         add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+    add("--no-seasons", action="store_true", help="take even a slow, small change for a fault")
     monitor.add_argument(
         "--out",
         type=Path,

@@ -22,6 +22,7 @@ from seqppl.sensors._watch import Rule, Watch
 
 class _Monitor:
     _targets: tuple[Hashable, ...] = ()
+    _follow_seasons = True
 
     def __init__(
         self,
@@ -32,6 +33,7 @@ class _Monitor:
         learner: Any = None,
         lags: int = 3,
         neighbours: Any = 5,
+        follow_seasons: bool = True,
         progress: bool = True,
     ) -> None:
         self._costs = non_negative("early", early), non_negative("late", late)
@@ -54,6 +56,7 @@ class _Monitor:
             whole_number("lags", lags, 0),
         )
         self._lifetime, self._learner, self._progress = float(lifetime), learner, progress
+        self._follow_seasons = bool(follow_seasons)
         self._live: Watch | None = None
 
     def fit(self, frame: Any) -> Self:
@@ -70,6 +73,8 @@ class _Monitor:
         stations = Stations(
             history, nearest(table, self._count), self._lags, self._learner, self._progress
         )
+        if not self._follow_seasons:
+            stations.season_memory = None
         faults = Faults(self._lifetime)
         level, self._cost = least_cost_level(
             stations, faults, *self._costs, self._lifetime, self._progress
@@ -150,6 +155,9 @@ class SensorMonitor(_Monitor):
     is a list of names or how many to pick, now and `lags` steps back, and from the hour and the
     season. The neighbours are watched too, so that their faults are not taken for the target's.
 
+    Where the history lacks some month, slow and small changes are put down to the season. If the
+    sensors have no seasons, `follow_seasons=False` catches those as faults too.
+
     >>> import seqppl as sp
     >>> year = sp.datasets.airport_temperatures()
     >>> monitor = SensorMonitor("LGA").fit(year[year.index.day <= 20])
@@ -170,6 +178,7 @@ class SensorMonitor(_Monitor):
         learner: Any = None,
         lags: int = 3,
         neighbours: Any = 5,
+        follow_seasons: bool = True,
         progress: bool = True,
     ) -> None:
         if not isinstance(target, Hashable):
@@ -182,6 +191,7 @@ class SensorMonitor(_Monitor):
             learner=learner,
             lags=lags,
             neighbours=neighbours,
+            follow_seasons=follow_seasons,
             progress=progress,
         )
 

@@ -17,6 +17,7 @@ from seqppl.sensors._stations import Stations
 
 _BLOCK = 256
 _CLEAR = -3.0  # The log odds of a fault below which an alarm is lifted.
+_UNDER_ALARM = 8  # The steps over which the offset of a station under alarm is followed.
 _LEAD = 2.0  # A station rings only once its log odds are so far above its neighbours'.
 
 
@@ -50,6 +51,7 @@ class Watch:
     places: list[np.ndarray] = field(default_factory=list)
     _season: Season | None = None  # At the next step, if the seasons are followed.
     _waiting: Values | None = None  # The latest residuals, which do not count towards it yet.
+    _held: Values | None = None  # Each station's offset when its alarm last rang.
 
     def __post_init__(self) -> None:
         count = len(self.rule.watched)
@@ -58,6 +60,7 @@ class Watch:
         self._last: Any = None
         if self.rule.stations.season_memory is not None:
             self._season, self._waiting = first_season(count)
+            self._held = np.zeros(count)
         self._tail: tuple[Values, Calendar] | None = None
 
     def whole(self) -> tuple[Steps, np.ndarray, Readings]:
@@ -92,12 +95,23 @@ class Watch:
         self._tail = values.copy(), calendar.copy()
 
     def _followed(self, found: list[Evidence]) -> tuple[Season, Values]:
-        """`_season` and `_waiting`, carried on through the new steps. An alarm holds them still."""
+        """`_season` and `_waiting`, carried on through the new steps.
+
+        Under an alarm, what passed for the season may have been the fault. So the offset is free
+        between 0 and where it stood, and a repair is seen at either.
+        """
         memory = self.rule.stations.season_memory
         assert self._season is not None and self._waiting is not None and memory is not None
         new = np.where(self.alarmed, np.nan, np.column_stack([own.residual for own in found]))
         residuals = np.vstack([self._waiting, new])
-        return followed(self._season, residuals[:-DELAY], memory), residuals
+        seasons = followed(self._season, residuals[:-DELAY], memory)
+        for s in np.flatnonzero(self.alarmed):
+            assert self._held is not None
+            offsets, (low, high) = seasons[:, 0, s], sorted((0, self._held[s]))
+            for t, residual in enumerate(found[s].residual):
+                move = 0 if np.isnan(residual) else (residual - offsets[t]) / _UNDER_ALARM
+                offsets[t + 1] = min(max(offsets[t] + move, low), high)
+        return seasons, residuals
 
     def _advance(self, values: Values, calendar: Calendar) -> int:
         """Up to the first step at which an alarm rings or is lifted, as that changes whom the
@@ -146,8 +160,9 @@ class Watch:
         self._beliefs, self.alarmed, rang = beliefs[count - 1], alarmed[count - 1], rings[count - 1]
         misled = np.array([rang[near].any() for near in stations.neighbours])
         self._beliefs[(misled | changes[count - 1]) & ~self.alarmed] = faults.fresh
-        if self._season is not None:
+        if self._held is not None:
             # What led up to an alarm was the fault, in its neighbours' residuals too.
             self._waiting = np.where(rang | misled, np.nan, residuals[count : count + DELAY])
             self._season = seasons[count].copy()
+            self._held = np.where(rang, self._season[0], self._held)
         return count

@@ -1,6 +1,7 @@
 """A history of less than a year, and a season that it lacks."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import seqppl as sp
@@ -32,3 +33,17 @@ def test_summer_at_the_coast_is_no_fault_but_a_bias_in_it_is():
     faults = network.run(summer).faults
     assert faults[["station", "kind"]].values.tolist() == [["LGA", "biased"]]
     assert str(faults["onset"][0].date()) == "2013-08-20"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("follow", [True, False])
+def test_a_slow_drift_rings_without_seasons_and_its_repair_ends_any_alarm(follow):
+    rng, hours = np.random.default_rng(0), np.arange(24 * 100)
+    weather = 5 * np.sin(hours * np.pi / 12) + 0.3 * rng.normal(size=len(hours)).cumsum()
+    times = pd.date_range("2024-03-01", periods=len(hours), freq="h")
+    frame = pd.DataFrame(weather[:, None] + rng.normal(0, 0.5, (len(hours), 3)), times, list("ABC"))
+    network = sp.sensors.SensorNetwork(follow_seasons=follow).fit(frame[:720])
+    drift = np.where(hours[:-720] < 1200, hours[:-720] / 800, 0)
+    alarm = network.run(frame[720:].assign(A=frame["A"][720:] + drift))["A"].to_frame()["alarm"]
+    assert follow or alarm[:1200].any()
+    assert not alarm[1300:].any()
