@@ -9,7 +9,7 @@ import pandas as pd
 
 from seqppl import datasets
 from seqppl._arguments import listing, warn
-from seqppl.data._chronology import only_dates
+from seqppl.data._chronology import only_dates, ranks_within
 from seqppl.data._csv import read_table
 from seqppl.data._frames import order, select
 from seqppl.data._numerals import MISSING, Numerals
@@ -46,10 +46,11 @@ def _by_its_dates(frame: pd.DataFrame, by: list[str], observe: list[str]) -> pd.
     Dates that repeat and go both ways, as in sites listed one after another, order nothing.
     """
     dates = only_dates(frame.drop(columns=[*by, *observe]))
-    if dates is None or dates.hasnans:
+    sequences = [frame[x].to_numpy() for x in by] or np.zeros(len(frame))
+    if dates is None or (ranks := ranks_within(dates, sequences)) is None:
         return frame
-    rows = frame.set_axis(pd.Index(dates))
-    own = rows.index.to_series().groupby([frame[x].to_numpy() for x in by] or np.zeros(len(rows)))
+    rows = frame.set_axis(pd.to_timedelta(ranks))  # Only their order matters.
+    own = rows.index.to_series().groupby(sequences)
     if own.is_monotonic_increasing.all():
         return frame
     one_way = own.is_monotonic_increasing | own.is_monotonic_decreasing

@@ -85,7 +85,7 @@ def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
     layout = data._layout
     starts = np.flatnonzero((layout.step == 0) | (np.diff(decision._codes, prepend=-1) != 0))
     lengths = np.diff(starts, append=layout.size)
-    times = layout.step if data._times is None else data._times.array
+    times = data._in_time(layout.step) if data._times is None else data._times.array
     columns = {"from": times[starts], "to": times[starts + lengths - 1], "steps": lengths}
     columns["regime"] = np.concatenate(decision._actions_in_time())[starts]
     if decision._step_costs is not None:

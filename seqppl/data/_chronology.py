@@ -16,6 +16,7 @@ from seqppl.data._times import read_times
 _KINDS = "date", "datetime", "datetime64", "period", "timedelta", "timedelta64"
 _NAMES = "year", "time", "date", "timestamp"  # Other numbers in an index only label the rows.
 _DATE = re.compile(r"\d{4}([-/]\d|[- ]?Q)|\d\d?[-/. ](\w+[-/. ])?\d{4}|[A-Za-z]{3}[\w ,]* \d{4}")
+_GLANCE = 1000
 Ranks = Int[np.ndarray, " N"]
 """Each row's place among the different times, and -1 where it has none."""
 
@@ -24,12 +25,12 @@ def dates_in(values: pd.Index | pd.Series) -> pd.Series | None:
     """The values, if they are dates or durations, as such or as text."""
     if not len(values) or values.dtype.kind in "biuf":
         return None
-    first = values.array[0]
-    spelled = isinstance(first, str) and _DATE.match(first)
+    known = pd.Series(values.array, name=values.name).dropna()
+    spelled = len(known) and isinstance(known.iloc[0], str) and _DATE.match(known.iloc[0])
     if spelled or pd.api.types.infer_dtype(values) in _KINDS:
         with suppress(ValueError):
-            times = read_times(pd.Series(values.array, name=values.name))
-            return None if times.dtype.kind in "iuf" else times  # 1.2024 may be a number.
+            times = read_times(known)  # 1.2024 may be a number.
+            return None if times.dtype.kind in "iuf" else times.reindex(range(len(values)))
     return None
 
 
@@ -50,8 +51,10 @@ def order_of_entries(given: dict[str, list[Any]], layout: Layout) -> Int[np.ndar
     """The row of each step, by the first index of times that its sequence has. None if in order."""
     ranks = layout.step
     labels: dict[int, pd.Index] = {}
-    for i, entries in enumerate(zip(*given.values(), strict=True)):
-        for index in (x.index for x in entries if isinstance(x, pd.Series | pd.DataFrame)):
+    # Labels are absent when a model predicts, so they must not order the steps that it learns from.
+    parts = [x for name, x in given.items() if name != "labels"] or list(given.values())
+    for i, indexes in enumerate(zip(*map(_indexes, parts), strict=True)):
+        for index in (x for x in indexes if x is not None):
             if isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing:
                 break
             if (own := ranks_of_index(index)) is not None:
@@ -63,6 +66,19 @@ def order_of_entries(given: dict[str, list[Any]], layout: Layout) -> Int[np.ndar
     return time_order(ranks, layout, lambda row: labels[layout.sequence[row]][layout.step[row]])
 
 
+def _indexes(entries: list[Any]) -> list[Any]:
+    """Dates as text are read all at once, which is quicker, and shows which number is the day."""
+    found: list[Any] = [
+        x.index if isinstance(x, pd.Series | pd.DataFrame) else None for x in entries
+    ]
+    if len(found) < 2 or any(x is None or x.inferred_type != "string" for x in found):
+        return found
+    if (dates := dates_in(found[0].append(found[1:]))) is None:
+        return found
+    whole, ends = pd.Index(dates), np.cumsum([len(x) for x in found])
+    return [whole[end - len(x) : end] for x, end in zip(found, ends, strict=True)]
+
+
 def order_of_frame(
     frame: pd.DataFrame, rows: Int[np.ndarray, " N"], layout: Layout
 ) -> Int[np.ndarray, " N"] | None:
@@ -72,12 +88,28 @@ def order_of_frame(
     column of dates, and never rises within a sequence.
     """
     if (ranks := ranks_of_index(frame.index)) is None:
-        if (dates := only_dates(frame)) is None or dates.hasnans:
-            return None
-        ranks = pd.factorize(dates, sort=True)[0]
-        if _moves(ranks[rows], layout, 1).any():
-            return None
+        # Text is slow to read as dates, and the first rows mostly settle that the order stands.
+        for some in rows[:_GLANCE], rows:
+            if (found := _ranks_of_column(frame.iloc[some], layout.sequence[: len(some)])) is None:
+                continue
+            if ((np.diff(found) > 0) & (layout.step[1 : len(some)] > 0)).any():
+                return None
+        return None if found is None else time_order(found, layout, lambda row: row)
     return time_order(ranks[rows], layout, lambda row: frame.index[rows[row]])
+
+
+def _ranks_of_column(frame: pd.DataFrame, sequence: Int[np.ndarray, " N"]) -> Ranks | None:
+    if (dates := only_dates(frame)) is None:  # In a panel, the index's years repeat.
+        dates = only_dates(frame.index.to_frame(index=False))
+    return None if dates is None else ranks_within(dates, sequence)
+
+
+def ranks_within(dates: pd.Series, sequences: Any) -> Ranks | None:
+    """A row without a date stays beside its neighbour. None if most rows have no date."""
+    ranks = pd.Series(pd.factorize(dates, sort=True)[0]).where(dates.notna().to_numpy())
+    if 2 * ranks.count() <= len(ranks):
+        return None
+    return ranks.groupby(sequences).ffill().groupby(sequences).bfill().fillna(0).to_numpy(int)
 
 
 def only_dates(frame: pd.DataFrame) -> pd.Series | None:

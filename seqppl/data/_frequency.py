@@ -22,8 +22,11 @@ def own_frequency(indexes: Sequence[Any]) -> Frequency | None:
     if any(other != first for other in others):
         return None
     keywords = {name: x for name, x in first.kwds.items() if name != "calendar"}
-    if "holidays" in keywords:
-        keywords["holidays"] = list(map(str, keywords["holidays"] or ()))
+    if (calendar := getattr(first, "calendar", None)) is not None:
+        keywords["holidays"] = list(map(str, calendar.holidays))
+        keywords["weekmask"] = "".join(map(str, calendar.weekmask.astype(int)))
+    elif "holidays" in keywords:
+        keywords["holidays"] = []
     return type(first).__name__, first.n, keywords
 
 

@@ -321,7 +321,7 @@ class Sequences:
     def _step_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
         """A tidy frame with one row per step, as listed."""
         times = self._times
-        when = {"step": self._layout.step} if times is None else {times.name: times}
+        when = {"step": self._in_time(self._layout.step)} if times is None else {times.name: times}
         frame = _frames.tidy(self._id_columns(self._layout.sequence), when, *columns)
         if self._listed is None:
             return frame

@@ -54,7 +54,8 @@ def slopes_of(emission: Emission, key: Key, data: Sequences) -> Float[np.ndarray
         parts = [(f"emission.{name}", part, own) for name, (_, part, own) in each]
     for prefix, part, own in parts:
         if isinstance(part, Regression) and key.path == f"{prefix}.intercept" and key.assign:
-            return np.asarray(part.weight, float)[:, *key.entry] * part._shape(own).sd
+            weight: Field = np.asarray(part.weight, float)
+            return weight[:, *key.entry] * part._shape(own).sd
     return np.zeros((len(key.values), 0))
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from seqppl._arguments import counted, listing, whole_number, within_memory
+from seqppl.data._chronology import only_dates
 from seqppl.data._design import Design
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
@@ -100,6 +101,8 @@ def _inputs_ahead(data: Sequences, steps: int, inputs: Any, designs: list[Design
     frame = to_pandas(inputs)
     if data._times is not None and data._times.name in frame:
         frame = frame.iloc[read_times(frame[data._times.name]).argsort(kind="stable")]
+    elif data._listed is not None and (dates := only_dates(frame)) is not None:
+        frame = frame.iloc[dates.argsort(kind="stable")]
     columns = pd.DataFrame({k: x for design in designs for k, x in design.picked(frame).items()})
     if not columns.shape[1]:
         wanted = dict.fromkeys(name for design in designs for name in design.labels(0))

@@ -116,3 +116,48 @@ def test_the_command_orders_a_file_by_its_dates(tmp_path, rows, times):
     assert_array_equal(data._numbers()[:, 0], range(8))
     assert_array_equal(data.to_frame()["y"].astype(int), rows)
     assert f"row {2 + rows.argmin()}" in data._locate(0)
+
+
+def modelled(data):
+    return data._numbers()[:, 0].tolist()
+
+
+def test_the_labels_dates_do_not_order_inputs_that_have_none():
+    labels = pd.Series(list("aab"), DAYS[:3][::-1])
+    assert modelled(sp.Sequences([np.array([3.0, 2, 1])], labels=[labels])) == [3, 2, 1]
+
+
+def test_a_panel_listed_newest_first_is_read_oldest_first():
+    index = pd.MultiIndex.from_product([["FR", "DE"], [2023, 2022]], names=["country", "year"])
+    frame = pd.DataFrame({"y": [2.0, 1, 4, 3]}, index)
+    assert modelled(sp.Sequences.from_frame(frame, observations="y", by="country")) == [1, 2, 3, 4]
+
+
+def test_a_blank_date_does_not_leave_the_rows_backwards(tmp_path):
+    frame = pd.DataFrame({"day": [None, *DAYS[:3][::-1].astype(str)], "y": [4.0, 3, 2, 1]})
+    data = sp.Sequences.from_frame(frame, observations="y")
+    assert modelled(data) == [1, 2, 3, 4]
+    assert data.to_frame()["step"].tolist() == [0, 1, 2, 3]
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    options = parser().parse_args(["segment", str(path), "--observe", "y"])
+    assert modelled(read(options, "gaussian")) == [1, 2, 3, 4]
+
+
+def test_one_sequences_dates_show_how_to_read_anothers():
+    days = ["15/01/2024", "14/01/2024"], ["02/01/2024", "01/01/2024"]
+    assert modelled(sp.Sequences([pd.Series([2.0, 1], x) for x in days])) == [1, 2, 1, 2]
+
+
+def test_the_inputs_ahead_are_read_in_order_of_time_too():
+    line = sp.emissions.Regression(sp.emissions.Gaussian(scale=1), intercept=[0], weight=[[1]])
+    frame = pd.DataFrame({"day": DAYS, "x": np.arange(8.0), "y": np.arange(8.0)})[::-1]
+    data = sp.Sequences.from_frame(frame[3:], observations="y", inputs="x")
+    model = sp.HMM(1, line, initial=[1], transition=[[1]])
+    assert_allclose(sp.forecast(model, data, inputs=frame[:3][["day", "x"]]).mean()[0], [5, 6, 7])
+
+
+def test_a_business_calendar_is_kept():
+    step = pd.offsets.CustomBusinessDay(calendar=np.busdaycalendar("1111001"))
+    days = pd.date_range("2024-06-25", periods=9, freq=step)
+    ahead = sp.forecast(MODEL, pd.Series(0.0, days[:7]), 2).to_frame()
+    assert ahead["time"].tolist() == days[7:].tolist()

@@ -1,6 +1,6 @@
 """Where a regression measures its observations and its regressors from."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from seqppl.models._parameters import replace
 
 if TYPE_CHECKING:
     from seqppl.models._emissions._regression import Regression
+
+AnyRegression = TypeVar("AnyRegression", bound="Regression")
 
 _TYPICAL = 32  # So many rows of regressors show where a model's origins should be.
 _LOG_LINK = 0.6  # Up to 1e23 in float32.
@@ -40,7 +42,7 @@ def by_values(regression: "Regression", data: Sequences) -> tuple[Origin, Origin
     return observations, origins_for(x, 1 / pull.clip(1e-300))
 
 
-def moved_to(regression: "Regression", data: Sequences, held: Held) -> "Regression":
+def moved_to(regression: AnyRegression, data: Sequences, held: Held) -> AnyRegression:
     """Centred on this data. Given lines that all miss it by far start from its level instead."""
     before, mean = np.array(regression._centre), regression._mean_regressors(data)
     model = replace(regression, _centre=tuple(mean))
