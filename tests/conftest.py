@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import sys
 import tempfile
 from pathlib import Path
 from random import Random
@@ -102,6 +103,13 @@ def pytest_runtest_teardown(item):
     if due and maps.exists() and maps.read_bytes().count(b"\n") > 52_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def closed_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

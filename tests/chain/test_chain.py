@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from seqppl import Chain
 from tests.enumeration import Paths, log
+from tests.marks import slow
 
 SHAPES = [(5, 3, False), (5, 3, True), (1, 3, False), (1, 2, True), (3, 1, False)]
 
@@ -99,7 +100,7 @@ def test_gradient_of_log_z_is_the_marginals(shape):
         assert_allclose(grads.stop, truth.marginals()[-1], atol=3e-5)
 
 
-@pytest.mark.parametrize("shape", SHAPES[:2])
+@pytest.mark.parametrize("shape", [SHAPES[0], slow(SHAPES[1])])
 def test_higher_derivatives_equal_enumeration(shape, x64):
     @jax.jit
     def derivatives(chain, path):

@@ -1,6 +1,5 @@
 """Model checks and standard errors, against formulas and published values."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -15,12 +14,6 @@ from tests.models.families import MOVES
 from tests.models.test_durations import RATES, small_case
 
 MODEL = sp.HMM(2, Gaussian([0, 4], [1, 2]), **MOVES)
-
-
-@pytest.fixture(autouse=True)
-def closed_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.mark.slow

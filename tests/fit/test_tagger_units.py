@@ -10,6 +10,7 @@ from numpyro.distributions import Normal
 from scipy.special import logsumexp, softmax
 
 import seqppl as sp
+from tests.marks import slow
 
 fit_gradient = partial(sp.fit_gradient, progress=False)
 UNIX_TIME = 1.7e9
@@ -68,7 +69,9 @@ def assert_reaches(fit, data, expected):
     np.testing.assert_allclose(fit.infer(data).marginals(), expected[1], atol=0.01)
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1e-5, 0), (1, 1e5), (60, UNIX_TIME), (1e-8, -3)])
+@pytest.mark.parametrize(
+    ("unit", "offset"), [slow(1e-5, 0), slow(1, 1e5), (60, UNIX_TIME), (1e-8, -3)]
+)
 def test_without_a_penalty_the_units_do_not_matter(unit, offset):
     data = labelled(columns(unit * Z[..., 0] + offset))
     assert_reaches(fit_gradient(sp.CRF(), data, l2=0), data, optimum(columns(Z[..., 0])))
