@@ -7,17 +7,34 @@ from seqppl.data._design import null_directions
 from seqppl.data._moments import Moments
 from seqppl.fit._blocks import untied
 from seqppl.fit._problem import Task
+from seqppl.models._feature_origin import PATHS
+from seqppl.models._tagger import Tagger
 
 
 def identified(task: Task) -> int:
     """The free parameters, less the weights of inputs that are constant or follow from others."""
     space = task.first.space
     free = {paths[0]: np.asarray(untied(block).free) for paths, block in space.items()}
-    count = space.size
-    for path, basis in task.named(task.first.model)._scales(task.data).bases.items():
+    count, model = space.size, task.named(task.first.model)
+    if isinstance(model, Tagger):
+        return count - _of_constant_features(model, task, free)
+    for path, basis in model._scales(task.data).bases.items():
         if basis.acting is not None and path in free:
             intercepts = free.get(basis.intercept or path.removesuffix("_weight"))
             count -= _redundant(basis.acting(), free[path], intercepts)
+    return count
+
+
+def _of_constant_features(model: Tagger, task: Task, free: dict[str, np.ndarray]) -> int:
+    """A tagger's intercept is its chain. If that is fixed, one constant stands in for it."""
+    count, linears = 0, (model._nodes, model._edges)
+    for path, linear, columns in zip(PATHS, linears, model._columns(task.data), strict=True):
+        constant = columns.sd == 0
+        if any(name in task.fixed for name in PATHS[path]):
+            constant[np.flatnonzero(constant & (columns.centre != 0))[:1]] = False
+        count += int(
+            (np.isin(linear.cells[0], columns.features[constant]) & free.get(path, 0)).sum()
+        )
     return count
 
 
