@@ -184,7 +184,7 @@ class Alarm:
             layout = chains.layout
             watched = self._watch(chains, outlook=(outlook, layout.pack(layout.step, 0)))[1]
             for log_odds, regret in zip(*map(layout.split, watched[:2]), strict=True):  # type: ignore[arg-type]
-                waited = np.cumsum(np.append(0, late[: len(regret)] * expit(log_odds)))
+                waited = np.cumsum(np.append([0], late[: len(regret)] * expit(log_odds)))
                 rings = np.searchsorted(np.maximum.accumulate(log_odds), levels)
-                costs.append((waited + np.append(regret, 0))[rings])
+                costs.append((waited + np.append(regret, [0]))[rings])
         return np.array(costs)

@@ -173,7 +173,7 @@ def _best_allowed(
         return gains(size)[np.arange(length), path].sum() if size else none
 
     likely = gains(bounds.argmax() + 1)
-    tolls = np.append(np.linspace(0, likely.max(), 15), 1)
+    tolls = np.append(np.linspace(0, likely.max(), 15), [1])
     best = max(allowed.best(likely - tolls[:, None, None] * inside)[0], key=score)
     highest, work = score(best), 0
     for size in np.argsort(-bounds) + 1:

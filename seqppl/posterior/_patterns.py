@@ -16,7 +16,7 @@ def change_times(mixture: Mixture, state: int, data: Sequences) -> list[Float[np
     """In the order of the rows of `data`."""
     first, not_yet = mixture.average(_queries.first_visit, state).T
     parts = zip(data._split(first), mixture.layout.split(not_yet), strict=True)
-    return [np.append(own, never[-1] if len(own) else 1) for own, never in parts]
+    return [np.append(own, never[-1:] if len(own) else [1]) for own, never in parts]
 
 
 def stays_within(mixture: Mixture, allowed: Bool[np.ndarray, "N M K"]) -> Float[np.ndarray, "S M"]:

@@ -44,7 +44,7 @@ class Located(Family):
         return Scales({"scale": self._spread(data).floor}, units, {})
 
     def _draw(self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences) -> Any:
-        padded = np.resize(np.append(path, 0), round_up(len(path) + 1, 2))
+        padded = np.resize(np.pad(path, (0, 1)), round_up(len(path) + 1, 2))
         draws = _emit(bare(self), padded, jax.random.key(rng.integers(2**31)))
         return np.asarray(draws)[: len(path)] + self._observation_origin()
 
