@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
 from seqppl.cli import _options, main
-from tests.marks import slow
 
 TRUTH = np.repeat([0, 1, 0, 0, 1], [20, 25, 15, 10, 30])
 
@@ -96,11 +95,12 @@ def test_costs_have_a_row_per_action(segment):
     "flags",
     [
         "--observe x",
-        slow("--observe x --observe y --family multivariate"),
+        "--observe x --observe y --family multivariate",
         "--observe count --family Poisson --whole-sequence",
         "--observe word --family categorical",
     ],
 )
+@pytest.mark.slow
 def test_each_family_finds_the_regimes(segment, sites, flags):
     text = segment(f"{sites} {flags} --out out")
     table = written()

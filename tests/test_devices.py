@@ -13,6 +13,7 @@ from tests.enumeration import log, plain_forward_backward
 
 
 @pytest.mark.parametrize(("states", "stay"), [(2, 0.9), (2, 1), (8, 0.9)])
+@pytest.mark.slow
 def test_blocks_of_time_run_at_once_give_the_exact_posterior(gpu_forms, states, stay):
     """A chain that always stays never forgets its start."""
     node = 0.1 * np.random.default_rng(0).normal(size=(1100, states))

@@ -23,6 +23,7 @@ INITIAL, STICKY = np.array([0.3, 0.7]), np.array([[0.9, 0.1], [0.2, 0.8]])
 
 
 @pytest.mark.parametrize("by_step", [False, True])
+@pytest.mark.slow
 def test_a_batch_of_label_paths_equals_enumeration(by_step):
     rng, lengths = np.random.default_rng(0), np.array([4, 2, 3])
     start, node, stop = rng.normal(size=2), rng.normal(size=(2, 1, 4, 2)), rng.normal(size=(3, 2))

@@ -44,6 +44,7 @@ def test_docstring_examples_give_what_they_show():
     assert not sum(result.failed for result in results)
 
 
+@pytest.mark.slow
 def test_importing_sets_no_flag_and_loads_nothing_heavy():
     script = """
 import sys, jax

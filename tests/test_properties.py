@@ -17,7 +17,7 @@ from seqppl.data._packing import Layout
 from seqppl.emissions import Autoregressive, Gaussian, Poisson, Regression
 from seqppl.models._parameters import bare, values_of, with_values
 from tests.enumeration import Paths, log
-from tests.marks import slow
+from tests.marks import slow, thorough
 
 STATES = [":", "é", "10"]
 normal = np.random.default_rng(0).normal
@@ -183,7 +183,7 @@ CASES = {
 VARIANTS = "HMM", "autoregression", "CRF with inputs on the moves"  # Each is much like another.
 
 
-@pytest.fixture(params=[slow(name) if name in VARIANTS else name for name in CASES])
+@pytest.fixture(params=[thorough(name) if name in VARIANTS else name for name in CASES])
 def case(request):
     return CASES[request.param]
 

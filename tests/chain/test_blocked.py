@@ -65,6 +65,7 @@ def test_tied_paths_are_not_spliced():
     assert (np.diff(path) != 0).all()
 
 
+@pytest.mark.slow
 def test_varying_edges_padding_and_second_derivatives():
     rng = np.random.default_rng(1)
     node, edge = rng.normal(size=(21, 2)), rng.normal(size=(20, 2, 2))

@@ -101,6 +101,7 @@ def test_gradient_of_log_z_is_the_marginals(shape):
 
 
 @pytest.mark.parametrize("shape", [SHAPES[0], slow(SHAPES[1])])
+@pytest.mark.slow
 def test_higher_derivatives_equal_enumeration(shape, x64):
     @jax.jit
     def derivatives(chain, path):

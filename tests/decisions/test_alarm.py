@@ -37,6 +37,7 @@ def value_iteration():
     return p[(stop <= wait).argmax()], value[0]
 
 
+@pytest.mark.slow
 def test_the_level_is_that_of_value_iteration_and_beats_the_cost_ratio(alarm):
     level, cost = value_iteration()
     assert alarm.level == pytest.approx(level, abs=0.06)
@@ -68,6 +69,7 @@ def test_streaming_equals_batch_and_ignores_the_future(alarm, compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_state_that_was_left_still_counts_as_changed():
     model, y = random_model(np.random.default_rng(1), 3, spread=2), [0.1, 3.5, -0.3, 0.2, 1.9]
     alarm = sp.Alarm(model, ChangeTime(2, 1, 1), horizon=20)

@@ -101,7 +101,8 @@ LOSSES = {
     "Custom": (functools.partial(losses.Custom, wrong_steps, samples=256), wrong_steps),
 }
 SEARCHED = [(draws, "Blend"), (hsmm, "Custom")]
-QUICK = [(hmm, name) for name in LOSSES if name != "Custom"] + [(hsmm, "Hamming"), (crf, "Hamming")]
+QUICK = [(hmm, name) for name in LOSSES if name != "Custom"]
+QUICK += [(draws, "Hamming"), (hsmm, "Hamming"), (hsmm, "Custom"), (crf, "Hamming")]
 
 
 def decided(posterior, loss):
@@ -117,7 +118,7 @@ def is_possible(oracle, path):
 @pytest.mark.parametrize(
     ("make", "name"),
     [
-        pytest.param(make, name, marks=() if (make, name) in QUICK else pytest.mark.slow)
+        pytest.param(make, name, marks=() if (make, name) in QUICK else pytest.mark.thorough)
         for make in (hmm, draws, hsmm, crf)
         for name in LOSSES
         if name != "Custom" or make is hsmm

@@ -40,6 +40,7 @@ def decoded(oracle):
 
 
 @pytest.mark.parametrize("kind", ["mixture", slow("reweighted")])
+@pytest.mark.slow
 def test_whole_sequence_and_blend_on_mixtures(kind):
     cases = [case(kind, seed, lengths=(5, 1, 0, 5, 5)) for seed in range(6)]
     for loss, w in [(losses.WholeSequence(), 1), (losses.Blend(0.8), 0.8)]:
@@ -105,6 +106,7 @@ def awkward(action, truth, xp=jnp):
 
 
 @pytest.mark.parametrize("kind", ["chain", slow("mixture")])
+@pytest.mark.slow
 def test_custom(kind):
     cases = [case(kind, seed, lengths=(6, 0, 6, 6)) for seed in range(4)]
 

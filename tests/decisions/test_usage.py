@@ -85,6 +85,7 @@ def test_frames_are_on_the_users_ids_and_times(posterior):
 
 
 @pytest.mark.parametrize("loss", EVERY_LOSS, ids=repr)
+@pytest.mark.slow
 def test_every_loss_obeys_labels_draws_itself_and_takes_empty_data(loss):
     truth = ["dry", "wet", "wet", "dry", "wet"]
     known = MODEL.infer(sp.Sequences([FRAME["rain"][:5]], labels=[truth]), clamp=True)

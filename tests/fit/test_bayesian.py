@@ -42,6 +42,7 @@ def pointwise(fit, form):
     return values.values[1, 7]
 
 
+@pytest.mark.slow
 def test_fixed_entries_stay_and_the_others_move(fit):
     samples = fit.samples
     assert_array_equal(samples["emission.mean"][..., 0], 0)

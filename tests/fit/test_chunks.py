@@ -82,6 +82,7 @@ def test_svi_gives_the_posterior_of_the_whole():
     assert_allclose(one.std((0, 1)), other.std((0, 1)), rtol=0.35)
 
 
+@pytest.mark.slow
 def test_a_crf_learns_the_features_and_labels_of_later_chunks():
     words = [[f"w{round(y)}" for y in row] for row in DRAWN.observations]
     tags = [np.array(["low", "up"], object)[path] for path in DRAWN.labels]

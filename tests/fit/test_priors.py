@@ -20,6 +20,7 @@ MOVES = {"initial": [0.5, 0.5], "transition": STICKY}
 
 
 @each_fitter
+@pytest.mark.slow
 def test_one_fixed_mean_stays_and_the_rest_is_optimal(fitter):
     y = drawn("gaussian", [100])[0][:, 0]
 

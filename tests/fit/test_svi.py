@@ -13,7 +13,7 @@ import seqppl as sp
 from seqppl.emissions import Gaussian, Poisson
 from tests.fit.cases import COUNTS, STICKY, short_nuts
 from tests.fit.test_taggers import simulated
-from tests.marks import slow
+from tests.marks import thorough
 
 KNOWN = sp.HMM(2, Gaussian(scale=1), initial=[0.5, 0.5], transition=STICKY)
 SETTING = {
@@ -27,12 +27,13 @@ LABELLED = sp.HMM(2, Gaussian([-1, 4], 1), initial=[0.5, 0.5], transition=STICKY
     "options",
     [
         {},
-        slow({"batch_size": 2}),
-        slow({"guide": autoguide.AutoNormal}),
-        slow({"guide": autoguide.AutoDiagonalNormal}),
-        slow({"guide": partial(autoguide.AutoLowRankMultivariateNormal, rank=1)}),
+        {"batch_size": 2},
+        {"guide": autoguide.AutoNormal},
+        thorough({"guide": autoguide.AutoDiagonalNormal}),
+        thorough({"guide": partial(autoguide.AutoLowRankMultivariateNormal, rank=1)}),
     ],
 )
+@pytest.mark.slow
 def test_a_normal_posterior_is_found(options):
     y, z = np.concatenate(LABELLED.observations), np.concatenate(LABELLED.labels)
     precision = 1 + np.bincount(z)

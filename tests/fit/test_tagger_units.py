@@ -88,6 +88,7 @@ def test_without_a_penalty_the_units_do_not_matter(unit, offset):
     ],
     ids=["tiny", "shifted", "smothered", "offset by another input"],
 )
+@pytest.mark.slow
 def test_a_penalty_is_on_the_users_units_and_its_optimum_is_reached(x, l2):
     fit = fit_gradient(sp.CRF(), labelled(x), l2=l2)
     assert_reaches(fit, labelled(x), optimum(x, l2=l2))

@@ -113,6 +113,7 @@ class Closing(eqx.Module):
         ("viterbi", Closing(jnp.eye(3, 4))),
     ],
 )
+@pytest.mark.slow
 def test_a_step_of_training_follows_the_losss_gradient(kind, stage):
     model, (inputs, words) = reader(stage), written(5, 0)
 
@@ -137,6 +138,7 @@ def test_a_learnt_grammar_keeps_what_it_forbids_under_weight_decay():
     assert a > 0 > b > c == -np.inf
 
 
+@pytest.mark.slow
 def test_signs_are_learnt_without_their_boundaries(trained):
     inputs, words = written(100, 1)
     assert wrong(trained.read(inputs), words) <= 0.03 < 0.5 < wrong(reader().read(inputs), words)

@@ -129,6 +129,7 @@ class Centred(eqx.Module):
 
 
 @FAMILIES
+@pytest.mark.slow
 def test_a_network_gives_the_scores(family):
     weights, inputs = random_weights(13), random_inputs(14)
     matrix, network = weights.pop("weight"), eqx.nn.MLP(4, 3, 5, 1, key=jax.random.key(0))

@@ -33,6 +33,7 @@ def monitor(capsys, tmp_path, monkeypatch):
     return monitor
 
 
+@pytest.mark.slow
 def test_a_fault_is_reported_and_written(monitor, tmp_path):
     LONG.replace({"site": {"B": "=$B_$"}}).to_csv("long.csv")
     assert "1 alarm" in monitor("long.csv --out out")

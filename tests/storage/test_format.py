@@ -22,6 +22,7 @@ from tests.storage import catalogue
 HERE = Path(__file__).parent
 FIXTURES = sorted(HERE.glob("format*.seqppl"))
 COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "monitor"]
+DRAWN = ["nuts", "pooled", "prior", "tied prior", "far pooled"]  # These take long to compile.
 
 
 @cache
@@ -35,7 +36,9 @@ def opened(path):
 @pytest.mark.parametrize(
     ("path", "name"),
     [
-        pytest.param(path, name, id=f"{path.stem}-{name}")
+        pytest.param(
+            path, name, id=f"{path.stem}-{name}", marks=[pytest.mark.slow] * (name in DRAWN)
+        )
         for name in catalogue.RESULTS
         for path in FIXTURES
         if catalogue.FIRST_FORMAT.get(name, 1) <= int(path.stem.removeprefix("format"))

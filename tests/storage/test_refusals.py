@@ -144,6 +144,8 @@ def test_every_draw_is_checked_in_a_fit_and_in_a_stream(edited):
 )
 def test_a_broken_decision_tree(edited, estimator):
     estimator.fit(X, Y)
+    if hasattr(estimator, "_loss") and type(estimator._loss.closs).__module__ == "_loss":
+        pytest.skip("save refuses boosting where its loss does not name scikit-learn as its module")
     for name, change, message in [
         ("nodes", put_in("left_child", 0, 10**9), "leads nowhere"),
         ("nodes", put_in("right_child", 0, 0), "leads nowhere, or back"),

@@ -7,7 +7,6 @@ from sklearn.tree import DecisionTreeRegressor
 
 import seqppl as sp
 from seqppl.windows import RecurrentSlidingWindow, SlidingWindow, select
-from tests.marks import slow
 
 METHODS = ["forward", "backward", "ridge", "l1", "mutual_information", "relief", "chow_liu"]
 PLANTED = {"a[-1]", "b[-5]"}
@@ -29,8 +28,9 @@ def classes(a, b, noise):
     return np.where(numbers(a, b, noise) > 0, "up", "down")
 
 
-@pytest.mark.parametrize("rule", [numbers, slow(classes)])
+@pytest.mark.parametrize("rule", [numbers, classes])
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_each_strategy_finds_planted_lags(method, rule):
     found = select(*planted(rule), method=method, left=6)
     assert set(found.columns[:2]) == PLANTED
