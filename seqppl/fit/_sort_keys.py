@@ -14,6 +14,7 @@ from seqppl.models._emissions._base import Emission
 from seqppl.models._emissions._categorical import Categorical
 from seqppl.models._emissions._columns import PerColumn
 from seqppl.models._emissions._continuous import VonMises
+from seqppl.models._emissions._inflated import ZeroInflated
 from seqppl.models._emissions._mixture import Mixture
 from seqppl.models._emissions._regression import Regression
 from seqppl.models._parameters import Parameter, Values, declarations, prefixed, values_of
@@ -77,7 +78,7 @@ def _keys_of(prefix: str, part: Emission, channel: int) -> Iterator[Key]:
     def assign(name: str, change: Callable[[ByState], Field], values: ByState) -> Values:
         return prefixed(prefix, sheared(fields | {name: change(values)}, -1))
 
-    if isinstance(part, Mixture) or isinstance(family, Categorical):
+    if isinstance(part, Mixture | ZeroInflated) or isinstance(family, Categorical):
         yield Key(f"{prefix}.{first}", (), np.asarray(part._sort_key()), None, channel)
     for name in (name for name in fields if not declared[name].tied):
         is_angle = name == first and isinstance(family, VonMises)

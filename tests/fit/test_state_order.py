@@ -105,3 +105,11 @@ def test_states_with_intercepts_near_zero_are_named_by_their_weights(bias):
     model = sp.HMM(["lapse", "engaged"], em.Regression(em.Bernoulli()))
     fit = sp.fit_em(model, sp.Sequences([y], [x]), restarts=3, tol=1e-6)
     assert_array_equal(fit.model.emission.weight[:, 0] > 2, [False, True])
+
+
+@pytest.mark.slow
+def test_states_that_are_mostly_zero_are_still_sorted_by_their_level():
+    """An office's light and rise in CO2: empty, just left and occupied."""
+    light = em.ZeroInflated(em.LogNormal([4.2, 5.9, 6.1], [1.2, 1.1, 0.07]), [0.83, 0.81, 0.001])
+    rise = em.Gaussian([0, -28, 25], [2.5, 20, 53])
+    assert sorted_states(em.PerColumn({"light": light, "rise": rise}))[:3] == (0, 1, 2)
