@@ -3,30 +3,33 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import _processes, _progress, emissions, features, losses  # noqa: F401
-from seqppl._devices import execution
+from seqppl import emissions, features, losses
 from seqppl._version import __version__ as __version__
 from seqppl.chain._chain import Chain
 from seqppl.data._chunks import Chunks
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._alarm import Alarm
 from seqppl.decisions._decision import Decision, decide
-from seqppl.fit._bayesian import BayesianFit, sample_prior
-from seqppl.fit._em import fit_em
-from seqppl.fit._gradient import fit_gradient
-from seqppl.fit._journal import resume
-from seqppl.fit._nuts import fit_nuts
-from seqppl.fit._point import Fit
-from seqppl.fit._priors import default_priors
-from seqppl.fit._svi import fit_svi
-from seqppl.models._crf import CRF, MEMM
+from seqppl.fit.bayes._bayesian_fit import BayesianFit, sample_prior
+from seqppl.fit.bayes._nuts import fit_nuts
+from seqppl.fit.bayes._priors import default_priors
+from seqppl.fit.bayes._svi import fit_svi
+from seqppl.fit.checkpoints._checkpointer import resume
+from seqppl.fit.em._fit_em import fit_em
+from seqppl.fit.gradient._fit_gradient import fit_gradient
+from seqppl.fit.results._fit import Fit
 from seqppl.models._hmm import HMM
 from seqppl.models._hsmm import HSMM
 from seqppl.models._iohmm import IOHMM
+from seqppl.models._model import Model
+from seqppl.models.tagging._crf import CRF, MEMM
+from seqppl.parameters._declaration import parameter
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._filter import Filter
 from seqppl.prediction._forecast import Forecast, forecast
 from seqppl.prediction._impute import impute
+from seqppl.runtime import _processes
+from seqppl.runtime._devices import execution
 from seqppl.storage import _files
 from seqppl.storage._files import load, save
 
@@ -46,6 +49,7 @@ __all__ = [
     "Filter",
     "Fit",
     "Forecast",
+    "Model",
     "Posterior",
     "Sequences",
     "checks",
@@ -67,6 +71,7 @@ __all__ = [
     "learners",
     "load",
     "losses",
+    "parameter",
     "resume",
     "sample_prior",
     "save",

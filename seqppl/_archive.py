@@ -16,9 +16,9 @@ import jax
 import numpy as np
 from numpy.lib import format as npy
 
-from seqppl._arguments import within_memory
 from seqppl._replacing import replacing, require_regular
 from seqppl._version import __version__
+from seqppl.runtime._arguments import within_memory
 
 VERSION = 2
 _MANIFEST = "seqppl.json"

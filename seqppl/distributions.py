@@ -15,9 +15,9 @@ from numpyro.distributions import (
     constraints,
 )
 
-from seqppl._arguments import whole_number, within_memory
 from seqppl.chain._chain import Chain
 from seqppl.chain._numerics import safe_log
+from seqppl.runtime._arguments import whole_number, within_memory
 
 __all__ = ["HiddenMarkov", "LabelPath"]
 

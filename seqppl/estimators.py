@@ -9,17 +9,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from seqppl._arguments import non_negative, one_of, whole_number, within_memory
 from seqppl.checks._metrics import accuracy
 from seqppl.data._sequences import Sequences, as_labelled
 from seqppl.data._values import name_array
-from seqppl.fit._gradient import fit_gradient
-from seqppl.models import _crf
+from seqppl.fit.gradient._fit_gradient import fit_gradient
 from seqppl.models._batch import labels_found
-from seqppl.models._parameters import replace
-from seqppl.models._tagger import Tagger
+from seqppl.models.tagging import _crf
+from seqppl.models.tagging._tagger import Tagger
+from seqppl.parameters._paths import replace
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._classifier import SequenceClassifier
+from seqppl.runtime._arguments import non_negative, one_of, whole_number, within_memory
 
 __all__ = ["CRF", "MEMM", "SequenceClassifier"]
 

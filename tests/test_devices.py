@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
-from seqppl._devices import on_cpu, suited_device
 from seqppl.emissions import Gaussian
-from seqppl.fit._problem import Task
+from seqppl.fit.task._task import Task
+from seqppl.runtime._devices import on_cpu, suited_device
 from tests.enumeration import log, plain_forward_backward
 
 

@@ -13,7 +13,7 @@ from numpyro.distributions import Normal
 from sklearn.linear_model import LogisticRegression
 
 import seqppl as sp
-from seqppl import _arguments, checks, graphs, learners, losses, sensors, windows
+from seqppl import checks, graphs, learners, losses, sensors, windows
 from seqppl.chain._lanes import Steps
 from seqppl.emissions import (
     Autoregressive,
@@ -25,6 +25,7 @@ from seqppl.emissions import (
     Regression,
 )
 from seqppl.models._batch import require_room
+from seqppl.runtime import _arguments
 
 HUGE = 10**11
 noise = np.random.default_rng(0).standard_normal

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import tqdm.std
 
-from seqppl import _arguments, _threads
-from seqppl._machine import usable_bytes
-from seqppl._progress import counting
+from seqppl.runtime import _arguments, _threads
+from seqppl.runtime._machine import usable_bytes
+from seqppl.runtime._progress import counting
 
 
 class Terminal(io.StringIO):

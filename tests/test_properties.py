@@ -15,7 +15,8 @@ from scipy.special import log_softmax
 import seqppl as sp
 from seqppl.data._packing import Layout
 from seqppl.emissions import Autoregressive, Gaussian, Poisson, Regression
-from seqppl.models._parameters import bare, values_of, with_values
+from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._precision import compiled_form
 from tests.enumeration import Paths, log
 from tests.marks import slow, thorough
 
@@ -100,7 +101,7 @@ def tagger(kind, states, p, allowed):
     given = {path: p[path] for path in SCORES} | {"weight": p["weight"].T}
     if "transition_weight" not in p:
         return kind(states, allowed=allowed, **given)
-    model = kind(states, allowed=allowed, transition_inputs=[1, 2], **given)._adapted(data_of())
+    model = kind(states, allowed=allowed, transition_inputs=[1, 2], **given).adapted_to(data_of())
     return with_values(model, {"transition_weight": stored(p)["transition_weight"]})
 
 
@@ -210,11 +211,11 @@ def assert_same(found, expected):
             assert_allclose(ours[query], value, atol=2e-5, equal_nan=False, err_msg=query)
 
 
-_gradient = jax.jit(jax.grad(lambda model, batch: model._log_likelihood(batch)))
+_gradient = jax.jit(jax.grad(lambda model, batch: model.batch_log_prob(batch)))
 
 
 def gradient(model, data):
-    return values_of(_gradient(bare(model), model._batches(data, True)[0]))
+    return values_of(_gradient(compiled_form(model), model.batches(data, True)[0]))
 
 
 @pytest.mark.parametrize("case", CASES, indirect=True)

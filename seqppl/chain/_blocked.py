@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl._arguments import within_memory
-from seqppl._devices import on_cpu, time_scan
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
 from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
 from seqppl.chain._scans import in_parallel, prefixes, shifted, traceback_scan
+from seqppl.runtime._arguments import within_memory
+from seqppl.runtime._devices import on_cpu, time_scan
 
 Result = TypeVar("Result")
 _WINDOW = 32  # The first guess at how many steps make a chain forget where it was.

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from seqppl._arguments import whole_number, within_machine, within_memory
-from seqppl._machine import require_unforked
 from seqppl.chain import _log_space, _paths, _smoothing, _viterbi
 from seqppl.chain._lanes import Lanes, Potentials, Steps, path_scores
 from seqppl.chain._numerics import or_zero
+from seqppl.runtime._arguments import whole_number, within_machine, within_memory
+from seqppl.runtime._machine import require_unforked
 
 
 class Chain(eqx.Module):

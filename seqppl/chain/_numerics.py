@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl._devices import on_cpu
+from seqppl.runtime._devices import on_cpu
 
 # XLA's CPU backend runs a chain of selects three times as fast as a max-reduction, which must
 # also propagate NaN. Past this many states the chain takes too long to compile.

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from seqppl._devices import on_cpu
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import (
     FEW_STATES,
@@ -23,6 +22,7 @@ from seqppl.chain._numerics import (
     unanimous,
 )
 from seqppl.chain._scans import forgetful_scan
+from seqppl.runtime._devices import on_cpu
 
 _LONGEST_SUM = 4096  # A longer running sum would lose digits in float32.
 

@@ -15,8 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from seqppl._devices import on_cpu, time_scan
 from seqppl.chain._numerics import or_zero, unanimous
+from seqppl.runtime._devices import on_cpu, time_scan
 
 Step = Callable[[Any, Int[Array, ""]], tuple[Any, Any]]
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import whole_number
 from seqppl.checks._report import Report, true_codes
 from seqppl.data._values import state_code
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import whole_number
 
 
 def calibration(posterior: Posterior, state: Hashable | None = None, *, bins: int = 10) -> Report:

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.models._emissions._columns import PerColumn
+from seqppl.emissions._columns import PerColumn
 from seqppl.models._hmm import HMM
 
 
@@ -52,14 +52,14 @@ def common_steps(models: Mapping[Hashable, HMM], data: Any) -> dict[Hashable, Se
 
 def _lags_of(model: HMM, data: Sequences) -> _Lags:
     emission = model.emission
-    columns = np.array(emission._columns(data))
+    columns = np.array(emission.data_columns(data))
     parts = [(emission, slice(None))]
     if isinstance(emission, PerColumn):
         parts = list(zip(emission._parts, emission._spans(), strict=True))
     order, reads = np.zeros(len(columns), int), np.zeros((len(columns),) * 2, bool)
     for part, span in parts:
-        order[columns[span]] = part._memory()
-        reads[np.ix_(columns[span], columns[span])] = part._memory() > 0
+        order[columns[span]] = part.num_lags()
+        reads[np.ix_(columns[span], columns[span])] = part.num_lags() > 0
     return _Lags(order, reads)
 
 

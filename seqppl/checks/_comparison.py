@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import listing
-from seqppl._progress import tracked
 from seqppl.checks._common_steps import common_steps
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.fit._em import fit_em
-from seqppl.fit._point import Fit
+from seqppl.fit.em._fit_em import fit_em
+from seqppl.fit.results._fit import Fit
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import values_of
+from seqppl.parameters._paths import values_of
+from seqppl.runtime._arguments import listing
+from seqppl.runtime._progress import tracked
 
 
 class Comparison(Report):
@@ -54,7 +54,7 @@ def compare(
     fits, rows = {}, []
     for name, model in tracked(named.items(), "Models", options.get("progress", True)):
         # The symbols and levels of the ends are known, as they would be to a forecaster.
-        fits[name] = fit = fitter(model._matched(whole), trains[name], **options)
+        fits[name] = fit = fitter(model.matched_to(whole), trains[name], **options)
         if not isinstance(fit, Fit):
             raise TypeError(
                 "compare takes fit_em or fit_gradient. For Bayesian fits, fit each model to its "
@@ -101,7 +101,7 @@ def _named(models: Any) -> dict[Hashable, HMM]:
         raise TypeError("models must be a list or a dict of HMMs, IOHMMs or HSMMs.")
     if isinstance(models, Mapping):
         return dict(models)
-    counts, descriptions = [len(x._states) for x in listed], [x._describe() for x in listed]
+    counts, descriptions = [len(x._states) for x in listed], [x.describe() for x in listed]
     numbered = [f"{i}: {text}" for i, text in enumerate(descriptions)]
     names = next(x for x in (counts, descriptions, numbered) if len(set(x)) == len(listed))
     return dict(zip(names, listed, strict=True))

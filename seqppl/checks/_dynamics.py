@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.checks._report import Report
 from seqppl.data._sequences import as_sequences
-from seqppl.models import _transitions
 from seqppl.models._fitted import Fitted, fitted, moves_of
 from seqppl.models._iohmm import IOHMM, Driving
-from seqppl.models._parameters import bare
+from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._mixture import Mixture
+from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.transitions import _probabilities as _transitions
 
 _DRAWS = 200
 _POINTS = 60
@@ -35,7 +35,11 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
     [[0.8, 10.0], [0.2, 2.5]]
     """
     found = fitted(source, _DRAWS)
-    states, depth, moves = found.model._states, found.model._depth(), _held(found, inputs)
+    states, depth, moves = (
+        found.model._states,
+        found.model.substates_per_state(),
+        _held(found, inputs),
+    )
     if found.model.final is not None:
         raise ValueError("A chain that ends has no stationary distribution. See dwell_times.")
     _transitions.require_one_stationary(moves[0] > 0)
@@ -85,7 +89,10 @@ def dwell_times(
     [0.5, 0.25, 0.125]
     """
     found = fitted(source, _DRAWS)
-    states, stay = found.model._states, _staying(_held(found, inputs), found.model._depth())
+    states, stay = (
+        found.model._states,
+        _staying(_held(found, inputs), found.model.substates_per_state()),
+    )
     within_memory(
         f"longest={longest}", 4 * whole_number("longest", longest or 1) * stay[..., 0].size
     )
@@ -161,7 +168,7 @@ def _moves(found: Fitted, settings: list[Mapping[Hashable, Any]]) -> Float[np.nd
     """Under each draw, at each setting of the inputs."""
     model = found.model
     with jax.enable_x64():
-        draws = bare(found.stacked().draws)
+        draws = compiled_form(found.stacked().draws)
         if not isinstance(model, IOHMM) or model.transition_weight is None:
             if settings[0]:
                 raise ValueError("No input drives this model's transitions. Leave inputs out.")

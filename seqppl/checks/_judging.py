@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import listing, non_negative
-from seqppl._progress import tracked
 from seqppl.checks._report import Report, true_codes
 from seqppl.data._values import name_array
 from seqppl.decisions._decision import Decision, Loss, decide
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import listing, non_negative
+from seqppl.runtime._progress import tracked
 
 
 def judge(posterior: Posterior, loss: Loss, decision: Decision | None = None) -> Report:

@@ -9,13 +9,13 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from seqppl._arguments import generator, listing, whole_number, within_memory
 from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._fitted import fitted
 from seqppl.posterior._mixture import Mixture
 from seqppl.prediction import _queries
+from seqppl.runtime._arguments import generator, listing, whole_number, within_memory
 
 _FARTHEST = 8.0  # A probability nearer to 1 than this is lost in rounding.
 _REPLICATES = 200_000
@@ -39,11 +39,11 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
     with jax.enable_x64():
         chains = found.chains(data)
         lower, upper = Mixture(chains).average(_queries.ranks).swapaxes(0, 1)
-        explained = ~np.isnan(found.model.emission._source(data).rows)
+        explained = ~np.isnan(found.model.emission.encoded(data).rows)
     # A stream of its own, since the data may have been simulated from the same seed.
     uniforms = generator(seed).spawn(1)[0].random(lower.shape)
     scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
-    names = [data._channel_names()[d] for d in found.model.emission._columns(data)]
+    names = [data._channel_names()[d] for d in found.model.emission.data_columns(data)]
     table = pd.DataFrame(
         np.where(explained, scores, np.nan), columns=pd.Index(names, tupleize_cols=False)
     )
@@ -89,14 +89,14 @@ def emission_fit(
     emission, states = found.model.emission, found.model._states
     within_memory(f"{bins:,} bins", 8 * bins * (len(states) + 3))
     d, name, values = observed_channel(emission, data, channel)
-    seen, width = ~np.isnan(values), len(emission._columns(data))
+    seen, width = ~np.isnan(values), len(emission.data_columns(data))
     n, rng = (
         int(np.clip(_REPLICATES // len(values), 1, 4096)),
         generator(seed),
     )
     paths, drawn = _queries.gathered(found.chains(data), _queries.replicates, n, rng, width)
     paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]
-    symbols = emission._symbols().get(d)
+    symbols = emission.channel_symbols().get(d)
     edges = np.arange(len(symbols) + 1) - 0.5 if symbols else _edges(values, drawn, bins)
     parts = {
         f"expected_{x}": np.histogram(drawn[paths == k], edges)[0] / n for k, x in enumerate(states)
@@ -119,11 +119,11 @@ def observed_channel(
     emission: Any, data: Sequences, channel: Hashable | None
 ) -> tuple[int, Hashable, Float[np.ndarray, " N"]]:
     """Its place among the emission's, its name, and its values. None means the first."""
-    names = [data._channel_names()[d] for d in emission._columns(data)]
+    names = [data._channel_names()[d] for d in emission.data_columns(data)]
     if channel is not None and channel not in names:
         raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
     d = 0 if channel is None else names.index(channel)
-    if np.isnan(values := emission._source(data).rows[:, d]).all():
+    if np.isnan(values := emission.encoded(data).rows[:, d]).all():
         raise ValueError(f"Every value of {names[d]!r} is missing.")
     return d, names[d], values
 

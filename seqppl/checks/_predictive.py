@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import generator, warn, whole_number
 from seqppl.checks._observations import autocorrelation, observed_channel
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.models._emissions._base import require_finite
+from seqppl.emissions._emission import require_finite
 from seqppl.models._fitted import fitted
 from seqppl.models._simulation import replicates
+from seqppl.runtime._arguments import generator, warn, whole_number
 
 
 def predictive(
@@ -67,8 +67,8 @@ def predictive(
 
 def _given(emission: Any, data: Sequences) -> Sequences:
     """Only the values that an autoregression takes as given, so that it builds on its own draws."""
-    if not emission._memory():
+    if not emission.num_lags():
         return data
     explained = np.zeros(data._cells().shape, bool)
-    explained[:, list(emission._columns(data))] = ~np.isnan(emission._source(data).rows)
+    explained[:, list(emission.data_columns(data))] = ~np.isnan(emission.encoded(data).rows)
     return data._with(_observations=np.where(explained, np.nan, data._cells()))

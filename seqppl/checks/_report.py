@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import as_html, warn
 from seqppl.data._values import state_codes
 from seqppl.decisions._decision import require_posterior
 from seqppl.models._batch import labels_found
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import as_html, warn
 
 
 class Report:

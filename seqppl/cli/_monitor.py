@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from seqppl import datasets, learners
-from seqppl._arguments import counted
 from seqppl.cli._options import LEARNERS
 from seqppl.cli._results import listed, prepare, save_figure, save_table
 from seqppl.cli._stations import read_stations
+from seqppl.runtime._arguments import counted
 from seqppl.sensors import SensorMonitor, SensorNetwork
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from seqppl import emissions
-from seqppl.fit._em import fit_em
-from seqppl.fit._gradient import fit_gradient
-from seqppl.fit._nuts import fit_nuts
-from seqppl.fit._svi import fit_svi
+from seqppl.fit.bayes._nuts import fit_nuts
+from seqppl.fit.bayes._svi import fit_svi
+from seqppl.fit.em._fit_em import fit_em
+from seqppl.fit.gradient._fit_gradient import fit_gradient
 
 FAMILIES = {
     "gaussian": emissions.Gaussian,

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from seqppl import datasets
-from seqppl._arguments import listing, warn
 from seqppl.data._chronology import only_dates, ranks_within
 from seqppl.data._csv import read_table
 from seqppl.data._frames import order, select
 from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._sequences import Sequences
 from seqppl.data._times import read_formatted
+from seqppl.runtime._arguments import listing, warn
 
 
 def read(options: argparse.Namespace, family: str) -> Sequences:

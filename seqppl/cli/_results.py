@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import counted
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._decision import Decision, Loss, StepDecision
+from seqppl.runtime._arguments import counted
 
 _MOST_SHOWN = 40
 _NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)

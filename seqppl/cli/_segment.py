@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from seqppl import losses
-from seqppl._arguments import counted, listing
 from seqppl.cli._options import FAMILIES, FITTERS
 from seqppl.cli._reading import read
 from seqppl.cli._results import prepare, report, write
 from seqppl.decisions._decision import Loss, decide
 from seqppl.models._hmm import HMM
+from seqppl.runtime._arguments import counted, listing
 
 
 def segment(options: argparse.Namespace) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import listing, warn
 from seqppl.cli._reading import all_numbers, spelled_times, warn_of_lookalikes
 from seqppl.data._csv import read_table
 from seqppl.data._frames import require_values, select
 from seqppl.data._numerals import MISSING
 from seqppl.data._times import read_times
 from seqppl.data._values import column_numbers, to_array
+from seqppl.runtime._arguments import listing, warn
 
 _CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?"
 _SERIALS = 30_000, 60_000  # A spreadsheet's numbers for the days from 1982 to 2064.

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from seqppl._arguments import counted
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame
+from seqppl.runtime._arguments import counted
 
 Value = TypeVar("Value")
 

@@ -6,8 +6,8 @@ from os import PathLike
 
 import pandas as pd
 
-from seqppl._arguments import counted, listing
 from seqppl.data._text import read_text
+from seqppl.runtime._arguments import counted, listing
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from seqppl._arguments import counted, warn
 from seqppl.data._numerals import Numerals
 from seqppl.data._text import read_text
+from seqppl.runtime._arguments import counted, warn
 
 _HEAD = 1000  # The rows that are searched for the header.
 _NUMERAL = re.compile(r"[+\-\u2212]?[.,]?\d")  # How a number or most dates begin.

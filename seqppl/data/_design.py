@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from seqppl._arguments import listing, warn, within_memory
 from seqppl.data._inputs import Inputs
 from seqppl.data._moments import Moments
 from seqppl.data._sequences import Sequences
+from seqppl.runtime._arguments import listing, warn, within_memory
 
 _DEPENDENT = 1e-9
 

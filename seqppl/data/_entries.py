@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int, Shaped
 
-from seqppl._arguments import counted, listing
 from seqppl.data._values import is_frame, to_array, to_pandas
+from seqppl.runtime._arguments import counted, listing
 
 
 def entries_of(name: str, argument: Any) -> list[Any]:

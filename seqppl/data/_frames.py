@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import listing
 from seqppl.data._chronology import order_of_frame
 from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._packing import Layout
 from seqppl.data._times import fill_gaps, read_times
 from seqppl.data._values import plain_array
+from seqppl.runtime._arguments import listing
 
 
 class Ordered(NamedTuple):

@@ -11,10 +11,10 @@ import pandas as pd
 from jaxtyping import Int, Shaped
 from scipy.sparse import csr_array, hstack, issparse, vstack
 
-from seqppl._arguments import listing
 from seqppl.data._entries import length_of
 from seqppl.data._packing import Layout
 from seqppl.data._values import is_frame, refuse_times, to_array, to_pandas
+from seqppl.runtime._arguments import listing
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _MIXED = "a mix of text and numbers", "Name the numbers in a dict."

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
-from seqppl._devices import over_lanes, own_devices
-from seqppl._machine import require_unforked
 from seqppl.chain._lanes import Steps
+from seqppl.runtime._devices import over_lanes, own_devices
+from seqppl.runtime._machine import require_unforked
 
 _MOST_LANES = 1024  # One step of this many lanes still fits in a core's cache.
 _FEWEST_STEPS = 128

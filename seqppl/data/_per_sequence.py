@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from seqppl._arguments import counted
 from seqppl.data import _frames
 from seqppl.data._values import to_array
+from seqppl.runtime._arguments import counted
 
 if TYPE_CHECKING:
     from seqppl.data._sequences import Sequences

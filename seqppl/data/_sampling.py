@@ -13,12 +13,12 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from scipy.sparse import csr_array, hstack, vstack
 
-from seqppl._arguments import counted, listing
 from seqppl.data._inputs import Inputs
 from seqppl.data._packing import Layout
 from seqppl.data._sample import Sample
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import moved
+from seqppl.runtime._arguments import counted, listing
 
 MOST_STEPS = 2**17
 _FEWEST_STEPS, _MOST_NUMBERS = 2**12, 2**22  # Wide rows make for fewer steps.

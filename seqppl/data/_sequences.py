@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import counted, one_of, plain
-from seqppl._devices import own_devices
 from seqppl.data import _chronology, _entries, _frames
 from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
 from seqppl.data._values import is_frame, to_array, to_codes, to_numbers, to_pandas
+from seqppl.runtime._arguments import counted, one_of, plain
+from seqppl.runtime._devices import own_devices
 
 Value = TypeVar("Value")
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from seqppl._arguments import listing, one_of, plain
+from seqppl.runtime._arguments import listing, one_of, plain
 
 SCHEMES = ("BIO", "BILOU")
 _LETTERS = {"BIO": "BI", "BILOU": "BILUES"}  # BIOES writes E and S for L and U.

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import listing, whole_number, within_machine, within_memory
 from seqppl.data._inputs import Inputs, beside, indicators
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import to_codes
+from seqppl.runtime._arguments import listing, whole_number, within_machine, within_memory
 
 Slot = tuple[list[str], Int[np.ndarray, " N"]]
 """Names, and which of them each step has, or -1."""

@@ -10,9 +10,9 @@ import pandas as pd
 from jaxtyping import Bool, Int
 from pandas.tseries.api import guess_datetime_format
 
-from seqppl._arguments import warn
 from seqppl.data._frequency import Frequency, as_offset, calendar_offset, dates_after, in_zone
 from seqppl.data._packing import Layout
+from seqppl.runtime._arguments import warn
 
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
 _DAY = np.timedelta64(1, "D")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
-from seqppl._arguments import listing, plain
+from seqppl.runtime._arguments import listing, plain
 
 Locate = Callable[[int], str]
 """Says where a row is, for an error message."""

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array, hstack
 
-from seqppl._arguments import counted, listing, warn
 from seqppl.data._inputs import Inputs
+from seqppl.runtime._arguments import counted, listing, warn
 
 _SURPRISING = 8  # This many features, all unknown, look like a mistake.
 

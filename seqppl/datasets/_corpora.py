@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import one_of
 from seqppl.data._conll import read_conllu
 from seqppl.datasets._download import fetch
+from seqppl.runtime._arguments import one_of
 
 _OFFICE = {"train": "datatraining", "test": "datatest", "test2": "datatest2"}
 

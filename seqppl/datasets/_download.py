@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from seqppl._progress import progress_bar
+from seqppl.runtime._progress import progress_bar
 
 _REGISTRY = Path(__file__).with_name("_registry.txt")
 

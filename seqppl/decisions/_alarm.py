@@ -7,8 +7,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from seqppl._arguments import generator, non_negative, whole_number, within_memory
-from seqppl._progress import tracked
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import state_code
@@ -17,10 +15,13 @@ from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._watch import Watched, earliness, watch
 from seqppl.models._fitted import at_step, fitted, moves_of, one_step
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import bare, replace, working
+from seqppl.parameters._paths import replace
+from seqppl.parameters._precision import as_working_dtype, compiled_form
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import generator, non_negative, whole_number, within_memory
+from seqppl.runtime._progress import tracked
 
 _LONGEST_HORIZON = 20_000
 _LEVELS = np.concatenate([[-np.inf], np.arange(-12, 25, 0.1), [np.inf]])  # As log odds.
@@ -66,8 +67,11 @@ class Alarm:
                 "loss must be a ChangeTime whose early and late are numbers or one array each."
             )
         self._fitted = fitted(source, whole_number("draws", draws)).of_one_group().stacked(progress)
-        self._model, self._draws = self._fitted.model, jax.device_put(bare(self._fitted.draws))
-        if self._model._designs() or self._model.emission._memory():
+        self._model, self._draws = (
+            self._fitted.model,
+            jax.device_put(compiled_form(self._fitted.draws)),
+        )
+        if self._model.input_designs() or self._model.emission.num_lags():
             raise TypeError(
                 "An Alarm simulates the readings by themselves, so its model cannot read inputs or "
                 "earlier readings. Use a Filter, or decide with ChangeTime."
@@ -149,7 +153,10 @@ class Alarm:
         for prices in (self._loss._early, self._loss._late):
             if not prices.constant:
                 return len(prices.parts[0])
-        unchanged = np.arange(self._model._width()) // self._model._depth() != self._state
+        unchanged = (
+            np.arange(self._model.num_chain_states()) // self._model.substates_per_state()
+            != self._state
+        )
         start, edge = (np.exp(np.asarray(x, float)) for x in moves_of(self._draws)[:2])
         waiting, moves, horizon = (start * unchanged)[:, None], edge * unchanged, 1
         while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(moves)):
@@ -169,7 +176,7 @@ class Alarm:
             *(x.rows([self.horizon]) for x in (self._loss._early, self._loss._late)),
         )
         within_memory(f"A horizon of {self.horizon:,}", 64 * self.horizon * len(models))
-        outlook = earliness(self._draws, self._state, working(early))
+        outlook = earliness(self._draws, self._state, as_working_dtype(early))
         runs = np.clip(10**7 // (self.horizon * len(models)), 256, 4000)
         each = max(min(runs, 2**21 // self.horizon) // len(models), 1)
         costs = []

@@ -9,9 +9,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from seqppl._arguments import whole_number
-from seqppl._devices import on_cpu
-from seqppl._progress import tracked
 from seqppl.chain._lanes import Steps
 from seqppl.chain._numerics import running_sums
 from seqppl.data._values import state_code
@@ -19,6 +16,9 @@ from seqppl.decisions._decision import Decision, Loss, TimeDecision
 from seqppl.decisions._inputs import StepCosts, finite_costs, in_state
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import whole_number
+from seqppl.runtime._devices import on_cpu
+from seqppl.runtime._progress import tracked
 
 
 class ChangeTime(Loss):

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from seqppl._arguments import whole_number, within_memory
-from seqppl._progress import tracked
 from seqppl.data._packing import round_up
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
@@ -17,6 +15,8 @@ from seqppl.decisions._inputs import as_path, both_paths
 from seqppl.decisions._local_search import Search, search_and_price
 from seqppl.decisions._truths import weighted_truths
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.runtime._progress import tracked
 
 
 class Custom(PathLoss):

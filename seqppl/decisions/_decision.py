@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from seqppl._arguments import counted
-from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._inputs import StepCosts
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import counted
+from seqppl.runtime._progress import tracked
 
 
 class Loss(ABC):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqppl._arguments import whole_number, within_memory
 from seqppl.data._segments import is_always_new
 from seqppl.data._values import state_code
 from seqppl.decisions._decision import Decision, EventDecision, Loss
@@ -15,6 +14,7 @@ from seqppl.decisions._matching import best_alarms, matching_gains, on_time_line
 from seqppl.decisions._wide_windows import WIDE, improved_alarms
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import whole_number, within_memory
 
 
 class Events(Loss):

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqppl._arguments import one_of, whole_number, within_memory
-from seqppl._progress import tracked
 from seqppl.data._segments import Segments
 from seqppl.data._values import state_code
 from seqppl.decisions import _spans
@@ -23,6 +21,8 @@ from seqppl.decisions._inputs import (
 from seqppl.posterior import _queries
 from seqppl.posterior._patterns import stays_within
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import one_of, whole_number, within_memory
+from seqppl.runtime._progress import tracked
 
 _SPACING = 0.6  # Between the logs of the quadrature's nodes, for a relative error of 1e-6.
 _MOST_WORK = 2**28  # The operations that one sequence's exact search among allowed paths may take.

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqppl._arguments import within_memory
-from seqppl._progress import tracked
 from seqppl.data._values import state_code
 from seqppl.decisions._allowed import Allowed, AllowedPaths
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import in_state, price, require_same_length, require_unmarked
 from seqppl.posterior._patterns import stays_within
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import within_memory
+from seqppl.runtime._progress import tracked
 
 _MOST_DOUBTFUL = 8
 Places = tuple[int, ...]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from seqppl._arguments import counted, listing, plain
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_code, state_codes, to_array, to_codes
+from seqppl.runtime._arguments import counted, listing, plain
 
 _LARGEST = 1e30  # Sums of such costs still fit in float32.
 

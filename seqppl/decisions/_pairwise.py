@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from seqppl._arguments import within_memory
 from seqppl.chain._lanes import Lanes, Steps, path_scores
 from seqppl.chain._viterbi import viterbi
 from seqppl.decisions._allowed import Allowed
@@ -15,6 +14,7 @@ from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import both_paths, finite_costs, price
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import within_memory
 
 
 class Pairwise(PathLoss):

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl._arguments import counted, listing, plain
 from seqppl.chain._numerics import first_largest, largest
 from seqppl.data._values import name_array, recode, state_code
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_same_length
-from seqppl.models._given import distinct_names
+from seqppl.parameters._given import distinct_names
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import counted, listing, plain
 
 
 class CostMatrix(PathLoss):

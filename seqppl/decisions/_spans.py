@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from seqppl._progress import tracked
 from seqppl.data._segments import Segments
 from seqppl.decisions._allowed import Allowed, AllowedPaths
 from seqppl.decisions._truths import weighted_truths
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._progress import tracked
 
 _RAREST = 0.02  # Spans rarer than this share of the commonest are never worth naming.
 _LIKELIEST = 16  # So many of the sampled paths are tried as they are.

@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._numerics import normalise
+from seqppl.emissions._emission import log_densities
 from seqppl.models._fitted import moves_of
 
 Belief = Float[Array, "2 D K B"]
@@ -31,7 +32,7 @@ def watch(
     outlook: tuple[Float[Array, "H D K"], Int[Array, "T B"]] | None = None,
 ) -> tuple[Belief, Watched]:
     """Filter on from `belief`, or afresh. `outlook` is `earliness`, and each row's step."""
-    (start, edge, _), depth = moves_of(draws), draws._depth()
+    (start, edge, _), depth = moves_of(draws), draws.substates_per_state()
     inside: Bool[Array, "K 1"] = (jnp.arange(start.shape[1]) // depth == state)[:, None]
     opening = jnp.stack([start, jnp.full_like(start, -jnp.inf)])[..., None] - jnp.log(len(start))
     first = batch.steps.first & (belief is None)
@@ -39,7 +40,7 @@ def watch(
     def step(old: Belief, now: tuple) -> tuple[Belief, Watched]:
         observed, first, real, position = now
         one = jax.tree.map(lambda x: x[None], observed)._replace(shared=batch.observed.shared)
-        node = jax.vmap(lambda emission: emission._log_density(one)[0])(draws.emission)
+        node = jax.vmap(lambda emission: log_densities(emission, one)[0])(draws.emission)
         node = jnp.repeat(node, depth, 1)
         _, moved = normalise(jnp.moveaxis(old[:, :, :, None] + edge[..., None], 2, 0))
         waiting, changed = jnp.where(first, opening, moved) + node
@@ -66,7 +67,9 @@ def earliness(
 ) -> Float[Array, "H D K"]:
     """From each step and state, the expected sum of `early` until the chain changes or ends."""
     moves = jnp.exp(moves_of(draws)[1])
-    unchanged = jnp.where(jnp.arange(moves.shape[1]) // draws._depth() == state, 0, moves)
+    unchanged = jnp.where(
+        jnp.arange(moves.shape[1]) // draws.substates_per_state() == state, 0, moves
+    )
 
     def step(later: Float[Array, "D K"], price: Array) -> tuple[Array, Array]:
         now = price + (unchanged * later[:, None]).sum(2)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqppl._progress import tracked
 from seqppl.decisions._matching import Totals, matched, offers_at, shifted
+from seqppl.runtime._progress import tracked
 
 WIDE = 32
 """The width of a window beyond which this search takes over from the recursion."""

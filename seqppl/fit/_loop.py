@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from seqppl._devices import on_cpu
-from seqppl.fit._journal import Journal, Records
-from seqppl.fit._problem import Problem
+from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
+from seqppl.fit.task._task import Problem
+from seqppl.runtime._devices import on_cpu
 
 RUNNING, CONVERGED, DIVERGED = range(3)
 STATUS = ("max_iter", "converged", "diverged")
@@ -30,7 +30,7 @@ Advance = Callable[[Problem, Any, int, float], tuple[Any, list[float], int]]
 class Tally(NamedTuple):
     """Where a run's progress is kept, and where it is shown."""
 
-    journal: Journal
+    checkpointer: Checkpointer
     bar: Any
 
 
@@ -50,7 +50,7 @@ def iterate(
             verdict = RUNNING if failures < len(advances) else verdict
         return (state, failures, verdict), {"steps": np.array(recorded, float)}
 
-    (state, _, verdict), records = tally.journal.loop(
+    (state, _, verdict), records = tally.checkpointer.loop(
         advance, (state, 0, RUNNING), limit, tally.bar, lambda carry: carry[2] == RUNNING
     )
     cut = verdict == RUNNING and len(records["steps"]) < limit
@@ -61,7 +61,7 @@ def on_device(step: Step, settings: Hashable) -> Advance:
     def advance(
         problem: Problem, state: Any, count: int, tol: float
     ) -> tuple[Any, list[float], int]:
-        work = problem.batch.steps.real.size * problem.model._width()
+        work = problem.batch.steps.real.size * problem.model.num_chain_states()
         count = min(count, max((2**25 if on_cpu() else 2**32) // work, 1), _MOST)
         state, *results = _advance(step, settings, problem, state, count, tol)
         records, done, verdict = jax.device_get(results)

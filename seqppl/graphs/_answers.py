@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from seqppl._arguments import counted, whole_number
 from seqppl.data._sequences import Sequences
 from seqppl.graphs import _sweeps
 from seqppl.graphs._batch import Batch
@@ -19,6 +18,7 @@ from seqppl.graphs._paths import best_paths, on_host
 from seqppl.graphs._scores import scored
 from seqppl.models._batch import independent
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import counted, whole_number
 
 Answer = tuple[Hashable, ...]
 

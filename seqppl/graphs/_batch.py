@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqppl._machine import require_unforked
 from seqppl.graphs._graph import Graph, require_graph
 from seqppl.graphs._order import spans
 from seqppl.graphs._sweeps import Schedule
 from seqppl.graphs._weights import Weights, padded, traced
+from seqppl.runtime._machine import require_unforked
 
 _WIDTHS = (32, 256, 2048)
 _OVERHEAD = 100  # A step takes about as long as this many arcs.

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from seqppl._arguments import whole_number, within_memory
 from seqppl.chain._chain import Chain
 from seqppl.graphs._graph import Arcs, Graph, Labels, as_labels
 from seqppl.graphs._order import spans
 from seqppl.graphs._weights import Source, Weights, as_array
+from seqppl.runtime._arguments import whole_number, within_memory
 
 
 def string(labels: Iterable[Hashable], weights: Any = None) -> Graph:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from seqppl._arguments import warn
 from seqppl.graphs._answers import Answers, answered, joined, writing
 from seqppl.graphs._batch import Batch
 from seqppl.graphs._builders import lexicon
@@ -15,6 +14,7 @@ from seqppl.graphs._prune import check_rule, pruned
 from seqppl.graphs._reader import Reader, batches
 from seqppl.graphs._training import Training, examples_of, train
 from seqppl.graphs._transformers import Grammar
+from seqppl.runtime._arguments import warn
 
 
 class Cascade:

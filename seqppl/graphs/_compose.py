@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from seqppl._arguments import whole_number
 from seqppl.graphs._graph import Arcs, Graph, Labels, require_graph
 from seqppl.graphs._order import Indices, grouped, spans
+from seqppl.runtime._arguments import whole_number
 
 _AT_ONCE = 2**20  # Arcs of the first graph that are looked at together.
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Shaped
 
-from seqppl._arguments import counted, plain, whole_number, within_memory
 from seqppl.graphs._order import Indices, depths, on_a_cycle, reached
 from seqppl.graphs._weights import Weights, padded, part_of, traced
+from seqppl.runtime._arguments import counted, plain, whole_number, within_memory
 
 Labels = Shaped[np.ndarray, " A"]
 """Objects, with None for an empty label."""

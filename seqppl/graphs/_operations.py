@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from seqppl._arguments import one_of
 from seqppl.graphs._graph import Arcs, Graph, require_graph
 from seqppl.graphs._order import Indices
 from seqppl.graphs._weights import Weights
+from seqppl.runtime._arguments import one_of
 
 
 def union(*graphs: Graph) -> Graph:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from seqppl._arguments import generator, whole_number, within_memory
 from seqppl.data._packing import round_up
 from seqppl.graphs import _sweeps
 from seqppl.graphs._batch import Batch
 from seqppl.graphs._order import Indices
 from seqppl.graphs._weights import traced
+from seqppl.runtime._arguments import generator, whole_number, within_memory
 
 
 class Path(NamedTuple):

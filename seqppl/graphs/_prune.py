@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from seqppl._arguments import non_negative, whole_number
 from seqppl.graphs import _sweeps
 from seqppl.graphs._batch import Batch
 from seqppl.graphs._graph import Graph
 from seqppl.graphs._paths import Path, best_paths, on_host
+from seqppl.runtime._arguments import non_negative, whole_number
 
 
 def prune(

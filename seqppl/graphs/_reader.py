@@ -5,10 +5,10 @@ from typing import Any
 
 import equinox as eqx
 
-from seqppl._progress import progress_bar
 from seqppl.graphs._answers import Answers, answered, joined
 from seqppl.graphs._batch import Batch
 from seqppl.graphs._graph import Graph
+from seqppl.runtime._progress import progress_bar
 
 _ARCS = 2**18  # About so many are scored at once.
 

@@ -13,10 +13,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from seqppl._arguments import generator, one_of, whole_number
-from seqppl._progress import progress_bar, tracked
 from seqppl.chain._numerics import or_zero
-from seqppl.fit._journal import Journal, Records, journalled
+from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records, checkpointed
 from seqppl.graphs import _sweeps
 from seqppl.graphs._answers import writing
 from seqppl.graphs._batch import Batch
@@ -24,6 +22,8 @@ from seqppl.graphs._graph import Graph
 from seqppl.graphs._reader import graph_of, listed
 from seqppl.graphs._scores import scored
 from seqppl.graphs._weights import Recipe, traced
+from seqppl.runtime._arguments import generator, one_of, whole_number
+from seqppl.runtime._progress import progress_bar, tracked
 
 _KINDS = ("discriminative_forward", "discriminative_viterbi", "viterbi")
 Pair = tuple[Graph, Graph]
@@ -102,7 +102,7 @@ def train(
         change, state = rule.update(slope, state, jax.tree.map(or_zero, learnt), value=value)
         return optax.apply_updates(learnt, change), state
 
-    def work(journal: Journal) -> Training:
+    def work(checkpointer: Checkpointer) -> Training:
         # The last batch is filled from the first, so that all are of about one size.
         orders = (np.resize(rng.permutation(len(inputs)), (steps, size)) for _ in range(epochs))
         batches = enumerate(chain.from_iterable(orders))
@@ -119,12 +119,12 @@ def train(
 
         with progress_bar("Training", steps * epochs, "step", progress) as bar:
             start = learnt, rule.init(jax.tree.map(or_zero, learnt))
-            (trained, _), records = journal.loop(advance, start, steps * epochs, bar)
+            (trained, _), records = checkpointer.loop(advance, start, steps * epochs, bar)
         each = np.split(records["loss"], range(steps, len(records["loss"]), steps))
         return Training(eqx.combine(trained, rest), np.array([x.mean() for x in each]))
 
     asked = model, inputs, answers, loss, epochs, size, seed, optimizer
-    return journalled(work, rng, checkpoint, lambda: asked)
+    return checkpointed(work, rng, checkpoint, lambda: asked)
 
 
 @dataclass(frozen=True)

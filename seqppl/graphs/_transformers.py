@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.graphs._builders import lattice
 from seqppl.graphs._compose import compose
 from seqppl.graphs._graph import Graph, as_labels, require_graph
 from seqppl.graphs._order import spans
 from seqppl.graphs._weights import Source, Weights, traced
+from seqppl.runtime._arguments import listing, whole_number, within_memory
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -9,9 +9,9 @@ from scipy.linalg import lstsq
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
-from seqppl._arguments import whole_number
-from seqppl._progress import tracked
 from seqppl.learners._table import Indicators, Readable, Table, Targets
+from seqppl.runtime._arguments import whole_number
+from seqppl.runtime._progress import tracked
 
 _AT_ONCE = 2**21
 

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.base import RegressorMixin
 
-from seqppl._arguments import counted, non_negative, whole_number
-from seqppl._progress import progress_bar
 from seqppl.learners._splits import Test, cuts, moments, squared_error
 from seqppl.learners._table import Indicators, Readable, Table, Targets
+from seqppl.runtime._arguments import counted, non_negative, whole_number
+from seqppl.runtime._progress import progress_bar
 
 _DEEPEST = 100
 Rows = Int[np.ndarray, " n"]

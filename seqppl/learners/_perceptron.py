@@ -13,12 +13,12 @@ from scipy.special import expit
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
-from seqppl._arguments import non_negative, whole_number, within_memory
-from seqppl._devices import suited_device
-from seqppl._machine import require_unforked
-from seqppl._progress import tracked
 from seqppl.data._packing import round_up
 from seqppl.learners._table import Indicators, Learner, Table, Targets
+from seqppl.runtime._arguments import non_negative, whole_number, within_memory
+from seqppl.runtime._devices import suited_device
+from seqppl.runtime._machine import require_unforked
+from seqppl.runtime._progress import tracked
 
 Layers = list[tuple[Any, Any]]
 """Each layer's weights and biases."""

@@ -14,10 +14,10 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
-from seqppl._arguments import non_negative, one_of, whole_number, within_memory
-from seqppl._progress import tracked
 from seqppl.learners._line import Line
 from seqppl.learners._table import Indicators, Learner, Table, Targets
+from seqppl.runtime._arguments import non_negative, one_of, whole_number, within_memory
+from seqppl.runtime._progress import tracked
 
 # The log of each function, of the squared distance in widths.
 _BASES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

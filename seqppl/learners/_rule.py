@@ -9,9 +9,9 @@ from scipy.special import xlogy
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 
-from seqppl._arguments import counted, non_negative, whole_number, within_memory
 from seqppl.learners._splits import Test, cuts, moments, squared_error
 from seqppl.learners._table import Readable, Table, Targets
+from seqppl.runtime._arguments import counted, non_negative, whole_number, within_memory
 
 Amounts = Float[np.ndarray, "N S"]
 """What each row adds to the sums that a loss is a function of. The first column is 1."""

@@ -11,7 +11,6 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from seqppl._arguments import listing, plain, within_memory
 from seqppl.data._values import (
     column_numbers,
     is_frame,
@@ -21,6 +20,7 @@ from seqppl.data._values import (
     to_codes,
     to_pandas,
 )
+from seqppl.runtime._arguments import listing, plain, within_memory
 
 Table = Float[np.ndarray, "N D"]
 """A nominal cell is its place among the column's levels. A gap or a new level is NaN."""

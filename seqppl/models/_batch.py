@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import listing, plain, within_machine
-from seqppl._devices import on_cpu
-from seqppl._machine import CORES
 from seqppl.chain._blocked import block_length, fold
 from seqppl.chain._lanes import Links, Potentials, Steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_codes, to_codes
-from seqppl.models._emissions._reading import Observed
+from seqppl.emissions._reading import Observed
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import listing, plain, within_machine
+from seqppl.runtime._devices import on_cpu
+from seqppl.runtime._machine import CORES
 
 _TILE = 2**19
 _LARGE = 2**19
@@ -83,7 +83,7 @@ def require_room(steps: Steps, states: int, each: int = 1) -> None:
 class Independent(NamedTuple):
     """A chain with nothing on its edges. The batch holds each step's log-probabilities."""
 
-    def _potentials(self, batch: Batch) -> Potentials:
+    def potentials(self, batch: Batch) -> Potentials:
         require_room(batch.steps, batch.inputs.shape[1])
         zero = jnp.zeros_like(batch.inputs[0, :, 0])
         free = Potentials(zero, batch.inputs, jnp.outer(zero, zero), None, batch.steps)

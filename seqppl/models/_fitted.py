@@ -9,15 +9,17 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from seqppl._arguments import listing, warn
 from seqppl.data._sequences import Sequences
-from seqppl.models._emissions._autoregressive import Autoregressive
+from seqppl.emissions._autoregressive import Autoregressive
 from seqppl.models._hmm import HMM
-from seqppl.models._origins import shifted_by_group
-from seqppl.models._parameters import Values, bare, values_of, with_values, working
-from seqppl.models._parameters import replace as changed
+from seqppl.parameters._declaration import Values
+from seqppl.parameters._origins import shifted_by_group
+from seqppl.parameters._paths import replace as changed
+from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._precision import as_working_dtype, compiled_form
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._groups import ByGroup
+from seqppl.runtime._arguments import listing, warn
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Fitted:
         return 1 if self.draws is None else len(self.draws.transition)
 
     def stacked(self, progress: bool = True) -> "Fitted":
-        """A single model as one draw. The draws have the model's origins, for `bare` to use."""
+        """A single model as one draw. The draws have the model's origins."""
         count = self.count
         draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), self.model)
         draws = draws if self.draws is None else with_values(draws, values_of(self.draws))
@@ -48,7 +50,7 @@ class Fitted:
 
     def matched(self, data: Sequences) -> "Fitted":
         """Reading other data as it reads `data`, even if it was never fitted."""
-        model = self.model._matched(data)
+        model = self.model.matched_to(data)
         # Only a fit may set the level of unknown lags, or one sequence would sway another's.
         levels = iter([x._centre for x in jax.tree.leaves(self.model, _lagged) if _lagged(x)])
         model = jax.tree.map(
@@ -59,9 +61,9 @@ class Fitted:
     def chains(self, data: Any, clamp: bool = False) -> Chains:
         if self.draws is None:
             return self.model._chains(data, clamp)
-        data, draws = self.model._sequences(data), bare(self.stacked().draws)
+        data, draws = self.model.as_sequences(data), compiled_form(self.stacked().draws)
         if self.by_group is None:
-            chains = self.model._centred_chains(data, clamp)
+            chains = self.model.chains_at_origins(data, clamp)
         else:
             data, names = data._by_group()
             if new := [x for x in names if self.expected and x not in self.expected]:
@@ -70,8 +72,10 @@ class Fitted:
                     "population alone. To let a new group's data count, use fit.new_group(data)."
                 )
             own = shifted_by_group(self.model, values_of(self.draws), self.by_group(names), 1)
-            draws = with_values(draws, {path: ByGroup(working(x)) for path, x in own.items()})
-            chains = self.model._centred_chains(data, clamp)
+            draws = with_values(
+                draws, {path: ByGroup(as_working_dtype(x)) for path, x in own.items()}
+            )
+            chains = self.model.chains_at_origins(data, clamp)
             chains = replace(chains, tiles=(), groups=data._layout.lane_groups)
         return replace(chains, model=draws, draws=self.count, progress=self.progress)
 
@@ -105,9 +109,9 @@ def fitted(source: Any, draws: int | None) -> Fitted:
             f"source must be a model or a fit of the observations, such as an HMM, "
             f"got {type(found.model).__name__}."
         )
-    found.model._require_values()
+    found.model.require_values()
     if found.draws is None:
-        return replace(found, model=found.model._centred(None))
+        return replace(found, model=found.model.with_origins(None))
     return found
 
 
@@ -118,9 +122,9 @@ def moves_of(draws: HMM, inputs: Any = None) -> tuple[Array, Array, Array | None
 
 def one_step(model: HMM, reading: Any, inputs: Any = None) -> Sequences:
     """A reading is one value, or one per channel: in order, or by name and then with any inputs."""
-    designs = model._designs()
+    designs = model.input_designs()
     if hasattr(reading, "keys"):
-        names = model.emission._channels or tuple(reading.keys())
+        names = model.emission.channel_names or tuple(reading.keys())
         if missing := [name for name in names if name not in reading]:
             raise ValueError(f"The reading has no {missing[0]!r}. A missing value is NaN.")
         rest = {key: x for key, x in reading.items() if key not in names}

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from numpyro.distributions import Dirichlet, Distribution, constraints
+from numpyro.distributions import Dirichlet, constraints
 
-from seqppl._arguments import counted, generator, listing, non_negative, whole_number
-from seqppl._devices import time_scan
 from seqppl.chain._lanes import Potentials, merged
 from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
-from seqppl.models import _simulation, _starts, _transitions
+from seqppl.emissions import _starts
+from seqppl.emissions._emission import Emission, log_densities, summed_statistics
+from seqppl.models import _simulation
 from seqppl.models._batch import (
     Batch,
     clamped,
@@ -27,24 +27,16 @@ from seqppl.models._batch import (
     labels_found,
     require_room,
 )
-from seqppl.models._emissions._base import Emission
-from seqppl.models._given import require_order, shown
 from seqppl.models._model import Model, Order, state_names
-from seqppl.models._origins import Held
-from seqppl.models._parameters import (
-    Scales,
-    Values,
-    host_only,
-    parameter,
-    prefixed,
-    replace,
-    require_ties,
-    static,
-    under,
-    values_of,
-    with_values,
-    working,
-)
+from seqppl.parameters._declaration import Parameter, Values, host_only, parameter, static
+from seqppl.parameters._given import require_order, require_ties, shown
+from seqppl.parameters._origins import Held
+from seqppl.parameters._paths import prefixed, replace, values_of, with_values
+from seqppl.parameters._precision import as_working_dtype
+from seqppl.parameters._start import Start
+from seqppl.runtime._arguments import counted, generator, listing, non_negative, whole_number
+from seqppl.runtime._devices import time_scan
+from seqppl.transitions import _probabilities as _transitions
 
 
 class HMM(Model):
@@ -89,7 +81,7 @@ class HMM(Model):
         count = len(self._states)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
-        self.emission = emission._sized(count)
+        self.emission = emission.with_shapes(count)
         require_ties(self.emission)
         self._sticky, self._in_order = non_negative("sticky", sticky), isinstance(allowed, str)
         if self._in_order:
@@ -133,7 +125,7 @@ class HMM(Model):
         entry per sequence. A model with `final` draws the lengths too or, given them, conditions
         on them.
         """
-        self._require_values()
+        self.require_values()
         sequences = None if sequences is None else whole_number("sequences", sequences)
         rng = generator(seed)
         return _simulation.simulate(
@@ -167,21 +159,25 @@ class HMM(Model):
         stop = None if self.final is None else safe_log(self.final)
         return safe_log(initial), safe_log(self.transition), stop
 
-    def _depth(self) -> int:
+    def substates_per_state(self) -> int:
         return 1
 
-    def _breadth(self, batch: Batch, states: int) -> int:
+    def scores_per_state(self, batch: Batch, states: int) -> int:
         """The scores that each step and state takes."""
-        return 1 if batch.observed is None else self.emission._breadth()
+        return 1 if batch.observed is None else self.emission.scores_per_state()
 
-    def _potentials(self, batch: Batch) -> Potentials:
-        require_room(batch.steps, self._width(), self._breadth(batch, self._width()))
+    def potentials(self, batch: Batch) -> Potentials:
+        require_room(
+            batch.steps,
+            self.num_chain_states(),
+            self.scores_per_state(batch, self.num_chain_states()),
+        )
         start, edge, stop = self._moves(batch.inputs)
         length, width = batch.steps.real.shape
         node = jnp.zeros((length, len(self.transition), width), start.dtype)
         if batch.observed is not None:
-            node = self.emission._log_density(batch.observed)
-        chain = Potentials(start, node, edge, stop, batch.steps, self._depth())
+            node = log_densities(self.emission, batch.observed)
+        chain = Potentials(start, node, edge, stop, batch.steps, self.substates_per_state())
         return clamped(chain._replace(node=chain.repeated(node)), batch.labels)
 
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
@@ -191,17 +187,19 @@ class HMM(Model):
         def counts(steps: Array) -> Array:
             return sum_steps(jnp.where(steps[:, None], expected.node, 0))
 
-        node = merged(expected.node, self._depth())
+        node = merged(expected.node, self.substates_per_state())
         statistics = {"initial": counts(batch.steps.first), "transition": expected.edge}
         if self.final is not None:
             statistics["final"] = counts(batch.steps.last)
-        emission = self.emission._statistics(batch.observed, node)
+        emission = summed_statistics(self.emission, batch.observed, node)
         return statistics | {"emission": emission, "occupancy": self._occupancy(statistics, node)}
 
     def _occupancy(self, statistics: Values, node: Float[Array, "T K B"]) -> Float[Array, " K"]:
         if statistics["transition"].ndim > 2:
             return sum_steps(node)
-        return merged(statistics["initial"] + statistics["transition"].sum(0), self._depth(), 0)
+        return merged(
+            statistics["initial"] + statistics["transition"].sum(0), self.substates_per_state(), 0
+        )
 
     def _estimate(self, path: str, statistics: Values, old: Self) -> Array:
         """A parameter's best value given the others; for probabilities, the expected counts."""
@@ -218,7 +216,7 @@ class HMM(Model):
         moves = zip(("initial", "transition", "final"), scores, strict=True)
         terms = [(statistics[path], scores) for path, scores in moves if scores is not None]
         if weights is not None and batch is not None and batch.observed is not None:
-            terms.append((weights, self.emission._log_density(batch.observed)))
+            terms.append((weights, log_densities(self.emission, batch.observed)))
         return jnp.stack([(n * jnp.where(n > 0, score, 0)).sum() for n, score in terms]).sum()
 
     # And these on the host.
@@ -228,75 +226,73 @@ class HMM(Model):
             return "initial" not in self._unused
         return self.emission._has_estimate(path.removeprefix("emission."), free)
 
-    def _matched(self, data: Sequences) -> Self:
+    def matched_to(self, data: Sequences) -> Self:
         """With the channels, symbols and inputs of `data`."""
-        return replace(self, emission=self.emission._adapted(len(self._states), data))
+        return replace(self, emission=self.emission.adapted_to(len(self._states), data))
 
-    def _adapted(self, data: Sequences) -> Self:
+    def adapted_to(self, data: Sequences) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
         states, found = self._states, labels_found(data)[1]
         if states == tuple(range(len(found))) and set(found) != set(states):
             states = found
-        matched = self._matched(data)
-        matched.emission._require_variation(data)
+        matched = self.matched_to(data)
+        matched.emission.require_fittable(data)
         return replace(matched, _states=states)
 
-    def _centred(self, data: Sequences | None) -> Self:
-        emission = self.emission._centred(data)
+    def with_origins(self, data: Sequences | None) -> Self:
+        emission = self.emission.with_origins(data)
         return self if emission is self.emission else replace(self, emission=emission)
 
-    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
-        return replace(self, emission=self.emission._centred_for_fit(data, held.under("emission")))
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        return replace(
+            self, emission=self.emission.with_origins_for_fit(data, held.under("emission"))
+        )
 
-    def _observation_origin(self) -> Float[np.ndarray, " D"] | float:
-        return self.emission._observation_origin()
+    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return self.emission.observation_origin()
 
-    def _designs(self) -> list[Design]:
-        return self.emission._designs()
+    def input_designs(self) -> list[Design]:
+        return self.emission.input_designs()
 
-    def _width(self) -> int:
-        return len(self.transition) * self._depth()
+    def num_chain_states(self) -> int:
+        return len(self.transition) * self.substates_per_state()
 
-    def _own_priors(self) -> dict[str, Distribution]:
-        if not self._sticky:
-            return {}
-        count, ends = len(self._states), "final" not in self._unused
-        return {"transition": Dirichlet(working(1 + self._sticky * np.eye(count, count + ends)))}
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        declared = super().declarations(data)
+        for path, own in declared.items():
+            kind = "node" if path.startswith("emission.") else "edge"
+            declared[path] = own._replace(potential="start" if "initial" in path else kind)  # type: ignore[arg-type]
+            if kind == "node":
+                declared[path] = own._replace(potential="node")
+        if self._sticky:
+            count, ends = len(self._states), "final" not in self._unused
+            prior = Dirichlet(as_working_dtype(1 + self._sticky * np.eye(count, count + ends)))
+            declared["transition"] = declared["transition"]._replace(prior=prior)
+        if data is not None:
+            declared["transition"] = declared["transition"]._replace(allowed=self._possible())
+        return declared
 
-    def _idle(self) -> dict[str, np.ndarray]:
-        return prefixed("emission", self.emission._idle())
+    def init(self, start: Start) -> Values:
+        return values_of(self._start(start.data, start.attempt, start.rng))
 
-    def _tidied(self, values: Values, lead: int, told: set[str], fixed: set[str]) -> Values:
-        own = (under("emission", paths) for paths in (values, told, fixed))
-        return prefixed("emission", self.emission._tidied(next(own), lead, *own))
+    def collapsed_states(self) -> np.ndarray:
+        return super().collapsed_states() | self.emission.collapsed_states()
 
-    def _collapsed(self) -> np.ndarray:
-        return super()._collapsed() | self.emission._collapsed()
+    def min_effective_observations(self) -> Any:
+        return self.emission.min_effective_observations()
 
-    def _few(self) -> Any:
-        return self.emission._few()
+    def observed_rows(self, data: Sequences) -> np.ndarray:
+        return self.emission.encoded(data).seen
 
-    def _explained(self, data: Sequences) -> np.ndarray:
-        return self.emission._source(data).seen
+    def outcomes(self, data: Sequences) -> np.ndarray:
+        return self.emission.encoded(data).rows
 
-    def _outcomes(self, data: Sequences) -> np.ndarray:
-        return self.emission._source(data).rows
-
-    def _structure(self) -> dict[str, np.ndarray]:
-        return {"transition": self._possible()}
-
-    def _reordered(self, order: Order) -> Self:
+    def permuted_states(self, order: Order) -> Self:
         allowed = self._allowed and tuple(
             map(tuple, np.array(self._allowed)[order][:, order].tolist())
         )
         in_order = self._in_order and bool((np.diff(order) > 0).all())
-        return replace(super()._reordered(order), _allowed=allowed, _in_order=in_order)
-
-    def _scales(self, data: Sequences) -> Scales:
-        return self.emission._scales(data).under("emission")
-
-    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        return prefixed("emission", self.emission._default_priors(data))
+        return replace(super().permuted_states(order), _allowed=allowed, _in_order=in_order)
 
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
         count, given = len(self._states), values_of(self)
@@ -320,40 +316,42 @@ class HMM(Model):
     def _possible(self) -> Bool[np.ndarray, "K K"]:
         return np.ones((len(self._states),) * 2, bool) if self.allowed is None else self.allowed
 
-    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        return {"state": self._states, "next_state": self._states, **self.emission._axis_names()}
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return {"state": self._states, "next_state": self._states, **self.emission.axis_names()}
 
-    def _batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
+    def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
         def make() -> tuple[Batch, tuple[Batch, ...]]:
-            observed = self.emission._source(data).observed
+            observed = self.emission.encoded(data).observed
             batch = Batch(observed, None, data._layout.steps, inputs=self._driving(data))
             batch = labelled(batch, self._states, data) if clamp else batch
             tiles = cut(self._folded(batch), states)
-            require_room((tiles[0] if tiles else batch).steps, states, self._breadth(batch, states))
+            require_room(
+                (tiles[0] if tiles else batch).steps, states, self.scores_per_state(batch, states)
+            )
             return batch, jax.device_put(tiles)
 
-        if not data._layout.size and any(x.names is None for x in self._designs()):
-            return self._matched(data)._batches(data, clamp)
+        if not data._layout.size and any(x.names is None for x in self.input_designs()):
+            return self.matched_to(data).batches(data, clamp)
         clamp = clamp and (data._labels is not None or data._weights is not None)
-        states = len(self._states) * self._depth()
+        states = len(self._states) * self.substates_per_state()
         key = "batches", self._reading(data), self._states, clamp, states, time_scan.value
         return data._cached(key, make)
 
     def _folded(self, batch: Batch, often: bool = False) -> Batch:
-        return batch.folded(len(self._states) * self._depth(), often)
+        return batch.folded(len(self._states) * self.substates_per_state(), often)
 
     def _reading(self, data: Sequences) -> Hashable:
         """Everything but the data that a batch depends on."""
-        return self.emission._reading(data)
+        return self.emission.encoding_key(data)
 
     def _driving(self, data: Sequences) -> Any:
         """The inputs of the moves, packed."""
         return None
 
-    def _describe(self) -> str:
+    def describe(self) -> str:
         parts = [
             type(self).__name__,
             counted(len(self._states), "state"),
-            self.emission._describe(),
+            self.emission.describe(),
         ]
         return ", ".join(parts + ["stationary start"] * ("initial" in self._unused))

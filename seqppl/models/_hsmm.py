@@ -10,29 +10,26 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import Distribution
 
-from seqppl._arguments import listing, whole_number, within_memory
 from seqppl.chain._lanes import merged
 from seqppl.data._sequences import Sequences
-from seqppl.models._durations import FEWEST_AGES, hazards, lengths_to_try, misplaced, too_long
-from seqppl.models._emissions._base import Emission
-from seqppl.models._emissions._categorical import Categorical
-from seqppl.models._emissions._counts import Trials
-from seqppl.models._emissions._family import Family
+from seqppl.emissions._categorical import Categorical
+from seqppl.emissions._counts import Trials
+from seqppl.emissions._emission import Emission
+from seqppl.emissions._family import Family
 from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
-from seqppl.models._parameters import (
+from seqppl.parameters._declaration import (
     Parameter,
-    Scales,
     Values,
     host_only,
-    prefixed,
-    replace,
-    require_ties,
     static,
-    values_of,
     with_own_axes,
-    with_values,
 )
+from seqppl.parameters._given import require_ties
+from seqppl.parameters._paths import prefixed, replace, values_of, with_values
+from seqppl.parameters._start import Start
+from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.transitions._hazards import FEWEST_AGES, hazards, lengths_to_try, misplaced, too_long
 
 # Errors in total variation, from the geometric durations beyond `longest`.
 _EXACT = 1e-3  # The most that the default leaves in durations that are given.
@@ -74,7 +71,7 @@ class HSMM(HMM):
     ) -> None:
         if (
             not isinstance(duration, Family)
-            or not duration._discrete()
+            or not duration.is_discrete()
             or isinstance(getattr(duration, "family", duration), Trials)
         ):
             raise TypeError(
@@ -94,7 +91,7 @@ class HSMM(HMM):
             )
         if self.transition is None and (possible.sum(1) == 1).all():
             self.transition = possible.astype(float)
-        self.duration, listed = duration._sized(count, 1), isinstance(duration, Categorical)
+        self.duration, listed = duration.with_shapes(count, 1), isinstance(duration, Categorical)
         require_ties(self.duration)
         own = getattr(duration, "probs", None) if listed else None
         symbols = getattr(duration, "symbols", None) if listed else None
@@ -120,7 +117,7 @@ class HSMM(HMM):
 
     # Compiled.
 
-    def _depth(self) -> int:
+    def substates_per_state(self) -> int:
         return self.longest
 
     def _hazards(self) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
@@ -179,7 +176,7 @@ class HSMM(HMM):
 
     def _ages(self) -> Sequences:
         """Every length that the model tells apart, as the data of `duration`."""
-        symbols = self.duration._symbols()
+        symbols = self.duration.channel_symbols()
         return counting(*((1, len(symbols[0])) if symbols else (0, max(self.longest, 2))))
 
     def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
@@ -196,31 +193,28 @@ class HSMM(HMM):
         weights = np.full((size, count), 1 / size)
         # Every other start gives a run its length as its weight, so that blips count for little.
         np.add.at(weights, (np.minimum(lengths, size) - 1, states), lengths ** (attempt % 2))
-        guess = self.duration._start(ages, np.arange(size), weights, rng)
+        guess = self.duration.init(Start(count, ages, rng, attempt, np.arange(size), weights))
         return with_values(
             start, prefixed("duration", {k: guess[k] for k in given if given[k] is None})
         )
 
-    def _idle(self) -> dict[str, np.ndarray]:
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         """A state that is never left has no duration."""
-        lasting, tied = self._lasting(), self.duration.tied
-        own = {
-            k: np.broadcast_to(lasting, x.T.shape).T
-            for k, x in values_of(self.duration).items()
-            if k not in tied
-        }
-        return super()._idle() | prefixed("duration", own)
+        if data is None:
+            return super().declarations()
+        declared = HMM.declarations(replace(self, duration=None), data)
+        lasting, values = self._lasting(), values_of(self.duration)
+        for name, own in self.duration.declarations(self._ages()).items():
+            unused = None if own.tied else np.broadcast_to(lasting, values[name].T.shape).T
+            own = own._replace(unused=unused, potential="edge")
+            declared[f"duration.{name}"] = with_own_axes("duration", own)
+        return declared
 
-    def _scales(self, data: Sequences) -> Scales:
-        return (
-            super()._scales(data).including(self.duration._scales(self._ages()).under("duration"))
-        )
+    def default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        own = self.duration.default_priors(self._ages())
+        return prefixed("emission", self.emission.default_priors(data)) | prefixed("duration", own)
 
-    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        own = self.duration._default_priors(self._ages())
-        return super()._default_priors(data) | prefixed("duration", own)
-
-    def _notes(self) -> list[str]:
+    def fit_warnings(self, states: tuple[Hashable, ...]) -> list[str]:
         errors = np.where(self._lasting(), 0, misplaced(self.duration, self.longest))
         return [
             f"State {listing([self._states[k]])} outlasts longest={self.longest} so often that the "
@@ -228,11 +222,11 @@ class HSMM(HMM):
             for k in np.flatnonzero(errors > _MUCH)
         ]
 
-    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        return super()._axis_names() | prefixed("duration", self.duration._axis_names())
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return super().axis_names() | prefixed("duration", self.duration.axis_names())
 
-    def _describe(self) -> str:
-        return f"{super()._describe()}, {self.duration._describe()} durations"
+    def describe(self) -> str:
+        return f"{super().describe()}, {self.duration.describe()} durations"
 
 
 def _require_few_ages(states: int, longest: int) -> None:

@@ -15,30 +15,22 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 from scipy.special import softmax
 
-from seqppl._arguments import counted, listing, within_memory
 from seqppl.chain._numerics import normalise
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._design import Design, Shape, design_of, shape_of
 from seqppl.data._moments import Moments, moments_of
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import Emission
 from seqppl.models._batch import Batch
-from seqppl.models._designs import resolved
-from seqppl.models._emissions._base import Emission
-from seqppl.models._given import checked
 from seqppl.models._hmm import HMM
-from seqppl.models._network import Network
-from seqppl.models._origins import FAR, Held, require_resolved
-from seqppl.models._parameters import (
-    Basis,
-    Scales,
-    Values,
-    host_only,
-    parameter,
-    replace,
-    values_of,
-    with_values,
-    working,
-)
+from seqppl.parameters._declaration import Basis, Parameter, Scales, Values, host_only, parameter
+from seqppl.parameters._designs import resolved
+from seqppl.parameters._given import checked
+from seqppl.parameters._network import Network
+from seqppl.parameters._origins import FAR, Held, require_resolved
+from seqppl.parameters._paths import replace, values_of, with_values
+from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._arguments import counted, listing, within_memory
 
 _AXES = {"transition_weight": "transition_input", "initial_weight": "initial_input"}
 
@@ -99,9 +91,11 @@ class IOHMM(HMM):
         constraints.real, "state", "next_state", "transition_input", penalised=True
     )
     initial_weight: Float[Array, "K G"] = parameter(
-        constraints.real, "state", "initial_input", penalised=True
+        constraints.real, "state", "initial_input", penalised=True, poolable=False
     )
-    _network: Float[Array, " n"] = parameter(constraints.real, "network_weight", penalised=True)
+    _network: Float[Array, " n"] = parameter(
+        constraints.real, "network_weight", penalised=True, network=True
+    )
     _layers: Network | None = eqx.field(static=True, default=None)
     _drivers: tuple[Driver, Driver] = host_only()
 
@@ -193,9 +187,9 @@ class IOHMM(HMM):
             start = normalise(logits.swapaxes(0, 1))[0].swapaxes(0, 1)
         return start, edge, None
 
-    def _breadth(self, batch: Batch, states: int) -> int:
+    def scores_per_state(self, batch: Batch, states: int) -> int:
         driven = batch.inputs is not None and batch.inputs.transition is not None
-        return max(super()._breadth(batch, states), states if driven else 1)
+        return max(super().scores_per_state(batch, states), states if driven else 1)
 
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
         statistics = super()._statistics(batch, expected)
@@ -208,8 +202,8 @@ class IOHMM(HMM):
     def _driven(self) -> list[tuple[str, Driver]]:
         return [pair for pair in zip(_AXES, self._drivers, strict=True) if pair[1].design.chosen]
 
-    def _designs(self) -> list[Design]:
-        return [driver.design for _, driver in self._driven()] + super()._designs()
+    def input_designs(self) -> list[Design]:
+        return [driver.design for _, driver in self._driven()] + super().input_designs()
 
     def _columns(self, path: str, data: Sequences) -> int:
         """The number of weights that each move needs."""
@@ -217,7 +211,9 @@ class IOHMM(HMM):
         if self._layers is None or path != "transition_weight":
             return count
         try:
-            found = jax.eval_shape(self._layers.at(self._network), working(np.zeros(count)))
+            found = jax.eval_shape(
+                self._layers.at(self._network), as_working_dtype(np.zeros(count))
+            )
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The network must take a vector of {counted(count, 'input')}: {error}"
@@ -241,7 +237,7 @@ class IOHMM(HMM):
         ]
         return Driving(*packed) if self._driven() else None
 
-    def _matched(self, data: Sequences) -> Self:
+    def matched_to(self, data: Sequences) -> Self:
         drivers = []
         for path, driver in zip(_AXES, self._drivers, strict=True):
             width = np.shape(getattr(self, path))[-1:] or (0,)
@@ -251,10 +247,10 @@ class IOHMM(HMM):
                 unit = tuple(shape.sd.tolist()) if scaled else None
                 driver = changed(driver, centre=tuple(shape.mean.tolist()), unit=unit)
             drivers.append(driver)
-        return replace(super()._matched(data), _drivers=tuple(drivers))
+        return replace(super().matched_to(data), _drivers=tuple(drivers))
 
-    def _adapted(self, data: Sequences) -> Self:
-        adapted = super()._adapted(data)
+    def adapted_to(self, data: Sequences) -> Self:
+        adapted = super().adapted_to(data)
         for path, driver in adapted._driven():
             if not driver.design.names:
                 raise ValueError(f"{_AXES[path]}s picks nothing that varies.")
@@ -262,9 +258,9 @@ class IOHMM(HMM):
             shape_of(acting).warn_if_dependent(driver.design.names)
         return adapted
 
-    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
         """Given weights start about inputs of 0. If these lie far off, they move to the means."""
-        model, drivers = super()._centred_for_fit(data, held), list(self._drivers)
+        model, drivers = super().with_origins_for_fit(data, held), list(self._drivers)
         for i, (path, driver) in enumerate(zip(_AXES, self._drivers, strict=True)):
             level, weight = path.removesuffix("_weight"), getattr(self, path)
             if weight is None or (self._layers and level == "transition"):
@@ -303,9 +299,9 @@ class IOHMM(HMM):
         }
         return path not in driven | {"network"} and super()._has_estimate(path, free)
 
-    def _idle(self) -> dict[str, np.ndarray]:
+    def _references(self) -> dict[str, np.ndarray]:
         """Impossible moves, and in each row one to measure the others from: staying, if it can."""
-        idle = super()._idle()
+        idle = {}
         for path, _ in self._driven():
             possible = values_of(self)[path.removesuffix("_weight")] > 0
             preference = possible * (1 + np.eye(len(possible)) if possible.ndim > 1 else 1)
@@ -315,41 +311,50 @@ class IOHMM(HMM):
             )
         return idle
 
-    def _tidied(self, values: Values, lead: int, told: set[str], fixed: set[str]) -> Values:
+    def canonical_form(
+        self, values: Values, batch_axes: int, user_given: set[str], fixed: set[str]
+    ) -> Values:
         """Sorting the states may have moved the one that the start's weights are measured from."""
-        tidied = super()._tidied(values, lead, told, fixed)
-        if "initial_weight" in values and not told & {"initial_weight", "initial"}:
+        tidied = super().canonical_form(values, batch_axes, user_given, fixed)
+        if "initial_weight" in values and not user_given & {"initial_weight", "initial"}:
             tidied["initial_weight"] = (
                 values["initial_weight"] - values["initial_weight"][..., :1, :]
             )
         return tidied
 
-    def _scales(self, data: Sequences) -> Scales:
-        scales = super()._scales(data)
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        if data is None:
+            return super().declarations()
+        scales = Scales({}, {}, {})
         for path, driver in self._driven():
+            level = path.removesuffix("_weight")
             if self._layers is None or path == "initial_weight":
                 shape = driver.shape(data)
                 scales.units[path] = np.broadcast_to(1 / shape.sd, getattr(self, path).shape)
                 acting = partial(driver.acting, data, path == "initial_weight")
-                scales.bases[path] = Basis(None, shape.mean, 1, shape.mixing, acting)
-        return scales
+                scales.bases[path] = Basis(None, shape.mean, 1, shape.mixing, acting, level)
+            else:
+                scales.bases[path] = Basis(None, np.zeros(0), 1, None, None, level)
+        return scales.applied(super().declarations(data), self._references())
 
-    def _default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        priors = super()._default_priors(data)
+    def default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        priors = super().default_priors(data)
         for path, driver in self._driven():
-            priors[path] = Normal(working(0), working(2.5 / driver.shape(data).sd))
+            priors[path] = Normal(
+                as_working_dtype(0), as_working_dtype(2.5 / driver.shape(data).sd)
+            )
         if self._layers is not None:
             priors |= dict.fromkeys(
-                ["network", "transition_weight"], Normal(working(0), working(1))
+                ["network", "transition_weight"], Normal(as_working_dtype(0), as_working_dtype(1))
             )
         return priors
 
-    def _axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = {"transition_input": self.transition_inputs, "initial_input": self.initial_inputs}
         if self._layers is not None:
             names["transition_input"] = [*range(self.transition_weight.shape[-1])]
             names["network_weight"] = [*range(len(self._network))]
-        return super()._axis_names() | {axis: tuple(own) for axis, own in names.items() if own}
+        return super().axis_names() | {axis: tuple(own) for axis, own in names.items() if own}
 
 
 def _pull(weight: Float[Array, "*K F"], x: Float[Array, "T F B"]) -> Float[Array, "T *K B"]:

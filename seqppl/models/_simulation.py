@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from seqppl._arguments import whole_number, within_machine, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
+from seqppl.emissions._emission import emitted
 from seqppl.models._batch import Batch
-from seqppl.models._emissions._base import emitted
-from seqppl.models._parameters import bare, replace
-from seqppl.models._transitions import draw_lengths
+from seqppl.parameters._paths import replace
+from seqppl.parameters._precision import compiled_form
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._mixture import Mixture
+from seqppl.runtime._arguments import whole_number, within_machine, within_memory
+from seqppl.transitions._probabilities import draw_lengths
 
 if TYPE_CHECKING:
     from seqppl.models._hmm import HMM
@@ -48,7 +49,7 @@ def blank(
         given = Sequences(inputs=[inputs]) if is_frame(inputs) else inputs
         data = given if isinstance(given, Sequences) else Sequences(inputs=given)
     else:
-        if model._designs():
+        if model.input_designs():
             raise ValueError("This model reads inputs, so give simulate inputs=, and no length.")
         if length is not None:
             lengths = checked_lengths(length, sequences)
@@ -59,27 +60,29 @@ def blank(
             )
         else:
             raise ValueError("Give simulate a length: without final, sequences never end.")
-        _require_room(len(lengths), int(lengths.sum()), model._width())
+        _require_room(len(lengths), int(lengths.sum()), model.num_chain_states())
         data = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
     return emptied(model, data)
 
 
 def emptied(model: "HMM", data: Sequences) -> Sequences:
-    nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission._channel_count() or 1))
+    nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission.num_channels() or 1))
     within_machine("simulate", 4 * nothing.size)
-    return data._with(_observations=nothing, _channels=model.emission._channels, _labels=None)
+    return data._with(_observations=nothing, _channels=model.emission.channel_names, _labels=None)
 
 
 def simulate(model: "HMM", data: Sequences, rng: np.random.Generator) -> Sequences:
     """A path is a sample of the posterior given nothing but the inputs and the length."""
     layout, states = data._layout, model._states
-    model = model if layout.size else model._matched(data)
-    model = replace(model, emission=model.emission._centred(data))
+    model = model if layout.size else model.matched_to(data)
+    model = replace(model, emission=model.emission.with_origins(data))
     model._reading(data)  # Checks the inputs against the weights.
     batch = Batch(None, None, layout.steps, inputs=model._driving(data))
-    chains = Chains(bare(model), batch, (), data, len(states), depth=model._depth())
+    chains = Chains(
+        compiled_form(model), batch, (), data, len(states), depth=model.substates_per_state()
+    )
     path = Mixture(chains).sample(1, rng)[:, 0]
-    observations = model.emission._draw(path, rng, data)
+    observations = model.emission.draw_observations(path, rng, data)
     drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
     return data._with(_observations=drawn._observations, _labels=drawn._labels)
 

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from seqppl._arguments import within_machine
-from seqppl._machine import CORES, require_unforked
-from seqppl._progress import tracked
-from seqppl._threads import for_threads, in_threads
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior._groups import by_lane
 from seqppl.posterior._queries import BY_STEP, IN_BLOCKS, Model
 from seqppl.posterior._tiles import are_folded, joined, linked
+from seqppl.runtime._arguments import within_machine
+from seqppl.runtime._machine import CORES, require_unforked
+from seqppl.runtime._progress import tracked
+from seqppl.runtime._threads import for_threads, in_threads
 
 CHUNK_ENTRIES = 2**21
 """Draws run together up to this many numbers, so that memory does not grow with their count."""

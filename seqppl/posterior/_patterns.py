@@ -3,11 +3,11 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from seqppl._arguments import within_memory
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior import _queries
 from seqppl.posterior._mixture import Mixture
+from seqppl.runtime._arguments import within_memory
 
 _NEGLIGIBLE = 1e-9
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import counted, generator, listing, whole_number, within_memory
 from seqppl.data._segments import Segments, is_always_new
 from seqppl.data._values import name_array, state_code, to_numbers
 from seqppl.posterior import _patterns
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._mixture import Mixture
+from seqppl.runtime._arguments import counted, generator, listing, whole_number, within_memory
 
 
 class Posterior:

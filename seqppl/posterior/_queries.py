@@ -13,19 +13,19 @@ from seqppl.chain._numerics import normalise
 
 
 class Model(Protocol):
-    def _potentials(self, batch: Any) -> Potentials: ...
+    def potentials(self, batch: Any) -> Potentials: ...
 
 
 def log_scales(model: Model, batch: Any) -> Array:
-    return _smoothing.log_scales(model._potentials(batch).lanes())
+    return _smoothing.log_scales(model.potentials(batch).lanes())
 
 
 def log_terms(model: Any, batch: Any) -> Array:
-    return model._log_terms(batch)
+    return model.step_log_probs(batch)
 
 
 def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     expected = _smoothing.expectations(chain.lanes())
     return chain.merged(expected.node), expected.log_scale
 
@@ -33,43 +33,43 @@ def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
 def filtered(model: Model, batch: Any) -> tuple[Array, Array]:
     # An MEMM builds the end into its last move, so no model is told which step is the last.
     endless = batch._replace(steps=batch.steps._replace(last=~batch.steps.real))
-    chain = model._potentials(endless)._replace(steps=batch.steps)
+    chain = model.potentials(endless)._replace(steps=batch.steps)
     beliefs, scales = _smoothing.filtered(chain.lanes(ending=False))
     return chain.merged(beliefs), scales
 
 
 def predicted(model: Model, batch: Any) -> tuple[Array, Array]:
     """log P(each of the chain's own states | the observations before that step)."""
-    lanes = model._potentials(batch).lanes(ending=False)
-    blind = model._potentials(batch._replace(observed=None)).lanes(ending=False)
+    lanes = model.potentials(batch).lanes(ending=False)
+    blind = model.potentials(batch._replace(observed=None)).lanes(ending=False)
     forward = _log_space.forward(lanes)
     arriving = _log_space.arrivals(forward)
     return normalise((arriving + blind.node).swapaxes(0, 1))[0].swapaxes(0, 1), forward.log_scale
 
 
 def first_visit(model: Model, batch: Any, state: Int[Array, ""]) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     return _paths.first_visit(chain.lanes(), chain.owners() == state)
 
 
 def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
-    return _paths.entropies(model._potentials(batch).lanes())
+    return _paths.entropies(model.potentials(batch).lanes())
 
 
 def best_path(model: Model, batch: Any) -> Array:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     narrow = np.min_scalar_type(-chain.node.shape[1])  # It unpacks faster.
     return (_viterbi.viterbi(chain.lanes()) // chain.depth).astype(narrow)
 
 
 def best_paths(model: Model, batch: Any, k: int) -> Array:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     paths, exists = _viterbi.k_best(chain.lanes(), k)
     return jnp.where(exists, paths // chain.depth, -1)
 
 
 def samples(model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     forward = _smoothing.log_forward(chain.lanes())
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
     return _paths.sample(forward, key, n) // chain.depth, forward.log_scale
@@ -77,7 +77,7 @@ def samples(model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int) -> tupl
 
 def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
     """Terms that sum, over each sequence, to the log-probability of its part of each path."""
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     scales = _smoothing.log_scales(chain.lanes())
     scores = path_scores(chain.lanes(), chain.deepened(paths))
     return jnp.where(paths < 0, -jnp.inf, scores - scales[:, None]), scales
@@ -85,7 +85,7 @@ def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Ar
 
 def lumped_path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
     """The same, where each path sums over the substates that it may have been in."""
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     scales = _log_space.forward(chain.lanes()).log_scale
 
     def along(path: Int[Array, "T B"]) -> Float[Array, "T B"]:
@@ -97,7 +97,7 @@ def lumped_path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> t
 
 def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     """Of the move into each step."""
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     lanes = chain.lanes()
     if chain.depth > 1:  # Merged step by step, as the substates' pairs would not fit in memory.
         forward = _log_space.forward(lanes)
@@ -117,21 +117,21 @@ def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
 
 def rewarded_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
     """The path with the greatest log-probability plus reward."""
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     lanes = chain.lanes()
     return _viterbi.viterbi(lanes._replace(node=lanes.node + chain.repeated(reward))) // chain.depth
 
 
 def possible_states(model: Model, batch: Any) -> Bool[Array, "T K B"]:
     """The chain's states that nothing at their own step rules out."""
-    lanes = model._potentials(batch).lanes()
+    lanes = model.potentials(batch).lanes()
     possible = lanes.node > -jnp.inf
     return possible if lanes.shared else possible & (lanes.edge > -jnp.inf).any(1)
 
 
 def possible_moves(model: Model, batch: Any) -> Bool[Array, "1 K K 1"]:
     """The moves among the chain's states that are possible at some step."""
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     possible = chain.edge > -jnp.inf
     if possible.ndim > 2:
         possible = (possible & ~chain.steps.first[:, None, None]).any((0, 3))
@@ -139,21 +139,21 @@ def possible_moves(model: Model, batch: Any) -> Bool[Array, "1 K K 1"]:
 
 
 def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     return _patterns.stays_within(chain.lanes(), chain.repeated(allowed, 2))
 
 
 def recent_entries(
     model: Model, batch: Any, state: Int[Array, ""], anew: Bool[Array, ""], steps: int
 ) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     return _patterns.recent_entries(chain.lanes(), chain.owners() == state, steps, anew)
 
 
 def segment_counts(
     model: Model, batch: Any, counted: Bool[Array, " K"], anew: Bool[Array, ""], bins: int
 ) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     counted = chain.repeated(counted, 0)
     return _patterns.segment_counts(chain.lanes(), chain.owners(), counted, bins, anew)
 
@@ -161,7 +161,7 @@ def segment_counts(
 def discounted_marginals(
     model: Model, batch: Any, price: Float[Array, " K"]
 ) -> tuple[Array, Array]:
-    chain = model._potentials(batch)
+    chain = model.potentials(batch)
     discounted, scales = _patterns.discounted_marginals(chain.lanes(), chain.repeated(price, 0))
     return chain.merged(discounted), scales
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from seqppl._threads import for_threads, in_threads
 from seqppl.chain._blocked import Summary, link, summarise, unfold
 from seqppl.chain._lanes import Links
+from seqppl.runtime._threads import for_threads, in_threads
 
 
 def are_folded(tiles: tuple[Any, ...]) -> bool:
@@ -34,7 +34,7 @@ def joined(results: list[PyTree], width: int | None) -> PyTree:
 
 @partial(for_threads, static=(0,))
 def _summary(best: bool, model: Any, tile: Any) -> Summary:
-    return summarise(model._potentials(tile).lanes(), best)
+    return summarise(model.potentials(tile).lanes(), best)
 
 
 @partial(jax.jit, static_argnums=1)

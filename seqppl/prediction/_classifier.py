@@ -9,18 +9,18 @@ from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from seqppl._arguments import counted, listing, non_negative
-from seqppl._progress import tracked
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import name_array, to_array, to_codes
 from seqppl.decisions._decision import decide
 from seqppl.decisions._per_step import CostMatrix
-from seqppl.fit._em import fit_em
+from seqppl.fit.em._fit_em import fit_em
 from seqppl.models._batch import independent, labels_found
 from seqppl.models._fitted import fitted
 from seqppl.models._hmm import HMM
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import counted, listing, non_negative
+from seqppl.runtime._progress import tracked
 
 
 class SequenceClassifier(ClassifierMixin, BaseEstimator):
@@ -67,7 +67,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                 [non_negative("A class's prior", self.prior[name]) for name in classes]
             )
         # Every class reads the same symbols and inputs, whichever of them it has seen.
-        model, options = self.model._matched(data), dict(self.options or {})
+        model, options = self.model.matched_to(data), dict(self.options or {})
         fits = [
             (self.fitter or fit_em)(model, data._only(np.flatnonzero(codes == i)), **options)
             for i in tracked(range(len(classes)), "Classes", options.get("progress", True))

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch, independent
 from seqppl.models._fitted import Fitted, at_step, fitted, one_step
-from seqppl.models._parameters import bare
+from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._chains import impossible
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._arguments import counted, whole_number, within_memory
 
 
 class Filter:
@@ -37,9 +37,9 @@ class Filter:
 
     def __init__(self, source: Any, *, lag: int = 0, draws: int = 32) -> None:
         found = fitted(source, draws).of_one_group().stacked()
-        self._model, self._draws = found.model, jax.device_put(bare(found.draws))
+        self._model, self._draws = found.model, jax.device_put(compiled_form(found.draws))
         self.lag = whole_number("lag", lag, 0)
-        moves = found.count * self._model._width() ** 2
+        moves = found.count * self._model.num_chain_states() ** 2
         within_memory(f"A filter with a lag of {lag:,}", 2 * (self.lag + 4) * (moves + 16))
         self.reset()
 
@@ -86,9 +86,9 @@ class Filter:
         time = time_of_reading(reading, self._time)
         with at_step(self.steps):
             data = one_step(self._model, reading, inputs)._with(_earlier=self._earlier)
-            if self.steps <= self._model.emission._memory() and len(self._draws.transition) == 1:
+            if self.steps <= self._model.emission.num_lags() and len(self._draws.transition) == 1:
                 self._centre_on(data)
-            batch = self._model._batches(data, False)[0]
+            batch = self._model.batches(data, False)[0]
             start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
             pairs = None if self._belief is None else self._belief[:, :, None] + edge
             arriving = (
@@ -99,7 +99,7 @@ class Filter:
                 raise impossible(data, 0)
         if pairs is not None and self.lag:
             self._back.append(np.exp(pairs - np.where(arriving > -np.inf, arriving, 0)[:, None]))
-        if memory := self._model.emission._memory():
+        if memory := self._model.emission.num_lags():
             cells = data._cells()[None]
             before = (
                 np.full((1, memory, cells.shape[2]), np.nan)
@@ -116,8 +116,8 @@ class Filter:
 
     def _centre_on(self, data: Sequences) -> None:
         """Only the first readings can show how far from 0 a regression's inputs lie."""
-        self._model = self._model._centred(data)
-        self._draws = jax.device_put(bare(Fitted(self._model).stacked().draws))
+        self._model = self._model.with_origins(data)
+        self._draws = jax.device_put(compiled_form(Fitted(self._model).stacked().draws))
 
     def _by_state(self, shares: Float[np.ndarray, "D K"]) -> Float[np.ndarray, " K"]:
         return shares.sum(0).reshape(len(self._model._states), -1).sum(1)
@@ -126,7 +126,7 @@ class Filter:
 @jax.jit
 def _first_step(draws: Any, batch: Batch) -> tuple[Array, Array, Array]:
     def of(model: Any) -> tuple[Array, Array, Array]:
-        start, node, edge, *_ = model._potentials(batch)
+        start, node, edge, *_ = model.potentials(batch)
         return (
             start if start.ndim == 1 else start[0, :, 0],
             edge if edge.ndim == 2 else edge[0, ..., 0],

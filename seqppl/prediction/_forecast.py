@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.models._emissions._base import require_finite
+from seqppl.emissions._emission import require_finite
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.posterior._chains import Chains
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction import _queries
 from seqppl.prediction._future import future_of, rewound
+from seqppl.runtime._arguments import counted, whole_number, within_memory
 
 _FAN = 0.05, 0.25, 0.5, 0.75, 0.95
 
@@ -45,7 +45,7 @@ def forecast(
     """
     data = as_sequences(data)
     found = fitted(source, draws).matched(data)
-    future = future_of(data, steps, inputs, found.model._designs())
+    future = future_of(data, steps, inputs, found.model.input_designs())
     return Forecast(
         found, data, future, whole_number("samples", samples), whole_number("seed", seed, 0)
     )
@@ -63,7 +63,7 @@ class Forecast:
     ) -> None:
         self._fitted, self._data, self._future = found, data, future
         self._emission, self._count, self._seed = found.model.emission, samples, seed
-        self._columns = list(self._emission._columns(data))
+        self._columns = list(self._emission.data_columns(data))
         self._names = [data._channel_names()[d] for d in self._columns]
         origin = self._origin()
         self._chains = self._resumed(data.lengths)
@@ -74,15 +74,15 @@ class Forecast:
 
     def mean(self) -> list[np.ndarray]:
         """Exact, or by sampling for an autoregression. For symbols, the most probable one."""
-        return self._split(self._emission._decoded(self._mean, drawn=False), 0)
+        return self._split(self._emission.decode(self._mean, drawn=False), 0)
 
     def quantile(self, q: Any) -> list[np.ndarray]:
         """For one level, or with a first axis for a list of them."""
-        return self._split(self._emission._decoded(self._quantile(q)), np.ndim(q))
+        return self._split(self._emission.decode(self._quantile(q)), np.ndim(q))
 
     def samples(self) -> list[np.ndarray]:
         """Joint draws of all the steps ahead, with a first axis of samples."""
-        return self._split(self._emission._decoded(self._samples), 1)
+        return self._split(self._emission.decode(self._samples), 1)
 
     def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
         """One row per step: `p_<state>`, and each channel's mean and quantiles, as `count_5%`.
@@ -90,7 +90,7 @@ class Forecast:
         A channel of symbols has the probability of each instead, as `weather_p_rain`.
         """
         columns: dict[Hashable, Any] = {}
-        levels, symbols = self._quantile(list(quantiles)), self._emission._symbols()
+        levels, symbols = self._quantile(list(quantiles)), self._emission.channel_symbols()
         for d, name in enumerate(self._names):
             for code, symbol in enumerate(symbols.get(d, ())):
                 columns[f"{name}_p_{symbol}"] = (self._samples[..., d] == code).mean(0)
@@ -123,7 +123,7 @@ class Forecast:
             max(layout.starts[sequence], layout.ends[sequence] - shown), layout.ends[sequence]
         )
         times = layout.step[past] if self.posterior._time_name() == "step" else seen._times(past)
-        symbols, channels = self._emission._symbols(), seen._channels(past)
+        symbols, channels = self._emission.channel_symbols(), seen._channels(past)
         fans = {
             name: (channels[name], self._quantile(_FAN)[:, rows, d])
             for d, name in enumerate(self._names)
@@ -147,7 +147,7 @@ class Forecast:
 
     def _origin(self) -> Int[np.ndarray, " S"]:
         """An autoregression must start from whole observations, and draw those missing since."""
-        layout, memory = self._data._layout, self._emission._memory()
+        layout, memory = self._data._layout, self._emission.num_lags()
         if not memory:
             return layout.lengths
         gaps = np.flatnonzero(pd.isna(self._data._cells()).any(1))
@@ -160,7 +160,7 @@ class Forecast:
 
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> Chains:
         past, layout = self._fitted.chains(self._data), self._data._layout
-        count, states = self._fitted.count, self._fitted.model._width()
+        count, states = self._fitted.count, self._fitted.model.num_chain_states()
         within_memory(
             "This forecast", states * (len(origin) * max(3 * count, states) + layout.size)
         )
@@ -171,7 +171,7 @@ class Forecast:
                 :, (layout.starts + origin - 1)[origin > 0]
             ]
         chains = self._fitted.chains(
-            rewound(self._data, self._future, origin, self._emission._memory())
+            rewound(self._data, self._future, origin, self._emission.num_lags())
         )
         model = _queries.Resumed(
             chains.model, (belief if chains.draws else belief[0]).astype(scales.dtype)
@@ -184,7 +184,7 @@ class Forecast:
     def _mean(self) -> Float[np.ndarray, "N D"]:
         paths = (
             min(self._count, max(2**24 // self._window.layout.cells, 64))
-            if self._emission._memory()
+            if self._emission.num_lags()
             else 0
         )
         return _queries.typical(self._window, self._emission, paths, self._seed)[self._ahead]

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import counted, listing, whole_number, within_memory
 from seqppl.data._chronology import only_dates
 from seqppl.data._design import Design
 from seqppl.data._inputs import Inputs, read_inputs
@@ -15,6 +14,7 @@ from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._times import read_times, times_ahead
 from seqppl.data._values import is_frame, to_pandas
+from seqppl.runtime._arguments import counted, listing, whole_number, within_memory
 
 
 def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Design]) -> Sequences:

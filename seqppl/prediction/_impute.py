@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from seqppl._arguments import whole_number
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import to_array
-from seqppl.models._emissions._base import require_finite
+from seqppl.emissions._emission import require_finite
 from seqppl.models._fitted import fitted
 from seqppl.prediction import _queries
+from seqppl.runtime._arguments import whole_number
 
 
 def impute(
@@ -30,7 +30,7 @@ def impute(
     data, seed = as_sequences(data), whole_number("seed", seed, 0)
     found = fitted(source, draws).matched(data)
     emission, chains = found.model.emission, found.chains(data)
-    columns = list(emission._columns(data))
+    columns = list(emission.data_columns(data))
     if sample:
         rng = np.random.default_rng(seed)
         rows = require_finite(
@@ -39,7 +39,7 @@ def impute(
     else:
         rows = _queries.typical(chains, emission, 0, seed)
     missing = np.isnan(chains.layout.unpack(chains.batch.observed.values))
-    filled, cells = emission._decoded(rows, drawn=False), data._cells().copy()
+    filled, cells = emission.decode(rows, drawn=False), data._cells().copy()
     if not missing.any():
         return data._with()
     cells = cells.astype(

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, PyTree, UInt32
 from seqppl.chain import _log_space
 from seqppl.chain._lanes import Potentials
 from seqppl.chain._numerics import normalise
+from seqppl.emissions._emission import completed, emitted, require_finite, state_cdfs, state_means
+from seqppl.emissions._reading import Observed, across
 from seqppl.models._batch import Batch
-from seqppl.models._emissions._base import completed, emitted, require_finite
-from seqppl.models._emissions._reading import Observed, across
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import Chains
 
@@ -35,9 +35,9 @@ class Resumed(eqx.Module):
     def emission(self) -> Any:
         return self.model.emission
 
-    def _potentials(self, batch: Batch) -> Potentials:
+    def potentials(self, batch: Batch) -> Potentials:
         sequence, inputs = batch.inputs
-        chain = self.model._potentials(batch._replace(inputs=inputs))
+        chain = self.model.potentials(batch._replace(inputs=inputs))
         if chain.edge.ndim == 2:
             moved = normalise(self.belief.T[:, :, None] + chain.edge[:, None])[1][sequence].mT
         else:
@@ -49,7 +49,7 @@ class Resumed(eqx.Module):
 
 def beliefs(model: Any, batch: Batch) -> tuple[Float[Array, "T K B"], Array]:
     """The log filter over the chain's own states."""
-    forward = _log_space.forward(model._potentials(batch).lanes(ending=False))
+    forward = _log_space.forward(model.potentials(batch).lanes(ending=False))
     return forward.log_alpha, forward.log_scale
 
 
@@ -77,9 +77,9 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
     emission = model.emission
 
     def fill(step: Observed, shares: Float[Array, " K"]) -> tuple[Array, PyTree]:
-        each = jax.vmap(lambda state: state._mean(step))(emission)
+        each = state_means(emission, step)
         mean = jax.tree.map(lambda x: jnp.where(shares > 0, x.T * shares, 0).sum(-1).T, each)
-        return emission._typical(mean), mean
+        return emission.typical_value(mean), mean
 
     def given(shares: Float[Array, "T K B"]) -> PyTree:
         return completed(emission, batch.observed, batch.steps.first, fill, shares)
@@ -95,10 +95,10 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
 def ranks(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
     """The probability, given the past, of a value below each observed one, and of none above."""
     log_shares, scales = _queries.predicted(model, batch)
-    shares = model._potentials(batch).merged(jnp.exp(log_shares))
+    shares = model.potentials(batch).merged(jnp.exp(log_shares))
 
     def mixed(step: Observed, shares: Float[Array, " K"]) -> Array:
-        each = jax.vmap(lambda state: state._cumulative(step))(model.emission)
+        each = state_cdfs(model.emission, step)
         return (each.T * shares).sum(-1).T
 
     return across(mixed, batch.observed, shares), scales
@@ -141,4 +141,4 @@ def typical(chains: Chains, emission: Any, paths: int, seed: int) -> Float[np.nd
         chains.require_possible(scales)
         part = jax.tree.map(lambda x: x.sum(0, dtype=float) / count, means)
         total = part if total is None else jax.tree.map(np.add, total, part)
-    return require_finite(np.asarray(jax.vmap(emission._typical)(total))) + chains.origin
+    return require_finite(np.asarray(jax.vmap(emission.typical_value)(total))) + chains.origin

@@ -9,14 +9,14 @@ from jaxtyping import Float, Int
 from numpyro.distributions import Dirichlet
 from scipy.special import softmax
 
-from seqppl._arguments import counted, whole_number, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import column_numbers, to_array
 from seqppl.emissions import Categorical, PerColumn
-from seqppl.fit._em import fit_em
+from seqppl.fit.em._fit_em import fit_em
 from seqppl.models._hmm import HMM
-from seqppl.models._parameters import working
+from seqppl.parameters._precision import as_working_dtype
 from seqppl.prediction._impute import impute
+from seqppl.runtime._arguments import counted, whole_number, within_memory
 from seqppl.sensors._readings import Clock, Readings, read
 from seqppl.sensors._stations import usable
 
@@ -93,7 +93,8 @@ class DayHMM:
         sizes = {"initial": self._states, "transition": self._states + 1}
         sizes |= {f"emission.{name}.probs": self._count for name in families}
         priors = {
-            path: Dirichlet(working(np.full(n, 1 + _PSEUDOCOUNT))) for path, n in sizes.items()
+            path: Dirichlet(as_working_dtype(np.full(n, 1 + _PSEUDOCOUNT)))
+            for path, n in sizes.items()
         }
         self.model = fit_em(model, days, priors=priors, tol=1e-5, progress=self._progress).model
         return self

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp
 
-from seqppl._machine import require_unforked
 from seqppl.chain._chain import Chain
 from seqppl.data._packing import round_up
+from seqppl.runtime._machine import require_unforked
 from seqppl.sensors._healthy import Evidence
 
 KINDS = ("healthy", "spike", "biased", "drifting", "stuck", "noisy")

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from seqppl._progress import tracked
+from seqppl.runtime._progress import tracked
 from seqppl.sensors._faults import FAULTS, Faults, log_odds
 from seqppl.sensors._healthy import Evidence
 from seqppl.sensors._neighbours import Series

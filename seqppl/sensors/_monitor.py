@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.base import is_regressor
 
-from seqppl._arguments import listing, non_negative, warn, whole_number
 from seqppl.data._values import is_frame, to_pandas
+from seqppl.runtime._arguments import listing, non_negative, warn, whole_number
 from seqppl.sensors._faults import Faults
 from seqppl.sensors._level import least_cost_level
 from seqppl.sensors._readings import read

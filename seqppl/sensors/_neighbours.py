@@ -13,8 +13,8 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from seqppl._arguments import within_memory
 from seqppl.learners._line import Line
+from seqppl.runtime._arguments import within_memory
 from seqppl.sensors._readings import Values, earlier
 
 Calendar = Float[np.ndarray, "N C"]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl._arguments import listing, warn
 from seqppl.data._frames import order, select
 from seqppl.data._values import column_numbers, refuse_times, to_array, to_pandas
+from seqppl.runtime._arguments import listing, warn
 
 Values = Float[np.ndarray, "N S"]
 """A row for each step and a column for each station, with NaN for gaps."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from seqppl._arguments import counted, listing
+from seqppl.runtime._arguments import counted, listing
 from seqppl.sensors._faults import FAULTS, KINDS
 from seqppl.sensors._healthy import Evidence
 from seqppl.sensors._readings import Readings

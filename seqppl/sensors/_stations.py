@@ -8,8 +8,8 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from sklearn.linear_model import Ridge
 
-from seqppl._arguments import listing, warn
-from seqppl._progress import tracked
+from seqppl.runtime._arguments import listing, warn
+from seqppl.runtime._progress import tracked
 from seqppl.sensors._faults import scores
 from seqppl.sensors._healthy import MEMORY, Evidence, Healthy, Surroundings, surroundings
 from seqppl.sensors._neighbours import Calendar, Expected, Predictor, gross

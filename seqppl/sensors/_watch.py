@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit, logsumexp
 
-from seqppl._progress import progress_bar
+from seqppl.runtime._progress import progress_bar
 from seqppl.sensors._faults import AFTER_SPIKE, FAULTS, FAULTY, MEMBERS, Faults, likeliest, log_odds
 from seqppl.sensors._healthy import Evidence
 from seqppl.sensors._neighbours import Calendar

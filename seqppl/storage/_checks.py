@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from seqppl._arguments import non_negative, whole_number
 from seqppl.data._per_sequence import checked_weights
 from seqppl.decisions._inputs import finite_costs
-from seqppl.fit._draws import Draws
-from seqppl.models._given import checked, require_shape
-from seqppl.models._parameters import Part
+from seqppl.fit.bayes._draws import Draws
+from seqppl.parameters._given import checked, require_shape
+from seqppl.parameters._part import Part
+from seqppl.runtime._arguments import non_negative, whole_number
 from seqppl.storage import _model_checks, _ours, _tree_checks
 
 
@@ -146,7 +146,9 @@ def _check_stream(stream: Any) -> None:
     """A filter's belief has log-probabilities, of each draw and state."""
     whole_number("lag", stream.lag, 0), whole_number("steps", stream.steps, 0)
     if (belief := stream._belief) is not None:
-        require_shape("The belief", belief, (len(stream._draws.transition), stream._model._width()))
+        require_shape(
+            "The belief", belief, (len(stream._draws.transition), stream._model.num_chain_states())
+        )
         total = np.logaddexp.reduce(belief, None)
         _require(abs(total) < 1e-3, "A filter's probabilities must sum to 1")
 

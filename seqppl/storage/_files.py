@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from seqppl import _archive
-from seqppl._arguments import listing
 from seqppl._replacing import replacing
-from seqppl.fit._bayesian import BayesianFit
-from seqppl.fit._point import Fit
-from seqppl.models._parameters import Part, values_of
+from seqppl.fit.bayes._bayesian_fit import BayesianFit
+from seqppl.fit.results._fit import Fit
+from seqppl.parameters._part import Part
+from seqppl.parameters._paths import values_of
+from seqppl.runtime._arguments import listing
 from seqppl.storage._reader import Reader
 from seqppl.storage._writer import Writer
 

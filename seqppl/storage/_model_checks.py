@@ -6,32 +6,26 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import constraints
 
-from seqppl._arguments import whole_number
-from seqppl.fit._draws import Draws
-from seqppl.fit._pooling import GROUP, SPREAD
-from seqppl.models._emissions._family import Family
-from seqppl.models._given import checked, require_shape
+from seqppl.emissions._family import Family
+from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._pooling import GROUP, SPREAD
 from seqppl.models._hmm import HMM
 from seqppl.models._hsmm import HSMM
 from seqppl.models._model import Model, state_names
-from seqppl.models._parameters import (
-    STATE_AXES,
-    Parameter,
-    Part,
-    Values,
-    declarations,
-    values_of,
-    with_values,
-)
-from seqppl.models._tagger import Tagger
-from seqppl.models._tagger_data import checked_allowed
+from seqppl.models.tagging._tagger import Tagger
+from seqppl.models.tagging._tagger_data import checked_allowed
+from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
+from seqppl.parameters._given import checked, require_shape
+from seqppl.parameters._part import Part
+from seqppl.parameters._paths import values_of, with_values
+from seqppl.runtime._arguments import whole_number
 
 _ROUNDING = 1e-4  # A constructor takes rows that are further from 1, but it rescales them.
 
 
 def check_part(part: Part, stacked: bool) -> None:
     """Of a `stacked` model, and of one with no names for compiled code, only the values."""
-    declared, values = declarations(part), values_of(part)
+    declared, values = part.declarations(), values_of(part)
     _check_values(declared, values, isinstance(part, Model))
     for count in ("components", "order", "longest"):
         if count in vars(part) and _is_ours(part):
@@ -47,7 +41,7 @@ def check_part(part: Part, stacked: bool) -> None:
 
 
 def check_draws(draws: Draws) -> None:
-    declared, samples = declarations(draws.origin.model), draws.samples
+    declared, samples = draws.origin.model.declarations(), draws.samples
     for path in declared:
         shape = (*draws.shape, *draws.origin.start[path].shape)
         require_shape(f"The draws of {path}", samples[path], shape)

@@ -17,10 +17,10 @@ import numpy as np
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints, transforms
 
-from seqppl.fit._em import fit_em
-from seqppl.fit._gradient import fit_gradient
-from seqppl.fit._nuts import fit_nuts
-from seqppl.fit._svi import fit_svi
+from seqppl.fit.bayes._nuts import fit_nuts
+from seqppl.fit.bayes._svi import fit_svi
+from seqppl.fit.em._fit_em import fit_em
+from seqppl.fit.gradient._fit_gradient import fit_gradient
 
 BUILT = Distribution, transforms.Transform, constraints.Constraint
 """These are saved as their constructors' arguments, which change less than their attributes."""

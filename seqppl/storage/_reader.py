@@ -9,7 +9,7 @@ from typing import Any
 import equinox as eqx
 
 from seqppl._archive import Arrays, UnreadableError
-from seqppl._arguments import listing
+from seqppl.runtime._arguments import listing
 from seqppl.storage import _checks, _older, _others, _ours, _tree_checks, _values
 
 _FORMS = _values.FORMS | _ours.FORMS

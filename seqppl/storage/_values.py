@@ -19,7 +19,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from seqppl._archive import is_key, on_host
-from seqppl._arguments import within_memory
+from seqppl.runtime._arguments import within_memory
 
 
 class Form(NamedTuple):

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from seqppl._arguments import one_of, whole_number, within_memory
-from seqppl._progress import tracked
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
+from seqppl.runtime._arguments import one_of, whole_number, within_memory
+from seqppl.runtime._progress import tracked
 from seqppl.windows._sliding import SlidingWindow, Targets
 from seqppl.windows._table import Place, Table
 

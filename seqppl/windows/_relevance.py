@@ -14,7 +14,7 @@ from sklearn.metrics import mutual_info_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import minmax_scale, scale
 
-from seqppl._progress import tracked
+from seqppl.runtime._progress import tracked
 
 _CHANCE = 0.01  # The share of searches in which some useless column may be chosen.
 _NEIGHBOURS, _ANCHORS = 10, 2000

@@ -11,9 +11,9 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold
 
-from seqppl._arguments import listing, one_of, whole_number, within_memory
 from seqppl.data._sequences import Sequences, as_labelled
 from seqppl.models._batch import labels_found
+from seqppl.runtime._arguments import listing, one_of, whole_number, within_memory
 from seqppl.windows import _relevance
 from seqppl.windows._recurrent import RecurrentSlidingWindow
 from seqppl.windows._relevance import Problem

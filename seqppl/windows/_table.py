@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array, hstack, issparse, vstack
 
-from seqppl._arguments import within_machine, within_memory
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
-from seqppl.models._feature_origin import columns_of
+from seqppl.models.tagging._feature_origin import columns_of
+from seqppl.runtime._arguments import within_machine, within_memory
 
 Table: TypeAlias = Float[np.ndarray, "N columns"] | csr_array
 Place = tuple[Hashable | None, int]

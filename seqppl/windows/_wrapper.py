@@ -10,7 +10,7 @@ from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
-from seqppl._progress import progress_bar
+from seqppl.runtime._progress import progress_bar
 from seqppl.windows._relevance import Problem, Scored
 
 

@@ -30,9 +30,9 @@ def test_every_model_explains_the_same_cells_of_gappy_channels():
     apart = [PerColumn({0: Autoregressive(order), 1: Gaussian()}) for order in (1, 3)]
 
     def explained(emissions):
-        models = {i: sp.HMM(1, x)._matched(data) for i, x in enumerate(emissions)}
+        models = {i: sp.HMM(1, x).matched_to(data) for i, x in enumerate(emissions)}
         own = sp.checks.common_steps(models, data)
-        first, *rest = (np.isfinite(models[i]._outcomes(own[i])) for i in models)
+        first, *rest = (np.isfinite(models[i].outcomes(own[i])) for i in models)
         assert all((first == other).all() for other in rest)
         return first
 

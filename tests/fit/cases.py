@@ -8,7 +8,7 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 
 import seqppl as sp
-from seqppl.models._parameters import values_of
+from seqppl.parameters._paths import values_of
 
 COUNTS = sp.datasets.earthquakes()["count"].to_numpy()
 STICKY = np.array([[0.9, 0.1], [0.1, 0.9]])

@@ -15,9 +15,9 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit import _arviz, _diagnostics
-from seqppl.fit._bayesian import BayesianFit, conclude
-from seqppl.fit._target import BayesianTask
+from seqppl.fit.bayes import _arviz, _diagnostics
+from seqppl.fit.bayes._bayesian_fit import BayesianFit, conclude
+from seqppl.fit.bayes._target import BayesianTask
 
 Y = np.random.default_rng(0).normal(np.arange(60) // 10 % 2 * 6)
 DATA = sp.Sequences(np.split(Y, 3), groups=["x", "y", "z"])

@@ -18,8 +18,8 @@ from numpyro.infer import autoguide, init_to_median
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit import _journal
-from seqppl.fit._digest import digest
+from seqppl.fit.checkpoints import _checkpointer as _journal
+from seqppl.fit.checkpoints._digest import digest
 
 COUNTS = sp.datasets.earthquakes()["count"].to_numpy()
 MODEL = sp.HMM(2, em.Poisson())

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import seqppl as sp
 from seqppl import emissions as em
 from seqppl.data import _sampling
-from seqppl.fit import _parts
-from seqppl.fit._problem import Task
-from seqppl.models._parameters import values_of
+from seqppl.fit.task import _data_parts as _parts
+from seqppl.fit.task._task import Task
+from seqppl.parameters._paths import values_of
 
 
 def study():
@@ -66,7 +66,14 @@ def test_data_that_fits_into_the_sample_starts_as_if_it_were_whole(model, column
     assert whole.model.states == chunks.model.states
     for path, value in values_of(whole.first.model).items():
         assert_allclose(values_of(chunks.first.model)[path], value, 1e-5, 1e-7, err_msg=path)
-    floors = (x.named(x.first.model)._scales(x.data).floors for x in (whole, chunks))
+    floors = (
+        {
+            p: d.floor
+            for p, d in x.named(x.first.model).declarations(x.data).items()
+            if d.floor is not None
+        }
+        for x in (whole, chunks)
+    )
     np.testing.assert_equal(*floors)
 
 
@@ -102,8 +109,8 @@ def test_centres_are_the_means_of_all_the_data(small):
 def test_a_tagger_has_the_weights_of_the_whole_data(small, moves):
     model = sp.CRF(min_count=3, transition_inputs=moves)
     whole, chunks = tasks(model, inputs=["word", "site"], labels="tag")
-    assert chunks.model._axis_names() == whole.model._axis_names()
-    assert "word:thrice, up" in chunks.model._axis_names()["feature_and_state"]
+    assert chunks.model.axis_names() == whole.model.axis_names()
+    assert "word:thrice, up" in chunks.model.axis_names()["feature_and_state"]
 
 
 def test_windows_that_are_joined_break_no_rule_of_a_tagger(small, monkeypatch):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import seqppl as sp
 from seqppl.emissions import Categorical, Gaussian, StudentT
-from seqppl.models._parameters import values_of
+from seqppl.parameters._paths import values_of
 from tests.marks import thorough
 
 MOVES = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}

@@ -6,8 +6,8 @@ import pytest
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit._identified import identified
-from seqppl.fit._problem import Task
+from seqppl.fit.results._identified import identified
+from seqppl.fit.task._task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inputs .* are constant or follow")
 

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import seqppl as sp
-from seqppl._devices import on_cpu
 from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
-from seqppl.fit._problem import Task
+from seqppl.fit.task._task import Task
+from seqppl.runtime._devices import on_cpu
 from tests.fit.cases import COUNTS, STICKY, assert_same_values
 from tests.models.cases import EMISSIONS, drawn, enumerated, model_of, twin_of
 

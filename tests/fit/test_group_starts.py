@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit import _group_starts
-from seqppl.fit._target import BayesianTask
+from seqppl.fit.bayes import _group_starts
+from seqppl.fit.bayes._target import BayesianTask
 
 RNG = np.random.default_rng(0)
 LEVELS = np.array([0.0, 9, -8, 17, 4, -15])

@@ -7,9 +7,9 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
-from seqppl.fit._draws import Draws
-from seqppl.fit._relabel import aligned, sorted_together
-from seqppl.fit._target import BayesianTask
+from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._relabel import aligned, sorted_together
+from seqppl.fit.bayes._target import BayesianTask
 from tests.fit.cases import COUNTS, Exponential, short_nuts, waiting_times
 from tests.models.cases import drawn
 

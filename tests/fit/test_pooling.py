@@ -14,8 +14,8 @@ import seqppl as sp
 from seqppl import losses
 from seqppl.data._packing import Layout
 from seqppl.emissions import Gaussian, Poisson
-from seqppl.fit._target import BayesianTask
-from seqppl.models._parameters import values_of
+from seqppl.fit.bayes._target import BayesianTask
+from seqppl.parameters._paths import values_of
 from tests.enumeration import Paths
 from tests.fit.cases import STICKY, short_nuts
 from tests.models.cases import enumerated

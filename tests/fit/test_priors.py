@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import seqppl as sp
 from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
-from seqppl.fit._problem import Task
+from seqppl.fit.task._task import Task
 from tests.enumeration import log, plain_forward_backward
 from tests.fit.cases import COUNTS, POINT_FITTERS, STICKY, assert_same_values
 from tests.marks import slow

@@ -7,8 +7,8 @@ import pytest
 from tqdm import tqdm
 
 import seqppl as sp
-from seqppl import _progress
 from seqppl.emissions import Categorical, Gaussian, MultivariateGaussian, Poisson
+from seqppl.runtime import _progress
 from tests.fit.cases import COUNTS, POINT_FITTERS
 from tests.marks import slow
 from tests.models.cases import drawn

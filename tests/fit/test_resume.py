@@ -18,7 +18,7 @@ from numpyro import distributions as nd
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit import _journal
+from seqppl.fit.checkpoints import _checkpointer as _journal
 
 COUNTS = sp.datasets.earthquakes()["count"]
 MODEL = sp.HMM(2, sp.emissions.Poisson())
@@ -64,7 +64,7 @@ def keyboard():
 @contextmanager
 def watched(monkeypatch, stop_at=None, how=lambda: signal.raise_signal(signal.SIGINT)):
     """Counts the turns of every loop, and interrupts one of them."""
-    loop, turns = _journal.Journal.loop, []
+    loop, turns = _journal.Checkpointer.loop, []
 
     def counting(self, advance, *rest):
         def turn(state, done):
@@ -76,7 +76,7 @@ def watched(monkeypatch, stop_at=None, how=lambda: signal.raise_signal(signal.SI
         return loop(self, turn, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_journal.Journal, "loop", counting)
+        patch.setattr(_journal.Checkpointer, "loop", counting)
         yield turns
 
 
@@ -209,7 +209,7 @@ def test_a_checkpoint_tells_its_fit_from_one_that_differs_in_one_thing(name, tmp
     def began(*_):
         raise RuntimeError("The fit has begun.")
 
-    monkeypatch.setattr(_journal.Journal, "loop", began)
+    monkeypatch.setattr(_journal.Checkpointer, "loop", began)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="has begun"):
             _calls()[name](0)(checkpoint=tmp_path / "progress")
@@ -240,13 +240,13 @@ def test_a_fit_outlives_its_killed_process(monkeypatch, tmp_path):
     script = f"""
 import os, seqppl as sp
 from tests.fit.test_resume import CHUNKS, MODEL, _journal
-_journal._PAUSE, write, writes = 0, _journal.Journal.write, []
+_journal._PAUSE, write, writes = 0, _journal.Checkpointer.write, []
 def write_and_die(self):
     write(self)
     self._due = 0
     if self.done == 4:
         os._exit(9)
-_journal.Journal.write = write_and_die
+_journal.Checkpointer.write = write_and_die
 sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint={str(tmp_path / "progress")!r})
 """
     root = Path(__file__).parents[2]

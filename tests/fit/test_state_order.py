@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit._sorting import sorting
+from seqppl.fit.task._sorting import sorting
 
 PATH = np.repeat([0, 1, 0, 1], 30)
 NOISE = np.random.default_rng(0).standard_normal(120)
@@ -15,12 +15,12 @@ NOISE = np.random.default_rng(0).standard_normal(120)
 
 def sorted_states(emission, inputs=None):
     """Of a model taken as the fit of its own simulation, whichever way round its states are."""
-    count = len(emission._sort_key())
+    count = len(emission.sort_key())
     uniform = np.full((count, count), 1 / count)
     model = sp.HMM(count, emission, initial=uniform[0], transition=uniform)
     drawn = model.simulate(1000) if inputs is None else model.simulate(inputs=[inputs])
     data = sp.Sequences(drawn.observations, None if inputs is None else [inputs])
-    model, found = model._adapted(data), set()
+    model, found = model.adapted_to(data), set()
     for each in (model, model.reorder(model.states[::-1])):
         order, basis = sorting(each, data, 1000)
         found.add((*(each.states[k] for k in order), basis.removeprefix("sorted by ")))

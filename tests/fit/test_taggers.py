@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import seqppl as sp
 from benchmarks.corpora import RIB_OR_ROB, rib_and_rob
-from seqppl._devices import on_cpu
+from seqppl.runtime._devices import on_cpu
 from tests.marks import thorough
 from tests.models.test_taggers import FAMILIES, enumerated, random_weights
 
@@ -92,7 +92,7 @@ def test_tiles_give_the_objective_of_the_whole():
     data = sp.Sequences(inputs=list(words.astype(str)), labels=list(labels))
     fit = fit_gradient(sp.CRF(), data)
     model = fit.model
-    assert (len(model._batches(data, True)[1]) > 1) == on_cpu()
+    assert (len(model.batches(data, True)[1]) > 1) == on_cpu()
     penalty = sum(
         (w**2).sum() for w in (model.weight, model.transition, model.initial, model.final)
     )

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import seqppl as sp
 from seqppl.emissions import Gaussian, Poisson
-from seqppl.models._parameters import values_of
+from seqppl.parameters._paths import values_of
 from tests.fit.cases import COUNTS, short_nuts
 from tests.models.families import CASES, with_gaps
 from tests.models.test_iohmm import from_frame, study

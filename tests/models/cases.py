@@ -53,7 +53,7 @@ def drawn(family, lengths, seed=0):
 
 def log_density(emission, rows):
     """`[T, K]`, from the channels that are not NaN."""
-    node = np.zeros((len(rows), len(emission._sort_key())))
+    node = np.zeros((len(rows), len(emission.sort_key())))
     for t, k in np.ndindex(node.shape):
         y = np.atleast_1d(rows[t]).astype(float)
         seen = ~np.isnan(y)

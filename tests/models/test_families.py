@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import seqppl as sp
-from seqppl.fit._problem import Task
-from seqppl.models._parameters import values_of
+from seqppl.fit.task._task import Task
+from seqppl.parameters._paths import values_of
 from tests.enumeration import log, plain_forward_backward
 from tests.models.families import CASES, MOVES, with_gaps
 
@@ -73,7 +73,7 @@ def test_em_recovers_the_parameters_and_the_start_does_not(case):
     assert misses(fit.model, case) < 0.2
     assert misses(task.named(task.first.model), case) > 1.5 * misses(fit.model, case)
     assert task.named(task.first.model).log_likelihood(data) < fit.log_likelihood - 20
-    assert fit.model.emission._describe() in repr(fit.summary())
+    assert fit.model.emission.describe() in repr(fit.summary())
     assert type(case.blank).__name__ in repr(fit.model)
 
 
@@ -111,7 +111,7 @@ def test_forecasts_cover_the_future_and_their_means_are_those_of_their_samples(c
     assert ((low < truth) & (truth < high)).mean() < 0.93
     assert ((low <= truth) & (truth <= high)).mean() > 0.87
     mean, plain = np.array(ahead.mean()), [*range(truth[0, 0].size)]
-    if model.emission._symbols() or "VonMises" in repr(model):
+    if model.emission.channel_symbols() or "VonMises" in repr(model):
         plain = plain[:1] * (len(plain) > 1)
     errors = ((samples.mean(1) - mean) / (samples.std(1) + 1e-9) * 20).reshape(1200, -1)[:, plain]
     assert (np.abs(errors.mean(0)) < 0.4).all() and (errors.std(0) < 2).all()

@@ -7,7 +7,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Categorical, Gaussian, NegativeBinomial, Poisson
-from seqppl.fit._visits import with_room
+from seqppl.fit.em._visits import with_room
 
 LENGTHS = np.array([58, 9, 66, 12, 55, 8, 63, 11])
 STATES = np.repeat(np.arange(8) % 2, LENGTHS)

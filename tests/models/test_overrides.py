@@ -9,6 +9,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
+from seqppl.models._model import started
 
 
 class Hourly(em.Poisson):
@@ -115,7 +116,7 @@ def test_an_overridden_guess_gives_the_start():
             return {"rate": 123.0}
 
     data = sp.Sequences([[1, 2, 3]])
-    start = sp.HMM(1, Started())._adapted(data)._start(data, 0, np.random.default_rng(0))
+    start = started(sp.HMM(1, Started()).adapted_to(data), data, 0, np.random.default_rng(0))
     assert start.emission.rate.tolist() == [123]
 
 

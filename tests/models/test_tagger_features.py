@@ -27,7 +27,7 @@ def test_min_freq_keeps_the_weights_that_crfsuite_keeps(option, min_freq, monkey
 
     def unfitted(model, data, fixed, **_):
         """Each weight that a fit would be free to move is set to 1."""
-        model = model._adapted(data)
+        model = model.adapted_to(data)
         model.weight[:], model.transition[:] = 1, ~fixed["transition"]
         return sp.Fit(model, 0, 0, np.zeros(1), "converged", 0, 0)
 
@@ -41,12 +41,12 @@ def test_min_freq_keeps_the_weights_that_crfsuite_keeps(option, min_freq, monkey
 def test_a_dropped_word_is_in_no_saved_or_pickled_model(family, tmp_path):
     words = [["the", word] for word in ("dog", "dog", "patient-17")]
     data = sp.Sequences(inputs=words, labels=[["D", "N"]] * 3)
-    model = family(min_count=2, transition_inputs=True)._adapted(data)
+    model = family(min_count=2, transition_inputs=True).adapted_to(data)
     sp.save(model, tmp_path / "model.seqppl")
     for raw in (pickle.dumps(model), (tmp_path / "model.seqppl").read_bytes()):
         assert b"dog" in raw and b"patient-17" not in raw
-    assert model._axis_names()["feature_and_state"] == ("dog, N", "the, D")
-    assert model._axis_names()["feature_and_move"] == ("dog, D, N",)
+    assert model.axis_names()["feature_and_state"] == ("dog, N", "the, D")
+    assert model.axis_names()["feature_and_move"] == ("dog, D, N",)
 
 
 def test_one_crowded_step_does_not_pad_the_others():
@@ -58,7 +58,7 @@ def test_one_crowded_step_does_not_pad_the_others():
     )
     model, data = sp.CRF(2, weight=weight), sp.Sequences(inputs=[x])
     np.testing.assert_allclose(model.infer(data).marginals()[0], softmax(x @ weight, 1), atol=1e-5)
-    held = sum(leaf.size for leaf in jax.tree.leaves(model._batches(data, False)))
+    held = sum(leaf.size for leaf in jax.tree.leaves(model.batches(data, False)))
     assert held < 10 * x.nnz
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.models._parameters import with_values
+from seqppl.parameters._paths import with_values
 from tests.models.families import Laplace
 
 FAR, UNIX = 1e9, 1.7e9
@@ -185,7 +185,7 @@ def test_far_mixtures_are_sorted_by_their_means():
     share = np.array([[0.1, 0.9], [0.6, 0.4]], np.float32)
     means = np.array([[6, 8], [0, 2]])
     fitted = with_values(em.Mixture(em.Gaussian(means + FAR, 1), 2), {"share": share})
-    np.testing.assert_allclose(fitted._sort_key() - FAR, [7.8, 0.8], atol=1e-5)
+    np.testing.assert_allclose(fitted.sort_key() - FAR, [7.8, 0.8], atol=1e-5)
 
 
 def test_a_saved_fit_keeps_its_digits(tmp_path):
@@ -245,7 +245,7 @@ def test_every_continuous_model_fits_alike_in_any_units(model, y, fitter):
         data = sp.Sequences([unit * (y + shift)], [inputs])
         fit = fitter(model(), data, **QUICK)
         assert fit.model.log_likelihood(data) == pytest.approx(fit.log_likelihood, abs=0.01)
-        return fit.log_likelihood + fit.model.emission._source(data).counts.sum() * np.log(unit)
+        return fit.log_likelihood + fit.model.emission.encoded(data).counts.sum() * np.log(unit)
 
     others = [level(*units) for units in [(1, FAR), (1e-12, FAR), (1e12, 0)]]
     np.testing.assert_allclose(others, level(1, 0), atol=0.1)

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
-from seqppl._devices import on_cpu
+from seqppl.runtime._devices import on_cpu
 from tests.enumeration import Paths
 from tests.posteriors import case, every_kind, mixed, paths_of, random_model
 

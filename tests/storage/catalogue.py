@@ -179,7 +179,7 @@ def _statistics(fit):
 
 def _families(models):
     for model in models.values():
-        yield repr(model), model.emission._axis_names()
+        yield repr(model), model.emission.axis_names()
 
 
 def _monitor(monitor):

@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit._fingerprint import Fingerprint
+from seqppl.fit.results._fingerprint import Fingerprint
 from seqppl.storage._files import from_bytes, to_bytes
 
 MODEL = sp.HMM(2, em.Gaussian())

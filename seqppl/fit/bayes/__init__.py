@@ -1,0 +1,1 @@
+"""Posterior draws by NUTS and SVI, and what follows from them."""

@@ -1,0 +1,90 @@
+"""Each draw's pointwise log-likelihoods and log priors, for ArviZ's comparisons and checks."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from seqppl.chain._numerics import normalise
+from seqppl.chain._paths import cavities
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import log_densities
+from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._pooling import GROUP, SPREAD
+from seqppl.parameters._declaration import Values
+from seqppl.parameters._precision import as_working_dtype, centred
+from seqppl.parameters._space import Space
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import Chains
+from seqppl.runtime._arguments import within_memory
+
+_FORMS = ("leave_one_out", "one_step_ahead", "sequence")
+
+
+def forms_of(model: Any) -> tuple[str, ...]:
+    """An autoregression cannot leave an observation out, as later steps build on it."""
+    return _FORMS[2 if model.conditional else 1 if model.emission.num_lags() else 0 :]
+
+
+def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _"]]:
+    """The observed steps and the sequences, less those whose weight is 0."""
+    counts = np.ones(len(data), bool) if data._weights is None else data._weights > 0
+    seen = model.observed_rows(data)
+    return {"step": seen[counts[data._layout.sequence[seen]]], "sequence": np.flatnonzero(counts)}
+
+
+def pointwise(chains: Chains, form: str, points: np.ndarray) -> Float[np.ndarray, "D n"]:
+    """A value for each of the steps or sequences in `points`, times its weight.
+
+    That is what the point adds to the log posterior, and so what leaving it out takes away.
+    """
+    if form == "sequence":
+        weights = chains.data._weights
+        parts = (chains.layout.totals(terms.T).T for _, terms in chains.run(_queries.log_terms))
+    else:
+        within_memory(f"log_likelihood={form!r}", (chains.draws or 1) * len(points))
+        weights = chains.data._step_weights()
+        query = _given_others if form == "leave_one_out" else _given_past
+        parts = (values for _, values in chains.run(query))
+    values = np.concatenate([part[:, points] for part in parts])
+    return values if weights is None else values * weights[points].astype(values.dtype)
+
+
+def log_priors(draws: Draws) -> Values:
+    """By path, `[chain, draw]`. Of a pooled fit, those of the shared values and the spreads.
+
+    One group's fit has none, since its prior is the population's posterior.
+    """
+    space, pool = draws.origin.space, draws.origin.pool
+    if pool is not None and not draws.groups:
+        return {}
+    flat = {path: x for path, x in draws.flat().items() if not path.startswith(GROUP)}
+    flat = centred(draws.origin.model, draws.to_fitted().values(flat, 1))
+    flat = {path: as_working_dtype(x) for path, x in flat.items()}
+    spaces = {paths[0]: space.only(paths) for paths in space.paths}
+    for (path,), block in pool.space.items() if pool else ():
+        if pool and path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.
+            spaces[path] = pool.space.only([path])
+            flat[path] = flat[path][(slice(None), *map(slice, block.start.shape))]
+    terms = _log_priors(spaces, flat)
+    return {path: np.array(terms[path]).reshape(draws.shape) for path in spaces}
+
+
+@jax.jit
+def _log_priors(spaces: dict[str, Space], flat: Values) -> Values:
+    return {path: jax.vmap(space.log_prior)(flat) for path, space in spaces.items()}
+
+
+def _given_others(model: Any, batch: Any) -> Float[Array, "T B"]:
+    """log p(observation t | all other observations, and all labels)."""
+    chain = model.potentials(batch)
+    blind = model.potentials(batch._replace(observed=None)).lanes()
+    belief, _ = normalise((cavities(chain.lanes()) + blind.node).swapaxes(0, 1))
+    density = chain.repeated(log_densities(model.emission, batch.observed))
+    return normalise(belief + density.swapaxes(0, 1))[1]
+
+
+def _given_past(model: Any, batch: Any) -> Float[Array, "T B"]:
+    """log p(observation and label t | those before)."""
+    return _queries.filtered(model, batch)[1]

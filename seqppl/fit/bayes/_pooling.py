@@ -1,0 +1,91 @@
+"""Partial pooling: a group's value lies a spread times a standard normal from the shared one."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, HalfNormal, Normal, constraints
+
+from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
+from seqppl.parameters._declaration import Values
+from seqppl.parameters._precision import as_working_dtype
+from seqppl.parameters._space import Shear, Space, entries_block, join, separate
+
+SPREAD, OFFSET, GROUP = "spread.", "offset.", "group."
+GROUP_AXIS = "group_id"  # ArviZ's plots make an axis called "group" of their own.
+
+
+class Pool(eqx.Module):
+    """`varying` holds the pooled parameters' blocks, and `space` their spreads and offsets.
+
+    `pivots` has a shear for each pooled weight that turns a group's line about the inputs' means.
+    """
+
+    varying: Space
+    space: Space
+    pivots: tuple[Shear, ...] = ()
+
+    def reported(self, shared: Values, own: Values) -> Values:
+        """The spreads and each group's values, from the model's values and those of `space`."""
+        values: Values = {}
+        for paths, block in self.varying.items():
+            value, spread = join(paths, shared), own[SPREAD + paths[0]]
+            shifts = own[OFFSET + paths[0]] * _against(untied(block), spread)
+            each = separate(paths, jax.vmap(partial(block.shifted, value))(shifts))
+            values[SPREAD + paths[0]] = jnp.broadcast_to(spread, value.shape[: spread.ndim])
+            values |= {GROUP + path: x for path, x in each.items()}
+        for pivot in self.pivots:
+            turn = ((values[GROUP + pivot.weight] - shared[pivot.weight]) * pivot.centre).sum(-1)
+            level = values.get(GROUP + pivot.intercept, shared[pivot.intercept])
+            values[GROUP + pivot.intercept] = level - turn
+        return values
+
+    def newcomer(self, draws: Values, rng: np.random.Generator) -> Values:
+        """Under each of `draws`, the values of one group that the fit has not seen."""
+        own, size = {}, len(draws["transition"])
+        for (path,), block in self.space.items():
+            assert isinstance(block, Entries)
+            if path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.
+                own[path] = draws[path][(slice(None), *map(slice, block.free.shape))]
+            else:
+                shape = size, 1, *block.free.shape[1:]
+                own[path] = as_working_dtype(rng.standard_normal(shape) * np.asarray(block.free[0]))
+        return {
+            p: np.asarray(x) for p, x in each_reported(self, draws, own).items() if p not in own
+        }
+
+
+each_reported = jax.jit(jax.vmap(Pool.reported, (None, 0, 0)))
+
+
+def pool_of(
+    space: Space, pooled: Collection[str], groups: int, priors: Mapping[str, Distribution]
+) -> Pool:
+    varying, blocks = space.only(pooled), {}
+    for (path, *_), block in varying.items():
+        block = untied(block)
+        moves, unit = np.asarray(block.free), np.ones(())
+        if isinstance(block, Covariances):
+            moves = moves[..., 0]
+        elif isinstance(block, Entries) and block.lower is None and block.upper is None:
+            unit = np.asarray(block.unit)
+        spreads = moves.sum(-1) > 1 if isinstance(block, Rows) else moves
+        prior = priors.get(SPREAD + path, HalfNormal(as_working_dtype(unit)))
+        blocks[SPREAD + path,] = entries_block(
+            SPREAD + path, spreads * unit / 3, np.asarray(spreads), prior, constraints.positive
+        )
+        moves = np.broadcast_to(moves & _against(block, spreads), (groups, *moves.shape))
+        standard = Normal(as_working_dtype(0), as_working_dtype(1))
+        blocks[OFFSET + path,] = entries_block(
+            OFFSET + path, np.zeros(moves.shape), moves, standard, constraints.real
+        )
+    pivots = tuple(shear for shear in space.shears if shear.weight in pooled)
+    return Pool(varying, Space(tuple(blocks.values()), (), tuple(blocks)), pivots)
+
+
+def _against(block: Block, spread: np.ndarray) -> np.ndarray:
+    """A row of probabilities has one spread for all its entries."""
+    return spread[..., None] if isinstance(block, Rows) else spread

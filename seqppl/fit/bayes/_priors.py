@@ -1,0 +1,146 @@
+"""The priors of a Bayesian fit: listed, and drawn from."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from numpyro.distributions import Dirichlet, Distribution, constraints
+from scipy.special import softmax
+
+from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._origin import Origin
+from seqppl.fit.bayes._pooling import SPREAD, each_reported
+from seqppl.fit.bayes._target import BayesianTask
+from seqppl.fit.task._centring import in_user_units
+from seqppl.fit.task._sorting import simple_order
+from seqppl.models._model import Model
+from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
+from seqppl.parameters._declaration import Values
+from seqppl.parameters._given import shown
+from seqppl.parameters._paths import with_values
+from seqppl.parameters._precision import as_working_dtype
+from seqppl.parameters._space import Space, separate
+from seqppl.runtime._arguments import within_memory
+
+_MOST_TRIES = 200
+
+
+class Priors(dict[str, Distribution]):
+    """A dict that prints each distribution with its parameters."""
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        return "\n".join(f"{path:<{width}}  {_described(prior)}" for path, prior in self.items())
+
+
+def default_priors(model: Model, data: Any, *, pooled: Any = None) -> dict[str, Distribution]:
+    """The priors that `fit_nuts` and `fit_svi` use where none is given, by path.
+
+    Print them, or change some. Without `pooled`, they give `fit_em` and `fit_gradient` the mode.
+
+    >>> import seqppl as sp
+    >>> default_priors(sp.HMM(2, sp.emissions.Gaussian()), [[8.0, 12.0, 8.0, 12.0]])
+    initial         Dirichlet(concentration=[1.0, 1.0])
+    transition      Dirichlet(concentration=[1.0, 1.0])
+    emission.mean   Normal(loc=10.0, scale=5.0)
+    emission.scale  HalfNormal(scale=4.0)
+    """
+    task = BayesianTask(model, data, None, None, pooled, 0)
+    priors, given = Priors(), task.weak | task.priors
+    for (path, *_), block in task.prior.problem.space.items():
+        flat = task.declared[path].constraint is constraints.simplex and path not in given
+        priors[path] = (
+            Dirichlet(as_working_dtype(np.ones(block.start.shape[-1]))) if flat else given[path]
+        )
+    for (path,), block in task.prior.pool.space.items() if task.prior.pool else ():
+        if path.startswith(SPREAD) and isinstance(block, Entries) and block.prior is not None:
+            priors[path] = block.prior
+    order = [p + path for p in ("", SPREAD) for path in ("initial", "transition", *task.declared)]
+    return Priors({path: priors[path] for path in order if path in priors})
+
+
+def _described(prior: Distribution) -> str:
+    given = {name: x for name in prior.arg_constraints if (x := vars(prior).get(name)) is not None}
+    arrays = {name: np.asarray(x, float) for name, x in given.items()}
+    arrays = {name: x.reshape(()) if x.size == 1 else x for name, x in arrays.items()}
+    text = f"{type(prior).__name__}({', '.join(shown(arrays))})"
+    return text.replace("AtCentre", "Normal") + ", at the inputs' means" * ("AtCentre" in text)
+
+
+class UnsamplableError(ValueError):
+    """A prior that has a density, but no way to draw from it."""
+
+
+def prior_draws(origin: Origin, count: int, rng: np.random.Generator, progress: bool) -> Draws:
+    """Independent draws, as one chain. States that nothing tells apart are sorted in each."""
+    within_memory(f"{count:,} draws", count * origin.entries())
+    flat = {path: np.broadcast_to(x, (count, *x.shape)) for path, x in origin.start.items()}
+    flat |= _from_space(origin.space, count, rng)
+    if (pool := origin.pool) is not None:
+        flat |= jax.device_get(each_reported(pool, flat, _from_space(pool.space, count, rng)))
+    flat = in_user_units(origin.model, flat, {})
+    draws = Draws(origin, {path: x[None] for path, x in flat.items()}, progress)
+    if origin.symmetric:
+        each = (with_values(origin.model, {p: x[i] for p, x in flat.items()}) for i in range(count))
+        draws = draws.reordered(np.stack([simple_order(model) for model in each]))
+    return draws.tidied()
+
+
+def _from_space(space: Space, count: int, rng: np.random.Generator) -> Values:
+    values: Values = {}
+    for paths, block in space.items():
+        drawn = as_working_dtype(_from_block(paths[0], untied(block), count, rng))
+        values |= separate(paths, np.broadcast_to(drawn, (count, *block.start.shape)))
+    return space.natural(values)
+
+
+def _from_block(path: str, block: Block, count: int, rng: np.random.Generator) -> np.ndarray:
+    free, start = np.asarray(block.free), np.asarray(block.start)
+    shape = (count, *start.shape)
+    if isinstance(block, Rows):
+        # Gamma variates by their logs, which a small concentration cannot round to 0.
+        alpha = np.asarray(block.concentration, float)
+        logs = np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
+        shares = softmax(np.where(free | ~free.any(-1, keepdims=True), logs, -np.inf), -1)
+        shares = np.maximum(shares, 1e-30)  # A 0 would be impossible.
+        return np.where(free, shares * (start * free).sum(-1, keepdims=True), start)
+    assert isinstance(block, Entries | Covariances) and block.prior is not None
+    prior, axes = block.prior, tuple(range(-block.prior.event_dim, 0))
+    if (free.any(axes) != free.all(axes)).any():
+        raise UnsamplableError(f"The prior on {path!r} joins entries of which some are fixed.")
+
+    def draw() -> np.ndarray:
+        try:
+            key = jax.random.key(rng.integers(2**31))
+            return np.asarray(_sampled(prior, key, shape[: len(shape) - len(axes)]))
+        except NotImplementedError:
+            raise UnsamplableError(f"The prior on {path!r} cannot be drawn from.") from None
+
+    def refused(x: np.ndarray) -> np.ndarray:
+        inside = np.isfinite(x)
+        if isinstance(block, Entries):
+            inside &= block.lower is None or x > np.asarray(block.lower)
+            inside &= block.upper is None or x < np.asarray(block.upper)
+        return (free & ~inside).any(axes, keepdims=True)
+
+    return np.where(free, _until_accepted(path, draw, refused), start)
+
+
+def _until_accepted(
+    path: str, draw: Callable[[], np.ndarray], refused: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A prior that is wider than the parameter's range is cut off at its ends."""
+    values = draw()
+    for _ in range(_MOST_TRIES):
+        if not (again := refused(values)).any():
+            return values
+        values = np.where(again, draw(), values)
+    raise UnsamplableError(f"The prior on {path!r} lies mostly outside the parameter's range.")
+
+
+@partial(jax.jit, static_argnums=2)
+def _sampled(prior: Distribution, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    return prior.expand(shape).sample(key)

@@ -1,0 +1,1 @@
+"""A fit's progress, kept so that it can be resumed."""

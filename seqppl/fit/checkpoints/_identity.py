@@ -1,0 +1,53 @@
+"""What a checkpoint must share with the call of a fitter that takes it up."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqppl.data._sequences import Sequences
+from seqppl.fit.checkpoints._checkpointer import Kept, Records
+from seqppl.fit.checkpoints._digest import digest
+from seqppl.fit.task._data_parts import Scattered
+from seqppl.models._model import Model
+from seqppl.parameters._paths import under, with_values
+
+
+class Call(NamedTuple):
+    """`asked` holds `fixed`, the priors and the seed.
+
+    `options` are the fitter's own: first its method's name, and last its optimiser, if it has one.
+    """
+
+    model: Model
+    asked: tuple
+    options: tuple
+    data: Sequences | Scattered
+    labels: np.ndarray | None
+    size: float
+
+    def identity(self) -> Any:
+        data = self.data if isinstance(self.data, Sequences) else list(self.data.each(digest))
+        return self.model, self.asked, self.options, data
+
+    def kept_of_format_1(self, written: str, finished: list[Records]) -> Kept:
+        """That format's digest saw only the first chunk, and only the numbers in an optimiser.
+
+        So chunks must give a finished run its likelihood again, and an optimiser must be the
+        default. Only EM keeps its run under way as parameters, whose meaning stays.
+        """
+        data, (method, *options) = self.data, self.options
+        first = data if isinstance(data, Sequences) else next(data.passes.map(lambda x: x))
+        seen = first._observations, first._inputs, first.lengths, first._weights, first._groups
+        if method not in ("EM", "NUTS") and options[-1] is None:
+            options[-1] = ()
+        old = (self.model, *self.asked), seen, self.labels, self.size, (method, *options)
+        if digest(old) != written:
+            return "nothing"
+        if isinstance(data, Scattered) and not (finished and self._scores(data, finished[-1])):
+            return "nothing"
+        return "all" if method == "EM" else "finished runs"
+
+    def _scores(self, data: Scattered, run: Records) -> bool:
+        found = data.summed(with_values(self.model, under("model", run)).log_likelihood)
+        return math.isclose(found, run["log_likelihood"], rel_tol=1e-6)

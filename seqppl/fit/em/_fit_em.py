@@ -1,0 +1,60 @@
+"""`fit_em`: the best of several runs of Baum-Welch."""
+
+from functools import partial
+from os import PathLike
+from typing import Any
+
+from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from seqppl.fit.em._baum_welch import run_em
+from seqppl.fit.em._visits import with_room
+from seqppl.fit.results._fit import Fit, best_of, finish
+from seqppl.fit.task._task import Task
+from seqppl.models._hmm import HMM
+from seqppl.runtime._arguments import non_negative, whole_number
+
+
+def fit_em(
+    model: HMM,
+    data: Any,
+    *,
+    fixed: Any = None,
+    priors: Any = None,
+    restarts: int | None = None,
+    max_iter: int = 1000,
+    tol: float = 1e-7,
+    seed: int = 0,
+    progress: bool = True,
+    checkpoint: str | PathLike | None = None,
+) -> Fit:
+    """Maximum likelihood by Baum-Welch or, with `priors`, the posterior mode.
+
+    Parameters that have no closed-form update take a few gradient steps in each iteration.
+
+    `fixed` lists the paths of parameters that stay as given, or maps a path to a mask that is True
+    for the entries that do. `priors` maps paths to NumPyro distributions. The best of `restarts`
+    starts is returned: by default 10, or 1 if the emission is given or every step is labelled. A
+    run stops when the gain per observation falls below `tol`; with 0 it takes exactly `max_iter`
+    iterations. `data` may be `Chunks`.
+
+    An interrupted fit goes on with `resume`. `checkpoint` names a file that keeps the progress, so
+    that the same call goes on from there in another process.
+
+    >>> import seqppl as sp
+    >>> fit = fit_em(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
+    >>> fit.status, round(fit.log_likelihood, 2)
+    ('converged', -341.88)
+    """
+    max_iter, tol = whole_number("max_iter", max_iter), non_negative("tol", tol)
+    if getattr(model, "conditional", False):
+        raise TypeError(f"A {type(model).__name__} has no EM step. Use fit_gradient or fit_nuts.")
+    model, data = with_room(model, data, fixed, priors, progress)
+    task = Task(model, data, fixed, priors, seed, progress=progress)
+    starts = task.restarts(restarts)
+
+    def work(checkpointer: Checkpointer) -> Fit:
+        run = partial(run_em, task, max_iter=max_iter, tol=tol)
+        return finish(
+            task, "EM", *best_of(task, "EM", starts, progress, checkpointer, run), tol > 0
+        )
+
+    return task.checkpointed(work, checkpoint, "EM", starts, max_iter, tol)

@@ -1,0 +1,1 @@
+"""Direct minimisation, by L-BFGS or any optax optimiser."""

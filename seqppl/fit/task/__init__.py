@@ -1,0 +1,1 @@
+"""What every fitter starts from: its arguments checked, its data in parts, and its starts."""

@@ -1,0 +1,205 @@
+"""A fit's data in parts whose results add up: tiles, chunks, and the shares of other processes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from seqppl.data._chunks import Chunks, Passes
+from seqppl.data._sample import Merge
+from seqppl.data._sampling import Rows, rows_of, sampled
+from seqppl.data._sequences import Sequences
+from seqppl.models._batch import Batch, label_codes
+from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
+from seqppl.parameters._precision import as_working_dtype
+from seqppl.posterior._tiles import are_folded, linked
+from seqppl.runtime._arguments import counted, whole_number
+from seqppl.runtime._devices import several_processes
+from seqppl.runtime._processes import from_all
+from seqppl.runtime._progress import counting
+from seqppl.runtime._threads import in_threads
+
+_MINIBATCHES_A_PASS, _MOST_HELD = 100, 2**25  # The second is in bytes.
+OfBatch = Callable[[Batch], PyTree]
+Survey = tuple[float, np.ndarray, list[tuple[int, int, int]]]
+"""The observations' weight, the labels' codes, and each chunk's sequences, steps and lanes."""
+
+
+class Tiles(NamedTuple):
+    """Parts that are all at hand. `model` makes the present one, which links a long chain's."""
+
+    tiles: tuple[Batch, ...]
+
+    def terms(self, function: OfBatch, model: Callable[[], Model]) -> list[PyTree]:
+        tiles = linked(model(), self.tiles) if are_folded(self.tiles) else self.tiles
+        return in_threads(function, tiles)
+
+    def total(self, function: OfBatch, model: Callable[[], Model]) -> PyTree:
+        return added(self.terms(function, model))
+
+
+class Scattered:
+    """Data in chunks, or shared among processes, or both.
+
+    `pilot` is a sample of it, which stands for the whole in starting values and scales.
+    `model` is ready for all of it. `labels` holds each code that occurs.
+    """
+
+    def __init__(self, model: Model, data: Any, progress: bool) -> None:
+        self.passes = Passes(
+            data if isinstance(data, Chunks) else Chunks([data]), model.as_sequences
+        )
+        self._progress, self._process = progress, jax.process_index() * several_processes()
+        self.pilot = model.as_sequences(self._sample(model))
+        self.model = model.adapted_to(self.pilot)
+        self.size, codes, self._shapes = self._combined(self._survey, _merged_surveys)
+        self.labels = codes if codes.max() >= 0 else None
+
+    def describe(self) -> str:
+        sequences, steps, _ = np.sum(self._shapes, 0).tolist()
+        counts = counted(sequences, "sequence"), counted(steps, "step")
+        return f"{', '.join(counts)}, in {counted(len(self._shapes), 'part')}"
+
+    def summed(self, function: Callable[[Sequences], PyTree]) -> PyTree:
+        """The results are arrays, or plain tuples of them."""
+        return added(from_all(lambda: added(self.each(function))))
+
+    def total(self, function: OfBatch, model: Callable[[], Model]) -> PyTree:
+        own = None
+
+        def of_chunk(data: Sequences) -> PyTree:
+            batch, tiles = self.model.batches(data, True)
+            return Tiles(tiles or (self.model._folded(batch),)).total(function, model)
+
+        def leaves() -> list[np.ndarray] | None:
+            nonlocal own
+            own = added(self.each(of_chunk))
+            return None if own is None else jax.tree.leaves(own)
+
+        sums = added(from_all(leaves))
+        if own is None:  # A process with no data takes the form of the sums from one step.
+            own = of_chunk(self.pilot._only(np.zeros(1, int), np.ones(1, int)))
+        return jax.tree.unflatten(jax.tree.structure(own), sums)
+
+    def terms(self, function: OfBatch, model: Callable[[], Model]) -> list[PyTree]:
+        return [jax.tree.map(as_working_dtype, self.total(function, model))]
+
+    def minibatches(self, batch_size: int | None) -> Iterator[tuple[Batch, int, float]]:
+        """One pass: each chunk, the lanes of a minibatch, and the factor from it to the whole.
+
+        A chunk takes as many minibatches as fit in it. The factors weigh all observations alike.
+        """
+        for data, lanes, share, _ in self._planned(batch_size):
+            yield self.model.batches(data, True)[0], lanes, 1 / share
+
+    def shuffled(self, batch_size: int | None) -> Iterator[tuple[Batch, float]]:
+        """Without end: a minibatch, and the factor from it to the whole. The same in every call.
+
+        A pass takes a few minibatches evenly from all the data, and shuffles as many as it may
+        hold. In the chunks' own order, a fit of so many steps would end at its last chunks.
+        """
+        rng = np.random.default_rng(0)
+        while True:
+            held, size, due = [], 0, rng.random()
+            for data, lanes, share, updates in self._planned(batch_size):
+                count, due = divmod(due + min(_MINIBATCHES_A_PASS * share, updates), 1)
+                if count:
+                    batch, width = self.model.batches(data, True)[0], data._layout.width
+                    picks = rng.choice(width, (int(count), lanes), replace=False)
+                    some = [batch] if lanes == width else [*map(jax.device_get(batch).lanes, picks)]
+                    held += [(x, width / lanes / share) for x in some]
+                    size += sum(x.nbytes for x in jax.tree.leaves(some))
+                if size > _MOST_HELD:
+                    yield from (held[i] for i in rng.permutation(len(held)))
+                    held, size = [], 0
+            yield from (held[i] for i in rng.permutation(len(held)))
+
+    def _planned(self, batch_size: int | None) -> Iterator[tuple[Sequences, int, float, int]]:
+        """Each chunk, the lanes of a minibatch, and the share and number of these that it holds."""
+        if several_processes():
+            raise ValueError("Minibatches cannot be shared among processes. Use all the data.")
+
+        def plan(sequences: int, width: int) -> tuple[int, int]:
+            lanes = width if batch_size is None else lanes_for(batch_size, sequences, width)
+            return lanes, width // lanes
+
+        total = sum(plan(sequences, width)[1] for sequences, _, width in self._shapes)
+        for data in self.each(lambda data: data):
+            lanes, updates = plan(len(data), data._layout.width)
+            yield data, lanes, updates / total, updates
+
+    def each(self, function: Callable[[Sequences], Any]) -> Iterator[Any]:
+        """One pass over this process's chunks."""
+        return self._shown(self.passes.map(function))
+
+    def _shown(self, results: Iterator[Any]) -> Iterator[Any]:
+        return counting(results, "Reading", " chunks", self._progress)
+
+    def _combined(self, function: Callable[[Sequences], Any], merge: Merge) -> Any:
+        def own() -> list[Any]:
+            results = self.each(function)
+            return [reduce(merge, results, first) for first in islice(results, 1)]
+
+        return reduce(merge, chain.from_iterable(from_all(own)))
+
+    def _sample(self, model: Model) -> Sequences:
+        levels = isinstance(model, HMM)
+
+        def rows(index: int, data: Sequences) -> Rows:
+            if not isinstance(model, HMM):
+                return rows_of(data, self._process, index, None, True)
+            columns = model.emission.data_columns(data)
+            symbolic = tuple(columns[channel] for channel in model.emission.channel_symbols())
+            return rows_of(data, self._process, index, symbolic, bool(model.input_designs()))
+
+        def own() -> tuple | None:
+            found = sampled(self._shown(self.passes.numbered(rows)), levels)
+            return found and found.as_message()
+
+        whole = sampled(map(Rows.from_message, filter(None, from_all(own))), levels)
+        if whole is None:
+            raise ValueError("There is nothing to fit: the data has no steps.")
+        return whole.as_sample(_combine=self._combined, _find=self._find)
+
+    def _find(self, origin: np.ndarray, locate: Callable[[Sequences, int], str]) -> str:
+        """Where a row of the sample came from, for an error message."""
+        process, chunk, row = origin.tolist()
+
+        def own() -> str | None:
+            places = self.passes.numbered(lambda i, data: locate(data, row) if i == chunk else None)
+            return next(filter(None, places), None) if process == self._process else None
+
+        place = f"{from_all(own)[process]} in chunk {chunk}"
+        return f"{place} of process {process}" if several_processes() else place
+
+    def _survey(self, data: Sequences) -> Survey:
+        codes, layout = label_codes(self.model._states, data), data._layout
+        shape = len(data), layout.size, layout.width
+        return observed_size(self.model, data), np.unique([-1] if codes is None else codes), [shape]
+
+
+def _merged_surveys(one: Survey, other: Survey) -> Survey:
+    one[2].extend(other[2])
+    return one[0] + other[0], np.union1d(one[1], other[1]), one[2]
+
+
+def observed_size(model: Model, data: Sequences) -> float:
+    """The number of observations, each times its weight."""
+    rows, weights = model.observed_rows(data), data._step_weights()
+    return len(rows) if weights is None else float(weights[rows].sum())
+
+
+def lanes_for(batch_size: int, sequences: int, width: int) -> int:
+    """The width of a minibatch of about so many sequences."""
+    return min(max(round(whole_number("batch_size", batch_size) * width / sequences), 1), width)
+
+
+def added(trees: Iterable[PyTree]) -> PyTree:
+    """Their sum, on the host and in float64. None stands for nothing."""
+    exact = (jax.tree.map(partial(np.asarray, dtype=float), x) for x in trees if x is not None)
+    return reduce(partial(jax.tree.map, np.add), exact, next(exact, None))

@@ -1,0 +1,1 @@
+"""Parameters: their declarations, paths and constraints, and the unconstrained space."""

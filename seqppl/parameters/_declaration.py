@@ -1,0 +1,190 @@
+"""How a part declares its fields, and all that a fitter knows of each parameter."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+
+from seqppl.data._moments import Moments
+
+Values = dict[str, Any]
+"""Something for each parameter, by path."""
+
+STATE_AXES = ("state", "next_state")
+SHARPNESS = constraints.interval(0.0, 1e8)
+"""For a positive field whose best value may be infinite."""
+
+
+class Basis(NamedTuple):
+    """How an optimiser sees one path of regression weights: as if on uncorrelated inputs.
+
+    `intercept` is the path that the weights' effect is added to. It is measured at the inputs'
+    `centre`, which lies `reach` standard deviations from 0. `probabilities` is, in its place, the
+    path whose log odds the weights move. `mixing` is a matrix that whitens the standardised inputs,
+    and its inverse. `moments` gives those of the inputs at the steps where the weights count.
+    """
+
+    intercept: str | None
+    centre: np.ndarray
+    reach: float
+    mixing: np.ndarray | None
+    moments: Callable[[], Moments] | None = None
+    probabilities: str | None = None
+
+
+class Parameter(NamedTuple):
+    """One parameter's declaration. `parameter` describes the fields that it takes.
+
+    The part that owns a parameter may set the others in its `declarations`:
+
+    - `tied` counts the leading axes along which the value is the same.
+    - `basis` is for regression weights.
+    - `allowed` is False for the entries that the model's structure holds at 0.
+    - `potential` says which of the chain's log-potentials the parameter enters, if that is known.
+    """
+
+    constraint: constraints.Constraint
+    axes: tuple[str, ...] = ()
+    joins: str | None = None
+    penalised: bool = False
+    tied: int = 0
+    floor: Any = None
+    ceiling: float | None = None
+    scale: Any = None
+    unused: Any = None
+    prior: Distribution | None = None
+    separable: bool = False
+    poolable: bool = True
+    network: bool = False
+    basis: Basis | None = None
+    allowed: Any = None
+    potential: Literal["start", "edge", "node"] | None = None
+
+    @property
+    def is_probability(self) -> bool:
+        return any(self.constraint is x for x in (constraints.simplex, constraints.unit_interval))
+
+    def under(self, path: Callable[[str], str]) -> "Parameter":
+        """With the paths that it mentions as the part's owner names them."""
+        if self.joins is None and self.basis is None:
+            return self
+        basis = self.basis and self.basis._replace(
+            intercept=self.basis.intercept and path(self.basis.intercept),
+            probabilities=self.basis.probabilities and path(self.basis.probabilities),
+        )
+        return self._replace(joins=self.joins and path(self.joins), basis=basis)
+
+
+def parameter(
+    constraint: constraints.Constraint = constraints.real,
+    *axes: str,
+    floor: Any = None,
+    ceiling: float | None = None,
+    scale: Any = None,
+    unused: Any = None,
+    prior: Distribution | None = None,
+    penalised: bool = False,
+    separable: bool = False,
+    poolable: bool = True,
+    network: bool = False,
+    joins: str | None = None,
+) -> Any:
+    """Declare a field of a model or of a part, and the NumPyro constraint on its values.
+
+    `axes` name the value's axes. "state" and "next_state" run over the states, and "channel" is
+    left out of a value that has only one. A `Family`'s fields have "state" and "channel" by
+    default. `floor`, `scale` and `unused` are arrays, or functions of the part and the data.
+
+    - `floor` is the least value that a fit may reach, as for a standard deviation. For a
+      probability, it is the smallest that one step can show. Above `ceiling`, a state has collapsed
+      onto a point, as it has at its floor.
+    - `scale` is the size of a sensible step for an optimiser, on the unconstrained scale.
+    - `unused` is True for the entries that have no effect, which are neither fitted nor counted.
+    - `prior` holds in every fitter, EM too.
+    - `penalised` marks the weights to which `l1` and `l2` apply.
+    - `separable` says that `m_step` is still right when only some entries are fixed.
+    - `poolable` says that the value may vary by group.
+    - `network` marks a neural network's weights, which take smaller steps.
+    - `joins` names another parameter, whose rows of probabilities this one ends.
+
+    >>> import seqppl as sp
+    >>> class Laplace(sp.emissions.Emission):
+    ...     loc: float = parameter(constraints.real, "state")
+    ...     scale: float = parameter(constraints.positive, "state", floor=1e-3)
+    """
+    if not isinstance(constraint, constraints.Constraint):
+        raise TypeError(f"Expected a constraint such as constraints.positive, got {constraint!r}.")
+    if not all(isinstance(axis, str) for axis in axes):
+        raise TypeError(f"The axes must be names, such as 'state', got {axes!r}.")
+    declared = Parameter(
+        constraint,
+        axes,
+        joins,
+        penalised,
+        floor=floor,
+        ceiling=ceiling,
+        scale=scale,
+        unused=unused,
+        prior=prior,
+        separable=separable,
+        poolable=poolable,
+        network=network,
+    )
+    return eqx.field(default=None, metadata={"parameter": declared})
+
+
+def static() -> Any:
+    """A field that is part of the compiled code."""
+    return eqx.field(static=True, default=(), init=False)
+
+
+def host_only(default: Any = None, init: bool = True) -> Any:
+    """A field that compiled code never sees, so that new names compile nothing."""
+    return eqx.field(
+        static=True, default=default, init=init, kw_only=True, metadata={"host_only": True}
+    )
+
+
+def inline() -> Any:
+    """A part whose parameters go by their own names, as if they were its owner's."""
+    return eqx.field(default=None, metadata={"inline": True})
+
+
+def named_parts() -> Any:
+    """A tuple of parts, whose paths begin with their owner's `_names`."""
+    return eqx.field(default=None, metadata={"parts": True})
+
+
+def with_own_axes(prefix: str, declared: Parameter) -> Parameter:
+    """With axes that cannot be taken for those of another part of the model."""
+    axes = (axis if axis in STATE_AXES else f"{prefix}.{axis}" for axis in declared.axes)
+    return declared._replace(axes=tuple(axes))
+
+
+class Scales(NamedTuple):
+    """By path: floors on standard deviations, the size of an optimiser's step of 1, and bases."""
+
+    floors: Values
+    units: Values
+    bases: dict[str, Basis]
+
+    def under(self, prefix: str) -> "Scales":
+        bases = {
+            path: basis._replace(intercept=basis.intercept and f"{prefix}.{basis.intercept}")
+            for path, basis in self.bases.items()
+        }
+        return Scales(*({f"{prefix}.{k}": v for k, v in x.items()} for x in (*self[:2], bases)))
+
+    def including(self, other: "Scales") -> "Scales":
+        return Scales(
+            self.floors | other.floors, self.units | other.units, self.bases | other.bases
+        )
+
+    def applied(self, declared: dict[str, Parameter], unused: Values) -> dict[str, Parameter]:
+        named = {"floor": self.floors, "scale": self.units, "basis": self.bases, "unused": unused}
+        return {
+            path: own._replace(**{name: x[path] for name, x in named.items() if path in x})
+            for path, own in declared.items()
+        }

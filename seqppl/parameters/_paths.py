@@ -1,0 +1,138 @@
+"""Read and write the parameters of nested parts by path, such as "emission.rate"."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import numpy as np
+
+from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
+
+Module = TypeVar("Module", bound=eqx.Module)
+
+
+class Field(NamedTuple):
+    """A dataclass field. A parameter's `path` is its name without any leading underscore."""
+
+    name: str
+    path: str
+    parameter: Parameter | None
+    metadata: Mapping[str, Any]
+
+
+class Child(NamedTuple):
+    """A part within `owner`. Its paths gain `prefix`, and then go through the owner's `path_of`."""
+
+    owner: Any
+    part: Any
+    prefix: str
+
+    def path(self, own: str) -> str:
+        return self.owner.path_of(self.prefix + own)
+
+    def outward(self, values: Mapping[str, Any]) -> Values:
+        """From the child's paths to the owner's."""
+        return {self.path(own): x for own, x in values.items()}
+
+    def inward(self, values: Mapping[str, Any]) -> Values:
+        """Those of the owner's `values` that are the child's, by its own paths."""
+        paths = {own: self.path(own) for own in values_of(self.part)}
+        return {own: values[path] for own, path in paths.items() if path in values}
+
+
+@cache
+def _declared_fields(kind: type) -> tuple[Field, ...]:
+    """Every call of a model walks these, so they are read once."""
+    return tuple(
+        Field(x.name, x.name.lstrip("_"), x.metadata.get("parameter"), x.metadata)
+        for x in dataclasses.fields(kind)
+    )
+
+
+def fields_of(part: Any) -> Iterator[tuple[Field, Any]]:
+    held = vars(part)
+    for field in _declared_fields(part.__class__):
+        yield field, held[field.name] if field.name in held else getattr(part, field.name)
+
+
+def children_in(part: Any, field: Field, value: Any) -> list[Child]:
+    """The parts that one field holds."""
+    if "parts" in field.metadata:
+        return [Child(part, x, f"{name}.") for name, x in zip(part._names, value, strict=True)]
+    if field.parameter or not hasattr(type(value), "path_of"):
+        return []
+    return [Child(part, value, "" if "inline" in field.metadata else f"{field.path}.")]
+
+
+def children_of(part: Any) -> list[Child]:
+    return [child for field, value in fields_of(part) for child in children_in(part, field, value)]
+
+
+def values_of(part: Any) -> Values:
+    """None for a parameter that has no value yet."""
+    values = {}
+    for field, value in fields_of(part):
+        if field.parameter:
+            values[field.path] = value
+        for child in children_in(part, field, value):
+            values |= child.outward(values_of(child.part))
+    for path in part.absent_paths():
+        values.pop(path, None)
+    return values
+
+
+def replace(module: Module, **changes: Any) -> Module:
+    """A copy with some fields changed, unchecked."""
+    copy = object.__new__(type(module))
+    vars(copy).update((field.name, changes.get(field.name, x)) for field, x in fields_of(module))
+    return copy
+
+
+def with_children(part: Module, change: Callable[[Child], Any], **changes: Any) -> Module:
+    """A copy in which each part that it holds is changed, and any other fields too."""
+    for field, value in fields_of(part):
+        if children := children_in(part, field, value):
+            changed = tuple(map(change, children))
+            changes[field.name] = changed if "parts" in field.metadata else changed[0]
+    return replace(part, **changes)
+
+
+def with_values(part: Module, values: Mapping[str, Any]) -> Module:
+    """A copy with some parameters replaced, unchecked. Paths that it lacks are ignored."""
+
+    def changed(own: Module, path: Callable[[str], str]) -> Module:
+        changes = {
+            field.name: values.get(path(field.path), value)
+            for field, value in fields_of(own)
+            if field.parameter
+        }
+        return with_children(
+            own, lambda child: changed(child.part, lambda x: path(child.path(x))), **changes
+        )
+
+    return changed(part, str)
+
+
+def prefixed(prefix: str, values: Mapping[str, Any]) -> Values:
+    return {f"{prefix}.{name}": value for name, value in values.items()}
+
+
+def under(prefix: str, paths: Any) -> Any:
+    """The paths that begin with `prefix`, without it: of a mapping or of a set."""
+    own = {path.removeprefix(f"{prefix}."): path for path in paths if path.startswith(f"{prefix}.")}
+    return (
+        {name: paths[path] for name, path in own.items()} if isinstance(paths, dict) else set(own)
+    )
+
+
+def permuted(value: np.ndarray, axes: Sequence[str], order: np.ndarray) -> np.ndarray:
+    """`value` with its states reordered. A leading axis of draws has one `order` per draw."""
+    lead = order.ndim - 1
+    for axis, name in enumerate(axes, lead):
+        if name in STATE_AXES:
+            shape = [-1 if i in (axis, *range(lead)) else 1 for i in range(value.ndim)]
+            shape[axis] = order.shape[-1]
+            value = np.take_along_axis(value, order.reshape(shape), axis)
+    return value

@@ -1,0 +1,297 @@
+"""All of a model's free parameters as one unconstrained vector."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpyro.distributions import (
+    Dirichlet,
+    Distribution,
+    ExpandedDistribution,
+    Independent,
+    Normal,
+    constraints,
+)
+from scipy.special import gammaln
+
+from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, Tied
+from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._origins import AtCentre, moved_prior
+from seqppl.parameters._paths import values_of
+from seqppl.parameters._precision import as_working_dtype, centred
+
+
+class Shear(eqx.Module):
+    """An intercept's block holds the prediction at the inputs' centre, which the weights hardly
+    affect. `held` stands in for weights that are fixed."""
+
+    centre: Float[Array, " F"]
+    held: Float[Array, "*shape F"]
+    intercept: str = eqx.field(static=True)
+    weight: str = eqx.field(static=True)
+
+
+class Space(eqx.Module):
+    """Each block covers one path or, where a row of probabilities spans two, both."""
+
+    blocks: tuple[Block | Tied, ...]
+    shears: tuple[Shear, ...]
+    paths: tuple[tuple[str, ...], ...] = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return sum(len(block.index) for block in self.blocks)
+
+    def items(self) -> list[tuple[tuple[str, ...], Block | Tied]]:
+        return list(zip(self.paths, self.blocks, strict=True))
+
+    def only(self, wanted: Collection[str]) -> "Space":
+        kept = [(paths, block) for paths, block in self.items() if paths[0] in wanted]
+        shears = tuple(shear for shear in self.shears if shear.intercept in wanted)
+        return Space(tuple(block for _, block in kept), shears, tuple(paths for paths, _ in kept))
+
+    def start(self) -> Values:
+        values: Values = {}
+        for paths, block in self.items():
+            values |= separate(paths, block.start)
+        return self.natural(values)
+
+    def natural(self, values: Values) -> Values:
+        """The blocks' values as the model's."""
+        return _sheared(self.shears, values, -1)
+
+    def constrain(self, u: Float[Array, " n"]) -> Values:
+        values: Values = {}
+        for (paths, block), part in zip(self.items(), self._split(u), strict=True):
+            values |= separate(paths, block.constrain(part))
+        return self.natural(values)
+
+    def unconstrain(self, values: Values) -> Float[Array, " n"]:
+        values = _sheared(self.shears, values, 1)
+        return jnp.concatenate(
+            [block.unconstrain(join(paths, values)) for paths, block in self.items()]
+        )
+
+    def log_prior(self, values: Values) -> Float[Array, ""]:
+        values = _sheared(self.shears, values, 1)
+        return jnp.stack(
+            [block.log_prior(join(paths, values)) for paths, block in self.items()]
+        ).sum()
+
+    def log_density(self, u: Float[Array, " n"]) -> Float[Array, ""]:
+        parts = zip(self.blocks, self._split(u), strict=True)
+        return jnp.stack([block.log_density(part) for block, part in parts]).sum()
+
+    def _split(self, u: Array) -> list[Array]:
+        return jnp.split(u, np.cumsum([len(block.index) for block in self.blocks])[:-1].tolist())
+
+
+def join(paths: tuple[str, ...], values: Mapping[str, Any], stack: Any = jnp.column_stack) -> Any:
+    return values[paths[0]] if len(paths) == 1 else stack([values[path] for path in paths])
+
+
+def separate(paths: tuple[str, ...], value: Any) -> Values:
+    return (
+        {paths[0]: value}
+        if len(paths) == 1
+        else {paths[0]: value[..., :-1], paths[1]: value[..., -1]}
+    )
+
+
+def _sheared(shears: Iterable[Shear], values: Values, sign: int) -> Values:
+    values = dict(values)
+    for shear in shears:
+        effect = (values.get(shear.weight, shear.held) * shear.centre).sum(-1)
+        values[shear.intercept] = values[shear.intercept] + sign * effect
+    return values
+
+
+def space_of(
+    model: Any,
+    declared: Mapping[str, Parameter],
+    free: Mapping[str, np.ndarray],
+    priors: Mapping[str, Distribution],
+    defaults: Mapping[str, Distribution],
+) -> Space:
+    """The space around a model's starting values. Blocks with nothing free are left out.
+
+    The model and the priors are in the user's units, and the space is centred.
+    """
+    values, shears = centred(model, values_of(model)), []
+    weak = {path: prior for path, prior in priors.items() if isinstance(prior, AtCentre)}
+    priors = _centred_priors(model, {p: x for p, x in priors.items() if p not in weak})
+    defaults = _centred_priors(model, {**defaults, **weak})
+    for path, basis in ((path, x.basis) for path, x in declared.items() if x.basis):
+        if declared[path].tied:
+            values[path] = np.broadcast_to(
+                _pooled(values[path], declared[path].tied), free[path].shape
+            )
+        if (level := basis.intercept) is None:
+            continue
+        follows = free[level].any() and not free[path][~free[level]].any()
+        if follows and level not in priors and declared[level].tied <= declared[path].tied:
+            shears.append(
+                Shear(as_working_dtype(basis.centre), as_working_dtype(values[path]), level, path)
+            )
+        elif level in defaults:  # The default is for the centre, and 0 may lie far from there.
+            defaults[level] = Normal(
+                defaults[level].loc, as_working_dtype(defaults[level].scale * basis.reach)
+            )
+    values, priors = _sheared(shears, values, 1), {**defaults, **priors}
+    blocks: dict[tuple[str, ...], Block | Tied] = {}
+    for path, own in declared.items():
+        if own.joins:
+            continue
+        constraint, tied = own.constraint, own.tied
+        paths = (path, *(other for other in declared if declared[other].joins == path))
+        start, mask = (join(paths, source, np.column_stack) for source in (values, free))
+        prior = priors.get(path)
+        unit: Any = 1 if own.scale is None else own.scale
+        floor = None if own.is_probability else own.floor
+        shape = start.shape
+        if tied:
+            if (mask != mask[(0,) * tied]).any():
+                raise ValueError(f"{path!r} is tied, so fix it in every state or in none.")
+            start, mask = _pooled(start, tied), _pooled(mask, tied) > 0
+            unit = _pooled(unit, tied) if np.ndim(unit) > 1 or np.shape(unit) == shape else unit
+        if constraint is constraints.simplex:
+            block: Block = _rows(path, start, mask, prior)
+        elif constraint is constraints.positive_definite:
+            block = _covariances(path, start, mask, prior, floor, unit)
+        else:
+            mixing = own.basis and own.basis.mixing
+            block = entries_block(path, start, mask, prior, constraint, floor, unit, mixing)
+        if len(block.index):
+            blocks[paths] = Tied(block, shape) if tied else block
+    return Space(tuple(blocks.values()), tuple(shears), tuple(blocks))
+
+
+def _centred_priors(model: Any, priors: Mapping[str, Distribution]) -> dict[str, Distribution]:
+    """Each moves as far as the origins move its parameter."""
+    moved, zeros = dict(priors), {p: np.zeros(x.shape) for p, x in values_of(model).items()}
+    for path, shift in centred(model, zeros).items():
+        if path in priors and shift.any():
+            while shift.ndim and (shift == shift[0]).all():
+                shift = shift[0]
+            moved[path] = moved_prior(priors[path], shift)
+    return moved
+
+
+def _pooled(value: np.ndarray, axes: int) -> np.ndarray:
+    """The mean over the first axes, without rounding where they agree."""
+    first = value[(slice(1),) * axes]
+    return first if (value == first).all() else value.mean(tuple(range(axes)), keepdims=True)
+
+
+def _rows(path: str, start: np.ndarray, mask: np.ndarray, prior: Any) -> Rows:
+    free = mask & (start > 0)
+    reference = np.where(free, start, -1).argmax(-1)[..., None]
+    index = np.flatnonzero(free & (np.arange(start.shape[-1]) != reference))
+    concentration, constant = np.ones(start.shape), 0.0
+    if prior is not None:
+        prior = _plain(prior)
+        if not isinstance(prior, Dirichlet):
+            raise TypeError(
+                f"The prior on {path!r} must be a Dirichlet, got {type(prior).__name__}."
+            )
+        _require_fit(path, prior, start.shape)
+        concentration = np.where(free, np.asarray(prior.concentration), 1)
+        totals = (concentration * free).sum(-1)
+        constant = gammaln(np.where(totals > 0, totals, 1)).sum() - gammaln(concentration).sum()
+    return Rows(
+        as_working_dtype(start),
+        free,
+        index,
+        reference,
+        as_working_dtype(concentration),
+        as_working_dtype(constant),
+    )
+
+
+def entries_block(
+    path: str,
+    start: np.ndarray,
+    free: np.ndarray,
+    prior: Any,
+    own: Any,
+    floor: Any = None,
+    unit: Any = 1,
+    mixing: Any = None,
+) -> Entries:
+    lower, upper = bounds_of(own, start.shape)
+    if prior is not None:
+        if _entrywise(prior.support).event_dim:
+            raise TypeError(
+                f"The prior on {path!r} must bound each entry by itself, but its support is "
+                f"{prior.support}. To order the states, give each its own prior."
+            )
+        _require_fit(path, prior, start.shape)
+        least, most = bounds_of(prior.support, start.shape)
+        lower, upper = np.maximum(lower, least), np.minimum(upper, most)
+    if floor is not None:
+        floor = np.minimum(floor, np.minimum(start, upper) / 4)
+    floored = np.zeros(start.shape, bool) if floor is None else floor > lower
+    lower = lower if floor is None else np.maximum(lower, floor)
+    if (lower >= upper).any():
+        raise ValueError(f"The prior on {path!r} covers no value that the parameter can take.")
+    below, above = np.isfinite(lower).any(), np.isfinite(upper).any()
+    if prior is not None:  # A start outside the prior's support moves just inside it.
+        margin = 0.05 * (upper - lower if below and above else np.abs(start) + unit)
+        inside = np.where(
+            start <= lower, lower + margin, np.where(start >= upper, upper - margin, start)
+        )
+        start = np.where(free, inside, start)
+    # Once bounded, a number on the real line is a log or a logit, and has lost its unit.
+    unit = 1 if own is constraints.real and (below or above) else unit
+    bounds = as_working_dtype(lower) if below else None, as_working_dtype(upper) if above else None
+    unit = as_working_dtype(np.broadcast_to(unit, start.shape))
+    mixes = mixing is not None and not (below or above) and (free == free[..., :1]).all()
+    mixing = as_working_dtype(mixing) if mixes else None
+    return Entries(
+        as_working_dtype(start), free, np.flatnonzero(free), *bounds, unit, prior, floored, mixing
+    )
+
+
+def _covariances(
+    path: str, start: np.ndarray, free: np.ndarray, prior: Any, floor: Any, unit: Any
+) -> Covariances:
+    if (free.all((-2, -1)) != free.any((-2, -1))).any():
+        raise ValueError(f"{path!r} can be fixed only a whole matrix at a time.")
+    if prior is not None:
+        if not isinstance(_entrywise(prior.support), type(constraints.positive_definite)):
+            raise TypeError(f"The prior on {path!r} must be over covariances, such as a Wishart.")
+        _require_fit(path, prior, start.shape)
+    index = np.flatnonzero(np.tril(free))
+    floor = np.minimum(floor, unit / 4)
+    return Covariances(
+        as_working_dtype(start), free, index, as_working_dtype(floor), as_working_dtype(unit), prior
+    )
+
+
+def bounds_of(support: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    lower = np.asarray(getattr(_entrywise(support), "lower_bound", -np.inf), float)
+    upper = np.asarray(getattr(_entrywise(support), "upper_bound", np.inf), float)
+    return np.broadcast_to(lower, shape), np.broadcast_to(upper, shape)
+
+
+def _entrywise(support: Any) -> Any:
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    return support
+
+
+def _plain(prior: Distribution) -> Distribution:
+    while isinstance(prior, Independent | ExpandedDistribution):
+        prior = prior.base_dist
+    return prior
+
+
+def _require_fit(path: str, prior: Distribution, shape: tuple[int, ...]) -> None:
+    own = tuple(prior.shape())
+    batch = zip(own[::-1], shape[::-1], strict=False)
+    events = prior.event_dim and tuple(prior.event_shape) != shape[-prior.event_dim :]
+    if len(own) > len(shape) or events or any(a not in (1, b) for a, b in batch):
+        raise ValueError(f"The prior on {path!r} has shape {own}, which does not cover {shape}.")

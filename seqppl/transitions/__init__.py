@@ -1,0 +1,1 @@
+"""How a model's chain goes from one state to the next."""

@@ -1,0 +1,90 @@
+"""A family of durations as hazards by age, and how many ages it takes to follow that family."""
+
+from collections.abc import Iterator
+from math import isqrt
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqppl.chain._numerics import or_zero, safe_log
+from seqppl.data._packing import round_up
+from seqppl.emissions._categorical import Categorical
+from seqppl.emissions._family import Family
+from seqppl.parameters._precision import compiled_form
+from seqppl.runtime._arguments import MAX_ENTRIES
+
+FEWEST_AGES = 40
+MOST_SUBSTATES = isqrt(MAX_ENTRIES // 64)
+
+
+def hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
+    """At each age, the log-probabilities of staying and of leaving.
+
+    The last age stands for all later ones, and stays as long on average as they do.
+    """
+    log_pmf = _log_pmf(duration, _reach(duration, longest))
+    young, old = log_pmf[:, : longest - 1], log_pmf[:, longest - 1 :]
+    distance = np.arange(old.shape[1])
+    tail, excess = jnp.split(_log_sums(old, np.stack([distance >= 0, distance])), 2, 1)
+    leave = jnp.concatenate([young, tail], 1)
+    alive = _log_sums(leave, ~np.tri(longest, k=-1, dtype=bool))
+    stay = jnp.concatenate([alive[:, 1:], excess], 1)
+    total = or_zero(_log_sums(jnp.stack([stay, leave], -1), np.ones((1, 2)))[..., 0])
+    return stay - total, jnp.where(alive > -jnp.inf, leave - total, 0)
+
+
+def misplaced(duration: Family, longest: int) -> Float[np.ndarray, " K"]:
+    """The total variation distance from each state's durations to those that its hazards give."""
+    reach = _reach(duration, longest)
+    pmf = np.exp(np.asarray(_compiled_log_pmf(compiled_form(duration), round_up(reach)), float))
+    if isinstance(duration, Categorical):  # The median of some draws need not sum to 1.
+        pmf /= pmf.sum(1, keepdims=True)
+    old = pmf[:, longest - 1 : reach]
+    distance, tail = np.arange(old.shape[1]), old.sum(1, keepdims=True)
+    mean = (old * distance).sum(1, keepdims=True) / tail.clip(1e-300)
+    geometric = tail / (1 + mean) * (mean / (1 + mean)) ** distance
+    return 1 - pmf[:, : longest - 1].sum(1) - np.minimum(old, geometric).sum(1)
+
+
+def lengths_to_try(states: int, least: int = FEWEST_AGES) -> Iterator[int]:
+    """Values of `longest` up to the limit: few enough that models often share compiled code."""
+    most = MOST_SUBSTATES // states
+    while least < most:
+        yield least
+        least = round_up(least + 1, 2)
+    yield max(most, FEWEST_AGES)
+
+
+def too_long(states: int, visits: str) -> ValueError:
+    return ValueError(
+        f"{visits} are too long for an HSMM of {states:,} states, which can count "
+        f"{MOST_SUBSTATES // states:,} steps of a visit. Use coarser steps or an HMM, or give a "
+        "family of counts and longest, to accept geometric durations beyond it."
+    )
+
+
+def _reach(duration: Family, longest: int) -> int:
+    """The number of ages whose probabilities are summed."""
+    if isinstance(duration, Categorical):
+        return max(duration.probs.shape[1], longest)
+    return 16 * max(longest, 64)
+
+
+def _log_pmf(duration: Family, ages: int) -> Float[Array, "K ages"]:
+    if isinstance(duration, Categorical):
+        spare = (0, 0), (0, ages - duration.probs.shape[1])
+        return jnp.pad(duration._log_table(), spare, constant_values=-jnp.inf)
+    wide = jax.tree.map(lambda x: x.reshape(-1, 1), duration)
+    return wide._log_prob(jnp.arange(ages, dtype=float))
+
+
+_compiled_log_pmf = jax.jit(_log_pmf, static_argnums=1)
+
+
+def _log_sums(logs: Float[Array, "*K n"], shares: np.ndarray) -> Float[Array, "*K m"]:
+    """log(shares @ exp(logs)), with each sum on its own scale, and finite gradients at -inf."""
+    terms = jnp.where(shares > 0, logs[..., None, :], -jnp.inf)
+    peak = or_zero(jax.lax.stop_gradient(terms).max(-1))
+    return peak + safe_log((shares.astype(logs.dtype) * jnp.exp(terms - peak[..., None])).sum(-1))
