@@ -180,6 +180,26 @@ class HMM(Model):
         chain = Potentials(start, node, edge, stop, batch.steps, self.substates_per_state())
         return clamped(chain._replace(node=chain.repeated(node)), batch.labels)
 
+    def statistics(self, batch: Batch, expectations: Expectations) -> Values:
+        assert batch.observed is not None
+        node = merged(expectations.node, self.substates_per_state())
+        statistics = {"emission": summed_statistics(self.emission, batch.observed, node)}
+        if "initial" in self._unused:
+            return statistics
+        if getattr(self, "initial_weight", None) is None:
+            statistics["initial"] = sum_steps(jnp.where(batch.steps.first[:, None], node, 0))
+        if self.final is not None:
+            statistics["final"] = sum_steps(jnp.where(batch.steps.last[:, None], node, 0))
+        if expectations.edge.ndim == 2:
+            depth = self.substates_per_state()
+            statistics["transition"] = merged(expectations.edge[:, ::depth], depth, 0)
+        return statistics
+
+    def m_step(self, statistics: Values, current: Self) -> Values:
+        counts = {path: x for path, x in statistics.items() if path != "emission"}
+        emission = self.emission.m_step(statistics["emission"], current.emission)
+        return counts | prefixed("emission", emission)
+
     def _statistics(self, batch: Batch, expected: Expectations) -> Values:
         """What EM needs of the data. Parts of the data give statistics that add up."""
         assert batch.observed is not None
