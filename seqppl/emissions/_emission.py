@@ -72,6 +72,14 @@ class Emission(Part):
         """Sums over the data, which add up across its parts, from which `_estimate` works."""
         return None
 
+    def m_step(self, statistics: Any, current: Self) -> Values:
+        """The best value of each parameter that has a closed form, given the rest of `current`."""
+        return {
+            name: current._estimate(name, statistics, self)
+            for name, value in values_of(self).items()
+            if self._has_estimate(name, np.ones(value.shape, bool))
+        }
+
     def _estimate(self, name: str, statistics: Any, old: Self) -> Array:
         """The best value of one field given the others; NaN where there is no data to say.
 

@@ -110,7 +110,10 @@ class Family(Emission):
 
     def _declared(self, path: str, declared: Parameter) -> Parameter:
         axes = declared.axes or ("state", "channel")
-        return declared._replace(axes=axes, tied=int(path in self.tied) or declared.tied)
+        declared = declared._replace(axes=axes, tied=int(path in self.tied) or declared.tied)
+        if self._closed_form:
+            return declared._replace(separable=self._entrywise or (0,))
+        return declared
 
     # Compiled.
 

@@ -35,7 +35,9 @@ class Mixture(Wrapper):
     """
 
     family: Family = inline()
-    share: Float[Array, "K M"] = parameter(constraints.simplex, "state", "component")
+    share: Float[Array, "K M"] = parameter(
+        constraints.simplex, "state", "component", separable=True
+    )
     components: int = static()
 
     def __init__(self, family: Family, components: int, share: Any = None) -> None:
@@ -51,6 +53,8 @@ class Mixture(Wrapper):
     def _declared(self, path: str, declared: Parameter) -> Parameter:
         if path == "share":
             return declared
+        if isinstance(declared.separable, tuple):
+            declared = declared._replace(separable=(0, 1))
         return declared._replace(
             axes=("state", "component", *declared.axes[1:]), tied=2 * declared.tied
         )
