@@ -83,43 +83,48 @@ class Design:
             names += own[1:] if own else [name]
         return Design(self.chosen, tuple(names), tuple(references), dense)
 
+    def names_of(self, given: tuple[Hashable, ...]) -> list[str]:
+        """The names of the `given` columns. Those of an array are named as in the fitted data."""
+        found, positions = list(map(str, given)), list(map(str, self.positions))
+        names, numbered = list(map(str, self.names or ())), tuple(range(len(given)))
+        if numbered in (given, self.positions) and len(positions) == len(found):
+            return found if set(found) == set(positions) else positions
+        if given == numbered and not positions and len(names) == len(found):
+            return found if set(names) <= set(found) else names
+        return found
+
+    def unknown_levels(self, found: list[str]) -> list[str]:
+        """Those of `found` that are new levels of a categorical input that it reads."""
+        known = set(map(str, (*self.references, *(self.names or ()))))
+        columns = filter(None, map(_column, self.references))
+        return [x for column in columns for x in found if _column(x) == column and x not in known]
+
+    def places(self, found: list[str], given: tuple[Hashable, ...]) -> list[int]:
+        """Where each of its columns is among `found`, with -1 for a level that never occurs."""
+        place, columns = {name: i for i, name in enumerate(found)}, set(map(_column, found))
+        names, categorical = list(map(str, self.names or ())), set(map(_column, self.references))
+        for name in (x for x in names if x not in place):
+            if _column(name) not in columns or not (_column(name) or "" in categorical):
+                raise ValueError(
+                    f"There is no input {_column(name) or name!r}. The inputs are {listing(given)}."
+                )
+        return [place.get(name, -1) for name in names]
+
     def _read(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         inputs, names = _inputs_of(data), self.names or ()
         within_memory(f"{len(names):,} inputs", 2 * len(names) * data._layout.size)
-        found = [str(name) for name in inputs.names]
-        numbered = tuple(range(len(found)))
-        if numbered in (inputs.names, self.positions) and len(self.positions) == len(found):
-            found = (
-                found
-                if set(found) == set(map(str, self.positions))
-                else list(map(str, self.positions))
+        found = self.names_of(inputs.names)
+        for name in self.unknown_levels(found)[:1]:
+            known = [x for x in map(str, (*self.references, *names)) if _column(x) == _column(name)]
+            row = int(_values(inputs, found.index(name)).argmax())
+            raise ValueError(
+                f"The input {name!r} at {data._locate(row)} is a level that the fit has not "
+                f"seen. It knows {listing(known)}."
             )
-        elif inputs.names == numbered and not self.positions:
-            found = (
-                found
-                if set(map(str, names)) <= set(found) or len(names) != len(found)
-                else list(map(str, names))
-            )
-        place, columns = {name: i for i, name in enumerate(found)}, {_column(x) for x in found}
-        for column in map(_column, self.references):
-            known = [x for x in map(str, (*self.references, *names)) if _column(x) == column]
-            for name in (x for x in found if column and _column(x) == column and x not in known):
-                row = int(_values(inputs, place[name]).argmax())
-                raise ValueError(
-                    f"The input {name!r} at {data._locate(row)} is a level that the fit has not "
-                    f"seen. It knows {listing(known)}."
-                )
         matrix = np.zeros((data._layout.size, len(names)))
-        for i, name in enumerate(map(str, names)):
-            if name in place:
-                matrix[:, i] = _values(inputs, place[name])
-            elif _column(name) not in columns or (
-                not _column(name) and "" not in map(_column, self.references)
-            ):
-                raise ValueError(
-                    f"There is no input {_column(name) or name!r}. "
-                    f"The inputs are {listing(inputs.names)}."
-                )
+        for i, place in enumerate(self.places(found, inputs.names)):
+            if place >= 0:
+                matrix[:, i] = _values(inputs, place)
         return matrix
 
 

@@ -6,10 +6,11 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from seqppl.chain._lanes import Potentials
-from seqppl.chain._smoothing import log_normalizer, log_scales
+from seqppl.chain._smoothing import Expectations, log_normalizer, log_scales
+from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
@@ -93,6 +94,23 @@ class Model(Part):
 
     def batch_log_prob(self, batch: Batch) -> Float[Array, ""]:
         return log_normalizer(self.potentials(batch).lanes()._replace(weights=batch.weights))
+
+    def batch_of_arrays(self, arrays: Arrays) -> Batch:
+        """One sequence of traced arrays as a batch of one lane, without labels or weights."""
+        raise NotImplementedError
+
+    def statistics(self, batch: Batch, expectations: Expectations) -> PyTree:
+        """What `m_step` needs of the data. Those of several batches are added up."""
+        return None
+
+    def m_step(self, statistics: PyTree, current: Self) -> Values:
+        """By path, the best value of each parameter that has a closed form.
+
+        `self` took the statistics, and `current` holds the newest values of the other parameters.
+        For a row of probabilities, return the expected counts. EM takes gradient steps for the
+        parameters that are left out.
+        """
+        return {}
 
     # And these on the host.
 
