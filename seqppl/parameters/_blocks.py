@@ -58,7 +58,8 @@ class Block(eqx.Module):
         return jnp.where(self.free & jnp.isfinite(best), best, old)
 
     def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
-        return np.zeros(len(value), bool)
+        """For each entry of the first axis, whether it has a scale that lies near its floor."""
+        return np.zeros(len(np.atleast_1d(value)), bool)
 
     def _scatter(self, u: Array) -> Array:
         if len(u) == self.start.size:
@@ -155,7 +156,7 @@ class Entries(Block):
         if self.lower is None:
             return super().at_floor(value)
         low = np.asarray(self.free & self.floored & (value < 2 * self.lower))
-        return low.reshape(len(value), -1).sum(1) > 0
+        return low.reshape(len(np.atleast_1d(value)), -1).any(1)
 
 
 class Covariances(Block):

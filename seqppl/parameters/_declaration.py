@@ -55,7 +55,7 @@ class Parameter(NamedTuple):
     scale: Any = None
     unused: Any = None
     prior: Distribution | None = None
-    separable: bool = False
+    separable: bool | tuple[int, ...] = False
     poolable: bool = True
     network: bool = False
     basis: Basis | None = None
@@ -86,7 +86,7 @@ def parameter(
     unused: Any = None,
     prior: Distribution | None = None,
     penalised: bool = False,
-    separable: bool = False,
+    separable: bool | tuple[int, ...] = False,
     poolable: bool = True,
     network: bool = False,
     joins: str | None = None,
@@ -96,6 +96,7 @@ def parameter(
     `axes` name the value's axes. "state" and "next_state" run over the states, and "channel" is
     left out of a value that has only one. A `Family`'s fields have "state" and "channel" by
     default. `floor`, `scale` and `unused` are arrays, or functions of the part and the data.
+    For `unused`, the data may be None.
 
     - `floor` is the least value that a fit may reach, as for a standard deviation. For a
       probability, it is the smallest that one step can show. Above `ceiling`, a state has collapsed
@@ -104,7 +105,8 @@ def parameter(
     - `unused` is True for the entries that have no effect, which are neither fitted nor counted.
     - `prior` holds in every fitter, EM too.
     - `penalised` marks the weights to which `l1` and `l2` apply.
-    - `separable` says that `m_step` is still right when only some entries are fixed.
+    - `separable` says that `m_step` is still right when only some entries are fixed. A tuple
+      lists the axes along which whole slices may be fixed, such as `(0,)` for whole states.
     - `poolable` says that the value may vary by group.
     - `network` marks a neural network's weights, which take smaller steps.
     - `joins` names another parameter, whose rows of probabilities this one ends.

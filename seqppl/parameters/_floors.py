@@ -5,6 +5,7 @@ start in the other state. Each floor is so low that a parameter's floors togethe
 log-likelihood at most `PSEUDOCOUNT`. A zero that the user gave is not free, and has no floor.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -120,7 +121,7 @@ def _floored_rows(rows: Rows, total: Any) -> FlooredRows:
 
 def _floored_entries(entries: Entries, total: Any) -> Entries:
     """Short of 1 too, by enough that rounding cannot reach it."""
-    below = total / entries.start[0].size
+    below = total / math.prod(entries.start.shape[1:])
     above = np.maximum(below, np.finfo(entries.start.dtype).eps)
     start = np.where(entries.free, np.clip(entries.start, 2 * below, 1 - 2 * above), entries.start)
     lower, upper = np.maximum(entries.lower, below), np.minimum(entries.upper, 1 - above)  # type: ignore[arg-type]
@@ -134,8 +135,9 @@ def _floored_entries(entries: Entries, total: Any) -> Entries:
 
 def _floored_rates(rates: Entries, total: Any) -> Entries:
     """A rate that was given as 0 is only a start, and begins at a hundredth of the largest."""
-    floor, start = total / rates.start[0].size, np.asarray(rates.start)
-    largest = np.where(start.any(0), start.max(0), 1)
+    floor, start = total / math.prod(rates.start.shape[1:]), np.asarray(rates.start)
+    largest = np.atleast_1d(start).max(0)
+    largest = np.where(largest > 0, largest, 1)
     floor = np.minimum(floor, largest / 1000)  # A user's field need not be in counts per step.
     raised = np.where(start > 0, start, largest / 100)
     start = np.where(rates.free, np.maximum(raised, 2 * floor), start)

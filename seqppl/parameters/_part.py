@@ -1,19 +1,46 @@
 """`Part`: what models, emissions and transitions share."""
 
-from collections.abc import Hashable, Mapping
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import MISSING, Field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax
 import numpy as np
+from jaxtyping import Array, Float
+from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
-from seqppl.parameters._declaration import Parameter, Values
-from seqppl.parameters._given import checked_values
+from seqppl.parameters._declaration import Parameter, Values, parameter
+from seqppl.parameters._given import checked, checked_values
+from seqppl.parameters._network import Network, weights_of
 from seqppl.parameters._paths import children_in, children_of, fields_of, values_of, with_values
+from seqppl.parameters._unconstrained import unconstrained
 
 
 class Part(eqx.Module):
     """A model, or a part of one. By default each method gathers from the parts that it holds."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A plain number or string is a setting, which compiled code may branch on."""
+        super().__init_subclass__(**options)
+        for name, kind in inspect.get_annotations(cls).items():
+            default = vars(cls).get(name, MISSING)
+            is_setting = getattr(kind, "__name__", kind) in ("bool", "int", "float", "str")
+            if is_setting and not isinstance(default, Field):
+                setattr(cls, name, eqx.field(static=True, default=default))
+
+    def __check_init__(self) -> None:
+        """Each parameter becomes a checked array, and each plain network a part."""
+        for field, value in list(fields_of(self)):
+            if field.parameter and not isinstance(value, np.ndarray | None):
+                vars(self)[field.name] = checked(field.path, value, field.parameter.constraint)
+            elif field.parameter:
+                checked(field.path, value, field.parameter.constraint)
+            elif not field.metadata.get("static"):
+                vars(self)[field.name] = jax.tree.map(_as_part, value, is_leaf=_is_module)
 
     def parameters(self) -> Values:
         """The values by path, such as "emission.rate". One that has no value yet is None."""
@@ -23,11 +50,25 @@ class Part(eqx.Module):
         """A copy with some parameters replaced, by path. Concrete values are checked."""
         return with_values(self, checked_values(self, values))
 
+    def unconstrained(self, fixed: Any = None) -> tuple[Float[Array, " n"], Callable[[Any], Self]]:
+        """The free parameters as one unconstrained vector, and the function that goes back.
+
+        `fixed` lists paths, or maps them to masks, as in `fit_em`. A probability of 0 stays 0.
+
+        >>> import seqppl as sp
+        >>> model = sp.HMM(2, sp.emissions.Poisson([2, 10]), initial=[1, 0],
+        ...                transition=[[0.9, 0.1], [0.2, 0.8]])
+        >>> vector, constrained = model.unconstrained(fixed=["transition"])
+        >>> vector.shape, constrained(0 * vector).emission
+        ((2,), Poisson(rate=[1.0, 1.0]))
+        """
+        return unconstrained(self, fixed)
+
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         """What a fitter must know of each parameter, by path.
 
-        `floor`, `scale`, `unused`, `allowed` and `basis` hold only where `data` is given, and then
-        every parameter must have a value.
+        With `data`, every parameter must have a value. Without it there is no `basis`, `floor` and
+        `scale` may be left out, and `unused` and `allowed` may be functions of no arguments.
         """
         declared: dict[str, Parameter] = {}
         for field, value in fields_of(self):
@@ -90,7 +131,12 @@ class Part(eqx.Module):
 
     def _resolved(self, declared: Parameter, data: Sequences | None) -> Parameter:
         if data is None:
-            return declared
+            unused = declared.unused
+            return (
+                declared._replace(unused=partial(unused, self, None))
+                if callable(unused)
+                else declared
+            )
         given = {name: getattr(declared, name) for name in ("floor", "scale", "unused")}
         found = {k: x(self, data) if callable(x) else x for k, x in given.items() if x is not None}
         arrays: Values = {name: np.asarray(x) for name, x in found.items()}
@@ -99,3 +145,31 @@ class Part(eqx.Module):
     # Equinox makes each method a pytree when it is looked up, which takes longer than most calls.
     if not TYPE_CHECKING:
         __getattribute__ = object.__getattribute__
+
+
+class NetworkPart(Part):
+    """An Equinox module in a field of a part, whose weights are then the parameter `weights`.
+
+    It is called as the module is, and `module` is the module itself.
+    """
+
+    weights: Float[Array, " n"] = parameter(constraints.real, penalised=True, network=True)
+    network: Network = eqx.field(static=True, kw_only=True)
+
+    @property
+    def module(self) -> Any:
+        return self.network.at(self.weights)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+            return self.module(*arguments, **options)
+
+
+def _is_module(value: Any) -> bool:
+    return isinstance(value, eqx.Module)
+
+
+def _as_part(value: Any) -> Any:
+    if isinstance(value, Part) or not _is_module(value):
+        return value
+    return NetworkPart(weights_of(value), network=Network(value, False, "A module in a part"))

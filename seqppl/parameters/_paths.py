@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
@@ -61,9 +62,20 @@ def children_in(part: Any, field: Field, value: Any) -> list[Child]:
     """The parts that one field holds."""
     if "parts" in field.metadata:
         return [Child(part, x, f"{name}.") for name, x in zip(part._names, value, strict=True)]
-    if field.parameter or not hasattr(type(value), "path_of"):
+    if value is None or field.parameter or field.metadata.get("static"):
         return []
-    return [Child(part, value, "" if "inline" in field.metadata else f"{field.path}.")]
+    if _is_part(value):
+        return [Child(part, value, "" if "inline" in field.metadata else f"{field.path}.")]
+    found = jax.tree.leaves_with_path(value, is_leaf=_is_part)  # Of a list, a tuple or a dict.
+    return [
+        Child(part, x, f"{field.path}.{jax.tree_util.keystr(key, simple=True, separator='.')}.")
+        for key, x in found
+        if _is_part(x)
+    ]
+
+
+def _is_part(value: Any) -> bool:
+    return hasattr(type(value), "path_of")
 
 
 def children_of(part: Any) -> list[Child]:
@@ -94,9 +106,15 @@ def with_children(part: Module, change: Callable[[Child], Any], **changes: Any) 
     """A copy in which each part that it holds is changed, and any other fields too."""
     for field, value in fields_of(part):
         if children := children_in(part, field, value):
-            changed = tuple(map(change, children))
-            changes[field.name] = changed if "parts" in field.metadata else changed[0]
+            changes[field.name] = _holding(value, map(change, children))
     return replace(part, **changes)
+
+
+def _holding(value: Any, parts: Iterator[Any]) -> Any:
+    """A field's value with these in place of its parts, in order."""
+    if _is_part(value):
+        return next(parts)
+    return jax.tree.map(lambda x: next(parts) if _is_part(x) else x, value, is_leaf=_is_part)
 
 
 def with_values(part: Module, values: Mapping[str, Any]) -> Module:

@@ -221,6 +221,11 @@ def entries_block(
     unit: Any = 1,
     mixing: Any = None,
 ) -> Entries:
+    if _entrywise(own).event_dim or own.is_discrete:
+        raise TypeError(
+            f"{path!r} cannot be fitted within {own}. Declare it as real, within bounds, as a "
+            "simplex or as positive definite, and derive what the model needs from that."
+        )
     lower, upper = bounds_of(own, start.shape)
     if prior is not None:
         if _entrywise(prior.support).event_dim:
@@ -233,7 +238,7 @@ def entries_block(
         lower, upper = np.maximum(lower, least), np.minimum(upper, most)
     if floor is not None:
         floor = np.minimum(floor, np.minimum(start, upper) / 4)
-    floored = np.zeros(start.shape, bool) if floor is None else floor > lower
+    floored = np.zeros(start.shape, bool) if floor is None else np.asarray(floor > lower)
     lower = lower if floor is None else np.maximum(lower, floor)
     if (lower >= upper).any():
         raise ValueError(f"The prior on {path!r} covers no value that the parameter can take.")
@@ -265,7 +270,8 @@ def _covariances(
             raise TypeError(f"The prior on {path!r} must be over covariances, such as a Wishart.")
         _require_fit(path, prior, start.shape)
     index = np.flatnonzero(np.tril(free))
-    floor = np.minimum(floor, unit / 4)
+    unit = np.sqrt(start.diagonal(0, -2, -1)) if np.ndim(unit) == 0 else unit
+    floor = np.minimum(1e-6 * unit if floor is None else floor, unit / 4)
     return Covariances(
         as_working_dtype(start), free, index, as_working_dtype(floor), as_working_dtype(unit), prior
     )
