@@ -1,6 +1,6 @@
 """How a part declares its fields, and all that a fitter knows of each parameter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -43,6 +43,13 @@ class Parameter(NamedTuple):
     - `basis` is for regression weights.
     - `allowed` is False for the entries that the model's structure holds at 0.
     - `potential` says which of the chain's log-potentials the parameter enters, if that is known.
+    - `redundant` maps the fixed paths to a mask of the entries that other parameters could stand
+      in for. These are fitted, since a penalty may prefer them, but AIC and BIC do not count them.
+    - `offset` is for weights whose intercept is penalised too. It is the number of standard
+      deviations from 0 of their farthest input, if that calls for a large intercept.
+    - `corner` is for a penalised parameter that origins move, so that its 0 lies on no coordinate.
+      It is the width over which L1's corner is rounded off, by entry. Infinity marks an intercept,
+      whose width the fitter chooses.
     """
 
     constraint: constraints.Constraint
@@ -61,6 +68,9 @@ class Parameter(NamedTuple):
     basis: Basis | None = None
     allowed: Any = None
     potential: Literal["start", "edge", "node"] | None = None
+    redundant: Callable[[Collection[str]], np.ndarray] | None = None
+    offset: float = 0
+    corner: np.ndarray | None = None
 
     @property
     def is_probability(self) -> bool:

@@ -35,6 +35,11 @@ class Network:
         size = sum(leaf.size for leaf in leaves)
         self.start = np.zeros(size) if is_traced(leaves) else weights_of(leaves)
 
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Those of the arrays that the weights fill."""
+        return self._shapes
+
     def __hash__(self) -> int:
         return hash((*self._shapes, self.whole))
 
