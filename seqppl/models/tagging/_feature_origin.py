@@ -44,6 +44,10 @@ class Columns(NamedTuple):
         """Those that vary, and lie so many standard deviations from 0."""
         return (self.sd > 0) & (np.abs(self.centre) > deviations * self.sd)
 
+    def offset(self) -> float:
+        far = self.beyond(NEARLY_CONSTANT)
+        return np.abs(self.centre[far] / self.sd[far]).max(initial=0)
+
 
 NO_COLUMNS = Columns(np.zeros(0, int), np.zeros(0), np.zeros(0))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ from seqppl.models.tagging._feature_origin import (
 )
 from seqppl.models.tagging._gauge import CHAIN, MOST_STATES
 from seqppl.models.tagging._linear import Linear, given_weights, no_weights
-from seqppl.parameters._declaration import Parameter, Scales, Values, host_only, parameter, static
+from seqppl.parameters._declaration import Parameter, Values, host_only, parameter, static
 from seqppl.parameters._given import checked, require_order, require_shape
 from seqppl.parameters._network import Network
 from seqppl.parameters._origins import AtCentre, Held
@@ -44,6 +45,13 @@ _UNCENTRED = Centring(), Centring()
 
 def _weights(*axes: str) -> Any:
     return parameter(constraints.real, *axes, penalised=True)
+
+
+def _constant(columns: Columns, features: np.ndarray, chain: tuple, fixed: Any) -> np.ndarray:
+    constant = columns.sd == 0
+    if any(path in fixed for path in chain):
+        constant[np.flatnonzero(constant & (columns.centre != 0))[:1]] = False
+    return np.isin(features, columns.features[constant])
 
 
 class Tagger(Model):
@@ -272,7 +280,9 @@ class Tagger(Model):
             origin.append(centring)
         return replace(self, _origin=tuple(origin))
 
-    def _shifted(self, values: Values, sign: int) -> Values:
+    def from_origins(self, values: Values, sign: int) -> Values:
+        if self._origin is None:
+            return {}
         parts = self._nodes, self._edges, self._options.limits(self._states)
         return reading.coordinates(self._centrings(), *parts).shifted(values, sign)
 
@@ -281,21 +291,46 @@ class Tagger(Model):
         parts = zip(PATHS, (self._nodes, self._edges), inputs, self._centrings(), strict=True)
         return {path: linear.sizes(own, centring) for path, linear, own, centring in parts}
 
+    def absent_paths(self) -> tuple[str, ...]:
+        return self._unused
+
     def _centrings(self) -> reading.Origin:
         return self._origin or _UNCENTRED
 
+    def penalised_values(self, batch: Batch) -> Values:
+        values = values_of(self)
+        return values | batch.shared.coordinates.shifted(values, -1)
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        largest = self.weights().head(10)
+        return {"largest weights": largest} if len(largest) else {}
+
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        declared = super().declarations()
+        if self._options is not None:
+            for path, unused in self.unused_entries().items():
+                declared[path] = declared[path]._replace(unused=unused)
         if data is None:
-            return super().declarations()
+            return declared
         sizes, states = self._sizes(data), len(self._states)
-        parts = zip(PATHS, (self._nodes, self._edges), self._centrings(), strict=True)
-        units = {path: own.units(sizes[path], linear.cells, states) for path, linear, own in parts}
-        return Scales({}, units, {}).applied(super().declarations(), self.unused_entries())
+        parts = PATHS, (self._nodes, self._edges), self._centrings(), self._columns(data)
+        for path, linear, centring, columns in zip(*parts, strict=True):
+            if path in declared:
+                declared[path] = declared[path]._replace(
+                    scale=centring.units(sizes[path], linear.cells, states),
+                    redundant=partial(_constant, columns, linear.cells[0], PATHS[path]),
+                    offset=float(columns.offset()),
+                )
+        parts = self._nodes, self._edges, self._options.limits(self._states)
+        moved = reading.coordinates(self._centrings(), *parts)
+        for path, corner in moved.rounded_corners(values_of(self), np.inf).items():
+            declared[path] = declared[path]._replace(corner=corner)
+        return declared
 
     def default_priors(self, data: Sequences) -> dict[str, Distribution]:
         sizes = {path: np.where(size > 0, size, 1) for path, size in self._sizes(data).items()}
         scales = {path: _PRIOR_SCALE / size for path, size in sizes.items()} | {"scorer": 1}
-        moved = self._shifted(values_of(self), 1) if self._origin else {}
+        moved = self.from_origins(values_of(self), 1)
         return {
             path: (AtCentre if path in moved else Normal)(
                 0.0, as_working_dtype(scales.get(path, _PRIOR_SCALE))

@@ -55,7 +55,7 @@ def require_known_ids(
     shape = layout.steps.real.shape
     cells: list[Any] = [np.broadcast_to(np.any(flags, 0).T, shape), *np.indices(shape)]
     failed, times, places = map(layout.unpack, cells)
-    tables = ["in an embedding", *(f"array of shape {own}" for own in network._shapes)]
+    tables = ["in an embedding", *(f"array of shape {own}" for own in network.shapes)]
     for row in np.flatnonzero(failed & (layout.step == 0) if network.whole else failed).tolist():
         place = places[row] if network.whole else (places[row], times[row])
         text = jax.tree.map(itemgetter(place), errors).get().partition(" (`check`")[0].strip(". ")
