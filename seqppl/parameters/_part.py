@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import MISSING, Field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -16,12 +16,22 @@ from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, Values, parameter
 from seqppl.parameters._given import checked, checked_values
 from seqppl.parameters._network import Network, weights_of
-from seqppl.parameters._paths import children_in, children_of, fields_of, values_of, with_values
+from seqppl.parameters._paths import (
+    as_listed,
+    children_in,
+    children_of,
+    fields_of,
+    values_of,
+    with_values,
+)
 from seqppl.parameters._unconstrained import unconstrained
 
 
 class Part(eqx.Module):
     """A model, or a part of one. By default each method gathers from the parts that it holds."""
+
+    last_paths: ClassVar[tuple[str, ...]] = ()
+    """The paths that are listed after all the others, in this order."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A plain number or string is a setting, which compiled code may branch on."""
@@ -77,8 +87,8 @@ class Part(eqx.Module):
             for child in children_in(self, field, value):
                 own = child.part.declarations(data)
                 declared |= child.outward({p: x.under(child.path) for p, x in own.items()})
-        absent, amend = self.absent_paths(), getattr(self, "_declared", lambda _, x: x)
-        return {path: amend(path, x) for path, x in declared.items() if path not in absent}
+        amend = getattr(self, "_declared", lambda _, x: x)
+        return {path: amend(path, x) for path, x in as_listed(self, declared).items()}
 
     def default_priors(self, data: Sequences) -> Values:
         """Weak priors by path, for a Bayesian fit. A parameter left out gets one from its size."""

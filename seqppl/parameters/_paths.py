@@ -90,9 +90,17 @@ def values_of(part: Any) -> Values:
             values[field.path] = value
         for child in children_in(part, field, value):
             values |= child.outward(values_of(child.part))
+    return as_listed(part, values)
+
+
+def as_listed(part: Any, by_path: Values) -> Values:
+    """Without the part's absent paths, and in its order. `by_path` is changed in place."""
     for path in part.absent_paths():
-        values.pop(path, None)
-    return values
+        by_path.pop(path, None)
+    for path in part.last_paths:
+        if path in by_path:
+            by_path[path] = by_path.pop(path)
+    return by_path
 
 
 def replace(module: Module, **changes: Any) -> Module:

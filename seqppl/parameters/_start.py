@@ -1,5 +1,6 @@
 """What a part's `init` is given, to choose its starting values from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ class Start:
 
     For an emission, some `rows` of the data have been shared out among the states: `weights` holds
     each state's share of each row, `observations` their values and `inputs` what the part reads.
+    For transitions, `inputs` covers every row, and `guess_path()` guesses each row's state.
     """
 
     states: int
@@ -25,3 +27,4 @@ class Start:
     weights: Float[np.ndarray, "n K"] | None = None
     observations: Float[np.ndarray, "n D"] | None = None
     inputs: Any = None
+    guess_path: Callable[[], Int[np.ndarray, " N"]] | None = None
