@@ -20,7 +20,7 @@ from seqppl._replacing import replacing, require_regular
 from seqppl._version import __version__
 from seqppl.runtime._arguments import within_memory
 
-VERSION = 2
+VERSION = 3
 _MANIFEST = "seqppl.json"
 
 Arrays = Mapping[str, np.ndarray]
@@ -50,7 +50,9 @@ def on_host(x: Any) -> np.ndarray:
 
 
 def attributes_of(x: Any) -> Any:
-    """All but those that are worked out when asked for."""
+    """An object's attributes by name, without its cached properties."""
+    if isinstance(x, tuple) and hasattr(x, "_asdict"):
+        return x._asdict()
     if isinstance(x, eqx.Module):
         return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
     if not isinstance(state := x.__getstate__() or {}, dict):

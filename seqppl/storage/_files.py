@@ -11,10 +11,12 @@ import numpy as np
 from seqppl import _archive
 from seqppl._replacing import replacing
 from seqppl.fit.bayes._bayesian_fit import BayesianFit
+from seqppl.fit.checkpoints import _digest
 from seqppl.fit.results._fit import Fit
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import listing
+from seqppl.storage import schemas
 from seqppl.storage._reader import Reader
 from seqppl.storage._writer import Writer
 
@@ -77,6 +79,29 @@ def from_bytes(raw: bytes) -> Any:
     return _built(*_archive.unpack(io.BytesIO(raw), name), {}, name)
 
 
+def identity_of(x: Any) -> tuple[str, dict[str, Any]] | None:
+    """The name and the keys that a file gives an object, for a checkpoint's digest.
+
+    A key at its default is left out, so that a class may gain one and keep its digest. The result
+    is None for an object that has no schema.
+    """
+    if (schema := schemas.inherited_schema(type(x))) is None:
+        return None
+    if not isinstance(_archive.attributes_of(x), dict):
+        return None
+    name = schema.name if schemas.own_schema(type(x)) else type(x).__name__
+    if isinstance(x, tuple):
+        return name, schema.to_keys(x)
+    keys, defaults = schema.to_keys(x).items(), schema.all_defaults
+    return name, {key: value for key, value in keys if not _is_default(value, defaults.get(key))}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if value is None or value is False:
+        return not default
+    return type(value) is type(default) and value == default
+
+
 def _built(
     manifest: dict[str, Any], arrays: _archive.Arrays, own: dict[str, Any], path: Path | str
 ) -> Any:
@@ -96,3 +121,6 @@ def _parameters(obj: Any) -> _archive.Arrays:
         return obj._draws.samples
     model = obj.model if isinstance(obj, Fit) else obj
     return values_of(model) if isinstance(model, Part) else {}
+
+
+_digest.use_schemas(identity_of)

@@ -10,9 +10,9 @@ import equinox as eqx
 
 from seqppl._archive import Arrays, UnreadableError
 from seqppl.runtime._arguments import listing
-from seqppl.storage import _checks, _older, _others, _ours, _tree_checks, _values
+from seqppl.storage import _others, _tree_checks, _values, schemas
 
-_FORMS = _values.FORMS | _ours.FORMS
+_FORMS = _values.FORMS | schemas.FORMS
 
 
 class Reader:
@@ -23,49 +23,63 @@ class Reader:
         self._shared: dict[int, Any] = {}
 
     def value(self, node: Any, stacked: bool = False) -> Any:
-        """`stacked` says that `node` is a model whose parameters have a first axis of draws."""
+        """`stacked` says that `node` is in a model whose parameters have a first axis of draws."""
         if isinstance(node, list):
-            return [self.value(item) for item in node]
+            return [self.value(item, stacked) for item in node]
         if not isinstance(node, dict):
             return node
-        form = node.get("@")
-        fields = {
-            name: self.value(x, (form, name) == ("Fitted", "draws"))
-            for name, x in node.items()
-            if not name.startswith("@")
+        schema = schemas.BY_NAME.get(node.get("@", ""))
+        with_draws = schema.stacked.split() if schema else []
+        keys = {
+            key: self.value(x, stacked or key in with_draws)
+            for key, x in node.items()
+            if not key.startswith("@")
         }
-        made = self._made(node["@"], fields) if "@" in node else fields
-        if form == "object" or form in _ours.PLACES:
-            _checks.check(made, stacked)
+        if schema is not None:
+            made = _instance(schema.kind, schema.to_attributes(keys, self._version))
+            schema.check_loaded(made, stacked)
+        elif node.get("@") == "object":
+            made = self._foreign_object(self._named(keys.pop("class")), stacked, **keys)
+        else:
+            made = self._plain_value(node["@"], keys) if "@" in node else keys
         if "@id" in node:
             self._shared[node["@id"]] = made
         return made
 
-    def _made(self, form: str, fields: dict[str, Any]) -> Any:
+    def _plain_value(self, form: str, keys: dict[str, Any]) -> Any:
         match form:
             case "same":
-                return self._shared[fields["as"]]
+                return self._shared[keys["as"]]
             case "array":
-                return self._arrays[fields["name"]]
+                return self._arrays[keys["name"]]
             case "named":
-                return self._named(fields["name"])
-            case "object":
-                kind = self._named(fields.pop("class"))
-                if self._version == 1 and isinstance(fields["state"], dict):
-                    fields["state"] = _older.from_format_1(kind, fields["state"])
-                if "usual" in fields:
-                    return _instance(kind, _brought_up_to_date(kind, **fields))
-                return _instance(kind, **fields)
-        if form in _FORMS:
-            return _FORMS[form].make(**fields)
-        if form not in _ours.PLACES:
+                return self._named(keys["name"])
+        if form not in _FORMS:
             raise UnreadableError(
                 f"The file holds a {form!r}, which this seqppl lacks. Install a newer seqppl."
             )
-        kind = _ours.our_class(form)
-        if self._version == 1:
-            fields = _older.from_format_1(kind, fields)
-        return _instance(kind, fields)
+        return _FORMS[form].make(**keys)
+
+    def _foreign_object(
+        self,
+        kind: type,
+        stacked: bool,
+        state: Any,
+        usual: list[str] | None = None,
+        arguments: tuple | None = None,
+    ) -> Any:
+        """An object of the user's or of another library. Its class may extend one of ours."""
+        schema = schemas.inherited_schema(kind)
+        if schema is not None and isinstance(state, dict):
+            state = schema.to_attributes(state, self._version)
+        if usual is not None:
+            state = _brought_up_to_date(kind, state, usual)
+        made = _instance(kind, state, arguments)
+        if schema is not None:
+            schema.check_loaded(made, stacked)
+        if any(base.__module__.startswith("sklearn.") for base in kind.__mro__):
+            _tree_checks.check_estimator(made)
+        return made
 
     def _named(self, name: str) -> Any:
         if (found := self._own.get(name, _others.trusted(name))) is None:

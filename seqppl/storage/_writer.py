@@ -10,7 +10,8 @@ import equinox as eqx
 import numpy as np
 
 from seqppl._archive import Arrays, attributes_of, is_named
-from seqppl.storage import _others, _ours, _values
+from seqppl.storage import _others, _values, schemas
+from seqppl.storage._schema import Schema
 
 _ADVICE = "For a result, save its to_frame(), or the model that gave it."
 
@@ -61,11 +62,13 @@ class Writer:
                 raise TypeError(f"An array of {x.dtype} cannot be saved. Convert it to float32.")
             self.arrays[name := self._paths.get(id(x), f"arrays/{len(self.arrays)}")] = x
             return {"@": "array", "name": name}
-        if ours := _ours.NAMES.get((kind.__module__, kind.__qualname__)):
-            if not self._data and hasattr(x, "_without_data"):
-                x = x._without_data()
-            return {"@": ours} | self._fields(_state(x))
-        for name, form in (_values.FORMS | _ours.FORMS).items():
+        schema = schemas.inherited_schema(kind)
+        if schema is not None and not self._data:
+            for without_data in schema.functions("without_data"):
+                x = without_data(x)
+        if own := schemas.own_schema(kind):
+            return {"@": own.name} | self._fields(own.to_keys(x))
+        for name, form in (_values.FORMS | schemas.FORMS).items():
             if isinstance(x, form.kinds) and not (name == "tuple" and kind is not tuple):
                 return {"@": name} | self._fields(form.take(x))
         if kind.__module__.startswith(("polars.", "pyarrow.")):
@@ -76,7 +79,7 @@ class Writer:
             raise TypeError(f"A {kind.__name__} cannot be saved. {_ADVICE}")
         if _others.trusted_name(x) or is_named(x):
             return {"@": "named", "name": self._name(x)}
-        return {"@": "object", "class": self._name(kind)} | self._fields(_contents(x))
+        return {"@": "object", "class": self._name(kind)} | self._fields(_contents(x, schema))
 
     def _name(self, thing: Any) -> str:
         if name := _others.trusted_name(thing):
@@ -93,30 +96,34 @@ class Writer:
         return thing.__name__
 
 
-def _state(x: Any) -> Any:
+def _state(x: Any, schema: Schema | None) -> Any:
+    """`schema` is for the attributes that a user's class inherits from one of ours."""
     if isinstance(x, _others.BUILT):
         return _others.arguments_of(x)
-    return x._asdict() if isinstance(x, tuple) else attributes_of(x)  # type: ignore[attr-defined]
+    state = attributes_of(x)
+    return schema.to_keys(x) if schema is not None and isinstance(state, dict) else state
 
 
-def _contents(x: Any) -> dict[str, Any]:
+def _contents(x: Any, schema: Schema | None) -> dict[str, Any]:
     """Of an object that is not ours. A compiled class says what it holds by `__reduce_ex__`."""
     kind = type(x)
     if isinstance(x, Enum):
         return {"state": x.value}
     if isinstance(x, eqx.Module):
-        state, defaults = _state(x), _others.defaults_of(kind).items()
-        usual = [k for k, v in defaults if type(state[k]) is type(v) and state[k] == v]
+        state, defaults = _state(x, schema), _others.defaults_of(kind).items()
+        usual = [
+            k for k, v in defaults if k in state and type(state[k]) is type(v) and state[k] == v
+        ]
         return {"state": state, "usual": usual}
     if isinstance(x, _others.BUILT) or hasattr(x, "_asdict"):
-        return {"state": _state(x)}
+        return {"state": _state(x, schema)}
     try:
         make, arguments, *rest = x.__reduce_ex__(2)
     except TypeError:
         make, arguments, rest = None, (), []
     plain = len(arguments) == 1 and arguments[0] is kind and not any(rest[1:])
     if plain and make is copyreg.__newobj__ and hasattr(x, "__dict__"):  # type: ignore[attr-defined]
-        return {"state": _state(x)}
+        return {"state": _state(x, schema)}
     if str(_others.trusted_name(kind)).startswith("sklearn.") and (plain or make is kind):
         return {"state": rest[0] if rest else None} | ({} if plain else {"arguments": arguments})
     raise TypeError(

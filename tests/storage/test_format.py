@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 import seqppl as sp
-from seqppl import _archive
-from seqppl.storage import _ours
+from seqppl.storage import schemas
 from tests.fit.test_resume import CHUNKS, MODEL, watched
 from tests.storage import catalogue
 
@@ -89,7 +88,7 @@ def fields_by_class(path):
 
     with zipfile.ZipFile(path) as archive:
         json.loads(archive.read("seqppl.json"), object_hook=note)
-    return {name: found[name] for name in [*_ours.PLACES, *_ours.FORMS]}
+    return {name: found[name] for name in [*schemas.BY_NAME, *schemas.FORMS]}
 
 
 @pytest.mark.slow
@@ -102,7 +101,7 @@ def test_another_process_gets_identical_results_from_a_file_in_the_latest_format
     for name, thing in objects.items():
         catalogue.assert_same(catalogue.results(name, thing), results[name])
     fields = fields_by_class(path)
-    assert fields == fields_by_class(HERE / f"format{_archive.VERSION}.seqppl")
+    assert fields == fields_by_class(FIXTURES[-1])
     assert {name for name in fields if not fields[name]} == {"WholeSequence"}
 
 

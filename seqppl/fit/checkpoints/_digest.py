@@ -1,5 +1,6 @@
 """A hash of a fitter's arguments, the same in every process, to match a checkpoint to its fit.
 
+Our own objects go by the names and keys that a saved file gives them, which outlive any renaming.
 An installed package's functions and classes go by their names. The user's own go by their code
 and by every value that it reads. So does a function that another has made, which is how optax
 keeps an optimiser's rates, flags and schedules.
@@ -11,7 +12,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import fields, is_dataclass
 from functools import cached_property, partial, reduce
 from numbers import Number
@@ -30,12 +31,21 @@ from scipy.sparse import csr_array
 
 from seqppl._archive import attributes_of, is_named, on_host
 from seqppl.data._sequences import Sequences
+from seqppl.parameters._declaration import Parameter
 
 _PACKAGES = *site.getsitepackages(), site.getusersitepackages(), Path(__file__).parents[2]
 _INSTALLED = (
     *(f"{x}{os.sep}" for x in (*_PACKAGES, sysconfig.get_path("stdlib"))),
     "<frozen ",
 )
+
+_identity_of: Callable[[Any], tuple[str, dict[str, Any]] | None]
+
+
+def use_schemas(identity_of: Callable[[Any], tuple[str, dict[str, Any]] | None]) -> None:
+    """The schemas know every layer of the package, so they are handed down to this one."""
+    global _identity_of
+    _identity_of = identity_of
 
 
 def digest(identity: Any) -> str:
@@ -70,6 +80,14 @@ def _pieces(identity: Any) -> Iterator[str | bytes]:
 
 def _parts(x: Any) -> list[Any]:
     own_class = [] if _is_installed(type(x)) else [type(x)]
+    if isinstance(x, Parameter):  # A later release may declare more.
+        defaults = x._field_defaults
+        return [{k: v for k, v in x._asdict().items() if v is not defaults.get(k)}]
+    if not isinstance(x, Sequences) and (saved := _identity_of(x)):
+        name, keys = saved
+        if isinstance(x, tuple):
+            return [f"{len(keys)} items", *keys.values(), *own_class]
+        return [name, keys, *own_class]
     if isinstance(x, Mapping):
         return [f"{len(x)} items", *sorted(x.items(), key=lambda item: str(item[0]))]
     if isinstance(x, tuple | list | Set):
@@ -107,14 +125,23 @@ def _read(code: CodeType, operations: tuple[str, ...], space: dict[str, Any]) ->
 
 
 def _of_class(kind: type) -> list[Any]:
-    """Most special names are Python's bookkeeping, and `__init__` shows in the attributes."""
+    """The user's own part of a class: not what it inherits, nor what our base classes put in it.
+
+    Most special names are Python's bookkeeping, and `__init__` shows in the attributes.
+    """
+    inherited = {name for base in kind.__mro__ if _in_package(base) for name in vars(base)}
     body = {
         name: member
         for name, member in vars(kind).items()
         if not name.startswith(("__", "_abc_")) or name in ("__call__", "__getitem__")
+        if not (name in inherited and _in_package(member))
     }
-    constraints = [x.metadata for x in fields(kind)] if is_dataclass(kind) else None
-    return [kind.__name__, kind.__bases__, body, constraints]
+    if not is_dataclass(kind):
+        return [kind.__name__, kind.__bases__, body, None]
+    ours = [base for base in kind.__mro__ if _in_package(base) and is_dataclass(base)]
+    of_ours = [field for base in ours for field in fields(base)]
+    declarations = [field.metadata for field in fields(kind) if field not in of_ours]
+    return [kind.__name__, kind.__bases__, body, declarations]
 
 
 def _contents(x: Any) -> Any:
@@ -173,4 +200,8 @@ def _module_of(x: Any) -> Any:
 
 
 def _is_ours(x: Any) -> bool:
-    return type(x).__module__.startswith("seqppl.")
+    return _in_package(type(x))
+
+
+def _in_package(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).startswith("seqppl.")

@@ -8,7 +8,6 @@ import numpy as np
 from seqppl.data._sequences import Sequences
 from seqppl.fit.checkpoints._checkpointer import Kept, Records
 from seqppl.fit.checkpoints._digest import digest
-from seqppl.fit.task._data_parts import Scattered
 from seqppl.models._model import Model
 from seqppl.parameters._paths import under, with_values
 
@@ -16,13 +15,14 @@ from seqppl.parameters._paths import under, with_values
 class Call(NamedTuple):
     """`asked` holds `fixed`, the priors and the seed.
 
+    `data` is `Sequences`, or else the parts that a task reads in turn.
     `options` are the fitter's own: first its method's name, and last its optimiser, if it has one.
     """
 
     model: Model
     asked: tuple
     options: tuple
-    data: Sequences | Scattered
+    data: Any
     labels: np.ndarray | None
     size: float
 
@@ -44,10 +44,10 @@ class Call(NamedTuple):
         old = (self.model, *self.asked), seen, self.labels, self.size, (method, *options)
         if digest(old) != written:
             return "nothing"
-        if isinstance(data, Scattered) and not (finished and self._scores(data, finished[-1])):
+        if first is not data and not (finished and self._scores(data, finished[-1])):
             return "nothing"
         return "all" if method == "EM" else "finished runs"
 
-    def _scores(self, data: Scattered, run: Records) -> bool:
+    def _scores(self, data: Any, run: Records) -> bool:
         found = data.summed(with_values(self.model, under("model", run)).log_likelihood)
         return math.isclose(found, run["log_likelihood"], rel_tol=1e-6)

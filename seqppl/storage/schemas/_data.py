@@ -1,0 +1,58 @@
+"""The schemas of data, of what reads its inputs, and of a chain."""
+
+from typing import Any
+
+from seqppl.data._packing import Layout
+from seqppl.data._per_sequence import checked_weights
+from seqppl.data._templates import Template, affixes, bias, ends, ngrams, shape
+from seqppl.parameters._given import checked
+from seqppl.storage._schema import Schema, are_indices, require
+from seqppl.storage._values import Form
+
+
+def _check_sequences(data: Any) -> None:
+    lengths, inputs = data._layout.lengths, data._inputs
+    require(are_indices(lengths, 2**62), "A sequence's length must be a whole number from 0")
+    by_step = data._observations, data._labels, data._times, data._rows, *(inputs or ())[1:]
+    for parts, size in ((by_step, lengths.sum()), ((data._ids, data._groups), len(lengths))):
+        sizes = {part.shape[0] for part in parts if part is not None}
+        require(sizes <= {size}, "The parts of the data have different lengths")
+    if data._weights is not None:
+        checked_weights(data._weights, len(lengths))
+    if inputs is not None:
+        width = inputs.width + inputs.sparse.shape[1]
+        require(width == len(inputs.names), "The inputs have more or fewer names than columns")
+        checked("The inputs", inputs.dense)
+        checked("The inputs", inputs.sparse.data)
+
+
+def _make_template(maker: str, **arguments: Any) -> Template:
+    makers: dict[str, Any] = {x.__name__: x for x in (affixes, bias, ends, ngrams, shape)}
+    return makers[maker](**arguments)
+
+
+SCHEMAS = [
+    Schema(
+        "Sequences",
+        "data._sequences",
+        "_layout _observations _channels _labels _inputs _weights _ids _times _groups _rows "
+        "_cache _frequency _listed",
+        defaults={"_frequency": None, "_listed": None},
+        check=_check_sequences,
+    ),
+    Schema("Inputs", "data._inputs", "names dense sparse"),
+    Schema("Design", "data._design", "chosen names references positions"),
+    Schema("Vocabulary", "data._vocabulary", "names width", unsaved="_latest"),
+    Schema(
+        "Chain",
+        "chain._chain",
+        "start node edge stop length",
+        rebuild=lambda kind, x: kind(x.start, x.node, x.edge, x.stop, x.length),
+    ),
+]
+FORMS = {
+    "Layout": Form(
+        Layout, lambda x: {"lengths": x.lengths, "apart": x.apart, "groups": x.groups}, Layout
+    ),
+    "Template": Form(Template, lambda x: {"maker": x.maker} | x.arguments, _make_template),
+}

@@ -1,0 +1,60 @@
+"""The schemas of point fits and Bayesian fits."""
+
+from typing import Any
+
+from numpyro.distributions import constraints
+
+from seqppl.fit.bayes._pooling import GROUP, SPREAD
+from seqppl.parameters._given import checked, require_shape
+from seqppl.storage._schema import Schema, require
+from seqppl.storage.schemas._parameters import check_values
+
+
+def _check_order(model: Any, order: tuple[int, ...] | None) -> None:
+    sound = order is None or sorted(order) == list(range(len(model._states)))
+    require(sound, "A fit's order must hold each of its states once")
+
+
+def _check_draws(draws: Any) -> None:
+    declared, samples = draws.origin.model.declarations(), draws.samples
+    for path in declared:
+        shape = (*draws.shape, *draws.origin.start[path].shape)
+        require_shape(f"The draws of {path}", samples[path], shape)
+        by_group = (*shape[:2], len(draws.groups), *shape[2:])
+        require_shape(f"The draws of {GROUP}{path}", samples.get(GROUP + path), by_group)
+        checked(SPREAD + path, samples.get(SPREAD + path), constraints.nonnegative)
+    check_values(declared, samples, True)
+    check_values(declared, {path: samples.get(GROUP + path) for path in declared}, True)
+
+
+SCHEMAS = [
+    Schema(
+        "Fit",
+        "fit.results._fit",
+        "model log_likelihood objective history status aic bic _facts _notes _size _setting",
+        without_data=lambda x: x._without_data(),
+        check=lambda x: _check_order(x.model, x._setting and x._setting.order),
+    ),
+    Schema(
+        "Setting",
+        "fit.results._intervals",
+        "data fixed priors l1 l2 order",
+        defaults={"order": None},
+    ),
+    Schema("Fingerprint", "fit.results._fingerprint", "size digest groups labelled"),
+    Schema(
+        "BayesianFit",
+        "fit.bayes._bayesian_fit",
+        "_draws _model _data _method _stats _notes history",
+        without_data=lambda x: x._without_data(),
+    ),
+    Schema("Draws", "fit.bayes._draws", "origin samples progress", check=_check_draws),
+    Schema(
+        "Origin",
+        "fit.bayes._origin",
+        "model start space pool pooled groups symmetric told fixed basis order",
+        defaults={"basis": None, "order": None},
+        check=lambda x: _check_order(x.model, x.order),
+    ),
+    Schema("Pool", "fit.bayes._pooling", "varying space pivots", defaults={"pivots": ()}),
+]

@@ -1,0 +1,58 @@
+"""The schemas of the CRF and the MEMM, and of their scikit-learn estimators."""
+
+from typing import Any
+
+from seqppl.models.tagging._tagger_data import checked_allowed
+from seqppl.parameters._given import require_shape
+from seqppl.runtime._arguments import whole_number
+from seqppl.storage._schema import Schema
+from seqppl.storage.schemas._parameters import MODEL
+
+
+def _check_tagger(model: Any) -> None:
+    """Compiled code does not check an index, and would read some other weight."""
+    if model._states is None:  # The form that compiled code sees has no names.
+        return
+    checked_allowed(model._options.allowed, model._states)
+    whole_number("min_count", model._options.min_count)
+    for path, linear in (("weight", model._nodes), ("transition_weight", model._edges)):
+        require_shape(path, getattr(model, path), linear.cells.shape[1:])
+        sizes = len(linear.vocabulary.names), *[len(model._states)] * (len(linear.cells) - 1)
+        if any(((x < 0) | (x >= n)).any() for x, n in zip(linear.cells, sizes, strict=True)):
+            raise ValueError(f"{path} belongs to a feature or a state that the model lacks")
+    if model._network is not None:
+        require_shape("scorer", model._scorer, model._network.start.shape)
+
+
+_TAGGER = Schema(
+    "Tagger",
+    "models.tagging._tagger",
+    "weight initial transition final transition_weight _scorer _unused _network _nodes _edges "
+    "_options _origin",
+    extends=MODEL,
+    abstract=True,
+    defaults={"_origin": None},
+    check_unstacked=_check_tagger,
+)
+_ESTIMATOR = (
+    "algorithm c1 c2 min_freq all_possible_states all_possible_transitions max_iterations allowed "
+    "progress fit_ classes_"
+)
+SCHEMAS = [
+    Schema("CRF", "models.tagging._crf", extends=_TAGGER),
+    Schema("MEMM", "models.tagging._crf", extends=_TAGGER),
+    Schema("Linear", "models.tagging._linear", "vocabulary cells"),
+    Schema(
+        "Options",
+        "models.tagging._tagger_data",
+        "open_states allowed all_weights min_count drives network_reads min_total",
+        defaults={"min_total": None},
+    ),
+    Schema(
+        "Centring",
+        "models.tagging._feature_origin",
+        "features centres pivot absorbed stiffness gauge",
+    ),
+    Schema("estimators.CRF", "estimators:CRF", _ESTIMATOR),
+    Schema("estimators.MEMM", "estimators:MEMM", _ESTIMATOR),
+]
