@@ -62,6 +62,10 @@ class Categorical(Family):
             return safe_log(self.probs)
         return jax.vmap(self.distribution().log_prob, 0, -1)(jnp.arange(self.probs.shape[-1]))
 
+    def log_table(self) -> Float[Array, "K V"]:
+        """Each symbol's log-probability in each state."""
+        return self._log_table()
+
     def _table(self) -> Float[Array, "*K V"]:
         own = is_overridden(type(self), "distribution")
         return jnp.exp(self._log_table()) if own else self.probs

@@ -223,6 +223,9 @@ class PerColumn(Emission):
     def num_lags(self) -> int:
         return max(part.num_lags() for part in self._parts)
 
+    def independent_parts(self) -> list[tuple[Emission, slice]]:
+        return list(zip(self._parts, self._spans(), strict=True))
+
     def input_designs(self) -> list[Design]:
         return [design for part in self._parts for design in part.input_designs()]
 

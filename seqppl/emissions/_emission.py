@@ -159,6 +159,14 @@ class Emission(Part):
         """How many earlier observations a step depends on."""
         return 0
 
+    def independent_parts(self) -> list[tuple["Emission", slice]]:
+        """The emissions that it is a product of, each with its channels."""
+        return [(self, slice(None))]
+
+    def prepared_for_fit(self, data: Sequences) -> Self:
+        self.require_fittable(data)
+        return self
+
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
         return []

@@ -129,6 +129,10 @@ class Family(Emission):
         safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
         return jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
 
+    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
+        wide = jax.tree.map(lambda x: x if x.ndim > 1 else x[:, None], self)
+        return wide._log_prob(y, inputs).sum(1)
+
     def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
         wide = jax.tree.map(lambda x: x if x.ndim > 1 else x[:, None], self)
         if wide._joint():
