@@ -1,6 +1,7 @@
 """The hidden Markov model."""
 
 from collections.abc import Hashable
+from types import SimpleNamespace
 from typing import Any, Self
 
 import equinox as eqx
@@ -158,6 +159,19 @@ class HMM(Model):
         initial = _transitions.stationary(self.transition) if tied else self._initial
         stop = None if self.final is None else safe_log(self.final)
         return safe_log(initial), safe_log(self.transition), stop
+
+    def transition_potentials(self, inputs: Any = None) -> tuple[Array, Array, Array | None]:
+        return self._moves(inputs)
+
+    @property
+    def can_end(self) -> bool:
+        return "final" not in self._unused
+
+    @property
+    def transitions(self) -> Any:
+        return SimpleNamespace(
+            input_design=Design(False), input_names=[], input_centre={}, reads_inputs=False
+        )
 
     def substates_per_state(self) -> int:
         return 1

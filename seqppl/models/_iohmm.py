@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -161,6 +162,18 @@ class IOHMM(HMM):
     def network(self) -> Any:
         """The Equinox module, with its present weights."""
         return None if self._layers is None else self._layers.at(self._network)
+
+    @property
+    def transitions(self) -> Any:
+        return SimpleNamespace(
+            input_design=self._drivers[0].design,
+            input_names=self.transition_inputs,
+            input_centre={name: self.centre[name] for name in self.transition_inputs},
+            reads_inputs="transition_weight" not in self._unused,
+        )
+
+    def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> Driving:
+        return Driving(self._drivers[0].standardised(rows)[..., None], None)
 
     def _arguments(self) -> Values:
         transition, initial = (driver.design.argument() for driver in self._drivers)
