@@ -139,7 +139,8 @@ class Layout:
         cells[places] = rows
         lanes = np.moveaxis(cells.reshape(width, length, *rows.shape[1:]), 0, -1)
         lanes = np.ascontiguousarray(np.moveaxis(lanes, 0, -2) if lead else lanes)
-        return jax.device_put(lanes, over_lanes(self.devices, lanes.ndim))
+        with jax.core.eval_context():  # Inside a caller's jit, the result would be a tracer.
+            return jax.device_put(lanes, over_lanes(self.devices, lanes.ndim))
 
     def unpack(self, lanes: Shaped[Array, "..."], lead: int = 0) -> Shaped[np.ndarray, "..."]:
         """`[T, ..., B]` as rows. The first `lead` axes, if any, stay in front."""

@@ -300,7 +300,8 @@ class Sequences:
         key = key, jax.dtypes.canonicalize_dtype(float)
         entry = self._cache.get(key)
         if entry is None or entry[0] != version:
-            self._cache[key] = entry = version, make()
+            with jax.core.eval_context():  # Inside a caller's jit, it would keep a tracer.
+                self._cache[key] = entry = version, make()
         return entry[1]
 
     def _locate(self, row: int, channel: int | None = None) -> str:

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from seqppl.chain._lanes import Potentials
@@ -36,6 +37,9 @@ class Model(Part):
 
     conditional: ClassVar[bool] = False
     """Whether the model is of the labels given the inputs, and of nothing else."""
+
+    writes_chain: ClassVar[bool] = False
+    """Whether the class defines `chain` itself, so that nothing else may speak for the model."""
 
     @property
     def states(self) -> list[Hashable]:
@@ -112,7 +116,18 @@ class Model(Part):
         """
         return {}
 
+    def penalised_values(self, batch: Batch) -> Values:
+        """The values in the user's units, on which `l1` and `l2` act.
+
+        A model overrides this only if its origins move a penalised parameter.
+        """
+        return values_of(self)
+
     # And these on the host.
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        """Further tables for a fit's summary, by title."""
+        return {}
 
     @abstractmethod
     def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
