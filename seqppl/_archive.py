@@ -27,7 +27,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class UnreadableError(ValueError):
-    """Its message is whole, and needs no more said around it."""
+    """A file cannot be read. The message already names the file and the cause."""
 
 
 def as_path(name: str, path: Any) -> Path:
@@ -37,7 +37,7 @@ def as_path(name: str, path: Any) -> Path:
 
 
 def is_named(x: Any) -> bool:
-    """A class or a function, which a file can only name."""
+    """Whether it is a class or a function, which a file can only name."""
     return callable(x) and hasattr(x, "__name__") and not isinstance(x, eqx.Module)
 
 
@@ -132,12 +132,12 @@ def blamed_on(path: Path | str, fault: str = "is damaged or cut short") -> Itera
 
 
 def _releases() -> dict[str, str]:
-    """For whoever must later tell what made a file. Nothing reads them."""
+    """The versions that wrote a file, for a person who inspects it. `load` does not read them."""
     return {"seqppl": __version__} | {x.__name__: x.__version__ for x in (jax, eqx, np)}
 
 
 def _array(stream: IO[bytes], member: zipfile.ZipInfo) -> np.ndarray:
-    """NumPy would make room for whatever the header declares, before it reads."""
+    """Read an array, once its header is checked: NumPy would allocate whatever that declares."""
     npy.read_magic(stream)
     shape, _, dtype = npy.read_array_header_1_0(stream)
     held = member.file_size - stream.tell()

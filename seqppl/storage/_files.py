@@ -11,12 +11,10 @@ import numpy as np
 from seqppl import _archive
 from seqppl._replacing import replacing
 from seqppl.fit.bayes._bayesian_fit import BayesianFit
-from seqppl.fit.checkpoints import _digest
 from seqppl.fit.results._fit import Fit
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import listing
-from seqppl.storage import schemas
 from seqppl.storage._reader import Reader
 from seqppl.storage._writer import Writer
 
@@ -41,12 +39,12 @@ def save(obj: Any, path: str | PathLike, *, data: bool = False) -> None:
     path = _archive.as_path("path, which comes after the object,", path)
     if not isinstance(data, bool | np.bool_):
         raise TypeError(f"data must be True or False, got {data!r:.60}.")
-    writer = Writer(_parameters(obj), bool(data))
+    writer = Writer(_named_arrays(obj), bool(data))
     manifest = {"object": writer.node(obj), "needs": sorted(writer.own)}
     with replacing(path) as draft:
         _archive.pack(draft, manifest, writer.arrays)
         try:
-            _built(*_archive.unpack(draft, path), writer.own, path)
+            _load_object(*_archive.unpack(draft, path), writer.own, path)
         except ValueError as error:
             raise ValueError(
                 f"Nothing was saved to {path}, as it would not load again: "
@@ -57,14 +55,14 @@ def save(obj: Any, path: str | PathLike, *, data: bool = False) -> None:
 def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
     """What `save` wrote, in this release or any earlier one. No code comes from the file.
 
-    `classes` lists the classes and functions of your own that it names, such as an emission
-    family or a network. A damaged, foreign or newer file raises `ValueError`.
+    `classes` lists the classes and functions of your own that it names, such as an emission, a
+    model or a network. A damaged, foreign or newer file raises `ValueError`.
     """
     path = _archive.as_path("path", path)
     given = list(classes) if isinstance(classes, Iterable) else [classes]
     if not all(callable(x) and hasattr(x, "__name__") for x in given):
         raise TypeError(f"classes must be a list of classes and functions, got {classes!r:.60}.")
-    return _built(*_archive.read(path), {x.__name__: x for x in given}, path)
+    return _load_object(*_archive.read(path), {x.__name__: x for x in given}, path)
 
 
 def to_bytes(obj: Any) -> bytes:
@@ -75,36 +73,15 @@ def to_bytes(obj: Any) -> bytes:
 
 
 def from_bytes(raw: bytes) -> Any:
+    """The object that `to_bytes` was given."""
     name = "Another process's message"
-    return _built(*_archive.unpack(io.BytesIO(raw), name), {}, name)
+    return _load_object(*_archive.unpack(io.BytesIO(raw), name), {}, name)
 
 
-def identity_of(x: Any) -> tuple[str, dict[str, Any]] | None:
-    """The name and the keys that a file gives an object, for a checkpoint's digest.
-
-    A key at its default is left out, so that a class may gain one and keep its digest. The result
-    is None for an object that has no schema.
-    """
-    if (schema := schemas.inherited_schema(type(x))) is None:
-        return None
-    if not isinstance(_archive.attributes_of(x), dict):
-        return None
-    name = schema.name if schemas.own_schema(type(x)) else type(x).__name__
-    if isinstance(x, tuple):
-        return name, schema.to_keys(x)
-    keys, defaults = schema.to_keys(x).items(), schema.all_defaults
-    return name, {key: value for key, value in keys if not _is_default(value, defaults.get(key))}
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    if value is None or value is False:
-        return not default
-    return type(value) is type(default) and value == default
-
-
-def _built(
+def _load_object(
     manifest: dict[str, Any], arrays: _archive.Arrays, own: dict[str, Any], path: Path | str
 ) -> Any:
+    """The object that a file holds. `own` has the user's classes and functions, by name."""
     if "checkpoint" in manifest:
         raise ValueError(f"{path} is a checkpoint. Give it to the same fit again, as checkpoint=.")
     with _archive.blamed_on(path, "is whole, but what it holds cannot be built here"):
@@ -116,11 +93,9 @@ def _built(
         return Reader(arrays, own, manifest["version"]).value(manifest["object"])
 
 
-def _parameters(obj: Any) -> _archive.Arrays:
+def _named_arrays(obj: Any) -> _archive.Arrays:
+    """The arrays that the file names by their paths, so that NumPy alone can read them."""
     if isinstance(obj, BayesianFit):
         return obj._draws.samples
     model = obj.model if isinstance(obj, Fit) else obj
     return values_of(model) if isinstance(model, Part) else {}
-
-
-_digest.use_schemas(identity_of)

@@ -87,6 +87,7 @@ def _trusted(library: str) -> dict[str, Any]:
 
 
 def trusted_name(thing: Any) -> str | None:
+    """The name that a file gives a library's class or function, such as "jax.relu"."""
     from_sklearn = str(getattr(thing, "__module__", "")).startswith("sklearn.")
     for library in ["sklearn"] if from_sklearn else list(_LIBRARIES)[:-1]:
         for name, known in _trusted(library).items():
@@ -96,18 +97,20 @@ def trusted_name(thing: Any) -> str | None:
 
 
 def trusted(name: str) -> Any:
+    """The class or function that `trusted_name` names so, or None."""
     library, _, rest = name.partition(".")
     return _trusted(library).get(rest) if library in _LIBRARIES else None
 
 
 def defaults_of(kind: type) -> dict[str, Any]:
-    """Of an Equinox module's fields. A release that adds a field gives it such a default."""
+    """The simple defaults of an Equinox module's fields, such as a release gives to a new one."""
     given = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
     names = (field.name for field in dataclasses.fields(kind) if field.name in given)
     return {x: given[x].default for x in names if isinstance(given[x].default, int | str | None)}
 
 
 def arguments_of(built: Any) -> dict[str, Any]:
+    """The arguments that would make a NumPyro distribution, transform or constraint again."""
     found, derivable = {}, getattr(built, "arg_constraints", ())
     for name, parameter in inspect.signature(type(built)).parameters.items():
         attribute = "base_dist" if name == "base_distribution" else name

@@ -1,4 +1,4 @@
-"""An object, from a tree of JSON values and the arrays that it names."""
+"""Read an object from a tree of JSON values and the arrays that it names."""
 
 import dataclasses
 import inspect
@@ -16,7 +16,10 @@ _FORMS = _values.FORMS | schemas.FORMS
 
 
 class Reader:
-    """`own` has the user's classes and functions, by name. `version` is the file's format."""
+    """Builds and checks the objects of one file, from the inside out.
+
+    `own` has the user's classes and functions, by name. `version` is the file's format.
+    """
 
     def __init__(self, arrays: Arrays, own: Mapping[str, Any], version: int) -> None:
         self._arrays, self._own, self._version = arrays, own, version
@@ -88,7 +91,10 @@ class Reader:
 
 
 def _brought_up_to_date(kind: type, state: dict[str, Any], usual: list[str]) -> dict[str, Any]:
-    """A module may have gained fields that have defaults, or lost some that were `usual`."""
+    """The fields of an Equinox module whose class may have changed since it was saved.
+
+    It may have gained fields that have defaults, or lost `usual` ones, which were at theirs.
+    """
     names = {field.name for field in dataclasses.fields(kind)}
     state = _others.defaults_of(kind) | {
         k: x for k, x in state.items() if k in names or k not in usual
@@ -102,6 +108,7 @@ def _brought_up_to_date(kind: type, state: dict[str, Any], usual: list[str]) -> 
 
 
 def _instance(kind: Any, state: Any, arguments: tuple | None = None) -> Any:
+    """An object with the attributes in `state`. Most classes' constructors are not called."""
     if issubclass(kind, Enum):
         return kind(state)
     if issubclass(kind, (*_others.BUILT, tuple)):

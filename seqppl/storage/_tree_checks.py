@@ -8,7 +8,7 @@ _LEAF = -1
 
 
 def check_state(kind: type, arguments: tuple | None, state: Any) -> None:
-    """Of a compiled class, before it is built."""
+    """Check the state of a compiled class before it is built."""
     match kind.__name__:
         case "Tree":
             _check_decision_tree(*arguments or (), **state)
@@ -17,7 +17,7 @@ def check_state(kind: type, arguments: tuple | None, state: Any) -> None:
 
 
 def check_estimator(estimator: Any) -> None:
-    """That what is compiled in it fits the tables that it will be given, and the results' room."""
+    """Check that its compiled parts agree with the sizes of its inputs and its results."""
     held = getattr(estimator, "__dict__", {})
     if "tree_" in held and "n_outputs_" in held:
         tree = held["tree_"]

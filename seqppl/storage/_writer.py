@@ -1,4 +1,4 @@
-"""An object as a tree of JSON values, and the arrays that it names."""
+"""Write an object as a tree of JSON values, and the arrays that it names."""
 
 import copyreg
 import math
@@ -17,7 +17,7 @@ _ADVICE = "For a result, save its to_frame(), or the model that gave it."
 
 
 class Writer:
-    """`arrays` and `own` fill as `node` runs. The second has the user's classes and functions.
+    """Turns objects into nodes, and gathers their `arrays` and the user's `own` classes by name.
 
     The arrays in `parameters` go by their paths, and all others by a number. Without `data`,
     a fit leaves out the data that it was fitted to, wherever it lies in the object.
@@ -32,6 +32,7 @@ class Writer:
         self._seen: dict[int, tuple[Any, dict[str, Any] | None, int]] = {}
 
     def node(self, x: Any) -> Any:
+        """The JSON value for `x`. An object that is met again refers to its first node."""
         kind = type(x)
         if x is None or kind in (bool, int, str) or (kind is float and math.isfinite(x)):
             return x
@@ -56,6 +57,7 @@ class Writer:
         return {name: self.node(value) for name, value in fields.items()}
 
     def _described(self, x: Any) -> dict[str, Any]:
+        """A node whose key "@" names its form."""
         kind = type(x)
         if isinstance(x, np.ndarray) and not x.dtype.hasobject and not np.ma.isMaskedArray(x):
             if x.dtype.kind == "V" and not x.dtype.names:
@@ -82,6 +84,7 @@ class Writer:
         return {"@": "object", "class": self._name(kind)} | self._fields(_contents(x, schema))
 
     def _name(self, thing: Any) -> str:
+        """The name of a class or a function. One that is not trusted is noted as the user's own."""
         if name := _others.trusted_name(thing):
             return name
         if str(getattr(thing, "__module__", "")).startswith("equinox."):
@@ -105,7 +108,7 @@ def _state(x: Any, schema: Schema | None) -> Any:
 
 
 def _contents(x: Any, schema: Schema | None) -> dict[str, Any]:
-    """Of an object that is not ours. A compiled class says what it holds by `__reduce_ex__`."""
+    """The fields of an "object" node. A compiled class says what it holds by `__reduce_ex__`."""
     kind = type(x)
     if isinstance(x, Enum):
         return {"state": x.value}

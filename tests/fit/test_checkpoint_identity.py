@@ -18,7 +18,7 @@ from numpyro.infer import autoguide, init_to_median
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit.checkpoints import _checkpointer as _journal
+from seqppl.fit.checkpoints import _checkpointer
 from seqppl.fit.checkpoints._digest import digest
 
 COUNTS = sp.datasets.earthquakes()["count"].to_numpy()
@@ -150,7 +150,7 @@ def test_a_fitter_refuses_the_checkpoint_of_another_call(name, tmp_path, monkeyp
     def began():
         raise RuntimeError("The fit has begun.")
 
-    monkeypatch.setattr(_journal, "require_unforked", began)
+    monkeypatch.setattr(_checkpointer, "require_unforked", began)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="has begun"):
             CALLS[name](0)(checkpoint=tmp_path / "progress")

@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import equinox as eqx
 import jax
@@ -18,7 +19,7 @@ from numpyro import distributions as nd
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit.checkpoints import _checkpointer as _journal
+from seqppl.fit.checkpoints import _checkpointer
 
 COUNTS = sp.datasets.earthquakes()["count"]
 MODEL = sp.HMM(2, sp.emissions.Poisson())
@@ -64,7 +65,7 @@ def keyboard():
 @contextmanager
 def watched(monkeypatch, stop_at=None, how=lambda: signal.raise_signal(signal.SIGINT)):
     """Counts the turns of every loop, and interrupts one of them."""
-    loop, turns = _journal.Checkpointer.loop, []
+    loop, turns = _checkpointer.Checkpointer.loop, []
 
     def counting(self, advance, *rest):
         def turn(state, done):
@@ -76,7 +77,7 @@ def watched(monkeypatch, stop_at=None, how=lambda: signal.raise_signal(signal.SI
         return loop(self, turn, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_journal.Checkpointer, "loop", counting)
+        patch.setattr(_checkpointer.Checkpointer, "loop", counting)
         yield turns
 
 
@@ -139,6 +140,22 @@ def test_a_second_interrupt_does_not_wait_for_the_step(monkeypatch):
         found = sp.resume()
     assert turns[0] == 2
     assert_same(found, fit())
+
+
+def test_a_loop_whose_state_has_another_form_starts_again(tmp_path):
+    def run(start, limit):
+        def advance(state, done):
+            return {name: x + 1 for name, x in state.items()}, {"steps": np.ones(1)}
+
+        checkpointer = _checkpointer.Checkpointer(tmp_path / "progress", "the same fit")
+        state, _ = checkpointer.loop(advance, start, limit, Mock())
+        checkpointer.write()
+        return state
+
+    assert run({"a": 0, "b": 10}, 2) == {"a": 2, "b": 12}
+    assert run({"a": 50, "b": 50}, 3) == {"a": 3, "b": 13}
+    with pytest.warns(UserWarning, match="its last run starts again"):
+        assert run({"b": 10, "c": 0}, 4) == {"b": 14, "c": 4}
 
 
 def test_a_checkpoint_of_anything_else_is_refused_and_left_alone(tmp_path):
@@ -209,7 +226,7 @@ def test_a_checkpoint_tells_its_fit_from_one_that_differs_in_one_thing(name, tmp
     def began(*_):
         raise RuntimeError("The fit has begun.")
 
-    monkeypatch.setattr(_journal.Checkpointer, "loop", began)
+    monkeypatch.setattr(_checkpointer.Checkpointer, "loop", began)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="has begun"):
             _calls()[name](0)(checkpoint=tmp_path / "progress")
@@ -239,14 +256,14 @@ def test_a_checkpoint_that_can_no_longer_be_written_does_not_cost_the_fit(tmp_pa
 def test_a_fit_outlives_its_killed_process(monkeypatch, tmp_path):
     script = f"""
 import os, seqppl as sp
-from tests.fit.test_resume import CHUNKS, MODEL, _journal
-_journal._PAUSE, write, writes = 0, _journal.Checkpointer.write, []
+from tests.fit.test_resume import CHUNKS, MODEL, _checkpointer
+_checkpointer._PAUSE, write, writes = 0, _checkpointer.Checkpointer.write, []
 def write_and_die(self):
     write(self)
     self._due = 0
     if self.done == 4:
         os._exit(9)
-_journal.Checkpointer.write = write_and_die
+_checkpointer.Checkpointer.write = write_and_die
 sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint={str(tmp_path / "progress")!r})
 """
     root = Path(__file__).parents[2]

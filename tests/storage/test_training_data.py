@@ -85,6 +85,15 @@ def test_a_window_names_only_the_features_that_it_reads(kind, path):
     assert "patient-17" in window._window.vocabulary.names
 
 
+@pytest.mark.parametrize("name", ["ModelTree", "LeastMedianSquares", "RBFNetwork"])
+def test_a_learner_keeps_no_value_of_its_inputs(name, path):
+    table = FRAME[["reading"]].to_numpy()
+    learner = getattr(sp.learners, name)().fit(table, np.sin(table[:, 0]))
+    sp.save(learner, path)
+    assert not [x for x in table if x.tobytes() in path.read_bytes()]
+    np.testing.assert_array_equal(sp.load(path).predict(table), learner.predict(table))
+
+
 def test_a_checkpoint_holds_no_data(path):
     sp.fit_em(MODEL, DATA, restarts=1, checkpoint=path)
     assert not traces(path)

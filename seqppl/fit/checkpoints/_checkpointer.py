@@ -1,7 +1,8 @@
 """A fit's progress, kept so that it outlives an interrupt or, in a checkpoint, its process.
 
-A fit is a fixed series of loops. Run again with its `Checkpointer`, it skips those that are
-finished and takes up the last where it stopped, so the result is that of an unbroken fit.
+A fit is a fixed series of loops, such as one for each start. Run again with its `Checkpointer`, it
+skips those that are finished and takes up the last where it stopped, so the result is that of an
+unbroken fit.
 """
 
 import signal
@@ -10,40 +11,41 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from seqppl import _archive
-from seqppl._archive import is_key, on_host
 from seqppl.fit.checkpoints._digest import digest
+from seqppl.fit.checkpoints._progress import Progress, Records
 from seqppl.runtime._arguments import warn
 from seqppl.runtime._devices import several_processes
 from seqppl.runtime._machine import require_unforked
 from seqppl.runtime._threads import as_here
 
 Result = TypeVar("Result")
-Records = dict[str, np.ndarray]
-Kept = Literal["all", "finished runs", "nothing"]
-Older = Callable[[str, list[Records]], Kept]
-"""From the digest and the finished runs of a checkpoint of format 1: what a fit may take up."""
+Usable = Literal["all", "finished runs", "nothing"]
+OlderCheck = Callable[[int, str, list[Records]], Usable]
+"""Says how much of an older checkpoint a fit may use, from its format, digest and finished runs."""
 
 _PAUSE = 10.0  # The least seconds between two checkpoints.
-_LATEST: list[tuple["Checkpointer", Callable[[], Any]]] = []
+_INTERRUPTED: list[tuple["Checkpointer", Callable[[], Any]]] = []  # At most one: the latest fit.
 
 
 class Checkpointer:
-    """`finished` has a summary of each finished loop. With `halted`, loops take no more steps."""
+    """Runs a fit's loops, and keeps their progress in memory and, given a `path`, in a file.
+
+    `finished` has a summary of each finished run. With `halted`, loops take no more steps.
+    """
 
     def __init__(
-        self, path: Path | None = None, digest: str = "", older: Older | None = None
+        self, path: Path | None = None, digest: str = "", older: OlderCheck | None = None
     ) -> None:
         self.finished: list[Records] = []
         self.halted = False
-        self._leaves: list[np.ndarray] = []
-        self._records: Records = {}
+        self._current = Progress()
         self._path, self._digest, self._due = path, digest, np.inf
         if path is not None and path.exists():
             self._read(path, older)
@@ -52,7 +54,7 @@ class Checkpointer:
     @property
     def done(self) -> int:
         """The steps that the present loop is known to have taken."""
-        return _length(self._records)
+        return _length(self._current.records)
 
     def loop(
         self,
@@ -62,35 +64,41 @@ class Checkpointer:
         bar: Any,
         going: Callable[[Any], bool] = lambda state: True,
     ) -> tuple[Any, Records]:
-        """`advance` takes the state and the number of steps so far, and records those it adds."""
-        state, parts = self._restored(state), [self._records] * bool(self._records)
-        now = state, len(parts), self.done  # One name, which an interrupt cannot leave half set.
+        """Advance `state` while it is `going`, to at most `limit` steps, and give all the records.
+
+        `advance` takes the state and the number of steps so far. It returns the new state, and
+        records with one entry for each step that it took.
+        """
+        state = self._restored(state)
+        parts = [self._current.records] if self._current.records else []
+        reached = _Reached(state, len(parts), self.done)
         limit = min(limit, max(self.done, 2)) if self.halted else limit
         bar.update(self.done)
-        with _deferring_interrupts() as asked:
+        with _deferring_interrupts() as interrupts:
             try:
-                while now[2] < limit and going(now[0]) and not asked:
-                    state, records = advance(now[0], now[2])
+                while reached.steps < limit and going(reached.state) and not interrupts:
+                    state, records = advance(reached.state, reached.steps)
                     parts.append(records)
-                    now = state, len(parts), now[2] + _length(records)
+                    reached = _Reached(state, len(parts), reached.steps + _length(records))
                     bar.update(_length(records))
                     if time.monotonic() > self._due:
-                        self._keep(now[0], parts)
+                        self._keep(reached.state, parts)
                         self.write()
             except BaseException:
-                self._keep(now[0], parts[: now[1]])
+                self._keep(reached.state, parts[: reached.parts])
                 raise
-            if asked or self._path:
-                self._keep(now[0], parts)
-        if asked:
+            if interrupts or self._path:
+                self._keep(reached.state, parts)
+        if interrupts:
             raise KeyboardInterrupt
-        return now[0], _joined(parts)
+        return reached.state, _joined(parts)
 
     def finish(self, summary: Records) -> None:
-        self.finished, self._leaves, self._records = [*self.finished, summary], [], {}
+        """End the present run, which is kept from now on only as its `summary`."""
+        self.finished, self._current = [*self.finished, summary], Progress()
 
     def write(self) -> None:
-        """A full disk, or a folder that has gone, must not cost the fit itself."""
+        """Write the file. A full disk, or a folder that has gone, must not cost the fit itself."""
         try:
             self._write()
         except OSError as error:
@@ -100,57 +108,70 @@ class Checkpointer:
     def _write(self) -> None:
         if self._path is None:
             return
-        began, groups = time.monotonic(), [self._records, *self.finished]
-        arrays = {f"state/{i}": leaf for i, leaf in enumerate(self._leaves)}
+        began, current = time.monotonic(), self._current
+        groups = [current.records, *self.finished]
+        arrays = {f"state/{i}": leaf for i, leaf in enumerate(current.leaves)}
         arrays |= {
             f"{g}/{i}": x for g, own in enumerate(groups) for i, x in enumerate(own.values())
         }
-        contents = {"state": len(self._leaves), "groups": list(map(list, groups))}
-        _archive.write(self._path, {"checkpoint": self._digest} | contents, arrays)
+        manifest = {
+            "checkpoint": self._digest,
+            "state": len(current.leaves),
+            "names": current.names,
+            "groups": list(map(list, groups)),
+        }
+        _archive.write(self._path, manifest, arrays)
         self._due = time.monotonic() + max(_PAUSE, 20 * (time.monotonic() - began))
 
-    def _read(self, path: Path, older: Older | None) -> None:
+    def _read(self, path: Path, older: OlderCheck | None) -> None:
         manifest, arrays = _archive.read(path)
-        kept, advice = "nothing", ""
+        usable, advice = "nothing", ""
         if written := manifest.get("checkpoint"):
             with _archive.blamed_on(path):
-                self._leaves = [arrays[f"state/{i}"] for i in range(manifest["state"])]
-                self._records, *self.finished = (
+                leaves = [arrays[f"state/{i}"] for i in range(manifest["state"])]
+                records, *self.finished = (
                     {name: arrays[f"{g}/{i}"] for i, name in enumerate(names)}
                     for g, names in enumerate(manifest["groups"])
                 )
-            if manifest["version"] == 1:
-                kept = older(written, self.finished) if older else kept
+            self._current = Progress(records, leaves, manifest.get("names"))
+            usable = "all" if written == self._digest else "nothing"
+            if manifest["version"] < _archive.VERSION:
+                usable = older(manifest["version"], written, self.finished) if older else usable
                 advice = " An earlier seqppl wrote it, and may have recorded too little to tell."
-            elif written == self._digest:
-                kept = "all"
-        if kept == "nothing":
+        if usable == "nothing":
             raise ValueError(
                 f"{path} is not a checkpoint of this fit: of the same model, data, arguments, code "
                 f"of your own and precision.{advice} Name another file, or delete it to start "
                 "afresh."
             )
-        if kept == "finished runs" and self._records:
+        if usable == "finished runs" and self._current.records:
             self._start_again()
 
     def _start_again(self) -> None:
         warn("The checkpoint is of another release, so its last run starts again.")
-        self._leaves, self._records = [], {}
+        self._current = Progress()
 
     def _keep(self, state: PyTree, parts: list[Records]) -> None:
-        """A step that was cut short may have used up its state. Then the one kept before stays."""
+        """A step that was cut short may have donated its state. Then the one kept before stays."""
         leaves = jax.tree.leaves(state)
         if parts and not any(isinstance(x, jax.Array) and x.is_deleted() for x in leaves):
-            self._leaves, self._records = list(map(on_host, leaves)), _joined(parts)
+            self._current = Progress.of(state, _joined(parts))
 
     def _restored(self, start: PyTree) -> PyTree:
-        if not self._records:
+        if not self._current.records:
             return start
-        leaves, structure = jax.tree.flatten(start)
-        if [on_host(x).shape for x in leaves] != [x.shape for x in self._leaves]:
+        if (state := self._current.state_like(start)) is None:
             self._start_again()
             return start
-        return jax.tree.unflatten(structure, map(_like, leaves, self._leaves))
+        return state
+
+
+class _Reached(NamedTuple):
+    """How far a loop has come. It is one value, so that an interrupt cannot leave it half set."""
+
+    state: PyTree
+    parts: int
+    steps: int
 
 
 def checkpointed(
@@ -158,9 +179,12 @@ def checkpointed(
     rng: np.random.Generator,
     checkpoint: Any,
     identity: Callable[[], Any],
-    older: Older | None = None,
+    older: OlderCheck | None = None,
 ) -> Result:
-    """`work` draws only from `rng`. `identity` gives all that tells this fit from another."""
+    """Do a fit's `work`, so that `resume` or the file `checkpoint` can take it up if it is stopped.
+
+    `work` must draw only from `rng`. `identity` gives all that tells this fit from another.
+    """
     if checkpoint is None:
         checkpointer = Checkpointer()
     elif several_processes():
@@ -178,7 +202,7 @@ def checkpointed(
             return work(checkpointer)
         except KeyboardInterrupt as stop:
             if not several_processes():
-                _LATEST[:] = [(checkpointer, as_here(attempt))]
+                _INTERRUPTED[:] = [(checkpointer, as_here(attempt))]
                 stop.add_note("seqppl.resume() goes on with this fit, or ends it with stop=True.")
             raise
         finally:
@@ -195,38 +219,38 @@ def resume(*, stop: bool = False) -> Any:
     reached so far, and the fit can still be resumed. To outlive the process, a fit needs
     `checkpoint=`.
     """
-    if not _LATEST:
+    if not _INTERRUPTED:
         raise ValueError(
             "No interrupted fit is waiting in this process. To go on from a checkpoint, call the "
             "fitter again with the same arguments."
         )
-    ((checkpointer, attempt),) = _LATEST
+    ((checkpointer, attempt),) = _INTERRUPTED
     checkpointer.halted = bool(stop)
     result = attempt()
     if not stop:
-        _LATEST.clear()
+        _INTERRUPTED.clear()
     return result
 
 
 @contextmanager
 def _deferring_interrupts() -> Iterator[list[int]]:
-    """The first is only noted, so that the step under way can end. A second is raised at once."""
-    asked: list[int] = []
+    """Note the first Ctrl-C in a list, so that the step under way can end. A second is raised."""
+    interrupts: list[int] = []
     usual = signal.default_int_handler
     if (
         threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGINT) is not usual
     ):
-        yield asked
+        yield interrupts
         return
 
     def note(number: int, frame: Any) -> None:
-        asked.append(number)
+        interrupts.append(number)
         signal.signal(signal.SIGINT, usual)
 
     signal.signal(signal.SIGINT, note)
     try:
-        yield asked
+        yield interrupts
     finally:
         signal.signal(signal.SIGINT, usual)
 
@@ -237,11 +261,3 @@ def _length(records: Records) -> int:
 
 def _joined(parts: list[Records]) -> Records:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _like(model: Any, kept: np.ndarray) -> Any:
-    value: Any = kept.astype(on_host(model).dtype)
-    if not isinstance(model, jax.Array):
-        return value
-    value = jax.random.wrap_key_data(value) if is_key(model) else value
-    return jax.device_put(value, model.sharding if model.committed else None)

@@ -49,6 +49,7 @@ def use_schemas(identity_of: Callable[[Any], tuple[str, dict[str, Any]] | None])
 
 
 def digest(identity: Any) -> str:
+    """The SHA-256 of any nest of objects, and of the precision that JAX works in."""
     found = hashlib.sha256(str(jnp.result_type(float)).encode())
     for piece in _pieces(identity):
         found.update(piece if isinstance(piece, bytes) else ascii(piece).encode())
@@ -56,7 +57,10 @@ def digest(identity: Any) -> str:
 
 
 def _pieces(identity: Any) -> Iterator[str | bytes]:
-    """Depth first. What may hold itself is described once, and then goes by its number."""
+    """The text and bytes to hash, depth first.
+
+    An object that could hold itself is described once, and after that goes by its number.
+    """
     waiting = [identity]
     seen: dict[int, tuple[int, Any]] = {}
     while waiting:
@@ -79,6 +83,7 @@ def _pieces(identity: Any) -> Iterator[str | bytes]:
 
 
 def _parts(x: Any) -> list[Any]:
+    """The simpler things that stand for `x` in the hash."""
     own_class = [] if _is_installed(type(x)) else [type(x)]
     if isinstance(x, Parameter):  # A later release may declare more.
         defaults = x._field_defaults
@@ -102,25 +107,28 @@ def _parts(x: Any) -> list[Any]:
 
 
 def _of_function(function: FunctionType) -> list[Any]:
+    """Its code, defaults and closure. A function of the user's adds the globals that it reads."""
     cells = [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
     parts = [function.__code__, function.__defaults__, function.__kwdefaults__, cells]
     if function.__code__.co_filename.startswith(_INSTALLED):
         return parts
-    read = _read(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME"), function.__globals__)
+    read = _loaded_by(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME"), function.__globals__)
     values, modules = [*cells, *read.values()], set()
     for x in values:  # It grows by what is read from the user's own modules, as `settings.RATE`.
         if isinstance(x, ModuleType) and not _is_installed(x) and x not in modules:
             modules.add(x)
-            values += _read(function.__code__, ("LOAD_ATTR", "LOAD_METHOD"), vars(x)).values()
+            values += _loaded_by(function.__code__, ("LOAD_ATTR", "LOAD_METHOD"), vars(x)).values()
     return [*parts, values[len(cells) :]]
 
 
-def _read(code: CodeType, operations: tuple[str, ...], space: dict[str, Any]) -> dict[str, Any]:
+def _loaded_by(
+    code: CodeType, operations: tuple[str, ...], space: dict[str, Any]
+) -> dict[str, Any]:
     """The values in a namespace that the code, or code within it, loads by these operations."""
     names = (x.argval for x in dis.get_instructions(code) if x.opname in operations)
     found = {name: space[name] for name in names if name in space}
     for inner in code.co_consts:
-        found |= _read(inner, operations, space) if isinstance(inner, CodeType) else {}
+        found |= _loaded_by(inner, operations, space) if isinstance(inner, CodeType) else {}
     return found
 
 
@@ -145,6 +153,7 @@ def _of_class(kind: type) -> list[Any]:
 
 
 def _contents(x: Any) -> Any:
+    """What an object holds, where no schema says so. The data's ids and times do not count."""
     if isinstance(x, Sequences):
         cells = x._observations, x._channels, x._earlier, x._inputs, x._labels
         return *cells, x.lengths, x._weights, x._groups
@@ -188,6 +197,7 @@ def _is_published(x: Any) -> bool:
 
 
 def _is_installed(x: Any) -> bool:
+    """Whether it comes from a package or the standard library, and not from the user's own code."""
     module = x if isinstance(x, ModuleType) else _module_of(x)
     if module is None or module is sys.modules.get("__main__"):
         return False

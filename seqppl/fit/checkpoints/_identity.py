@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqppl.data._sequences import Sequences
-from seqppl.fit.checkpoints._checkpointer import Kept, Records
+from seqppl.fit.checkpoints._checkpointer import Records, Usable
 from seqppl.fit.checkpoints._digest import digest
 from seqppl.models._model import Model
 from seqppl.parameters._paths import under, with_values
@@ -30,11 +30,26 @@ class Call(NamedTuple):
         data = self.data if isinstance(self.data, Sequences) else list(self.data.each(digest))
         return self.model, self.asked, self.options, data
 
-    def kept_of_format_1(self, written: str, finished: list[Records]) -> Kept:
+    def usable_of_older(self, version: int, written: str, finished: list[Records]) -> Usable:
+        """How much this call may use of a checkpoint of an older format, with the digest `written`.
+
+        Only EM keeps its run under way as parameters, whose meaning stays from release to release.
+        """
+        if version == 1:
+            matches = self._matches_format_1(written, finished)
+        else:
+            matches = digest(self.identity()) == written
+        if not matches:
+            return "nothing"
+        return "all" if self.options[0] == "EM" else "finished runs"
+
+    kept_of_format_1 = usable_of_older
+
+    def _matches_format_1(self, written: str, finished: list[Records]) -> bool:
         """That format's digest saw only the first chunk, and only the numbers in an optimiser.
 
         So chunks must give a finished run its likelihood again, and an optimiser must be the
-        default. Only EM keeps its run under way as parameters, whose meaning stays.
+        default.
         """
         data, (method, *options) = self.data, self.options
         first = data if isinstance(data, Sequences) else next(data.passes.map(lambda x: x))
@@ -43,10 +58,8 @@ class Call(NamedTuple):
             options[-1] = ()
         old = (self.model, *self.asked), seen, self.labels, self.size, (method, *options)
         if digest(old) != written:
-            return "nothing"
-        if first is not data and not (finished and self._scores(data, finished[-1])):
-            return "nothing"
-        return "all" if method == "EM" else "finished runs"
+            return False
+        return first is data or bool(finished and self._scores(data, finished[-1]))
 
     def _scores(self, data: Any, run: Records) -> bool:
         found = data.summed(with_values(self.model, under("model", run)).log_likelihood)

@@ -1,5 +1,6 @@
 """The schemas of the learners for tables."""
 
+import copy
 from typing import Any
 
 from seqppl.parameters._given import checked, require_shape
@@ -33,6 +34,15 @@ def _check_rule(rule: Any) -> None:
         _check_tests(rule, rule._tests)
 
 
+def _without_range(learner: Any) -> Any:
+    """A column's least and greatest values are training data, and only a perceptron reads them."""
+    if hasattr(learner, "_columns"):
+        learner = copy.copy(learner)
+        learner._columns = copy.copy(learner._columns)
+        learner._columns.low = learner._columns.high = None
+    return learner
+
+
 _LEARNER = Schema(
     "Learner",
     "learners._table",
@@ -47,12 +57,14 @@ SCHEMAS = [
         "learners._least_median",
         "subsets random_state progress _columns inlier_mask_ coef_ intercept_",
         extends=_LEARNER,
+        without_data=_without_range,
     ),
     Schema(
         "ModelTree",
         "learners._model_tree",
         "min_rows min_deviation prune smoothing progress _columns _root _gappy n_leaves_",
         extends=_LEARNER,
+        without_data=_without_range,
         check=_check_model_tree,
     ),
     Schema("_Node", "learners._model_tree", "rows weights error size test children"),
@@ -63,8 +75,8 @@ SCHEMAS = [
         "_middle _half loss_curve_ _layers n_iter_",
         extends=_LEARNER,
     ),
-    Schema("RBFNetwork", "learners._rbf", _RBF, extends=_LEARNER),
-    Schema("RBFClassifier", "learners._rbf", _RBF, extends=_LEARNER),
+    Schema("RBFNetwork", "learners._rbf", _RBF, extends=_LEARNER, without_data=_without_range),
+    Schema("RBFClassifier", "learners._rbf", _RBF, extends=_LEARNER, without_data=_without_range),
     Schema(
         "ConjunctiveRule", "learners._rule", f"{_RULE} _mean", extends=_LEARNER, check=_check_rule
     ),

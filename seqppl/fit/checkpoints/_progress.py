@@ -1,0 +1,52 @@
+"""A run that is under way, kept as plain arrays, and the loop's state made again from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from seqppl._archive import is_key, on_host
+
+Records = dict[str, np.ndarray]
+"""Arrays by name: a run's summary, or what each of its steps has recorded."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The `records` of a loop's steps so far, and the `leaves` of its state after them.
+
+    `names` gives each leaf's place in the state, so that a release whose state has another form
+    cannot misread it. Formats 1 and 2 have no names.
+    """
+
+    records: Records = field(default_factory=dict)
+    leaves: Sequence[np.ndarray] = ()
+    names: list[str] | None = None
+
+    @classmethod
+    def of(cls, state: PyTree, records: Records) -> Self:
+        return cls(records, list(map(on_host, jax.tree.leaves(state))), _names(state))
+
+    def state_like(self, start: PyTree) -> PyTree | None:
+        """The kept state, with the types and devices of `start`, or None if its form differs."""
+        leaves, structure = jax.tree.flatten(start)
+        if self.names is not None and self.names != _names(start):
+            return None
+        if [on_host(x).shape for x in leaves] != [x.shape for x in self.leaves]:
+            return None
+        return jax.tree.unflatten(structure, map(_like, leaves, self.leaves))
+
+
+def _names(state: PyTree) -> list[str]:
+    return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(state)]
+
+
+def _like(example: Any, kept: np.ndarray) -> Any:
+    value: Any = kept.astype(on_host(example).dtype)
+    if not isinstance(example, jax.Array):
+        return value
+    value = jax.random.wrap_key_data(value) if is_key(example) else value
+    return jax.device_put(value, example.sharding if example.committed else None)
