@@ -1,5 +1,6 @@
 """NumPyro distributions over sequences, for programs of your own."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,9 +16,10 @@ from numpyro.distributions import (
     constraints,
 )
 
-from seqppl.chain._chain import Chain
+from seqppl.chain._chain import Chain, stacked_chain
 from seqppl.chain._numerics import safe_log
-from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.parameters._precision import as_working_dtype, is_traced
+from seqppl.runtime._arguments import one_of, whole_number, within_memory
 
 __all__ = ["HiddenMarkov", "LabelPath"]
 
@@ -27,7 +29,7 @@ class LabelPath(Distribution):
 
     `edge` is `[..., K, K]` or, with `edge_by_step=True`, `[..., T - 1, K, K]`. In `log_prob`, -1 or
     NaN is an unknown label, which is summed out. Steps from `length` on are ignored, and sampled as
-    -1. Validation refuses a log-potential that is NaN or `+inf`.
+    -1. Validation refuses a log-potential that is NaN or `+inf`. `decide` takes it; see `chains`.
 
     >>> import numpy as np
     >>> paths = LabelPath(np.zeros(2), np.zeros((5, 3, 2)), np.zeros((2, 2)))
@@ -36,8 +38,8 @@ class LabelPath(Distribution):
     """
 
     arg_constraints: ClassVar[dict] = {}
-    pytree_data_fields = ("start", "node", "edge", "stop", "length")
-    pytree_aux_fields = ("edge_by_step",)
+    pytree_data_fields = ("start", "node", "edge", "stop", "length", "_observations")
+    pytree_aux_fields = ("edge_by_step", "_node_rank")
 
     def __init__(
         self,
@@ -52,20 +54,21 @@ class LabelPath(Distribution):
     ) -> None:
         self.start, self.node, self.edge = map(jnp.asarray, (start, node, edge))
         self.stop, self.length = (None if x is None else jnp.asarray(x) for x in (stop, length))
-        self.edge_by_step = bool(edge_by_step)
+        self.edge_by_step, self._node_rank = bool(edge_by_step), self.node.ndim
+        self._observations: Float[Array, "... n"] | None = None
         if jnp.ndim(node) < 2:
             raise ValueError(f"node must have shape (..., steps, states), got {jnp.shape(node)}.")
         steps, states = jnp.shape(node)[-2:]
         moves = (steps - 1,) * self.edge_by_step + (states, states)
         ends = (states,), (steps, states), moves, (states,), ()
-        named = zip(self.pytree_data_fields, ends, strict=True)
+        named = zip(self.pytree_data_fields[:5], ends, strict=True)
         batch = _batch_shape({name: (getattr(self, name), end) for name, end in named})
         _require_lengths(self.length, steps)
         super().__init__(batch, (steps,), validate_args=validate_args)
 
     def validate_args(self, strict: bool = True) -> None:
         """Only the steps before `length` count, which no constraint on an argument can say."""
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(self)):
+        if is_traced(self):
             if strict:
                 raise RuntimeError("Cannot validate arguments inside jitted code.")
             return
@@ -94,9 +97,10 @@ class LabelPath(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Int[Array, "*shape T"]:
         count = int(np.prod(sample_shape))
-        keys = jax.random.split(key, self.batch_shape)
+        batch = self._aligned()[1]
+        keys = jax.random.split(key, batch)
         paths = self._each(lambda chain, key: chain.sample(key, count), keys=keys)
-        return jnp.moveaxis(paths, -2, 0).reshape(self.shape(sample_shape))
+        return jnp.moveaxis(paths, -2, 0).reshape(*sample_shape, *batch, *self.event_shape)
 
     def log_normalizer(self) -> Float[Array, "*batch"]:
         return self._each(Chain.log_normalizer)
@@ -110,31 +114,107 @@ class LabelPath(Distribution):
     def entropy(self) -> Float[Array, "*batch"]:
         return self._each(Chain.entropy)
 
+    def chain(self) -> Chain:
+        """The `Chain` of the one sequence. With no batch axes, this works under `jit` too."""
+        parts, batch = self._aligned()
+        chains = self.chains() if batch else [Chain(*parts[:5])]
+        if len(chains) != 1:
+            raise ValueError(f"There are {len(chains)} sequences. chains() gives a list of them.")
+        return chains[0]
+
+    def chains(self, *axes: str) -> list[Chain]:
+        """A `Chain` for each sequence, with any draws as its leading axis, for `decide`.
+
+        `axes` says "sequences" or "draws" of each batch axis, those of `jax.vmap` first. Left out,
+        an axis along which the lengths or a `HiddenMarkov`'s observations vary runs over sequences,
+        and a `HiddenMarkov`'s other axes over draws. Any other case is an error.
+
+        >>> paths = LabelPath(np.zeros(2), np.zeros((100, 5, 3, 2)), np.zeros((2, 2)))
+        >>> chains = paths.chains("draws", "sequences")
+        >>> len(chains), chains[0].node.shape
+        (5, (100, 3, 2))
+        """
+        if is_traced(self):
+            raise TypeError("chains needs concrete values. Call it outside jit, grad and vmap.")
+        parts, batch = self._aligned(jax.device_get)
+        axes = axes or tuple(self._meaning(axis, parts, batch) for axis in range(len(batch)))
+        if len(axes) != len(batch):
+            raise ValueError(f"The batch has shape {batch}. Name each of its axes, got {axes}.")
+        for name in axes:
+            one_of("Each axis", name, ("sequences", "draws"))
+        sequences = [axis for axis, name in enumerate(axes) if name == "sequences"]
+        draws = (-1,) if "draws" in axes else ()
+
+        def chain_of(index: tuple[int, ...]) -> Chain:
+            def own(x: np.ndarray) -> np.ndarray:
+                end = x.shape[len(batch) :]
+                whole = np.moveaxis(np.broadcast_to(x, batch + end), sequences, range(len(index)))
+                return whole[index].reshape(draws + end)
+
+            return stacked_chain(*jax.tree.map(own, arrays))
+
+        arrays = (*(None if x is None else as_working_dtype(x) for x in parts[:4]), parts[4])
+        return list(map(chain_of, np.ndindex(*(batch[axis] for axis in sequences))))
+
+    def _meaning(self, axis: int, parts: list[Any], batch: tuple[int, ...]) -> str:
+        """Whether a batch axis runs over sequences or over draws."""
+
+        def varies(x: Any) -> bool:
+            if x is None or x.shape[axis] == 1:
+                return False
+            first = x.take([0], axis)
+            return not ((x == first) | (np.isnan(x) & np.isnan(first))).all()
+
+        *potentials, length, observations = parts
+        if batch[axis] <= 1 or varies(length) or varies(observations):
+            return "sequences"
+        if observations is not None:
+            if varies((potentials[1] == 0).all(-1)):  # The emission's mask does.
+                return "sequences"
+            # vmap repeats what it does not map, so there a repeat is no sign of several sequences.
+            mapped, differ = axis < self.node.ndim - self._node_rank, any(map(varies, potentials))
+            repeated = not mapped and observations.shape[axis] > 1
+            if repeated and not differ:
+                return "sequences"
+            if not repeated and (differ or not mapped):
+                return "draws"
+        example = ", ".join(f'"{x}"' for x in ["draws"] * (len(batch) - 1) + ["sequences"])
+        raise ValueError(
+            f"Axis {axis} of the batch {batch} may run over sequences or over draws of the "
+            f'parameters. Say "sequences" or "draws" of each axis, as in paths.chains({example}), '
+            "and pass that on."
+        )
+
+    def _aligned(self, place: Callable = list, node: Any = None) -> tuple[list, tuple[int, ...]]:
+        """The data fields, each with every batch axis, if only of size 1; and the batch's shape.
+
+        A `LabelPath` that `jax.vmap` returns has further axes, in front of each field's own.
+        """
+        parts = place([getattr(self, name) for name in self.pytree_data_fields])
+        parts[1] = parts[1] if node is None else node
+        mapped = max(self.node.ndim - self._node_rank, 0)
+        ranks = 1, 2, 2 + self.edge_by_step, 1, 0, 1
+        own = {i: x.ndim - ranks[i] for i, x in enumerate(parts) if x is not None}
+        count = max(mapped + len(self.batch_shape), *own.values())
+        for i, rank in own.items():
+            parts[i] = parts[i][(slice(None),) * mapped + (None,) * (count - rank)]
+        return parts, jnp.broadcast_shapes(self.batch_shape, *(parts[i].shape[:count] for i in own))
+
     def _each(self, query: Callable[..., Array], node: Any = None, keys: Any = None) -> Array:
         """A query of each chain in the batch. What the chains share is not copied."""
 
-        def function(parts: tuple, keys: Any) -> Array:
+        def function(parts: list, keys: Any) -> Array:
             return query(Chain(*parts), *([] if keys is None else [keys]))
 
-        parts: list[Any] = [
-            self.start,
-            self.node if node is None else node,
-            self.edge,
-            self.stop,
-            self.length,
-        ]
-        ranks = 1, 2, 2 + self.edge_by_step, 1, 0
-        own = [
-            () if x is None else x.shape[: x.ndim - n] for x, n in zip(parts, ranks, strict=True)
-        ]
-        batch = jnp.broadcast_shapes(self.batch_shape, *own)
-        for i, shape in enumerate(own):
-            if shape:
-                parts[i] = jnp.broadcast_to(parts[i], batch + parts[i].shape[len(shape) :])
-        axes = tuple(0 if shape else None for shape in own)
+        (*parts, _), batch = self._aligned(node=node)
+        shared = [x is None or set(x.shape[: len(batch)]) <= {1} for x in parts]
+        for i, x in enumerate(parts):
+            if x is not None:
+                end = x.shape[len(batch) :]
+                parts[i] = x.reshape(end) if shared[i] else jnp.broadcast_to(x, batch + end)
         for size in reversed(batch):
-            function = jax.vmap(function, (axes, 0), axis_size=size)
-        return function(tuple(parts), keys)
+            function = jax.vmap(function, ([None if x else 0 for x in shared], 0), axis_size=size)
+        return function(parts, keys)
 
 
 class HiddenMarkov(Distribution):
@@ -203,11 +283,23 @@ class HiddenMarkov(Distribution):
         return constraints.independent(support, self.event_dim - support.event_dim)
 
     def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Float[Array, "*batch"]:
-        return self.posterior(value).log_normalizer()
+        return self._paths(self._node(jnp.asarray(value))).log_normalizer()
 
     def posterior(self, value: ArrayLike) -> LabelPath:
-        """The distribution of the states, given the observations."""
-        value, rank = jnp.asarray(value), self.event_dim
+        """The distribution of the states, given the observations. `decide` takes it.
+
+        For a decision, batch axes along which `value` or `length` varies run over sequences, and
+        the others over draws of the parameters. `LabelPath.chains` lets you say otherwise.
+        """
+        value = jnp.asarray(value)
+        paths = self._paths(self._node(value))
+        paths._observations = value.reshape(
+            *value.shape[: -self.event_dim], math.prod(self.event_shape)
+        )
+        return paths
+
+    def _node(self, value: Array) -> Float[Array, "*batch T K"]:
+        rank = self.event_dim
         if value.shape[-rank:] != self.event_shape:
             raise ValueError(
                 f"The observations must end in the shape {self.event_shape}, got {value.shape}."
@@ -218,14 +310,14 @@ class HiddenMarkov(Distribution):
             missing = missing | late.reshape(late.shape + (1,) * (rank - 1))
         value, missing = (jnp.expand_dims(x, x.ndim - rank + 1) for x in (value, missing))
         if self.emission_by_step:
-            return self._paths(_log_density(self.emission, value, missing))
+            return _log_density(self.emission, value, missing)
         # Time goes in front of the emission's own batch, and then back.
         lead = (1,) * len(self.batch_shape)
         value, missing = (
             jnp.moveaxis(x.reshape(lead[max(x.ndim - rank - 1, 0) :] + x.shape), -rank - 1, 0)
             for x in jnp.broadcast_arrays(value, missing)
         )
-        return self._paths(jnp.moveaxis(_log_density(self.emission, value, missing), 0, -2))
+        return jnp.moveaxis(_log_density(self.emission, value, missing), 0, -2)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.sample_with_states(key, sample_shape)[0]

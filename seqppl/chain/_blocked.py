@@ -1,8 +1,8 @@
 """Parallel in time: fold long chains into blocks that lie side by side, as lanes.
 
-Each block is summarised as one move from the state before it to its last state. A short recursion
-over these moves gives the messages at the blocks' ends, and from those the plain recursions run in
-all blocks at once. Summaries and links are in log space, so zeros stay exact.
+Each block is summarised as one transition, from the state before it to its last state. A short
+recursion over these gives the messages at the blocks' ends, and from those the plain recursions run
+in all blocks at once. Summaries and links are in log space, so zeros stay exact.
 """
 
 from collections.abc import Callable
@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._forward import predict, predict_best
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
-from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
+from seqppl.chain._numerics import first_largest, largest, normalise, or_zero
 from seqppl.chain._scans import in_parallel, prefixes, shifted, traceback_scan
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._devices import on_cpu, time_scan
@@ -87,14 +88,14 @@ def in_blocks(best: bool = False) -> Callable[[Callable[[Lanes], Result]], Calla
             first, last, real, _ = lanes.steps
             steps = Steps(folded(first, True), folded(last, True), folded(real), Links())
             results = run(_each_step(folded, lanes)._replace(steps=steps))
-            return _each_step(lambda x: unfold(x, width)[:length], results, lanes.shared)
+            return _each_step(lambda x: unfold(x, width)[:length], results, lanes.by_step)
 
         return run
 
     return decorate
 
 
-def in_one_piece(query: Callable[[Lanes], Result]) -> Callable[[Lanes], Result]:
+def unfolded(query: Callable[[Lanes], Result]) -> Callable[[Lanes], Result]:
     """Let a plain query take folded lanes, as one long lane."""
 
     def run(lanes: Lanes) -> Result:
@@ -102,15 +103,15 @@ def in_one_piece(query: Callable[[Lanes], Result]) -> Callable[[Lanes], Result]:
             return query(lanes)
         steps = Steps(*(unfold(flag, 1) for flag in lanes.steps[:3]))
         results = query(_each_step(partial(unfold, width=1), lanes)._replace(steps=steps))
-        return _each_step(partial(fold, size=len(lanes.node)), results, lanes.shared)
+        return _each_step(partial(fold, size=len(lanes.node)), results, lanes.by_step)
 
     return run
 
 
-def _each_step(change: Callable[[Array], Array], tree: Any, shared: bool | None = None) -> Any:
-    """Change the arrays of lanes or of a query's results, but for `steps` and a shared edge."""
-    shared = tree.shared if shared is None else shared
-    names = ["steps"] + ["edge"] * shared
+def _each_step(change: Callable[[Array], Array], tree: Any, by_step: bool | None = None) -> Any:
+    """Change the arrays of lanes or of a query's results that have a time axis, but not `steps`."""
+    by_step = tree.by_step if by_step is None else by_step
+    names = ["steps"] if by_step else ["steps", "edge"]
     kept = {name: getattr(tree, name) for name in names if hasattr(tree, name)}
     if not kept:
         return jax.tree.map(change, tree)
@@ -118,10 +119,11 @@ def _each_step(change: Callable[[Array], Array], tree: Any, shared: bool | None 
 
 
 def summarise(lanes: Lanes, best: bool) -> Summary:
-    """Most chains soon forget their state. Then a few steps at each end of a block say it all.
+    """Each block as one transition.
 
-    Once a product's rows agree, nothing beyond it bears on the states at its far side. That is
-    checked, and the window grows, at worst to the whole block.
+    Most chains soon forget their state, so a window of steps at each end of a block is enough. Once
+    the rows of a window's product agree, no step beyond it can change them. That is checked, and
+    the window grows if need be, at worst to the whole block.
     """
     length = len(lanes.node)
     if length <= 4 * _WINDOW:
@@ -152,15 +154,15 @@ def _has_forgotten(rows: Float[Array, "K K B"]) -> Bool[Array, ""]:
 def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
     """The forward recursion from each state at once.
 
-    A step that nothing can take is left out, so that it cannot spoil the next chain in its lane.
-    The plain recursion will find it.
+    A step at which every state is impossible is skipped, so that it cannot spoil the next chain in
+    its lane. The plain recursion reports it.
     """
     _, states, width = lanes.node.shape
 
     def step(t: Time, old: Summary) -> Summary:
         node = at(lanes.node, t)
         edge = jnp.where(at(lanes.steps.first, t), 0, lanes.edge_into(t))
-        rows = _join(lambda k: old.rows[:, k, None] + edge[k], states, best)
+        rows = jax.vmap(_predictor(best), (0, None))(old.rows, edge)
         rows += node - or_zero(largest(lambda j: node[j], states))
         peaks = largest(lambda j: rows[:, j], states)
         sizes = old.sizes + peaks
@@ -182,13 +184,13 @@ def link(summary: Summary, best: bool) -> Links:
     blocks = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), summary)
     blank = jnp.zeros(states, summary.sizes.dtype)
 
-    def ahead(before: Array, block: Summary) -> tuple[Array, Array]:
-        entered = _levelled(before + block.sizes, block.sizes)
-        return _levelled(_join(lambda i: entered[i] + block.rows[i], states, best)), before
+    def forward(before: Array, block: Summary) -> tuple[Array, Array]:
+        entered = _peak_at_zero(before + block.sizes, block.sizes)
+        return _peak_at_zero(_predictor(best)(entered, block.rows)), before
 
-    def back(after: Array, block: Summary) -> tuple[Array, Array]:
-        onward = _join(lambda j: block.rows[:, j] + after[j], states, best)
-        return _levelled(block.sizes + onward, block.sizes), after
+    def backward(after: Array, block: Summary) -> tuple[Array, Array]:
+        onward = _predictor(best)(after, block.rows.T)
+        return _peak_at_zero(block.sizes + onward, block.sizes), after
 
     def messages(step: Callable, reverse: bool) -> Float[Array, "B K"]:
         """In parallel, each block is joined to all those before it, which leaves one step."""
@@ -198,7 +200,7 @@ def link(summary: Summary, best: bool) -> Links:
         joined = prefixes(lambda a, b: compose(b, a) if reverse else compose(a, b), blocks, reverse)
         return shifted(jax.vmap(partial(step, blank))(joined)[0], blank, reverse)
 
-    before = messages(ahead, reverse=False)
+    before = messages(forward, reverse=False)
 
     def trace(state: Int[Array, ""], b: Int[Array, ""]) -> tuple[Array, tuple]:
         """The last block has no state to reach, and gets -1."""
@@ -210,17 +212,17 @@ def link(summary: Summary, best: bool) -> Links:
     if best:
         ends, each = traceback_scan(trace, (), states, len(before)), jnp.arange(states)[:, None]
         return Links(*(jnp.where((x < 0) | (x == each), blank[0], -jnp.inf) for x in ends))
-    before, after = normalise(before.T)[0], messages(back, reverse=True).T
+    before, after = normalise(before.T)[0], messages(backward, reverse=True).T
     # Scaled as the rescaled recursion has it: alpha times beta sums to 1.
     return Links(before, after - or_zero(normalise(jnp.roll(before, -1, 1) + after)[1]))
 
 
 def _compose(a: Summary, b: Summary, best: bool) -> Summary:
-    """One block and then the next, in one lane. If nothing can take both, the next alone."""
+    """One block and then the next, in one lane. If no path runs through both, the next alone."""
     states = len(a.sizes)
     entered = a.rows + b.sizes
     level = or_zero(largest(lambda k: entered[:, k], states))
-    rows = _join(lambda k: (entered[:, k] - level)[:, None] + b.rows[k], states, best)
+    rows = jax.vmap(_predictor(best), (0, None))(entered - level[:, None], b.rows)
     peaks = largest(lambda j: rows[:, j], states)
     sizes = a.sizes + level + peaks
     top = largest(lambda i: sizes[i], states)
@@ -228,15 +230,11 @@ def _compose(a: Summary, b: Summary, best: bool) -> Summary:
     return jax.tree.map(partial(jnp.where, top > -jnp.inf), both, b)
 
 
-def _levelled(message: Message, otherwise: Any = 0) -> Message:
+def _peak_at_zero(message: Message, otherwise: Any = 0) -> Message:
     """With a peak of 0. An impossible chain's is replaced, for the sake of its neighbours."""
     peak = largest(lambda i: message[i], len(message))
     return jnp.where(peak > -jnp.inf, message - peak, otherwise)
 
 
-def _join(term: Callable[[Any], Array], count: int, best: bool) -> Array:
-    """The largest of some log weights, or the log of their sum."""
-    peak = largest(term, count)
-    if best:
-        return peak
-    return peak + jnp.log(total(jnp.exp(jax.vmap(term)(jnp.arange(count)) - or_zero(peak))))
+def _predictor(best: bool) -> Callable[[Array, Array], Array]:
+    return predict_best if best else predict

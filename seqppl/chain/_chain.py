@@ -1,7 +1,7 @@
 """`Chain`: one sequence's log-potentials, and every exact query on them."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -25,6 +25,9 @@ class Chain(eqx.Module):
     real numbers under `grad`. If no path is possible, log Z is `-inf`, marginals are 0 and paths
     are -1.
 
+    With `substates`, as from an HSMM, each run of that many columns is one state to `decide` and
+    `Posterior.from_chains`. The chain's own queries are of the columns.
+
     >>> import numpy as np
     >>> node = np.log([[0.9, 0.1], [0.4, 0.6], [0.9, 0.1]])
     >>> chain = Chain(np.log([0.5, 0.5]), node, np.log([[0.9, 0.1], [0.1, 0.9]]))
@@ -37,6 +40,7 @@ class Chain(eqx.Module):
     edge: Float[Array, "K K"] | Float[Array, "T-1 K K"]
     stop: Float[Array, " K"] | None
     length: Int[Array, ""] | None
+    substates: int = eqx.field(static=True, default=1)
 
     def __init__(
         self,
@@ -45,6 +49,8 @@ class Chain(eqx.Module):
         edge: ArrayLike,
         stop: ArrayLike | None = None,
         length: ArrayLike | None = None,
+        *,
+        substates: int = 1,
     ) -> None:
         require_unforked()
         given = [jnp.asarray(x) for x in (start, node, edge, stop) if x is not None]
@@ -52,8 +58,43 @@ class Chain(eqx.Module):
         self.start, self.node, self.edge, *rest = (x.astype(dtype) for x in given)
         self.stop = rest[0] if rest else None
         self.length = None if length is None else jnp.asarray(length)
+        self.substates = whole_number("substates", substates)
+        _require_no_batch(self)
+        check_chain(self)
+
+    @classmethod
+    def from_potentials(cls, lane: Potentials, length: ArrayLike | None = None) -> Self:
+        """The reverse of `potentials`."""
+        start = lane.start if lane.start.ndim == 1 else lane.start[0, :, 0]
+        edge = lane.edge if lane.edge.ndim == 2 else lane.edge[1:, ..., 0]
+        return cls(start, lane.node[..., 0], edge, lane.stop, length, substates=lane.substates)
+
+    def potentials(self, per_step: bool = False) -> Potentials:
+        """The chain as the engine takes it: one lane, with one step of padding if it is empty."""
+        _require_no_batch(self)
+        states, extra = len(self.start), int(len(self.node) == 0)
+        real = jnp.pad(self._real(), (0, extra))[:, None]
+        t = jnp.arange(len(real))[:, None]
+        steps = Steps((t == 0) | ~real, t >= real.sum() - 1, real)
+        edge = self.edge
+        if per_step or edge.ndim == 3:
+            edge = jnp.broadcast_to(edge, (len(real) - 1, states, states))
+            edge = jnp.pad(edge, ((1, 0), (0, 0), (0, 0)))[..., None]
+        node = jnp.pad(self.node, ((0, extra), (0, 0)))[..., None]
+        return Potentials(self.start, node, edge, self.stop, steps, self.substates)
+
+    def unstack(self) -> list[Self]:
+        """The chains along the first axis of one that `jax.vmap` built, as for several sequences.
+
+        >>> nodes, zeros = np.zeros((4, 3, 2)), np.zeros((2, 2))
+        >>> len(jax.vmap(lambda node: Chain(zeros[0], node, zeros))(nodes).unstack())
+        4
+        """
+        if self.node.ndim < 3:
+            raise ValueError("This is a single chain. unstack is for one that jax.vmap built.")
         _check_shapes(self)
-        _check_values(self)
+        leaves, structure = jax.tree.flatten(self if _is_traced(self) else jax.device_get(self))
+        return [jax.tree.unflatten(structure, own) for own in zip(*leaves, strict=True)]
 
     @jax.jit
     def log_normalizer(self) -> Float[Array, ""]:
@@ -78,7 +119,7 @@ class Chain(eqx.Module):
         The textbook's log alpha[t] is `messages[t] + scales[: t + 1].sum()`. `stop` is in neither,
         so without it the scales sum to log Z. Past `length`, messages are `-inf` and scales 0.
         """
-        _, log_alpha, log_scale = _log_space.forward(self._potentials().lanes(ending=False))
+        _, log_alpha, log_scale = _log_space.forward(self.potentials().lanes(ending=False))
         return self._messages(log_alpha), self._own(log_scale)
 
     @jax.jit
@@ -87,7 +128,7 @@ class Chain(eqx.Module):
 
         The textbook's log beta[t], which starts from `stop`, is `messages[t] + scales[t:].sum()`.
         """
-        lanes = self._potentials().lanes(ending=False)
+        lanes = self.potentials().lanes(ending=False)
         stop = lanes.blank() if self.stop is None else self.stop[:, None]
         log_beta, log_scale = _log_space.backward(lanes, stop)
         return self._messages(log_beta), self._own(log_scale)
@@ -116,6 +157,7 @@ class Chain(eqx.Module):
 
         It is `-inf` for a path that holds anything but a state before `length`.
         """
+        _require_no_batch(self)
         path = jnp.asarray(path)
         if path.shape[-1:] != self.node.shape[:1]:
             raise ValueError(f"path must have shape ({len(self.node)},), got {path.shape}.")
@@ -158,21 +200,8 @@ class Chain(eqx.Module):
         length = len(self.node) if self.length is None else self.length
         return jnp.arange(len(self.node)) < length
 
-    def _potentials(self, per_step: bool = False) -> Potentials:
-        """The chain as a single lane. An empty chain gets one step of padding."""
-        states, extra = len(self.start), int(len(self.node) == 0)
-        real = jnp.pad(self._real(), (0, extra))[:, None]
-        t = jnp.arange(len(real))[:, None]
-        steps = Steps((t == 0) | ~real, t >= real.sum() - 1, real)
-        edge = self.edge
-        if per_step or edge.ndim == 3:
-            edge = jnp.broadcast_to(edge, (len(real) - 1, states, states))
-            edge = jnp.pad(edge, ((1, 0), (0, 0), (0, 0)))[..., None]
-        node = jnp.pad(self.node, ((0, extra), (0, 0)))[..., None]
-        return Potentials(self.start, node, edge, self.stop, steps)
-
     def _lanes(self, per_step: bool = False) -> Lanes:
-        return self._potentials(per_step).lanes()
+        return self.potentials(per_step).lanes()
 
     def _own(self, lanes: Array) -> Array:
         return lanes[: len(self.node), ..., 0]
@@ -181,18 +210,58 @@ class Chain(eqx.Module):
         return jnp.where(self._real()[:, None], self._own(messages), -jnp.inf)
 
 
-def _check_shapes(chain: Chain) -> None:
-    if chain.node.ndim != 2 or chain.node.shape[1] == 0:
+def stacked_chain(start: Any, node: Any, edge: Any, stop: Any, length: Any) -> Chain:
+    """A chain of these very arrays, unchecked, which may have leading axes as from `vmap`."""
+    chain = object.__new__(Chain)
+    vars(chain).update(start=start, node=node, edge=edge, stop=stop, length=length, substates=1)
+    return chain
+
+
+def check_chain(chain: Chain) -> None:
+    """Check the shapes and any concrete values. Leading axes from `vmap` are allowed."""
+    _check_shapes(chain)
+    if _is_traced(chain):
+        return
+    steps = chain.node.shape[-2]
+    length = np.asarray(steps if chain.length is None else chain.length)
+    for wrong in length[(length < 0) | (length > steps)][:1]:
+        raise ValueError(f"length must be from 0 to {steps}, got {wrong}.")
+    real = np.arange(steps) < length[..., None]
+    edges = real[..., 1:, None, None] if chain.edge.ndim > chain.node.ndim else True
+    used: dict[str, Any] = {"start": True, "node": real[..., None], "edge": edges, "stop": True}
+    for name, counts in used.items():
+        values = np.asarray(0 if getattr(chain, name) is None else getattr(chain, name))
+        if (bad := counts & ~(values < np.inf)).any():
+            place = np.argwhere(bad)[0].tolist()
+            raise ValueError(
+                f"{name}{place} is {values[tuple(place)]}. A log-potential is finite or -inf; "
+                "use 0 for a missing observation, and length= for padding."
+            )
+
+
+def _is_traced(chain: Chain) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(chain))
+
+
+def _require_no_batch(chain: Chain) -> None:
+    if chain.node.ndim != 2:
         raise ValueError(
             f"node must have shape (steps, states), got {chain.node.shape}. "
-            "For a batch of chains, build each inside jax.vmap."
+            "For a batch of chains, build and query each inside jax.vmap."
         )
-    steps, states = chain.node.shape
+
+
+def _check_shapes(chain: Chain) -> None:
+    if chain.node.ndim < 2 or chain.node.shape[-1] == 0:
+        raise ValueError(f"node must have shape (steps, states), got {chain.node.shape}.")
+    *lead, steps, states = chain.node.shape
+    if states % chain.substates:
+        raise ValueError(f"substates must divide the {states} columns, got {chain.substates}.")
     expected: dict[str, list[tuple[int, ...]]] = {
-        "start": [(states,)],
-        "edge": [(states, states), (max(steps - 1, 0), states, states)],
-        "stop": [(states,)],
-        "length": [()],
+        "start": [(*lead, states)],
+        "edge": [(*lead, states, states), (*lead, max(steps - 1, 0), states, states)],
+        "stop": [(*lead, states)],
+        "length": [tuple(lead)],
     }
     for name, shapes in expected.items():
         value = getattr(chain, name)
@@ -203,25 +272,3 @@ def _check_shapes(chain: Chain) -> None:
             )
     if chain.length is not None and not jnp.issubdtype(chain.length.dtype, jnp.integer):
         raise TypeError(f"length must be an integer, got {chain.length.dtype}.")
-
-
-def _check_values(chain: Chain) -> None:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(chain)):
-        return
-    length = len(chain.node) if chain.length is None else int(chain.length)
-    if not 0 <= length <= len(chain.node):
-        raise ValueError(f"length must be from 0 to {len(chain.node)}, got {length}.")
-    edge = np.asarray(chain.edge)
-    used: dict[str, Any] = {
-        "start": chain.start,
-        "node": np.asarray(chain.node)[:length],
-        "edge": edge if edge.ndim == 2 else edge[: max(length - 1, 0)],
-        "stop": [] if chain.stop is None else chain.stop,
-    }
-    for name, values in used.items():
-        bad = np.argwhere(~(np.asarray(values) < np.inf))
-        if len(bad):
-            raise ValueError(
-                f"{name}{bad[0].tolist()} is {np.asarray(values)[tuple(bad[0])]}. A log-potential "
-                "is finite or -inf; use 0 for a missing observation, and length= for padding."
-            )

@@ -15,6 +15,7 @@ from seqppl.chain._scans import scan
 
 Time = Int[Array, ""]
 Message = Float[Array, "K B"]
+Edges = Float[Array, "K K"] | Float[Array, "T K K B"] | Float[Array, "G K K"]
 
 
 class Links(NamedTuple):
@@ -38,26 +39,44 @@ class Steps(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """Log-potentials, with start and stop added into `node`. `edge[t]` is the move into step t.
+    """Log-potentials, with start and stop added into `node`.
 
-    With `weights`, which are constant within a chain, log Z and the expectations are weighted.
+    `edge` is one shared matrix, or has the transition into each step t at `edge[t]`. With
+    `edge_index` it is a table of matrices, of which each step names one; expected transitions and
+    gradients are then not available. With `weights`, which are constant within a chain, log Z and
+    the expectations are weighted.
     """
 
     node: Float[Array, "T K B"]
-    edge: Float[Array, "K K"] | Float[Array, "T K K B"]
+    edge: Edges
     steps: Steps
     weights: Float[Array, "T B"] | None = None
+    edge_index: Int[Array, "T B"] | None = None
 
     @property
     def shared(self) -> bool:
         return self.edge.ndim == 2
+
+    @property
+    def by_step(self) -> bool:
+        return self.edge.ndim == 4
 
     def weighted(self, t: Time, x: Float[Array, "*shape B"]) -> Float[Array, "*shape B"]:
         return x if self.weights is None else x * at(self.weights, t)
 
     def edge_into(self, t: Time) -> Float[Array, "K K #B"]:
         """Past the end this repeats the last edge, which `steps.last` makes unused."""
+        if self.edge_index is not None:
+            return jnp.moveaxis(self.edge.take(at(self.edge_index, t), 0, mode="clip"), 0, -1)
         return self.edge[..., None] if self.shared else at(self.edge, t)
+
+    def edges_by_step(self) -> Float[Array, "T K K B"]:
+        """The transition into every step, for results that are of this size anyway."""
+        if self.edge_index is not None:
+            return jnp.moveaxis(self.edge[self.edge_index], 1, -1)
+        length, states, width = self.node.shape
+        edge = self.edge[..., None] if self.shared else self.edge
+        return jnp.broadcast_to(edge, (length, states, states, width))
 
     def edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
         """The score of moving from each state at step t to `state` next; 0 where a chain ends."""
@@ -76,10 +95,12 @@ class Lanes(NamedTuple):
         return scan(step, initial, jnp.arange(len(self.node)), reverse=reverse)
 
     def before(self) -> Message:
+        """The log forward message that reaches each lane's first step."""
         links = self.steps.links
         return self.blank() if links is None else links.before  # type: ignore[return-value]
 
     def after(self) -> Message:
+        """The log backward message at each lane's last step."""
         links = self.steps.links
         return self.blank() if links is None else links.after  # type: ignore[return-value]
 
@@ -88,18 +109,19 @@ class Lanes(NamedTuple):
 
 
 class Potentials(NamedTuple):
-    """What a model builds. Padding may hold anything.
+    """What a model builds. Padding may hold anything, and the edges are as in `Lanes`.
 
-    With a `depth` above 1, each of the model's states is that many of the chain's in a row. These
-    count how long the state has lasted, and the last stands for any longer time.
+    Each of the model's states is `substates` of the chain's states in a row. In a semi-Markov
+    model these count how long the state has lasted, and the last stands for any longer time.
     """
 
     start: Float[Array, " K"] | Float[Array, "T K B"]
     node: Float[Array, "T K B"]
-    edge: Float[Array, "K K"] | Float[Array, "T K K B"]
-    stop: Float[Array, " K"] | None
+    edge: Edges
+    stop: Float[Array, " K"] | Float[Array, "T K B"] | None
     steps: Steps
-    depth: int = 1
+    substates: int = 1
+    edge_index: Int[Array, "T B"] | None = None
 
     def lanes(self, ending: bool = True) -> Lanes:
         """With `ending=False`, leave out the evidence that each chain stops where it does."""
@@ -107,36 +129,44 @@ class Potentials(NamedTuple):
         start = self.start[:, None] if self.start.ndim == 1 else self.start
         node = self.node + jnp.where(first, start, 0)
         if ending and self.stop is not None:
-            node = node + jnp.where(last, self.stop[:, None], 0)
-        edge = self.edge if self.edge.ndim == 2 else jnp.where(first[:, None], 0, self.edge)
-        return Lanes(jnp.where(real, node, 0), edge, self.steps)
+            stop = self.stop[:, None] if self.stop.ndim == 1 else self.stop
+            node = node + jnp.where(last, stop, 0)
+        edge = jnp.where(first[:, None], 0, self.edge) if self.edge.ndim == 4 else self.edge
+        return Lanes(jnp.where(real, node, 0), edge, self.steps, None, self.edge_index)
 
-    def owners(self) -> Int[Array, " K"]:
+    def state_of_substate(self) -> Int[Array, " K"]:
         """The model's state that each of the chain's belongs to."""
-        return jnp.arange(self.node.shape[1]) // self.depth
+        return jnp.arange(self.node.shape[1]) // self.substates
 
-    def merged(self, x: Array, axis: int = 1) -> Array:
+    def sum_substates(self, x: Array, axis: int = 1) -> Array:
         """Probabilities of the chain's states, as those of the model's."""
-        return merged(x, self.depth, axis)
+        return sum_substates(x, self.substates, axis)
 
-    def repeated(self, x: Array, axis: int = 1) -> Array:
+    def repeat_substates(self, x: Array, axis: int = 1) -> Array:
         """A value for each of the model's states, as one for each of the chain's."""
-        return x if self.depth == 1 else jnp.repeat(x, self.depth, axis)
+        return x if self.substates == 1 else jnp.repeat(x, self.substates, axis)
 
-    def deepened(self, paths: Int[Array, "T N B"]) -> Int[Array, "T N B"]:
-        """The one path of the chain that each path of the model's states stands for."""
-        if self.depth == 1:
+    def substate_paths(self, paths: Int[Array, "T N B"]) -> Int[Array, "T N B"]:
+        """The one path of substates that each path of states stands for, if they count ages."""
+        if self.substates == 1:
             return paths
         t = jnp.arange(len(paths))[:, None, None]
         enters = self.steps.first[:, None] | (paths != jnp.roll(paths, 1, 0))
-        return paths * self.depth + jnp.minimum(t - lax.cummax(t * enters), self.depth - 1)
+        return paths * self.substates + jnp.minimum(t - lax.cummax(t * enters), self.substates - 1)
+
+    # OLD NAMES
+    owners, merged, repeated = state_of_substate, sum_substates, repeat_substates
+    depth = property(lambda self: self.substates)
 
 
-def merged(x: Array, depth: int, axis: int = 1) -> Array:
-    """Sums over each `depth` entries in a row."""
-    if depth == 1:
+def sum_substates(x: Array, substates: int, axis: int = 1) -> Array:
+    """Sums over each `substates` entries in a row."""
+    if substates == 1:
         return x
-    return x.reshape(*x.shape[:axis], -1, depth, *x.shape[axis + 1 :]).sum(axis + 1)
+    return x.reshape(*x.shape[:axis], -1, substates, *x.shape[axis + 1 :]).sum(axis + 1)
+
+
+merged = sum_substates  # OLD NAMES
 
 
 def at(array: Array, t: Time) -> Array:
@@ -145,10 +175,13 @@ def at(array: Array, t: Time) -> Array:
 
 
 def path_scores(lanes: Lanes, paths: Int[Array, "T N B"]) -> Float[Array, "T N B"]:
-    """What each step adds to the score of each of N paths: its node and the move into it."""
+    """What each step adds to the score of each of N paths: its node and the transition into it."""
     first, real = lanes.steps.first[:, None], lanes.steps.real[:, None]
     length, _, width = lanes.node.shape
     t, lane = jnp.arange(length)[:, None, None], jnp.arange(width)
     before = jnp.roll(paths, 1, axis=0)
-    move = lanes.edge[before, paths] if lanes.shared else lanes.edge[t, before, paths, lane]
-    return jnp.where(real, lanes.node[t, paths, lane] + jnp.where(first, 0, move), 0)
+    if lanes.edge_index is not None:
+        edge = lanes.edge[lanes.edge_index[:, None], before, paths]
+    else:
+        edge = lanes.edge[before, paths] if lanes.shared else lanes.edge[t, before, paths, lane]
+    return jnp.where(real, lanes.node[t, paths, lane] + jnp.where(first, 0, edge), 0)

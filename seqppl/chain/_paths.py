@@ -8,11 +8,11 @@ from seqppl.chain import _log_space
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._scans import affine_scan, in_parallel, traceback_scan
-from seqppl.chain._smoothing import Forward, expectations, guarded, log_forward, smooth
+from seqppl.chain._smoothing import Forward, expectations, log_forward, smooth, with_fallback
 
 
 def sample(forward: _log_space.LogForward, key: PRNGKeyArray, n: int) -> Int[Array, "T N B"]:
-    """Draw each chain's last state, then each earlier one given the one after it."""
+    """Backward sampling: each chain's last state, then each earlier one given the next."""
     lanes = forward.lanes
     length, states, width = lanes.node.shape
     uniforms = 1 - jax.random.uniform(key, (length, n, width), lanes.node.dtype)
@@ -37,12 +37,12 @@ def entropies(lanes: Lanes) -> tuple[Float[Array, "T B"], Float[Array, "T B"]]:
     forward = _log_space.forward(lanes)
     marginals = smooth(forward).node
 
-    def surprise(log_p: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
+    def entropy(log_p: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
         return -(jnp.exp(log_p) * or_zero(log_p)).sum(0)
 
     def step(_: None, t: Time) -> tuple[None, Array]:
-        inner = (surprise(forward.log_reverse(t)) * at(marginals, t + 1)).sum(0)
-        return None, jnp.where(at(lanes.steps.last, t), surprise(at(forward.log_alpha, t)), inner)
+        inner = (entropy(forward.backward_kernel(t)) * at(marginals, t + 1)).sum(0)
+        return None, jnp.where(at(lanes.steps.last, t), entropy(at(forward.log_alpha, t)), inner)
 
     return jnp.where(lanes.steps.real, lanes.scan(step, None)[1], 0), forward.log_scale
 
@@ -56,7 +56,7 @@ def first_visit(
     def query(forward: Forward, marginals: Float[Array, "T K B"]) -> tuple[Array, Array]:
         def step(unvisited: Message, t: Time) -> tuple[Message, Message]:
             # P(no visit before t | state at t), on which later evidence has no bearing.
-            carried = forward.ahead(t - 1, jnp.where(inside, 0, unvisited))
+            carried = forward.mean_over_previous(t - 1, jnp.where(inside, 0, unvisited))
             unvisited = jnp.where(at(lanes.steps.first, t), 1, carried)
             return unvisited, unvisited
 
@@ -66,10 +66,10 @@ def first_visit(
 
     if in_parallel():
         return query(log_forward(lanes), expectations(lanes).node)
-    return guarded(lanes, lambda forward: query(forward, smooth(forward).node))
+    return with_fallback(lanes, lambda forward: query(forward, smooth(forward).node))
 
 
 def cavities(lanes: Lanes) -> Float[Array, "T K B"]:
     """The log weight of each state from every potential but its own step's node."""
-    arriving = _log_space.arrivals(_log_space.forward(lanes))
-    return arriving + _log_space.backward(lanes, lanes.blank())[0]
+    predicted = _log_space.predictions(_log_space.forward(lanes))
+    return predicted + _log_space.backward(lanes, lanes.blank())[0]

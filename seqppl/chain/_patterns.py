@@ -11,9 +11,10 @@ from jaxtyping import Array, Bool, Float, Int
 from seqppl.chain import _log_space
 from seqppl.chain._lanes import Lanes, Time, at
 from seqppl.chain._numerics import running_sums
-from seqppl.chain._smoothing import Forward, expectations, guarded, log_scales
+from seqppl.chain._smoothing import Forward, expectations, log_scales, with_fallback
 
 Bank = Float[Array, "M K B"]
+"""M such probabilities, carried together."""
 Result = tuple[Float[Array, "T M B"], Float[Array, "T B"]]
 
 
@@ -22,15 +23,14 @@ def stays_within(lanes: Lanes, allowed: Bool[Array, "T M K B"]) -> Result:
 
     def query(forward: Forward) -> Result:
         def step(kept: Bank, t: Time) -> tuple[Bank, Array]:
-            kept = jnp.where(at(lanes.steps.first, t), 1, _ahead(forward, t, kept))
+            kept = jnp.where(at(lanes.steps.first, t), 1, _carry_forward(forward, t, kept))
             kept = jnp.where(at(allowed, t), kept, 0)
             return kept, (kept * forward.alpha(t)).sum(1)
 
-        return lanes.scan(step, jnp.zeros(allowed.shape[1:], lanes.node.dtype))[
-            1
-        ], forward.log_scale
+        blank = jnp.zeros(allowed.shape[1:], lanes.node.dtype)
+        return lanes.scan(step, blank)[1], forward.log_scale
 
-    return guarded(lanes, query)
+    return with_fallback(lanes, query)
 
 
 def recent_entries(
@@ -47,33 +47,35 @@ def recent_entries(
 
         def step(entered: Bank, t: Time) -> tuple[Bank, Array]:
             before = jnp.roll(entered, 1, axis=0).at[0].set(0)
-            arriving = _ahead(forward, t, jnp.where(inside & jnp.logical_not(anew), before, 1))
-            entered = jnp.where(inside, arriving, _ahead(forward, t, before))
+            arriving = _carry_forward(
+                forward, t, jnp.where(inside & jnp.logical_not(anew), before, 1)
+            )
+            entered = jnp.where(inside, arriving, _carry_forward(forward, t, before))
             entered = jnp.where(at(lanes.steps.first, t), inside, entered)
             return entered, (entered * at(marginals, t)).sum(1)
 
         return lanes.scan(step, jnp.stack([lanes.blank()] * width))[1], forward.log_scale
 
-    return guarded(lanes, query)
+    return with_fallback(lanes, query)
 
 
 def segment_counts(
     lanes: Lanes,
-    owners: Int[Array, " K"],
+    state_of: Int[Array, " K"],
     counted: Bool[Array, " K"],
     bins: int,
     anew: Bool[Array, ""] | bool = False,
 ) -> Result:
-    """At a chain's last step: P(m runs of one owner in `counted`). The last bin takes any more.
+    """At a chain's last step: P(m runs of one state in `counted`). The last bin takes any more.
 
     With `anew`, every step in `counted` is a run of its own.
     """
     forward = _log_space.forward(lanes)
-    opens = (counted & ((owners[:, None] != owners) | anew))[..., None]
+    opens = (counted & ((state_of[:, None] != state_of) | anew))[..., None]
     fresh = (jnp.arange(bins)[:, None] == counted)[..., None]
 
     def step(counts: Bank, t: Time) -> tuple[Bank, Array]:
-        reverse = jnp.exp(forward.log_reverse(t - 1))
+        reverse = jnp.exp(forward.backward_kernel(t - 1))
         more = jnp.roll(counts, 1, axis=0).at[0].set(0).at[-1].add(counts[-1])
         counts = (jnp.where(opens, more[:, :, None], counts[:, :, None]) * reverse).sum(1)
         counts = jnp.where(at(lanes.steps.first, t), fresh, counts)
@@ -89,12 +91,10 @@ def discounted_marginals(lanes: Lanes, price: Float[Array, " K"]) -> Result:
     tilt = jnp.where(lanes.steps.real[:, None], price[:, None], 0)
     tilted = expectations(lanes._replace(node=lanes.node - tilt))
     loss = tilted.log_scale - plain
-    before, after = (
-        running_sums(loss, lanes.steps.first),
-        running_sums(loss, lanes.steps.last, True),
-    )
+    before = running_sums(loss, lanes.steps.first)
+    after = running_sums(loss, lanes.steps.last, reverse=True)
     return tilted.node * jnp.exp(before + after - loss)[:, None], plain
 
 
-def _ahead(forward: Forward, t: Time, bank: Bank) -> Bank:
-    return jax.vmap(lambda earlier: forward.ahead(t - 1, earlier))(bank)
+def _carry_forward(forward: Forward, t: Time, bank: Bank) -> Bank:
+    return jax.vmap(lambda earlier: forward.mean_over_previous(t - 1, earlier))(bank)

@@ -1,4 +1,4 @@
-"""The fast forward recursion: exponentiate once, then one product and one rescaling a step.
+"""Rabiner's scaled forward-backward: exponentiate once, then a product and a rescaling a step.
 
 A state whose probability underflows is lost, and with it any path on which it would have won
 later. `is_exact` proves that this made no difference, or says that it may have.
@@ -30,31 +30,31 @@ _LONGEST_SUM = 4096  # A longer running sum would lose digits in float32.
 class RescaledForward(NamedTuple):
     """The counterpart of `LogForward`. Here `lanes` holds potentials of at most 1, not logs.
 
-    `arriving[t]` is the weight of each state at step t before its own node. Each loop keeps one
+    `predicted[t]` is the weight of each state at step t before its own node. Each loop keeps one
     array and leaves the rest to whole-array arithmetic, as XLA then runs a step as one kernel.
     """
 
     lanes: Lanes
-    arriving: Float[Array, "T K B"]
+    predicted: Float[Array, "T K B"]
     scale: Float[Array, "T B"]
     log_scale: Float[Array, "T B"]
 
     def alpha(self, t: Time) -> Message:
-        return at(self.arriving, t) * at(self.lanes.node, t) / at(self.scale, t)
+        return at(self.predicted, t) * at(self.lanes.node, t) / at(self.scale, t)
 
     def alphas(self) -> Float[Array, "T K B"]:
-        return self.arriving * self.lanes.node * (1 / self.scale)[:, None]
+        return self.predicted * self.lanes.node * (1 / self.scale)[:, None]
 
-    def smooth(self) -> tuple[Float[Array, "T K B"], Array]:
+    def smooth(self) -> tuple[Float[Array, "T K B"], Array | None]:
         """beta[t, i] = sum over j of edge[i, j] * node[t + 1, j] * beta[t + 1, j], rescaled.
 
-        The marginals are alpha * beta. Returns those of the states and of the moves.
+        Returns Rabiner's gamma, which is alpha * beta, and xi, as `LogForward.smooth` does.
         """
         lanes, inverse = self.lanes, 1 / self.scale
         first, last, real, _ = lanes.steps
 
         def step(later: Message, t: Time) -> tuple[Message, Message]:
-            beta = jnp.where(at(last, t), 1, _pull(lanes, t + 1, later))
+            beta = jnp.where(at(last, t), 1, _edge_times(lanes, t + 1, later))
             if lanes.steps.links is not None:
                 beta = jnp.where(t == len(last) - 1, ending, beta)
             onward = beta * (at(lanes.node, t) * at(inverse, t))
@@ -67,35 +67,36 @@ class RescaledForward(NamedTuple):
 
         onward = forgetful_scan(step, lanes.blank(), guess, len(last), logs=False, reverse=True)
         # The total is 1, but for rounding, which would grow.
-        share = real / total((self.arriving * onward).swapaxes(0, 1))
+        share = real / total((self.predicted * onward).swapaxes(0, 1))
         share = share if lanes.weights is None else share * lanes.weights
-        marginals = self.arriving * share[:, None] * onward
-        moves = self._moves(onward, jnp.where(first, 0, share))
-        return marginals, lanes.edge * moves
+        gamma = self.predicted * share[:, None] * onward
+        if lanes.edge_index is not None:
+            return gamma, None
+        return gamma, lanes.edge * self._pair_products(onward, jnp.where(first, 0, share))
 
-    def _moves(self, onward: Float[Array, "T K B"], share: Float[Array, "T B"]) -> Array:
+    def _pair_products(self, onward: Float[Array, "T K B"], share: Float[Array, "T B"]) -> Array:
         """alpha[t - 1, i] * onward[t, j] * share[t], summed if the edge is shared."""
         length, states, width = onward.shape
         opening, entering = jnp.exp(self.lanes.before())[None], onward * share[:, None]
         if not self.lanes.shared:
             return jnp.concatenate([opening, self.alphas()[:-1]])[:, :, None] * entering[:, None]
-        moves = 0 if self.lanes.steps.links is None else outer_sum(opening, entering[:1])
+        products = 0 if self.lanes.steps.links is None else outer_sum(opening, entering[:1])
         if width < 16 or length > _LONGEST_SUM or not on_cpu():
-            return moves + outer_sum(self.alphas()[:-1], entering[1:])
+            return products + outer_sum(self.alphas()[:-1], entering[1:])
         # A CPU is faster with one step in its cache than with one product of everything.
         few, factor = states <= FEW_STATES, jnp.roll(share, -1, 0) / self.scale
 
         def add(t: Time, sums: Array) -> Array:
-            earlier = at(self.arriving, t) * at(self.lanes.node, t) * at(factor, t)
+            earlier = at(self.predicted, t) * at(self.lanes.node, t) * at(factor, t)
             later = at(onward, t + 1)
             return sums + (earlier[:, None] * later if few else matmul(earlier, later.T)[..., None])
 
         zero = jnp.zeros((states, states, width if few else 1), onward.dtype)
-        return moves + lax.fori_loop(0, length - 1, add, zero).sum(2)
+        return products + lax.fori_loop(0, length - 1, add, zero).sum(2)
 
-    def ahead(self, t: Time, earlier: Message) -> Message:
+    def mean_over_previous(self, t: Time, earlier: Message) -> Message:
         lanes, alpha = self.lanes, self.alpha(t)
-        return divide(_push(lanes, t + 1, alpha * earlier), _push(lanes, t + 1, alpha))
+        return divide(_times_edge(lanes, t + 1, alpha * earlier), _times_edge(lanes, t + 1, alpha))
 
 
 def forward(logs: Lanes) -> RescaledForward:
@@ -103,31 +104,32 @@ def forward(logs: Lanes) -> RescaledForward:
     node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
     edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
     edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
+    edge_peak = edge_peak if logs.edge_index is None else edge_peak[logs.edge_index]
     lanes = logs._replace(node=jnp.exp(logs.node - node_peak[:, None]), edge=edge)
 
-    def step(arriving: Message, t: Time) -> tuple[Message, Message]:
-        weight = arriving * at(lanes.node, t)
+    def step(predicted: Message, t: Time) -> tuple[Message, Message]:
+        weight = predicted * at(lanes.node, t)
         alpha = weight * (1 / total(weight))
-        return jnp.where(at(last, t), 1, _push(lanes, t + 1, alpha)), arriving
+        return jnp.where(at(last, t), 1, _times_edge(lanes, t + 1, alpha)), predicted
 
     opening = lanes.blank() + 1
     if links is not None:
-        opening = jnp.where(first[0], 1, _push(lanes, jnp.int32(0), jnp.exp(lanes.before())))
-    arriving = forgetful_scan(step, opening, lambda t: lanes.blank() + 1, len(last), logs=False)
-    scale = total((arriving * lanes.node).swapaxes(0, 1))
+        opening = jnp.where(first[0], 1, _times_edge(lanes, jnp.int32(0), jnp.exp(lanes.before())))
+    predicted = forgetful_scan(step, opening, lambda t: lanes.blank() + 1, len(last), logs=False)
+    scale = total((predicted * lanes.node).swapaxes(0, 1))
     log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
-    return RescaledForward(lanes, arriving, scale, jnp.where(real, log_scale, 0))
+    return RescaledForward(lanes, predicted, scale, jnp.where(real, log_scale, 0))
 
 
-def mixes(result: RescaledForward) -> Bool[Array, ""]:
-    """Whether every state is refilled at the very next step with far more than it can have lost.
+def messages_are_exact(result: RescaledForward) -> Bool[Array, ""]:
+    """Whether each single forward message is right to rounding.
 
-    Then each single message is exact. What arrives at a state is measured in the scale of the step
-    before. In float32, edges that span 27 nats always pass.
+    It is, if the next prediction gives every state far more weight than underflow can have taken
+    from it. In float32 that holds whenever the edges span at most 27 nats.
     """
-    arriving, scale = result.arriving, result.scale
-    least = -largest(lambda k: -arriving[:, k], arriving.shape[1])
-    enough = 1 / _most_gain(scale)
+    predicted, scale = result.predicted, result.scale
+    least = -largest(lambda k: -predicted[:, k], predicted.shape[1])
+    enough = 1 / _safe_sensitivity(scale)
     ends = (least[0] >= enough) & (scale[-1] >= enough * _ending(result.lanes))
     refilled = (least[1:] * scale[:-1] >= enough).all() & ends.all()
     return unanimous(refilled & jnp.isfinite(result.log_scale).all())
@@ -136,13 +138,13 @@ def mixes(result: RescaledForward) -> Bool[Array, ""]:
 def is_exact(result: RescaledForward) -> Bool[Array, ""]:
     """Whether each chain's log Z and posterior are right to rounding."""
     return lax.cond(
-        mixes(result),
+        messages_are_exact(result),
         lambda: jnp.array(True),
-        lambda: unanimous(_gain(result) <= _most_gain(result.scale)),
+        lambda: unanimous(_sensitivity(result) <= _safe_sensitivity(result.scale)),
     )
 
 
-def _gain(result: RescaledForward) -> Float[Array, ""]:
+def _sensitivity(result: RescaledForward) -> Float[Array, ""]:
     """A bound on the share of Z that one unit of weight, lost at any state and step, would earn.
 
     That share is the scaled backward message, here rounded up wherever it could underflow itself.
@@ -153,7 +155,7 @@ def _gain(result: RescaledForward) -> Float[Array, ""]:
 
     def step(beta: Message, t: Time) -> tuple[Message, Array]:
         gain = (beta + len(beta) * tiny) / at(result.scale, t)
-        earlier = _pull(lanes, t, (at(lanes.node, t) + tiny) * gain + tiny)
+        earlier = _edge_times(lanes, t, (at(lanes.node, t) + tiny) * gain + tiny)
         return jnp.where(at(lanes.steps.first, t), 1, earlier), total(gain)
 
     opening, gains = lanes.scan(step, _ending(lanes), reverse=True)
@@ -165,15 +167,17 @@ def _ending(lanes: Lanes) -> Message:
     return jnp.where(lanes.steps.last[-1], 1, jnp.exp(lanes.after()))
 
 
-def _most_gain(like: Array) -> float:
-    """Each underflow loses under `tiny`, so at this gain 1 / eps of them cost under eps."""
+def _safe_sensitivity(like: Array) -> float:
+    """Each underflow loses under `tiny`, so at this sensitivity 1 / eps of them cost under eps."""
     limits = jnp.finfo(like.dtype)
     return float(limits.eps) ** 2 / float(limits.tiny)
 
 
-def _push(lanes: Lanes, t: Time, x: Message) -> Message:
-    return apply(lanes.edge.T, x) if lanes.shared else (at(lanes.edge, t) * x[:, None]).sum(0)
+def _times_edge(lanes: Lanes, t: Time, x: Message) -> Message:
+    """`x @ edge`, with the transition into step t."""
+    return apply(lanes.edge.T, x) if lanes.shared else (lanes.edge_into(t) * x[:, None]).sum(0)
 
 
-def _pull(lanes: Lanes, t: Time, x: Message) -> Message:
-    return apply(lanes.edge, x) if lanes.shared else (at(lanes.edge, t) * x).sum(1)
+def _edge_times(lanes: Lanes, t: Time, x: Message) -> Message:
+    """`edge @ x`, likewise."""
+    return apply(lanes.edge, x) if lanes.shared else (lanes.edge_into(t) * x).sum(1)

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqppl.chain import _log_space, _rescaled
-from seqppl.chain._blocked import in_blocks, in_one_piece
+from seqppl.chain._blocked import in_blocks, unfolded
 from seqppl.chain._lanes import Lanes
 
 Forward = _rescaled.RescaledForward | _log_space.LogForward
@@ -17,14 +17,14 @@ Result = TypeVar("Result")
 
 
 class Expectations(NamedTuple):
-    """The marginals of the states and of the moves, in the shapes of their potentials."""
+    """Rabiner's gamma and xi: the marginals of states and transitions, shaped as the potentials."""
 
     log_scale: Float[Array, "T B"]
     node: Float[Array, "T K B"]
     edge: Float[Array, "K K"] | Float[Array, "T K K B"]
 
 
-def guarded(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
+def with_fallback(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
     """Answer `query` from the fastest forward pass that is exact. Not differentiable."""
     fast = _rescaled.forward(lanes)
     return lax.cond(
@@ -56,27 +56,30 @@ def expectations(lanes: Lanes) -> Expectations:
 
 @in_blocks()
 def _expectations(lanes: Lanes) -> Expectations:
-    return guarded(lanes, smooth)
+    return with_fallback(lanes, smooth)
 
 
 @in_blocks()
-def hopeful_expectations(lanes: Lanes) -> Expectations:
-    """Quicker to compile, as it has no fallback: the log scales are NaN where that was needed."""
+def rescaled_expectations(lanes: Lanes) -> Expectations:
+    """On the rescaled kernel alone, which compiles faster. If inexact, the log scales are NaN."""
     fast = _rescaled.forward(lanes)
     found = smooth(fast)
     return found._replace(log_scale=jnp.where(_rescaled.is_exact(fast), found.log_scale, jnp.nan))
 
 
+hopeful_expectations = rescaled_expectations  # OLD NAMES
+
+
 @expectations.defjvp
 def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expectations]:
-    plain = in_one_piece(lambda lanes: smooth(_log_space.forward(lanes)))
+    plain = unfolded(lambda lanes: smooth(_log_space.forward(lanes)))
     return jax.jvp(plain, primals, tangents)
 
 
 @in_blocks()
 def log_scales(lanes: Lanes) -> Float[Array, "T B"]:
     """Terms that sum, over each chain, to its log Z. Not differentiable."""
-    return guarded(lanes, _weighted_scales)
+    return with_fallback(lanes, _weighted_scales)
 
 
 @jax.custom_jvp
@@ -103,4 +106,6 @@ def filtered(lanes: Lanes) -> tuple[Float[Array, "T K B"], Float[Array, "T B"]]:
         forward = _log_space.forward(lanes, differentiable=False)
         return jnp.exp(forward.log_alpha), forward.log_scale
 
-    return lax.cond(_rescaled.mixes(fast), lambda: (fast.alphas(), fast.log_scale), exact)
+    return lax.cond(
+        _rescaled.messages_are_exact(fast), lambda: (fast.alphas(), fast.log_scale), exact
+    )

@@ -13,7 +13,7 @@ from seqppl.data._sequences import as_sequences
 from seqppl.models._fitted import Fitted, fitted, moves_of
 from seqppl.models._iohmm import IOHMM, Driving
 from seqppl.parameters._precision import compiled_form
-from seqppl.posterior._mixture import Mixture
+from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import listing, whole_number, within_memory
 from seqppl.transitions import _probabilities as _transitions
 
@@ -35,7 +35,7 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
     [[0.8, 10.0], [0.2, 2.5]]
     """
     found = fitted(source, _DRAWS)
-    states, depth, moves = (
+    states, substates, moves = (
         found.model._states,
         found.model.substates_per_state(),
         _held(found, inputs),
@@ -45,7 +45,7 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
     _transitions.require_one_stationary(moves[0] > 0)
     with jax.enable_x64():
         shares = np.asarray(jax.vmap(_transitions.stationary)(moves))
-    stay = _staying(moves, depth)
+    stay = _staying(moves, substates)
     reached = np.cumprod(np.concatenate([np.ones_like(stay[..., :1]), stay[..., :-1]], -1), -1)
     with np.errstate(divide="ignore"):
         dwell = reached[..., :-1].sum(-1) + reached[..., -1] / np.where(
@@ -53,7 +53,7 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
         )
     columns = {}
     for name, x in {
-        "probability": shares.reshape(len(moves), -1, depth).sum(2),
+        "probability": shares.reshape(len(moves), -1, substates).sum(2),
         "mean_dwell": dwell,
     }.items():
         columns[name] = x.mean(0)
@@ -192,16 +192,18 @@ def _moves(found: Fitted, settings: list[Mapping[Hashable, Any]]) -> Float[np.nd
         )[..., 0]
 
 
-def _staying(moves: Float[np.ndarray, "D K K"], depth: int) -> Float[np.ndarray, "D states depth"]:
+def _staying(
+    moves: Float[np.ndarray, "D K K"], substates: int
+) -> Float[np.ndarray, "D states substates"]:
     """At each age of each state. The last age stands for all later ones."""
-    own = np.arange(moves.shape[1]).reshape(-1, depth)
+    own = np.arange(moves.shape[1]).reshape(-1, substates)
     return moves[:, own, np.minimum(own + 1, own[:, -1:])]
 
 
 def _visits(found: Fitted, data: Any, longest: int, seed: int) -> Float[np.ndarray, "K longest"]:
     chains = found.chains(data)
     layout, counts = chains.layout, np.zeros((chains.states, longest + 1))
-    for path in Mixture(chains).sample(32, np.random.default_rng(seed)).T:
+    for path in ChainMixture(chains).sample(32, np.random.default_rng(seed)).T:
         begins = np.flatnonzero((layout.step == 0) | (path != np.roll(path, 1)))
         whole = (layout.step[begins[:-1]] > 0) & (layout.step[begins[1:]] > 0)
         lengths = np.minimum(np.diff(begins), longest + 1)

@@ -13,7 +13,7 @@ from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._fitted import fitted
-from seqppl.posterior._mixture import Mixture
+from seqppl.posterior._mixture import ChainMixture
 from seqppl.prediction import _queries
 from seqppl.runtime._arguments import generator, listing, whole_number, within_memory
 
@@ -38,7 +38,7 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
     found = fitted(source, draws).matched(data)
     with jax.enable_x64():
         chains = found.chains(data)
-        lower, upper = Mixture(chains).average(_queries.ranks).swapaxes(0, 1)
+        lower, upper = ChainMixture(chains).average(_queries.ranks).swapaxes(0, 1)
         explained = ~np.isnan(found.model.emission.encoded(data).rows)
     # A stream of its own, since the data may have been simulated from the same seed.
     uniforms = generator(seed).spawn(1)[0].random(lower.shape)

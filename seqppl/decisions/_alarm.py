@@ -18,7 +18,7 @@ from seqppl.models._hmm import HMM
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import as_working_dtype, compiled_form
 from seqppl.posterior import _queries
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import generator, non_negative, whole_number, within_memory
 from seqppl.runtime._progress import tracked
@@ -138,7 +138,7 @@ class Alarm:
             f"expected cost {self.expected_cost:.4g} ± {self.standard_error:.2g})"
         )
 
-    def _watch(self, chains: Chains, **options: Any) -> tuple[Any, Watched]:
+    def _watch(self, chains: PackedChains, **options: Any) -> tuple[Any, Watched]:
         belief, lanes = watch(self._draws, chains.batch, self._state, **options)
         watched = Watched(*map(chains.layout.unpack, lanes))  # type: ignore[arg-type]
         chains.require_possible(np.asarray(watched.log_scale)[None])

@@ -15,10 +15,10 @@ from seqppl.posterior._posterior import Posterior
 
 
 class Allowed:
-    """A path is allowed if its every state and move is. Without `only_allowed`, all are.
+    """A path is allowed if its every state and transition is. Without `only_allowed`, all are.
 
     Forbidden starts and ends, and known labels, rule out states at their steps. Where a state's
-    past matters, as with durations that are bounded, each has `depth` substates in a row.
+    past matters, as with durations that are bounded, each has `substates` in a row.
     Nothing is computed until it is needed.
     """
 
@@ -27,19 +27,35 @@ class Allowed:
         self._count, self._only_allowed = len(posterior._states), only_allowed
 
     @cached_property
-    def moves(self) -> Bool[np.ndarray, "W W"]:
-        """A forbidden move is a zero that the user gave, so one draw speaks for all."""
+    def _transitions(self) -> tuple[Bool[np.ndarray, "G W W"], Int[np.ndarray, " N"]]:
+        """The distinct tables of allowed transitions, and the one that leads into each row."""
         count, chains = self._count, self._mixture.chains
+        which = np.broadcast_to(np.int32(0), self._layout.size)
         if not self._only_allowed:
-            return np.ones((count, count), bool)
-        by_tile = np.asarray(chains.run_first(_queries.possible_moves))[0]
-        moves = np.max(by_tile, axis=-1)
-        by_age = moves.reshape(count, chains.depth, count, chains.depth).max(3)
-        return by_age[:, 0] if (by_age == by_age[:, :1]).all() else moves
+            return np.ones((1, count, count), bool), which
+        tables, index = chains.possible_transitions()
+        if index is not None:
+            used = np.unique(index[self._layout.step > 0]) if self._layout.step.any() else [0]
+            bits = np.packbits(tables[used].reshape(len(used), -1), 1)
+            keys = bits.view(f"V{bits.shape[1]}")[:, 0]
+            _, firsts, distinct = np.unique(keys, return_index=True, return_inverse=True)
+            tables = tables[used][firsts]
+            which = distinct[np.searchsorted(used, index).clip(0, len(used) - 1)].astype(np.int32)
+        by_age = tables.reshape(-1, count, chains.substates, count, chains.substates).max(4)
+        ageless = (by_age == by_age[:, :, :1]).all()
+        return by_age[:, :, 0] if ageless else tables, which
 
     @property
-    def depth(self) -> int:
-        return len(self.moves) // self._count
+    def moves(self) -> Bool[np.ndarray, "G W W"]:
+        return self._transitions[0]
+
+    @property
+    def move_index(self) -> Int[np.ndarray, " N"]:
+        return self._transitions[1]
+
+    @property
+    def substates(self) -> int:
+        return self.moves.shape[1] // self._count
 
     @cached_property
     def states(self) -> Bool[Array, "T W B"]:
@@ -47,7 +63,7 @@ class Allowed:
         if not self._only_allowed:
             return jnp.ones(marginals.shape, bool)
         first_draw = self._mixture.chains.run_first(_queries.possible_states)
-        return _of_any_draw(first_draw, marginals, self.depth)
+        return _of_any_draw(first_draw, marginals, self.substates)
 
     @property
     def everything(self) -> bool:
@@ -64,7 +80,9 @@ class Allowed:
         self, node: Float[Array, "T K B"], edge: Float[Array, "T K K B"] | None = None
     ) -> Int[Array, "T B"]:
         """The allowed paths of greatest reward. Without `edge`, an impossible one holds a -1."""
-        return _best(self.states, self.moves, self._layout.steps, node, edge, self.depth)
+        layout, varies = self._layout, len(self.moves) > 1
+        index = layout.pack(self.move_index, 0) if varies else None
+        return _best(self.states, self.moves, index, layout.steps, node, edge, self.substates)
 
     def most_probable_states(self) -> Int[np.ndarray, " N"]:
         """The allowed paths with the most steps right, in expectation."""
@@ -93,15 +111,20 @@ class Allowed:
 
     def of(self, sequence: int) -> "AllowedPaths":
         rows = slice(self._layout.starts[sequence], self._layout.ends[sequence])
-        return AllowedPaths(self.rows[rows], self.moves, self.depth)
+        moves, index = self.moves, self.move_index[rows]
+        if len(moves) > 1:
+            used, index = np.unique(index, return_inverse=True)
+            moves = moves[used]
+        return AllowedPaths(self.rows[rows], moves, index, self.substates)
 
 
 class AllowedPaths(NamedTuple):
     """Those of one sequence, for the searches that run in NumPy."""
 
     states: Bool[np.ndarray, "T W"]
-    moves: Bool[np.ndarray, "W W"]
-    depth: int
+    moves: Bool[np.ndarray, "G W W"]
+    move_index: Int[np.ndarray, " T"]
+    substates: int
 
     def best(
         self,
@@ -109,60 +132,60 @@ class AllowedPaths(NamedTuple):
         edges: Float[np.ndarray, "E K K"] | None = None,
         which: Int[np.ndarray, "n T"] | None = None,
     ) -> tuple[Int[np.ndarray, "n T"], Float[np.ndarray, " n"]]:
-        """Viterbi for n rewards at once. The move into step t earns `edges[which[:, t]]`.
+        """Viterbi for n rewards at once. The transition into t earns `edges[which[:, t]]`.
 
         Returns the paths and their totals, which are `-inf` where no path is allowed.
         """
         node, moves = self._masked(node)
         count, length, _ = node.shape
-        if edges is None or which is None:
-            edges, which = moves[None], np.zeros((1, length), int)
-        else:
-            edges = moves + edges.repeat(self.depth, 1).repeat(self.depth, 2)
+        if edges is not None:
+            edges = edges.repeat(self.substates, 1).repeat(self.substates, 2)
         totals, origins = node[:, 0], np.zeros(node.shape, np.int16)
         for t in range(1, length):
-            options = totals[:, :, None] + edges[which[:, t]]
+            options = totals[:, :, None] + moves[self.move_index[t]]
+            if edges is not None and which is not None:
+                options += edges[which[:, t]]
             origins[:, t], totals = options.argmax(1), options.max(1) + node[:, t]
         paths, each = np.zeros((count, length), int), np.arange(count)
         paths[:, -1] = totals.argmax(1)
         for t in range(length - 1, 0, -1):
             paths[:, t - 1] = origins[each, t, paths[:, t]]
-        return paths // self.depth, totals.max(1)
+        return paths // self.substates, totals.max(1)
 
     def best_with_count(
         self, node: Float[np.ndarray, "T K"], counted: Bool[np.ndarray, " K"], count: int
     ) -> tuple[Int[np.ndarray, " T"], float]:
         """Viterbi among the paths that have just `count` steps in the `counted` states."""
-        (node, moves), counted = self._masked(node), counted.repeat(self.depth)
-        arriving = np.full((count + 1, len(moves)), -np.inf)
+        (node, moves), counted = self._masked(node), counted.repeat(self.substates)
+        arriving = np.full((count + 1, node.shape[1]), -np.inf)
         arriving[0] = 0
         origins = np.zeros((len(node), *arriving.shape), np.int16)
         for t, reward in enumerate(node):
-            one_fewer = np.vstack([np.full(len(moves), -np.inf), arriving[:-1]])
+            one_fewer = np.vstack([np.full(node.shape[1], -np.inf), arriving[:-1]])
             totals = np.where(counted, one_fewer, arriving) + reward
-            options = totals[:, :, None] + moves
+            options = totals[:, :, None] + moves[self.move_index[min(t + 1, len(node) - 1)]]
             origins[t], arriving = options.argmax(1), options.max(1)
         path, total = np.full(len(node), totals[count].argmax()), float(totals[count].max())
         for t in range(len(node) - 1, 0, -1) if total > -np.inf else ():
             count -= int(counted[path[t]])
             path[t - 1] = origins[t - 1, count, path[t]]
-        return path // self.depth, total
+        return path // self.substates, total
 
     def _masked(self, node: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        node = np.where(self.states, node.repeat(self.depth, -1), -np.inf)
+        node = np.where(self.states, node.repeat(self.substates, -1), -np.inf)
         return node, np.where(self.moves, 0, -np.inf)
 
 
 @partial(jax.jit, static_argnums=2)
 def _of_any_draw(
-    first_draw: Bool[Array, "T V B"], marginals: Float[Array, "T K B"], depth: int
+    first_draw: Bool[Array, "T V B"], marginals: Float[Array, "T K B"], substates: int
 ) -> Bool[Array, "T W B"]:
-    """With `depth` substates to a state. A family's support may move with its parameters."""
+    """With `substates` substates to a state. A family's support may move with its parameters."""
     length, count, width = marginals.shape
     by_age = first_draw.reshape(length, count, -1, width)
     at_any_age = by_age.any(2, keepdims=True)
     in_another_draw = (marginals > 0)[:, :, None] & ~at_any_age
-    return ((by_age if depth > 1 else at_any_age) | in_another_draw).reshape(length, -1, width)
+    return ((by_age if substates > 1 else at_any_age) | in_another_draw).reshape(length, -1, width)
 
 
 @jax.jit
@@ -175,33 +198,35 @@ def _have_mass(
     return ((stands_for[actions].mT & (marginals > 0)).any(1) | ~real).all()
 
 
-@partial(jax.jit, static_argnums=5)
+@partial(jax.jit, static_argnums=6)
 def _best(
     states: Bool[Array, "T W B"],
-    moves: Bool[Array, "W W"],
+    moves: Bool[Array, "G W W"],
+    move_index: Int[Array, "T B"] | None,
     steps: Steps,
     node: Float[Array, "T K B"],
     edge: Float[Array, "T K K B"] | None,
-    depth: int,
+    substates: int,
 ) -> Int[Array, "T B"]:
-    node = jnp.where(states, jnp.repeat(node, depth, 1), -jnp.inf)
-    lanes = Lanes(node, jnp.where(moves, 0, -jnp.inf).astype(node.dtype), steps)
+    node = jnp.where(states, jnp.repeat(node, substates, 1), -jnp.inf)
+    tables = jnp.where(moves, 0, -jnp.inf).astype(node.dtype)
+    lanes = Lanes(node, tables[0] if move_index is None else tables, steps, None, move_index)
     if edge is None:
-        return viterbi(lanes) // depth
-    if depth == 1:
-        edge = jnp.where(steps.first[:, None, None], 0, edge + lanes.edge[..., None])
-        return viterbi(lanes._replace(edge=edge))
-    return _viterbi_of_substates(lanes, edge, depth) // depth
+        return viterbi(lanes) // substates
+    if substates == 1:
+        edge = jnp.where(steps.first[:, None, None], 0, edge + lanes.edges_by_step())
+        return viterbi(lanes._replace(edge=edge, edge_index=None))
+    return _viterbi_of_substates(lanes, edge, substates) // substates
 
 
 def _viterbi_of_substates(
-    lanes: Lanes, edge: Float[Array, "T K K B"], depth: int
+    lanes: Lanes, edge: Float[Array, "T K K B"], substates: int
 ) -> Int[Array, "T B"]:
     """`edge` is spread over the substates a step at a time, as all steps' would not fit."""
     lane = jnp.arange(lanes.node.shape[2])
 
     def ahead(delta: Float[Array, "W B"], t: Time) -> tuple[Array, tuple[Array, Array]]:
-        rewards = jnp.repeat(jnp.repeat(at(edge, t), depth, 0), depth, 1)
+        rewards = jnp.repeat(jnp.repeat(at(edge, t), substates, 0), substates, 1)
         options = (delta - delta.max(0))[:, None] + lanes.edge_into(t) + rewards
         delta = jnp.where(at(lanes.steps.first, t), 0, options.max(0)) + at(lanes.node, t)
         return delta, (options.argmax(0), delta.argmax(0))

@@ -100,10 +100,9 @@ class Custom(PathLoss):
             seeds = rng.integers(2**31, size=len(padded))
             searches = Search(starts[rows].mT, np.stack(paths), np.stack(weights), doubts, seeds)  # type: ignore[arg-type]
             if restricted:
-                moves = np.broadcast_to(allowed.moves, (len(rows), *allowed.moves.shape))
-                searches = searches._replace(allowed=(allowed.rows[rows], moves))  # type: ignore[arg-type]
+                searches = searches._replace(allowed=(allowed.rows[rows], allowed.move_index[rows]))  # type: ignore[arg-type]
             actions, priced, clean = jax.device_get(
-                search_and_price(self._fn, states, searches, fresh[rows].mT)
+                search_and_price(self._fn, states, searches, fresh[rows].mT, allowed.moves)
             )
             _finite(np.where(clean[:, None], priced, np.nan))
             codes[rows[: len(group)]], costs[group] = actions[: len(group)], priced[: len(group)]

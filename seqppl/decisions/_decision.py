@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._inputs import StepCosts
+from seqppl.posterior._given_chains import is_chain
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted
 from seqppl.runtime._progress import tracked
@@ -67,8 +68,11 @@ class PathLoss(Loss):
         return "" if self._only_allowed else ", only_allowed=False"
 
 
-def decide(posterior: Posterior, loss: Loss) -> "Decision":
+def decide(posterior: Any, loss: Loss) -> "Decision":
     """For each sequence, the action whose loss has the least expectation under the posterior.
+
+    `posterior` is a `Posterior`, or what `Posterior.from_chains` takes: a `Chain`, a list with one
+    for each sequence, or a `LabelPath`. Their states are numbered from 0.
 
     >>> import seqppl as sp
     >>> model = sp.HMM(["calm", "active"], sp.emissions.Poisson([2, 6]), initial=[0.5, 0.5],
@@ -79,6 +83,8 @@ def decide(posterior: Posterior, loss: Loss) -> "Decision":
     >>> decide(posterior, sp.losses.CostMatrix([[0, 4], [1, 0]])).actions[0].tolist()
     ['calm', 'calm', 'active', 'active']
     """
+    first = posterior[0] if isinstance(posterior, list | tuple) and posterior else posterior
+    posterior = Posterior.from_chains(posterior) if is_chain(first) else posterior
     require_posterior(posterior)
     if not isinstance(loss, Loss):
         raise TypeError(f"loss must be one from seqppl.losses, such as Hamming(), got {loss!r}.")
@@ -90,7 +96,8 @@ def decide(posterior: Posterior, loss: Loss) -> "Decision":
 def require_posterior(posterior: Any) -> None:
     if not isinstance(posterior, Posterior):
         raise TypeError(
-            f"Expected a posterior, such as fit.infer(data), got {type(posterior).__name__}."
+            "Expected a posterior, such as fit.infer(data) or Posterior.from_chains(chains), "
+            f"got {type(posterior).__name__}."
         )
 
 

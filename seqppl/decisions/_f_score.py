@@ -179,7 +179,7 @@ def _best_allowed(
     for size in np.argsort(-bounds) + 1:
         if bounds[size - 1] <= highest:
             break
-        work += length * (int(size) * allowed.moves.size + _STEP_WORK)
+        work += length * (int(size) * allowed.moves[0].size + _STEP_WORK)
         if work > _MOST_WORK:
             return best, highest, False
         path, total = allowed.best_with_count(gains(size), inside, int(size))

@@ -121,7 +121,7 @@ class _Letters(NamedTuple):
     def within(self, allowed: AllowedPaths, hyphen: Bool[np.ndarray, " K"]) -> "_Word":
         """The allowed variations on the path that is best by the letter costs alone."""
         by_letter = hyphen[allowed.best(self.gains[None, :, None] * hyphen)[0][0]]
-        possible = np.flatnonzero(allowed.states[:, hyphen.repeat(allowed.depth)].any(1))
+        possible = np.flatnonzero(allowed.states[:, hyphen.repeat(allowed.substates)].any(1))
         doubtful = possible[np.argsort(-(self.gains + self.worth * self.chances)[possible])]
         doubtful = doubtful if self.worth.any() else doubtful[:0]
         options = _variations(by_letter, doubtful[:_MOST_DOUBTFUL])

@@ -19,7 +19,8 @@ _MOST_ROUNDS = 60
 class Search(NamedTuple):
     """One sequence's task. `doubts` lists its steps, the least certain first.
 
-    `allowed` has the substates that each step may be in and the moves among them, unless all are.
+    Unless all paths are allowed, `allowed` has the substates that each step may be in, and which
+    table of `transitions` leads into it.
     """
 
     starts: Int[Array, "C T"]
@@ -27,17 +28,22 @@ class Search(NamedTuple):
     weights: Float[Array, " n"]
     doubts: Int[Array, " T"]
     seed: Int[Array, ""]
-    allowed: tuple[Bool[Array, "T W"], Bool[Array, "W W"]] | None = None
+    allowed: tuple[Bool[Array, "T W"], Int[Array, " T"]] | None = None
+    transitions: Bool[Array, "G W W"] | None = None
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def search_and_price(
-    fn: Function, states: int, searches: Search, fresh: Int[Array, "S n T"]
+    fn: Function,
+    states: int,
+    searches: Search,
+    fresh: Int[Array, "S n T"],
+    transitions: Bool[Array, "G W W"],
 ) -> tuple[Int[Array, "S T"], Float[Array, "S n"], Bool[Array, " S"]]:
     """Each sequence's action, its cost on each fresh path, and whether its starts' were finite."""
 
     def one(task: tuple[Search, Array]) -> tuple[Path, Array, Array]:
-        search, truths = task
+        search, truths = task[0]._replace(transitions=transitions), task[1]
         priced = _prices(fn, search, search.starts)
         costs = _where_allowed(priced, states, search, search.starts)
         # A short path is cheap to climb, so it gets several tries.
@@ -69,16 +75,19 @@ def _where_allowed(
     costs: Float[Array, " M"], states: int, search: Search, actions: Paths
 ) -> Float[Array, " M"]:
     """An action that is not allowed costs infinity."""
-    if search.allowed is None:
+    if search.allowed is None or search.transitions is None:
         return costs
-    possible, moves = search.allowed
-    owners = jnp.arange(len(moves)) // (len(moves) // states)
+    (possible, index), tables = search.allowed, search.transitions.astype(costs.dtype)
+    width = possible.shape[1]
+    state_of = jnp.arange(width) // (width // states)
 
-    def step(arriving: Bool[Array, "M W"], now: tuple[Array, Array]) -> tuple[Array, Array]:
-        reached = arriving & now[0] & (now[1][:, None] == owners)
-        return reached.astype(costs.dtype) @ moves.astype(costs.dtype) > 0, reached.any(1)
+    def step(arriving: Bool[Array, "M W"], now: tuple[Array, ...]) -> tuple[Array, Array]:
+        substates, taken, onward = now
+        reached = arriving & substates & (taken[:, None] == state_of)
+        return reached.astype(costs.dtype) @ tables[onward] > 0, reached.any(1)
 
-    alive = lax.scan(step, jnp.ones((len(actions), len(moves)), bool), (possible, actions.T))[1]
+    steps = possible, actions.T, jnp.roll(index, -1)
+    alive = lax.scan(step, jnp.ones((len(actions), width), bool), steps)[1]
     return jnp.where(alive[-1], costs, jnp.inf)
 
 

@@ -5,13 +5,13 @@ from collections import Counter
 import numpy as np
 from jaxtyping import Float, Int
 
-from seqppl.posterior._mixture import Mixture
+from seqppl.posterior._mixture import ChainMixture
 
 Truths = tuple[Int[np.ndarray, "m T"], Float[np.ndarray, " m"]]
 _BLOCK = 128
 
 
-def weighted_truths(mixture: Mixture, samples: Int[np.ndarray, "N n"]) -> list[Truths]:
+def weighted_truths(mixture: ChainMixture, samples: Int[np.ndarray, "N n"]) -> list[Truths]:
     """At most n different paths for each sequence, and weights that sum to 1.
 
     A sequence with no more than n paths gets them all, at their probabilities. Any other gets those
@@ -46,7 +46,7 @@ def _tallied(samples: Int[np.ndarray, "n T"]) -> Truths:
     return paths, np.array([n / len(samples) for _, n in tally])
 
 
-def _probabilities(mixture: Mixture, paths: list[Int[np.ndarray, "m T"]]) -> list[np.ndarray]:
+def _probabilities(mixture: ChainMixture, paths: list[Int[np.ndarray, "m T"]]) -> list[np.ndarray]:
     blocks = [np.zeros((len(paths), 0))]
     for start in range(0, max(map(len, paths), default=0), _BLOCK):
         block = np.full((mixture.layout.size, _BLOCK), -1, np.int32)

@@ -32,8 +32,8 @@ def watch(
     outlook: tuple[Float[Array, "H D K"], Int[Array, "T B"]] | None = None,
 ) -> tuple[Belief, Watched]:
     """Filter on from `belief`, or afresh. `outlook` is `earliness`, and each row's step."""
-    (start, edge, _), depth = moves_of(draws), draws.substates_per_state()
-    inside: Bool[Array, "K 1"] = (jnp.arange(start.shape[1]) // depth == state)[:, None]
+    (start, edge, _), substates = moves_of(draws), draws.substates_per_state()
+    inside: Bool[Array, "K 1"] = (jnp.arange(start.shape[1]) // substates == state)[:, None]
     opening = jnp.stack([start, jnp.full_like(start, -jnp.inf)])[..., None] - jnp.log(len(start))
     first = batch.steps.first & (belief is None)
 
@@ -41,7 +41,7 @@ def watch(
         observed, first, real, position = now
         one = jax.tree.map(lambda x: x[None], observed)._replace(shared=batch.observed.shared)
         node = jax.vmap(lambda emission: log_densities(emission, one)[0])(draws.emission)
-        node = jnp.repeat(node, depth, 1)
+        node = jnp.repeat(node, substates, 1)
         _, moved = normalise(jnp.moveaxis(old[:, :, :, None] + edge[..., None], 2, 0))
         waiting, changed = jnp.where(first, opening, moved) + node
         changed = jnp.where(inside, normalise(jnp.stack([waiting, changed]))[1], changed)

@@ -17,7 +17,7 @@ from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import replace as changed
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, compiled_form
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._groups import ByGroup
 from seqppl.runtime._arguments import listing, warn
 
@@ -58,7 +58,7 @@ class Fitted:
         )
         return replace(self, model=model)
 
-    def chains(self, data: Any, clamp: bool = False) -> Chains:
+    def chains(self, data: Any, clamp: bool = False) -> PackedChains:
         if self.draws is None:
             return self.model._chains(data, clamp)
         data, draws = self.model.as_sequences(data), compiled_form(self.stacked().draws)

@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
+from seqppl.posterior import _queries
 from seqppl.posterior._groups import by_lane
 from seqppl.posterior._queries import BY_STEP, IN_BLOCKS, Model
 from seqppl.posterior._tiles import are_folded, joined, linked
@@ -27,13 +28,15 @@ Query = Callable[..., PyTree]
 
 
 @dataclass(frozen=True)
-class Chains:
-    """With `draws`, each leaf of `model` has a first axis of that size.
+class PackedChains:
+    """The chains that `model` makes of `batch`, which is `data` packed into lanes.
 
-    `tiles` is the batch in parts, if it is large. `depth` counts the substates of each state.
-    `groups` holds each lane's, if the model has parameters that are `ByGroup`.
-    `origin` is what the model and the batch measure each channel's observations from.
-    `lumped` says that a path of states is many of substates, as when it begins within a visit.
+    - With `draws`, each leaf of `model` has a first axis of that size.
+    - `tiles` is the batch in parts, if it is large.
+    - `substates` counts those of each state. `hidden_substates` says that a path of states does not
+      determine them, as when it begins in the middle of a visit.
+    - `groups` holds each lane's group, if the model has parameters that are `ByGroup`.
+    - `origin` is what the model and the batch measure each channel's observations from.
     """
 
     model: Model
@@ -43,10 +46,10 @@ class Chains:
     states: int
     draws: int | None = None
     progress: bool = True
-    depth: int = 1
+    substates: int = 1
     groups: Int[np.ndarray, " B"] | None = None
     origin: Float[np.ndarray, " D"] | float = 0
-    lumped: bool = False
+    hidden_substates: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -68,7 +71,7 @@ class Chains:
         """
         require_unforked()
         draws = np.arange(self.draws or 1) if draws is None else draws
-        room = CHUNK_ENTRIES // (self.layout.cells * self.states * self.depth * width)
+        room = CHUNK_ENTRIES // (self.layout.cells * self.states * self.substates * width)
         size = 1 if self.draws is None else min(round_up(max(room // 2, 1)), round_up(self.draws))
         settings = tuple(static.items())
 
@@ -112,9 +115,24 @@ class Chains:
         )
         return joined(results, self.batch.steps.real.shape[1] if folded else None)
 
+    def possible_transitions(self) -> tuple[Bool[np.ndarray, "G K K"], np.ndarray | None]:
+        """Tables of those among the chain's states and, if they vary, the table of each row.
+
+        A forbidden transition is a zero in the model's structure, so one draw speaks for all.
+        """
+        ever, always = np.asarray(self.run_first(_queries.possible_transitions))[0]
+        if not (ever.any(-1) & ~always.all(-1)).any():
+            return ever.any(-1)[None], None
+        by_row = self.layout.unpack(self.run_first(_queries.possible_transitions_by_step))
+        return by_row, np.arange(len(by_row))
+
     def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
         if not np.isfinite(log_scales).all():
             raise impossible(self.data, int(np.isfinite(log_scales).all(0).argmin()))
+
+
+def Chains(*arguments: Any, depth: int = 1, **keywords: Any) -> PackedChains:  # OLD NAMES
+    return PackedChains(*arguments, **{"substates": depth} | keywords)
 
 
 def impossible(data: Sequences, row: int) -> ValueError:

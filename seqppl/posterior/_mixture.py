@@ -10,20 +10,22 @@ from scipy.special import logsumexp, softmax
 
 from seqppl.data._packing import round_up
 from seqppl.posterior import _queries
-from seqppl.posterior._chains import CHUNK_ENTRIES, Chains, Query
+from seqppl.posterior._chains import CHUNK_ENTRIES, PackedChains, Query
 
 _PROPOSERS = 16  # The number of draws whose best paths are a mixture's candidates.
 _ENTROPY_SAMPLES = 128
 
 
-class Mixture:
+class ChainMixture:
     """With `reweight`, each sequence weighs the draws by how well they explain it."""
 
-    def __init__(self, chains: Chains, reweight: bool = False) -> None:
+    def __init__(self, chains: PackedChains, reweight: bool = False) -> None:
         self.chains, self.layout = chains, chains.layout
         self.draws = chains.draws or 1
         self.exact = self.draws == 1
-        self.exact_paths = self.exact and not chains.lumped  # Viterbi's path is the best one.
+        self.exact_paths = (
+            self.exact and not chains.hidden_substates
+        )  # Viterbi's path is the best one.
         self.reweight = reweight and not self.exact
 
     @cached_property
@@ -106,7 +108,7 @@ class Mixture:
 
     def entropy(self) -> Float[np.ndarray, " S"]:
         """The draws' mean entropy, plus what a path says about its draw, which is estimated."""
-        if self.chains.lumped:
+        if self.chains.hidden_substates:
             return -self.log_probs(self.sample(_ENTROPY_SAMPLES, np.random.default_rng(0))).mean(1)
         entropy = self.layout.totals(self.average(_queries.entropies))
         if self.exact:
@@ -185,7 +187,7 @@ class Mixture:
 
     def _log_probs_by_draw(self, paths: Int[np.ndarray, "N n"]) -> Iterator[tuple[Any, Any]]:
         packed = self.layout.pack(paths.astype(np.int32), 0)
-        query = _queries.lumped_path_terms if self.chains.lumped else _queries.path_terms
+        query = _queries.summed_path_terms if self.chains.hidden_substates else _queries.path_terms
         for draws, terms, _ in self._checked(query, packed, width=paths.shape[1]):
             yield draws, self.layout.totals(terms.swapaxes(0, 1)).swapaxes(0, 1)
 
@@ -193,3 +195,6 @@ class Mixture:
         for draws, (values, scales) in self.chains.run(query, *arguments, **settings):
             self.chains.require_possible(scales)
             yield draws, values, scales
+
+
+Mixture = ChainMixture  # OLD NAMES

@@ -6,20 +6,24 @@ from jaxtyping import Bool, Float
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior import _queries
-from seqppl.posterior._mixture import Mixture
+from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import within_memory
 
 _NEGLIGIBLE = 1e-9
 
 
-def change_times(mixture: Mixture, state: int, data: Sequences) -> list[Float[np.ndarray, " T+1"]]:
+def change_times(
+    mixture: ChainMixture, state: int, data: Sequences
+) -> list[Float[np.ndarray, " T+1"]]:
     """In the order of the rows of `data`."""
     first, not_yet = mixture.average(_queries.first_visit, state).T
     parts = zip(data._split(first), mixture.layout.split(not_yet), strict=True)
     return [np.append(own, never[-1:] if len(own) else [1]) for own, never in parts]
 
 
-def stays_within(mixture: Mixture, allowed: Bool[np.ndarray, "N M K"]) -> Float[np.ndarray, "S M"]:
+def stays_within(
+    mixture: ChainMixture, allowed: Bool[np.ndarray, "N M K"]
+) -> Float[np.ndarray, "S M"]:
     """For each of M masks, the probability that a sequence's path keeps to it."""
     layout = mixture.layout
     kept = mixture.packed(_queries.stays_within, layout.pack(allowed, True), width=allowed.shape[1])
@@ -27,11 +31,11 @@ def stays_within(mixture: Mixture, allowed: Bool[np.ndarray, "N M K"]) -> Float[
 
 
 def segment_counts(
-    mixture: Mixture, counted: Bool[np.ndarray, " K"], anew: bool
+    mixture: ChainMixture, counted: Bool[np.ndarray, " K"], anew: bool
 ) -> list[np.ndarray]:
     """Counts as far as needed: until all larger ones together are negligible."""
     layout, bins = mixture.layout, _likely_bins(mixture, counted, anew)
-    moves = layout.width * (mixture.chains.states * mixture.chains.depth) ** 2
+    moves = layout.width * (mixture.chains.states * mixture.chains.substates) ** 2
     while True:
         within_memory(f"Counting up to {bins:,} segments", bins * max(4 * layout.cells, moves))
         lanes = mixture.packed(_queries.segment_counts, counted, anew, bins=bins, width=bins)
@@ -46,7 +50,7 @@ def segment_counts(
         bins *= 2
 
 
-def _likely_bins(mixture: Mixture, counted: Bool[np.ndarray, " K"], anew: bool) -> int:
+def _likely_bins(mixture: ChainMixture, counted: Bool[np.ndarray, " K"], anew: bool) -> int:
     """Enough for all but a rare case, so that too large a request is refused before any counting.
 
     A few sampled paths show how many segments there are, at the cost of one pass.

@@ -10,9 +10,11 @@ from jaxtyping import Float, Int
 
 from seqppl.data._segments import Segments, is_always_new
 from seqppl.data._values import name_array, state_code, to_numbers
+from seqppl.parameters._given import distinct_names
 from seqppl.posterior import _patterns
-from seqppl.posterior._chains import Chains
-from seqppl.posterior._mixture import Mixture
+from seqppl.posterior._chains import PackedChains
+from seqppl.posterior._given_chains import packed_chains
+from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import counted, generator, listing, whole_number, within_memory
 
 
@@ -25,14 +27,38 @@ class Posterior:
 
     def __init__(
         self,
-        chains: Chains,
+        chains: PackedChains,
         states: tuple[Hashable, ...],
         reweight: bool = False,
         approximate: bool = False,
     ) -> None:
-        self._mixture = Mixture(chains, reweight)
+        self._mixture = ChainMixture(chains, reweight)
         self._data, self._layout = chains.data, chains.layout
         self._states, self._approximate = states, approximate
+
+    @classmethod
+    def from_chains(cls, chains: Any, states: Any = None, *, data: Any = None) -> Self:
+        """From a list with a `Chain` for each sequence, or from one. A `LabelPath` serves too.
+
+        A `Chain` with a leading axis, as `jax.vmap` builds, holds equally weighted draws. If that
+        axis runs over sequences, give `chain.unstack()`. `states` names the states. `data` lends
+        its ids, times and labels to frames, plots and checks; the chains run in its order of time.
+
+        >>> import seqppl as sp
+        >>> start, edge = np.log([0.5, 0.5]), np.log([[0.9, 0.1], [0.1, 0.9]])
+        >>> nodes = np.log([[0.9, 0.1], [0.4, 0.6]]), np.log([[0.2, 0.8]])
+        >>> posterior = Posterior.from_chains([sp.Chain(start, x, edge) for x in nodes], ["a", "b"])
+        >>> [path.tolist() for path in posterior.best_path()]
+        [['a', 'a'], ['b']]
+        """
+        packed = packed_chains(chains, data)
+        names = distinct_names("states", range(packed.states) if states is None else states)
+        if len(names) != packed.states:
+            raise ValueError(
+                f"The chains have {counted(packed.states, 'state')}, "
+                f"but states has {counted(len(names), 'name')}."
+            )
+        return cls(packed, names)
 
     @property
     def states(self) -> list[Hashable]:
@@ -61,7 +87,7 @@ class Posterior:
     def top_k(self, k: int) -> list[tuple[np.ndarray, Float[np.ndarray, " k"]]]:
         """The k best paths `[k, T]` and their log-probabilities; fewer if fewer are possible."""
         k = whole_number("k", k)
-        layout, states = self._layout, len(self._states) * self._mixture.chains.depth
+        layout, states = self._layout, len(self._states) * self._mixture.chains.substates
         kept = layout.cells * (states + 32 * (not self.exact)) + 4 * len(self)
         within_memory(f"top_k({k})", k * (kept + 2 * layout.width * states**2))
         longest = min(int(layout.lengths.max(initial=0)), k.bit_length())

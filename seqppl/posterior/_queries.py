@@ -27,15 +27,15 @@ def log_terms(model: Any, batch: Any) -> Array:
 def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     chain = model.potentials(batch)
     expected = _smoothing.expectations(chain.lanes())
-    return chain.merged(expected.node), expected.log_scale
+    return chain.sum_substates(expected.node), expected.log_scale
 
 
 def filtered(model: Model, batch: Any) -> tuple[Array, Array]:
-    # An MEMM builds the end into its last move, so no model is told which step is the last.
+    # An MEMM builds the end into its last transition, so no model is told which step is the last.
     endless = batch._replace(steps=batch.steps._replace(last=~batch.steps.real))
     chain = model.potentials(endless)._replace(steps=batch.steps)
     beliefs, scales = _smoothing.filtered(chain.lanes(ending=False))
-    return chain.merged(beliefs), scales
+    return chain.sum_substates(beliefs), scales
 
 
 def predicted(model: Model, batch: Any) -> tuple[Array, Array]:
@@ -43,13 +43,13 @@ def predicted(model: Model, batch: Any) -> tuple[Array, Array]:
     lanes = model.potentials(batch).lanes(ending=False)
     blind = model.potentials(batch._replace(observed=None)).lanes(ending=False)
     forward = _log_space.forward(lanes)
-    arriving = _log_space.arrivals(forward)
-    return normalise((arriving + blind.node).swapaxes(0, 1))[0].swapaxes(0, 1), forward.log_scale
+    prior = _log_space.predictions(forward)
+    return normalise((prior + blind.node).swapaxes(0, 1))[0].swapaxes(0, 1), forward.log_scale
 
 
 def first_visit(model: Model, batch: Any, state: Int[Array, ""]) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    return _paths.first_visit(chain.lanes(), chain.owners() == state)
+    return _paths.first_visit(chain.lanes(), chain.state_of_substate() == state)
 
 
 def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
@@ -59,59 +59,56 @@ def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
 def best_path(model: Model, batch: Any) -> Array:
     chain = model.potentials(batch)
     narrow = np.min_scalar_type(-chain.node.shape[1])  # It unpacks faster.
-    return (_viterbi.viterbi(chain.lanes()) // chain.depth).astype(narrow)
+    return (_viterbi.viterbi(chain.lanes()) // chain.substates).astype(narrow)
 
 
 def best_paths(model: Model, batch: Any, k: int) -> Array:
     chain = model.potentials(batch)
     paths, exists = _viterbi.k_best(chain.lanes(), k)
-    return jnp.where(exists, paths // chain.depth, -1)
+    return jnp.where(exists, paths // chain.substates, -1)
 
 
 def samples(model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int) -> tuple[Array, Array]:
     chain = model.potentials(batch)
     forward = _smoothing.log_forward(chain.lanes())
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    return _paths.sample(forward, key, n) // chain.depth, forward.log_scale
+    return _paths.sample(forward, key, n) // chain.substates, forward.log_scale
 
 
 def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
     """Terms that sum, over each sequence, to the log-probability of its part of each path."""
     chain = model.potentials(batch)
     scales = _smoothing.log_scales(chain.lanes())
-    scores = path_scores(chain.lanes(), chain.deepened(paths))
+    scores = path_scores(chain.lanes(), chain.substate_paths(paths))
     return jnp.where(paths < 0, -jnp.inf, scores - scales[:, None]), scales
 
 
-def lumped_path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
+def summed_path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
     """The same, where each path sums over the substates that it may have been in."""
     chain = model.potentials(batch)
     scales = _log_space.forward(chain.lanes()).log_scale
 
     def along(path: Int[Array, "T B"]) -> Float[Array, "T B"]:
-        node = jnp.where(path[:, None] == chain.owners()[:, None], chain.node, -jnp.inf)
+        node = jnp.where(path[:, None] == chain.state_of_substate()[:, None], chain.node, -jnp.inf)
         return _log_space.forward(chain._replace(node=node).lanes()).log_scale - scales
 
     return jax.vmap(along, 1, 1)(paths), scales
 
 
 def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
-    """Of the move into each step."""
+    """Of the transition into each step."""
     chain = model.potentials(batch)
     lanes = chain.lanes()
-    if chain.depth > 1:  # Merged step by step, as the substates' pairs would not fit in memory.
+    if chain.substates > 1:  # Merged step by step, as the substates' pairs would not fit in memory.
         forward = _log_space.forward(lanes)
         smoothed = jnp.where(lanes.steps.first[:, None], 0, forward.smooth()[0])
 
         def step(_: None, t: Array) -> tuple[None, Array]:
-            pairs = jnp.exp(forward.log_reverse(t - 1)) * at(smoothed, t)
-            return None, chain.merged(chain.merged(pairs, 0), 1)
+            pairs = jnp.exp(forward.backward_kernel(t - 1)) * at(smoothed, t)
+            return None, chain.sum_substates(chain.sum_substates(pairs, 0), 1)
 
         return lanes.scan(step, None)[1], forward.log_scale
-    length, states, width = lanes.node.shape
-    edge = lanes.edge[..., None] if lanes.shared else lanes.edge
-    edge = jnp.broadcast_to(edge, (length, states, states, width))
-    expected = _smoothing.expectations(lanes._replace(edge=edge))
+    expected = _smoothing.expectations(lanes._replace(edge=lanes.edges_by_step(), edge_index=None))
     return expected.edge, expected.log_scale
 
 
@@ -119,54 +116,64 @@ def rewarded_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Ar
     """The path with the greatest log-probability plus reward."""
     chain = model.potentials(batch)
     lanes = chain.lanes()
-    return _viterbi.viterbi(lanes._replace(node=lanes.node + chain.repeated(reward))) // chain.depth
+    return (
+        _viterbi.viterbi(lanes._replace(node=lanes.node + chain.repeat_substates(reward)))
+        // chain.substates
+    )
 
 
 def possible_states(model: Model, batch: Any) -> Bool[Array, "T K B"]:
     """The chain's states that nothing at their own step rules out."""
     lanes = model.potentials(batch).lanes()
     possible = lanes.node > -jnp.inf
-    return possible if lanes.shared else possible & (lanes.edge > -jnp.inf).any(1)
+    return possible & (lanes.edge > -jnp.inf).any(1) if lanes.by_step else possible
 
 
-def possible_moves(model: Model, batch: Any) -> Bool[Array, "1 K K 1"]:
-    """The moves among the chain's states that are possible at some step."""
-    chain = model.potentials(batch)
-    possible = chain.edge > -jnp.inf
-    if possible.ndim > 2:
-        possible = (possible & ~chain.steps.first[:, None, None]).any((0, 3))
-    return possible[None, ..., None]
+def possible_transitions(model: Model, batch: Any) -> Bool[Array, "1 2 K K 1"]:
+    """Those among the chain's states that are possible at some step, and those at every step."""
+    lanes = model.potentials(batch).lanes()
+    ever = always = lanes.edge > -jnp.inf
+    if not lanes.shared:
+        possible, first = lanes.edges_by_step() > -jnp.inf, lanes.steps.first[:, None, None]
+        ever, always = (possible & ~first).any((0, 3)), (possible | first).all((0, 3))
+    return jnp.stack([ever, always])[None, ..., None]
+
+
+def possible_transitions_by_step(model: Model, batch: Any) -> Bool[Array, "T K K B"]:
+    return model.potentials(batch).lanes().edges_by_step() > -jnp.inf
 
 
 def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    return _patterns.stays_within(chain.lanes(), chain.repeated(allowed, 2))
+    return _patterns.stays_within(chain.lanes(), chain.repeat_substates(allowed, 2))
 
 
 def recent_entries(
     model: Model, batch: Any, state: Int[Array, ""], anew: Bool[Array, ""], steps: int
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    return _patterns.recent_entries(chain.lanes(), chain.owners() == state, steps, anew)
+    return _patterns.recent_entries(chain.lanes(), chain.state_of_substate() == state, steps, anew)
 
 
 def segment_counts(
     model: Model, batch: Any, counted: Bool[Array, " K"], anew: Bool[Array, ""], bins: int
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    counted = chain.repeated(counted, 0)
-    return _patterns.segment_counts(chain.lanes(), chain.owners(), counted, bins, anew)
+    counted = chain.repeat_substates(counted, 0)
+    return _patterns.segment_counts(chain.lanes(), chain.state_of_substate(), counted, bins, anew)
 
 
 def discounted_marginals(
     model: Model, batch: Any, price: Float[Array, " K"]
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    discounted, scales = _patterns.discounted_marginals(chain.lanes(), chain.repeated(price, 0))
-    return chain.merged(discounted), scales
+    discounted, scales = _patterns.discounted_marginals(
+        chain.lanes(), chain.repeat_substates(price, 0)
+    )
+    return chain.sum_substates(discounted), scales
 
 
-BY_STEP = log_scales, log_terms, best_path, entropies, first_visit, possible_moves
+BY_STEP = log_scales, log_terms, best_path, entropies, first_visit, possible_transitions
 """The queries whose results do not grow with the states."""
 
 IN_BLOCKS: dict[Any, bool] = dict.fromkeys([log_scales, log_terms, marginals, filtered], False)

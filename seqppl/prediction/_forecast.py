@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.emissions._emission import require_finite
 from seqppl.models._fitted import Fitted, fitted
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction import _queries
 from seqppl.prediction._future import future_of, rewound
@@ -158,7 +158,7 @@ class Forecast:
         np.maximum.at(origin, layout.sequence, np.where(run >= memory, layout.step + 1, 0))
         return origin
 
-    def _resumed(self, origin: Int[np.ndarray, " S"]) -> Chains:
+    def _resumed(self, origin: Int[np.ndarray, " S"]) -> PackedChains:
         past, layout = self._fitted.chains(self._data), self._data._layout
         count, states = self._fitted.count, self._fitted.model.num_chain_states()
         within_memory(
@@ -178,7 +178,9 @@ class Forecast:
         )
         inputs = chains.layout.pack(chains.layout.sequence, 0), chains.batch.inputs
         batch = chains.batch._replace(inputs=inputs)
-        return replace(chains, model=model, batch=batch, tiles=(), lumped=chains.depth > 1)
+        return replace(
+            chains, model=model, batch=batch, tiles=(), hidden_substates=chains.substates > 1
+        )
 
     @cached_property
     def _mean(self) -> Float[np.ndarray, "N D"]:

@@ -16,7 +16,7 @@ from seqppl.emissions._emission import completed, emitted, require_finite, state
 from seqppl.emissions._reading import Observed, across
 from seqppl.models._batch import Batch
 from seqppl.posterior import _queries
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 
 Seed = UInt32[Array, " 2"]
 
@@ -95,7 +95,7 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
 def ranks(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
     """The probability, given the past, of a value below each observed one, and of none above."""
     log_shares, scales = _queries.predicted(model, batch)
-    shares = model.potentials(batch).merged(jnp.exp(log_shares))
+    shares = model.potentials(batch).sum_substates(jnp.exp(log_shares))
 
     def mixed(step: Observed, shares: Float[Array, " K"]) -> Array:
         each = state_cdfs(model.emission, step)
@@ -105,7 +105,7 @@ def ranks(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
 
 
 def gathered(
-    chains: Chains, query: Callable, n: int, rng: np.random.Generator, width: int = 1
+    chains: PackedChains, query: Callable, n: int, rng: np.random.Generator, width: int = 1
 ) -> PyTree:
     """The query's `n` samples, `[n, N, ...]`, shared out among the draws of the parameters."""
     count = chains.draws or 1
@@ -132,7 +132,7 @@ def gathered(
     return jax.tree.map(joined, *parts)
 
 
-def typical(chains: Chains, emission: Any, paths: int, seed: int) -> Float[np.ndarray, "N D"]:
+def typical(chains: PackedChains, emission: Any, paths: int, seed: int) -> Float[np.ndarray, "N D"]:
     """The expectation of each step over the draws; for a symbol, the most probable one."""
     count, total = chains.draws or 1, None
     seeds = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
