@@ -43,6 +43,9 @@ def uncentred(part: Any, values: Values) -> Values:
 
 def compiled_form(part: Module) -> Module:
     """The part as compiled code takes it: centred, in the working precision, with no names."""
+    if getattr(part, "writes_chain", False):  # A user's `chain` may read any field.
+        given = {path: x for path, x in values_of(part).items() if x is not None}
+        return with_values(part, {path: as_working_dtype(x) for path, x in given.items()})
     if vars(part).get("_origin") is not None:
         part = with_values(part, part.from_origins(values_of(part), 1))  # type: ignore[attr-defined]
     changes: Values = {}

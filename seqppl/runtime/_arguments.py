@@ -80,7 +80,7 @@ def as_html(markup: str) -> str:
 
 def warn(message: str) -> None:
     """Warn at the line of the user's program that called into the package."""
-    package = os.path.dirname(__file__) + os.sep
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
