@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from seqppl.chain._chain import Chain
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_weights
 from seqppl.data._templates import Template, affixes, bias, ends, ngrams, shape
@@ -31,6 +32,7 @@ def _make_template(maker: str, **arguments: Any) -> Template:
     return makers[maker](**arguments)
 
 
+_NEW = {"substates": 1} if hasattr(Chain, "substates") else {}
 SCHEMAS = [
     Schema(
         "Sequences",
@@ -46,7 +48,8 @@ SCHEMAS = [
     Schema(
         "Chain",
         "chain._chain",
-        "start node edge stop length",
+        " ".join(["start node edge stop length", *_NEW]),
+        defaults=_NEW,
         rebuild=lambda kind, x: kind(x.start, x.node, x.edge, x.stop, x.length),
     ),
 ]

@@ -66,11 +66,13 @@ def _check_state_axes(model: Any) -> None:
             raise ValueError(f"{path} has the shape {value.shape}, for {count} states")
 
 
+_NEW = {"_fitted_columns": None} if hasattr(Model, "_fitted_columns") else {}
 PART = Schema("Part", "parameters._part", abstract=True, check=_check_part)
 MODEL = Schema(
     "Model",
     "models._model",
-    "_states",
+    " ".join(["_states", *_NEW]),
+    defaults=_NEW,
     extends=PART,
     abstract=True,
     check_unstacked=_check_state_axes,
