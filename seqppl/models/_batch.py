@@ -12,13 +12,16 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl.chain._blocked import block_length, fold
 from seqppl.chain._lanes import Links, Potentials, Steps
+from seqppl.chain._numerics import or_zero
+from seqppl.chain._smoothing import log_normalizer
+from seqppl.data._labels import label_codes
+from seqppl.data._labels import labels_found as labels_found
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import state_codes, to_codes
 from seqppl.emissions._reading import Observed
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
-from seqppl.runtime._arguments import listing, plain, within_machine
+from seqppl.runtime._arguments import within_machine
 from seqppl.runtime._devices import on_cpu
 from seqppl.runtime._machine import CORES
 
@@ -65,8 +68,20 @@ def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
     """A known label rules out the other states."""
     if labels is None:
         return free
-    label, states = labels[:, None], free.owners()[:, None]
+    label, states = labels[:, None], free.state_of_substate()[:, None]
     return free._replace(node=jnp.where((label < 0) | (label == states), free.node, -jnp.inf))
+
+
+def conditional_log_prob(free: Potentials, batch: Batch) -> Float[Array, ""]:
+    """log P(known labels): log Z with the labels clamped, less the log Z of the `free` chain."""
+    # Both totals stay small, so that their difference keeps its digits.
+    peaks = or_zero(jax.lax.stop_gradient(free.node).max(1, keepdims=True))
+    free = free._replace(node=free.node - peaks)
+    known, every = (
+        log_normalizer(x.lanes()._replace(weights=batch.weights))
+        for x in (clamped(free, batch.labels), free)
+    )
+    return known - or_zero(every)
 
 
 def require_room(steps: Steps, states: int, each: int = 1) -> None:
@@ -99,27 +114,8 @@ def independent(
 ) -> Posterior:
     batch = Batch(None, None, data._layout.steps, inputs=data._layout.pack(log_probs, 0))
     batch = labelled(batch, states, data) if clamp else batch
-    chains = Chains(Independent(), batch, (), data, len(states))
+    chains = PackedChains(Independent(), batch, (), data, len(states))
     return Posterior(chains, states, approximate=approximate)
-
-
-def label_codes(states: tuple[Hashable, ...], data: Sequences) -> Int[np.ndarray, " N"] | None:
-    """Labels are the states' names or, where every name is a string, their positions."""
-    codes, found = labels_found(data)
-    if not found:
-        return None
-    known = state_codes(codes, found, states)
-    for row in np.flatnonzero(known == -2)[:1]:
-        raise ValueError(
-            f"The label {plain(found[codes[row]])!r} at {data._locate(row)} is not one of the "
-            f"states: {listing(states)}. An unknown label is None or NaN."
-        )
-    return known
-
-
-def labels_found(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
-    labels = np.zeros(0) if data._labels is None else data._labels
-    return data._cached("labels", lambda: to_codes(labels))
 
 
 def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Batch:

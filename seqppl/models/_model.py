@@ -15,7 +15,7 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._batch import Batch
-from seqppl.parameters._declaration import STATE_AXES, Values, host_only
+from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import distinct_names, new_names, state_order
 from seqppl.parameters._origins import Held
 from seqppl.parameters._part import Part
@@ -23,7 +23,7 @@ from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form, require_precision
 from seqppl.parameters._start import Start
 from seqppl.posterior import _queries
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import listing, whole_number, within_memory
 from seqppl.runtime._progress import counting
@@ -125,6 +125,14 @@ class Model(Part):
 
     # And these on the host.
 
+    def node_emission(self) -> Any:
+        """The `Emission` that alone gives each step's node potentials, if there is one."""
+        return None
+
+    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
+        """For a summary: by path, the declaration and value of what follows from the parameters."""
+        return {}
+
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         """Further tables for a fit's summary, by title."""
         return {}
@@ -194,16 +202,18 @@ class Model(Part):
             raise TypeError("This takes one chunk at a time. Call it on each, in a loop.")
         return as_sequences(data, "inputs" if self.conditional else "observations")
 
-    def _chains(self, data: Any, clamp: bool) -> Chains:
+    def _chains(self, data: Any, clamp: bool) -> PackedChains:
         self.require_values()
         data = self.as_sequences(data)
         return self.with_origins(data).chains_at_origins(data, clamp)
 
-    def chains_at_origins(self, data: Sequences, clamp: bool) -> Chains:
+    def chains_at_origins(self, data: Sequences, clamp: bool) -> PackedChains:
         """With the origins that the model has now."""
         states, origin = len(self._states), self.observation_origin()
         depth, batches = self.num_chain_states() // states, self.batches(data, clamp)
-        return Chains(compiled_form(self), *batches, data, states, depth=depth, origin=origin)
+        return PackedChains(
+            compiled_form(self), *batches, data, states, substates=depth, origin=origin
+        )
 
     def require_values(self) -> None:
         if missing := [path for path, value in values_of(self).items() if value is None]:
