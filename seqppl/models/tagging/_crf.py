@@ -42,7 +42,7 @@ class CRF(Tagger):
 
     def step_log_probs(self, batch: Batch) -> Float[Array, "T B"]:
         free = log_scales(self._scores(batch).lanes())
-        return super().step_log_probs(batch) - or_zero(free)
+        return log_scales(self.potentials(batch).lanes()) - or_zero(free)
 
     def batch_log_prob(self, batch: Batch) -> Float[Array, ""]:
         if not batch.shared.complete:
@@ -71,9 +71,12 @@ class MEMM(Tagger):
     def potentials(self, batch: Batch) -> Potentials:
         return clamped(self._normalised(batch), batch.labels)
 
+    def step_log_probs(self, batch: Batch) -> Float[Array, "T B"]:
+        return log_scales(self.potentials(batch).lanes())
+
     def batch_log_prob(self, batch: Batch) -> Float[Array, ""]:
         if not batch.shared.complete:
-            return super().batch_log_prob(batch)
+            return log_normalizer(self.potentials(batch).lanes()._replace(weights=batch.weights))
         assert batch.labels is not None
         lanes = self._scores(batch).lanes()
         before = jnp.roll(batch.labels, 1, 0).clip(0)

@@ -175,6 +175,9 @@ class Tagger(Model):
             edge = edge[..., None] + shared.edges.scores(self.transition_weight, inputs.edges)
         return Potentials(start, node, edge, stop, batch.steps)
 
+    def num_chain_states(self) -> int:
+        return len(self.initial)
+
     def as_sequences(self, data: Any) -> Sequences:
         data = super().as_sequences(data)
         return data._apart() if self._network is not None and self._network.whole else data
