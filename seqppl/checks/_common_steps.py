@@ -8,8 +8,9 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.emissions._columns import PerColumn
+from seqppl.models._fitted import is_generative
 from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 
 
 class _Lags(NamedTuple):
@@ -19,7 +20,7 @@ class _Lags(NamedTuple):
     reads: Bool[np.ndarray, "D D"]
 
 
-def common_steps(models: Mapping[Hashable, HMM], data: Any) -> dict[Hashable, Sequences]:
+def common_steps(models: Mapping[Hashable, Model], data: Any) -> dict[Hashable, Sequences]:
     """For each model in a dict, the data to fit it to so that all explain the same observations.
 
     An autoregression takes as given the first steps of a sequence, and those after a gap. Each
@@ -30,8 +31,8 @@ def common_steps(models: Mapping[Hashable, HMM], data: Any) -> dict[Hashable, Se
     >>> common_steps(models, [[3.0, 1.0, 4.0, 1.0, 5.0]])[1].observations[0].tolist()
     [nan, nan, 4.0, 1.0, 5.0]
     """
-    if not isinstance(models, Mapping) or not all(isinstance(x, HMM) for x in models.values()):
-        raise TypeError("models must be a dict of HMMs, IOHMMs or HSMMs.")
+    if not isinstance(models, Mapping) or not all(map(is_generative, models.values())):
+        raise TypeError("models must be a dict of HMMs, or of other models of the observations.")
     data = as_sequences(data)
     if not models or not data._layout.size:
         return dict.fromkeys(models, data)
@@ -50,14 +51,14 @@ def common_steps(models: Mapping[Hashable, HMM], data: Any) -> dict[Hashable, Se
     }
 
 
-def _lags_of(model: HMM, data: Sequences) -> _Lags:
-    emission = model.emission
-    columns = np.array(emission.data_columns(data))
-    parts = [(emission, slice(None))]
-    if isinstance(emission, PerColumn):
-        parts = list(zip(emission._parts, emission._spans(), strict=True))
-    order, reads = np.zeros(len(columns), int), np.zeros((len(columns),) * 2, bool)
-    for part, span in parts:
+def _lags_of(model: Model, data: Sequences) -> _Lags:
+    """A model that has no emission is taken to explain every observation."""
+    count = data._cells().shape[1]
+    order, reads = np.zeros(count, int), np.zeros((count, count), bool)
+    if not isinstance(model, HMM):
+        return _Lags(order, reads)
+    columns = np.array(model.emission.data_columns(data))
+    for part, span in model.emission.independent_parts():
         order[columns[span]] = part.num_lags()
         reads[np.ix_(columns[span], columns[span])] = part.num_lags() > 0
     return _Lags(order, reads)

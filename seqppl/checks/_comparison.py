@@ -12,8 +12,9 @@ from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.results._fit import Fit
+from seqppl.models._fitted import is_generative
 from seqppl.models._hmm import HMM
-from seqppl.parameters._paths import values_of
+from seqppl.models._model import Model
 from seqppl.runtime._arguments import listing
 from seqppl.runtime._progress import tracked
 
@@ -89,16 +90,13 @@ def compare(
     return report
 
 
-def _named(models: Any) -> dict[Hashable, HMM]:
-    listed = (
-        list(models.values())
-        if isinstance(models, Mapping)
-        else []
-        if isinstance(models, HMM)
-        else list(models)
-    )
-    if not listed or not all(isinstance(model, HMM) for model in listed):
-        raise TypeError("models must be a list or a dict of HMMs, IOHMMs or HSMMs.")
+def _named(models: Any) -> dict[Hashable, Model]:
+    given = models.values() if isinstance(models, Mapping) else models
+    listed = [] if isinstance(models, Model) else list(given)
+    if not listed or not all(map(is_generative, listed)):
+        raise TypeError(
+            "models must be a list or a dict of HMMs, or of other models of the observations."
+        )
     if isinstance(models, Mapping):
         return dict(models)
     counts, descriptions = [len(x._states) for x in listed], [x.describe() for x in listed]
@@ -107,9 +105,9 @@ def _named(models: Any) -> dict[Hashable, HMM]:
     return dict(zip(names, listed, strict=True))
 
 
-def _require_alike_ends(models: dict[Hashable, HMM], split: bool) -> None:
+def _require_alike_ends(models: dict[Hashable, Model], split: bool) -> None:
     """A model with `final` also gives the probability that each sequence ends where it does."""
-    ending = [name for name, model in models.items() if "final" in values_of(model)]
+    ending = [name for name, model in models.items() if isinstance(model, HMM) and model.can_end]
     if 0 < len(ending) < len(models):
         raise ValueError(
             f"Only {listing(ending)} of the models score the sequences' lengths too, so the "

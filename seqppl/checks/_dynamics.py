@@ -1,4 +1,4 @@
-"""What a model's moves come to: where it spends its time, for how long, and as an input changes."""
+"""What a model's transitions imply: where it spends its time, and for how long at a visit."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -9,9 +9,8 @@ import pandas as pd
 from jaxtyping import Float
 
 from seqppl.checks._report import Report
-from seqppl.data._sequences import as_sequences
-from seqppl.models._fitted import Fitted, fitted, moves_of
-from seqppl.models._iohmm import IOHMM, Driving
+from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.models._fitted import Fitted, fitted, transitions_by_draw
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import listing, whole_number, within_memory
@@ -25,8 +24,8 @@ _BAND = 0.05, 0.95
 def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Report:
     """Each state's share of the steps in the long run, and its mean dwell time in steps.
 
-    An IOHMM's inputs are held at its `centre`, but for those in `inputs`. A Bayesian fit gives
-    posterior means and 90% intervals.
+    The transitions' inputs are held at the values in `inputs`, or else at an IOHMM's `centre`.
+    A Bayesian fit gives posterior means and 90% intervals.
 
     >>> import seqppl as sp
     >>> model = sp.HMM(2, sp.emissions.Poisson([1, 5]), initial=[1, 0],
@@ -35,27 +34,20 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
     [[0.8, 10.0], [0.2, 2.5]]
     """
     found = fitted(source, _DRAWS)
-    states, substates, moves = (
-        found.model._states,
-        found.model.substates_per_state(),
-        _held(found, inputs),
-    )
-    if found.model.final is not None:
+    states, substates = found.model._states, found.model.substates_per_state()
+    matrices = _matrices(found, [inputs or {}])[:, 0]
+    if found.model.can_end:
         raise ValueError("A chain that ends has no stationary distribution. See dwell_times.")
-    _transitions.require_one_stationary(moves[0] > 0)
+    _transitions.require_one_stationary(matrices[0] > 0)
     with jax.enable_x64():
-        shares = np.asarray(jax.vmap(_transitions.stationary)(moves))
-    stay = _staying(moves, substates)
+        shares = np.asarray(jax.vmap(_transitions.stationary)(matrices))
+    stay = _staying(matrices, substates)
     reached = np.cumprod(np.concatenate([np.ones_like(stay[..., :1]), stay[..., :-1]], -1), -1)
-    with np.errstate(divide="ignore"):
-        dwell = reached[..., :-1].sum(-1) + reached[..., -1] / np.where(
-            reached[..., -1] > 0, 1 - stay[..., -1], 1
-        )
+    with np.errstate(divide="ignore"):  # From the last age on, the dwell time is geometric.
+        tail = reached[..., -1] / np.where(reached[..., -1] > 0, 1 - stay[..., -1], 1)
+    shares = shares.reshape(len(matrices), -1, substates).sum(2)
     columns = {}
-    for name, x in {
-        "probability": shares.reshape(len(moves), -1, substates).sum(2),
-        "mean_dwell": dwell,
-    }.items():
+    for name, x in {"probability": shares, "mean_dwell": reached[..., :-1].sum(-1) + tail}.items():
         columns[name] = x.mean(0)
         if found.count > 1:
             columns |= {f"{name}_{q:.0%}": np.quantile(x, q, 0, method="nearest") for q in _BAND}
@@ -80,7 +72,8 @@ def dwell_times(
     """The probability that a visit to each state lasts each number of steps, up to `longest`.
 
     With `data`, also the share of its visits that do, in paths drawn from the posterior; a
-    sequence's first and last visits are left out. `inputs` is as in `stationary`.
+    sequence's first and last visits are left out. `inputs` is as in `stationary`; an input that
+    has no centre is held at its mean in `data`.
 
     >>> import seqppl as sp
     >>> model = sp.HMM(2, sp.emissions.Poisson([1, 5]), initial=[1, 0],
@@ -89,20 +82,12 @@ def dwell_times(
     [0.5, 0.25, 0.125]
     """
     found = fitted(source, _DRAWS)
-    states, stay = (
-        found.model._states,
-        _staying(_held(found, inputs), found.model.substates_per_state()),
-    )
-    within_memory(
-        f"longest={longest}", 4 * whole_number("longest", longest or 1) * stay[..., 0].size
-    )
-    stay = stay[
-        ...,
-        np.minimum(
-            np.arange(5000 if longest is None else whole_number("longest", longest)),
-            stay.shape[2] - 1,
-        ),
-    ]
+    data = None if data is None else as_sequences(data)
+    states, matrices = found.model._states, _matrices(found, [inputs or {}], data)[:, 0]
+    stay = _staying(matrices, found.model.substates_per_state())
+    ages = 5000 if longest is None else whole_number("longest", longest)
+    within_memory(f"longest={longest}", 4 * (longest or 1) * stay[..., 0].size)
+    stay = stay[..., np.minimum(np.arange(ages), stay.shape[2] - 1)]
     outlasts = np.cumprod(stay, -1).mean(0)
     if longest is None:
         longest = int((outlasts[outlasts[:, -1] < 1] > 0.01).sum(1).max(initial=4)) + 1
@@ -125,79 +110,97 @@ def dwell_times(
 def transitions(
     source: Any, data: Any, input: Hashable, *, inputs: Mapping[Hashable, Any] | None = None
 ) -> Report:
-    """An IOHMM's probability of each move, as `input` runs over its range or levels in `data`.
+    """The probability of each transition, as `input` runs over its range or levels in `data`.
 
-    The other inputs are held as in `stationary`. A Bayesian fit adds 90% intervals.
+    The other inputs are held as in `dwell_times`. With durations, these are the probabilities of
+    the next state, once a visit ends. A Bayesian fit adds 90% intervals.
     """
     data = as_sequences(data)
     found = fitted(source, _DRAWS).matched(data)
     model, states = found.model, found.model._states
-    if not isinstance(model, IOHMM) or model.transition_weight is None:
+    if not model.transitions.reads_inputs:
         raise TypeError("No input drives this model's transitions. Use an IOHMM.")
-    design = model._drivers[0].design
+    design = model.transitions.input_design
     grid: Any = design.levels(input)
     if not (levelled := bool(grid)):
-        x = design.matrix(data)[:, _place(model, input)]
+        x = design.matrix(data)[:, _place(model.transitions.input_names, input)]
         grid = np.linspace(x.min(), x.max(), _POINTS)
-    moves = _moves(found, [{**(inputs or {}), input: value} for value in grid])
+    matrices = _matrices(found, [{**(inputs or {}), input: value} for value in grid], data)
+    matrices = _between_states(matrices, len(states))
     rows = pd.MultiIndex.from_product([grid, states, states], names=[input, "from", "to"])
-    frame = pd.DataFrame({"probability": moves.mean(0).ravel()}, rows)
-    band = np.quantile(moves, _BAND, axis=0) if found.count > 1 else None
+    frame = pd.DataFrame({"probability": matrices.mean(0).ravel()}, rows)
+    band = np.quantile(matrices, _BAND, axis=0) if found.count > 1 else None
     if band is not None:
         frame[[f"{q:.0%}" for q in _BAND]] = band.reshape(2, -1).T
 
     def draw(ax: Any) -> Any:
         from seqppl.drawing import _adequacy
 
-        return _adequacy.transitions(ax, input, grid, states, moves.mean(0), band, levelled)
+        return _adequacy.transitions(ax, input, grid, states, matrices.mean(0), band, levelled)
 
     return Report(frame.reset_index(allow_duplicates=True), draw)
 
 
-def _place(model: IOHMM, name: Hashable) -> int:
-    if name not in (names := model.transition_inputs):
+def _place(names: list[Hashable], name: Hashable) -> int:
+    if name not in names:
         raise ValueError(f"{name!r} does not drive the transitions. These do: {listing(names)}.")
     return names.index(name)
 
 
-def _held(found: Fitted, inputs: Mapping[Hashable, Any] | None) -> Float[np.ndarray, "D K K"]:
-    return _moves(found, [inputs or {}])[:, 0]
-
-
-def _moves(found: Fitted, settings: list[Mapping[Hashable, Any]]) -> Float[np.ndarray, "D n K K"]:
-    """Under each draw, at each setting of the inputs."""
+def _matrices(
+    found: Fitted, settings: list[Mapping[Hashable, Any]], data: Sequences | None = None
+) -> Float[np.ndarray, "D n K K"]:
+    """The chain's transition matrix under each draw, at each setting of the inputs."""
     model = found.model
     with jax.enable_x64():
         draws = compiled_form(found.stacked().draws)
-        if not isinstance(model, IOHMM) or model.transition_weight is None:
+        if not model.transitions.reads_inputs:
             if settings[0]:
                 raise ValueError("No input drives this model's transitions. Leave inputs out.")
-            return np.exp(np.asarray(moves_of(draws)[1]))[:, None]
-        driver, names = model._drivers[0], model.transition_inputs
-        x = np.tile([model.centre[name] for name in names], (len(settings), 1))
-        for row, setting in zip(x, settings, strict=True):
-            for name, value in setting.items():
-                if not (levels := driver.design.levels(name)):
-                    row[_place(model, name)] = value
-                    continue
-                if str(value) not in levels:
-                    raise ValueError(
-                        f"The levels of {name!r} are {listing(levels)}, got {value!r}."
-                    )
-                row[[names.index(f"{name}:{level}") for level in levels[1:]]] = [
-                    level == str(value) for level in levels[1:]
-                ]
-        return np.exp(
-            np.asarray(moves_of(draws, Driving(driver.standardised(x)[..., None], None))[1])
-        )[..., 0]
+            return np.exp(np.asarray(transitions_by_draw(draws)[1]))[:, None]
+        rows = np.array([_input_row(model.transitions, x, data) for x in settings])
+        edges = transitions_by_draw(draws, model.transition_inputs_at(rows))[1]
+        return np.exp(np.asarray(edges))[..., 0]
 
 
-def _staying(
-    moves: Float[np.ndarray, "D K K"], substates: int
-) -> Float[np.ndarray, "D states substates"]:
-    """At each age of each state. The last age stands for all later ones."""
-    own = np.arange(moves.shape[1]).reshape(-1, substates)
-    return moves[:, own, np.minimum(own + 1, own[:, -1:])]
+def _input_row(part: Any, setting: Mapping[Hashable, Any], data: Sequences | None) -> np.ndarray:
+    """The columns that the transitions read: from `setting`, their centre, or the data's means."""
+    design, names, held = part.input_design, part.input_names, part.input_centre
+    if not held and data is not None:
+        design = design.resolved(data)
+        names = list(design.names)
+        held = dict(zip(names, design.matrix(data).mean(0), strict=True))
+    names = names or list(setting)
+    row = np.array([held.get(name, np.nan) for name in names], float)
+    for name, value in setting.items():
+        if not (levels := design.levels(name)):
+            row[_place(names, name)] = value
+        elif str(value) in levels:
+            places = [names.index(f"{name}:{level}") for level in levels[1:]]
+            row[places] = [level == str(value) for level in levels[1:]]
+        else:
+            raise ValueError(f"The levels of {name!r} are {listing(levels)}, got {value!r}.")
+    if not names or np.isnan(row).any():
+        missing = listing(x for x, value in zip(names, row, strict=True) if np.isnan(value))
+        raise ValueError(f"Give inputs= a value for {missing or 'each input'}, to hold it at.")
+    return row
+
+
+def _between_states(matrices: Float[np.ndarray, "D n W W"], states: int) -> np.ndarray:
+    """From substates to the state that follows each visit. One that is never left stays."""
+    if matrices.shape[-1] == states:
+        return matrices
+    substates, same = matrices.shape[-1] // states, np.eye(states)
+    blocks = matrices.reshape(*matrices.shape[:2], states, substates, states, substates)
+    leaving = blocks.sum((3, 5)) * (1 - same)
+    leaving = np.where(leaving.any(-1, keepdims=True), leaving, same)
+    return leaving / leaving.sum(-1, keepdims=True)
+
+
+def _staying(matrices: Float[np.ndarray, "D W W"], substates: int) -> Float[np.ndarray, "D K ages"]:
+    """The probability of staying, at each age of each state. The last stands for all later ages."""
+    own = np.arange(matrices.shape[1]).reshape(-1, substates)
+    return matrices[:, own, np.minimum(own + 1, own[:, -1:])]
 
 
 def _visits(found: Fitted, data: Any, longest: int, seed: int) -> Float[np.ndarray, "K longest"]:

@@ -13,9 +13,8 @@ from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._watch import Watched, earliness, watch
-from seqppl.models._fitted import at_step, fitted, moves_of, one_step
+from seqppl.models._fitted import at_step, fitted, one_step, transitions_by_draw
 from seqppl.models._hmm import HMM
-from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import as_working_dtype, compiled_form
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -67,10 +66,8 @@ class Alarm:
                 "loss must be a ChangeTime whose early and late are numbers or one array each."
             )
         self._fitted = fitted(source, whole_number("draws", draws)).of_one_group().stacked(progress)
-        self._model, self._draws = (
-            self._fitted.model,
-            jax.device_put(compiled_form(self._fitted.draws)),
-        )
+        self._model = self._fitted.model
+        self._draws = jax.device_put(compiled_form(self._fitted.draws))
         if self._model.input_designs() or self._model.emission.num_lags():
             raise TypeError(
                 "An Alarm simulates the readings by themselves, so its model cannot read inputs or "
@@ -146,21 +143,19 @@ class Alarm:
 
     def _each_draw(self) -> list[HMM]:
         """With numbered states, since nobody reads the labels of what they simulate."""
-        numbered = tuple(range(len(self._model._states)))
-        return [replace(model, _states=numbered) for model in self._fitted.each()]
+        numbered = list(range(len(self._model._states)))
+        return [model.rename(numbered) for model in self._fitted.each()]
 
     def _default_horizon(self) -> int:
         for prices in (self._loss._early, self._loss._late):
             if not prices.constant:
                 return len(prices.parts[0])
-        unchanged = (
-            np.arange(self._model.num_chain_states()) // self._model.substates_per_state()
-            != self._state
-        )
-        start, edge = (np.exp(np.asarray(x, float)) for x in moves_of(self._draws)[:2])
-        waiting, moves, horizon = (start * unchanged)[:, None], edge * unchanged, 1
-        while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(moves)):
-            waiting, horizon = waiting @ moves, horizon + 1
+        state_of = np.arange(self._model.num_chain_states()) // self._model.substates_per_state()
+        unchanged = state_of != self._state
+        start, edge = (np.exp(np.asarray(x, float)) for x in transitions_by_draw(self._draws)[:2])
+        waiting, staying, horizon = (start * unchanged)[:, None], edge * unchanged, 1
+        while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(edge)):
+            waiting, horizon = waiting @ staying, horizon + 1
         return horizon
 
     def _simulated_costs(
@@ -171,17 +166,15 @@ class Alarm:
         That has the realised cost's mean and far less noise, as a rare false alarm counts at its
         probability and need not happen.
         """
-        models, early, late = (
-            self._each_draw(),
-            *(x.rows([self.horizon]) for x in (self._loss._early, self._loss._late)),
-        )
+        models = self._each_draw()
+        early, late = (x.rows([self.horizon]) for x in (self._loss._early, self._loss._late))
         within_memory(f"A horizon of {self.horizon:,}", 64 * self.horizon * len(models))
         outlook = earliness(self._draws, self._state, as_working_dtype(early))
         runs = np.clip(10**7 // (self.horizon * len(models)), 256, 4000)
         each = max(min(runs, 2**21 // self.horizon) // len(models), 1)
         costs = []
         for _ in tracked(range(-(-runs // (each * len(models)))), "Simulating", self._progress):
-            length = self.horizon if self._model.final is None else None
+            length = None if self._model.can_end else self.horizon
             drawn = (
                 model.simulate(length, each, seed=int(rng.integers(2**31))) for model in models
             )

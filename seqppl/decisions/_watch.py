@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._forward import predict, update
 from seqppl.chain._numerics import normalise
 from seqppl.emissions._emission import log_densities
-from seqppl.models._fitted import moves_of
+from seqppl.models._fitted import transitions_by_draw
 
 Belief = Float[Array, "2 D K B"]
 """log P(not yet changed or changed, draw of the parameters, state)."""
@@ -32,7 +33,7 @@ def watch(
     outlook: tuple[Float[Array, "H D K"], Int[Array, "T B"]] | None = None,
 ) -> tuple[Belief, Watched]:
     """Filter on from `belief`, or afresh. `outlook` is `earliness`, and each row's step."""
-    (start, edge, _), substates = moves_of(draws), draws.substates_per_state()
+    (start, edge, _), substates = transitions_by_draw(draws), draws.substates_per_state()
     inside: Bool[Array, "K 1"] = (jnp.arange(start.shape[1]) // substates == state)[:, None]
     opening = jnp.stack([start, jnp.full_like(start, -jnp.inf)])[..., None] - jnp.log(len(start))
     first = batch.steps.first & (belief is None)
@@ -42,12 +43,15 @@ def watch(
         one = jax.tree.map(lambda x: x[None], observed)._replace(shared=batch.observed.shared)
         node = jax.vmap(lambda emission: log_densities(emission, one)[0])(draws.emission)
         node = jnp.repeat(node, substates, 1)
-        _, moved = normalise(jnp.moveaxis(old[:, :, :, None] + edge[..., None], 2, 0))
-        waiting, changed = jnp.where(first, opening, moved) + node
-        changed = jnp.where(inside, normalise(jnp.stack([waiting, changed]))[1], changed)
-        new = jnp.stack([jnp.where(inside, -jnp.inf, waiting), changed])
-        flat, log_scale = normalise(new.reshape(-1, new.shape[-1]))
-        new = flat.reshape(new.shape)
+        predicted = jax.vmap(jax.vmap(predict), (0, None))(old, edge[..., None])
+        waiting, changed = jnp.where(first, opening, predicted)
+        # Whatever enters the watched state has changed.
+        changed = jnp.where(inside, jnp.logaddexp(waiting, changed), changed)
+        both = jnp.stack([jnp.where(inside, -jnp.inf, waiting), changed])
+        flat, log_scale = update(
+            lax.collapse(both, 0, 3), lax.collapse(jnp.stack([node] * 2), 0, 3)
+        )
+        new = flat.reshape(old.shape)
         _, (no, yes) = normalise(flat.reshape(2, -1, new.shape[-1]).swapaxes(0, 1))
         regret = jnp.zeros_like(log_scale)
         if outlook is not None:
@@ -66,13 +70,12 @@ def earliness(
     draws: Any, state: Int[Array, ""], early: Float[Array, " H"]
 ) -> Float[Array, "H D K"]:
     """From each step and state, the expected sum of `early` until the chain changes or ends."""
-    moves = jnp.exp(moves_of(draws)[1])
-    unchanged = jnp.where(
-        jnp.arange(moves.shape[1]) // draws.substates_per_state() == state, 0, moves
-    )
+    transition = jnp.exp(transitions_by_draw(draws)[1])
+    inside = jnp.arange(transition.shape[1]) // draws.substates_per_state() == state
+    unchanged = jnp.where(inside, 0, transition)
 
     def step(later: Float[Array, "D K"], price: Array) -> tuple[Array, Array]:
         now = price + (unchanged * later[:, None]).sum(2)
         return now, now
 
-    return lax.scan(step, jnp.zeros_like(moves[:, 0]), early, reverse=True)[1]
+    return lax.scan(step, jnp.zeros_like(transition[:, 0]), early, reverse=True)[1]

@@ -1,4 +1,4 @@
-"""A model, a point fit or a Bayesian fit, as what predicts and checks takes it."""
+"""One form for a model, a point fit and a Bayesian fit, which predictions and checks take."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from jaxtyping import Array
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._autoregressive import Autoregressive
 from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import replace as changed
@@ -39,17 +40,17 @@ class Fitted:
 
     @property
     def count(self) -> int:
-        return 1 if self.draws is None else len(self.draws.transition)
+        return 1 if self.draws is None else num_draws(self.draws)
 
     def stacked(self, progress: bool = True) -> "Fitted":
-        """A single model as one draw. The draws have the model's origins."""
+        """With a first axis on every leaf of `draws`. A single model becomes one draw."""
         count = self.count
         draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), self.model)
         draws = draws if self.draws is None else with_values(draws, values_of(self.draws))
         return replace(self, draws=draws, progress=progress)
 
     def matched(self, data: Sequences) -> "Fitted":
-        """Reading other data as it reads `data`, even if it was never fitted."""
+        """With the channels, symbols and inputs of `data`, even if it was never fitted."""
         model = self.model.matched_to(data)
         # Only a fit may set the level of unknown lags, or one sequence would sway another's.
         levels = iter([x._centre for x in jax.tree.leaves(self.model, _lagged) if _lagged(x)])
@@ -97,17 +98,33 @@ def _lagged(part: Any) -> bool:
     return isinstance(part, Autoregressive)
 
 
-def fitted(source: Any, draws: int | None) -> Fitted:
-    """Of a generative model. `draws` thins those of a Bayesian fit."""
-    found = (
-        source._fitted(draws)
-        if hasattr(source, "to_arviz")
-        else Fitted(getattr(source, "model", source))
-    )
-    if not isinstance(found.model, HMM):
+def num_draws(draws: Model) -> int:
+    """Of a model whose parameters each have a first axis of draws."""
+    return len(next(iter(values_of(draws).values()), [None]))
+
+
+def is_generative(model: Any) -> bool:
+    return isinstance(model, Model) and not model.conditional
+
+
+def fitted(source: Any, draws: int | None, chains_only: bool = False) -> Fitted:
+    """Of an HMM or, for a use that needs `chains_only`, of any model of the observations.
+
+    `draws` thins those of a Bayesian fit.
+    """
+    if hasattr(source, "to_arviz"):
+        found = source._fitted(draws)
+    else:
+        found = Fitted(source if isinstance(source, Model) else getattr(source, "model", source))
+    name = type(found.model).__name__
+    if not is_generative(found.model):
         raise TypeError(
-            f"source must be a model or a fit of the observations, such as an HMM, "
-            f"got {type(found.model).__name__}."
+            f"source must be a model or a fit of the observations, such as an HMM, got {name}."
+        )
+    if not chains_only and (found.model.writes_chain or not isinstance(found.model, HMM)):
+        raise TypeError(
+            f"This needs a model's emission and transitions, and {name} gives only a whole "
+            "sequence's chain. Write them as the parts of an HMM, or use infer and decide."
         )
     found.model.require_values()
     if found.draws is None:
@@ -116,8 +133,9 @@ def fitted(source: Any, draws: int | None) -> Fitted:
 
 
 @jax.jit
-def moves_of(draws: HMM, inputs: Any = None) -> tuple[Array, Array, Array | None]:
-    return jax.vmap(lambda model: model._moves(inputs))(draws)
+def transitions_by_draw(draws: HMM, inputs: Any = None) -> tuple[Array, Array, Array | None]:
+    """The log-potentials of the start, the edge and the stop, each with a first axis of draws."""
+    return jax.vmap(lambda model: model.transition_potentials(inputs))(draws)
 
 
 def one_step(model: HMM, reading: Any, inputs: Any = None) -> Sequences:

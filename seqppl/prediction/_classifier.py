@@ -15,8 +15,8 @@ from seqppl.decisions._decision import decide
 from seqppl.decisions._per_step import CostMatrix
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.models._batch import independent, labels_found
-from seqppl.models._fitted import fitted
-from seqppl.models._hmm import HMM
+from seqppl.models._fitted import fitted, is_generative
+from seqppl.models._model import Model
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, non_negative
@@ -40,7 +40,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        model: HMM,
+        model: Model,
         *,
         fitter: Callable[..., Any] | None = None,
         options: Mapping[str, Any] | None = None,
@@ -50,9 +50,10 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`y` holds each sequence's class. Without it, the labels of `X` are the classes."""
-        if not isinstance(self.model, HMM):
+        if not is_generative(self.model):
             raise TypeError(
-                f"model must be an HMM, IOHMM or HSMM, got {type(self.model).__name__}."
+                "model must be an HMM, or another model of the observations, "
+                f"got {type(self.model).__name__}."
             )
         data = as_sequences(X)
         codes, classes = to_codes(_classes(data, y))
@@ -80,7 +81,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         data, columns = as_sequences(X), []
         for fit in self.fits_.values():
-            chains = fitted(fit, 200).chains(data)
+            chains = fitted(fit, 200, chains_only=True).chains(data)
             steps = (
                 np.nan_to_num(x, nan=-np.inf, neginf=-np.inf)
                 for _, x in chains.run(_queries.log_scales)

@@ -2,16 +2,19 @@
 
 from collections import deque
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from seqppl.chain._forward import backward_kernel, predict, update
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch, independent
-from seqppl.models._fitted import Fitted, at_step, fitted, one_step
+from seqppl.models._fitted import Fitted, at_step, fitted, num_draws, one_step
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._chains import impossible
 from seqppl.posterior._posterior import Posterior
@@ -39,8 +42,8 @@ class Filter:
         found = fitted(source, draws).of_one_group().stacked()
         self._model, self._draws = found.model, jax.device_put(compiled_form(found.draws))
         self.lag = whole_number("lag", lag, 0)
-        moves = found.count * self._model.num_chain_states() ** 2
-        within_memory(f"A filter with a lag of {lag:,}", 2 * (self.lag + 4) * (moves + 16))
+        pairs = found.count * self._model.num_chain_states() ** 2
+        within_memory(f"A filter with a lag of {lag:,}", 2 * (self.lag + 4) * (pairs + 16))
         self.reset()
 
     @property
@@ -86,29 +89,25 @@ class Filter:
         time = time_of_reading(reading, self._time)
         with at_step(self.steps):
             data = one_step(self._model, reading, inputs)._with(_earlier=self._earlier)
-            if self.steps <= self._model.emission.num_lags() and len(self._draws.transition) == 1:
+            if self.steps <= self._model.emission.num_lags() and num_draws(self._draws) == 1:
                 self._centre_on(data)
             batch = self._model.batches(data, False)[0]
-            start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
-            pairs = None if self._belief is None else self._belief[:, :, None] + edge
-            arriving = (
-                start - np.log(len(start)) if pairs is None else np.logaddexp.reduce(pairs, 1)
-            )
-            total = np.logaddexp.reduce(arriving + node, None)
-            if not np.isfinite(total):
+            start, edge, node = _first_step(self._draws, batch)
+            first = self._belief is None
+            before = np.zeros(start.shape) if self._belief is None else self._belief
+            with jax.enable_x64():  # Rounding in float32 would add up over a long stream.
+                results = _forward_step(bool(self.lag), first, before, start, edge, node)
+            belief, log_scale, *kernel = map(np.asarray, results)
+            if not np.isfinite(log_scale):
                 raise impossible(data, 0)
-        if pairs is not None and self.lag:
-            self._back.append(np.exp(pairs - np.where(arriving > -np.inf, arriving, 0)[:, None]))
+        self._back.extend([] if first else kernel)
         if memory := self._model.emission.num_lags():
             cells = data._cells()[None]
-            before = (
-                np.full((1, memory, cells.shape[2]), np.nan)
-                if self._earlier is None
-                else self._earlier
-            )
+            unknown = np.full((1, memory, cells.shape[2]), np.nan)
+            before = unknown if self._earlier is None else self._earlier
             self._earlier = np.concatenate([before[:, 1:], cells], 1)
-        self._belief, self._time = arriving + node - total, time
-        self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + float(total)
+        self._belief, self._time = belief, time
+        self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + float(log_scale)
         return self._by_state(np.exp(self._belief))
 
     def __repr__(self) -> str:
@@ -123,8 +122,27 @@ class Filter:
         return shares.sum(0).reshape(len(self._model._states), -1).sum(1)
 
 
+@partial(jax.jit, static_argnums=0)
+def _forward_step(
+    with_kernel: bool,
+    first: Any,
+    belief: Float[Array, "D K"],
+    start: Array,
+    edge: Array,
+    node: Array,
+) -> tuple[Array, ...]:
+    """The log belief over draws and states together, its log scale, and the backward kernel."""
+    start, edge, node = (x.astype(belief.dtype) for x in (start, edge, node))
+    predicted = jnp.where(first, start - np.log(len(start)), jax.vmap(predict)(belief, edge))
+    updated, log_scale = update(predicted.ravel(), node.ravel())
+    kernel = [jnp.exp(jax.vmap(backward_kernel)(belief, edge))] if with_kernel else []
+    return updated.reshape(belief.shape), log_scale, *kernel
+
+
 @jax.jit
 def _first_step(draws: Any, batch: Batch) -> tuple[Array, Array, Array]:
+    """Each draw's start, edge and node at a batch's only step."""
+
     def of(model: Any) -> tuple[Array, Array, Array]:
         start, node, edge, *_ = model.potentials(batch)
         return (

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
 from seqppl.chain import _log_space
+from seqppl.chain._forward import predict
 from seqppl.chain._lanes import Potentials
-from seqppl.chain._numerics import normalise
 from seqppl.emissions._emission import completed, emitted, require_finite, state_cdfs, state_means
 from seqppl.emissions._reading import Observed, across
 from seqppl.models._batch import Batch
@@ -22,10 +22,10 @@ Seed = UInt32[Array, " 2"]
 
 
 class Resumed(eqx.Module):
-    """A model whose sequences go on from others. `belief` is the log filter at the step before.
+    """A model whose sequences continue others: each starts from one `predict` step on `belief`.
 
-    It is `-inf` throughout for a sequence that starts afresh. The batch's inputs are each step's
-    sequence, and then the model's own.
+    `belief` is the log filtered distribution at the step before, or `-inf` throughout for a
+    sequence that starts afresh. The batch's inputs are each step's sequence, and the model's own.
     """
 
     model: Any
@@ -39,16 +39,16 @@ class Resumed(eqx.Module):
         sequence, inputs = batch.inputs
         chain = self.model.potentials(batch._replace(inputs=inputs))
         if chain.edge.ndim == 2:
-            moved = normalise(self.belief.T[:, :, None] + chain.edge[:, None])[1][sequence].mT
+            predicted = predict(self.belief.T, chain.edge[..., None]).T[sequence].mT
         else:
-            moved = normalise((self.belief[sequence].mT[:, :, None] + chain.edge).swapaxes(0, 1))[1]
+            predicted = jax.vmap(predict)(self.belief[sequence].mT, chain.edge)
         fresh = (self.belief == -jnp.inf).all(1)[sequence][:, None]
         start = chain.start[:, None] if chain.start.ndim == 1 else chain.start
-        return chain._replace(start=jnp.where(fresh, start, moved), stop=None)
+        return chain._replace(start=jnp.where(fresh, start, predicted), stop=None)
 
 
 def beliefs(model: Any, batch: Batch) -> tuple[Float[Array, "T K B"], Array]:
-    """The log filter over the chain's own states."""
+    """The log filtered distribution over the chain's own states."""
     forward = _log_space.forward(model.potentials(batch).lanes(ending=False))
     return forward.log_alpha, forward.log_scale
 
@@ -58,18 +58,23 @@ def observations(
 ) -> tuple[Float[Array, "T n D B"], Array]:
     """Joint draws of whatever is missing."""
     paths, scales = _queries.samples(model, batch, seed, n)
-    keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), n)
-    draw = jax.vmap(emitted, (None, None, None, 1, 0), 1)
-    return draw(model.emission, batch.observed, batch.steps.first, paths, keys), scales
+    return _emitted(model, batch, batch.observed, paths, seed), scales
 
 
 def replicates(model: Any, batch: Any, seed: Seed, n: int) -> tuple[tuple[Array, Array], Array]:
     """Paths `[T, n, B]`, and fresh observations `[T, n, D, B]` from their states."""
     paths, scales = _queries.samples(model, batch, seed, n)
     blank = batch.observed._replace(values=jnp.full_like(batch.observed.values, jnp.nan))
-    keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), n)
+    return (paths, _emitted(model, batch, blank, paths, seed)), scales
+
+
+def _emitted(
+    model: Any, batch: Batch, given: Observed, paths: Array, seed: Seed
+) -> Float[Array, "T n D B"]:
+    """For each of the paths, a draw of whatever is missing in `given`."""
+    keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), paths.shape[1])
     draw = jax.vmap(emitted, (None, None, None, 1, 0), 1)
-    return (paths, draw(model.emission, blank, batch.steps.first, paths, keys)), scales
+    return draw(model.emission, given, batch.steps.first, paths, keys)
 
 
 def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Array]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy.special import logsumexp
 
 from seqppl.chain._chain import Chain
+from seqppl.chain._forward import predict
 from seqppl.data._packing import round_up
 from seqppl.runtime._machine import require_unforked
 from seqppl.sensors._healthy import Evidence
@@ -129,8 +129,7 @@ class Faults:
         """Several chains carried on from their `beliefs[S, K]`, through `node[S, N, K]`."""
         require_unforked()
         edges, steps = self._edges[alarmed.astype(int)], node.shape[1]
-        start = logsumexp(beliefs[:, :, None] + edges, 1)
-        return np.array(_filtered(start, _padded(node), edges), float)[:, :steps]
+        return np.array(_filtered(beliefs, _padded(node), edges), float)[:, :steps]
 
     def smoothed(self, node: Float[np.ndarray, "N K"]) -> Float[np.ndarray, "N kinds"]:
         """The kind at each step, given that the sensor was healthy before and is faulty after."""
@@ -159,5 +158,5 @@ def _padded(node: np.ndarray, least: int = 64) -> np.ndarray:
 
 @jax.jit
 @jax.vmap
-def _filtered(start: Array, node: Array, edge: Array) -> Array:
-    return Chain(start, node, edge).forward()[0]
+def _filtered(belief: Array, node: Array, edge: Array) -> Array:
+    return Chain(predict(belief, edge), node, edge).forward()[0]
