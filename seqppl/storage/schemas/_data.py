@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from seqppl.chain._chain import Chain
+from seqppl.chain._chain import check_chain
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_weights
 from seqppl.data._templates import Template, affixes, bias, ends, ngrams, shape
 from seqppl.parameters._given import checked
+from seqppl.runtime._arguments import whole_number
 from seqppl.storage._schema import Schema, are_indices, require
 from seqppl.storage._values import Form
 
@@ -27,12 +28,16 @@ def _check_sequences(data: Any) -> None:
         checked("The inputs", inputs.sparse.data)
 
 
+def _check_chain(chain: Any) -> None:
+    whole_number("substates", chain.substates)
+    check_chain(chain)
+
+
 def _make_template(maker: str, **arguments: Any) -> Template:
     makers: dict[str, Any] = {x.__name__: x for x in (affixes, bias, ends, ngrams, shape)}
     return makers[maker](**arguments)
 
 
-_NEW = {"substates": 1} if hasattr(Chain, "substates") else {}
 SCHEMAS = [
     Schema(
         "Sequences",
@@ -48,9 +53,9 @@ SCHEMAS = [
     Schema(
         "Chain",
         "chain._chain",
-        " ".join(["start node edge stop length", *_NEW]),
-        defaults=_NEW,
-        rebuild=lambda kind, x: kind(x.start, x.node, x.edge, x.stop, x.length),
+        "start node edge stop length substates",
+        defaults={"substates": 1},
+        check=_check_chain,
     ),
 ]
 FORMS = {

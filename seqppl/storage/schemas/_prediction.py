@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
+from seqppl.models._fitted import num_draws
 from seqppl.parameters._given import require_shape
 from seqppl.runtime._arguments import whole_number
 from seqppl.storage._schema import Schema, require
@@ -15,7 +15,7 @@ def _check_filter(stream: Any) -> None:
     whole_number("lag", stream.lag, 0)
     whole_number("steps", stream.steps, 0)
     if (belief := stream._belief) is not None:
-        draws = len(jax.tree.leaves(stream._draws)[0])
+        draws = num_draws(stream._draws)
         require_shape("The belief", belief, (draws, stream._model.num_chain_states()))
         total = np.logaddexp.reduce(belief, None)
         require(abs(total) < 1e-3, "A filter's probabilities must sum to 1")
