@@ -6,7 +6,7 @@ import pytest
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.fit.results._identified import identified
+from seqppl.fit.results._parameter_count import parameter_count
 from seqppl.fit.task._task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inputs .* are constant or follow")
@@ -20,7 +20,7 @@ def data_with(y=Y, **columns):
 
 
 def count(model, data, fixed=None):
-    return identified(Task(model, data, fixed, None, 0))
+    return parameter_count(Task(model, data, fixed, None, 0))
 
 
 @pytest.mark.parametrize("extra", [0.0, 7.0, 1e-9, 1.7e9, 2 * X, 1.7e9 + 100 * X])

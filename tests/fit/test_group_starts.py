@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import seqppl as sp
 from seqppl import emissions as em
 from seqppl.fit.bayes import _group_starts
-from seqppl.fit.bayes._target import BayesianTask
+from seqppl.fit.bayes._task import BayesianTask
 
 RNG = np.random.default_rng(0)
 LEVELS = np.array([0.0, 9, -8, 17, 4, -15])
@@ -33,7 +33,7 @@ def test_each_group_starts_at_its_own_guess_even_if_it_is_constant(emission, pat
     counts = [np.tile([2, 2, 8, 8], 8), np.tile([40, 40, 70, 70], 8), np.zeros(32), [5]]
     data = sp.Sequences(counts, groups=list("abcd"))
     task = BayesianTask(sp.HMM(2, emission), data, None, None, path, 0)
-    rival = _group_starts._started(task, np.arange(3))
+    rival = _group_starts._from_group_guesses(task, np.arange(3))
     own = np.asarray(rival.pool.space.start()[f"offset.{path}"])
     assert np.isfinite(own).all() and not own[3].any()
     assert (own[1] > own[0]).all() and (own[0] > own[2]).all()

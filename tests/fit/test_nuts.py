@@ -8,8 +8,8 @@ from scipy import stats
 import seqppl as sp
 from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
 from seqppl.fit.bayes._draws import Draws
-from seqppl.fit.bayes._relabel import aligned, sorted_together
-from seqppl.fit.bayes._target import BayesianTask
+from seqppl.fit.bayes._label_switching import aligned, sorted_together
+from seqppl.fit.bayes._task import BayesianTask
 from tests.fit.cases import COUNTS, Exponential, short_nuts, waiting_times
 from tests.models.cases import drawn
 
@@ -54,7 +54,7 @@ def test_draws_with_shuffled_states_are_aligned_again(quakes):
         for path in ("initial", "emission.rate"):
             shuffled[path][place] = samples[path][place][order]
         shuffled["transition"][place] = samples["transition"][place][np.ix_(order, order)]
-    again = aligned(Draws(task.origin, shuffled, False), task.data, 7)
+    again = aligned(Draws(task.spec, shuffled, False), task.data, 7)
     again = sorted_together(task, again)[0].samples
     for path in samples:
         same = (again[path] == samples[path]).reshape(4000, -1).all(1)

@@ -14,7 +14,7 @@ import seqppl as sp
 from seqppl import losses
 from seqppl.data._packing import Layout
 from seqppl.emissions import Gaussian, Poisson
-from seqppl.fit.bayes._target import BayesianTask
+from seqppl.fit.bayes._task import BayesianTask
 from seqppl.parameters._paths import values_of
 from tests.enumeration import Paths
 from tests.fit.cases import STICKY, short_nuts
@@ -62,7 +62,7 @@ def test_the_density_is_each_groups_likelihood_times_a_non_centred_prior():
     model = sp.HMM(2, Gaussian(scale=1), initial=[0.5, 0.5], transition=STICKY)
     priors = {"emission.mean": Normal(1, 2), "spread.emission.mean": HalfNormal(0.7)}
     fixed = ["initial", "transition", "emission.scale"]
-    target, gaps = BayesianTask(model, DATA, fixed, priors, "emission.mean", 0).prior, []
+    target, gaps = BayesianTask(model, DATA, fixed, priors, "emission.mean", 0).first_target, []
     log_density, values = jax.jit(target.log_density), jax.jit(target.values)
     for u in np.random.default_rng(0).normal(size=(4, target.size)):
         x = jax.device_get(values(u))
@@ -207,7 +207,7 @@ def test_names_and_pickling(fit):
         ({"model": sp.HMM(2, Gaussian([0, 1])), "fixed": "emission.mean"}, "no free entry"),
         ({"priors": {"spread.initial": HalfNormal()}}, "pooled does not name"),
         ({"priors": {"spread.emission.mean": 0.5}}, "NumPyro distribution"),
-        ({"model": sp.CRF()}, "Only the parameters of an HMM"),
+        ({"model": sp.CRF()}, "A conditional model"),
     ],
 )
 def test_mistakes_are_named(arguments, message):

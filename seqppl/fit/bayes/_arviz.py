@@ -1,5 +1,6 @@
 """A Bayesian fit as ArviZ's groups."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -10,11 +11,11 @@ import numpy as np
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit.bayes import _pointwise
-from seqppl.fit.bayes._diagnostics import MAX_TREE_DEPTH, imported_arviz
+from seqppl.fit.bayes._diagnostics import MAX_TREE_DEPTH
 from seqppl.fit.bayes._draws import Draws
-from seqppl.fit.bayes._pooling import GROUP, GROUP_AXIS
 from seqppl.fit.bayes._priors import UnsamplableError, prior_draws
-from seqppl.models._simulation import replicates
+from seqppl.fit.bayes._replicates import can_replicate, simulated_outcomes
+from seqppl.fit.results._entries import GROUP, GROUP_AXIS
 from seqppl.parameters._declaration import Values
 from seqppl.runtime._arguments import one_of, plain, warn, whole_number, within_memory
 
@@ -65,9 +66,11 @@ def _of_data(
     outcome, wide = "label" if model.conditional else "observation", observed.shape[1] > 1
     axes = ("step", "channel")[: 1 + wide]
 
-    def simulated(source: Draws, count: int) -> Variables:
+    def simulated(group: str, source: Draws, count: int) -> dict[str, Variables]:
+        if not can_replicate(model):
+            return {}
         rows = _simulations(source, data, points["step"], count, observed.size, rng)
-        return {outcome: (axes, rows if wide else rows[..., 0])}
+        return {group: {outcome: (axes, rows if wide else rows[..., 0])}}
 
     groups: dict[str, Variables] = {
         "observed_data": {outcome: (axes, observed if wide else observed[:, 0])}
@@ -81,20 +84,20 @@ def _of_data(
         return groups
     few = predictive or max(_ROOM // (max(observed.size, 1) * draws.shape[0]), 1)
     if of_prior:
-        return groups | {"prior_predictive": simulated(draws, few)}
+        return groups | simulated("prior_predictive", draws, few)
     # LOO-PIT weighs each draw's simulation by that draw's log-likelihood, so it needs them all.
     paired = predictive is None and outcome in groups.get("log_likelihood", ())
-    groups["posterior_predictive"] = simulated(draws, draws.count if paired else few)
-    count = int(np.clip(4 * _ROOM // draws.origin.entries(), 1, _PRIOR_DRAWS))
+    groups |= simulated("posterior_predictive", draws, draws.count if paired else few)
+    count = int(np.clip(4 * _ROOM // draws.spec.entries(), 1, _PRIOR_DRAWS))
     back = draws.to_fitted()
-    origin = replace(draws.origin, model=back.model(draws.origin.model), order=None)
+    spec = replace(draws.spec, model=back.model(draws.spec.model), order=None)
     try:
-        prior = prior_draws(origin, count, rng, draws.progress).relisted(back.inverse())
+        prior = prior_draws(spec, count, rng, draws.progress).relabelled(back.inverse())
     except UnsamplableError as error:
         warn(f"{error} So ArviZ gets no prior and no prior predictive.")
         return groups
     prior = prior if draws.groups or not prior.groups else prior.new_group(rng)
-    return groups | {"prior": _parameters(prior), "prior_predictive": simulated(prior, few)}
+    return groups | {"prior": _parameters(prior)} | simulated("prior_predictive", prior, few)
 
 
 def _simulations(
@@ -110,7 +113,7 @@ def _simulations(
     stride = max(_AT_ONCE // max(size, data._layout.size), 1)
     for start in range(0, first.count, stride):
         some = replace(first, samples={p: x[None, start : start + stride] for p, x in flat.items()})
-        parts.append(replicates(some.fitted().chains(data), some.count, rng)[1][:, seen])
+        parts.append(simulated_outcomes(some, data, rng)[:, seen])
     rows = np.concatenate(parts)
     if not np.isfinite(rows).all():
         warn("Some simulated observations are not finite. The priors may be too wide.")
@@ -124,7 +127,7 @@ def _parameters(draws: Draws) -> Variables:
     order in which the chosen variables first name them. So the group comes after the dimensions
     that all pooled parameters begin with, and any that follow it get a name of their own.
     """
-    axes = draws.axes()
+    axes = _dimensions(draws)
     places = zip(*(own[1:] for path, own in axes.items() if path.startswith(GROUP)), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, places)))
     variables: Variables = {}
@@ -135,6 +138,19 @@ def _parameters(draws: Draws) -> Variables:
             values = np.moveaxis(values, 2, 2 + shared)
         variables[path] = own, values.copy()
     return variables
+
+
+def _dimensions(draws: Draws) -> dict[str, tuple[str, ...]]:
+    """The axes as xarray needs them: of one length each, once in a variable, and not reserved."""
+    sizes = {axis: len(names) for axis, names in draws.model.axis_names().items()}
+    taken, found = {"chain", "draw", "step", "sequence", *draws.samples}, {}
+    for path, axes in draws.axes().items():
+        own: list[str] = []
+        for i, (axis, size) in enumerate(zip(axes, draws.samples[path].shape[2:], strict=True)):
+            usable = axis not in taken and axis not in own and sizes.setdefault(axis, size) == size
+            own.append(axis if usable else f"{path}_dim_{i}")
+        found[path] = tuple(own)
+    return found
 
 
 def _labels(names: Sequence[Any]) -> list[Any]:
@@ -150,7 +166,9 @@ def _labels(names: Sequence[Any]) -> list[Any]:
 
 def _assembled(groups: dict[str, Variables], coords: dict[str, Any]) -> Any:
     """Group by group, since a name has other dimensions in `log_prior` than in `posterior`."""
-    arviz = imported_arviz()
+    # ArviZ is slow to import, and 0.23 then warns of its own next version.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz
 
     def legal(name: str) -> str:
         """A DataTree, like a netCDF file, reads a slash as a path."""

@@ -11,26 +11,20 @@ import pandas as pd
 from jaxtyping import Float
 
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import name_array, to_codes
-from seqppl.emissions._emission import require_finite
+from seqppl.data._values import to_codes
 from seqppl.fit.bayes import _arviz, _diagnostics
 from seqppl.fit.bayes._draws import Draws
-from seqppl.fit.bayes._newcomers import updated
-from seqppl.fit.bayes._occupancy import empty_state_notes
-from seqppl.fit.bayes._pooling import GROUP
+from seqppl.fit.bayes._new_groups import resampled
 from seqppl.fit.bayes._priors import prior_draws
-from seqppl.fit.bayes._relabel import sorted_together
-from seqppl.fit.bayes._target import BayesianTask
+from seqppl.fit.bayes._replicates import simulated_data
+from seqppl.fit.bayes._task import BayesianTask
+from seqppl.fit.results._entries import GROUP, entries
 from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, size_of
-from seqppl.fit.results._fit import floor_notes
-from seqppl.fit.results._relisting import Relisting
-from seqppl.fit.results._summary import Summary, describe, entries
-from seqppl.fit.task._centring import resolution_notes
+from seqppl.fit.results._relabelling import Relabelling
+from seqppl.fit.results._summary import Summary
 from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
-from seqppl.models._simulation import emptied, replicates
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._paths import with_values
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, generator, listing, warn, whole_number
 from seqppl.runtime._progress import tracked
@@ -92,22 +86,10 @@ class BayesianFit:
         They have the lengths, inputs and groups of `data`, by default the data that was fitted.
         A fit that was saved without its data must be given some.
         """
-        model: Any = self._model
         own = data is None
-        data = self._fitted_data(None, "simulate") if own else model.as_sequences(data)
+        data = self._fitted_data(None, "simulate") if own else self._model.as_sequences(data)
         own = own or (isinstance(self._data, Fingerprint) and self._data.matches(data))
-        # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
-        if not model.conditional and (not own or model.emission.num_lags()):
-            data = emptied(model, data)
-        rng = generator(seed)
-        found = self._draws.fitted(draws, new_groups=True)
-        paths, rows = replicates(found.chains(data), draws, rng)
-        labels = name_array(model._states)[paths]
-        if model.conditional:
-            return [data._with(_labels=path) for path in labels]
-        cells = model.emission.decode(require_finite(rows))
-        named = data._with(_channels=model.emission.channel_names)
-        return [named._with(_observations=x, _labels=z) for x, z in zip(cells, labels, strict=True)]
+        return simulated_data(self._draws, data, draws, generator(seed), own)
 
     def derive(self, function: Callable[[Any], Any], *, draws: int | None = 1000) -> pd.DataFrame:
         """The mean, sd and 90% interval of `function(model)`, over the draws' models.
@@ -115,10 +97,8 @@ class BayesianFit:
         It may return a number, an array, a dict or a Series. A pooled fit gives it the shared
         values; for one group's, use `fit.group(name).derive`.
         """
-        flat, results = self._draws.flat(draws), []
-        for i in tracked(range(len(flat["transition"])), "Deriving", self._draws.progress):
-            results.append(function(with_values(self._model, {p: x[i] for p, x in flat.items()})))
-        frame = pd.DataFrame([dict(_numbers(result)) for result in results])
+        models = tracked(self._draws.models(draws), "Deriving", self._draws.progress)
+        frame = pd.DataFrame([dict(_numbers(function(model))) for model in models])
         values = frame.to_numpy(float)
         if bad := np.count_nonzero(~np.isfinite(values).all(1)):
             raise ValueError(f"The function is not finite in {bad} of {len(values)} draws.")
@@ -139,7 +119,7 @@ class BayesianFit:
         else:
             assert whole is not None and whole._groups is not None
             data = whole._only(np.flatnonzero(to_codes(whole._groups)[0] == g))
-        draws = self._draws.holding(self._draws.of_one(flat, own))
+        draws = self._draws.with_flat(self._draws.of_one_group(flat, own))
         return BayesianFit(draws, data, self._method, self._stats, self._notes)
 
     def new_group(self, data: Any = None, *, seed: int = 0) -> "BayesianFit":
@@ -155,7 +135,7 @@ class BayesianFit:
         data = self._model.as_sequences(data)
         if data._groups is not None and len(names := data._by_group()[1]) > 1:
             raise ValueError(f"Give new_group the data of one group, got {listing(names)}.")
-        draws, notes = updated(self._pooled(), data, rng)
+        draws, notes = resampled(self._pooled(), data, rng)
         for note in notes:
             warn(note)
         return BayesianFit(draws, data, f"{self._method}, resampled", {}, self._notes + notes)
@@ -166,12 +146,12 @@ class BayesianFit:
         if self._stats:
             fit += f", {counted(int(self._stats['diverging'].sum()), 'divergence')}"
         size = "none" if self._data is None else size_of(self._data)
-        facts = describe(self._model, None) | {"data": size, "fit": fit}
-        if basis := self._draws.origin.basis:
-            facts["states"] = basis
+        facts = {"model": self._model.describe(), "data": size, "fit": fit}
+        if sorted_by := self._draws.spec.sorted_by:
+            facts["states"] = sorted_by
         shown = table[~table.index.str.startswith(GROUP)]
         if self.groups:
-            pooled = ", ".join(self._draws.origin.pooled)
+            pooled = ", ".join(self._draws.spec.pooled)
             facts["pooled"] = f"{pooled}, over {len(self.groups)} groups; to_frame() has each"
         if len(shown) > 2000:  # Only the ends are printed, and formatting is slow.
             shown = pd.concat([shown[:1000], shown[-1000:]])
@@ -184,13 +164,13 @@ class BayesianFit:
 
         `log_likelihood` chooses what `az.loo` leaves out: "leave_one_out" is each observed step
         given all others, "one_step_ahead" each given its past, and "sequence" each sequence.
-        "auto" is the first that the model offers: an autoregression has the last two, and a CRF
-        or MEMM the last.
-        None stores nothing, and saves draws times steps numbers.
+        "auto" is the first that the model offers: an autoregression, or a model with its own
+        `chain`, has the last two, and a CRF or MEMM the last. None stores nothing, and saves draws
+        times steps numbers.
 
         `predictive` is the number of each chain's draws to simulate data from: by default all, if
         the log-likelihood is by step of one channel, and otherwise as many as fit in four million
-        numbers. 0 leaves out the simulations and the prior.
+        numbers. 0 leaves out the simulations and the prior. A model that cannot simulate has none.
 
         A fit that was saved without its `data` must be given the same again, and so must a fit of
         `Chunks`. `to_arviz(None, predictive=0)` needs none.
@@ -203,11 +183,12 @@ class BayesianFit:
 
     def reorder(self, order: Any) -> "BayesianFit":
         """The same fit with its states listed in `order`. Each keeps its name and parameters."""
-        return self._relisted(Relisting.by_order(self._model, order))
+        permutable = self._draws.spec.permutable
+        return self._relabelled(Relabelling.by_order(self._model, order, permutable))
 
     def rename(self, names: Any) -> "BayesianFit":
         """The same fit with other names for its states: a list, or a dict from old to new."""
-        return self._relisted(Relisting.by_names(self._model, names))
+        return self._relabelled(Relabelling.by_names(self._model, names))
 
     def __repr__(self) -> str:
         if not self._stats:
@@ -218,9 +199,8 @@ class BayesianFit:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        first = {path: x[0, 0] for path, x in self._draws.samples.items()}
         table = _diagnostics.table(self._draws.side_by_side(), bool(self._stats))
-        return table.set_axis(entries(self._model, first, self._draws.groups).index)
+        return table.set_axis(entries(self._model, self._draws.first(), self._draws.groups).index)
 
     def _size(self) -> str:
         chains, draws = self._draws.shape
@@ -240,10 +220,9 @@ class BayesianFit:
             )
         return given
 
-    def _relisted(self, change: Relisting) -> "BayesianFit":
-        first = {path: x[0, 0] for path, x in self._draws.samples.items()}
-        notes = change.notes(self._notes, first, self._draws.groups)
-        draws, data = self._draws.relisted(change), change.data(self._data)
+    def _relabelled(self, change: Relabelling) -> "BayesianFit":
+        notes = change.notes(self._notes, self._draws.first(), self._draws.groups)
+        draws, data = self._draws.relabelled(change), change.data(self._data)
         return BayesianFit(draws, data, self._method, self._stats, notes, self.history)
 
     def _without_data(self) -> "BayesianFit":
@@ -252,43 +231,17 @@ class BayesianFit:
         if isinstance(data, Sequences):
             data = Fingerprint.of(data, self._model._states, bool(draws.groups))
         if not draws.groups:
-            for name in draws.origin.groups:  # A note may be of an entry such as group.x[name, 0].
+            for name in draws.spec.groups:  # A note may be of an entry such as group.x[name, 0].
                 entry = rf"(\b{re.escape(GROUP)}[^[]*\[){re.escape(str(name))}(?=, |\])"
                 notes = [re.sub(entry, r"\1a group", note) for note in notes]
-            numbered = tuple(range(len(draws.origin.groups)))
-            draws = replace(draws, origin=replace(draws.origin, groups=numbered))
+            numbered = tuple(range(len(draws.spec.groups)))
+            draws = replace(draws, spec=replace(draws.spec, groups=numbered))
         return BayesianFit(draws, data, self._method, self._stats, notes, self.history)
 
     def _pooled(self) -> Draws:
         if not self.groups:
             raise ValueError("No parameter varies by group. Give the fitter pooled=[paths].")
         return self._draws
-
-
-def conclude(
-    task: BayesianTask,
-    draws: Draws,
-    method: str,
-    stats: Values,
-    notes: list[str] | None = None,
-    history: Any = None,
-) -> BayesianFit:
-    """A fitter's result, with warnings of whatever is wrong with it."""
-    if task.symmetric:
-        draws, basis = sorted_together(task, draws)
-        draws = replace(draws, origin=replace(draws.origin, basis=basis))
-    draws, notes = draws.tidied(), list(notes or ())
-    if not task.model.conditional:
-        middle = {path: np.median(x, (0, 1)) for path, x in draws.samples.items()}
-        typical = with_values(task.model, middle)
-        notes += typical.fit_warnings(typical._states) + resolution_notes(typical, task.data)
-        notes += empty_state_notes(task, draws) + floor_notes(typical, task.at_floor(typical))
-    fit = BayesianFit(draws, None if task.scattered else task.data, method, stats, notes, history)
-    if stats:
-        notes += _diagnostics.sampling_notes(fit._table, draws.side_by_side(), stats)
-    for note in notes:
-        warn(note)
-    return fit
 
 
 def sample_prior(
@@ -312,7 +265,7 @@ def sample_prior(
     (BayesianFit(the prior, 1,000 draws), [Sequences(1 sequence, 4 steps, 1 channel, 4 steps labelled)])
     """  # noqa: E501
     task = BayesianTask(model, data, fixed, priors, pooled, seed)
-    found = prior_draws(task.origin, whole_number("draws", draws), task.rng, progress)
+    found = prior_draws(task.spec, whole_number("draws", draws), task.rng, progress)
     return BayesianFit(found, None if task.scattered else task.data, _PRIOR, {}, [])
 
 

@@ -9,16 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from seqppl.fit.bayes._origin import Origin
-from seqppl.fit.bayes._pooling import GROUP, SPREAD
-from seqppl.fit.results._relisting import Relisting
-from seqppl.fit.results._summary import axes_of
-from seqppl.fit.task._centring import newcomer
+from seqppl.fit.bayes._specification import Specification
+from seqppl.fit.results._entries import GROUP, SPREAD, axes_by_path
+from seqppl.fit.results._relabelling import Relabelling
 from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._paths import permuted, under, with_values
-from seqppl.parameters._precision import compiled_form
+from seqppl.parameters._origins import shifted_by_group
+from seqppl.parameters._paths import permuted, prefixed, under, values_of, with_values
+from seqppl.parameters._precision import centred, compiled_form
 from seqppl.runtime._arguments import whole_number
 
 
@@ -26,19 +25,18 @@ from seqppl.runtime._arguments import whole_number
 class Draws:
     """Arrays are `[chain, draw, ...]`. A pooled fit also has spreads, and values by group."""
 
-    origin: Origin
+    spec: Specification
     samples: Values
     progress: bool
 
     def __post_init__(self) -> None:
-        declared = self.origin.model.declarations()
-        paths = [p + path for p in ("", SPREAD, GROUP) for path in declared]
+        paths = [p + path for p in ("", SPREAD, GROUP) for path in values_of(self.spec.model)]
         ordered = {path: self.samples[path] for path in paths if path in self.samples}
         object.__setattr__(self, "samples", ordered)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.samples["transition"].shape[:2]
+        return next(iter(self.samples.values())).shape[:2]
 
     @property
     def count(self) -> int:
@@ -47,15 +45,24 @@ class Draws:
     @property
     def groups(self) -> tuple[Hashable, ...]:
         """Those that have values of their own."""
-        return self.origin.groups if under(GROUP[:-1], self.samples) else ()
+        return self.spec.groups if under(GROUP[:-1], self.samples) else ()
 
     @cached_property
     def model(self) -> Model:
         """The first draw, which lends its names."""
-        return with_values(self.origin.model, {path: x[0, 0] for path, x in self.samples.items()})
+        return with_values(self.spec.model, self.first())
+
+    def first(self) -> Values:
+        return {path: x[0, 0, ...] for path, x in self.samples.items()}
+
+    def models(self, count: int | None = None) -> list[Model]:
+        """A model for each draw, or for so many evenly spaced. It has the shared values."""
+        flat = self.flat(count)
+        each = range(_length(flat))
+        return [with_values(self.model, {p: x[i, ...] for p, x in flat.items()}) for i in each]
 
     def axes(self) -> dict[str, tuple[str, ...]]:
-        return {path: axes_of(self.model, path, x.ndim - 2) for path, x in self.samples.items()}
+        return axes_by_path(self.model.declarations(), self.samples, 2)
 
     def flat(self, count: int | None = None) -> Values:
         """`[draw, ...]`: all of them, or so many evenly spaced."""
@@ -67,60 +74,63 @@ class Draws:
     def side_by_side(self) -> Float[np.ndarray, "chain draw entry"]:
         return np.concatenate([x.reshape(*self.shape, -1) for x in self.samples.values()], 2)
 
-    def holding(self, flat: Values) -> "Draws":
+    def with_flat(self, flat: Values) -> "Draws":
+        """With other values, `[draw, ...]`, in as many chains."""
         samples = {path: x.reshape(*self.shape, *x.shape[1:]) for path, x in flat.items()}
         return replace(self, samples=samples)
 
     def reordered(self, orders: Int[np.ndarray, "D K"]) -> "Draws":
         axes = self.axes()
-        return self.holding({p: permuted(x, axes[p], orders) for p, x in self.flat().items()})
+        return self.with_flat({p: permuted(x, axes[p], orders) for p, x in self.flat().items()})
 
-    def relisted(self, change: Relisting) -> "Draws":
-        old = self.origin
-        model, order = change.model(old.model), change.after(old.order)
-        origin = replace(old, model=model, order=order, basis=change.basis(old.basis))
-        return Draws(origin, change.values(self.samples, 2), self.progress)
+    def relabelled(self, change: Relabelling) -> "Draws":
+        old = self.spec
+        model, order = change.model(old.model), change.fitted_order(old.order)
+        spec = replace(old, model=model, order=order, sorted_by=change.sorted_by(old.sorted_by))
+        return Draws(spec, change.values(self.samples, 2), self.progress)
 
-    def to_fitted(self) -> Relisting:
-        """The way back to the order of the states that the origin's priors go by."""
-        return Relisting.to_fitted(self.model, self.origin.order)
+    def to_fitted(self) -> Relabelling:
+        """The change back to the fitted order of the states, by which the priors go."""
+        return Relabelling.to_fitted(self.model, self.spec.order)
 
-    def tidied(self) -> "Draws":
-        """A pooled parameter must stay in the form in which its spread was measured."""
+    def canonical(self) -> "Draws":
+        """In canonical form, unless pooled: then they stay as their spreads were measured."""
         if self.groups:
             return self
-        usual = self.origin.model.canonical_form(
-            self.samples, 2, self.origin.told, self.origin.fixed
+        usual = self.spec.model.canonical_form(
+            self.samples, 2, self.spec.user_given, self.spec.fixed
         )
         return replace(self, samples=self.samples | usual)
 
     def fitted(self, count: int | None = None, new_groups: bool = False) -> Fitted:
         """`new_groups` says that the caller deals with groups that the fit has not seen."""
         flat = self.flat(count)
-        size = len(flat["transition"])
+        size = _length(flat)
         # A parameter that the model leaves unused has no draws, but needs their axis too.
         alike = jax.tree.map(
-            lambda x: np.broadcast_to(x, (size, *x.shape)), compiled_form(self.model)
+            lambda x: np.broadcast_to(x, (size, *np.shape(x))), compiled_form(self.model)
         )
         by_group = partial(self._by_group, flat) if self.groups else None
         expected = None if new_groups else self.groups
         return Fitted(self.model, with_values(alike, flat), self.progress, by_group, expected)
 
-    def of_one(self, flat: Values, own: Values) -> Values:
+    def of_one_group(self, flat: Values, own: Values) -> Values:
         """The plain model's values, with a group's own in place of the shared ones."""
-        return {path: own.get(path, flat[path]) for path in self.origin.model.declarations()}
+        return {path: own.get(path, flat[path]) for path in values_of(self.spec.model)}
 
     def new_group(self, rng: np.random.Generator) -> "Draws":
         flat = self.flat()
-        own = {path: x[:, 0] for path, x in self._newcomers(flat, rng).items()}
-        return self.holding(self.of_one(flat, own))
+        own = {path: x[:, 0] for path, x in self._sample_group(flat, rng).items()}
+        return self.with_flat(self.of_one_group(flat, own))
 
-    def _newcomers(self, flat: Values, rng: np.random.Generator) -> Values:
-        assert self.origin.pool is not None
-        back = self.to_fitted()
-        found = newcomer(self.origin.model, self.origin.pool, back.values(flat, 1), rng)
-        own = back.inverse().values({GROUP + path: x for path, x in found.items()}, 1)
-        return under(GROUP[:-1], own)
+    def _sample_group(self, flat: Values, rng: np.random.Generator) -> Values:
+        """Under each draw, the values of one group that the fit has not seen: `[draw, 1, ...]`."""
+        assert self.spec.pool is not None
+        model, back = self.spec.model, self.to_fitted()
+        shared = centred(model, back.values(flat, 1))
+        own = under(GROUP[:-1], self.spec.pool.sample_group(shared, rng))
+        own = prefixed(GROUP[:-1], shifted_by_group(model, shared, own, -1))
+        return under(GROUP[:-1], back.inverse().values(own, 1))
 
     def _by_group(self, flat: Values, names: tuple[Hashable, ...]) -> Values:
         """A new group's name is its seed, so that it is the same group in every query."""
@@ -128,6 +138,10 @@ class Draws:
         values = {p: x[:, [places.get(name, 0) for name in names]] for p, x in known.items()}
         for g in (g for g, name in enumerate(names) if name not in places):
             rng = np.random.default_rng(zlib.crc32(repr(names[g]).encode()))
-            for path, x in self._newcomers(flat, rng).items():
+            for path, x in self._sample_group(flat, rng).items():
                 values[path][:, g] = x[:, 0]
         return values
+
+
+def _length(flat: Values) -> int:
+    return len(next(iter(flat.values())))

@@ -14,8 +14,11 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqppl.data._values import to_codes
-from seqppl.fit.bayes._pooling import OFFSET, SPREAD
-from seqppl.fit.bayes._target import BayesianTask, Target
+from seqppl.fit.bayes._pooling import OFFSET
+from seqppl.fit.bayes._target import Target
+from seqppl.fit.bayes._task import BayesianTask
+from seqppl.fit.results._entries import SPREAD
+from seqppl.fit.task._axes import may_emit
 from seqppl.models._model import started
 from seqppl.parameters._blocks import Entries, Tied, untied
 from seqppl.parameters._paths import replace, values_of, with_values
@@ -32,7 +35,7 @@ def best_starts(task: BayesianTask, usual: list[Target]) -> list[Target]:
 
     That is tried only if the first leaves some group almost without some state.
     """
-    if not any(path.startswith("emission.") for path in task.pooled):
+    if not any(may_emit(task.declared[path]) for path in task.pooled):
         return usual
     data, count = task.data, len(task.model._states)
     seen, codes = task.model.observed_rows(data), to_codes(data._groups)[0]  # type: ignore[arg-type]
@@ -42,17 +45,18 @@ def best_starts(task: BayesianTask, usual: list[Target]) -> list[Target]:
     large = np.flatnonzero(steps.sum(1) >= _FEWEST * count)
     if len(large) < 2 or (steps[large].min(1) > 0.1 * steps[large].mean(1)).all():
         return usual
-    rival = _started(task, large)
-    return [rival] * len(usual) if _reached(rival) > _reached(usual[0]) + _CLEARLY else usual
+    rival = _from_group_guesses(task, large)
+    gain = _optimised_density(rival) - _optimised_density(usual[0])
+    return [rival] * len(usual) if gain > _CLEARLY else usual
 
 
-def _started(task: BayesianTask, groups: np.ndarray) -> Target:
+def _from_group_guesses(task: BayesianTask, groups: np.ndarray) -> Target:
     """Each of `groups` at its own guess. The shared values, and other groups, are at their mean."""
     codes = to_codes(task.data._groups)[0]  # type: ignore[arg-type]
     parts = (task.data._only(np.flatnonzero(codes == g)) for g in groups)
     each = [values_of(started(task.model, part, 0, task.rng)) for part in parts]
     guesses = {path: np.stack([x[path] for x in each]) for path in each[0]}
-    shared = {path: x.mean(0) for path, x in guesses.items() if path.startswith("emission.")}
+    shared = {p: np.asarray(x.mean(0)) for p, x in guesses.items() if may_emit(task.declared[p])}
     target = task.target(with_values(task.named(task.first.model), shared))
     assert target.pool is not None
     space = target.problem.space
@@ -61,7 +65,7 @@ def _started(task: BayesianTask, groups: np.ndarray) -> Target:
     own = _sheared(space.shears, centred(task.model, guesses), 1)
     for (path, *_), block in target.pool.varying.items():
         block, spread, offset = untied(block), pooling[SPREAD + path,], pooling[OFFSET + path,]
-        if not isinstance(block, Entries) or not path.startswith("emission."):
+        if not isinstance(block, Entries) or not may_emit(task.declared[path]):
             continue
         unbounded, first = block._transform().inv, (slice(None), *map(slice, block.free.shape))
         levels = np.nan_to_num(unbounded(as_working_dtype(own[path][first])), posinf=0, neginf=0)
@@ -73,9 +77,11 @@ def _started(task: BayesianTask, groups: np.ndarray) -> Target:
         pooling[OFFSET + path,] = replace(
             offset, start=as_working_dtype(shifts / np.where(sizes, sizes, 1))
         )
-        # A first step that suits the spread would throw a group from one state into another.
-        shrink = np.clip(np.ptp(levels, axis=1).mean() / (4 * sizes.max()), 0.01, 1)
-        shrinks |= dict.fromkeys([path, SPREAD + path, OFFSET + path], shrink)
+        if "state" in (axes := task.declared[path].axes):
+            # A first step that suits the spread would throw a group from one state into another.
+            gap = np.ptp(levels, axis=1 + axes.index("state")).mean()
+            shrink = np.clip(gap / (4 * sizes.max()), 0.01, 1)
+            shrinks |= dict.fromkeys([path, SPREAD + path, OFFSET + path], shrink)
     pool_space = replace(target.pool.space, blocks=tuple(pooling.values()))
     return target._replace(
         problem=target.problem._replace(space=_finer(space, shrinks)),
@@ -96,8 +102,8 @@ def _finer(space: Space, shrinks: dict[str, float]) -> Space:
 
 
 @jax.jit
-def _reached(target: Target) -> Float[Array, ""]:
-    """The log density after a short climb from the start."""
+def _optimised_density(target: Target) -> Float[Array, ""]:
+    """The log density after a few steps of Adam from the start."""
     adam = optax.adam(optax.cosine_decay_schedule(0.03, _STEPS))
 
     def step(carry: tuple, _: None) -> tuple[tuple, Array]:

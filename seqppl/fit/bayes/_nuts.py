@@ -15,14 +15,14 @@ from numpyro.infer import NUTS
 
 from seqppl.data._chunks import Chunks
 from seqppl.fit._loop import Tally
-from seqppl.fit.bayes._bayesian_fit import BayesianFit, conclude
+from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.bayes._diagnostics import MAX_TREE_DEPTH
-from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._finish import finish
 from seqppl.fit.bayes._group_starts import best_starts
-from seqppl.fit.bayes._relabel import aligned
-from seqppl.fit.bayes._target import MOST_DENSE, BayesianTask, Target
+from seqppl.fit.bayes._label_switching import aligned
+from seqppl.fit.bayes._target import MOST_DENSE, Target
+from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
-from seqppl.fit.task._centring import in_user_units
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import prefixed, under
@@ -52,8 +52,8 @@ def fit_nuts(
 ) -> BayesianFit:
     """Draw the parameters from their posterior with NumPyro's NUTS: `draws` in each chain.
 
-    A parameter that `priors` does not name gets a weak prior scaled to the data. An HMM's chains
-    start near the best of their own short EM runs, and others near the model's values. Unless
+    A parameter that `priors` does not name gets a weak prior scaled to the data. Chains start near
+    the best of their own short EM runs or, in a conditional model, near its values. Unless
     something tells the states apart, the draws are relabelled to agree with each other, and then
     sorted. `pooled` lists the parameters that vary by the data's groups, around a shared value.
     `fixed`, `priors` and `checkpoint` are as in `fit_em`.
@@ -75,22 +75,22 @@ def fit_nuts(
     first = jax.default_device(own_devices()[0]) if devices else nullcontext()
     with chosen_devices(devices if several_processes() else ()), first:
         task = BayesianTask(model, data, fixed, priors, pooled, seed)
-        kept = (warmup + draws) * (task.origin.entries() + 8) + 2**16 + task.batch.steps.real.size
+        kept = (warmup + draws) * (task.spec.entries() + 8) + 2**16 + task.batch.steps.real.size
         within_memory(f"{chains:,} chains of {warmup:,} + {draws:,} draws", chains * kept)
 
         def work(checkpointer: Checkpointer) -> BayesianFit:
             if checkpointer.halted and checkpointer.done <= warmup:
                 raise ValueError("The sampler is still warming up, so there are no draws yet.")
             with task.placed():
-                with meanwhile(partial(_compile, warmup, _folded(task, task.prior), accept)):
+                with meanwhile(partial(_compile, warmup, _folded(task, task.first_target), accept)):
                     targets = best_starts(task, task.targets(chains, _STARTS_PER_CHAIN, progress))
                 with progress_bar("NUTS", warmup + draws, " draws a chain", progress) as bar:
                     tally = Tally(checkpointer, bar)
                     samples, stats = _sample(task, targets, devices, warmup, draws, accept, tally)
-            found = Draws(task.origin, in_user_units(task.model, samples, task.fixed), progress)
+            found = task.draws(samples, progress)
             if task.symmetric:
                 found = aligned(found, task.data, int(stats["lp"].argmax()))
-            return conclude(task, found, "NUTS", stats)
+            return finish(task, found, "NUTS", stats)
 
         asked = task.pooled, task.spreads, chains, warmup, draws, accept
         return task.checkpointed(work, checkpoint, "NUTS", *asked)

@@ -11,20 +11,23 @@ from seqppl.chain._paths import cavities
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import log_densities
 from seqppl.fit.bayes._draws import Draws
-from seqppl.fit.bayes._pooling import GROUP, SPREAD
+from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._precision import as_working_dtype, centred
 from seqppl.parameters._space import Space
 from seqppl.posterior import _queries
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 from seqppl.runtime._arguments import within_memory
 
 _FORMS = ("leave_one_out", "one_step_ahead", "sequence")
 
 
 def forms_of(model: Any) -> tuple[str, ...]:
-    """An autoregression cannot leave an observation out, as later steps build on it."""
-    return _FORMS[2 if model.conditional else 1 if model.emission.num_lags() else 0 :]
+    """An observation can be left out only if it is known that no later step builds on it."""
+    if model.conditional:
+        return _FORMS[2:]
+    emission = getattr(model, "emission", None)
+    return _FORMS[1:] if emission is None or emission.num_lags() else _FORMS
 
 
 def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _"]]:
@@ -34,7 +37,7 @@ def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _
     return {"step": seen[counts[data._layout.sequence[seen]]], "sequence": np.flatnonzero(counts)}
 
 
-def pointwise(chains: Chains, form: str, points: np.ndarray) -> Float[np.ndarray, "D n"]:
+def pointwise(chains: PackedChains, form: str, points: np.ndarray) -> Float[np.ndarray, "D n"]:
     """A value for each of the steps or sequences in `points`, times its weight.
 
     That is what the point adds to the log posterior, and so what leaving it out takes away.
@@ -56,11 +59,11 @@ def log_priors(draws: Draws) -> Values:
 
     One group's fit has none, since its prior is the population's posterior.
     """
-    space, pool = draws.origin.space, draws.origin.pool
+    space, pool = draws.spec.space, draws.spec.pool
     if pool is not None and not draws.groups:
         return {}
     flat = {path: x for path, x in draws.flat().items() if not path.startswith(GROUP)}
-    flat = centred(draws.origin.model, draws.to_fitted().values(flat, 1))
+    flat = centred(draws.spec.model, draws.to_fitted().values(flat, 1))
     flat = {path: as_working_dtype(x) for path, x in flat.items()}
     spaces = {paths[0]: space.only(paths) for paths in space.paths}
     for (path,), block in pool.space.items() if pool else ():
@@ -81,7 +84,9 @@ def _given_others(model: Any, batch: Any) -> Float[Array, "T B"]:
     chain = model.potentials(batch)
     blind = model.potentials(batch._replace(observed=None)).lanes()
     belief, _ = normalise((cavities(chain.lanes()) + blind.node).swapaxes(0, 1))
-    density = chain.repeated(log_densities(model.emission, batch.observed))
+    density = chain.repeat_substates(
+        log_densities(getattr(model, "emission", None), batch.observed)
+    )
     return normalise(belief + density.swapaxes(0, 1))[1]
 
 

@@ -9,13 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, HalfNormal, Normal, constraints
 
+from seqppl.fit.results._entries import GROUP, SPREAD
+from seqppl.fit.task._centring import in_user_units
+from seqppl.models._model import Model
 from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
 from seqppl.parameters._declaration import Values
+from seqppl.parameters._origins import shifted_by_group
+from seqppl.parameters._paths import prefixed, under
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Shear, Space, entries_block, join, separate
 
-SPREAD, OFFSET, GROUP = "spread.", "offset.", "group."
-GROUP_AXIS = "group_id"  # ArviZ's plots make an axis called "group" of their own.
+OFFSET = "offset."  # The prefix of the standard normals, which only the sampler sees.
 
 
 class Pool(eqx.Module):
@@ -43,9 +47,9 @@ class Pool(eqx.Module):
             values[GROUP + pivot.intercept] = level - turn
         return values
 
-    def newcomer(self, draws: Values, rng: np.random.Generator) -> Values:
+    def sample_group(self, draws: Values, rng: np.random.Generator) -> Values:
         """Under each of `draws`, the values of one group that the fit has not seen."""
-        own, size = {}, len(draws["transition"])
+        own, size = {}, len(next(iter(draws.values())))
         for (path,), block in self.space.items():
             assert isinstance(block, Entries)
             if path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.
@@ -84,6 +88,14 @@ def pool_of(
         )
     pivots = tuple(shear for shear in space.shears if shear.weight in pooled)
     return Pool(varying, Space(tuple(blocks.values()), (), tuple(blocks)), pivots)
+
+
+def draws_in_user_units(model: Model, flat: Values, fixed: Values) -> Values:
+    """A sampler's draws, `[draw, ...]`, moved back from the origins, with any values by group."""
+    moved = in_user_units(model, flat, fixed)
+    if own := under(GROUP[:-1], flat):
+        moved |= prefixed(GROUP[:-1], shifted_by_group(model, flat, own, -1))
+    return moved
 
 
 def _against(block: Block, spread: np.ndarray) -> np.ndarray:

@@ -11,16 +11,16 @@ from numpyro.distributions import Dirichlet, Distribution, constraints
 from scipy.special import softmax
 
 from seqppl.fit.bayes._draws import Draws
-from seqppl.fit.bayes._origin import Origin
-from seqppl.fit.bayes._pooling import SPREAD, each_reported
-from seqppl.fit.bayes._target import BayesianTask
-from seqppl.fit.task._centring import in_user_units
+from seqppl.fit.bayes._pooling import draws_in_user_units, each_reported
+from seqppl.fit.bayes._specification import Specification
+from seqppl.fit.bayes._task import BayesianTask
+from seqppl.fit.results._entries import SPREAD
+from seqppl.fit.task._axes import may_emit
 from seqppl.fit.task._sorting import simple_order
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
-from seqppl.parameters._declaration import Values
+from seqppl.parameters._declaration import STATE_AXES, Values
 from seqppl.parameters._given import shown
-from seqppl.parameters._paths import with_values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space, separate
 from seqppl.runtime._arguments import within_memory
@@ -49,16 +49,22 @@ def default_priors(model: Model, data: Any, *, pooled: Any = None) -> dict[str, 
     emission.scale  HalfNormal(scale=4.0)
     """
     task = BayesianTask(model, data, None, None, pooled, 0)
-    priors, given = Priors(), task.weak | task.priors
-    for (path, *_), block in task.prior.problem.space.items():
+    priors, given = Priors(), task.default_priors | task.priors
+    for (path, *_), block in task.first_target.problem.space.items():
         flat = task.declared[path].constraint is constraints.simplex and path not in given
         priors[path] = (
             Dirichlet(as_working_dtype(np.ones(block.start.shape[-1]))) if flat else given[path]
         )
-    for (path,), block in task.prior.pool.space.items() if task.prior.pool else ():
+    for (path,), block in task.first_target.pool.space.items() if task.first_target.pool else ():
         if path.startswith(SPREAD) and isinstance(block, Entries) and block.prior is not None:
             priors[path] = block.prior
-    order = [p + path for p in ("", SPREAD) for path in ("initial", "transition", *task.declared)]
+    # The chain's own tables come first, and the spreads last.
+    tables = [
+        path
+        for path, own in task.declared.items()
+        if not may_emit(own) and set(own.axes) <= set(STATE_AXES)
+    ]
+    order = [prefix + path for prefix in ("", SPREAD) for path in (*tables, *task.declared)]
     return Priors({path: priors[path] for path in order if path in priors})
 
 
@@ -74,19 +80,18 @@ class UnsamplableError(ValueError):
     """A prior that has a density, but no way to draw from it."""
 
 
-def prior_draws(origin: Origin, count: int, rng: np.random.Generator, progress: bool) -> Draws:
+def prior_draws(spec: Specification, count: int, rng: np.random.Generator, progress: bool) -> Draws:
     """Independent draws, as one chain. States that nothing tells apart are sorted in each."""
-    within_memory(f"{count:,} draws", count * origin.entries())
-    flat = {path: np.broadcast_to(x, (count, *x.shape)) for path, x in origin.start.items()}
-    flat |= _from_space(origin.space, count, rng)
-    if (pool := origin.pool) is not None:
+    within_memory(f"{count:,} draws", count * spec.entries())
+    flat = {path: np.broadcast_to(x, (count, *x.shape)) for path, x in spec.start.items()}
+    flat |= _from_space(spec.space, count, rng)
+    if (pool := spec.pool) is not None:
         flat |= jax.device_get(each_reported(pool, flat, _from_space(pool.space, count, rng)))
-    flat = in_user_units(origin.model, flat, {})
-    draws = Draws(origin, {path: x[None] for path, x in flat.items()}, progress)
-    if origin.symmetric:
-        each = (with_values(origin.model, {p: x[i] for p, x in flat.items()}) for i in range(count))
-        draws = draws.reordered(np.stack([simple_order(model) for model in each]))
-    return draws.tidied()
+    flat = draws_in_user_units(spec.model, flat, {})
+    draws = Draws(spec, {path: x[None] for path, x in flat.items()}, progress)
+    if spec.symmetric:
+        draws = draws.reordered(np.stack([simple_order(model) for model in draws.models()]))
+    return draws.canonical()
 
 
 def _from_space(space: Space, count: int, rng: np.random.Generator) -> Values:

@@ -17,13 +17,14 @@ from numpyro.distributions import ImproperUniform, constraints
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 
 from seqppl.fit._loop import Tally
-from seqppl.fit.bayes._bayesian_fit import BayesianFit, conclude
+from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._finish import finish
 from seqppl.fit.bayes._group_starts import best_starts
-from seqppl.fit.bayes._target import MOST_DENSE, BayesianTask, Target
+from seqppl.fit.bayes._target import MOST_DENSE, Target
+from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
-from seqppl.fit.task._centring import in_user_units
 from seqppl.fit.task._task import RESTARTS
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
@@ -77,10 +78,10 @@ def fit_svi(
     if has_line_search(transformation):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
     task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)
-    usual = int(np.clip(_ROOM // task.origin.entries(), 20, 1000))
+    usual = int(np.clip(_ROOM // task.spec.entries(), 20, 1000))
     draws = whole_number("draws", usual if draws is None else draws)
-    within_memory(f"{draws:,} draws", draws * task.origin.entries())
-    size, lanes = task.prior.size, None if batch_size is None else task.lanes_for(batch_size)
+    within_memory(f"{draws:,} draws", draws * task.spec.entries())
+    size, lanes = task.first_target.size, None if batch_size is None else task.lanes_for(batch_size)
     dense = autoguide.AutoMultivariateNormal if size <= MOST_DENSE else autoguide.AutoNormal
     guide = dense if guide is None else guide
     if (kind := getattr(guide, "func", guide)) not in _GUIDES:
@@ -96,20 +97,19 @@ def fit_svi(
             svi = _svi(guide, transformation or _adam(rate, steps), size, as_working_dtype(0).dtype)
             target = jax.device_put(best_starts(task, task.targets(1, RESTARTS, progress))[0])
             keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
-            visits = _visits(task, target, batch_size, lanes)
+            batches = _minibatches(task, target, batch_size, lanes)
             with progress_bar("SVI", steps, " steps", progress) as bar:
-                state, history = _minimise(svi, visits, keys[0], steps, Tally(checkpointer, bar))
+                state, history = _minimise(svi, batches, keys[0], steps, Tally(checkpointer, bar))
             chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
             parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
         samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
-        samples = in_user_units(task.model, samples, task.fixed)
-        return _concluded(task, Draws(task.origin, samples, progress), method, history)
+        return _finished(task, task.draws(samples, progress), method, history)
 
     asked = task.pooled, task.spreads, steps, batch_size, guide, optimizer
     return task.checkpointed(work, checkpoint, method, *asked)
 
 
-def _concluded(
+def _finished(
     task: BayesianTask, draws: Draws, method: str, history: Float[np.ndarray, " steps"]
 ) -> BayesianFit:
     if not np.isfinite(history[-_STRIDE:]).any() or not all(
@@ -119,8 +119,8 @@ def _concluded(
             "SVI found no finite objective. The priors may rule out what the data suggests, or the "
             "optimizer's rate may be too high."
         )
-    notes = _notes(history, task.prior.size)
-    return conclude(task, draws, method, {}, notes, history[np.isfinite(history)])
+    notes = _notes(history, task.first_target.size)
+    return finish(task, draws, method, {}, notes, history[np.isfinite(history)])
 
 
 @lru_cache(8)
@@ -147,7 +147,7 @@ def _svi(guide: Any, optimizer: Any, size: int, dtype: Any) -> SVI:
     return SVI(model, guide(model, init_loc_fn=at_start), optimizer, Trace_ELBO())
 
 
-def _visits(
+def _minibatches(
     task: BayesianTask, target: Target, batch_size: int | None, lanes: int | None
 ) -> Iterator[tuple[Target, int | None, int]]:
     """Without end: some data, the lanes of a minibatch, and how many steps to take on it."""
@@ -160,26 +160,26 @@ def _visits(
 
 
 def _minimise(
-    svi: SVI, visits: Iterator[tuple], key: PRNGKeyArray, steps: int, tally: Tally
+    svi: SVI, minibatches: Iterator[tuple], key: PRNGKeyArray, steps: int, tally: Tally
 ) -> tuple[Any, Float[np.ndarray, " steps"]]:
     reached = 0
 
     def advance(state: Any, done: int) -> tuple[Any, Records]:
         nonlocal reached
-        while reached <= done:  # A fit that is resumed passes over the visits that it has made.
-            target, lanes, count = next(visits)
+        while reached <= done:  # A fit that is resumed skips the minibatches that it has used.
+            target, lanes, count = next(minibatches)
             reached += count
         count = min(reached, steps) - done
         state, losses = _advance(svi, lanes, target, state, count)
         return state, {"loss": np.asarray(losses, float)[:count]}
 
     state, records = tally.checkpointer.loop(
-        advance, jax.tree.map(_settled, svi.init(key)), steps, tally.bar
+        advance, jax.tree.map(_strongly_typed, svi.init(key)), steps, tally.bar
     )
     return state, records["loss"]
 
 
-def _settled(x: Any) -> Array:
+def _strongly_typed(x: Any) -> Array:
     """Without weak types, so that every call compiles to the same code."""
     return x if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else jnp.asarray(x, x.dtype)
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_codes
-from seqppl.models._batch import label_codes
 from seqppl.runtime._arguments import plain
 
 _BITS = 32  # Of each number's 53. A trip through text can change the last few.

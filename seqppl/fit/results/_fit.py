@@ -13,13 +13,15 @@ from jaxtyping import Bool, Float
 from seqppl.data._sequences import Sequences
 from seqppl.fit._loop import Tally
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
-from seqppl.fit.results._fingerprint import Fingerprint, fitted_data
-from seqppl.fit.results._identified import identified
-from seqppl.fit.results._intervals import Setting, intervals
-from seqppl.fit.results._relisting import Relisting
-from seqppl.fit.results._summary import Summary, describe, entries, state_tables
+from seqppl.fit.results._entries import entries
+from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, size_of
+from seqppl.fit.results._intervals import FitArguments, intervals
+from seqppl.fit.results._parameter_count import parameter_count
+from seqppl.fit.results._relabelling import Relabelling
+from seqppl.fit.results._summary import Summary, parameter_tables
 from seqppl.fit.task._centring import resolution_notes
-from seqppl.fit.task._task import Problem, Task
+from seqppl.fit.task._problem import Problem
+from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.parameters._paths import prefixed, under, values_of, with_values
 from seqppl.posterior._posterior import Posterior
@@ -57,7 +59,8 @@ class Fit:
     _facts: dict[str, str] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
     _size: int = 0
-    _setting: Setting | None = None
+    _arguments: FitArguments | None = None
+    _permutable: bool = True
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
         """The fitted model's posterior over the states of `data`."""
@@ -65,13 +68,13 @@ class Fit:
 
     def summary(self) -> Summary:
         """How the fit went, and the parameters."""
-        values = values_of(self.model) | {"initial": self.model.initial}
-        tables = state_tables(self.model, values)
-        if self.model.conditional and len(largest := self.model.weights().head(10)):
-            tables["largest weights"] = largest
-        return Summary(
-            self._facts, tables, entries(self.model, values).to_frame("value"), self._notes
-        )
+        model = self.model
+        declared, values = model.declarations(), values_of(model)
+        for path, derived in model.derived_parameters().items():
+            declared[path], values[path] = derived
+        tables = parameter_tables(model, declared, values) | model.summary_tables()
+        frame = entries(model, values, declared=declared).to_frame("value")
+        return Summary(self._facts, tables, frame, self._notes)
 
     def intervals(self, level: float = 0.95, *, data: Any = None) -> pd.DataFrame:
         """Each entry's standard error and Wald interval, from the curvature at the optimum.
@@ -80,24 +83,24 @@ class Fit:
         Where there is none, the numbers are NaN and `note` says why. A fit that was saved without
         its `data` must be given the same again.
         """
-        if self._setting is None:
+        if self._arguments is None:
             raise ValueError(
                 "Standard errors need the data, and this fit does not hold it. Fit its model again "
                 "to Sequences that are all in one process's memory."
             )
         given = None if data is None else self.model.as_sequences(data)
-        data = fitted_data(self._setting.data, given, self.model._states, "intervals")
-        back = Relisting.to_fitted(self.model, self._setting.order)
-        setting = self._setting._replace(data=back.data(data))
-        return back.inverse().table(intervals(back.model(self.model), setting, level))
+        data = fitted_data(self._arguments.data, given, self.model._states, "intervals")
+        back = Relabelling.to_fitted(self.model, self._arguments.order)
+        arguments = self._arguments._replace(data=back.data(data))
+        return back.inverse().table(intervals(back.model(self.model), arguments, level))
 
     def reorder(self, order: Any) -> "Fit":
         """The same fit with its states listed in `order`. Each keeps its name and parameters."""
-        return self._relisted(Relisting.by_order(self.model, order))
+        return self._relabelled(Relabelling.by_order(self.model, order, self._permutable))
 
     def rename(self, names: Any) -> "Fit":
         """The same fit with other names for its states: a list, or a dict from old to new."""
-        return self._relisted(Relisting.by_names(self.model, names))
+        return self._relabelled(Relabelling.by_names(self.model, names))
 
     def __repr__(self) -> str:
         return (
@@ -105,21 +108,21 @@ class Fit:
             f"{counted(len(self.history), 'iteration')})"
         )
 
-    def _relisted(self, change: Relisting) -> "Fit":
-        facts, setting = dict(self._facts), self._setting
-        if basis := change.basis(facts.get("states")):
-            facts["states"] = basis
-        if setting is not None:
-            data, order = change.data(setting.data), change.after(setting.order)
-            setting = setting._replace(data=data, order=order)
+    def _relabelled(self, change: Relabelling) -> "Fit":
+        facts, arguments = dict(self._facts), self._arguments
+        if sorted_by := change.sorted_by(facts.get("states")):
+            facts["states"] = sorted_by
+        if arguments is not None:
+            data, order = change.data(arguments.data), change.fitted_order(arguments.order)
+            arguments = arguments._replace(data=data, order=order)
         model, notes = change.model(self.model), change.notes(self._notes, {})
-        return replace(self, model=model, _facts=facts, _notes=tuple(notes), _setting=setting)
+        return replace(self, model=model, _facts=facts, _notes=tuple(notes), _arguments=arguments)
 
     def _without_data(self) -> "Fit":
-        if self._setting is None or isinstance(data := self._setting.data, Fingerprint):
+        if self._arguments is None or isinstance(data := self._arguments.data, Fingerprint):
             return self
         known = Fingerprint.of(data, self.model._states)
-        return replace(self, _setting=self._setting._replace(data=known))
+        return replace(self, _arguments=self._arguments._replace(data=known))
 
 
 class Run(NamedTuple):
@@ -140,32 +143,33 @@ def best_of(
     checkpointer: Checkpointer,
     run: Callable[[Problem, Tally], Run],
 ) -> tuple[Run, list[Run]]:
+    """The best of `count` runs, and all of them. Those that are checkpointed do not run again."""
     runs: list[Run] = []
     with task.placed(), progress_bar(label, None, " iterations", progress) as bar:
         for i, problem in enumerate(task.starts(count)):
             bar.set_description_str(f"{label}, start {i + 1} of {count}", refresh=False)
             if i < len(checkpointer.finished):
-                runs.append(_recalled(task, checkpointer.finished[i]))
+                runs.append(_from_record(task, checkpointer.finished[i]))
             elif checkpointer.halted:
                 if checkpointer.done or not runs:
                     runs.append(run(problem, Tally(checkpointer, bar)))
                 break
             else:
                 runs.append(run(problem, Tally(checkpointer, bar)))
-                checkpointer.finish(_summed_up(task, runs[-1]))
+                checkpointer.finish(_as_record(task, runs[-1]))
             best = max(run.log_likelihood for run in runs)
             bar.set_postfix_str(f"best log-likelihood {best:.3f}", refresh=False)
     return best_run(task, runs), runs
 
 
-def _summed_up(task: Task, run: Run) -> Records:
+def _as_record(task: Task, run: Run) -> Records:
     """With the state of the random numbers, on which the later starts depend."""
     own = run._asdict() | {"model": None, "rng": json.dumps(task.rng.bit_generator.state)}
     own |= prefixed("model", values_of(run.model))
     return {name: np.asarray(x) for name, x in own.items() if x is not None}
 
 
-def _recalled(task: Task, kept: Records) -> Run:
+def _from_record(task: Task, kept: Records) -> Run:
     task.rng.bit_generator.state = json.loads(str(kept["rng"]))
     model, level = with_values(task.model, under("model", kept)), float(kept["log_likelihood"])
     return Run(model, level, kept["history"], str(kept["status"]), kept.get("occupancy"))
@@ -175,14 +179,14 @@ def best_run(task: Task, runs: list[Run]) -> Run:
     """A state that has collapsed onto a point or two scores highly and means nothing."""
 
     def rank(run: Run) -> tuple[bool, float]:
-        collapsed = task.at_floor(run.model)
+        collapsed = task.collapsed_states(run.model)
         spurious = (
             collapsed.any()
             and (occupancy_of(task, run) < run.model.min_effective_observations())[collapsed].any()
         )
         return bool(spurious), run.history[-1]
 
-    return min(runs, key=rank)
+    return min(runs, key=rank) if len(runs) > 1 else runs[0]
 
 
 def finish(
@@ -194,68 +198,60 @@ def finish(
     l1: float = 0,
     l2: float = 0,
 ) -> Fit:
-    order, basis = task.sorting(best.model)
-    model = with_values(best.model, task.tidied(task.reordered(values_of(best.model), order)))
+    """The best run as a `Fit`, with its states sorted and a warning for each fault."""
+    order, sorted_by = task.sorting(best.model)
+    model = task.in_order(best.model, order)
     notes = model.fit_warnings(model._states)
     if not model.conditional:
-        notes += state_notes(
-            model, occupancy_of(task, best)[order], task.at_floor(best.model)[order]
-        )
-        notes += resolution_notes(model, task.data)
+        notes += _empty_notes(model, occupancy_of(task, best)[order])
+        notes += floor_notes(model, task.collapsed_states(best.model)[order])
+        notes += resolution_notes(model, task.data, task.declared)
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
         notes.append(_ADVICE[best.status])
     for note in notes:
         warn(note)
-    free, objective = identified(task), float(best.history[-1])
+    free, objective = parameter_count(task), float(best.history[-1])
     aic, bic = (price * free - 2 * best.log_likelihood for price in (2, math.log(task.size)))
     agreed = sum(abs(run.history[-1] - objective) < 0.01 + 1e-5 * task.size for run in runs)
-    facts = describe(task.model, task.data) | {
+    facts = {
+        "model": task.model.describe(),
+        "data": task.scattered.describe() if task.scattered else size_of(task.data),
         "fit": f"{method}, {best.status} after {counted(len(best.history), 'iteration')}"
         + (f"; {agreed} of {len(runs)} starts found this optimum" if len(runs) > 1 else ""),
         "log-likelihood": f"{best.log_likelihood:.3f}",
         "AIC, BIC": f"{aic:.2f}, {bic:.2f} ({counted(free, 'free parameter')})",
     }
-    if task.scattered:
-        facts["data"] = task.scattered.describe()
-    if basis:
-        facts["states"] = basis
+    if sorted_by:
+        facts["states"] = sorted_by
     if task.fixed:
         facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in task.fixed.items())
-    return Fit(
-        model,
-        best.log_likelihood,
-        objective,
-        best.history,
-        best.status,
-        aic,
-        bic,
-        facts,
-        tuple(notes),
-        free,
-        None
-        if task.scattered
-        else Setting(task.data._with(), task.fixed, task.asked_priors, l1, l2),
-    )
+    arguments = FitArguments(task.data._with(), task.fixed, task.asked_priors, l1, l2)
+    results = model, best.log_likelihood, objective, best.history, best.status, aic, bic
+    kept = None if task.scattered else arguments
+    return Fit(*results, facts, tuple(notes), free, kept, task.permutable)
 
 
-def state_notes(model: Model, occupancy: np.ndarray, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
+def _empty_notes(model: Model, occupancy: Float[np.ndarray, " K"]) -> list[str]:
     return [
         f"State {listing([model._states[k]])} is empty: it explains none of the data, so its "
         "parameters are not estimates. Use fewer states or other starting values."
         for k in np.flatnonzero(occupancy < EMPTY)
-    ] + floor_notes(model, at_floor)
+    ]
 
 
-def floor_notes(model: Model, at_floor: Bool[np.ndarray, " K"]) -> list[str]:
+def floor_notes(model: Model, collapsed: Bool[np.ndarray, " K"]) -> list[str]:
     return [
         f"The variance of state {listing([model._states[k]])} is at its floor, so the "
         "likelihood says little. Look for repeated values or for channels that copy each other."
-        for k in np.flatnonzero(at_floor)
+        for k in np.flatnonzero(collapsed)
     ]
 
 
 def occupancy_of(task: Task, run: Run) -> Float[np.ndarray, " K"]:
-    """EM's count includes the steps that are missing, where a state may pass for a full one."""
+    """The expected number of observed steps in each state.
+
+    EM's own count includes the missing steps, so it serves only if they could hide no empty state.
+    """
     if run.occupancy is not None:
         missing = run.occupancy.sum() - task.size
         if missing < 0.5 or run.occupancy.min() > missing + EMPTY:

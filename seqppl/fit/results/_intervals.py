@@ -12,26 +12,28 @@ from scipy.special import expit, logit, ndtri
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit.gradient._objective import Penalty, Vector, loss, penalty_of
+from seqppl.fit.results._entries import entries
 from seqppl.fit.results._fingerprint import Fingerprint
-from seqppl.fit.results._summary import entries
 from seqppl.fit.task._centring import change_between
-from seqppl.fit.task._task import Problem, Task, start_of
+from seqppl.fit.task._problem import Problem, start_of
+from seqppl.fit.task._task import Task
+from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import SHARPNESS, Values
 from seqppl.parameters._floors import PSEUDOCOUNT
 from seqppl.parameters._paths import values_of
-from seqppl.parameters._precision import centred
 from seqppl.parameters._space import bounds_of
 from seqppl.runtime._arguments import counted, non_negative
 from seqppl.runtime._progress import tracked
 
 _MOST = 2000
 _STEP = 1e-4
+_NOISE = 1e-7  # A curvature that rounding alone could give.
 _FLAT = 0.02  # A curvature that leaves a log, a logit or a standardised weight unknown within ±14.
 
 
-class Setting(NamedTuple):
-    """What a fit was of, beside its model.
+class FitArguments(NamedTuple):
+    """What a fitter was given beside the model, which standard errors need again.
 
     If the states were reordered later, `order` has each one's fitted position, by which `fixed`
     and `priors` still go.
@@ -45,14 +47,14 @@ class Setting(NamedTuple):
     order: tuple[int, ...] | None = None
 
 
-def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
+def intervals(model: Model, arguments: FitArguments, level: float) -> pd.DataFrame:
     if not 0 < non_negative("level", level) < 1:
         raise ValueError(f"level must be between 0 and 1, as 0.95 is. Got {level}.")
-    if setting.l1:
+    if arguments.l1:
         raise ValueError("A fit under l1 has corners, and no standard errors. Use l2 or fit_nuts.")
     with jax.enable_x64():
         task = Task(
-            model, setting.data, setting.fixed, setting.priors, 0, penalties=(0, setting.l2)
+            model, arguments.data, arguments.fixed, arguments.priors, 0, penalties=(0, arguments.l2)
         )
         problem = task.first
         if problem.space.size > _MOST:
@@ -60,15 +62,18 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
                 f"The fit has {counted(problem.space.size, 'free parameter')}, and standard errors "
                 f"are for up to {_MOST:,}."
             )
-        penalty, u = penalty_of(problem, 0, setting.l2), np.asarray(start_of(problem))
+        penalty, u = penalty_of(problem, 0, arguments.l2), np.asarray(start_of(problem))
         slopes, changes = [], []
         for step in tracked(_STEP * np.eye(len(u)), "Curvature"):
             after, before = (jax.device_get(_probe(problem, penalty, u + x)) for x in (step, -step))
             slopes.append((after[0] - before[0]) * task.size / (2 * _STEP))
             change = change_between(task.model, before[1], after[1])
             changes.append(np.concatenate([np.ravel(change[p]) for p in task.declared]))
-    curvatures, directions = np.linalg.eigh((np.array(slopes) + np.transpose(slopes)) / 2)
-    loads = (np.transpose(changes) @ directions / (2 * _STEP)) ** 2
+        twins = not model.conditional and _has_twins(problem, len(model._states))
+    hessian = (np.array(slopes) + np.transpose(slopes)) / 2
+    units = _units(task, hessian.diagonal())
+    curvatures, directions = np.linalg.eigh(hessian * np.outer(units, units))
+    loads = (np.transpose(changes) * units @ directions / (2 * _STEP)) ** 2
     flat = curvatures < _FLAT
     variance = loads[:, ~flat] @ (1 / curvatures[~flat])
     unknown = loads[:, flat] @ (1 / curvatures[flat].clip(1e-8)) > variance
@@ -86,7 +91,7 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
             held,
             (still | unknown | (variance < 1e-12)) & near_bound,
             still,
-            unknown | _has_twins(model),
+            unknown | twins,
         ],
         ["fixed", "on its bound", "fixed", "not identified"],
         "",
@@ -104,6 +109,21 @@ def intervals(model: Model, setting: Setting, level: float) -> pd.DataFrame:
 def _probe(problem: Problem, penalty: Penalty, u: Vector) -> tuple[Float[Array, " n"], Values]:
     grad, (model, _) = jax.grad(loss, 2, has_aux=True)(problem, penalty, u)
     return grad, values_of(model)
+
+
+def _units(task: Task, curvatures: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Factors that standardise the coordinates, so that a large unit does not pass for flatness.
+
+    Only a user's real parameter with no declared `scale` needs one.
+    """
+    unscaled = [
+        np.full(len(block.index), own.scale is None and own.constraint is constraints.real)
+        & (path in (task.custom_paths or ()))
+        for (path, *_), block in task.first.space.items()
+        for own in [task.declared[path]]
+    ]
+    enlarged = np.concatenate(unscaled) & (curvatures > _NOISE)
+    return np.sqrt(task.size / np.where(enlarged, np.minimum(curvatures, task.size), task.size))
 
 
 def _bounds(task: Task, values: Values) -> np.ndarray:
@@ -129,18 +149,26 @@ def _moved(
         above, width = value - lower, upper - lower
         share = above / width
         between = lower + width * expit(logit(share) + change / (above * (1 - share)))
-        bounded = np.where(np.isfinite(upper), between, lower + above * np.exp(change / above))
-    return np.where(np.isfinite(lower), bounded, value + change)
+        ends = [np.isfinite(lower) & np.isfinite(upper), np.isfinite(lower), np.isfinite(upper)]
+        moved = [
+            between,
+            lower + above * np.exp(change / above),
+            upper - (upper - value) * np.exp(change / (value - upper)),
+        ]
+    return np.select(ends, moved, value + change)
 
 
-def _has_twins(model: Model) -> bool:
+def _has_twins(problem: Problem, states: int) -> bool:
     """Two states that emit alike can share their steps in any way, whatever the curvature says."""
-    own = [
-        x.reshape(len(x), -1)
-        for path, x in centred(model, values_of(model)).items()
-        if path.startswith("emission.")
-    ]
-    if not own:
-        return False
-    rows = np.hstack(own)
-    return bool(np.triu(np.isclose(rows[:, None], rows, 1e-5, 1e-30).all(2), 1).any())
+    real = np.asarray(problem.batch.steps.real)
+    node = np.asarray(_nodes(problem.model, problem.batch)).transpose(1, 0, 2)
+    node = node[:: len(node) // states, real]  # The substates of a state all emit alike.
+    emits = node.any()  # A user's model may score the observations on its edges.
+    return emits and any(
+        np.isclose(node[:k], node[k], 1e-5, 1e-3).all(1).any() for k in range(1, states)
+    )
+
+
+@jax.jit
+def _nodes(model: Model, batch: Batch) -> Float[Array, "T K B"]:
+    return model.potentials(batch).node

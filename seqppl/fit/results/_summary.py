@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from seqppl.data._sequences import Sequences
-from seqppl.fit.bayes._pooling import GROUP, GROUP_AXIS, SPREAD
+from seqppl.fit.results._entries import axes_by_path
+from seqppl.fit.task._axes import labels_along
 from seqppl.models._model import Model
-from seqppl.parameters._declaration import Values
+from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
 from seqppl.parameters._given import digits_for
-from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import as_html
+
+_MOST_LISTED = 100  # A larger parameter with no state axis, such as a network's, is not printed.
 
 
 class Summary:
@@ -48,50 +48,37 @@ class Summary:
         return as_html("".join(parts))
 
 
-def describe(model: Model, data: Sequences | None) -> dict[str, str]:
-    seen = "none" if data is None else repr(data).removeprefix("Sequences(").removesuffix(")")
-    return {"model": model.describe(), "data": seen}
-
-
-def axes_of(model: Model, path: str, ndim: int) -> tuple[str, ...]:
-    """Also of a pooled parameter's spread, and of its values by group."""
-    if path.startswith(GROUP):
-        return (GROUP_AXIS, *axes_of(model, path.removeprefix(GROUP), ndim - 1))
-    if path.startswith(SPREAD):
-        path = path.removeprefix(SPREAD)
-        return axes_of(model, path, values_of(model)[path].ndim)[:ndim]
-    axes = ("state",) if path == "initial" else model.declarations()[path].axes
-    return axes if len(axes) == ndim else tuple(x for x in axes if not x.endswith("channel"))
-
-
-def entries(model: Model, values: Values, groups: tuple = ()) -> pd.Series:
-    """Every entry of every parameter, under a name such as `emission.mean[calm, speed]`."""
-    names, labels = model.axis_names() | {GROUP_AXIS: groups}, []
-    for path, value in values.items():
-        places = product(*(names[axis] for axis in axes_of(model, path, value.ndim)))
-        labels += [f"{path}[{', '.join(map(str, x))}]" if x else path for x in places]
-    return pd.Series(np.concatenate([np.ravel(value) for value in values.values()]), labels)
-
-
-def state_tables(model: Model, values: Values) -> dict[str, pd.DataFrame]:
-    """One table for the parameters that have a number per state, and one for each of the others."""
+def parameter_tables(
+    model: Model, declared: Mapping[str, Parameter], values: Values
+) -> dict[str, pd.DataFrame]:
+    """One table of the parameters that have a number per state, and one for each of the others."""
     names, states = model.axis_names(), pd.Index(model._states, tupleize_cols=False)
-    by_state = [path for path in values if axes_of(model, path, values[path].ndim)[0] == "state"]
-    shown = {path: formatted(model, path, values[path]) for path in by_state}
-    tables = {"": pd.DataFrame({path: x for path, x in shown.items() if x.ndim == 1}, states)}
-    for path, text in shown.items():
-        *rows, columns = (names[axis] for axis in axes_of(model, path, text.ndim))
-        if rows:
-            index = pd.MultiIndex.from_product(rows) if len(rows) > 1 else states
-            title = "transition (from row to column)" if path == "transition" else path
+    by_state, scalars, tables = {}, {}, {}
+    for path, axes in axes_by_path(declared, values).items():
+        own, value = declared[path], values[path]
+        is_weight = own.network or (own.penalised and model.conditional)
+        if "state" not in axes and (is_weight or not 0 < value.size <= _MOST_LISTED):
+            continue
+        is_score = model.conditional and own.potential is not None
+        text = _formatted(value, own.is_probability or is_score)
+        along = [labels_along(names, *x) for x in zip(axes, value.shape, strict=True)]
+        if not axes:
+            scalars[path] = text.item()
+        elif axes == ("state",):
+            by_state[path] = text
+        else:
+            *rows, columns = along if len(along) > 1 else [[""], *along]
+            index = pd.MultiIndex.from_product(rows) if len(rows) > 1 else rows[0]
+            title = f"{path} (from row to column)" if axes == STATE_AXES else path
             tables[title] = pd.DataFrame(
-                text.reshape(len(index), -1), index, list(map(str, columns))
+                text.reshape(len(index), -1),
+                pd.Index(index, tupleize_cols=False) if len(rows) == 1 else index,
+                list(map(str, columns)),
             )
-    return tables
+    first = {"": pd.DataFrame(by_state, states)} if by_state else {}
+    return first | tables | ({"shared": pd.DataFrame(scalars, [""])} if scalars else {})
 
 
-def formatted(model: Model, path: str, value: np.ndarray) -> np.ndarray:
-    """Probabilities to four places. Other numbers with the digits that tell the states apart."""
-    if path in ("initial", "transition", "final") or path.endswith((".probs", ".share", ".zero")):
-        return np.char.mod("%.4f", value)
-    return np.char.mod(f"%.{digits_for(value, 5)}g", value)
+def _formatted(value: np.ndarray, four_places: bool) -> np.ndarray:
+    """To four places, or else with the digits that tell the states apart."""
+    return np.char.mod("%.4f" if four_places else f"%.{digits_for(value, 5)}g", value)

@@ -6,11 +6,11 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
-from seqppl.fit.bayes._pooling import GROUP, Pool
+from seqppl.fit.task._axes import may_emit
 from seqppl.models._model import Model
-from seqppl.parameters._declaration import Values
-from seqppl.parameters._origins import AtCentre, Held, shifted_by_group
-from seqppl.parameters._paths import under, values_of
+from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._origins import AtCentre, Held
+from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype, centred, uncentred
 
 _MAGNIFIED = 2.0**40
@@ -31,19 +31,14 @@ def centred_for_fit(
 
 
 def in_user_units(model: Model, values: Values, fixed: Values) -> Values:
-    """A fitter's values or draws, with any by group. `model` has the origins and given values."""
+    """A fitter's values or draws, moved back. `model` has the origins and the given values."""
     given, moved = values_of(model), uncentred(model, values)
-    if any(moved[path] is not x for path, x in values.items()):
-        # Far from 0, even the rounding of a fixed weight would move the intercept.
-        values = _with_fixed(values, centred(model, given), fixed)
-        moved = _with_fixed(uncentred(model, values), given, fixed)
-    else:
+    if all(moved[path] is x for path, x in values.items()):
         exact = _with_fixed(values, given, fixed)
-        moved = {path: exact[path].astype(x.dtype, copy=False) for path, x in values.items()}
-    if own := under(GROUP[:-1], values):
-        own = shifted_by_group(model, values, own, -1)
-        moved |= {GROUP + path: x for path, x in own.items()}
-    return moved
+        return {path: exact[path].astype(x.dtype, copy=False) for path, x in values.items()}
+    # Far from 0, even the rounding of a fixed weight would move the intercept.
+    values = _with_fixed(values, centred(model, given), fixed)
+    return _with_fixed(uncentred(model, values), given, fixed)
 
 
 def change_between(model: Model, before: Values, after: Values) -> Values:
@@ -56,24 +51,22 @@ def change_between(model: Model, before: Values, after: Values) -> Values:
     return {path: (far[path] - x) / _MAGNIFIED for path, x in uncentred(model, zero).items()}
 
 
-def newcomer(model: Model, pool: Pool, draws: Values, rng: np.random.Generator) -> Values:
-    """Under each of `draws`, the values of one group that the fit has not seen, by plain path."""
-    draws = centred(model, draws)
-    return shifted_by_group(model, draws, under(GROUP[:-1], pool.newcomer(draws, rng)), -1)
-
-
-def resolution_notes(model: Model, data: Sequences) -> list[str]:
+def resolution_notes(model: Model, data: Sequences, declared: Mapping[str, Parameter]) -> list[str]:
     """Of a fitted model that has narrow states so far apart that no one origin suits them all."""
-    limits, declared = np.finfo(as_working_dtype(0).dtype), model.declarations(data)
+    locations = [
+        path
+        for path, own in declared.items()
+        if may_emit(own) and own.scale is not None and own.constraint is constraints.real
+    ]
+    if not locations:
+        return []
+    limits, fitted = np.finfo(as_working_dtype(0).dtype), model.declarations(data)
     values = centred(model, values_of(model))
     return [
         f"{path} spans too many of a state's standard deviations for {limits.dtype} to resolve, "
         "so the spreads are unreliable. Switch JAX to float64."
-        for path, own in declared.items()
-        if own.potential == "node"
-        and own.scale is not None
-        and own.constraint is constraints.real
-        and (np.abs(values[path]) * limits.eps > _COARSE * own.scale).any()
+        for path in locations
+        if (np.abs(values[path]) * limits.eps > _COARSE * fitted[path].scale).any()
     ]
 
 

@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission, log_densities
 from seqppl.emissions._reading import Observed
-from seqppl.fit.results._summary import axes_of
+from seqppl.fit.task._axes import axes_of
 from seqppl.fit.task._sort_keys import Key, slopes_of, sort_keys
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of, with_values
@@ -136,7 +136,7 @@ def _log_density(emission: Emission, observed: Observed) -> Float[Array, "n K 1"
 def _basis(model: Any, keys: list[Key]) -> str:
     names, values, labels = model.axis_names(), values_of(model), []
     for key in keys:
-        axes = axes_of(model, key.path, values[key.path].ndim)[1:]
+        axes = axes_of(key.path, model.declarations()[key.path], values[key.path].ndim)[1:]
         place = [str(names[axis][i]) for axis, i in zip(axes, key.entry, strict=False)]
         labels.append(f"{key.path}[{', '.join(place)}]" if place else key.path)
     if not labels:

@@ -1,58 +1,46 @@
-"""What all fitters do before and after their iterations: check, start, and sort the states."""
+"""`Task`: what every fitter does with its arguments before it iterates."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, NoReturn
+from functools import cached_property
+from typing import Any, NoReturn
 
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._chunks import Chunks
+from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Result, checkpointed
 from seqppl.fit.checkpoints._identity import Call
+from seqppl.fit.task import _symmetry
+from seqppl.fit.task._arguments import checked_priors
+from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import centred_for_fit, in_user_units
 from seqppl.fit.task._data_parts import Scattered, Tiles, lanes_for, observed_size
+from seqppl.fit.task._problem import Problem, model_at, perturbed, start_of  # noqa: F401
 from seqppl.fit.task._sorting import Sorting, sorting
-from seqppl.models._batch import Batch, label_codes
 from seqppl.models._model import Model, started
 from seqppl.parameters._declaration import Parameter, Values
-from seqppl.parameters._floors import floored, given_certainties, occasions
-from seqppl.parameters._given import spread_to
-from seqppl.parameters._paths import permuted, values_of, with_values
+from seqppl.parameters._fixed import checked_fixed, fixed_masks, free_entries  # noqa: F401
+from seqppl.parameters._floors import floored, occasions
+from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred, compiled_form, require_precision
-from seqppl.parameters._space import Space, bounds_of, space_of
-from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.parameters._space import space_of
+from seqppl.runtime._arguments import whole_number, within_memory
 from seqppl.runtime._devices import several_processes, suited_device
 from seqppl.runtime._machine import require_unforked
 
 RESTARTS = 10
 
 
-class Problem(NamedTuple):
-    """One start, as compiled code takes it. `size` counts the observations."""
-
-    model: Model
-    space: Space
-    batch: Batch
-    size: Float[Array, ""]
-
-    def at(self, u: Float[Array, " n"]) -> Model:
-        return with_values(self.model, self.space.constrain(u))
-
-    def start(self) -> Float[Array, " n"]:
-        return self.space.unconstrain(values_of(self.model))
-
-    def log_likelihood(self, model: Model) -> Float[Array, ""]:
-        return model.batch_log_prob(self.batch)
-
-
 class Task:
-    """A fitter's arguments, checked. `sparse` keeps one coordinate to each weight, as L1 needs.
+    """A fitter's model, data and arguments: checked, encoded, and ready for compiled code.
 
-    Where the data is `scattered`, `data` and `batch` are only a sample of it.
+    `size` counts the observations, `declared` holds the declarations at the first start, and
+    `first` is that start. Where the data is `scattered`, `data` and `batch` are only a sample of
+    it. `sparse` keeps one coordinate to each weight, as L1 needs.
     """
 
     def __init__(
@@ -67,6 +55,17 @@ class Task:
         penalties: tuple[float, float] = (0, 0),
     ) -> None:
         require_unforked()
+        self.seed, self._sparse = whole_number("seed", seed, 0), sparse
+        self.rng = np.random.default_rng(self.seed)
+        self._adapt_model(model, data, progress)
+        self._check_arguments(fixed, priors)
+        self._encode_data(*penalties)
+        start = started(self.model, self.data, 0, self.rng)
+        self.declared = start.declarations(self.data)
+        self.first = self.problem(start, declared=self.declared)
+
+    def _adapt_model(self, model: Any, data: Any, progress: bool) -> None:
+        """The model takes its channels, symbols, inputs and any names of states from the data."""
         if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
         self.scattered = None
@@ -83,70 +82,83 @@ class Task:
             self.size = observed_size(self.model, self.data)
         if not self.size:
             raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
-        self.seed = whole_number("seed", seed, 0)
-        self.rng = np.random.default_rng(self.seed)
-        self.declared, self.given = self.model.declarations(), values_of(self.model)
-        self.fixed, self._sparse = self._checked_fixed(fixed), sparse
-        self.priors, self.asked_priors = self._checked_priors(priors), dict(priors or {})
-        l1, l2 = (penalty / self.size for penalty in penalties)
-        self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors, l1, l2)
+
+    def _check_arguments(self, fixed: Any, priors: Any) -> None:
+        self.given = values_of(self.model)
+        self.fixed = checked_fixed(fixed, self.given)
+        self.priors = checked_priors(priors, self.model.declarations())
+        self.asked_priors = dict(priors or {})
+        self.user_given = {p for p, x in self.given.items() if x is not None} | set(self.priors)
+
+    def _encode_data(self, l1: float, l2: float) -> None:
+        """Measured from the origins that suit this fit, and packed into lanes."""
+        penalties = l1 / self.size, l2 / self.size
+        self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors, *penalties)
         if self.scattered:
             self.scattered.model = self.model
         self.batch, tiles = self.model.batches(self.data, True)
         self.parts = self.scattered or (Tiles(tiles) if tiles else None)
-        self._occasions = None if model.conditional else self.summed(occasions)
-        start = started(self.model, self.data, 0, self.rng)
-        declared = start.declarations(self.data)
-        self._allowed = {p: x.allowed for p, x in declared.items() if x.allowed is not None}
-        self.first = self.problem(start, declared=declared)
-        self.symmetric = self._is_symmetric()
+        self._occasions = None if self.model.conditional else self.summed(occasions)
+
+    # Starts.
 
     def problem(
         self,
         start: Model,
-        priors: Mapping[str, Distribution] | None = None,
+        default_priors: Mapping[str, Distribution] | None = None,
         declared: dict[str, Parameter] | None = None,
     ) -> Problem:
-        """`priors` are the defaults of a Bayesian fit, whose draws need no floors."""
+        """Only a Bayesian fit has `default_priors`, and its probabilities need no floors."""
         require_precision(start)
-        free = {path: np.ones(value.shape, bool) for path, value in values_of(start).items()}
-        free |= {path: ~mask for path, mask in self.fixed.items()}
-        declared = declared or start.declarations(self.data)
-        unused = {path: x.unused for path, x in declared.items() if x.unused is not None}
-        for held in (unused, given_certainties(declared, self.given)):
-            free |= {path: free[path] & ~mask for path, mask in held.items()}
+        declared = declared or start.declarations(self.data)  # Scales depend on the values.
+        free = free_entries(declared, values_of(start), self.given, self.fixed)
+        if self.custom_paths:
+            declared = _with_default_scales(declared, values_of(start), self.custom_paths)
         if self._sparse:
             declared = {
                 path: x._replace(basis=x.basis and x.basis._replace(mixing=None))
                 for path, x in declared.items()
             }
-        space = space_of(start, declared, free, self.priors, priors or {})
+        space = space_of(start, declared, free, self.priors, default_priors or {})
         if not space.size:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
-        if priors is None and self._occasions is not None:
+        if default_priors is None and self._occasions is not None:
             space = floored(space, declared, self._occasions)
         start = with_values(compiled_form(start), space.start())  # The space is centred already.
         return Problem(compiled_form(start), space, self.batch, as_working_dtype(self.size))
 
     def restarts(self, asked: int | None) -> int:
-        """By default one start is enough if it is given in full, or if no state is hidden."""
+        """By default one start is enough if the emission is given, or if no state is hidden."""
         if asked is not None:
             count = whole_number("restarts", asked)
             within_memory(f"{count:,} restarts", count * (2**12 + self.first.space.size))
             return count
         labelled = self.labels is not None and self.labels.min() >= 0
-        return 1 if labelled or self._complete() or len(self.model._states) == 1 else RESTARTS
+        return 1 if labelled or not self._guessed or len(self.model._states) == 1 else RESTARTS
 
     def starts(self, count: int, fresh: bool = False) -> Iterator[Problem]:
-        """Given values stay in every start. If that would leave all alike, they are shaken."""
+        """Given values stay in every start. One that would repeat the first is perturbed."""
         if not fresh:
             yield self.first
         for attempt in range(0 if fresh else 1, count):
             problem = self.problem(started(self.model, self.data, attempt, self.rng))
-            if attempt and self._complete():
+            if attempt and self._repeats_first(problem):
                 noise = self.rng.standard_normal(problem.space.size)
-                problem = problem._replace(model=jax.device_get(_shifted(problem, noise)))
+                problem = problem._replace(model=perturbed(problem, noise))
             yield problem
+
+    @cached_property
+    def _guessed(self) -> list[str]:
+        """The paths of the emission whose starting values come from the data."""
+        return [p for p, x in self.given.items() if x is None and may_emit(self.declared[p])]
+
+    def _repeats_first(self, problem: Problem) -> bool:
+        """It does if the emission is given, or if a user's `init` always returns the same."""
+        own, first = values_of(problem.model), values_of(self.first.model)
+        custom = self.custom_paths or ()
+        return all(p in custom and np.array_equal(own[p], first[p]) for p in self._guessed)
+
+    # Running.
 
     def checkpointed(
         self, work: Callable[[Checkpointer], Result], checkpoint: Any, *options: Any
@@ -154,7 +166,7 @@ class Task:
         """`options` are the fitter's own, which a checkpoint must share."""
         asked, data = (self.fixed, self.priors, self.seed), self.scattered or self.data
         call = Call(self.model, asked, options, data, self.labels, self.size)
-        return checkpointed(work, self.rng, checkpoint, call.identity, call.kept_of_format_1)
+        return checkpointed(work, self.rng, checkpoint, call.identity, call.usable_of_older)
 
     def lanes_for(self, batch_size: int) -> int:
         return lanes_for(batch_size, len(self.data), self.batch.steps.real.shape[1])
@@ -163,161 +175,107 @@ class Task:
         return any(declared.network for declared in self.declared.values())
 
     def folded(self, problem: Problem, often: bool = False) -> Problem:
-        """For a fitter that takes all the lanes at once."""
+        """With long sequences split into blocks, for a fitter that takes all the lanes at once."""
         return problem._replace(batch=self.model._folded(problem.batch, often))
 
     def summed(self, function: Callable[[Sequences], Any]) -> Any:
-        """Over all the data."""
+        """The sum of `function` over all the parts of the data."""
         return self.scattered.summed(function) if self.scattered else function(self.data)
 
     def placed(self) -> AbstractContextManager:
+        """Within this context, work runs on the device that suits its size."""
         steps = self.scattered.size if self.scattered else self.batch.steps.real.size
         return suited_device(
             int(steps) * self.first.model.num_chain_states(), self.first.space.size
         )
-
-    def named(self, model: Model) -> Model:
-        """A bare model's values, on the host and in the user's model."""
-        values = {path: np.array(value) for path, value in values_of(model).items()}
-        return with_values(self.model, in_user_units(self.model, values, self.fixed))
 
     def explain_impossible(self, problem: Problem) -> NoReturn:
         model = self.named(problem.model)
         self.summed(lambda data: len(model.infer(data, clamp=True).marginals()))  # Names the step.
         raise ValueError("The starting values are impossible under the priors.")
 
-    def order(self, model: Model) -> Int[np.ndarray, " K"]:
-        return self.sorting(model).order
+    # Results.
+
+    def named(self, model: Model) -> Model:
+        """The user's model, with the values of a compiled one: on the host, in the user's units."""
+        values = {path: np.array(value) for path, value in values_of(model).items()}
+        return with_values(self.model, in_user_units(self.model, values, self.fixed))
+
+    def canonical(self, values: Values) -> Values:
+        """The values in the usual one of the forms that mean the same."""
+        return values | self.model.canonical_form(values, 0, self.user_given, set(self.fixed))
 
     def sorting(self, model: Model) -> Sorting:
-        """States that nothing tells apart are sorted."""
+        """The order in which to list a fitted model's states."""
         if not self.symmetric:
             return Sorting(np.arange(len(model._states)), None)
-        return sorting(with_values(model, self.tidied(values_of(model))), self.data, self.size)
+        return sorting(with_values(model, self.canonical(values_of(model))), self.data, self.size)
 
-    def reordered(self, values: Values, order: np.ndarray) -> Values:
-        return {path: permuted(x, self.declared[path].axes, order) for path, x in values.items()}
+    def in_order(self, model: Model, order: np.ndarray) -> Model:
+        """The model with its values in `order`, and in canonical form. The names stay in place."""
+        values = _symmetry.reordered(self.declared, values_of(model), order)
+        return with_values(model, self.canonical(values))
 
-    def tidied(self, values: Values) -> Values:
-        """In the usual one of the forms that mean the same."""
-        return values | self.model.canonical_form(values, 0, self.told(), set(self.fixed))
+    def collapsed_states(self, model: Model) -> Bool[np.ndarray, " K"]:
+        """Those with a scale at its floor, or a concentration above its ceiling."""
+        values, blocks = values_of(model), {paths[0]: x for paths, x in self.first.space.items()}
+        collapsed = np.zeros(len(model._states), bool) | model.collapsed_states()
+        for path, own in self.declared.items():
+            if not may_emit(own):
+                continue
+            value = np.asarray(values[path])
+            flags = [] if own.ceiling is None else [value > own.ceiling]
+            if path in blocks and own.floor is not None and not own.is_probability:
+                flags.append(blocks[path].at_floor(value))
+            for x in flags:
+                collapsed |= any_by_state(x, axes_of(path, own, value.ndim), len(collapsed))
+        return collapsed
 
-    def told(self) -> set[str]:
-        return {path for path, value in self.given.items() if value is not None} | set(self.priors)
+    # Symmetry.
 
-    def at_floor(self, model: Model) -> Bool[np.ndarray, " K"]:
-        values = values_of(model)
-        emitting = [item for item in self.first.space.items() if item[0][0].startswith("emission.")]
-        flags = [block.at_floor(np.asarray(values[paths[0]])) for paths, block in emitting]
-        return np.any([model.collapsed_states(), *flags], axis=0)
+    @cached_property
+    def custom_paths(self) -> set[str] | None:
+        """The paths of the parts whose symmetry must be verified; None if there is no such part."""
+        parts = list(_symmetry.custom_parts(self.model))
+        return {path for paths in parts for path in paths} if parts else None
 
-    def _complete(self) -> bool:
-        return all(x is not None for path, x in self.given.items() if path.startswith("emission."))
-
-    def _known(self, argument: str, path: Any) -> None:
-        if path not in self.declared:
-            raise ValueError(
-                f"{argument} names {path!r}, but the parameters are {listing(self.declared)}."
-            )
-
-    def _checked_fixed(self, fixed: Any) -> dict[str, Bool[np.ndarray, "*shape"]]:
-        masks = {}
-        for path, mask in fixed_masks(fixed).items():
-            self._known("fixed", path)
-            if self.given[path] is None:
-                raise ValueError(f"{path!r} is to stay fixed, so give the model its value.")
-            mask = np.asarray(mask)
-            if mask.dtype != bool:
-                raise TypeError(
-                    f"fixed[{path!r}] must hold True for each entry that stays and False for each "
-                    f"that is fitted, got {mask.tolist()!r:.60}. The values go in the model."
-                )
-            masks[path] = spread_to(f"fixed[{path!r}]", mask, self.given[path].shape)
-        return masks
-
-    def _checked_priors(self, priors: Any) -> dict[str, Distribution]:
-        if not isinstance(priors, Mapping | None):
-            raise TypeError(f"priors must map paths to NumPyro distributions, got {priors!r}.")
-        for path, prior in (priors or {}).items():
-            self._known("priors", path)
-            require_prior(path, prior)
-            if joined := self.declared[path].joins:
-                raise ValueError(
-                    f"{path!r} is the last entry of each row of {joined!r}. "
-                    "Give that a Dirichlet with one more column."
-                )
-        own, given = (
-            {p: x.prior for p, x in self.declared.items() if x.prior is not None},
-            dict(priors or {}),
+    @cached_property
+    def permutable(self) -> bool:
+        """Whether permuting the parameters' state axes gives the same model in another order."""
+        return self.custom_paths is None or _symmetry.potentials_follow_axes(
+            self.first, self.declared, len(self.model._states)
         )
-        for path in own.keys() & given.keys():
-            if not np.array_equal(
-                own[path].concentration, getattr(given[path], "concentration", 0)
-            ):
-                raise ValueError(
-                    f"sticky is a prior on {path!r}, and priors names another. Give one."
-                )
-        return own | given
 
-    def _is_symmetric(self) -> bool:
-        """Whether nothing tells the states apart."""
-        count = len(self.model._states)
-        if self.labels is not None or count == 1:
+    @cached_property
+    def symmetric(self) -> bool:
+        """Whether nothing tells the states apart: no label, value, mask, prior or structure."""
+        states, declared = len(self.model._states), self.declared
+        if self.labels is not None or states == 1:
             return False
         given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}
-        # A location may lie so far from 0 that any relative tolerance hides a real difference.
-        rtol = {p: 1e-9 * (x.constraint is not constraints.real) for p, x in self.declared.items()}
-        for order in generators(count):
-            for arrays in (given, self.fixed, self._allowed):
-                moved = self.reordered(arrays, order)
-                if not all(np.allclose(arrays[p], moved[p], rtol[p], 0) for p in arrays):
-                    return False
-            if self.priors and not self._priors_ignore(order):
-                return False
-        return True
-
-    def _priors_ignore(self, order: np.ndarray) -> bool:
-        noise = np.random.default_rng(0).standard_normal(self.first.space.size)
-        values = values_of(jax.device_get(_shifted(self.first, noise)))
-        # A density need not show its bounds: a Uniform that does not validate is flat everywhere.
-        for path, prior in self.priors.items():
-            for bound in bounds_of(prior.support, values[path].shape):
-                if (bound != self.reordered({path: bound}, order)[path]).any():
-                    return False
-        before, after = (
-            _log_prior(self.first.space, x) for x in (values, self.reordered(values, order))
+        allowed = {p: x.allowed for p, x in declared.items() if x.allowed is not None}
+        # Our own parts move a reference state back in their canonical form. A user's may not.
+        unused = {
+            path: np.broadcast_to(declared[path].unused, values_of(self.first.model)[path].shape)
+            for path in self.custom_paths or ()
+            if declared[path].unused is not None
+        }
+        arrays = given, self.fixed, allowed, unused
+        return (
+            all(_symmetry.are_symmetric(declared, x, states) for x in arrays)
+            and _symmetry.priors_are_symmetric(self.first, declared, self.priors, states)
+            and self.permutable
         )
-        return bool(np.isclose(float(before), float(after), rtol=2e-6, atol=1e-5))
 
 
-def path_list(argument: str, given: Any, duty: str) -> list[str]:
-    single = isinstance(given, str) or not isinstance(given, Iterable)
-    paths = [] if given is None else [given] if single else list(given)
-    if not all(isinstance(path, str) for path in paths):
-        raise TypeError(f"{argument} must {duty}, got {given!r:.60}.")
-    return paths
-
-
-def fixed_masks(fixed: Any) -> Mapping[str, Any]:
-    if isinstance(fixed, Mapping):
-        return fixed
-    return dict.fromkeys(path_list("fixed", fixed, "list paths or map them to masks"), True)
-
-
-def require_prior(path: str, prior: Any) -> None:
-    if not isinstance(prior, Distribution) or prior.is_discrete:
-        raise TypeError(f"The prior on {path!r} must be a continuous NumPyro distribution.")
-
-
-def generators(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A swap and a rotation of the states, which together make every other order."""
-    return np.r_[1, 0, 2:count], np.roll(np.arange(count), 1)
-
-
-@jax.jit
-def _shifted(problem: Problem, noise: Float[Array, " n"]) -> Model:
-    return problem.at(problem.start() + noise)
-
-
-model_at, start_of = jax.jit(Problem.at), jax.jit(Problem.start)
-_log_prior = jax.jit(Space.log_prior)
+def _with_default_scales(
+    declared: dict[str, Parameter], values: Values, paths: set[str]
+) -> dict[str, Parameter]:
+    """A user's location may be in any units. Without a `scale`, the states' range suggests one."""
+    found = dict(declared)
+    for path in paths:
+        own, value = declared[path], values[path]
+        if own.scale is None and own.constraint is constraints.real and "state" in own.axes:
+            gap = np.ptp(value, axis=own.axes.index("state"), keepdims=True)
+            found[path] = own._replace(scale=np.broadcast_to(np.maximum(gap / 4, 1), value.shape))
+    return found

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpyro.distributions import constraints
 
-from seqppl.fit.bayes._pooling import GROUP, SPREAD
+from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.parameters._given import checked, require_shape
 from seqppl.storage._schema import Schema, require
 from seqppl.storage.schemas._parameters import check_values
@@ -16,9 +16,9 @@ def _check_order(model: Any, order: tuple[int, ...] | None) -> None:
 
 
 def _check_draws(draws: Any) -> None:
-    declared, samples = draws.origin.model.declarations(), draws.samples
+    declared, samples = draws.spec.model.declarations(), draws.samples
     for path in declared:
-        shape = (*draws.shape, *draws.origin.start[path].shape)
+        shape = (*draws.shape, *draws.spec.start[path].shape)
         require_shape(f"The draws of {path}", samples[path], shape)
         by_group = (*shape[:2], len(draws.groups), *shape[2:])
         require_shape(f"The draws of {GROUP}{path}", samples.get(GROUP + path), by_group)
@@ -31,13 +31,15 @@ SCHEMAS = [
     Schema(
         "Fit",
         "fit.results._fit",
-        "model log_likelihood objective history status aic bic _facts _notes _size _setting",
+        "model log_likelihood objective history status aic bic _facts _notes _size "
+        "_setting=_arguments _permutable",
+        defaults={"_permutable": True},
         without_data=lambda x: x._without_data(),
-        check=lambda x: _check_order(x.model, x._setting and x._setting.order),
+        check=lambda x: _check_order(x.model, x._arguments and x._arguments.order),
     ),
     Schema(
         "Setting",
-        "fit.results._intervals",
+        "fit.results._intervals:FitArguments",
         "data fixed priors l1 l2 order",
         defaults={"order": None},
     ),
@@ -48,12 +50,13 @@ SCHEMAS = [
         "_draws _model _data _method _stats _notes history",
         without_data=lambda x: x._without_data(),
     ),
-    Schema("Draws", "fit.bayes._draws", "origin samples progress", check=_check_draws),
+    Schema("Draws", "fit.bayes._draws", "origin=spec samples progress", check=_check_draws),
     Schema(
         "Origin",
-        "fit.bayes._origin",
-        "model start space pool pooled groups symmetric told fixed basis order",
-        defaults={"basis": None, "order": None},
+        "fit.bayes._specification:Specification",
+        "model start space pool pooled groups symmetric told=user_given fixed basis=sorted_by "
+        "order permutable",
+        defaults={"basis": None, "order": None, "permutable": True},
         check=lambda x: _check_order(x.model, x.order),
     ),
     Schema("Pool", "fit.bayes._pooling", "varying space pivots", defaults={"pivots": ()}),

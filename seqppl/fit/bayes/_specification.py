@@ -1,4 +1,4 @@
-"""What draws keep of the task that they came from: the prior in numbers, and none of the data."""
+"""The model and priors that some draws are of, without any of the data."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -10,12 +10,13 @@ from seqppl.parameters._space import Space
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class Specification:
     """`start` has a value for every parameter, which stands wherever `space` leaves it fixed.
 
-    `symmetric` says that nothing tells the states apart. `told` has the paths that the user gave a
-    value or a prior. `basis` says what decided the order of the states. If they were reordered
-    later, `order` has each one's fitted position, by which `start`, `space` and `pool` still go.
+    `symmetric` says that nothing tells the states apart, and `permutable` that they can be put in
+    another order. `user_given` has the paths that were given a value or a prior. `sorted_by` says
+    what decided the order of the states. If they were reordered later, `order` has each one's
+    fitted position, by which `start`, `space` and `pool` still go.
     """
 
     model: Model
@@ -25,10 +26,11 @@ class Origin:
     pooled: list[str]
     groups: tuple[Hashable, ...]
     symmetric: bool
-    told: set[str]
+    user_given: set[str]
     fixed: set[str]
-    basis: str | None = None
+    sorted_by: str | None = None
     order: tuple[int, ...] | None = None
+    permutable: bool = True
 
     def entries(self) -> int:
         """The numbers in one draw, roughly."""

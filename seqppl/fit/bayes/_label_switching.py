@@ -8,7 +8,7 @@ from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.task._task import Task
 from seqppl.parameters._paths import with_values
 from seqppl.posterior import _queries
-from seqppl.posterior._chains import Chains
+from seqppl.posterior._chains import PackedChains
 
 _PROBE_ENTRIES = 2000
 
@@ -20,12 +20,13 @@ def aligned(draws: Draws, data: Sequences, pivot: int) -> Draws:
 
 def sorted_together(task: Task, draws: Draws) -> tuple[Draws, str | None]:
     """With one order of the states for all the draws, that of their mean; and what decided it."""
-    means = {path: x.mean((0, 1), dtype=float) for path, x in draws.tidied().samples.items()}
-    order, basis = task.sorting(with_values(task.model, means))
-    return draws.reordered(np.tile(order, (draws.count, 1))), basis
+    samples = draws.canonical().samples
+    means = {path: np.asarray(x.mean((0, 1), dtype=float)) for path, x in samples.items()}
+    order, sorted_by = task.sorting(with_values(task.model, means))
+    return draws.reordered(np.tile(order, (draws.count, 1))), sorted_by
 
 
-def alignment(chains: Chains, pivot: int) -> Int[np.ndarray, "D K"]:
+def alignment(chains: PackedChains, pivot: int) -> Int[np.ndarray, "D K"]:
     """For each draw, the order of its states that brings its marginals closest to the mean ones.
 
     Sorting by one parameter would mix up states that differ only in another. The mean starts as
@@ -44,7 +45,7 @@ def alignment(chains: Chains, pivot: int) -> Int[np.ndarray, "D K"]:
     return orders
 
 
-def _probes(chains: Chains) -> Float[np.ndarray, "D n K"]:
+def _probes(chains: PackedChains) -> Float[np.ndarray, "D n K"]:
     """Each draw's marginals at a few steps, chosen so that rare states have their share."""
     rows, probes = None, []
     for _, (marginals, _) in chains.run(_queries.marginals):

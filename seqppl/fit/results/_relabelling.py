@@ -1,7 +1,7 @@
 """What a finished fit holds, with its states in another order or under other names.
 
 Priors and masks stay in the order that was fitted, since a distribution cannot be permuted in
-general. A fit keeps the way back as `order`: the fitted position of each of its present states.
+general. So a fit keeps `order`, the fitted position of each of its present states.
 """
 
 import re
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
+from seqppl.fit.results._entries import axes_by_path, entries
 from seqppl.fit.results._fingerprint import Fingerprint
-from seqppl.fit.results._summary import axes_of, entries
-from seqppl.models._batch import label_codes
 from seqppl.models._model import Model, Order, rearranged
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._given import state_order
@@ -22,7 +22,7 @@ from seqppl.parameters._paths import replace, values_of
 from seqppl.runtime._arguments import listing
 
 
-class Relisting(NamedTuple):
+class Relabelling(NamedTuple):
     """`names` are the new ones of the states of `old`, before these are put in `order`."""
 
     old: Model
@@ -30,8 +30,15 @@ class Relisting(NamedTuple):
     names: tuple[Hashable, ...]
 
     @classmethod
-    def by_order(cls, model: Model, order: Any) -> Self:
-        return cls(model, state_order(model._states, order), model._states)
+    def by_order(cls, model: Model, order: Any, permutable: bool) -> Self:
+        """`permutable` says that the model is the same when its state axes are permuted."""
+        change = cls(model, state_order(model._states, order), model._states)
+        if change.moves and not permutable:
+            raise ValueError(
+                "This model's own code tells its states apart, so permuting its parameters would "
+                'change it. Name every axis over the states "state" or "next_state", or use rename.'
+            )
+        return change
 
     @classmethod
     def by_names(cls, model: Model, names: Any) -> Self:
@@ -46,24 +53,24 @@ class Relisting(NamedTuple):
     def moves(self) -> bool:
         return bool((np.diff(self.order) < 0).any())
 
-    def inverse(self) -> "Relisting":
+    def inverse(self) -> "Relabelling":
         names = tuple(self.old._states[k] for k in self.order)
-        return Relisting(self.model(self.old), self.order.argsort(), names)
+        return Relabelling(self.model(self.old), self.order.argsort(), names)
 
     def model(self, model: Model) -> Model:
         renamed = replace(model, _states=self.names)
         return renamed.permuted_states(self.order) if self.moves else renamed
 
-    def values(self, values: Values, lead: int = 0) -> Values:
-        """They may have `lead` axes of draws, and include a pooled fit's spreads and groups."""
-        orders = self.old.axis_orders(self.order) if self.moves else {}
-        return {
-            path: rearranged(x, axes_of(self.old, path, x.ndim - lead), orders, lead)
-            for path, x in values.items()
-        }
+    def values(self, values: Values, batch_axes: int = 0) -> Values:
+        """They may have leading axes of draws, and include a pooled fit's spreads and groups."""
+        if not self.moves:
+            return dict(values)
+        orders = self.old.axis_orders(self.order)
+        axes = axes_by_path(self.old.declarations(), values, batch_axes)
+        return {path: rearranged(x, axes[path], orders, batch_axes) for path, x in values.items()}
 
     def table(self, table: pd.DataFrame) -> pd.DataFrame:
-        """One that has a row for each entry of the old model, after a change of order alone."""
+        """Reorder a table that has a row for each entry of the old model."""
         values = values_of(self.old)
         rows = np.split(np.arange(len(table)), np.cumsum([x.size for x in values.values()]))
         places = {
@@ -94,13 +101,13 @@ class Relisting(NamedTuple):
         pattern = re.compile("|".join(map(re.escape, changes)) or "(?!)")
         return [pattern.sub(lambda found: changes[found[0]], note) for note in notes]
 
-    def after(self, order: Sequence[int] | None) -> tuple[int, ...]:
-        """A fit's way back, from what it was before this change."""
+    def fitted_order(self, order: Sequence[int] | None) -> tuple[int, ...]:
+        """The fitted position of each state after this change, from those before it."""
         return tuple((self.order if order is None else np.array(order)[self.order]).tolist())
 
-    def basis(self, basis: str | None) -> str | None:
+    def sorted_by(self, before: str | None) -> str | None:
         """What a summary says of the order."""
-        return "reordered after the fit" if self.moves else basis
+        return "reordered after the fit" if self.moves else before
 
 
 def _labels(model: Model, values: Values, groups: tuple) -> list[str]:

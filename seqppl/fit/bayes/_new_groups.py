@@ -13,9 +13,9 @@ _CANDIDATES = 2**15
 _FEWEST = 100
 
 
-def updated(draws: Draws, data: Sequences, rng: np.random.Generator) -> tuple[Draws, list[str]]:
+def resampled(draws: Draws, data: Sequences, rng: np.random.Generator) -> tuple[Draws, list[str]]:
     """As many draws as the fit has, in one chain; and a note if they are worth few."""
-    repeats = max(min(_CANDIDATES, 2**24 // draws.origin.entries()) // draws.count, 1)
+    repeats = max(min(_CANDIDATES, 2**24 // draws.spec.entries()) // draws.count, 1)
     many = {path: x.repeat(repeats, 0)[None] for path, x in draws.flat().items()}
     candidates = replace(draws, samples=many).new_group(rng)
     weights = 1 if data._weights is None else data._step_weights()

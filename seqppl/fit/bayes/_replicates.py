@@ -1,0 +1,82 @@
+"""Replicated data: new sequences like the given ones, each under its own draw."""
+
+from collections.abc import Iterator
+from itertools import cycle, islice
+
+import numpy as np
+from jaxtyping import Shaped
+
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import name_array, to_codes
+from seqppl.emissions._emission import require_finite
+from seqppl.fit.bayes._draws import Draws
+from seqppl.models._model import Model
+from seqppl.models._simulation import emptied, replicates
+from seqppl.parameters._paths import with_values
+from seqppl.runtime._arguments import whole_number
+from seqppl.runtime._progress import tracked
+
+can_simulate = simulated_like = None
+
+
+def can_replicate(model: Model) -> bool:
+    return _is_compiled(model) or can_simulate(model)
+
+
+def simulated_data(
+    draws: Draws, data: Sequences, count: int, rng: np.random.Generator, fitted: bool
+) -> list[Sequences]:
+    """`count` data sets, with their states as labels. `fitted` says that `data` was fitted."""
+    model, emission = draws.model, getattr(draws.model, "emission", None)
+    if not _is_compiled(model):
+        return list(_one_by_one(draws, data, whole_number("draws", count), rng))
+    # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
+    if emission is not None and (not fitted or emission.num_lags()):
+        data = emptied(model, data)
+    paths, rows = replicates(draws.fitted(count, new_groups=True).chains(data), count, rng)
+    labels = name_array(model._states)[paths]
+    if emission is None:
+        return [data._with(_labels=path) for path in labels]
+    cells = emission.decode(require_finite(rows))
+    named = data._with(_channels=emission.channel_names)
+    return [named._with(_observations=x, _labels=z) for x, z in zip(cells, labels, strict=True)]
+
+
+def simulated_outcomes(
+    draws: Draws, data: Sequences, rng: np.random.Generator
+) -> Shaped[np.ndarray, "draw N D"]:
+    """Under each draw, new values of all that the model gives the likelihood of."""
+    if _is_compiled(draws.model):
+        return replicates(draws.fitted().chains(data), draws.count, rng)[1]
+    return np.stack(list(map(draws.model.outcomes, _one_by_one(draws, data, draws.count, rng))))
+
+
+def _is_compiled(model: Model) -> bool:
+    """Whether the engine can simulate it: a path of its chain, and then any emission."""
+    return model.conditional or getattr(model, "emission", None) is not None
+
+
+def _one_by_one(
+    draws: Draws, data: Sequences, count: int, rng: np.random.Generator
+) -> Iterator[Sequences]:
+    """By the model's own `simulate`. After a pooled fit, each group has its own values."""
+    models, by_group = draws.models(count), draws.fitted(count).by_group
+    picked = list(islice(cycle(enumerate(models)), count))
+    if by_group is None:
+        for _, model in tracked(picked, "Simulating", draws.progress):
+            yield simulated_like(model, data, rng)
+        return
+    names = data._by_group()[1]
+    codes, values = to_codes(data._groups)[0], by_group(names)  # type: ignore[arg-type]
+    parts = [data._only(np.flatnonzero(codes == g)) for g in range(len(names))]
+    rows = np.argsort(np.argsort(codes[data._layout.sequence], kind="stable"))
+    for i, model in tracked(picked, "Simulating", draws.progress):
+        own = ({path: x[i, g, ...] for path, x in values.items()} for g in range(len(names)))
+        each = [
+            simulated_like(with_values(model, x), part, rng)
+            for x, part in zip(own, parts, strict=True)
+        ]
+        yield data._with(
+            _observations=np.concatenate([x._observations for x in each])[rows],
+            _labels=np.concatenate([x._labels for x in each])[rows],
+        )

@@ -1,0 +1,42 @@
+"""`Problem`: one start of a fit, in the form that compiled code takes."""
+
+from typing import NamedTuple
+
+import jax
+from jaxtyping import Array, Float
+
+from seqppl.models._batch import Batch
+from seqppl.models._model import Model
+from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._space import Space
+
+
+class Problem(NamedTuple):
+    """`space` maps the free parameters to one vector, and `size` counts the observations."""
+
+    model: Model
+    space: Space
+    batch: Batch
+    size: Float[Array, ""]
+
+    def at(self, u: Float[Array, " n"]) -> Model:
+        return with_values(self.model, self.space.constrain(u))
+
+    def start(self) -> Float[Array, " n"]:
+        return self.space.unconstrain(values_of(self.model))
+
+    def log_likelihood(self, model: Model) -> Float[Array, ""]:
+        return model.batch_log_prob(self.batch)
+
+
+def perturbed(problem: Problem, noise: Float[Array, " n"]) -> Model:
+    """The start with `noise` added to its unconstrained coordinates, on the host."""
+    return jax.device_get(_perturbed(problem._replace(batch=None), noise))  # type: ignore[arg-type]
+
+
+@jax.jit
+def _perturbed(problem: Problem, noise: Float[Array, " n"]) -> Model:
+    return problem.at(problem.start() + noise)
+
+
+model_at, start_of = jax.jit(Problem.at), jax.jit(Problem.start)

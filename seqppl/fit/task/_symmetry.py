@@ -1,0 +1,110 @@
+"""Whether anything tells a model's states apart. If not, a fit may sort and relabel them.
+
+Every order of the states is a product of one swap and one rotation, so each check tries only these.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+from numpyro.distributions import Distribution, constraints
+
+from seqppl.fit.task._problem import Problem, perturbed
+from seqppl.models._batch import Batch
+from seqppl.models._model import Model
+from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._paths import children_of, permuted, values_of, with_values
+from seqppl.parameters._space import Space, bounds_of
+
+Declared = Mapping[str, Parameter]
+Order = Int[np.ndarray, " K"]
+
+_SEE_ALL_STATES = ("log_prob", "potentials", "chain", "default_priors")
+_LANES = 32  # The lanes of the data on which a model is tried.
+
+
+def generators(states: int) -> tuple[Order, ...]:
+    """A swap and a rotation, which for two states are the same."""
+    return (np.roll(np.arange(states), 1), np.r_[1, 0, 2:states])[: states - 1]
+
+
+def reordered(declared: Declared, values: Values, order: Order) -> Values:
+    return {path: permuted(x, declared[path].axes, order) for path, x in values.items()}
+
+
+def custom_parts(part: Any) -> Iterator[list[str]]:
+    """The paths of each part in which a user's own method sees all the states at once.
+
+    Such a method may single out a state, whatever the axes say. The package's own never do.
+    """
+    methods = (getattr(type(part), name, None) for name in _SEE_ALL_STATES)
+    if any(x and not str(getattr(x, "__module__", "")).startswith("seqppl.") for x in methods):
+        yield list(values_of(part))
+        return
+    for child in children_of(part):
+        yield from (list(map(child.path, paths)) for paths in custom_parts(child.part))
+
+
+def are_symmetric(declared: Declared, arrays: Values, states: int) -> bool:
+    """Whether values or masks stay the same in every order of the states."""
+    for path, value in arrays.items():
+        # A location may lie so far from 0 that any relative tolerance hides a real difference.
+        rtol = 0 if declared[path].constraint is constraints.real else 1e-9
+        moved = (permuted(value, declared[path].axes, order) for order in generators(states))
+        if not all(np.allclose(value, x, rtol, 0) for x in moved):
+            return False
+    return True
+
+
+def priors_are_symmetric(
+    problem: Problem, declared: Declared, priors: Mapping[str, Distribution], states: int
+) -> bool:
+    """Whether the `priors` of the problem's space give every order of the states one density."""
+    if not priors or not (space := problem.space.only(priors)).size:
+        return True
+    values = _jittered(problem, 1)
+    # A density need not show its bounds: a Uniform that does not validate is flat everywhere.
+    bounds = {path: bounds_of(x.support, values[path].shape) for path, x in priors.items()}
+    for end in (0, 1):
+        if not are_symmetric(declared, {path: x[end] for path, x in bounds.items()}, states):
+            return False
+    own = float(_log_prior(space, values))
+    others = (_log_prior(space, reordered(declared, values, x)) for x in generators(states))
+    return all(np.isclose(own, float(x), rtol=2e-6, atol=1e-5) for x in others)
+
+
+def potentials_follow_axes(problem: Problem, declared: Declared, states: int) -> bool:
+    """Whether permuting the parameters' state axes permutes the chain's log-potentials alike.
+
+    It is tried at jittered values, since equal ones could hide a difference between the states.
+    """
+    values = _jittered(problem, 0.3)
+
+    def potentials(values: Values) -> tuple[np.ndarray, np.ndarray]:
+        return jax.device_get(_potentials(with_values(problem.model, values), problem.batch))
+
+    node, edge = potentials(values)
+    for order in generators(states):
+        inner = np.arange(node.shape[1]).reshape(states, -1)[order].ravel()  # With any substates.
+        expected = node[:, inner], edge[:, inner][:, :, inner]
+        found = potentials(reordered(declared, values, order))
+        if not all(np.allclose(a, b, 1e-4, 1e-4) for a, b in zip(expected, found, strict=True)):
+            return False
+    return True
+
+
+def _jittered(problem: Problem, size: float) -> Values:
+    noise = size * np.random.default_rng(0).standard_normal(problem.space.size)
+    return values_of(perturbed(problem, noise))
+
+
+@jax.jit
+def _potentials(model: Model, batch: Batch) -> tuple[Array, Array]:
+    """The nodes, with the start and stop, and the edges. The states follow a first axis of time."""
+    lanes = model.potentials(batch.lanes(slice(_LANES))._replace(labels=None)).lanes()
+    return lanes.node, lanes.edge[None] if lanes.shared else lanes.edge
+
+
+_log_prior = jax.jit(Space.log_prior)
