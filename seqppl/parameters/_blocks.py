@@ -57,9 +57,9 @@ class Block(eqx.Module):
         best = self._best(estimate)
         return jnp.where(self.free & jnp.isfinite(best), best, old)
 
-    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
-        """For each entry of the first axis, whether it has a scale that lies near its floor."""
-        return np.zeros(len(np.atleast_1d(value)), bool)
+    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, "*shape"]:
+        """For each entry, whether it is a scale that lies near its floor."""
+        return np.zeros(np.shape(value), bool)
 
     def _scatter(self, u: Array) -> Array:
         if len(u) == self.start.size:
@@ -152,11 +152,10 @@ class Entries(Block):
     def log_prior(self, value: Array) -> Float[Array, ""]:
         return _log_prob(self.prior, value, self.free)
 
-    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
+    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, "*shape"]:
         if self.lower is None:
             return super().at_floor(value)
-        low = np.asarray(self.free & self.floored & (value < 2 * self.lower))
-        return low.reshape(len(np.atleast_1d(value)), -1).any(1)
+        return np.asarray(self.free & self.floored & (value < 2 * self.lower))
 
 
 class Covariances(Block):
@@ -205,10 +204,10 @@ class Covariances(Block):
     def log_prior(self, value: Array) -> Float[Array, ""]:
         return _log_prob(self.prior, value, self.free)
 
-    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
+    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, "*shape"]:
         sd = np.sqrt(self._least(value))
         narrowest = np.linalg.eigvalsh(value / sd[..., None] / sd[..., None, :])[..., 0]
-        return (np.asarray(self.free)[..., 0, 0] & (narrowest < 4)).reshape(len(value), -1).any(1)
+        return np.asarray(self.free) & (narrowest < 4)[..., None, None]
 
 
 class Tied(eqx.Module):
@@ -243,8 +242,8 @@ class Tied(eqx.Module):
     def update(self, estimate: Array, old: Array) -> Array:
         return jnp.broadcast_to(self.block.update(self._one(estimate), self._one(old)), self.shape)
 
-    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, " K"]:
-        return self.block.at_floor(self._one(value)).repeat(len(value))
+    def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, "*shape"]:
+        return np.broadcast_to(self.block.at_floor(self._one(value)), value.shape)
 
     def _one(self, value: Any) -> Any:
         return value[tuple(map(slice, self.block.start.shape))]

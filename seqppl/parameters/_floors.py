@@ -12,12 +12,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._blocks import Entries, Rows, untied
-from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._declaration import Parameter
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space
 
@@ -59,17 +59,6 @@ class Intercepts(FlooredRows):
         safe = jnp.where(self.soft > 0, value, 1)
         depth = jnp.log(safe + self.soft) - jnp.log(safe)
         return super().log_prior(value) - 2 * PSEUDOCOUNT * depth.sum()
-
-
-def given_certainties(
-    declared: Mapping[str, Parameter], given: Values
-) -> dict[str, Bool[np.ndarray, "*shape"]]:
-    """The single probabilities that were given as 0 or 1. They stay so, as a row's zeros do."""
-    return {
-        path: np.isin(value, (0, 1))
-        for path, value in given.items()
-        if value is not None and declared[path].constraint is constraints.unit_interval
-    }
 
 
 def occasions(data: Sequences) -> Float[np.ndarray, "2 2"]:

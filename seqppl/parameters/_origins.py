@@ -100,12 +100,9 @@ def as_array(origin: Origin) -> Float[np.ndarray, " D"] | float:
     return 0 if origin is None else np.array(origin)
 
 
-def shifted_by_group(
-    model: eqx.Module, shared: Values, own: Values, sign: int, batch_axes: int | None = None
-) -> Values:
-    """`centred` for the values in `own`, which have an axis of groups after those of the draws."""
-    lead = shared["transition"].ndim - 2 if batch_axes is None else batch_axes
-    alike = {path: np.expand_dims(shared[path], lead) for path in values_of(model)}
+def shifted_by_group(model: eqx.Module, shared: Values, own: Values, sign: int) -> Values:
+    """`centred` for the values in `own`, which have an axis of groups after that of the draws."""
+    alike = {path: np.expand_dims(shared[path], 1) for path in values_of(model)}
     moved = centred(model, alike | own, sign)
     return {path: moved[path] for path in own}
 
