@@ -9,12 +9,12 @@ from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.results._fit import Fit, best_of, finish
 from seqppl.fit.task._task import Task
-from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
 from seqppl.runtime._arguments import non_negative, whole_number
 
 
 def fit_em(
-    model: HMM,
+    model: Model,
     data: Any,
     *,
     fixed: Any = None,

@@ -1,4 +1,4 @@
-"""A fit's data in parts whose results add up: tiles, chunks, and the shares of other processes."""
+"""A fit's data as something to sum a function over: one batch, tiles, or chunks and processes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
@@ -7,43 +7,72 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 from seqppl.data._chunks import Chunks, Passes
+from seqppl.data._labels import label_codes
 from seqppl.data._sample import Merge
 from seqppl.data._sampling import Rows, rows_of, sampled
 from seqppl.data._sequences import Sequences
-from seqppl.models._batch import Batch, label_codes
+from seqppl.models._batch import Batch
 from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
-from seqppl.parameters._precision import as_working_dtype
 from seqppl.posterior._tiles import are_folded, linked
 from seqppl.runtime._arguments import counted, whole_number
 from seqppl.runtime._devices import several_processes
 from seqppl.runtime._processes import from_all
 from seqppl.runtime._progress import counting
-from seqppl.runtime._threads import in_threads
+from seqppl.runtime._threads import for_threads, in_threads
 
 _MINIBATCHES_A_PASS, _MOST_HELD = 100, 2**25  # The second is in bytes.
-OfBatch = Callable[[Batch], PyTree]
 Survey = tuple[float, np.ndarray, list[tuple[int, int, int]]]
 """The observations' weight, the labels' codes, and each chunk's sequences, steps and lanes."""
 
 
+class OneBatch(NamedTuple):
+    """Data that one compiled call takes whole."""
+
+    batch: Batch
+
+    def total(self, function: Partial, model: Callable[[], Model]) -> tuple[Any, PyTree]:
+        """The sum over the data of a function of a batch.
+
+        The function returns a pair: an array of terms of a log-probability, and a pytree of other
+        sums. Data in parts adds the terms up to one float64. Here they stay as they are. `model`
+        makes the present model, which joins the parts of a long sequence.
+        """
+        return function(self.batch)
+
+    def minibatches(self, batch_size: int, lanes: int) -> Iterator[tuple[Batch, int, float]]:
+        """One pass: each batch, the lanes of its minibatches, and the factor from it to the whole.
+
+        A minibatch has about `batch_size` sequences, which in the fit's own batch take `lanes`.
+        """
+        yield self.batch, lanes, 1.0
+
+
 class Tiles(NamedTuple):
-    """Parts that are all at hand. `model` makes the present one, which links a long chain's."""
+    """Groups of one batch's lanes, which run side by side in threads."""
 
     tiles: tuple[Batch, ...]
 
-    def terms(self, function: OfBatch, model: Callable[[], Model]) -> list[PyTree]:
+    def total(self, function: Partial, model: Callable[[], Model]) -> tuple[Any, PyTree]:
+        def of_tile(tile: Batch) -> tuple[np.float64, PyTree]:
+            terms, sums = _call_on_one_core(function, tile)
+            return np.asarray(terms).sum(dtype=float), sums
+
         tiles = linked(model(), self.tiles) if are_folded(self.tiles) else self.tiles
-        return in_threads(function, tiles)
+        return added(in_threads(of_tile, tiles), dtype=None)
 
-    def total(self, function: OfBatch, model: Callable[[], Model]) -> PyTree:
-        return added(self.terms(function, model))
+    def example(self) -> Batch:
+        return self.tiles[0]
 
 
-class Scattered:
+_call_on_one_core = for_threads(lambda function, batch: function(batch))
+
+
+class Chunked:
     """Data in chunks, or shared among processes, or both.
 
     `pilot` is a sample of it, which stands for the whole in starting values and scales.
@@ -69,12 +98,11 @@ class Scattered:
         """The results are arrays, or plain tuples of them."""
         return added(from_all(lambda: added(self.each(function))))
 
-    def total(self, function: OfBatch, model: Callable[[], Model]) -> PyTree:
+    def total(self, function: Partial, model: Callable[[], Model]) -> tuple[Any, PyTree]:
         own = None
 
         def of_chunk(data: Sequences) -> PyTree:
-            batch, tiles = self.model.batches(data, True)
-            return Tiles(tiles or (self.model._folded(batch),)).total(function, model)
+            return self._tiles(data).total(function, model)
 
         def leaves() -> list[np.ndarray] | None:
             nonlocal own
@@ -86,14 +114,15 @@ class Scattered:
             own = of_chunk(self.pilot._only(np.zeros(1, int), np.ones(1, int)))
         return jax.tree.unflatten(jax.tree.structure(own), sums)
 
-    def terms(self, function: OfBatch, model: Callable[[], Model]) -> list[PyTree]:
-        return [jax.tree.map(as_working_dtype, self.total(function, model))]
+    def example(self) -> Batch:
+        return self._tiles(self.pilot).example()
 
-    def minibatches(self, batch_size: int | None) -> Iterator[tuple[Batch, int, float]]:
-        """One pass: each chunk, the lanes of a minibatch, and the factor from it to the whole.
+    def _tiles(self, data: Sequences) -> Tiles:
+        batch, tiles = self.model.batches(data, True)
+        return Tiles(tiles or (self.model._folded(batch),))
 
-        A chunk takes as many minibatches as fit in it. The factors weigh all observations alike.
-        """
+    def minibatches(self, batch_size: int, lanes: int) -> Iterator[tuple[Batch, int, float]]:
+        """A chunk takes as many minibatches as fit in it. The factors weigh all steps alike."""
         for data, lanes, share, _ in self._planned(batch_size):
             yield self.model.batches(data, True)[0], lanes, 1 / share
 
@@ -183,6 +212,11 @@ class Scattered:
         return observed_size(self.model, data), np.unique([-1] if codes is None else codes), [shape]
 
 
+Scattered = Chunked
+Parts = Tiles | Chunked
+Data = OneBatch | Parts
+
+
 def _merged_surveys(one: Survey, other: Survey) -> Survey:
     one[2].extend(other[2])
     return one[0] + other[0], np.union1d(one[1], other[1]), one[2]
@@ -199,7 +233,10 @@ def lanes_for(batch_size: int, sequences: int, width: int) -> int:
     return min(max(round(whole_number("batch_size", batch_size) * width / sequences), 1), width)
 
 
-def added(trees: Iterable[PyTree]) -> PyTree:
-    """Their sum, on the host and in float64. None stands for nothing."""
-    exact = (jax.tree.map(partial(np.asarray, dtype=float), x) for x in trees if x is not None)
-    return reduce(partial(jax.tree.map, np.add), exact, next(exact, None))
+def added(trees: Iterable[PyTree], dtype: Any = float) -> PyTree:
+    """Their sum on the host, in `dtype` or, with None, in their own. A tree of None is skipped."""
+    rest = (tree for tree in trees if tree is not None)
+    total = jax.tree.map(partial(np.array, dtype=dtype), next(rest, None))
+    for tree in rest:
+        jax.tree.map(lambda sums, terms: np.add(sums, np.asarray(terms), out=sums), total, tree)
+    return total

@@ -1,0 +1,73 @@
+"""Before a run of EM: find which parameters have a closed form, and how to pass over the data."""
+
+import jax
+import numpy as np
+from jaxtyping import Bool
+from numpyro.distributions import constraints
+
+from seqppl.fit.em._steps import Counts, Plan, closed_forms, expected_sums
+from seqppl.fit.task._data_parts import Parts
+from seqppl.fit.task._task import Problem, Task
+from seqppl.models._batch import Batch
+from seqppl.models._model import Model
+from seqppl.parameters._blocks import untied
+from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._paths import values_of
+from seqppl.runtime._arguments import listing
+
+# The transitions' parameters enter a stationary start and the stop too, so these go together.
+_TRANSITIONS = ("start", "edge", "stop")
+
+
+def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Problem]:
+    """The plans to try in turn, the data's parts if they are to be used, and the problem for them.
+
+    Where there are parts, the problem's batch is one of them, for what depends on no data.
+    """
+    parts, whole = task.parts, problem
+    problem = problem._replace(batch=parts.example()) if parts else task.folded(problem)
+    estimates, counts = _outputs.eval_shape(problem.model, problem.batch)
+    numerical = [
+        paths
+        for paths, block in problem.space.items()
+        if getattr(untied(block), "prior", None) is not None
+        or not estimates.keys() >= set(paths)
+        or not _allows_fixing(task.declared[paths[0]], np.asarray(untied(block).free))
+    ]
+    entered = {task.declared[path].potential for paths in numerical for path in paths}
+    potentials = ("node",) * bool(entered & {"node", None})
+    potentials += _TRANSITIONS * bool(entered - {"node"})
+    by_step = any(n.ndim == 3 + (k == "edge") for k, n in counts.items() if k in potentials)
+    if by_step and parts and not task.scattered:
+        # One batch can keep its counts for all the steps of L-BFGS, which is quicker than tiles.
+        parts, problem = None, task.folded(whole)
+    paths, recount = tuple(paths[0] for paths in numerical), by_step and parts is not None
+    # Most fits never need the kernel in log space, and so need not wait for it to compile.
+    return [Plan(paths, potentials, recount, x) for x in (True, False)], parts, problem
+
+
+@jax.jit
+def _outputs(model: Model, batch: Batch) -> tuple[Values, Counts]:
+    """Only ever traced. The run reuses the traces of both functions."""
+    _, sums = expected_sums(True, model, batch)
+    estimates, values = closed_forms(model, sums.statistics, model), values_of(model)
+    method = f"{type(model).__name__}.m_step"
+    if not isinstance(estimates, dict):
+        raise TypeError(f"{method} must return a dict by path, got {type(estimates).__name__}.")
+    for path, estimate in estimates.items():
+        if path not in values:
+            raise ValueError(f"{method} names {path!r}, but the parameters are {listing(values)}.")
+        if np.shape(estimate) != values[path].shape:
+            raise ValueError(
+                f"{method} must give {path!r} the shape {values[path].shape}, "
+                f"got {np.shape(estimate)}."
+            )
+    return estimates, sums.counts
+
+
+def _allows_fixing(declared: Parameter, free: Bool[np.ndarray, "*shape"]) -> bool:
+    """Whether the closed form is still the best value when only the `free` entries may move."""
+    if declared.separable is True or declared.constraint is constraints.simplex:
+        return True
+    coupled = tuple(set(range(free.ndim)) - set(declared.separable or ()))
+    return bool((free.all(coupled) == free.any(coupled)).all())
