@@ -5,20 +5,26 @@
 
 Batch inference, filters, alarms and forecasts all take this step. `_rescaled` is its tuned
 counterpart. States are the first axes, and any further axes hold chains that advance together.
+NumPy arrays stay in NumPy, so that a stream of readings keeps float64 and compiles nothing.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from seqppl.chain._numerics import largest, normalise, or_zero, safe_log, total
 
-Message = Float[Array, "K *chains"]
-Edge = Float[Array, "K K *#chains"]
+Message = Float[Any, "K *chains"]
+Edge = Float[Any, "K K *#chains"]
 
 
 def predict(log_alpha: Message, edge: Edge) -> Message:
     """The log weight of each state at the next step, before its observation."""
+    if isinstance(log_alpha, np.ndarray) and isinstance(edge, np.ndarray):
+        return np.logaddexp.reduce(log_alpha[:, None] + edge, 0)
     if log_alpha.ndim > 1 and log_alpha.shape[-1] == 1:
         # JAX 0.10 is many times as slow on a CPU with a last axis of 1.
         return predict(log_alpha[..., 0], edge[..., 0])[..., None]
@@ -26,9 +32,9 @@ def predict(log_alpha: Message, edge: Edge) -> Message:
     return peak + safe_log(total(weights))
 
 
-def update(predicted: Message, node: Message) -> tuple[Message, Float[Array, "*chains"]]:
+def update(predicted: Message, node: Message) -> tuple[Message, Float[Any, "*chains"]]:
     """The normalised log alpha after a step's observation, and the log of the scale."""
-    return normalise(predicted + node)
+    return _normalise(predicted + node)
 
 
 def predict_best(delta: Message, edge: Edge) -> Message:
@@ -44,4 +50,11 @@ def transition_weights(log_alpha: Message, edge: Edge) -> tuple[Edge, Message]:
 
 def backward_kernel(log_alpha: Message, edge: Edge) -> Edge:
     """log P(state i at t | state j at t + 1, evidence up to t), with which a smoother goes back."""
-    return normalise(log_alpha[:, None] + edge)[0]
+    return _normalise(log_alpha[:, None] + edge)[0]
+
+
+def _normalise(scores: Any) -> tuple[Any, Any]:
+    if not isinstance(scores, np.ndarray):
+        return normalise(scores)
+    log_total = np.logaddexp.reduce(scores, 0)
+    return scores - np.where(log_total == -np.inf, 0, log_total), log_total

@@ -38,31 +38,34 @@ def watch(
     opening = jnp.stack([start, jnp.full_like(start, -jnp.inf)])[..., None] - jnp.log(len(start))
     first = batch.steps.first & (belief is None)
 
-    def step(old: Belief, now: tuple) -> tuple[Belief, Watched]:
-        observed, first, real, position = now
+    def with_prediction(belief: Belief) -> tuple[Belief, Belief]:
+        """The loop carries both, or XLA would work the prediction out again for each use."""
+        return belief, jax.vmap(jax.vmap(predict), (0, None))(belief, edge[..., None])
+
+    def step(carry: tuple[Belief, Belief], now: tuple) -> tuple[tuple, Watched]:
+        (old, predicted), (observed, first, real, position) = carry, now
         one = jax.tree.map(lambda x: x[None], observed)._replace(shared=batch.observed.shared)
         node = jax.vmap(lambda emission: log_densities(emission, one)[0])(draws.emission)
         node = jnp.repeat(node, substates, 1)
-        predicted = jax.vmap(jax.vmap(predict), (0, None))(old, edge[..., None])
         waiting, changed = jnp.where(first, opening, predicted)
         # Whatever enters the watched state has changed.
-        changed = jnp.where(inside, jnp.logaddexp(waiting, changed), changed)
+        changed = jnp.where(inside, normalise(jnp.stack([waiting, changed]))[1], changed)
         both = jnp.stack([jnp.where(inside, -jnp.inf, waiting), changed])
-        flat, log_scale = update(
-            lax.collapse(both, 0, 3), lax.collapse(jnp.stack([node] * 2), 0, 3)
-        )
+        flat, log_scale = update(*(lax.collapse(x, 0, 3) for x in jnp.broadcast_arrays(both, node)))
         new = flat.reshape(old.shape)
-        _, (no, yes) = normalise(flat.reshape(2, -1, new.shape[-1]).swapaxes(0, 1))
+        _, (no, yes) = normalise(lax.collapse(new, 1, 3).swapaxes(0, 1))
         regret = jnp.zeros_like(log_scale)
         if outlook is not None:
             regret = (jnp.exp(new[0]) * jnp.moveaxis(outlook[0][position], 0, -1)).sum((0, 1))
-        return jnp.where(real, new, old), Watched(yes - no, regret, jnp.where(real, log_scale, 0))
+        watched = Watched(yes - no, regret, jnp.where(real, log_scale, 0))
+        return with_prediction(jnp.where(real, new, old)), watched
 
     if belief is None:
         belief = jnp.zeros((2, *start.shape, first.shape[1]), start.dtype)
     positions = None if outlook is None else outlook[1]
     steps = batch.observed._replace(shared=None), first, batch.steps.real, positions
-    return lax.scan(step, belief, steps)
+    (last, _), watched = lax.scan(step, with_prediction(belief), steps)
+    return last, watched
 
 
 @jax.jit

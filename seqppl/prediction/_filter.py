@@ -2,11 +2,9 @@
 
 from collections import deque
 from collections.abc import Hashable
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -92,21 +90,21 @@ class Filter:
             if self.steps <= self._model.emission.num_lags() and num_draws(self._draws) == 1:
                 self._centre_on(data)
             batch = self._model.batches(data, False)[0]
-            start, edge, node = _first_step(self._draws, batch)
-            first = self._belief is None
-            before = np.zeros(start.shape) if self._belief is None else self._belief
-            with jax.enable_x64():  # Rounding in float32 would add up over a long stream.
-                results = _forward_step(bool(self.lag), first, before, start, edge, node)
-            belief, log_scale, *kernel = map(np.asarray, results)
+            start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
+            before = None if self._belief is None else self._belief.T
+            predicted = start - np.log(start.shape[1]) if before is None else predict(before, edge)
+            # The draws and the states are normalised together, which reweighs the draws.
+            belief, log_scale = update(predicted.ravel(), node.ravel())
             if not np.isfinite(log_scale):
                 raise impossible(data, 0)
-        self._back.extend([] if first else kernel)
+        if before is not None and self.lag:
+            self._back.append(np.exp(backward_kernel(before, edge)).transpose(2, 0, 1))
         if memory := self._model.emission.num_lags():
             cells = data._cells()[None]
             unknown = np.full((1, memory, cells.shape[2]), np.nan)
             before = unknown if self._earlier is None else self._earlier
             self._earlier = np.concatenate([before[:, 1:], cells], 1)
-        self._belief, self._time = belief, time
+        self._belief, self._time = belief.reshape(node.shape).T, time
         self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + float(log_scale)
         return self._by_state(np.exp(self._belief))
 
@@ -122,26 +120,9 @@ class Filter:
         return shares.sum(0).reshape(len(self._model._states), -1).sum(1)
 
 
-@partial(jax.jit, static_argnums=0)
-def _forward_step(
-    with_kernel: bool,
-    first: Any,
-    belief: Float[Array, "D K"],
-    start: Array,
-    edge: Array,
-    node: Array,
-) -> tuple[Array, ...]:
-    """The log belief over draws and states together, its log scale, and the backward kernel."""
-    start, edge, node = (x.astype(belief.dtype) for x in (start, edge, node))
-    predicted = jnp.where(first, start - np.log(len(start)), jax.vmap(predict)(belief, edge))
-    updated, log_scale = update(predicted.ravel(), node.ravel())
-    kernel = [jnp.exp(jax.vmap(backward_kernel)(belief, edge))] if with_kernel else []
-    return updated.reshape(belief.shape), log_scale, *kernel
-
-
 @jax.jit
 def _first_step(draws: Any, batch: Batch) -> tuple[Array, Array, Array]:
-    """Each draw's start, edge and node at a batch's only step."""
+    """The start, edge and node at a batch's only step, with the draws as their last axis."""
 
     def of(model: Any) -> tuple[Array, Array, Array]:
         start, node, edge, *_ = model.potentials(batch)
@@ -151,4 +132,4 @@ def _first_step(draws: Any, batch: Batch) -> tuple[Array, Array, Array]:
             node[0, :, 0],
         )
 
-    return jax.vmap(of)(draws)
+    return jax.vmap(of, out_axes=-1)(draws)
