@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import Tags
 from seqppl.data._values import recode
-from seqppl.models._batch import labels_found
 from seqppl.runtime._arguments import counted, listing
 
 OVERALL = "(all)"

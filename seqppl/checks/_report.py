@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from seqppl.data._labels import labels_found
 from seqppl.data._values import state_codes
 from seqppl.decisions._decision import require_posterior
-from seqppl.models._batch import labels_found
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import as_html, warn
 

@@ -9,13 +9,14 @@ from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import name_array, to_array, to_codes
 from seqppl.decisions._decision import decide
 from seqppl.decisions._per_step import CostMatrix
 from seqppl.fit.em._fit_em import fit_em
-from seqppl.models._batch import independent, labels_found
 from seqppl.models._fitted import fitted, is_generative
+from seqppl.models._independent import independent
 from seqppl.models._model import Model
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 from seqppl.chain._forward import backward_kernel, predict, update
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences
-from seqppl.models._batch import Batch, independent
+from seqppl.models._batch import Batch
 from seqppl.models._fitted import Fitted, at_step, fitted, num_draws, one_step
+from seqppl.models._independent import independent
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._chains import impossible
 from seqppl.posterior._posterior import Posterior
