@@ -266,7 +266,7 @@ def sample_prior(
     """  # noqa: E501
     task = BayesianTask(model, data, fixed, priors, pooled, seed)
     found = prior_draws(task.spec, whole_number("draws", draws), task.rng, progress)
-    return BayesianFit(found, None if task.scattered else task.data, _PRIOR, {}, [])
+    return BayesianFit(found, None if task.chunked else task.data, _PRIOR, {}, [])
 
 
 def _numbers(result: Any) -> Iterator[tuple[Hashable, Any]]:

@@ -41,7 +41,7 @@ def finish(
         notes += resolution_notes(typical, task.data, task.declared)
         notes += _empty_state_notes(task, draws)
         notes += floor_notes(typical, task.collapsed_states(typical))
-    fit = BayesianFit(draws, None if task.scattered else task.data, method, stats, notes, history)
+    fit = BayesianFit(draws, None if task.chunked else task.data, method, stats, notes, history)
     if stats:
         notes += sampling_notes(fit._table, draws.side_by_side(), stats)
     for note in notes:

@@ -14,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import NUTS
 
 from seqppl.data._chunks import Chunks
-from seqppl.fit._loop import Tally
+from seqppl.fit._loop import Progress
 from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.bayes._diagnostics import MAX_TREE_DEPTH
 from seqppl.fit.bayes._finish import finish
@@ -85,8 +85,8 @@ def fit_nuts(
                 with meanwhile(partial(_compile, warmup, _folded(task, task.first_target), accept)):
                     targets = best_starts(task, task.targets(chains, _STARTS_PER_CHAIN, progress))
                 with progress_bar("NUTS", warmup + draws, " draws a chain", progress) as bar:
-                    tally = Tally(checkpointer, bar)
-                    samples, stats = _sample(task, targets, devices, warmup, draws, accept, tally)
+                    shown = Progress(checkpointer, bar)
+                    samples, stats = _sample(task, targets, devices, warmup, draws, accept, shown)
             found = task.draws(samples, progress)
             if task.symmetric:
                 found = aligned(found, task.data, int(stats["lp"].argmax()))
@@ -112,7 +112,7 @@ def _sample(
     warmup: int,
     draws: int,
     accept: float,
-    tally: Tally,
+    shown: Progress,
 ) -> tuple[Values, Values]:
     """The chains run side by side in threads, and report back every few iterations."""
     total = warmup + draws
@@ -131,7 +131,7 @@ def _sample(
         records = jax.device_get([record for _, record in results])
         return [x for x, _ in results], jax.tree.map(lambda *x: np.stack(x, 1)[:count], *records)
 
-    records = tally.checkpointer.loop(advance, states, total, tally.bar)[1]
+    records = shown.checkpointer.loop(advance, states, total, shown.bar)[1]
     kept = {name: x[warmup:].swapaxes(0, 1).copy() for name, x in records.items()}
     return under("sample", kept), under("stat", kept)
 

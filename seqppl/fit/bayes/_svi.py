@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import ImproperUniform, constraints
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 
-from seqppl.fit._loop import Tally
+from seqppl.fit._loop import Progress
 from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._finish import finish
@@ -99,7 +99,9 @@ def fit_svi(
             keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
             batches = _minibatches(task, target, batch_size, lanes)
             with progress_bar("SVI", steps, " steps", progress) as bar:
-                state, history = _minimise(svi, batches, keys[0], steps, Tally(checkpointer, bar))
+                state, history = _minimise(
+                    svi, batches, keys[0], steps, Progress(checkpointer, bar)
+                )
             chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
             parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
         samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
@@ -151,8 +153,8 @@ def _minibatches(
     task: BayesianTask, target: Target, batch_size: int | None, lanes: int | None
 ) -> Iterator[tuple[Target, int | None, int]]:
     """Without end: some data, the lanes of a minibatch, and how many steps to take on it."""
-    if task.scattered:
-        for batch, factor in task.scattered.shuffled(batch_size):
+    if task.chunked:
+        for batch, factor in task.chunked.shuffled(batch_size):
             problem = target.problem._replace(batch=batch)
             yield target._replace(problem=problem, factor=factor), None, 1
     work = target.problem.batch.steps.real.size + target.size
@@ -160,7 +162,7 @@ def _minibatches(
 
 
 def _minimise(
-    svi: SVI, minibatches: Iterator[tuple], key: PRNGKeyArray, steps: int, tally: Tally
+    svi: SVI, minibatches: Iterator[tuple], key: PRNGKeyArray, steps: int, shown: Progress
 ) -> tuple[Any, Float[np.ndarray, " steps"]]:
     reached = 0
 
@@ -173,8 +175,8 @@ def _minimise(
         state, losses = _advance(svi, lanes, target, state, count)
         return state, {"loss": np.asarray(losses, float)[:count]}
 
-    state, records = tally.checkpointer.loop(
-        advance, jax.tree.map(_strongly_typed, svi.init(key)), steps, tally.bar
+    state, records = shown.checkpointer.loop(
+        advance, jax.tree.map(_strongly_typed, svi.init(key)), steps, shown.bar
     )
     return state, records["loss"]
 

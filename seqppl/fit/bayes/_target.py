@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.fit._lbfgs import Vector
 from seqppl.fit.bayes._pooling import Pool
-from seqppl.fit.gradient._objective import Vector
 from seqppl.fit.results._entries import GROUP
 from seqppl.fit.task._problem import Problem
 from seqppl.parameters._declaration import Values

@@ -9,7 +9,7 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._chunks import Chunks
-from seqppl.fit._loop import Tally
+from seqppl.fit._loop import Progress
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._pooling import draws_in_user_units, pool_of
 from seqppl.fit.bayes._specification import Specification
@@ -135,7 +135,7 @@ class BayesianTask(Task):
         with progress_bar("Finding starts", None, " iterations", progress) as bar:
             for chain in range(count):
                 fresh = self.starts(each, fresh=True)
-                runs = [run_em(self, x, Tally(Checkpointer(), bar), 100, 1e-5) for x in fresh]
+                runs = [run_em(self, x, Progress(Checkpointer(), bar), 100, 1e-5) for x in fresh]
                 best = best_run(self, runs)
                 rivals = [best] + [
                     run

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from seqppl.data._sequences import Sequences
-from seqppl.fit._loop import Tally
+from seqppl.fit._loop import Progress
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.results._entries import entries
 from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, size_of
@@ -141,7 +141,7 @@ def best_of(
     count: int,
     progress: bool,
     checkpointer: Checkpointer,
-    run: Callable[[Problem, Tally], Run],
+    run: Callable[[Problem, Progress], Run],
 ) -> tuple[Run, list[Run]]:
     """The best of `count` runs, and all of them. Those that are checkpointed do not run again."""
     runs: list[Run] = []
@@ -152,10 +152,10 @@ def best_of(
                 runs.append(_from_record(task, checkpointer.finished[i]))
             elif checkpointer.halted:
                 if checkpointer.done or not runs:
-                    runs.append(run(problem, Tally(checkpointer, bar)))
+                    runs.append(run(problem, Progress(checkpointer, bar)))
                 break
             else:
-                runs.append(run(problem, Tally(checkpointer, bar)))
+                runs.append(run(problem, Progress(checkpointer, bar)))
                 checkpointer.finish(_as_record(task, runs[-1]))
             best = max(run.log_likelihood for run in runs)
             bar.set_postfix_str(f"best log-likelihood {best:.3f}", refresh=False)
@@ -215,7 +215,7 @@ def finish(
     agreed = sum(abs(run.history[-1] - objective) < 0.01 + 1e-5 * task.size for run in runs)
     facts = {
         "model": task.model.describe(),
-        "data": task.scattered.describe() if task.scattered else size_of(task.data),
+        "data": task.chunked.describe() if task.chunked else size_of(task.data),
         "fit": f"{method}, {best.status} after {counted(len(best.history), 'iteration')}"
         + (f"; {agreed} of {len(runs)} starts found this optimum" if len(runs) > 1 else ""),
         "log-likelihood": f"{best.log_likelihood:.3f}",
@@ -227,7 +227,7 @@ def finish(
         facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in task.fixed.items())
     arguments = FitArguments(task.data._with(), task.fixed, task.asked_priors, l1, l2)
     results = model, best.log_likelihood, objective, best.history, best.status, aic, bic
-    kept = None if task.scattered else arguments
+    kept = None if task.chunked else arguments
     return Fit(*results, facts, tuple(notes), free, kept, task.permutable)
 
 

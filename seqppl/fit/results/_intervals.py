@@ -11,7 +11,8 @@ from numpyro.distributions import constraints
 from scipy.special import expit, logit, ndtri
 
 from seqppl.data._sequences import Sequences
-from seqppl.fit.gradient._objective import Penalty, Vector, loss, penalty_of
+from seqppl.fit._lbfgs import Vector
+from seqppl.fit._objective import Penalty, loss, penalty_of
 from seqppl.fit.results._entries import entries
 from seqppl.fit.results._fingerprint import Fingerprint
 from seqppl.fit.task._centring import change_between

@@ -18,7 +18,7 @@ from seqppl.fit.task import _symmetry
 from seqppl.fit.task._arguments import checked_priors
 from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import centred_for_fit, in_user_units
-from seqppl.fit.task._data_parts import Scattered, Tiles, lanes_for, observed_size
+from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
 from seqppl.fit.task._problem import Problem, model_at, perturbed, start_of  # noqa: F401
 from seqppl.fit.task._sorting import Sorting, sorting
 from seqppl.models._model import Model, started
@@ -39,7 +39,7 @@ class Task:
     """A fitter's model, data and arguments: checked, encoded, and ready for compiled code.
 
     `size` counts the observations, `declared` holds the declarations at the first start, and
-    `first` is that start. Where the data is `scattered`, `data` and `batch` are only a sample of
+    `first` is that start. Where the data is `chunked`, `data` and `batch` are only a sample of
     it. `sparse` keeps one coordinate to each weight, as L1 needs.
     """
 
@@ -68,9 +68,9 @@ class Task:
         """The model takes its channels, symbols, inputs and any names of states from the data."""
         if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
-        self.scattered = None
+        self.chunked = None
         if isinstance(data, Chunks) or several_processes():
-            self.scattered = whole = Scattered(model, data, progress)
+            self.chunked = whole = Chunked(model, data, progress)
             self.data, self.model = whole.pilot, whole.model
             self.labels, self.size = whole.labels, whole.size
         else:
@@ -94,11 +94,15 @@ class Task:
         """Measured from the origins that suit this fit, and packed into lanes."""
         penalties = l1 / self.size, l2 / self.size
         self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors, *penalties)
-        if self.scattered:
-            self.scattered.model = self.model
+        if self.chunked:
+            self.chunked.model = self.model
         self.batch, tiles = self.model.batches(self.data, True)
-        self.parts = self.scattered or (Tiles(tiles) if tiles else None)
+        self.parts = self.chunked or (Tiles(tiles) if tiles else None)
         self._occasions = None if self.model.conditional else self.summed(occasions)
+
+    @property
+    def scattered(self) -> Chunked | None:
+        return self.chunked
 
     # Starts.
 
@@ -164,7 +168,7 @@ class Task:
         self, work: Callable[[Checkpointer], Result], checkpoint: Any, *options: Any
     ) -> Result:
         """`options` are the fitter's own, which a checkpoint must share."""
-        asked, data = (self.fixed, self.priors, self.seed), self.scattered or self.data
+        asked, data = (self.fixed, self.priors, self.seed), self.chunked or self.data
         call = Call(self.model, asked, options, data, self.labels, self.size)
         return checkpointed(work, self.rng, checkpoint, call.identity, call.usable_of_older)
 
@@ -180,11 +184,11 @@ class Task:
 
     def summed(self, function: Callable[[Sequences], Any]) -> Any:
         """The sum of `function` over all the parts of the data."""
-        return self.scattered.summed(function) if self.scattered else function(self.data)
+        return self.chunked.summed(function) if self.chunked else function(self.data)
 
     def placed(self) -> AbstractContextManager:
         """Within this context, work runs on the device that suits its size."""
-        steps = self.scattered.size if self.scattered else self.batch.steps.real.size
+        steps = self.chunked.size if self.chunked else self.batch.steps.real.size
         return suited_device(
             int(steps) * self.first.model.num_chain_states(), self.first.space.size
         )
