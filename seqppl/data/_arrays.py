@@ -59,7 +59,7 @@ class Arrays(NamedTuple):
             table = inputs.reshape(self.size, -1).astype(float)
             names = tuple(range(table.shape[1]))
         if design.names is None:
-            if design.chosen is True and isinstance(inputs, Mapping) and len(names) > 1:
+            if design.chosen is True and type(inputs) is dict and len(names) > 1:
                 raise ValueError(
                     "JAX does not keep the order of a dict, so the model must name its inputs, "
                     f"as in inputs={list(names)}. Or give the inputs as an array."

@@ -113,8 +113,21 @@ class Layout:
     def _slices(self) -> list[slice]:
         return list(map(slice, self.starts.tolist(), self.ends.tolist()))
 
+    @cached_property
+    def lanes(self) -> Int[np.ndarray, " S"]:
+        """The lane that holds each sequence, and 0 for an empty one."""
+        lanes, filled = np.zeros(len(self.lengths), int), self.lengths > 0
+        lanes[filled] = self._places[2][self.starts[filled]] // self.length
+        return lanes
+
+    @property
+    def length(self) -> int:
+        """T, the number of steps in each lane."""
+        return self._places[0]
+
     @property
     def width(self) -> int:
+        """B, the number of lanes."""
         return self._places[1]
 
     @property
@@ -132,13 +145,17 @@ class Layout:
         self, rows: Shaped[np.ndarray, "N *shape"], padding: Any, lead: bool = False
     ) -> Shaped[Array, "..."]:
         """Rows as `[T, ..., B]` or, with `lead`, as `[..., T, B]`."""
-        require_unforked()
         length, width, places = self._places
         dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
         cells = np.full((width * length, *rows.shape[1:]), padding, dtype)
         cells[places] = rows
         lanes = np.moveaxis(cells.reshape(width, length, *rows.shape[1:]), 0, -1)
-        lanes = np.ascontiguousarray(np.moveaxis(lanes, 0, -2) if lead else lanes)
+        return self.placed(np.moveaxis(lanes, 0, -2) if lead else lanes)
+
+    def placed(self, lanes: Shaped[np.ndarray, "*shape B"]) -> Shaped[Array, "*shape B"]:
+        """On the devices, each of which takes some of the lanes."""
+        require_unforked()
+        lanes = np.ascontiguousarray(lanes, jax.dtypes.canonicalize_dtype(lanes.dtype))
         with jax.core.eval_context():  # Inside a caller's jit, the result would be a tracer.
             return jax.device_put(lanes, over_lanes(self.devices, lanes.ndim))
 

@@ -1,49 +1,145 @@
-"""What every model shares, and what the posterior and the fitters ask of one."""
+"""`Model`: what a user may ask of any model, and what the posterior and the fitters ask of it."""
 
-from abc import abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from numbers import Real
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
+from seqppl.chain._chain import Chain
 from seqppl.chain._lanes import Potentials
+from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import Expectations, log_normalizer, log_scales
 from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks, Passes
+from seqppl.data._design import Design, design_of
+from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.models._batch import Batch
+from seqppl.models import _function, _held, _rows, _subclassing, _written
+from seqppl.models._batch import Batch, clamped, conditional_log_prob
+from seqppl.models._starting import started as started
+from seqppl.models._starting import starts_of_parts
+from seqppl.models._states import Order, custom_parts, state_names
+from seqppl.models._states import rearranged as rearranged
+from seqppl.models._states import require_few as require_few
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
-from seqppl.parameters._given import distinct_names, new_names, state_order
+from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import replace, values_of, with_values
+from seqppl.parameters._paths import fields_of, replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form, require_precision
 from seqppl.parameters._start import Start
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
-from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.runtime._arguments import counted, listing
 from seqppl.runtime._progress import counting
-
-Order = Int[np.ndarray, " n"]
-"""For each new position along an axis, the old one."""
 
 
 class Model(Part):
+    """The base of every model. For one of your own, declare its fields and write `chain`.
+
+    `chain(observations, inputs)` gets one sequence: observations `[T]` or `[T, channels]`, with NaN
+    where they are missing, and inputs `[T, F]` or None. It may take `length` too, if a step depends
+    on later ones; the steps from there on are padding. `init` and `simulate` are optional. Build
+    the model by keywords: `states`, its fields, and `inputs` to read only some of the columns.
+
+    >>> import jax.numpy as jnp, seqppl as sp
+    >>> from jax.scipy.stats import poisson
+    >>> from numpyro.distributions import constraints
+    >>> class Switching(sp.Model):
+    ...     rate: float = sp.parameter(constraints.positive, "state")
+    ...     def chain(self, observations, inputs):
+    ...         edge = jnp.log(jnp.array([[0.9, 0.1], [0.1, 0.9]]))
+    ...         return sp.Chain(edge[0], poisson.logpmf(observations[:, None], self.rate), edge)
+    >>> Switching(states=["calm", "active"], rate=[2, 10]).infer([[1, 12]]).best_path()[0].tolist()
+    ['calm', 'active']
+    """
+
     _states: tuple[Hashable, ...] = host_only()
+    _fitted_columns: tuple[tuple[Hashable, ...] | None, Design] | None = host_only(init=False)
 
     conditional: ClassVar[bool] = False
-    """Whether the model is of the labels given the inputs, and of nothing else."""
+    """Set this to True for a model of the labels given the inputs, such as a CRF.
+
+    The likelihood is then the weight of the paths that agree with the labels, over that of all.
+    """
 
     writes_chain: ClassVar[bool] = False
     """Whether the class defines `chain` itself, so that nothing else may speak for the model."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _subclassing.set_up(cls, Model)
+
+    def __init__(self, states: Any, **fields: Any) -> None:
+        names, kind = state_names(states), type(self)
+        inputs = True if "inputs" in kind.__dataclass_fields__ else fields.pop("inputs", True)
+        vars(self).update(_subclassing.initial_fields(kind, len(names), fields))
+        vars(self).update(_states=names, _fitted_columns=(None, design_of("inputs", inputs)))
+        vars(self).update(vars(_held.shaped_parts(self, len(names))))
+
+    def __check_init__(self) -> None:
+        name = type(self).__name__
+        if not self.writes_chain and type(self).potentials is Model.potentials:
+            raise TypeError(
+                f"{name} must define chain(self, observations, inputs), which returns a Chain "
+                "whose node has the shape (steps, states)."
+            )
+        if self._states is None:
+            raise TypeError(f"{name}.__init__ must call super().__init__(states, ...).")
+
+    def __repr__(self) -> str:
+        fields = {field.name: x for field, x in fields_of(self) if field.name[0] != "_"}
+        arguments = [f"states=[{listing(self._states)}]", *shown(fields)]
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
     @property
     def states(self) -> list[Hashable]:
+        """The states' names. A state's code is its place in this list."""
         return list(self._states)
+
+    def chain(self, observations: Any = None, inputs: Any = None, *, length: Any = None) -> Chain:
+        """The log-potentials of one sequence. The parameters and the arguments may be traced.
+
+        Observations are `[T]` or `[T, channels]`, and NaN is missing. Inputs are `[T, F]`, or a
+        dict of `[T]` by name. Steps from `length` on are padding, and may hold anything. An HSMM's
+        chain has several `substates` for each state; `decide` sums over them.
+
+        >>> import seqppl as sp
+        >>> model = sp.HMM(2, sp.emissions.Poisson([2, 10]), initial="stationary",
+        ...                transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> model.chain([1, 3, 12, 9]).best_path().tolist()
+        [0, 0, 1, 1]
+        """
+        if not self.writes_chain:
+            return _function.chain(self, observations, inputs, length)
+        if (parent := _subclassing.packaged_parent(type(self))) is Model:
+            raise TypeError(f"{type(self).__name__} has no base class with a chain to build on.")
+        return _function.inherited_chain(parent, self, observations, inputs, length)
+
+    def log_prob(
+        self,
+        observations: Any = None,
+        inputs: Any = None,
+        labels: Any = None,
+        *,
+        length: Any = None,
+    ) -> Float[Array, ""]:
+        """What `log_likelihood` means, as a JAX scalar, for `jit`, `grad`, `vmap` or NumPyro.
+
+        The arguments are those of `chain`, and `labels[T]` holds codes, with -1 for unknown. Given
+        `Sequences` instead, it is the weighted total over them.
+
+        >>> import jax, jax.numpy as jnp, seqppl as sp
+        >>> def log_prob(rate):
+        ...     emission = sp.emissions.Poisson(rate)
+        ...     return sp.HMM(1, emission, initial=[1], transition=[[1]]).log_prob([1, 5])
+        >>> jax.grad(log_prob)(jnp.array([2.0])).round(3).tolist()
+        [1.0]
+        """
+        return _function.log_prob(self, observations, inputs, labels, length)
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
         """The posterior over each sequence's states. Labels count only with `clamp=True`."""
@@ -67,6 +163,20 @@ class Model(Part):
             terms = weights * np.where(weights > 0, terms, 0)
         return float(terms.sum(dtype=float))
 
+    def simulate(self, *arguments: Any, **options: Any) -> Sequences:
+        """Write this as `simulate(self, length, *, inputs=None, seed=0)`, to draw one sequence.
+
+        `inputs` is `[length, F]` or None. It returns `Sequences`, with the states as labels.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} has its own chain or potentials, so to draw data it must also "
+            "define simulate(self, length, *, inputs=None, seed=0)."
+        )
+
+    def init(self, start: Start) -> Values:
+        """Starting values by path. Those that the user gave win, and held parts find their own."""
+        return starts_of_parts(self, start)
+
     def reorder(self, order: Any) -> Self:
         """The same model with its states listed in `order`. Each keeps its name and parameters.
 
@@ -76,7 +186,14 @@ class Model(Part):
         HMM(['active', 'calm'], Poisson(rate=[26.0, 15.0]))
         """
         codes = state_order(self._states, order)
-        return self if (np.diff(codes) > 0).all() else self.permuted_states(codes)
+        if (np.diff(codes) > 0).all():
+            return self
+        for paths in custom_parts(self):
+            raise ValueError(
+                f"A method of your own reads {listing(paths)}, and may single out a state, so "
+                "another order could be another model. Use rename, or reorder a fit, which checks."
+            )
+        return self.permuted_states(codes)
 
     def rename(self, names: Any) -> Self:
         """The same model with other names for its states: a list, or a dict from old to new.
@@ -87,21 +204,25 @@ class Model(Part):
         """
         return replace(self, _states=new_names(self._states, names))
 
-    # These run in compiled code.
+    # The rest is what the posterior and the fitters ask. Each default is right for any `chain`.
+    # These first ones run in compiled code, on many sequences at once.
 
-    @abstractmethod
-    def potentials(self, batch: Batch) -> Potentials: ...
+    def potentials(self, batch: Batch) -> Potentials:
+        """The log-potentials of every step. A known label puts the other states at -inf."""
+        return _written.potentials(self, batch)
 
     def step_log_probs(self, batch: Batch) -> Float[Array, "T B"]:
         """Terms that sum, over each sequence, to its log-likelihood. Not differentiable."""
-        return log_scales(self.potentials(batch).lanes())
+        if not self.conditional:
+            return log_scales(self.potentials(batch).lanes())
+        free = self.potentials(batch._replace(labels=None))
+        return log_scales(clamped(free, batch.labels).lanes()) - or_zero(log_scales(free.lanes()))
 
     def batch_log_prob(self, batch: Batch) -> Float[Array, ""]:
+        """The weighted total of the log-likelihoods."""
+        if self.conditional:
+            return conditional_log_prob(self.potentials(batch._replace(labels=None)), batch)
         return log_normalizer(self.potentials(batch).lanes()._replace(weights=batch.weights))
-
-    def batch_of_arrays(self, arrays: Arrays) -> Batch:
-        """One sequence of traced arrays as a batch of one lane, without labels or weights."""
-        raise NotImplementedError
 
     def statistics(self, batch: Batch, expectations: Expectations) -> PyTree:
         """What `m_step` needs of the data. Those of several batches are added up."""
@@ -117,64 +238,108 @@ class Model(Part):
         return {}
 
     def penalised_values(self, batch: Batch) -> Values:
-        """The values in the user's units, on which `l1` and `l2` act.
-
-        A model overrides this only if its origins move a penalised parameter.
-        """
+        """The values on which `l1` and `l2` act: in the user's units, whatever the origins."""
         return values_of(self)
 
-    # And these on the host.
+    def num_chain_states(self) -> int:
+        """The number of states in the chain, hidden substates included."""
+        return len(self._states)
+
+    # These turn data into batches.
+
+    def as_sequences(self, data: Any) -> Sequences:
+        """A list of arrays is read as inputs by a conditional model, and else as observations."""
+        if isinstance(data, Chunks):
+            raise TypeError("This takes one chunk at a time. Call it on each, in a loop.")
+        return as_sequences(data, "inputs" if self.conditional else "observations")
+
+    def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
+        """The whole batch and, if it is large, its tiles. `clamp` adds the labels and weights."""
+        return _written.batches(self, data, clamp)
+
+    def batch_of_arrays(self, arrays: Arrays) -> Batch:
+        """One sequence of traced arrays as a batch of one lane, without labels or weights."""
+        return _written.batch_of_arrays(self, arrays)
+
+    def folded(self, batch: Batch, often: bool = False) -> Batch:
+        """Long sequences split into blocks ahead of time, so that each call need not split them."""
+        return self._folded(batch, often)
+
+    def _folded(self, batch: Batch, often: bool = False) -> Batch:
+        return batch
+
+    def matched_to(self, data: Sequences) -> Self:
+        """With the channels, symbols and inputs of `data`, which it then reads from any data."""
+        if self._fitted_columns is None:
+            return self
+        channels, design = self._fitted_columns
+        if channels is None and data._observations is not None:
+            channels = data._channels or tuple(range(data._observations.shape[1]))
+        if design == Design(True) and data._inputs is None:
+            design = Design(False)
+        matched = _held.matched_parts(self, len(self._states), data)
+        return replace(matched, _fitted_columns=(channels, design.resolved(data)))
+
+    def adapted_to(self, data: Sequences) -> Self:
+        """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
+        states, found, model = self._states, labels_found(data)[1], self.matched_to(data)
+        if not len(model.observed_rows(data)):
+            lacking = "labels" if self.conditional else "observations"
+            raise ValueError(f"There is nothing to fit: the data has no {lacking}.")
+        renamed = states == tuple(range(len(found))) and set(found) != set(states)
+        return replace(model, _states=found) if renamed else model
+
+    def input_designs(self) -> list[Design]:
+        """The inputs that it reads."""
+        return [x for x in (self._fitted_columns or ())[1:] if x.chosen]
+
+    def symbolic_columns(self, data: Sequences) -> tuple[int, ...]:
+        """The columns of the observations that hold symbols, and not numbers."""
+        if (emission := _held.held_emission(self)) is None:
+            return ()
+        return tuple(emission.data_columns(data)[d] for d in emission.channel_symbols())
+
+    def outcomes(self, data: Sequences) -> Shaped[np.ndarray, "N D"]:
+        """What it gives the likelihood of, at each step: the observations, or else the labels."""
+        if self.conditional:
+            return np.asarray(label_codes(self._states, data))[:, None]
+        return _rows.observation_rows(self, data)
+
+    def observed_rows(self, data: Sequences) -> Int[np.ndarray, " n"]:
+        """The steps that have an outcome."""
+        if self.conditional:
+            return np.flatnonzero(labels_found(data)[0] >= 0)
+        return np.flatnonzero(~np.isnan(self.outcomes(data)).all(1))
+
+    # Origins keep float32's digits for data far from 0. A user's `chain` has none.
+
+    def with_origins(self, data: Sequences | None) -> Self:
+        """With the origins that suit its values and the inputs of `data`."""
+        return _held.without_origins(self)
+
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        """With the origins that suit `data`, as far as what is `held` allows."""
+        return self.with_origins(data)
+
+    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        """What is subtracted from each channel before it is packed."""
+        return 0
+
+    # These serve a fit and its summary.
+
+    def sized_for_fit(
+        self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
+    ) -> Self:
+        """The model with any sizes that a pilot fit must choose, before the fit itself begins.
+
+        `pilot(simpler, fixed, priors, measure)` fits another model to the data by EM, and returns
+        the sum of `measure(fitted, data)` over the data's chunks.
+        """
+        return self
 
     def node_emission(self) -> Any:
         """The `Emission` that alone gives each step's node potentials, if there is one."""
         return None
-
-    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
-        """For a summary: by path, the declaration and value of what follows from the parameters."""
-        return {}
-
-    def summary_tables(self) -> dict[str, pd.DataFrame]:
-        """Further tables for a fit's summary, by title."""
-        return {}
-
-    @abstractmethod
-    def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
-        """The whole batch, and its tiles."""
-
-    @abstractmethod
-    def adapted_to(self, data: Sequences) -> Self:
-        """Ready to be fitted to `data`, which is refused if there is nothing in it to fit."""
-
-    @abstractmethod
-    def observed_rows(self, data: Sequences) -> np.ndarray:
-        """The rows whose likelihood the model gives."""
-
-    @abstractmethod
-    def outcomes(self, data: Sequences) -> Shaped[np.ndarray, "N D"]:
-        """What it gives the likelihood of, in every row."""
-
-    def init(self, start: Start) -> Values:
-        """Starting values by path, for the parameters that were given none."""
-        return {}
-
-    def num_chain_states(self) -> int:
-        """The number of states in the chain, hidden substates included."""
-        return len(values_of(self)["transition"])
-
-    def with_origins(self, data: Sequences | None) -> Self:
-        """With the origins that suit its values and the inputs of `data`. See `_origins`."""
-        return self
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        """With the origins that suit `data`, as far as what is `held` allows."""
-        return self
-
-    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
-        return 0
-
-    def _folded(self, batch: Batch, often: bool = False) -> Batch:
-        """Folded once, if the model can read it so. The engine would fold it on every call."""
-        return batch
 
     def collapsed_states(self) -> np.ndarray:
         """For each state, whether it has shrunk onto a point in a way that no floor shows."""
@@ -184,11 +349,26 @@ class Model(Part):
         """For each state, the number of steps that it could fit exactly by chance."""
         return 0
 
+    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
+        """For a summary: by path, the declaration and value of what follows from the parameters."""
+        return {}
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        """Further tables for a fit's summary, by title."""
+        return {}
+
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return super().axis_names() | dict.fromkeys(STATE_AXES, self._states)
+
+    def describe(self) -> str:
+        return f"{type(self).__name__}, {counted(len(self._states), 'state')}"
+
     def axis_orders(self, order: Order) -> dict[str, Order]:
         """How a new order of the states rearranges each axis of the parameters."""
         return dict.fromkeys(STATE_AXES, order)
 
     def permuted_states(self, order: Order) -> Self:
+        """With the parameters' axes in a new order, whether or not that is the same model."""
         orders, declared = self.axis_orders(order), self.declarations()
         values = {
             path: rearranged(value, declared[path].axes, orders)
@@ -197,25 +377,27 @@ class Model(Part):
         }
         return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
 
-    def as_sequences(self, data: Any) -> Sequences:
-        if isinstance(data, Chunks):
-            raise TypeError("This takes one chunk at a time. Call it on each, in a loop.")
-        return as_sequences(data, "inputs" if self.conditional else "observations")
-
     def _chains(self, data: Any, clamp: bool) -> PackedChains:
         self.require_values()
         data = self.as_sequences(data)
         return self.with_origins(data).chains_at_origins(data, clamp)
 
     def chains_at_origins(self, data: Sequences, clamp: bool) -> PackedChains:
-        """With the origins that the model has now."""
-        states, origin = len(self._states), self.observation_origin()
-        depth, batches = self.num_chain_states() // states, self.batches(data, clamp)
+        """The chains of `data`, with the origins that the model has now."""
+        states = len(self._states)
+        substates = self.num_chain_states() // states
         return PackedChains(
-            compiled_form(self), *batches, data, states, substates=depth, origin=origin
+            compiled_form(self),
+            *self.batches(data, clamp),
+            data,
+            states,
+            substates=substates,
+            origin=self.observation_origin(),
+            hidden_substates=self.writes_chain and substates > 1,
         )
 
     def require_values(self) -> None:
+        """Refuse a model that lacks a value, or has one too extreme for the working precision."""
         if missing := [path for path, value in values_of(self).items() if value is None]:
             fitter = "fit_gradient" if self.conditional else "fit_em"
             raise ValueError(
@@ -223,29 +405,3 @@ class Model(Part):
                 f"{fitter}(model, data).model, or give every parameter."
             )
         require_precision(self)
-
-
-def started(model: Model, data: Sequences, attempt: int, rng: np.random.Generator) -> Model:
-    """The model with a starting value for each parameter that has none."""
-    guess = model.init(Start(len(model._states), data, rng, attempt))
-    return with_values(model, {p: guess[p] for p, x in values_of(model).items() if x is None})
-
-
-def rearranged(value: Any, axes: Sequence[str], orders: Mapping[str, Order], lead: int = 0) -> Any:
-    """`axes` name those of `value` that follow the first `lead`."""
-    for axis, name in enumerate(axes, lead):
-        value = np.take(value, orders[name], axis) if name in orders else value
-    return value
-
-
-def state_names(states: Any) -> tuple[Hashable, ...]:
-    """From a count or a list of names."""
-    if isinstance(states, Real):
-        require_few(count := whole_number("states", states))
-        states = range(count)
-    require_few(len(names := distinct_names("states", states)))
-    return names
-
-
-def require_few(states: int) -> None:
-    within_memory(f"A model of {states:,} states", 64 * states**2)

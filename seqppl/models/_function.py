@@ -1,0 +1,223 @@
+"""A model as a JAX function: `chain` and `log_prob`, on concrete or traced arguments.
+
+Concrete data becomes `Sequences`, and so gets every check and origin. Traced data becomes `Arrays`.
+Either way one compiled call does the rest.
+"""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float, Int
+
+from seqppl.chain._chain import Chain
+from seqppl.chain._lanes import Steps
+from seqppl.data._arrays import Arrays
+from seqppl.data._chunks import Chunks
+from seqppl.data._entries import length_of
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import is_frame, to_array, to_pandas
+from seqppl.models._batch import Batch
+from seqppl.models._rows import inputs_as_given, require_resolvable
+from seqppl.parameters._precision import compiled_form, is_traced
+from seqppl.runtime._arguments import whole_number
+
+
+class Traced(NamedTuple):
+    """A sequence that compiled code must pack itself. `model` still has its names."""
+
+    model: Any
+    observations: Any
+    inputs: Any
+
+
+def chain(model: Any, observations: Any, inputs: Any, length: Any) -> Chain:
+    size = num_steps(observations, inputs, length)
+    return _chain(*_prepared(model, observations, inputs, length, size), length, size)
+
+
+def log_prob(model: Any, observations: Any, inputs: Any, labels: Any, length: Any) -> Array:
+    if isinstance(observations, Sequences | Chunks):
+        if any(x is not None for x in (inputs, labels, length)):
+            raise TypeError("Sequences carry their own inputs, labels and lengths.")
+        data = model.as_sequences(observations)
+        _require_labels(model, data._labels)
+        return _log_prob(*_packed(model, data, True), None, None)
+    size = num_steps(observations, inputs, length)
+    _require_labels(model, labels)
+    codes = None if labels is None else _checked_labels(labels, len(model._states), size, length)
+    return _log_prob(*_prepared(model, observations, inputs, length, size), length, codes)
+
+
+def inherited_chain(parent: type, model: Any, observations: Any, inputs: Any, length: Any) -> Chain:
+    """What `super().chain` gives a subclass of `parent`, which is one of the package's models."""
+    size = num_steps(observations, inputs, length)
+    batch = parent.batch_of_arrays(model, _arrays(observations, inputs, length))  # type: ignore[attr-defined]
+    return _as_chain(parent.potentials(model, batch), length, size)  # type: ignore[attr-defined]
+
+
+@partial(jax.jit, static_argnums=3)
+def _chain(model: Any, source: Batch | Traced, length: Any, size: int) -> Chain:
+    return _as_chain(model.potentials(_first_lane(source, length)), length, size)
+
+
+@jax.jit
+def _log_prob(model: Any, source: Batch | Traced, length: Any, labels: Any) -> Float[Array, ""]:
+    batch = source
+    if isinstance(batch, Traced) or labels is not None:
+        batch = _first_lane(source, length)
+    if labels is not None:
+        # No state has the code of the number of states, so it makes its step impossible.
+        labels = _resized(jnp.where(labels < -1, model.num_chain_states(), labels), batch.steps)
+        batch = batch._replace(labels=jnp.where(batch.steps.real, labels[:, None], -1))
+    if batch.weights is not None:  # A sequence of weight 0 is padding, even if it is impossible.
+        (first, last, real, _), idle = batch.steps, batch.weights == 0
+        batch = batch._replace(steps=Steps(first | idle, last | idle, real & ~idle))
+    return model.batch_log_prob(batch)
+
+
+def _first_lane(source: Batch | Traced, length: Any) -> Batch:
+    if isinstance(source, Batch):
+        return source.lanes(slice(1))
+    return source.model.batch_of_arrays(_arrays(source.observations, source.inputs, length))
+
+
+def _as_chain(lane: Any, length: Any, size: int) -> Chain:
+    def resized(x: Array) -> Array:
+        return jnp.pad(x[:size], [(0, max(size - len(x), 0))] + [(0, 0)] * (x.ndim - 1))
+
+    edge = lane.edge if lane.edge.ndim == 2 else resized(lane.edge)
+    return Chain.from_potentials(lane._replace(node=resized(lane.node), edge=edge), length)
+
+
+def _resized(labels: Int[Array, " n"], steps: Steps) -> Int[Array, " T"]:
+    return jnp.pad(labels, (0, len(steps.real)))[: len(steps.real)]
+
+
+def _arrays(observations: Any, inputs: Any, length: Any) -> Arrays:
+    """An empty sequence gets one step of padding."""
+    arrays = Arrays(observations, inputs, length)
+    if not arrays.size:
+        rows = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), arrays[:2])
+        arrays = Arrays(*rows, jnp.array(0))
+    if arrays.observations is None:
+        return arrays
+    y = jnp.asarray(arrays.observations, float).reshape(arrays.size, -1)
+    padded = y if arrays.length is None else jnp.where(arrays.real[:, None], y, jnp.nan)
+    return arrays._replace(observations=padded)
+
+
+def _prepared(
+    model: Any, observations: Any, inputs: Any, length: Any, size: int
+) -> tuple[Any, Batch | Traced]:
+    if not is_traced((observations, inputs, length)):
+        inputs = pd.DataFrame(dict(inputs)) if isinstance(inputs, Mapping) else inputs
+        given = (None if x is None else [_first(x, length)] for x in (observations, inputs))
+        return _packed(model, model.as_sequences(Sequences(*given)), False)
+    model.require_values()
+    if observations is None and not model.conditional:
+        raise ValueError("This model needs observations. A missing one is NaN.")
+    if is_frame(inputs):
+        inputs = inputs_as_given(Sequences(inputs=[inputs]))
+    if isinstance(inputs, Mapping):
+        kind = OrderedDict if isinstance(inputs, OrderedDict) else dict
+        inputs = kind((name, _numbers(name, x)) for name, x in inputs.items())
+    else:
+        inputs = _numbers("inputs", inputs)
+    model = model.with_origins(None)
+    return compiled_form(model), Traced(model, _numbers("observations", observations), inputs)
+
+
+def _packed(model: Any, data: Sequences, clamp: bool) -> tuple[Any, Batch]:
+    model.require_values()
+    model = model.with_origins(data)
+    batch = model.batches(data, clamp)[0]
+    if is_traced(model) and not model.conditional:
+        origin = model.observation_origin()
+
+        def check() -> None:
+            reason = "traced parameters cannot be moved to suit it"
+            require_resolvable(data._channel_names(), model.outcomes(data) - origin, reason)
+
+        data._cached("resolved", check, np.ravel(origin).tolist())
+    return compiled_form(model), batch
+
+
+def _first(steps: Any, count: Any) -> Any:
+    if count is None:
+        return steps
+    return to_pandas(steps).iloc[: int(count)] if is_frame(steps) else steps[: int(count)]
+
+
+def _numbers(name: Any, steps: Any) -> Any:
+    """An argument as an array, where another argument is traced."""
+    if steps is None or is_traced(steps):
+        return steps if steps is None else jnp.asarray(steps)
+    array = to_array(steps)
+    if array.dtype == object:
+        raise TypeError(f"Beside traced data, {name} must hold numbers. Give symbols as codes.")
+    if array.size:
+        columns = array.reshape(len(array), -1)
+        require_resolvable([name] * columns.shape[1], columns, "other data is traced")
+    return array
+
+
+def num_steps(observations: Any, inputs: Any, length: Any) -> int:
+    """The number of steps, once the arguments' shapes are found to agree."""
+    if isinstance(observations, Sequences):
+        raise TypeError("A Chain is of one sequence, given as arrays. For Sequences, use infer.")
+    named = dict(inputs) if isinstance(inputs, Mapping) else {"inputs": inputs}
+    given = [(name, x) for name, x in [("observations", observations), *named.items()]]
+    given = [(name, x) for name, x in given if x is not None]
+    if not given:
+        raise TypeError("Give the observations or the inputs of one sequence.")
+    for name, x in given:
+        most = {"observations": 2, "inputs": np.inf}.get(name, 1)
+        if np.isscalar(x) or not 1 <= getattr(x, "ndim", 1) <= most:
+            shapes = {"observations": "(steps,) or (steps, channels)", "inputs": "(steps, ...)"}
+            raise ValueError(
+                f"{name} must have shape {shapes.get(name, '(steps,)')}, got {np.shape(x)}. For "
+                "several sequences, use jax.vmap or Sequences."
+            )
+    sizes = [length_of(x) for _, x in given]
+    if len(set(sizes)) > 1:
+        found = ", ".join(f"{name} {size}" for (name, _), size in zip(given, sizes, strict=True))
+        raise ValueError(f"The arguments must have the same number of steps, got {found}.")
+    if is_traced(length):
+        if length.shape or not jnp.issubdtype(length.dtype, jnp.integer):
+            raise TypeError(f"length must be one integer, got {length.dtype}{list(length.shape)}.")
+    elif length is not None and whole_number("length", np.asarray(length)[()], 0) > sizes[0]:
+        raise ValueError(f"length must be from 0 to {sizes[0]}, got {length}.")
+    return sizes[0]
+
+
+def _require_labels(model: Any, labels: Any) -> None:
+    if model.conditional and labels is None:
+        raise ValueError(
+            f"A {type(model).__name__} gives the probability of labels, and there are none. "
+            "Call it as log_prob(inputs=..., labels=...), or on labelled Sequences."
+        )
+
+
+def _checked_labels(labels: Any, states: int, size: int, length: Any) -> Int[Array, " T"]:
+    codes = jnp.asarray(labels) if is_traced(labels) else np.asarray(labels)
+    if codes.shape != (size,):
+        raise ValueError(f"labels must have shape ({size},), got {codes.shape}.")
+    if size and not jnp.issubdtype(codes.dtype, jnp.integer):
+        raise TypeError(
+            f"labels must be integer codes, with -1 for unknown, got {codes.dtype}. "
+            "For the states' names, give Sequences."
+        )
+    if not is_traced((codes, length)):
+        used = _first(codes, length)
+        for step in np.flatnonzero((used < -1) | (used >= states))[:1]:
+            raise ValueError(
+                f"The label {codes[step]} at step {step} is not a code from 0 to {states - 1}, "
+                "or -1 for unknown."
+            )
+    return codes.astype(np.int32)  # type: ignore[return-value]

@@ -1,0 +1,35 @@
+"""The emissions, transitions and networks that a model of the user's own holds as fields."""
+
+from typing import Any
+
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import Emission
+from seqppl.parameters._paths import Module, children_of, replace, with_children
+
+
+def shaped_parts(model: Module, states: int) -> Module:
+    def shaped(part: Any) -> Any:
+        return part.with_shapes(states) if hasattr(part, "with_shapes") else part
+
+    return with_children(model, lambda child: shaped(child.part))
+
+
+def matched_parts(model: Module, states: int, data: Sequences) -> Module:
+    """Each with the channels, symbols and inputs of `data`."""
+
+    def matched(part: Any) -> Any:
+        if isinstance(part, Emission):
+            return part.adapted_to(states, data)
+        return part.matched_to(data) if hasattr(part, "matched_to") else part
+
+    return with_children(model, lambda child: matched(child.part))
+
+
+def held_emission(model: Any) -> Emission | None:
+    """The first, which then says how the observations are read."""
+    return next((x.part for x in children_of(model) if isinstance(x.part, Emission)), None)
+
+
+def without_origins(part: Module) -> Module:
+    changes = {} if vars(part).get("_origin") is None else {"_origin": None}
+    return with_children(replace(part, **changes), lambda child: without_origins(child.part))

@@ -1,0 +1,119 @@
+"""`Sequences` as the plain numbers that a `chain` of the user's own reads, a row for each step."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from seqppl.data._arrays import Arrays
+from seqppl.data._design import Design
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import to_codes, to_numbers
+from seqppl.models._held import held_emission
+from seqppl.parameters._origins import require_resolved
+from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._arguments import counted, listing
+
+_MOST_LEVELS = 256
+_AS_THEY_ARE = "a chain of your own takes the data as it is"
+
+
+def rows_of(model: Any, data: Sequences) -> Arrays:
+    """Every step of the data, end to end."""
+    optional = model.conditional and data._observations is None
+    return Arrays(None if optional else observation_rows(model, data), input_rows(model, data))
+
+
+def observation_rows(model: Any, data: Sequences) -> Float[np.ndarray, "N D"]:
+    """An emission that the model holds says which columns are which, and what text stands for."""
+    if (emission := held_emission(model)) is not None:
+        order, symbols = emission.data_columns(data), emission.channel_symbols()
+    else:
+        order, symbols = _channel_order(data, (model._fitted_columns or [None])[0]), {}
+
+    def column(channel: int, d: int) -> np.ndarray:
+        if any(isinstance(x, str) for x in symbols.get(channel, ())):
+            return _codes(data, d, symbols[channel])
+        advice = "A chain of your own reads numbers, so give symbols as codes."
+        return to_numbers(data._cells()[:, d], lambda row: data._locate(row, d), advice)
+
+    def make() -> Float[np.ndarray, "N D"]:
+        rows = np.stack([column(channel, d) for channel, d in enumerate(order)], 1)
+        for row, channel in np.argwhere(np.isinf(rows))[:1]:
+            place = data._locate(row, order[channel])
+            raise ValueError(f"{rows[row, channel]} at {place} is not finite. Missing is NaN.")
+        require_resolvable([data._channel_names()[d] for d in order], rows, _AS_THEY_ARE)
+        return rows
+
+    return data._cached(("rows", order, tuple(symbols.items())), make)
+
+
+def input_rows(model: Any, data: Sequences) -> Any:
+    """`[N, F]`, with a column for each level of a categorical input but its first.
+
+    A subclass of one of the package's models gets them as they were given, to pass on to its base.
+    """
+    if model._fitted_columns is None:
+        return inputs_as_given(data)
+    if not reads_inputs(design := model._fitted_columns[1], data._inputs):
+        return None
+    matrix = design.matrix(data)
+    require_resolvable(design.resolved(data).names or (), matrix, _AS_THEY_ARE)
+    return matrix
+
+
+def reads_inputs(design: Design, given: Any) -> bool:
+    """Until a model is fitted or told its columns, it takes whatever inputs there are."""
+    return given is not None if design == Design(True) else bool(design.chosen)
+
+
+def inputs_as_given(data: Sequences) -> Any:
+    """An array, or else columns by name, with one for every level of a categorical input."""
+    if (inputs := data._inputs) is None:
+        return None
+    require_resolvable(inputs.names, inputs.numbers, _AS_THEY_ARE)
+    if inputs.names == tuple(range(inputs.width)):
+        return inputs.dense
+    if (count := inputs.sparse.shape[1]) > _MOST_LEVELS:
+        raise ValueError(f"A chain takes its inputs as arrays, but {count:,} features are sparse.")
+    columns = [*inputs.numbers.T, *inputs.sparse.toarray().T]
+    return OrderedDict(zip(inputs.names, columns, strict=True))
+
+
+def require_resolvable(names: Sequence[Hashable], rows: np.ndarray, reason: str) -> None:
+    """Refuse a column whose variation the working precision would round away."""
+    with np.errstate(over="ignore"):
+        rounded = np.isfinite(rows) & (as_working_dtype(rows) != rows)
+    for d in np.flatnonzero(rounded.any(0)):
+        seen = rows[np.isfinite(rows[:, d]), d, None]
+        if np.ptp(seen):
+            require_resolved([names[d]], seen.mean(0), seen.std(0), reason)
+
+
+def _channel_order(data: Sequences, channels: tuple[Hashable, ...] | None) -> tuple[int, ...]:
+    """Which column of the data each channel is. Where both have names, they go by name."""
+    count = data._cells().shape[1]
+    if channels is None or not data._layout.size:
+        return tuple(range(count))
+    if len(channels) != count:
+        raise ValueError(
+            f"The model has {counted(len(channels), 'channel')}, but the data has {count}."
+        )
+    if count == 1 or data._channels is None or channels == tuple(range(count)):
+        return tuple(range(count))
+    if set(channels) != set(data._channels):
+        raise ValueError(
+            f"The model was fitted to the columns {listing(channels)}, "
+            f"but the data has {listing(data._channels)}."
+        )
+    return tuple(map(data._channels.index, channels))
+
+
+def _codes(data: Sequences, column: int, symbols: tuple[Hashable, ...]) -> np.ndarray:
+    codes, found = to_codes(data._cells()[:, column])
+    for place in (i for i, x in enumerate(found) if x not in symbols):
+        where = data._locate(int((codes == place).argmax()), column)
+        raise ValueError(f"{found[place]!r} at {where} is not one of {listing(symbols)}.")
+    return np.array([*map(symbols.index, found), np.nan])[codes]

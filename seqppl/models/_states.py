@@ -1,0 +1,72 @@
+"""A model's states: their names, and the parameters' axes that run over them."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from numpyro.distributions import constraints
+
+from seqppl.parameters._declaration import STATE_AXES, Parameter
+from seqppl.parameters._given import (
+    checked,
+    distinct_names,
+    require_shape,
+    spread_to,
+    summing_to_one,
+)
+from seqppl.parameters._paths import children_of, values_of
+from seqppl.runtime._arguments import whole_number, within_memory
+
+Order = Int[np.ndarray, " n"]
+"""For each new position along an axis, the old one."""
+
+_SEE_ALL_STATES = "log_prob", "potentials", "chain", "default_priors"
+
+
+def state_names(states: Any) -> tuple[Hashable, ...]:
+    """From a count or a list of names."""
+    if isinstance(states, Real):
+        require_few(count := whole_number("states", states))
+        states = range(count)
+    require_few(len(names := distinct_names("states", states)))
+    return names
+
+
+def require_few(states: int) -> None:
+    within_memory(f"A model of {states:,} states", 64 * states**2)
+
+
+def checked_value(path: str, value: Any, declared: Parameter, states: int) -> Any:
+    """One number stands for every state, if the parameter has no other axes."""
+    if (value := checked(path, value, declared.constraint)) is None:
+        return None
+    by_state = [axis in STATE_AXES for axis in declared.axes]
+    if by_state and all(by_state) and not value.ndim:
+        value = spread_to(path, value, (states,) * len(by_state))
+    if any(by_state):
+        sizes = [*value.shape, *[1] * (len(by_state) - value.ndim)]
+        shape = [states if flag else size for flag, size in zip(by_state, sizes, strict=False)]
+        require_shape(path, value, (*shape, *sizes[len(shape) :]))
+    return summing_to_one(path, value) if declared.constraint is constraints.simplex else value
+
+
+def custom_parts(part: Any) -> Iterator[list[str]]:
+    """The paths of each part in which a user's own method sees all the states at once.
+
+    Such a method may single out a state, whatever the axes say. The package's own never do.
+    """
+    methods = (getattr(type(part), name, None) for name in _SEE_ALL_STATES)
+    if any(x and not str(getattr(x, "__module__", "")).startswith("seqppl.") for x in methods):
+        yield list(values_of(part))
+        return
+    for child in children_of(part):
+        yield from (list(map(child.path, paths)) for paths in custom_parts(child.part))
+
+
+def rearranged(value: Any, axes: Sequence[str], orders: Mapping[str, Order], lead: int = 0) -> Any:
+    """`axes` name those of `value` that follow the first `lead`."""
+    for axis, name in enumerate(axes, lead):
+        value = np.take(value, orders[name], axis) if name in orders else value
+    return value
