@@ -124,7 +124,8 @@ def _probes(emission: Emission, data: Sequences) -> Observed:
     rows = source.seen if weights is None else source.seen[weights[source.seen] > 0]
     picked = np.zeros(data._layout.size, bool)
     picked[np.random.default_rng(0).choice(rows, min(len(rows), _PROBES), replace=False)] = True
-    steps, lanes = (np.resize(x, _PROBES) for x in np.nonzero(data._layout.pack(picked, False)))
+    picked = np.asarray(data._layout.pack(picked, False))
+    steps, lanes = (np.resize(x, _PROBES) for x in np.nonzero(picked))
     return jax.device_get(source.observed).mapped(lambda x: x[steps, ..., lanes][..., None])
 
 
