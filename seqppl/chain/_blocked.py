@@ -171,7 +171,7 @@ def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
         return jax.tree.map(partial(jnp.where, top > -jnp.inf), new, old)
 
     stay = jnp.log(jnp.eye(states, dtype=lanes.node.dtype))[..., None]
-    nothing = Summary(lanes.blank(), jnp.broadcast_to(stay, (states, states, width)))
+    nothing = Summary(lanes.zeros(), jnp.broadcast_to(stay, (states, states, width)))
     return lax.fori_loop(start, stop, step, nothing)
 
 

@@ -129,7 +129,7 @@ class Chain(eqx.Module):
         The textbook's log beta[t], which starts from `stop`, is `messages[t] + scales[t:].sum()`.
         """
         lanes = self.potentials().lanes(ending=False)
-        stop = lanes.blank() if self.stop is None else self.stop[:, None]
+        stop = lanes.zeros() if self.stop is None else self.stop[:, None]
         log_beta, log_scale = _log_space.backward(lanes, stop)
         return self._messages(log_beta), self._own(log_scale)
 

@@ -79,7 +79,7 @@ class Lanes(NamedTuple):
         return jnp.broadcast_to(edge, (length, states, states, width))
 
     def edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
-        """The score of moving from each state at step t to `state` next; 0 where a chain ends."""
+        """The edge from each state at step t to `state` at t + 1; 0 where a chain ends."""
         if self.shared and len(self.edge) <= 16:  # Selects vectorise, and a gather does not.
             columns = [column.reshape(-1, *[1] * state.ndim) for column in self.edge.T]
             for bit in range((len(columns) - 1).bit_length()):
@@ -97,14 +97,14 @@ class Lanes(NamedTuple):
     def before(self) -> Message:
         """The log forward message that reaches each lane's first step."""
         links = self.steps.links
-        return self.blank() if links is None else links.before  # type: ignore[return-value]
+        return self.zeros() if links is None else links.before  # type: ignore[return-value]
 
     def after(self) -> Message:
         """The log backward message at each lane's last step."""
         links = self.steps.links
-        return self.blank() if links is None else links.after  # type: ignore[return-value]
+        return self.zeros() if links is None else links.after  # type: ignore[return-value]
 
-    def blank(self) -> Message:
+    def zeros(self) -> Message:
         return jnp.zeros_like(self.node, shape=self.node.shape[1:])
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from seqppl.chain._forward import backward_kernel, predict, transition_weights, update
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import divide, normalise, or_zero, total
-from seqppl.chain._scans import forgetful_scan, scan
+from seqppl.chain._scans import fixed_point_scan, scan
 
 _SHORT, _BLOCK = 1024, 256
 
@@ -72,7 +72,7 @@ def forward(lanes: Lanes, differentiable: bool = True) -> LogForward:
     log_alpha, log_scale = (
         lanes.scan(step, lanes.before())[1]
         if differentiable
-        else forgetful_scan(step, lanes.before(), lambda t: lanes.blank(), len(node), logs=True)
+        else fixed_point_scan(step, lanes.before(), lambda t: lanes.zeros(), len(node), logs=True)
     )
     return LogForward(lanes, log_alpha, jnp.where(lanes.steps.real, log_scale + peak, 0))
 
@@ -102,7 +102,7 @@ def backward(lanes: Lanes, stop: Message) -> tuple[Float[Array, "T K B"], Float[
         log_beta, log_scale = normalise(jnp.where(last, stop, leaving))
         return log_beta, (log_beta, log_scale + jnp.where(last, 0, at(peak, t + 1)))
 
-    _, (log_beta, log_scale) = lanes.scan(step, lanes.blank(), reverse=True)
+    _, (log_beta, log_scale) = lanes.scan(step, lanes.zeros(), reverse=True)
     return log_beta, jnp.where(lanes.steps.real, log_scale, 0)
 
 

@@ -52,11 +52,11 @@ def matmul(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."
 
 def total(x: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
     """`x.sum(0)`. With few states, plain additions let XLA fuse a whole recursion into one loop."""
-    return reduce(lax.add, list(x)) if len(x) <= min(16, _most_unrolled()) else x.sum(0)
+    return reduce(lax.add, list(x)) if len(x) <= min(16, _unroll_limit()) else x.sum(0)
 
 
 def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "K B"]:
-    """`matrix @ x`, likewise."""
+    """`matrix @ x`, which with few states is written out for the same reason."""
     if len(x) > FEW_STATES:
         return matmul(matrix, x)
     return reduce(lax.add, (matrix[:, k, None] * x[k] for k in range(len(x))))
@@ -71,13 +71,13 @@ def outer_sum(a: Float[Array, "T K B"], b: Float[Array, "T K B"]) -> Float[Array
     return jnp.einsum("ctib,ctjb->cij", a, b, precision="highest").sum(0)
 
 
-def _most_unrolled() -> int:
+def _unroll_limit() -> int:
     return _UNROLL_STATES if on_cpu() else FEW_STATES
 
 
 def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[Array, "*shape"]:
     """The entrywise maximum of `row(0)` to `row(count - 1)`."""
-    if count > _most_unrolled():
+    if count > _unroll_limit():
         return jax.vmap(row)(jnp.arange(count)).max(0)
     best = row(0)
     for i in range(1, count):
@@ -88,7 +88,7 @@ def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[A
 
 def first_largest(values: Float[Array, "K *shape"]) -> Int[Array, "*shape"]:
     """`values.argmax(0)`."""
-    if len(values) > _most_unrolled():
+    if len(values) > _unroll_limit():
         return values.argmax(0).astype(jnp.int32)
     best, index = values[0], jnp.zeros(values.shape[1:], jnp.int32)
     for i in range(1, len(values)):

@@ -60,7 +60,7 @@ def first_visit(
             unvisited = jnp.where(at(lanes.steps.first, t), 1, carried)
             return unvisited, unvisited
 
-        joint = affine_scan(step, lanes.blank(), len(marginals)) * marginals
+        joint = affine_scan(step, lanes.zeros(), len(marginals)) * marginals
         both = jnp.where(inside, joint, 0).sum(1), jnp.where(inside, 0, joint).sum(1)
         return jnp.stack(both, axis=1), forward.log_scale
 
@@ -72,4 +72,4 @@ def first_visit(
 def cavities(lanes: Lanes) -> Float[Array, "T K B"]:
     """The log weight of each state from every potential but its own step's node."""
     predicted = _log_space.predictions(_log_space.forward(lanes))
-    return predicted + _log_space.backward(lanes, lanes.blank())[0]
+    return predicted + _log_space.backward(lanes, lanes.zeros())[0]

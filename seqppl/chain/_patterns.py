@@ -54,7 +54,7 @@ def recent_entries(
             entered = jnp.where(at(lanes.steps.first, t), inside, entered)
             return entered, (entered * at(marginals, t)).sum(1)
 
-        return lanes.scan(step, jnp.stack([lanes.blank()] * width))[1], forward.log_scale
+        return lanes.scan(step, jnp.stack([lanes.zeros()] * width))[1], forward.log_scale
 
     return with_fallback(lanes, query)
 

@@ -21,7 +21,7 @@ from seqppl.chain._numerics import (
     total,
     unanimous,
 )
-from seqppl.chain._scans import forgetful_scan
+from seqppl.chain._scans import fixed_point_scan
 from seqppl.runtime._devices import on_cpu
 
 _LONGEST_SUM = 4096  # A longer running sum would lose digits in float32.
@@ -50,6 +50,7 @@ class RescaledForward(NamedTuple):
 
         Returns Rabiner's gamma, which is alpha * beta, and xi, as `LogForward.smooth` does.
         """
+        # onward[t] is node[t] * beta[t] / scale[t], which both gamma and xi are made of.
         lanes, inverse = self.lanes, 1 / self.scale
         first, last, real, _ = lanes.steps
 
@@ -65,8 +66,8 @@ class RescaledForward(NamedTuple):
         def guess(t: Time) -> Message:
             return at(lanes.node, t + 1) * at(inverse, t + 1)
 
-        onward = forgetful_scan(step, lanes.blank(), guess, len(last), logs=False, reverse=True)
-        # The total is 1, but for rounding, which would grow.
+        onward = fixed_point_scan(step, lanes.zeros(), guess, len(last), logs=False, reverse=True)
+        # Gamma sums to 1 in exact arithmetic. Normalising again stops rounding from adding up.
         share = real / total((self.predicted * onward).swapaxes(0, 1))
         share = share if lanes.weights is None else share * lanes.weights
         gamma = self.predicted * share[:, None] * onward
@@ -100,6 +101,7 @@ class RescaledForward(NamedTuple):
 
 
 def forward(logs: Lanes) -> RescaledForward:
+    """The step of `_forward` on probabilities: update, and then predict the next step."""
     first, last, real, links = logs.steps
     node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
     edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
@@ -112,10 +114,10 @@ def forward(logs: Lanes) -> RescaledForward:
         alpha = weight * (1 / total(weight))
         return jnp.where(at(last, t), 1, _times_edge(lanes, t + 1, alpha)), predicted
 
-    opening = lanes.blank() + 1
+    opening = lanes.zeros() + 1
     if links is not None:
         opening = jnp.where(first[0], 1, _times_edge(lanes, jnp.int32(0), jnp.exp(lanes.before())))
-    predicted = forgetful_scan(step, opening, lambda t: lanes.blank() + 1, len(last), logs=False)
+    predicted = fixed_point_scan(step, opening, lambda t: lanes.zeros() + 1, len(last), logs=False)
     scale = total((predicted * lanes.node).swapaxes(0, 1))
     log_scale = jnp.log(scale) + node_peak + jnp.where(first, 0, edge_peak)
     return RescaledForward(lanes, predicted, scale, jnp.where(real, log_scale, 0))

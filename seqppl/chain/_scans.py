@@ -32,7 +32,7 @@ def scan(step: Step, initial: Any, xs: Any, reverse: bool = False) -> tuple[Any,
     return lax.scan(step, initial, xs, reverse=reverse, unroll=1 if on_cpu() else _UNROLL_STEPS)
 
 
-def forgetful_scan(
+def fixed_point_scan(
     step: Step,
     initial: Float[Array, "K B"],
     guess: Callable[[Int[Array, ""]], Float[Array, "K B"]],
@@ -51,7 +51,7 @@ def forgetful_scan(
     if blocks is None:
         return scan(step, initial, jnp.arange(length), reverse)[1]
 
-    def again(carry: tuple) -> tuple:
+    def one_round(carry: tuple) -> tuple:
         starts, _, rounds, _ = carry
         ends, outputs = jax.vmap(blocks.run)(starts, blocks.times)
         handed_on = shifted(ends, initial, reverse)
@@ -62,7 +62,7 @@ def forgetful_scan(
     starts = starts.at[-1 if reverse else 0].set(initial)
     shapes = jax.eval_shape(jax.vmap(blocks.run), starts, blocks.times)[1]
     first = starts, jax.tree.map(jnp.zeros_like, shapes), 0, False
-    return blocks.joined(lax.while_loop(lambda carry: ~carry[3], again, first)[1])
+    return blocks.joined(lax.while_loop(lambda carry: ~carry[3], one_round, first)[1])
 
 
 def traceback_scan(step: Step, shape: tuple[int, ...], states: int, length: int) -> PyTree:
@@ -150,7 +150,7 @@ class _Blocks(NamedTuple):
 
 
 def _blocks(step: Step, length: int, work: int, reverse: bool, shortest: int = 1) -> _Blocks | None:
-    """As many as the GPU has room for beside one another, where one step takes `work`."""
+    """As many blocks as a GPU can run at once, where one step takes `work` operations."""
     count = min(length // shortest, _IDLE_WORK // max(work, 1))
     if count < _FEWEST_BLOCKS or not in_parallel():
         return None

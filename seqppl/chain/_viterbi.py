@@ -8,7 +8,7 @@ from seqppl.chain._blocked import in_blocks
 from seqppl.chain._forward import predict_best
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import first_largest, largest, or_zero
-from seqppl.chain._scans import forgetful_scan, traceback_scan
+from seqppl.chain._scans import fixed_point_scan, traceback_scan
 
 
 @in_blocks(best=True)
@@ -27,7 +27,7 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
         delta = jnp.where(at(lanes.steps.first, t), 0, best - level) + at(lanes.node, t)
         return delta, delta
 
-    deltas = forgetful_scan(forward, lanes.before(), lambda t: lanes.blank(), length, logs=True)
+    deltas = fixed_point_scan(forward, lanes.before(), lambda t: lanes.zeros(), length, logs=True)
 
     def backtrack(later: Int[Array, " B"], t: Time) -> tuple[Array, Array]:
         onward = lanes.edge_to(t, later)

@@ -38,7 +38,7 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
     found = fitted(source, draws).matched(data)
     with jax.enable_x64():
         chains = found.chains(data)
-        lower, upper = ChainMixture(chains).average(_queries.ranks).swapaxes(0, 1)
+        lower, upper = ChainMixture(chains).average(_queries.predictive_cdfs).swapaxes(0, 1)
         explained = ~np.isnan(found.model.emission.encoded(data).rows)
     # A stream of its own, since the data may have been simulated from the same seed.
     uniforms = generator(seed).spawn(1)[0].random(lower.shape)
@@ -94,7 +94,7 @@ def emission_fit(
         int(np.clip(_REPLICATES // len(values), 1, 4096)),
         generator(seed),
     )
-    paths, drawn = _queries.gathered(found.chains(data), _queries.replicates, n, rng, width)
+    paths, drawn = _queries.pooled_samples(found.chains(data), _queries.replicates, n, rng, width)
     paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]
     symbols = emission.channel_symbols().get(d)
     edges = np.arange(len(symbols) + 1) - 0.5 if symbols else _edges(values, drawn, bins)

@@ -231,7 +231,7 @@ def _viterbi_of_substates(
         delta = jnp.where(at(lanes.steps.first, t), 0, options.max(0)) + at(lanes.node, t)
         return delta, (options.argmax(0), delta.argmax(0))
 
-    origins, leaders = lanes.scan(ahead, lanes.blank())[1]
+    origins, leaders = lanes.scan(ahead, lanes.zeros())[1]
 
     def back(origin: Int[Array, " B"], t: Time) -> tuple[Array, Array]:
         state = jnp.where(at(lanes.steps.last, t), at(leaders, t), origin)

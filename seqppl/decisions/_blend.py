@@ -48,7 +48,9 @@ class Blend(PathLoss):
 
         def rewarded(slopes: Float[np.ndarray, " S"]) -> Int[np.ndarray, "N n"]:
             reward = layout.pack(slopes[layout.sequence, None] * (marginals - 1), 0)
-            found = mixture.chains.run(_queries.rewarded_path, reward, draws=mixture.proposers)
+            found = mixture.chains.run(
+                _queries.rewarded_path, reward, draws=mixture.representative_draws
+            )
             return np.concatenate([paths for _, paths in found]).T
 
         def measured(paths: Int[np.ndarray, "N n"]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Run a query on every sequence's chain, under each draw of the parameters."""
+"""`PackedChains`: run a query on every sequence's chain, under each draw of the parameters."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from seqppl.data._packing import Layout, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.posterior import _queries
 from seqppl.posterior._groups import by_lane
-from seqppl.posterior._queries import BY_STEP, IN_BLOCKS, Model
 from seqppl.posterior._tiles import are_folded, joined, linked
 from seqppl.runtime._arguments import within_machine
 from seqppl.runtime._machine import CORES, require_unforked
@@ -39,7 +38,7 @@ class PackedChains:
     - `origin` is what the model and the batch measure each channel's observations from.
     """
 
-    model: Model
+    model: _queries.Model
     batch: Any
     tiles: tuple[Any, ...]
     data: Sequences
@@ -60,16 +59,18 @@ class PackedChains:
         query: Query,
         *shared: Any,
         draws: Int[np.ndarray, " D"] | None = None,
-        own: np.ndarray | None = None,
+        seeds: np.ndarray | None = None,
+        own: np.ndarray | None = None,  # OLD NAMES
         width: int = 1,
         **static: Any,
     ) -> Iterator[tuple[Int[np.ndarray, " C"], PyTree]]:
         """Yield positions in `draws` and their results, `[C, N, ...]`, a chunk at a time.
 
-        `own` holds a random seed for each of `draws`. `width` is the number of values that the
-        query keeps for each step and state.
+        The query takes its draw's entry of any `seeds`, then `shared`, and `static` as keywords.
+        `width` is the number of values that it keeps for each step and state.
         """
         require_unforked()
+        seeds = own if seeds is None else seeds  # OLD NAMES
         draws = np.arange(self.draws or 1) if draws is None else draws
         room = CHUNK_ENTRIES // (self.layout.cells * self.states * self.substates * width)
         size = 1 if self.draws is None else min(round_up(max(room // 2, 1)), round_up(self.draws))
@@ -78,12 +79,12 @@ class PackedChains:
         def results(chunk: np.ndarray) -> PyTree:
             padded = chunk[0] if size == 1 else np.resize(chunk, size)
             model = self.model if self.draws is None else _pick(self.model, draws[padded])
-            extra = () if own is None else (own[padded],)
-            if size == 1 and own is None:
+            seed = () if seeds is None else (seeds[padded],)
+            if size == 1 and seeds is None:
                 lanes = self._run_one(query, settings, model, shared)
             else:
                 lanes = _run(
-                    query, settings, size > 1, model, self.batch, extra, shared, self.groups
+                    query, settings, size > 1, model, self.batch, seed, shared, self.groups
                 )
             rows = jax.tree.map(partial(self.layout.unpack, lead=int(size > 1)), lanes)
             return _pick(rows, slice(len(chunk)) if size > 1 else None)
@@ -101,15 +102,20 @@ class PackedChains:
         model = self.model if self.draws is None else _pick(self.model, 0)
         return self._run_one(query, tuple(static.items()), model, shared)
 
-    def _run_one(self, query: Query, settings: tuple, model: Model, shared: tuple) -> PyTree:
+    def _run_one(
+        self, query: Query, settings: tuple, model: _queries.Model, shared: tuple
+    ) -> PyTree:
         folded = are_folded(self.tiles)
-        unfit = query not in IN_BLOCKS if folded else any(np.ndim(x) > 1 for x in shared)
-        if unfit or not self.tiles:
+        # Only some queries take blocks, and an argument in lanes belongs to the whole batch.
+        needs_whole = (
+            query not in _queries.IN_BLOCKS if folded else any(np.ndim(x) > 1 for x in shared)
+        )
+        if needs_whole or not self.tiles:
             return _run(query, settings, False, model, self.batch, (), shared, self.groups)
-        if query not in BY_STEP:
+        if query not in _queries.SMALL_RESULTS:
             request = f"A result for {self.layout.cells:,} steps in {self.states:,} states"
             within_machine(request, 2 * self.layout.cells * self.states)
-        tiles = linked(model, self.tiles, folded and IN_BLOCKS[query])
+        tiles = linked(model, self.tiles, folded and _queries.IN_BLOCKS[query])
         results = in_threads(
             lambda x: _run_tile(query, settings, False, model, x, (), shared), tiles
         )
@@ -150,26 +156,26 @@ def _pick(tree: PyTree, index: Any) -> PyTree:
 def _query(
     query: Query,
     settings: tuple,
-    many: bool,
-    model: Model,
+    over_draws: bool,
+    model: _queries.Model,
     batch: Any,
-    own: tuple,
+    seed: tuple,
     shared: tuple,
     groups: Int[Array, " B"] | None = None,
 ) -> PyTree:
-    def one(model: Model, own: tuple) -> PyTree:
+    def one(model: _queries.Model, seed: tuple) -> PyTree:
         if groups is None:
-            return query(model, batch, *own, *shared, **dict(settings))
+            return query(model, batch, *seed, *shared, **dict(settings))
 
-        def in_lane(model: Model, batch: Any, lane: Array) -> PyTree:
-            seeds = (seed ^ lane.astype(seed.dtype) for seed in own)
+        def in_lane(model: _queries.Model, batch: Any, lane: Array) -> PyTree:
+            seeds = (x ^ lane.astype(x.dtype) for x in seed)
             parts = (x[..., lane] if x.ndim > 1 else x for x in shared)
             results = query(model, batch, *seeds, *parts, **dict(settings))
             return jax.tree.map(lambda x: x[..., 0], results)
 
         return by_lane(in_lane, model, batch, groups)
 
-    return (jax.vmap(one) if many else one)(model, own)
+    return (jax.vmap(one) if over_draws else one)(model, seed)
 
 
 _run, _run_tile = jax.jit(_query, static_argnums=(0, 1, 2)), for_threads(_query, (0, 1, 2))

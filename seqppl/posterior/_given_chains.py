@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -18,20 +20,21 @@ from seqppl.runtime._arguments import counted, within_machine
 class _Batch(NamedTuple):
     steps: Steps
     edge_index: Int[Array, "T B"] | None
-    substates: Bool[np.ndarray, " substates"]  # Its length is known to compiled code.
     labels: None = None
 
 
-class _LogPotentials(NamedTuple):
+class _LogPotentials(eqx.Module):
     """Takes the place of a model. Each sequence's start is added into its first node."""
 
     node: Float[Array, "T K B"]
     edge: Float[Array, "K K"] | Float[Array, "G K K"]
     stop: Float[Array, "T K B"] | None
+    substates: int = eqx.field(static=True)
 
     def potentials(self, batch: _Batch) -> Potentials:
-        start = np.zeros(self.node.shape[1], self.node.dtype)
-        return Potentials(start, *self, batch.steps, len(batch.substates), batch.edge_index)  # type: ignore[call-arg, arg-type]
+        start = jnp.zeros_like(self.node[0, :, 0])
+        chain = start, self.node, self.edge, self.stop
+        return Potentials(*chain, batch.steps, self.substates, batch.edge_index)
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,11 @@ def packed_chains(given: Any, data: Any) -> PackedChains:
         stops = [np.zeros_like(x.start) if x.stop is None else x.stop for x in chains]
         stop = packed(np.stack(stops, 1)[:, layout.sequence])
     edge, edge_index = _edge_table(chains, layout)
-    model = _LogPotentials(packed(node), edge, stop)  # type: ignore[arg-type]
     substates = chains[0].substates
+    model = _LogPotentials(packed(node), edge, stop, substates)  # type: ignore[arg-type]
     return _GivenChains(
         model if draws else jax.device_put(jax.tree.map(lambda x: x[0], model)),
-        _Batch(layout.steps, edge_index, np.ones(substates, bool)),
+        _Batch(layout.steps, edge_index),
         (),
         data,
         states // substates,
@@ -170,7 +173,7 @@ def _edge_table(chains: list[Chain], layout: Layout) -> tuple[np.ndarray, Int[Ar
 
 
 def _substates_are_ages(chain: Chain) -> bool:
-    """Whether they count how long a state has lasted. Then a path of states has only one path."""
+    """Whether they count how long a state has lasted. Then a path of states determines them."""
     state, age = np.divmod(np.arange(chain.start.shape[-1]), chain.substates)
     older = np.minimum(age + 1, chain.substates - 1)[:, None] == age
     possible = np.where(state[:, None] == state, older, age == 0)

@@ -1,4 +1,4 @@
-"""The posterior as a mixture of chains, in integer codes and rows. One chain is a mixture too."""
+"""`ChainMixture`: the posterior averaged over draws of the parameters, in codes and rows."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -12,12 +12,16 @@ from seqppl.data._packing import round_up
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import CHUNK_ENTRIES, PackedChains, Query
 
-_PROPOSERS = 16  # The number of draws whose best paths are a mixture's candidates.
+_REPRESENTATIVES = 16  # The number of draws whose best paths are a mixture's candidates.
 _ENTROPY_SAMPLES = 128
 
 
 class ChainMixture:
-    """With `reweight`, each sequence weighs the draws by how well they explain it."""
+    """A mixture with one component for each draw, which may be the only one.
+
+    The draws count equally or, with `reweight`, by each sequence's likelihood under them. Results
+    are rows `[N, ...]` of all the steps, or `[S, ...]` by sequence; `packed` ones are in lanes.
+    """
 
     def __init__(self, chains: PackedChains, reweight: bool = False) -> None:
         self.chains, self.layout = chains, chains.layout
@@ -60,8 +64,9 @@ class ChainMixture:
     def average(
         self, query: Query, *arguments: Any, **settings: Any
     ) -> Float[np.ndarray, "N *shape"]:
+        """The query's result, averaged over the draws."""
         total: Any = 0
-        for draws, values, _ in self._checked(query, *arguments, **settings):
+        for draws, values, _ in self._run_checked(query, *arguments, **settings):
             if self.exact:
                 return values[0]
             weights = self.weights[draws]
@@ -75,7 +80,7 @@ class ChainMixture:
         # The weights too may see only the past, so they change from step to step.
         mean: Any = 0
         log_total = np.full(self.layout.size, -np.inf)
-        for _, values, scales in self._checked(_queries.filtered):
+        for _, values, scales in self._run_checked(_queries.filtered):
             log_weights = self.layout.running(scales.T).T
             before, log_total = log_total, np.logaddexp(log_total, logsumexp(log_weights, axis=0))
             added = np.einsum("cn,cnk->nk", np.exp(log_weights - log_total), values)
@@ -83,6 +88,7 @@ class ChainMixture:
         return mean.astype(values.dtype)
 
     def log_probs(self, paths: Int[np.ndarray, "N n"]) -> Float[np.ndarray, "S n"]:
+        """The log-probability of each sequence's part of each of n paths."""
         total = np.full((len(self.layout.lengths), paths.shape[1]), -np.inf)
         for draws, log_probs in self._log_probs_by_draw(paths):
             mixed = logsumexp(log_probs, axis=0, b=self.weights[draws][..., None])
@@ -107,14 +113,14 @@ class ChainMixture:
         return paths, np.take_along_axis(log_probs, best, axis=1)
 
     def entropy(self) -> Float[np.ndarray, " S"]:
-        """The draws' mean entropy, plus what a path says about its draw, which is estimated."""
+        """H(path | draw), which is exact, plus a Monte Carlo estimate of I(path; draw)."""
         if self.chains.hidden_substates:
             return -self.log_probs(self.sample(_ENTROPY_SAMPLES, np.random.default_rng(0))).mean(1)
         entropy = self.layout.totals(self.average(_queries.entropies))
         if self.exact:
             return entropy
         rng = np.random.default_rng(0)
-        chosen = self._choose(_ENTROPY_SAMPLES, rng)
+        chosen = self._choose_draws(_ENTROPY_SAMPLES, rng)
         information = np.zeros((len(entropy), _ENTROPY_SAMPLES))
         mixed = np.full_like(information, -np.inf)
         for draws, log_probs in self._log_probs_by_draw(self._sample(chosen, rng)):
@@ -124,13 +130,17 @@ class ChainMixture:
 
     def sample(self, n: int, rng: np.random.Generator) -> Int[np.ndarray, "N n"]:
         """Unless reweighted, all the sequences in one sample share a draw of the parameters."""
-        return self._sample(self._choose(n, rng), rng)
+        return self._sample(self._choose_draws(n, rng), rng)
 
-    def _choose(self, n: int, rng: np.random.Generator) -> Int[np.ndarray, "#S n"]:
+    def _choose_draws(self, n: int, rng: np.random.Generator) -> Int[np.ndarray, "#S n"]:
         return np.stack([rng.choice(self.draws, n, p=weights) for weights in self.weights.T])
 
     def _sample(self, chosen: Int[np.ndarray, "#S n"], rng: np.random.Generator) -> np.ndarray:
-        """Each job makes a fixed number of paths from one draw, and those asked for are kept."""
+        """One path from each of the `chosen` draws.
+
+        So that one shape is compiled, each job samples `size` paths from one draw. A draw gets as
+        many jobs as it needs, and `column` says where in the result each sampled path goes.
+        """
         n, rows = chosen.shape[1], self.layout.size
         counts = np.stack([np.bincount(draws, minlength=self.draws) for draws in chosen])
         needed = counts.max(0)
@@ -138,26 +148,26 @@ class ChainMixture:
         size = round_up(int(np.clip(needed.sum() / max(np.count_nonzero(needed), 1), 1, most)))
         jobs = -(-needed // size)
         first_slot = (np.cumsum(jobs) - jobs) * size
-        owner = np.full((len(chosen), jobs.sum() * size), n)  # Column n takes the spare paths.
-        for slots, draws, count in zip(owner, chosen, counts, strict=True):
+        column = np.full((len(chosen), jobs.sum() * size), n)  # Column n takes the spare paths.
+        for slots, draws, count in zip(column, chosen, counts, strict=True):
             order = np.argsort(draws, kind="stable")
             slots[np.repeat(first_slot - np.cumsum(count) + count, count) + np.arange(n)] = order
         paths = np.empty((rows, n + 1), np.int32)
         seeds = rng.integers(2**32, size=(jobs.sum(), 2), dtype=np.uint32)
         draws = np.repeat(np.arange(self.draws), jobs)
-        for done, made, _ in self._checked(
-            _queries.samples, draws=draws, own=seeds, n=size, width=size
+        for done, made, _ in self._run_checked(
+            _queries.samples, draws=draws, seeds=seeds, n=size, width=size
         ):
-            columns = owner[:, done[0] * size : (done[-1] + 1) * size]
+            columns = column[:, done[0] * size : (done[-1] + 1) * size]
             made = made.transpose(1, 0, 2).reshape(rows, columns.shape[1])
             columns = columns[self.layout.sequence] if self.reweight else columns
             paths[np.arange(rows)[:, None], columns] = made
         return paths[:, :n]
 
     @cached_property
-    def proposers(self) -> Int[np.ndarray, " P"]:
-        """A few draws that stand for the rest."""
-        evenly = np.linspace(0, 1, 2 * _PROPOSERS + 1)[1::2]
+    def representative_draws(self) -> Int[np.ndarray, " P"]:
+        """A few draws, at even quantiles of the weights, from which searches take candidates."""
+        evenly = np.linspace(0, 1, 2 * _REPRESENTATIVES + 1)[1::2]
         return np.unique(np.searchsorted(np.cumsum(self.weights.mean(1)), evenly))
 
     def candidates(self, k: int) -> Int[np.ndarray, "N n"]:
@@ -169,7 +179,7 @@ class ChainMixture:
         each = max(k, 4)
         found = [self.marginals().argmax(1)[:, None], self.sample(16, np.random.default_rng(0))]
         for _, paths in self.chains.run(
-            _queries.best_paths, draws=self.proposers, k=each, width=each
+            _queries.best_paths, draws=self.representative_draws, k=each, width=each
         ):
             found.extend(paths)
         return self._distinct(np.concatenate(found, axis=1), k)
@@ -188,10 +198,10 @@ class ChainMixture:
     def _log_probs_by_draw(self, paths: Int[np.ndarray, "N n"]) -> Iterator[tuple[Any, Any]]:
         packed = self.layout.pack(paths.astype(np.int32), 0)
         query = _queries.summed_path_terms if self.chains.hidden_substates else _queries.path_terms
-        for draws, terms, _ in self._checked(query, packed, width=paths.shape[1]):
+        for draws, terms, _ in self._run_checked(query, packed, width=paths.shape[1]):
             yield draws, self.layout.totals(terms.swapaxes(0, 1)).swapaxes(0, 1)
 
-    def _checked(self, query: Callable, *arguments: Any, **settings: Any) -> Iterator[tuple]:
+    def _run_checked(self, query: Callable, *arguments: Any, **settings: Any) -> Iterator[tuple]:
         for draws, (values, scales) in self.chains.run(query, *arguments, **settings):
             self.chains.require_possible(scales)
             yield draws, values, scales

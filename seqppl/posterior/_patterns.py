@@ -33,11 +33,11 @@ def stays_within(
 def segment_counts(
     mixture: ChainMixture, counted: Bool[np.ndarray, " K"], anew: bool
 ) -> list[np.ndarray]:
-    """Counts as far as needed: until all larger ones together are negligible."""
+    """The distribution of the count, in bins that double until the last holds next to nothing."""
     layout, bins = mixture.layout, _likely_bins(mixture, counted, anew)
-    moves = layout.width * (mixture.chains.states * mixture.chains.substates) ** 2
+    pairs = layout.width * (mixture.chains.states * mixture.chains.substates) ** 2
     while True:
-        within_memory(f"Counting up to {bins:,} segments", bins * max(4 * layout.cells, moves))
+        within_memory(f"Counting up to {bins:,} segments", bins * max(4 * layout.cells, pairs))
         lanes = mixture.packed(_queries.segment_counts, counted, anew, bins=bins, width=bins)
         counts = layout.unpack_ends(lanes, np.arange(bins) == 0).astype(float)
         if bins > layout.lengths.max(initial=0) or counts[:, -1].max() < _NEGLIGIBLE:
@@ -51,7 +51,7 @@ def segment_counts(
 
 
 def _likely_bins(mixture: ChainMixture, counted: Bool[np.ndarray, " K"], anew: bool) -> int:
-    """Enough for all but a rare case, so that too large a request is refused before any counting.
+    """A number of bins that nearly always suffices, so that too large a request is refused early.
 
     A few sampled paths show how many segments there are, at the cost of one pass.
     """

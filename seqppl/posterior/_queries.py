@@ -1,4 +1,8 @@
-"""The engine's recursions as queries on a model and a batch. Most also return the log scales."""
+"""The engine's recursions as queries: functions of a model and a batch, with results in lanes.
+
+Results are about the model's states, with any substates summed out. Most queries also return the
+forward pass's log scales, which are `-inf` from where the data becomes impossible.
+"""
 
 from typing import Any, Protocol
 
@@ -21,6 +25,7 @@ def log_scales(model: Model, batch: Any) -> Array:
 
 
 def log_terms(model: Any, batch: Any) -> Array:
+    """Terms that sum, over each sequence, to its log-likelihood."""
     return model.step_log_probs(batch)
 
 
@@ -58,7 +63,7 @@ def entropies(model: Model, batch: Any) -> tuple[Array, Array]:
 
 def best_path(model: Model, batch: Any) -> Array:
     chain = model.potentials(batch)
-    narrow = np.min_scalar_type(-chain.node.shape[1])  # It unpacks faster.
+    narrow = np.min_scalar_type(-chain.node.shape[1])  # Narrow integers unpack faster.
     return (_viterbi.viterbi(chain.lanes()) // chain.substates).astype(narrow)
 
 
@@ -84,7 +89,7 @@ def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Ar
 
 
 def summed_path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
-    """The same, where each path sums over the substates that it may have been in."""
+    """`path_terms` where the substates are hidden: a forward pass sums over them."""
     chain = model.potentials(batch)
     scales = _log_space.forward(chain.lanes()).log_scale
 
@@ -99,7 +104,7 @@ def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     """Of the transition into each step."""
     chain = model.potentials(batch)
     lanes = chain.lanes()
-    if chain.substates > 1:  # Merged step by step, as the substates' pairs would not fit in memory.
+    if chain.substates > 1:  # Summed step by step, as the substates' pairs would not fit in memory.
         forward = _log_space.forward(lanes)
         smoothed = jnp.where(lanes.steps.first[:, None], 0, forward.smooth()[0])
 
@@ -173,8 +178,8 @@ def discounted_marginals(
     return chain.sum_substates(discounted), scales
 
 
-BY_STEP = log_scales, log_terms, best_path, entropies, first_visit, possible_transitions
-"""The queries whose results do not grow with the states."""
+SMALL_RESULTS = log_scales, log_terms, best_path, entropies, first_visit, possible_transitions
+"""The queries whose results do not grow with steps times states."""
 
 IN_BLOCKS: dict[Any, bool] = dict.fromkeys([log_scales, log_terms, marginals, filtered], False)
 """The queries that take a folded batch, and whether each is about the best path."""

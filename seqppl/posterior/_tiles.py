@@ -13,11 +13,12 @@ from seqppl.runtime._threads import for_threads, in_threads
 
 
 def are_folded(tiles: tuple[Any, ...]) -> bool:
+    """Whether their lanes are blocks of time, so that one chain may run through several."""
     return bool(tiles) and tiles[0].steps.links is not None
 
 
 def linked(model: Any, tiles: tuple[Any, ...], best: bool = False) -> tuple[Any, ...]:
-    """Tiles that stand alone, though a long chain may run through several."""
+    """Give folded tiles the messages at their blocks' ends, so that each can run by itself."""
     if not are_folded(tiles):
         return tiles
     links = _links(in_threads(partial(_summary, best, model), tiles), best)

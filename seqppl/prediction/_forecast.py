@@ -68,8 +68,8 @@ class Forecast:
         origin = self._origin()
         self._chains = self._resumed(data.lengths)
         self.posterior = Posterior(self._chains, found.model._states)
-        self._window = self._resumed(origin) if (origin < data.lengths).any() else self._chains
-        layout = self._window.layout
+        self._simulated = self._resumed(origin) if (origin < data.lengths).any() else self._chains
+        layout = self._simulated.layout
         self._ahead = layout.step >= (layout.lengths - future.lengths)[layout.sequence]
 
     def mean(self) -> list[np.ndarray]:
@@ -109,15 +109,10 @@ class Forecast:
         """
         from seqppl.drawing import _fans
 
-        rows, seen = (
-            self.posterior._rows_of(sequence),
-            Posterior(self._fitted.chains(self._data), self.posterior._states),
-        )
-        shown = (
-            max(3 * (rows.stop - rows.start), 50)
-            if history is None
-            else whole_number("history", history, 0)
-        )
+        rows = self.posterior._rows_of(sequence)
+        seen = Posterior(self._fitted.chains(self._data), self.posterior._states)
+        default = max(3 * (rows.stop - rows.start), 50)
+        shown = default if history is None else whole_number("history", history, 0)
         layout = self._data._layout
         past = slice(
             max(layout.starts[sequence], layout.ends[sequence] - shown), layout.ends[sequence]
@@ -146,7 +141,10 @@ class Forecast:
         return f"Forecast({counted(len(self._future), 'sequence')}, {ahead} ahead)"
 
     def _origin(self) -> Int[np.ndarray, " S"]:
-        """An autoregression must start from whole observations, and draw those missing since."""
+        """The step at which each sequence's simulation begins: as a rule, its end.
+
+        An autoregression begins after its last complete lags, and draws what is missing since.
+        """
         layout, memory = self._data._layout, self._emission.num_lags()
         if not memory:
             return layout.lengths
@@ -159,6 +157,7 @@ class Forecast:
         return origin
 
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> PackedChains:
+        """The chains of the steps from `origin` on, which continue from the filter there."""
         past, layout = self._fitted.chains(self._data), self._data._layout
         count, states = self._fitted.count, self._fitted.model.num_chain_states()
         within_memory(
@@ -184,19 +183,20 @@ class Forecast:
 
     @cached_property
     def _mean(self) -> Float[np.ndarray, "N D"]:
-        paths = (
-            min(self._count, max(2**24 // self._window.layout.cells, 64))
-            if self._emission.num_lags()
-            else 0
-        )
-        return _queries.typical(self._window, self._emission, paths, self._seed)[self._ahead]
+        most = min(self._count, max(2**24 // self._simulated.layout.cells, 64))
+        paths = most if self._emission.num_lags() else 0
+        return _queries.expected_values(self._simulated, self._emission, paths, self._seed)[
+            self._ahead
+        ]
 
     @cached_property
     def _samples(self) -> Float[np.ndarray, "n N D"]:
         width = len(self._names)
         within_memory(f"{self._count:,} samples", 2 * self._count * len(self._ahead) * width)
         rng = np.random.default_rng(self._seed)
-        drawn = _queries.gathered(self._window, _queries.observations, self._count, rng, width)
+        drawn = _queries.pooled_samples(
+            self._simulated, _queries.observations, self._count, rng, width
+        )
         return require_finite(drawn[:, self._ahead])
 
     def _quantile(self, q: Any) -> np.ndarray:

@@ -34,10 +34,10 @@ def impute(
     if sample:
         rng = np.random.default_rng(seed)
         rows = require_finite(
-            _queries.gathered(chains, _queries.observations, 1, rng, len(columns))[0]
+            _queries.pooled_samples(chains, _queries.observations, 1, rng, len(columns))[0]
         )
     else:
-        rows = _queries.typical(chains, emission, 0, seed)
+        rows = _queries.expected_values(chains, emission, 0, seed)
     missing = np.isnan(chains.layout.unpack(chains.batch.observed.values))
     filled, cells = emission.decode(rows, drawn=False), data._cells().copy()
     if not missing.any():

@@ -97,7 +97,7 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
     return jax.tree.map(lambda x: x.mean(0), each), scales
 
 
-def ranks(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
+def predictive_cdfs(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
     """The probability, given the past, of a value below each observed one, and of none above."""
     log_shares, scales = _queries.predicted(model, batch)
     shares = model.potentials(batch).sum_substates(jnp.exp(log_shares))
@@ -109,21 +109,18 @@ def ranks(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
     return across(mixed, batch.observed, shares), scales
 
 
-def gathered(
+def pooled_samples(
     chains: PackedChains, query: Callable, n: int, rng: np.random.Generator, width: int = 1
 ) -> PyTree:
     """The query's `n` samples, `[n, N, ...]`, shared out among the draws of the parameters."""
     count = chains.draws or 1
-    size = min(
-        1 << max(n // count, 1).bit_length() - 1,
-        max(2**24 // (chains.layout.cells * width), 1),
-        1024,
-    )
+    per_draw = 1 << max(n // count, 1).bit_length() - 1
+    size = min(per_draw, max(2**24 // (chains.layout.cells * width), 1), 1024)
     jobs = -(-n // size)
     draws = rng.permutation(count)[np.arange(jobs) % count]
     seeds, parts = rng.integers(2**32, size=(jobs, 2), dtype=np.uint32), []
     for _, (values, scales) in chains.run(
-        query, draws=draws, own=seeds, n=size, width=size * width
+        query, draws=draws, seeds=seeds, n=size, width=size * width
     ):
         chains.require_possible(scales)
         parts.append(values)
@@ -137,12 +134,14 @@ def gathered(
     return jax.tree.map(joined, *parts)
 
 
-def typical(chains: PackedChains, emission: Any, paths: int, seed: int) -> Float[np.ndarray, "N D"]:
+def expected_values(
+    chains: PackedChains, emission: Any, paths: int, seed: int
+) -> Float[np.ndarray, "N D"]:
     """The expectation of each step over the draws; for a symbol, the most probable one."""
     count, total = chains.draws or 1, None
     seeds = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
     n = -(-paths // count)
-    for _, (means, scales) in chains.run(expectations, own=seeds, n=n, width=max(n, 1)):
+    for _, (means, scales) in chains.run(expectations, seeds=seeds, n=n, width=max(n, 1)):
         chains.require_possible(scales)
         part = jax.tree.map(lambda x: x.sum(0, dtype=float) / count, means)
         total = part if total is None else jax.tree.map(np.add, total, part)
