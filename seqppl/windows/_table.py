@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
-from seqppl.models.tagging._feature_origin import columns_of
+from seqppl.models.tagging._centring_choice import numeric_of
 from seqppl.runtime._arguments import within_machine, within_memory
 
 Table: TypeAlias = Float[np.ndarray, "N columns"] | csr_array
@@ -20,10 +20,10 @@ Place = tuple[Hashable | None, int]
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """At each offset come the inputs and, but for offset 0, a flag for lying outside the sequence.
+    """Each offset gives a column for each input and, unless it is 0, a flag for lying outside.
 
-    There the inputs hold `outside` or, without it, `fill` for numbers and 0 for named features.
-    A number that is fed back is `fill` where it is unknown.
+    Outside the sequence, inputs hold `outside` or, without it, `fill` for numbers and 0 for named
+    features. A number that is fed back is `fill` where it is unknown.
     """
 
     vocabulary: Vocabulary
@@ -35,9 +35,9 @@ class Window:
     def filled(self, data: Sequences, fill: float | None) -> "Window":
         """With `fill` for each numeric input or, by default, its centre in `data`.
 
-        A 0 would be an outlier to a shifted input, and drown the rest of its column.
+        For an input far from 0, a fill of 0 would be an outlier that dominates its column.
         """
-        features, centre, sd = columns_of(self.vocabulary.encode(data._features()))
+        features, centre, sd = numeric_of(self.vocabulary.encode(data._features()))
         numeric = (features < self.vocabulary.width) | ((sd > 0) & (centre != 0))
         outside = np.zeros(len(self.vocabulary.names))
         outside[features[numeric]] = centre[numeric] if fill is None else fill

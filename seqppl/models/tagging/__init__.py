@@ -1,1 +1,1 @@
-"""The CRF and the MEMM: models of labels given inputs, and their tables of features."""
+"""The CRF and the MEMM: models of labels given inputs, with their features and weights."""

@@ -1,4 +1,4 @@
-"""Scores that are sums of weighted features, with a weight only where one is wanted."""
+"""The linear part of a tagger: which pairs of a feature and a label have a weight."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,29 +8,45 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from seqppl.data._inputs import Inputs
-from seqppl.data._packing import Layout
 from seqppl.data._values import state_code
 from seqppl.data._vocabulary import Vocabulary
-from seqppl.models.tagging._feature_origin import Centring
-from seqppl.models.tagging._feature_table import Packed, Table, packed
+from seqppl.models.tagging._centring import Centring
 from seqppl.parameters._given import checked, require_order
 
 
 class Linear:
-    """Which weights exist. Each belongs to a feature and a state, or a feature and a move.
+    """Which weights exist. Each belongs to a feature and a state, or a feature and a transition.
 
-    `cells` has a row for the features and one for each axis of states, sorted in that order.
+    `cells` has a column for each weight: its feature's position in `vocabulary`, and then its
+    state, or its previous and next states. The columns are in sorted order.
     """
 
     def __init__(self, vocabulary: Vocabulary, cells: Int[np.ndarray, "axes n"]) -> None:
         self.vocabulary, self.cells = vocabulary, cells.astype(np.int32)
+
+    def __eq__(self, other: object) -> bool:
+        """By value, so that taggers with the same features can share compiled code."""
+        return (
+            isinstance(other, Linear)
+            and self.vocabulary.width == other.vocabulary.width
+            and np.array_equal(self.cells, other.cells)
+            and self.vocabulary.names == other.vocabulary.names
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.cells.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return self.cells.shape[1]
 
     def including(
         self, vocabulary: Vocabulary, wanted: Bool[np.ndarray, "F *states"]
     ) -> tuple["Linear", Int[np.ndarray, " n"]]:
         """With the `wanted` weights of a larger vocabulary, and the new places of the old ones.
 
-        A named feature that has no weight is forgotten, so that a model does not give it away.
+        A named feature that gets no weight is dropped, so that a saved model does not reveal it.
         """
         old = vocabulary.places(self.vocabulary.names)[self.cells[0]], *self.cells[1:]
         wanted = wanted.copy()
@@ -44,17 +60,12 @@ class Linear:
         cells[0] = features[cells[0]]
         return Linear(kept, cells), np.searchsorted(flat, np.ravel_multi_index(old, shape))
 
-    def pack(
-        self, inputs: Inputs, centring: Centring, layout: Layout, states: int
-    ) -> tuple[Packed, Table]:
-        return packed(*centring.applied(self.vocabulary.encode(inputs)), self.cells, layout, states)
-
-    def sizes(self, inputs: Inputs, centring: Centring) -> Float[np.ndarray, " n"]:
+    def feature_sizes(self, inputs: Inputs, centring: Centring) -> Float[np.ndarray, " n"]:
         """For each weight, the root mean square of its centred feature where that is not 0.
 
-        It is 0 for a feature that centring leaves nothing of, and 1 for any other that is absent.
+        It is 0 for a constant that centring has removed, and 1 for any other absent feature.
         """
-        dense, sparse = centring.applied(self.vocabulary.encode(inputs))
+        dense, sparse = centring.centred(self.vocabulary.encode(inputs))
         squares, counts = np.zeros((2, sparse.shape[1]))
         if (sparse.data != 1).any():
             squares += np.bincount(sparse.indices, sparse.data**2, len(squares))
@@ -65,7 +76,7 @@ class Linear:
         return np.sqrt(np.where(squares > 0, squares / counts.clip(1), absent))[self.cells[0]]
 
     def reordered(self, order: Int[np.ndarray, " K"]) -> tuple["Linear", Int[np.ndarray, " n"]]:
-        """For the states in a new order, and with each weight's old place."""
+        """For the states in a new order. Also returns each weight's old place."""
         cells = np.vstack([self.cells[:1], order.argsort()[self.cells[1:]]])
         places = np.lexsort(cells[::-1])
         return Linear(self.vocabulary, cells[:, places]), places
@@ -77,12 +88,19 @@ class Linear:
             np.fromiter(x, object, len(x))[row] for x, row in zip(names, self.cells, strict=True)
         ]
 
+    def frame(self, weight: Float[Any, " n"], states: tuple[Hashable, ...]) -> pd.DataFrame:
+        """A row for each weight, with its names."""
+        columns = ("feature", "state") if len(self.cells) == 2 else ("feature", "previous", "state")
+        named = dict(zip(columns, self.labels(states), strict=True))
+        return pd.DataFrame(named | {"weight": np.asarray(weight)})
+
 
 def no_weights(axes: int) -> Linear:
+    """`axes` is 1 for the features of states, and 2 for those of transitions."""
     return Linear(Vocabulary(), np.zeros((1 + axes, 0), int))
 
 
-def given_weights(weight: Any, states: tuple[Hashable, ...]) -> tuple[Linear, np.ndarray]:
+def given_weights(weight: Any, states: tuple[Hashable, ...]) -> tuple[Linear, Float[Any, " n"]]:
     """From `weight[feature][state]`: a mapping, a frame, or an array over the inputs' columns."""
     if isinstance(weight, pd.DataFrame):
         weight = weight.to_dict("index")
@@ -96,10 +114,11 @@ def given_weights(weight: Any, states: tuple[Hashable, ...]) -> tuple[Linear, np
     if not all(isinstance(row, Mapping) for row in weight.values()):
         raise TypeError("weight must map each feature to a mapping from states to numbers.")
     names = sorted(weight, key=str)
-    entries = sorted(
+    entries = [
         (f, state_code(state, states), value)
         for f, name in enumerate(names)
         for state, value in weight[name].items()
-    )
+    ]
+    entries.sort(key=lambda entry: entry[:2])
     cells = np.array([entry[:2] for entry in entries], int).reshape(-1, 2).T
     return Linear(Vocabulary((), names), cells), checked("weight", [x[2] for x in entries])

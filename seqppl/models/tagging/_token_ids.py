@@ -1,4 +1,4 @@
-"""Find the inputs that a network would look up outside its embedding, which JAX lets pass."""
+"""Refuses token ids that lie outside a scorer's embedding. JAX would silently read another row."""
 
 from functools import partial
 from operator import itemgetter
@@ -18,7 +18,7 @@ _OUTSIDE = "it looks up the id {} in an embedding with the ids 0 to {}"
 
 
 class _CheckedEmbedding(eqx.Module):
-    """Stands in for an embedding. A check of indices would miss a negative id, which wraps."""
+    """An embedding that checks its ids. JAX's own check lets a negative one wrap around."""
 
     embedding: eqx.nn.Embedding
 
@@ -34,7 +34,7 @@ class _CheckedEmbedding(eqx.Module):
 def require_known_ids(
     network: Network, inputs: Shaped[np.ndarray, "N *D"], data: Sequences
 ) -> None:
-    """Runs the network, so it sees the ids as they reach the embedding, wherever that lies."""
+    """Runs the network, to see the ids as they reach an embedding anywhere within it."""
     if not len(inputs) or not (inputs % 1 == 0).all(0).any():
         return
     if inputs.dtype.kind in "iu":

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from seqppl.models.tagging._tagger_data import checked_allowed
+from seqppl.models.tagging._centring import Origin
+from seqppl.models.tagging._structure import checked_allowed
 from seqppl.parameters._given import require_shape
 from seqppl.runtime._arguments import whole_number
 from seqppl.storage._schema import Schema
@@ -16,7 +17,7 @@ def _check_tagger(model: Any) -> None:
     checked_allowed(model._options.allowed, model._states)
     whole_number("min_count", model._options.min_count)
     for path, linear in (("weight", model._nodes), ("transition_weight", model._edges)):
-        require_shape(path, getattr(model, path), linear.cells.shape[1:])
+        require_shape(path, getattr(model, path), (linear.size,))
         sizes = len(linear.vocabulary.names), *[len(model._states)] * (len(linear.cells) - 1)
         if any(((x < 0) | (x >= n)).any() for x, n in zip(linear.cells, sizes, strict=True)):
             raise ValueError(f"{path} belongs to a feature or a state that the model lacks")
@@ -27,10 +28,14 @@ def _check_tagger(model: Any) -> None:
 _TAGGER = Schema(
     "Tagger",
     "models.tagging._tagger",
-    "weight initial transition final transition_weight _scorer _unused _network _nodes _edges "
-    "_options _origin",
+    "weight initial transition final transition_weight _scorer _unused=_absent _network _nodes "
+    "_edges _options",
     extends=MODEL,
     abstract=True,
+    derived="_origin",
+    take=lambda model: {"_origin": model._origin and model._origin.centrings},
+    unsaved="_origin",
+    make=lambda keys: {"_origin": keys["_origin"] and Origin(keys["_origin"])},
     defaults={"_origin": None},
     check_unstacked=_check_tagger,
 )
@@ -44,14 +49,15 @@ SCHEMAS = [
     Schema("Linear", "models.tagging._linear", "vocabulary cells"),
     Schema(
         "Options",
-        "models.tagging._tagger_data",
-        "open_states allowed all_weights min_count drives network_reads min_total",
+        "models.tagging._structure",
+        "open_states=states_from_labels allowed all_weights min_count drives=transition_inputs "
+        "network_reads=scorer_inputs min_total",
         defaults={"min_total": None},
     ),
     Schema(
         "Centring",
-        "models.tagging._feature_origin",
-        "features centres pivot absorbed stiffness gauge",
+        "models.tagging._centring",
+        "features centres pivot absorbed=in_chain stiffness=curvature gauge",
     ),
     Schema("estimators.CRF", "estimators:CRF", _ESTIMATOR),
     Schema("estimators.MEMM", "estimators:MEMM", _ESTIMATOR),
