@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from seqppl.checks._metrics import accuracy
+from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences, as_labelled
 from seqppl.data._values import name_array
 from seqppl.fit.gradient._fit_gradient import fit_gradient
-from seqppl.models._batch import labels_found
 from seqppl.models.tagging import _crf
 from seqppl.models.tagging._tagger import Tagger
 from seqppl.parameters._paths import replace
@@ -25,7 +25,7 @@ __all__ = ["CRF", "MEMM", "SequenceClassifier"]
 
 
 class _Estimator(BaseEstimator):
-    _family: ClassVar[type[Tagger]]
+    _model_class: ClassVar[type[Tagger]]
 
     def __init__(
         self,
@@ -49,18 +49,18 @@ class _Estimator(BaseEstimator):
         """`X` has each step's dict or list of features, `y` its label. A weight is a sequence's."""
         one_of("algorithm", self.algorithm or "lbfgs", ["lbfgs"])
         data = as_labelled(_listed(X), _listed(y), sample_weight)
-        least = non_negative("min_freq", self.min_freq or 0)
-        most = 1000 if self.max_iterations is None else self.max_iterations
+        min_freq = non_negative("min_freq", self.min_freq or 0)
+        max_iter = 1000 if self.max_iterations is None else self.max_iterations
         # CRFsuite adds the weights that were never seen with a frequency of 0, and then cuts off.
-        model = self._family(
-            allowed=self.allowed, all_weights=self.all_possible_states and not least
+        model = self._model_class(
+            allowed=self.allowed, all_weights=self.all_possible_states and not min_freq
         )
         model = replace(
-            model, _options=dataclasses.replace(model._options, min_total=least or None)
+            model, _options=dataclasses.replace(model._options, min_total=min_freq or None)
         )
         fixed: dict[str, Any] = {"initial": True, "final": True}
-        every_move = self.all_possible_transitions and not least
-        if not every_move and (rare := _rare_moves(data, least)) is not None:
+        every_transition = self.all_possible_transitions and not min_freq
+        if not every_transition and (rare := _rare_transitions(data, min_freq)) is not None:
             fixed["transition"] = rare
         fit = fit_gradient(
             model,
@@ -68,7 +68,7 @@ class _Estimator(BaseEstimator):
             fixed=fixed,
             l1=non_negative("c1", self.c1 or 0),
             l2=non_negative("c2", 1 if self.c2 is None else self.c2),
-            max_iter=whole_number("max_iterations", most),
+            max_iter=whole_number("max_iterations", max_iter),
             progress=self.progress,
         )
         self.fit_, self.classes_ = fit, name_array(fit.model.states)
@@ -126,13 +126,13 @@ class CRF(_Estimator):
     [['DET', 'NOUN']]
     """
 
-    _family = _crf.CRF
+    _model_class = _crf.CRF
 
 
 class MEMM(_Estimator):
     """A maximum-entropy Markov model, with the arguments and methods of `CRF`."""
 
-    _family = _crf.MEMM
+    _model_class = _crf.MEMM
 
 
 def _listed(samples: Any) -> Any:
@@ -140,8 +140,8 @@ def _listed(samples: Any) -> Any:
     return list(samples) if isinstance(samples, np.ndarray | pd.Series) else samples
 
 
-def _rare_moves(data: Sequences, least: float) -> np.ndarray | None:
-    """None where unknown labels could hide any move."""
+def _rare_transitions(data: Sequences, min_freq: float) -> np.ndarray | None:
+    """Those that CRFsuite would give no weight, or None if unknown labels could hide any."""
     codes, labels = labels_found(data)
     if not labels or codes.min() < 0:
         return None
@@ -149,4 +149,4 @@ def _rare_moves(data: Sequences, least: float) -> np.ndarray | None:
     counts, later = np.zeros((len(labels), len(labels))), np.flatnonzero(data._layout.step)
     weights = data._step_weights()
     np.add.at(counts, (codes[later - 1], codes[later]), 1 if weights is None else weights[later])
-    return counts < least if least else counts == 0
+    return counts < min_freq if min_freq else counts == 0

@@ -75,15 +75,15 @@ class RecurrentSlidingWindow(SlidingWindow):
         within_memory(f"A feedback of {count:,}", 2 * columns * (len(targets) + 512))
         self._lags = [sign * (i + 1) for i in range(count)]
         self._beam_width()
-        taught = self._with_path(data._layout, table, targets)
+        with_feedback = self._with_path(data._layout, table, targets)
         if self.train_on == "predicted":
-            taught = self._with_path(
-                data._layout, table, self._out_of_fold(data, table, taught, targets)
+            with_feedback = self._with_path(
+                data._layout, table, self._out_of_fold(data, table, with_feedback, targets)
             )
-        return super()._trained(data, taught, targets)
+        return super()._trained(data, with_feedback, targets)
 
     def _out_of_fold(
-        self, data: Sequences, table: Table, taught: Table, targets: Targets
+        self, data: Sequences, table: Table, with_feedback: Table, targets: Targets
     ) -> Targets:
         """On its own training data a window would predict too well to learn from its mistakes."""
         layout, path = data._layout, np.full(len(targets), np.nan)
@@ -93,14 +93,14 @@ class RecurrentSlidingWindow(SlidingWindow):
         for fold in tracked(range(min(_FOLDS, len(useful))), "Folds", self.progress):
             held = useful[fold::_FOLDS]
             rows = np.isin(layout.sequence, held)
-            fitted = super()._trained(data, taught, np.where(rows, np.nan, targets))
-            path[rows] = self._walk(
+            fitted = super()._trained(data, with_feedback, np.where(rows, np.nan, targets))
+            path[rows] = self._decode(
                 fitted, Layout(layout.lengths[held]), table[np.flatnonzero(rows)]
             )
         return path
 
     def _decoded(self, estimator: Any, data: Sequences, table: Table) -> Targets:
-        return self._walk(estimator, data._layout, table)
+        return self._decode(estimator, data._layout, table)
 
     def _completed(self, data: Sequences, table: Table) -> Table:
         return self._with_path(data._layout, table, self._decoded(self.estimator_, data, table))
@@ -124,44 +124,44 @@ class RecurrentSlidingWindow(SlidingWindow):
             self._require_probabilities("A beam")
         return width
 
-    def _fronts(
+    def _rows_by_step(
         self, layout: Layout
     ) -> Iterator[tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]]:
-        """Step by step, the sequences that are that long, and their rows."""
+        """For each step, in the order of prediction: the sequences that reach it, and its rows."""
         for t in tracked(range(layout.lengths.max()), "Predicting", self.progress):
             live = np.flatnonzero(layout.lengths > t)
             yield live, layout.starts[live] + t if self._lags[0] < 0 else layout.ends[live] - 1 - t
 
-    def _walk(self, estimator: Any, layout: Layout, table: Table) -> Targets:
-        """One call of the estimator for each step, across all the sequences."""
+    def _decode(self, estimator: Any, layout: Layout, table: Table) -> Targets:
+        """Greedy or by beam search, with one call of the estimator per step for all sequences."""
         if (width := self._beam_width()) > 1:
-            return self._search(estimator, layout, table, width)
+            return self._beam_search(estimator, layout, table, width)
         path, history = (
             np.zeros(layout.size),
             np.full((len(layout.lengths), len(self._lags)), np.nan),
         )
-        for live, rows in self._fronts(layout):
+        for live, rows in self._rows_by_step(layout):
             path[rows] = self._predicted(estimator, self._with_history(table[rows], history[live]))
             history[live] = np.column_stack([path[rows], history[live, :-1]])
         return path
 
-    def _search(self, estimator: Any, layout: Layout, table: Table, width: int) -> Targets:
+    def _beam_search(self, estimator: Any, layout: Layout, table: Table, width: int) -> Targets:
         count, states = len(layout.lengths), len(self._states or ())
         within_memory(f"A beam of {width:,}", 4 * width * (layout.size + count * states))
         history = np.full((count, width, len(self._lags)), np.nan)
         scores = np.where(np.arange(width) == 0, np.zeros((count, 1)), -np.inf)
-        trail = []
-        for live, rows in self._fronts(layout):
-            asked = self._with_history(table[rows.repeat(width)], np.vstack(history[live]))
-            logs = self._log_probs(estimator, asked).reshape(len(live), width, states)
+        backpointers = []
+        for live, rows in self._rows_by_step(layout):
+            candidates = self._with_history(table[rows.repeat(width)], np.vstack(history[live]))
+            logs = self._log_probs(estimator, candidates).reshape(len(live), width, states)
             totals = (scores[live, :, None] + logs).reshape(len(live), -1)
             kept = np.argsort(-totals, axis=1, kind="stable")[:, :width]
             parents, labels = np.divmod(kept, states)
             scores[live] = np.take_along_axis(totals, kept, axis=1)
             history[live] = np.dstack([labels, history[live[:, None], parents, :-1]])
-            trail.append((live, rows, parents, labels))
+            backpointers.append((live, rows, parents, labels))
         path, rank = np.zeros(layout.size), np.zeros(count, int)
-        for live, rows, parents, labels in reversed(trail):
+        for live, rows, parents, labels in reversed(backpointers):
             chosen = np.arange(len(live)), rank[live]
             path[rows], rank[live] = labels[chosen], parents[chosen]
         return path

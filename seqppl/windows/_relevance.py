@@ -52,7 +52,7 @@ def ridge(problem: Problem) -> Scored:
 
 
 def lasso(problem: Problem) -> Scored:
-    """The same under the largest L1 penalty within a standard error of the cross-validated best."""
+    """Each standardised weight's size, under the L1 penalty of the one-standard-error rule."""
     x, weights, outputs = scale(problem.x), [], problem.outputs()
     for y in tracked(outputs[: 1 if len(outputs) == 2 else None], "Classes", problem.progress):
         path = LassoCV(cv=problem.folds(), max_iter=20_000).fit(x, y)
@@ -148,7 +148,7 @@ def _sigmas(tests: int) -> float:
 
 
 def _above_chance(problem: Problem, score: Callable[[np.ndarray], Scores], shifts: int) -> Scored:
-    """Chance is the score with the target rolled far along, which keeps its autocorrelation."""
+    """The null scores are of the target shifted circularly, which keeps its autocorrelation."""
     rows, scores = len(problem.y), score(problem.y)
     offsets = np.linspace(rows / 4, 3 * rows / 4, max(shifts, 2)).astype(int)
     null = np.array(

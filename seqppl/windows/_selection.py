@@ -11,14 +11,14 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold
 
+from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences, as_labelled
-from seqppl.models._batch import labels_found
 from seqppl.runtime._arguments import listing, one_of, whole_number, within_memory
 from seqppl.windows import _relevance
 from seqppl.windows._recurrent import RecurrentSlidingWindow
 from seqppl.windows._relevance import Problem
 from seqppl.windows._sliding import SlidingWindow
-from seqppl.windows._wrapper import stepwise
+from seqppl.windows._stepwise import stepwise
 
 _SCORERS = {
     "ridge": _relevance.ridge,
@@ -149,10 +149,10 @@ def _candidates(
     data: Sequences, classes: bool, left: int, right: int, feedback: int
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """A window's columns without its flags, NaN where they lie outside, and its targets."""
-    blind = DummyClassifier() if classes else DummyRegressor()
-    window = SlidingWindow(blind, left, right, fill=np.nan)
+    dummy = DummyClassifier() if classes else DummyRegressor()
+    window = SlidingWindow(dummy, left, right, fill=np.nan)
     if feedback:
-        window = RecurrentSlidingWindow(blind, left, right, feedback=feedback, fill=np.nan)
+        window = RecurrentSlidingWindow(dummy, left, right, feedback=feedback, fill=np.nan)
     window.fit(data)
     places = pd.DataFrame(window._places(), columns=["input", "offset"], dtype=object)
     places.index, real = pd.Index(window.get_feature_names_out()), places["input"].notna()

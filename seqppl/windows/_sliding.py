@@ -13,10 +13,11 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from seqppl.checks._metrics import accuracy
+from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences, as_labelled, as_sequences
 from seqppl.data._values import name_array, recode, to_codes, to_numbers
 from seqppl.data._vocabulary import Vocabulary
-from seqppl.models._batch import independent, labels_found
+from seqppl.models._independent import independent
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import listing, whole_number, within_memory
 from seqppl.windows._table import Place, Table, Window

@@ -23,28 +23,30 @@ def stepwise(
     """
     x, y, rows = scale(problem.x), problem.y, np.arange(len(problem.y))
     folds = [(rows, rows)] if aic else problem.folds()
-    price = (len(np.unique(y)) - 1 if problem.classes else 1) if aic else 0
+    per_column = (len(np.unique(y)) - 1 if problem.classes else 1) if aic else 0
     # Cross-validation charges nothing for a useless column, and would take half of them.
-    worthwhile, floor = 1e-6 if aic else 2.0, 1e-12 * y.var()
+    min_gain, floor = 1e-6 if aic else 2.0, 1e-12 * y.var()
 
-    def merit(fitted: Any, inputs: np.ndarray, truth: np.ndarray) -> float:
+    def penalised_log_likelihood(fitted: Any, inputs: np.ndarray, truth: np.ndarray) -> float:
         bar.update()
         if problem.classes:
             chance = (fitted.predict_proba(inputs) * (fitted.classes_ == truth[:, None])).sum(1)
             each = np.log(np.maximum(chance, 0.1 / len(y))).mean()
         else:
             each = -np.log(np.mean((np.ravel(fitted.predict(inputs)) - truth) ** 2) + floor) / 2
-        return len(y) * each - price * inputs.shape[1]
+        return len(y) * each - per_column * inputs.shape[1]
 
-    def judged(chosen: Bool[np.ndarray, " F"]) -> float:
-        blind = DummyClassifier() if problem.classes else DummyRegressor()
-        model, inputs = (estimator, x[:, chosen]) if chosen.any() else (blind, x[:, :1])
-        found = cross_val_score(model, inputs, y, cv=folds, scoring=merit, error_score="raise")
-        return found.mean() + price * (not chosen.any())
+    def criterion(chosen: Bool[np.ndarray, " F"]) -> float:
+        dummy = DummyClassifier() if problem.classes else DummyRegressor()
+        model, inputs = (estimator, x[:, chosen]) if chosen.any() else (dummy, x[:, :1])
+        found = cross_val_score(
+            model, inputs, y, cv=folds, scoring=penalised_log_likelihood, error_score="raise"
+        )
+        return found.mean() + per_column * (not chosen.any())
 
-    def worths(chosen: Bool[np.ndarray, " F"]) -> np.ndarray:
-        flipped = np.array([judged(other) for other in chosen ^ np.eye(len(chosen), dtype=bool)])
-        return np.where(chosen, 1, -1) * (judged(chosen) - flipped)
+    def gains(chosen: Bool[np.ndarray, " F"]) -> np.ndarray:
+        flipped = np.array([criterion(other) for other in chosen ^ np.eye(len(chosen), dtype=bool)])
+        return np.where(chosen, 1, -1) * (criterion(chosen) - flipped)
 
     with progress_bar("Selecting", None, " fits", problem.progress) as bar:
         chosen = np.ones(x.shape[1], bool)
@@ -52,15 +54,15 @@ def stepwise(
             chosen = SequentialFeatureSelector(
                 clone(estimator),
                 n_features_to_select=keep or "auto",
-                tol=worthwhile if direction == "forward" else -worthwhile,
+                tol=min_gain if direction == "forward" else -min_gain,
                 direction=direction,
-                scoring=merit,
+                scoring=penalised_log_likelihood,
                 cv=folds,
             ).fit(x, y).get_support()  # fmt: skip
-        scores = worths(chosen)
+        scores = gains(chosen)
         # scikit-learn's search can end neither with every column nor with none.
         if keep is None and min(chosen.sum(), (~chosen).sum()) <= 1:
-            wanted = scores > worthwhile
+            wanted = scores > min_gain
             if wanted.all() or not wanted.any():
-                chosen, scores = wanted, worths(wanted)
+                chosen, scores = wanted, gains(wanted)
     return scores, chosen
