@@ -1,43 +1,42 @@
-"""The hidden Markov model."""
+"""The hidden Markov model: an initial distribution, transitions and an emission, put together."""
 
-from collections.abc import Hashable
-from types import SimpleNamespace
-from typing import Any, Self
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
-from numpyro.distributions import Dirichlet, constraints
+from jaxtyping import Array, Bool, Float, Int
+from numpyro.distributions import constraints
 
-from seqppl.chain._lanes import Potentials, merged
-from seqppl.chain._numerics import safe_log, sum_steps
+from seqppl.chain._lanes import Potentials, Steps, sum_substates
 from seqppl.chain._smoothing import Expectations
+from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
+from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences
-from seqppl.emissions import _starts
 from seqppl.emissions._emission import Emission, log_densities, summed_statistics
+from seqppl.emissions._starts import guess_emission
 from seqppl.models import _simulation
-from seqppl.models._batch import (
-    Batch,
-    clamped,
-    cut,
-    label_codes,
-    labelled,
-    labels_found,
-    require_room,
-)
-from seqppl.models._model import Model, Order, state_names
-from seqppl.parameters._declaration import Parameter, Values, host_only, parameter, static
-from seqppl.parameters._given import require_order, require_ties, shown
+from seqppl.models._batch import Batch, clamped, cut, labelled, require_room
+from seqppl.models._model import Model
+from seqppl.models._states import Order, state_names
+from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._given import require_ties, shown
 from seqppl.parameters._origins import Held
-from seqppl.parameters._paths import prefixed, replace, values_of, with_values
-from seqppl.parameters._precision import as_working_dtype
+from seqppl.parameters._paths import Child, prefixed, replace, under, values_of, with_values
 from seqppl.parameters._start import Start
-from seqppl.runtime._arguments import counted, generator, listing, non_negative, whole_number
+from seqppl.runtime._arguments import counted, listing
 from seqppl.runtime._devices import time_scan
-from seqppl.transitions import _probabilities as _transitions
+from seqppl.transitions import Initial, Matrix, Transitions
+from seqppl.transitions._assembly import chosen_parts, initial_probs, starting_values
+from seqppl.transitions._lanes import ChainInputs, chain_potentials, chain_statistics
+
+_INITIAL_PATHS = {"probs": "initial", "weight": "initial_weight"}
+_SHORT_PATHS = {"probs": "transition", "weight": "transition_weight", "network.weights": "network"}
 
 
 class HMM(Model):
@@ -46,10 +45,13 @@ class HMM(Model):
     `initial[K]` is the distribution at the first observation, or "stationary" to tie it to
     `transition[K, K]`. `final[K]` holds the probabilities of ending, so that each row of
     `transition` and its `final` sum to 1; `final=True` leaves them to the fit. `allowed[K, K]` is
-    False for a forbidden move; "left_to_right" starts in the first state and allows only staying
-    or moving to the next. `sticky` is a prior that adds so many steps of staying in each state.
-    A parameter left out gets a starting value from the data; one given is the starting value, and
-    a probability given as 0 stays 0.
+    False for a forbidden transition; "left_to_right" starts in the first state and allows only
+    staying or going to the next. `sticky` is a prior that adds so many steps of staying in each
+    state. A parameter left out gets a starting value from the data; one given is the starting
+    value, and a probability given as 0 stays 0.
+
+    `transition` may instead be a part from `transitions`, with paths such as "transition.weight",
+    and `initial` may be an `Initial`. `transitions` and `initial_part` always hold the parts.
 
     >>> from seqppl.emissions import Poisson
     >>> sticky = [[0.9, 0.1], [0.1, 0.9]]
@@ -59,13 +61,11 @@ class HMM(Model):
     """
 
     emission: Emission = eqx.field(kw_only=True)
-    _unused: tuple[str, ...] = static()
-    _initial: Float[Array, " K"] = parameter(constraints.simplex, "state")
-    transition: Float[Array, "K K"] = parameter(constraints.simplex, "state", "next_state")
-    final: Float[Array, " K"] = parameter(constraints.simplex, "state", joins="transition")
-    _allowed: tuple[tuple[bool, ...], ...] | None = host_only()
-    _in_order: bool = host_only()
-    _sticky: float = host_only()
+    initial_part: Initial = eqx.field(kw_only=True)
+    transitions: Transitions = eqx.field(kw_only=True)
+
+    _short_paths: ClassVar[bool] = False
+    """Whether the transitions' paths are the model's own even where they are not a `Matrix`."""
 
     def __init__(
         self,
@@ -79,43 +79,44 @@ class HMM(Model):
         sticky: float = 0,
     ) -> None:
         self._states = state_names(states)
-        count = len(self._states)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
-        self.emission = emission.with_shapes(count)
+        self.emission = emission.with_shapes(len(self._states))
         require_ties(self.emission)
-        self._sticky, self._in_order = non_negative("sticky", sticky), isinstance(allowed, str)
-        if self._in_order:
-            allowed = _transitions.left_to_right(allowed, count)
-            initial = np.eye(count)[0] if initial is None else initial
-        given = {"initial": initial, "transition": transition, "final": final, "allowed": allowed}
-        for name, table in given.items():
-            require_order(name, table, self._states)
-        tied = isinstance(initial, str) and initial == "stationary"
-        final = None if final is False else final
-        if tied and final is not None:
-            raise ValueError(
-                "A chain that ends has no stationary start. Give initial or leave it out."
-            )
-        self._unused = ("initial",) * tied + ("final",) * (final is None)
-        self._initial = None if tied else _transitions.checked_initial(initial, count)  # type: ignore[assignment]
-        allowed = _transitions.checked_allowed(allowed, count, final is not None)
-        self._allowed = None if allowed is None else tuple(map(tuple, allowed.tolist()))
-        self.transition, self.final = _transitions.checked_moves(transition, final, allowed, count)  # type: ignore[assignment]
-        if tied:
-            possible = self._possible() if transition is None else np.asarray(self.transition) > 0
-            _transitions.require_one_stationary(possible)
+        self.initial_part, self.transitions = chosen_parts(
+            self._states, initial, transition, final, allowed, sticky
+        )
 
     @property
     def initial(self) -> Any:
         """The distribution at the first observation, also where it is the stationary one."""
-        if "initial" in self._unused and self.transition is not None:
-            return np.asarray(_transitions.stationary(self.transition))
-        return self._initial
+        return initial_probs(self.initial_part, self.transitions)
+
+    @property
+    def initial_weight(self) -> Any:
+        """`[K, inputs]`, or None if no input drives the start."""
+        return self.initial_part.weight
+
+    @property
+    def transition(self) -> Any:
+        """The transition matrix, or the part that was given in its place."""
+        return self.transitions.probs if self._has_short_paths() else self.transitions  # type: ignore[attr-defined]
+
+    @property
+    def final(self) -> Any:
+        """The probability of ending after each state, or None."""
+        return getattr(self.transitions, "final", None) if self.can_end else None
 
     @property
     def allowed(self) -> Bool[np.ndarray, "K K"] | None:
-        return None if self._allowed is None else np.array(self._allowed)
+        """False for each transition that was forbidden, or None."""
+        allowed = getattr(self.transitions, "allowed", None)
+        return None if allowed is None else np.array(allowed, bool)
+
+    @property
+    def can_end(self) -> bool:
+        """Whether sequences end by chance, so that their lengths are evidence."""
+        return self.transitions.can_end
 
     def simulate(
         self, length: Any = None, sequences: int | None = None, *, inputs: Any = None, seed: int = 0
@@ -126,194 +127,252 @@ class HMM(Model):
         entry per sequence. A model with `final` draws the lengths too or, given them, conditions
         on them.
         """
-        self.require_values()
-        sequences = None if sequences is None else whole_number("sequences", sequences)
-        rng = generator(seed)
-        return _simulation.simulate(
-            self, _simulation.blank(self, length, sequences, inputs, rng), rng
-        )
+        return _simulation.simulate(self, length, sequences, inputs, seed)
 
     def __repr__(self) -> str:
-        name, parts = type(self).__name__, [f"[{listing(self._states)}]", repr(self.emission)]
-        line = ", ".join(parts := parts + shown(self._arguments()))
-        return (
-            f"{name}({line})"
-            if len(line) < 90
-            else f"{name}(\n    " + ",\n    ".join(parts) + ",\n)"
-        )
+        name = type(self).__name__
+        parts = [f"[{listing(self._states)}]", repr(self.emission), *shown(self._arguments())]
+        if len(line := ", ".join(parts)) < 90:
+            return f"{name}({line})"
+        return f"{name}(\n    " + ",\n    ".join(parts) + ",\n)"
 
     def _arguments(self) -> Values:
-        return {
-            "initial": "stationary" if "initial" in self._unused else self._initial,
-            "transition": self.transition,
-            "final": True if self.final is None and "final" not in self._unused else self.final,
-            "allowed": "left_to_right" if self._in_order else self.allowed,
-            "sticky": self._sticky or None,
+        """The keywords for a repr."""
+        initial = self.initial_part.arguments()
+        plain = type(self.initial_part) is Initial and not self.initial_part.reads_inputs
+        arguments = {"initial": initial["probs"] if plain else self.initial_part}
+        if type(self.transitions) is not Matrix:
+            return arguments | {"transition": self.transitions}
+        return arguments | {
+            _SHORT_PATHS.get(k, k): x for k, x in self.transitions.arguments().items()
         }
 
-    # What the posterior and the fitters ask of a model. These run in compiled code.
+    def path_of(self, path: str) -> str:
+        part, _, own = path.partition(".")
+        if part == "initial_part":
+            return _INITIAL_PATHS.get(own) or f"initial.{own}"
+        if part == "transitions":
+            return _SHORT_PATHS.get(own, own) if self._has_short_paths() else f"transition.{own}"
+        return path
 
-    def _moves(self, inputs: Any = None) -> tuple[Array, Array, Array | None]:
-        """The chain's start, edge and stop. `inputs` is what `_driving` packs."""
-        tied = "initial" in self._unused
-        initial = _transitions.stationary(self.transition) if tied else self._initial
-        stop = None if self.final is None else safe_log(self.final)
-        return safe_log(initial), safe_log(self.transition), stop
+    def _has_short_paths(self) -> bool:
+        return self._short_paths or type(self.transitions) is Matrix
 
-    def transition_potentials(self, inputs: Any = None) -> tuple[Array, Array, Array | None]:
-        return self._moves(inputs)
+    def _chain_parts(self) -> tuple[Child, Child]:
+        initial = Child(self, self.initial_part, "initial_part.")
+        return initial, Child(self, self.transitions, "transitions.")
 
-    @property
-    def can_end(self) -> bool:
-        return "final" not in self._unused
+    # These are traced.
 
-    @property
-    def transitions(self) -> Any:
-        return SimpleNamespace(
-            input_design=Design(False), input_names=[], input_centre={}, reads_inputs=False
-        )
-
-    def substates_per_state(self) -> int:
-        return 1
-
-    def scores_per_state(self, batch: Batch, states: int) -> int:
-        """The scores that each step and state takes."""
-        return 1 if batch.observed is None else self.emission.scores_per_state()
+    def transition_potentials(
+        self, inputs: ChainInputs | None = None, steps: Steps | None = None
+    ) -> tuple[Array, Array, Array | None]:
+        """The chain's start, edge and stop, over its substates, given a batch's `inputs`."""
+        return chain_potentials(self.initial_part, self.transitions, inputs, steps)
 
     def potentials(self, batch: Batch) -> Potentials:
-        require_room(
-            batch.steps,
-            self.num_chain_states(),
-            self.scores_per_state(batch, self.num_chain_states()),
-        )
-        start, edge, stop = self._moves(batch.inputs)
-        length, width = batch.steps.real.shape
-        node = jnp.zeros((length, len(self.transition), width), start.dtype)
-        if batch.observed is not None:
+        states, substates = self.num_chain_states(), self.substates_per_state()
+        require_room(batch.steps, states, self.scores_per_state(batch, states))
+        start, edge, stop = self.transition_potentials(batch.inputs, batch.steps)
+        if batch.observed is None:
+            length, width = batch.steps.real.shape
+            node = jnp.zeros((length, states // substates, width), start.dtype)
+        else:
             node = log_densities(self.emission, batch.observed)
-        chain = Potentials(start, node, edge, stop, batch.steps, self.substates_per_state())
-        return clamped(chain._replace(node=chain.repeated(node)), batch.labels)
+        chain = Potentials(start, node, edge, stop, batch.steps, substates)
+        return clamped(chain._replace(node=chain.repeat_substates(node)), batch.labels)
 
     def statistics(self, batch: Batch, expectations: Expectations) -> Values:
         assert batch.observed is not None
-        node = merged(expectations.node, self.substates_per_state())
-        statistics = {"emission": summed_statistics(self.emission, batch.observed, node)}
-        if "initial" in self._unused:
-            return statistics
-        if getattr(self, "initial_weight", None) is None:
-            statistics["initial"] = sum_steps(jnp.where(batch.steps.first[:, None], node, 0))
-        if self.final is not None:
-            statistics["final"] = sum_steps(jnp.where(batch.steps.last[:, None], node, 0))
-        if expectations.edge.ndim == 2:
-            depth = self.substates_per_state()
-            statistics["transition"] = merged(expectations.edge[:, ::depth], depth, 0)
+        weights = sum_substates(expectations.node, self.substates_per_state())
+        statistics = {"emission": summed_statistics(self.emission, batch.observed, weights)}
+        if not self.initial_part.is_stationary:  # Then the transitions have no closed form.
+            statistics["chain"] = chain_statistics(
+                self.initial_part, self.transitions, batch.inputs, batch.steps, expectations
+            )
         return statistics
 
     def m_step(self, statistics: Values, current: Self) -> Values:
-        counts = {path: x for path, x in statistics.items() if path != "emission"}
-        emission = self.emission.m_step(statistics["emission"], current.emission)
-        return counts | prefixed("emission", emission)
+        best = prefixed("emission", self.emission.m_step(statistics["emission"], current.emission))
+        parts = self._chain_parts(), current._chain_parts(), statistics.get("chain", ())
+        for old, new, own in zip(*parts, strict=False):
+            best |= old.outward(old.part.m_step(own, new.part))
+        return best
 
-    def _statistics(self, batch: Batch, expected: Expectations) -> Values:
-        """What EM needs of the data. Parts of the data give statistics that add up."""
-        assert batch.observed is not None
+    def batch_of_arrays(self, arrays: Arrays) -> Batch:
+        inputs = self._inputs(lambda x: x.standardised(arrays.columns(x.design))[..., None])
+        observed = None if arrays.observations is None else self.emission.encode_arrays(arrays)
+        return Batch(observed, None, arrays.steps, inputs=inputs)
 
-        def counts(steps: Array) -> Array:
-            return sum_steps(jnp.where(steps[:, None], expected.node, 0))
+    def substates_per_state(self) -> int:
+        return self.transitions.substates
 
-        node = merged(expected.node, self.substates_per_state())
-        statistics = {"initial": counts(batch.steps.first), "transition": expected.edge}
-        if self.final is not None:
-            statistics["final"] = counts(batch.steps.last)
-        emission = summed_statistics(self.emission, batch.observed, node)
-        return statistics | {"emission": emission, "occupancy": self._occupancy(statistics, node)}
+    def num_chain_states(self) -> int:
+        return self.transitions.num_chain_states()
 
-    def _occupancy(self, statistics: Values, node: Float[Array, "T K B"]) -> Float[Array, " K"]:
-        if statistics["transition"].ndim > 2:
-            return sum_steps(node)
-        return merged(
-            statistics["initial"] + statistics["transition"].sum(0), self.substates_per_state(), 0
+    def scores_per_state(self, batch: Batch, states: int) -> int:
+        """How many numbers each step needs for each state of the chain."""
+        emitted = 1 if batch.observed is None else self.emission.scores_per_state()
+        return max(emitted, states if self.transitions.reads_inputs else 1)
+
+    # These run on the host.
+
+    def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
+        def make() -> tuple[Batch, tuple[Batch, ...]]:
+            observed = self.emission.encoded(data).observed
+            batch = Batch(observed, None, data._layout.steps, inputs=self._packed(data))
+            batch = labelled(batch, self._states, data) if clamp else batch
+            tiles = cut(self.folded(batch), states)
+            steps = (tiles[0] if tiles else batch).steps
+            require_room(steps, states, self.scores_per_state(batch, states))
+            return batch, jax.device_put(tiles)
+
+        if not data._layout.size and any(x.names is None for x in self.input_designs()):
+            return self.matched_to(data).batches(data, clamp)
+        self._require_valid(data)
+        clamp = clamp and (data._labels is not None or data._weights is not None)
+        states = self.num_chain_states()
+        encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
+        return data._cached(
+            ("batches", encoding, self._states, clamp, states, time_scan.value), make
         )
 
-    def _estimate(self, path: str, statistics: Values, old: Self) -> Array:
-        """A parameter's best value given the others; for probabilities, the expected counts."""
-        if path in statistics:
-            return statistics[path]
-        name = path.removeprefix("emission.")
-        return self.emission._estimate(name, statistics["emission"], old.emission)
+    def folded(self, batch: Batch, often: bool = False) -> Batch:
+        return batch.folded(self.num_chain_states(), often)
 
-    def _expected_score(
-        self, statistics: Values, weights: Array | None, batch: Batch | None
-    ) -> Array:
-        """EM's expected log-likelihood; without `weights`, only that of the moves."""
-        scores = self._moves(batch and batch.inputs)
-        moves = zip(("initial", "transition", "final"), scores, strict=True)
-        terms = [(statistics[path], scores) for path, scores in moves if scores is not None]
-        if weights is not None and batch is not None and batch.observed is not None:
-            terms.append((weights, log_densities(self.emission, batch.observed)))
-        return jnp.stack([(n * jnp.where(n > 0, score, 0)).sum() for n, score in terms]).sum()
+    _folded = folded
 
-    # And these on the host.
+    def packed_inputs(self, data: Sequences) -> ChainInputs | None:
+        """What the start and the transitions read of the data, as a batch's `inputs`."""
+        self._require_valid(data)
+        return self._packed(data)
 
-    def _has_estimate(self, path: str, free: np.ndarray) -> bool:
-        if not path.startswith("emission."):
-            return "initial" not in self._unused
-        return self.emission._has_estimate(path.removeprefix("emission."), free)
+    def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:
+        """A batch's `inputs` for one lane, in which the transitions' columns have these values."""
+        return ChainInputs(self.transitions.input_encoder.standardised(rows)[..., None])
+
+    def _packed(self, data: Sequences) -> ChainInputs | None:
+        return self._inputs(lambda encoder: data._layout.pack(encoder.rows(data), 0))
+
+    def _inputs(self, encode: Callable[[Any], Any]) -> ChainInputs | None:
+        parts = self.transitions, self.initial_part
+        if not any(part.reads_inputs for part in parts):
+            return None
+        return ChainInputs(*(encode(x.input_encoder) if x.reads_inputs else None for x in parts))
+
+    def _require_valid(self, data: Sequences | None) -> None:
+        self.transitions.require_valid(data)
+        self.initial_part.require_valid(data)
+
+    def input_designs(self) -> list[Design]:
+        designs = self._inputs(lambda encoder: encoder.design) or ()
+        return [*filter(None, designs), *self.emission.input_designs()]
 
     def matched_to(self, data: Sequences) -> Self:
-        """With the channels, symbols and inputs of `data`."""
-        return replace(self, emission=self.emission.adapted_to(len(self._states), data))
+        """The model with the channels, symbols and inputs of `data`."""
+        return replace(
+            self,
+            transitions=self.transitions.matched_to(data),
+            initial_part=self.initial_part.matched_to(data),
+            emission=self.emission.adapted_to(len(self._states), data),
+        )
 
     def adapted_to(self, data: Sequences) -> Self:
-        """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
+        """Numbered states take the names of as many labels."""
         states, found = self._states, labels_found(data)[1]
         if states == tuple(range(len(found))) and set(found) != set(states):
             states = found
         matched = self.matched_to(data)
-        matched.emission.require_fittable(data)
-        return replace(matched, _states=states)
+        emission = matched.emission.prepared_for_fit(data)
+        matched.transitions.require_fittable(data)
+        matched.initial_part.require_fittable(data)
+        return replace(matched, _states=states, emission=emission)
+
+    def sized_for_fit(
+        self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
+    ) -> Self:
+        def with_simpler(transitions: Transitions, measure: Callable[..., Any]) -> Any:
+            initial = self.initial_part.probs
+            simpler = HMM(self._states, self.emission, initial=initial, transition=transitions)
+            asked = (prefixed("emission", under("emission", dict(x))) for x in (fixed, priors))
+            return pilot(simpler, *asked, lambda fit, data: measure(_best_path(fit, data), data))
+
+        child = self._chain_parts()[1]
+        sized = self.transitions.sized_for_fit(with_simpler, *map(child.inward, (fixed, priors)))
+        return self if sized is self.transitions else replace(self, transitions=sized)
 
     def with_origins(self, data: Sequences | None) -> Self:
         emission = self.emission.with_origins(data)
         return self if emission is self.emission else replace(self, emission=emission)
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        return replace(
-            self, emission=self.emission.with_origins_for_fit(data, held.under("emission"))
-        )
+        emission = self.emission.with_origins_for_fit(data, held.under("emission"))
+        parts = []
+        for child in self._chain_parts():
+            fixed, priors = child.inward(held.fixed), child.inward(held.priors)
+            if self.initial_part.is_stationary:  # It depends on every value, as a prior would.
+                priors = dict.fromkeys(values_of(child.part)) | priors
+            own = held._replace(fixed=fixed, priors=priors)
+            parts.append(child.part.with_origins_for_fit(data, own))
+        return replace(self, emission=emission, initial_part=parts[0], transitions=parts[1])
+
+    def init(self, start: Start) -> Values:
+        count, data = len(self._states), start.data
+
+        @cache
+        def emission() -> Values:
+            given = values_of(self.emission)
+            if all(value is not None for value in given.values()):
+                return given
+            labels, in_order = label_codes(self._states, data), self.transitions.left_to_right
+            guess = guess_emission(
+                self.emission, count, data, labels, start.attempt, start.rng, in_order
+            )
+            return {name: guess[name] if x is None else x for name, x in given.items()}
+
+        def guess_path() -> Int[np.ndarray, " N"]:
+            initial, transition = np.full(count, 1 / count), 0.9 * np.eye(count) + 0.1 / count
+            started = with_values(self.emission, emission())
+            return _best_path(
+                HMM(self._states, started, initial=initial, transition=transition), data
+            )
+
+        values: Values = {}
+        for child in self._chain_parts():
+            own = dataclasses.replace(start, guess_path=guess_path)
+            values |= child.outward(starting_values(child.part, own))
+        return values | prefixed("emission", emission())
+
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        declared = super().declarations(data)
+        for child, potential in zip(self._chain_parts(), ("start", "edge"), strict=True):
+            for path in map(child.path, values_of(child.part)):
+                declared[path] = declared[path]._replace(potential=potential)  # type: ignore[arg-type]
+        for path in declared:
+            if path.startswith("emission."):
+                declared[path] = declared[path]._replace(potential="node")
+        return declared
+
+    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
+        if not self.initial_part.is_stationary:
+            return {}
+        return {"initial": (Parameter(constraints.simplex, ("state",)), self.initial)}
+
+    def permuted_states(self, order: Order) -> Self:
+        permuted = super().permuted_states(order)
+        return replace(permuted, transitions=permuted.transitions.permuted_states(order))
+
+    def node_emission(self) -> Emission:
+        return self.emission
 
     def observation_origin(self) -> Float[np.ndarray, " D"] | float:
         return self.emission.observation_origin()
 
-    def input_designs(self) -> list[Design]:
-        return self.emission.input_designs()
-
-    def num_chain_states(self) -> int:
-        return len(self.transition) * self.substates_per_state()
-
-    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
-        declared = super().declarations(data)
-        for path, own in declared.items():
-            kind = "node" if path.startswith("emission.") else "edge"
-            declared[path] = own._replace(potential="start" if "initial" in path else kind)  # type: ignore[arg-type]
-            if kind == "node":
-                declared[path] = own._replace(potential="node")
-        if self._sticky:
-            count, ends = len(self._states), "final" not in self._unused
-            prior = Dirichlet(as_working_dtype(1 + self._sticky * np.eye(count, count + ends)))
-            declared["transition"] = declared["transition"]._replace(prior=prior)
-        if data is not None:
-            declared["transition"] = declared["transition"]._replace(allowed=self._possible())
-        return declared
-
-    def init(self, start: Start) -> Values:
-        return values_of(self._start(start.data, start.attempt, start.rng))
+    def min_effective_observations(self) -> Any:
+        return self.emission.min_effective_observations()
 
     def collapsed_states(self) -> np.ndarray:
         return super().collapsed_states() | self.emission.collapsed_states()
-
-    def min_effective_observations(self) -> Any:
-        return self.emission.min_effective_observations()
 
     def observed_rows(self, data: Sequences) -> np.ndarray:
         return self.emission.encoded(data).seen
@@ -321,71 +380,12 @@ class HMM(Model):
     def outcomes(self, data: Sequences) -> np.ndarray:
         return self.emission.encoded(data).rows
 
-    def permuted_states(self, order: Order) -> Self:
-        allowed = self._allowed and tuple(
-            map(tuple, np.array(self._allowed)[order][:, order].tolist())
-        )
-        in_order = self._in_order and bool((np.diff(order) > 0).all())
-        return replace(super().permuted_states(order), _allowed=allowed, _in_order=in_order)
-
-    def _start(self, data: Sequences, attempt: int, rng: np.random.Generator) -> Self:
-        count, given = len(self._states), values_of(self)
-        moves = _starts.guess_moves(self._possible(), attempt, rng)
-        ending = np.where(moves.any(1), min(len(data) / data._layout.size, 0.5), 1)
-        ending = (
-            given.get("final", np.zeros(count)) if given.get("final", 0) is not None else ending
-        )
-        guess: Values = {"initial": np.full(count, 1 / count), "final": ending}
-        guess["transition"] = moves * (1 - ending[:, None])
-        if any(value is None for value in values_of(self.emission).values()):
-            labels = label_codes(self._states, data)
-            fields = _starts.guess_emission(
-                self.emission, count, data, labels, attempt, rng, self._in_order
-            )
-            guess |= prefixed("emission", fields)
-        return with_values(
-            self, {path: guess[path] for path in guess if given.get(path, 0) is None}
-        )
-
-    def _possible(self) -> Bool[np.ndarray, "K K"]:
-        return np.ones((len(self._states),) * 2, bool) if self.allowed is None else self.allowed
-
-    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        return {"state": self._states, "next_state": self._states, **self.emission.axis_names()}
-
-    def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
-        def make() -> tuple[Batch, tuple[Batch, ...]]:
-            observed = self.emission.encoded(data).observed
-            batch = Batch(observed, None, data._layout.steps, inputs=self._driving(data))
-            batch = labelled(batch, self._states, data) if clamp else batch
-            tiles = cut(self._folded(batch), states)
-            require_room(
-                (tiles[0] if tiles else batch).steps, states, self.scores_per_state(batch, states)
-            )
-            return batch, jax.device_put(tiles)
-
-        if not data._layout.size and any(x.names is None for x in self.input_designs()):
-            return self.matched_to(data).batches(data, clamp)
-        clamp = clamp and (data._labels is not None or data._weights is not None)
-        states = len(self._states) * self.substates_per_state()
-        key = "batches", self._reading(data), self._states, clamp, states, time_scan.value
-        return data._cached(key, make)
-
-    def _folded(self, batch: Batch, often: bool = False) -> Batch:
-        return batch.folded(len(self._states) * self.substates_per_state(), often)
-
-    def _reading(self, data: Sequences) -> Hashable:
-        """Everything but the data that a batch depends on."""
-        return self.emission.encoding_key(data)
-
-    def _driving(self, data: Sequences) -> Any:
-        """The inputs of the moves, packed."""
-        return None
-
     def describe(self) -> str:
-        parts = [
-            type(self).__name__,
-            counted(len(self._states), "state"),
-            self.emission.describe(),
-        ]
-        return ", ".join(parts + ["stationary start"] * ("initial" in self._unused))
+        words = [type(self).__name__, counted(len(self._states), "state"), self.emission.describe()]
+        if self.transitions.substates > 1 or not self._has_short_paths():
+            words.append(self.transitions.describe())
+        return ", ".join(words + ["stationary start"] * self.initial_part.is_stationary)
+
+
+def _best_path(model: Model, data: Sequences) -> Int[np.ndarray, " N"]:
+    return model.infer(data, clamp=True)._mixture.best_path()

@@ -6,7 +6,7 @@ from math import isqrt
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._numerics import or_zero, safe_log
 from seqppl.data._packing import round_up
@@ -35,10 +35,11 @@ def hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[
     return stay - total, jnp.where(alive > -jnp.inf, leave - total, 0)
 
 
-def misplaced(duration: Family, longest: int) -> Float[np.ndarray, " K"]:
+def tail_error(duration: Family, longest: int) -> Float[np.ndarray, " K"]:
     """The total variation distance from each state's durations to those that its hazards give."""
     reach = _reach(duration, longest)
-    pmf = np.exp(np.asarray(_compiled_log_pmf(compiled_form(duration), round_up(reach)), float))
+    with jax.core.eval_context():
+        pmf = np.exp(np.asarray(_compiled_log_pmf(compiled_form(duration), round_up(reach)), float))
     if isinstance(duration, Categorical):  # The median of some draws need not sum to 1.
         pmf /= pmf.sum(1, keepdims=True)
     old = pmf[:, longest - 1 : reach]
@@ -46,6 +47,16 @@ def misplaced(duration: Family, longest: int) -> Float[np.ndarray, " K"]:
     mean = (old * distance).sum(1, keepdims=True) / tail.clip(1e-300)
     geometric = tail / (1 + mean) * (mean / (1 + mean)) ** distance
     return 1 - pmf[:, : longest - 1].sum(1) - np.minimum(old, geometric).sum(1)
+
+
+def enough_ages(
+    duration: Family, least: int, tolerance: float, states: Bool[np.ndarray, " K"]
+) -> int | None:
+    """The first `longest`, from `least` on, that follows the durations of the marked `states`."""
+    for longest in lengths_to_try(len(states), least):
+        if (tail_error(duration, longest)[states] <= tolerance).all():
+            return longest
+    return None
 
 
 def lengths_to_try(states: int, least: int = FEWEST_AGES) -> Iterator[int]:
@@ -75,9 +86,8 @@ def _reach(duration: Family, longest: int) -> int:
 def _log_pmf(duration: Family, ages: int) -> Float[Array, "K ages"]:
     if isinstance(duration, Categorical):
         spare = (0, 0), (0, ages - duration.probs.shape[1])
-        return jnp.pad(duration._log_table(), spare, constant_values=-jnp.inf)
-    wide = jax.tree.map(lambda x: x.reshape(-1, 1), duration)
-    return wide._log_prob(jnp.arange(ages, dtype=float))
+        return jnp.pad(duration.log_table(), spare, constant_values=-jnp.inf)
+    return jax.vmap(duration.log_prob, (0, None), 1)(jnp.arange(ages, dtype=float)[:, None], None)
 
 
 _compiled_log_pmf = jax.jit(_log_pmf, static_argnums=1)

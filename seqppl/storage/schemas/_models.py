@@ -1,15 +1,128 @@
-"""The schemas of the hidden Markov models and of their transitions."""
+"""The schemas of the hidden Markov models and of their transitions.
 
+An HMM with a matrix, an IOHMM and an HSMM are saved flat, with the fields of their parts as their
+own keys. Any other part is saved as itself, under the key "transition" or "_initial".
+"""
+
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from seqppl.data._design import Design
 from seqppl.models._hmm import HMM
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._part import NetworkPart
+from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.runtime._arguments import non_negative, whole_number
-from seqppl.storage._schema import Keys, Schema
-from seqppl.storage.schemas._parameters import MODEL
+from seqppl.storage._schema import Keys, Schema, require
+from seqppl.storage.schemas._parameters import MODEL, PART
+from seqppl.transitions import Durations, Initial, Matrix, Regression, Transitions
+from seqppl.transitions._inputs import InputEncoder
+
+
+def _flat_keys(model: HMM) -> Keys:
+    initial, transitions, flat = model.initial_part, model.transitions, model._has_short_paths()
+    matrix: Any = getattr(transitions, "between", transitions) if flat else Matrix()
+    unused = ("initial",) * initial.is_stationary + ("final",) * (not matrix.can_end)
+    plain = type(initial) is Initial and not initial.reads_inputs
+    return {
+        "_unused": unused,
+        "_initial": initial.probs if plain else initial,
+        "transition": matrix.probs if flat else transitions,
+        "final": matrix.final,
+        "_allowed": matrix.allowed,
+        "_in_order": matrix._left_to_right,
+        "_sticky": matrix.sticky,
+    }
+
+
+def _iohmm_keys(model: Any) -> Keys:
+    initial, transitions = model.initial_part, model.transitions
+    network = getattr(transitions, "network", None)
+    used = {
+        "transition_weight": transitions.reads_inputs,
+        "initial_weight": initial.reads_inputs,
+        "network": network is not None,
+    }
+    return {
+        "_unused": _flat_keys(model)["_unused"] + tuple(path for path in used if not used[path]),
+        "_initial": initial.probs,
+        "transition_weight": model.transition_weight,
+        "initial_weight": initial.weight,
+        "_network": network and network.weights,
+        "_layers": network and network.network,
+        "_drivers": transitions._encoder and (transitions._encoder, initial._encoder),
+    }
+
+
+def _hsmm_keys(model: Any) -> Keys:
+    part = model.transitions
+    return {"duration": part.duration, "longest": part.longest, "_may_grow": part._may_grow}
+
+
+def _part(kind: type, **fields: Any) -> Any:
+    """Built past its constructor, which could not take a nameless or stacked form."""
+    part: Any = object.__new__(kind)
+    vars(part).update({x.name: x.default for x in dataclasses.fields(kind)} | fields)
+    return part
+
+
+def _input_fields(keys: Keys, index: int, weight: str) -> Keys:
+    """The fields that every part has. The form that compiled code sees has no encoders."""
+    if keys["_states"] is None:
+        count, encoder = getattr(keys["transition"], "_num_states", None), None
+        count = count or np.shape(keys["transition"])[-1]
+    else:
+        count = len(keys["_states"])
+        encoder = keys["_drivers"][index] if "_drivers" in keys else InputEncoder(Design(False))
+    return {
+        "inputs": encoder and encoder.design.chosen,
+        "_encoder": encoder,
+        "_reads_inputs": weight in keys and weight not in keys["_unused"],
+        "_num_states": count,
+    }
+
+
+def _initial_from(keys: Keys) -> Initial:
+    if isinstance(keys["_initial"], Initial):
+        return keys["_initial"]
+    return _part(
+        Initial,
+        probs=keys["_initial"],
+        weight=keys.get("initial_weight"),
+        is_stationary="initial" in keys["_unused"],
+        **_input_fields(keys, 1, "initial_weight"),
+    )
+
+
+def _transitions_from(keys: Keys) -> Transitions:
+    if isinstance(keys["transition"], Transitions):
+        return keys["transition"]
+    shared = _input_fields(keys, 0, "transition_weight")
+    fields = shared | {
+        "probs": keys["transition"],
+        "final": keys["final"],
+        "allowed": keys["_allowed"],
+        "sticky": _checked_sticky(keys["_sticky"]),
+        "_can_end": "final" not in keys["_unused"],
+        "_left_to_right": keys["_in_order"],
+        "_must_leave": None if keys["_states"] is None else "duration" in keys,
+    }
+    if shared["_reads_inputs"]:
+        layers = keys["_layers"]
+        network = layers and _part(NetworkPart, weights=keys["_network"], network=layers)
+        return _part(Regression, weight=keys["transition_weight"], network=network, **fields)
+    if "duration" not in keys:
+        return _part(Matrix, **fields)
+    own = {key: keys[key] for key in ("duration", "longest", "_may_grow")}
+    whole_number("longest", own["longest"])
+    return _part(Durations, between=_part(Matrix, **fields), **shared, **own)
+
+
+def _checked_sticky(sticky: Any) -> Any:
+    """The declarations build a prior from it, so it is checked before them."""
+    return sticky and non_negative("sticky", sticky)
 
 
 def _exactly_tied(model: Any) -> Values:
@@ -22,51 +135,80 @@ def _exactly_tied(model: Any) -> Values:
     return {path: x for path, x in first.items() if np.allclose(x, tied[path], 1e-6, 0)}
 
 
-def _make_hmm(keys: Keys) -> dict[str, Any]:
-    """The declarations build a prior from `sticky`, so it is checked before them."""
-    return {"_sticky": keys["_sticky"] and non_negative("sticky", keys["_sticky"])}
-
-
 def _check_hmm(model: Any) -> None:
     if model._states is None:  # The form that compiled code sees has no names.
         return
     model = with_values(model, _exactly_tied(model))
-    arguments = HMM._arguments(model)
-    arguments.update(allowed=model.allowed, sticky=model._sticky)
-    HMM(model._states, model.emission, **arguments)
-
-
-def _check_hsmm(model: Any) -> None:
-    if model._states is not None and model.transition is not None:
-        possible = np.asarray(model.transition) > 0
-        if (np.diag(possible) & (possible.sum(1) > 1)).any():
-            raise ValueError("An HSMM's transition must have 0 or 1 on its diagonal")
+    initial, transitions = model.initial_part, model.transitions
+    counts = {initial._num_states, transitions._num_states, len(model._states)}
+    require(len(counts) == 1, "The model's parts have different numbers of states")
+    if isinstance(transitions, Durations):
+        transitions = replace(transitions, _may_grow=False)
+    HMM(model._states, model.emission, initial=initial, transition=transitions)
 
 
 _HMM = Schema(
     "HMM",
     "models._hmm",
-    "emission _unused _initial transition final _allowed _in_order _sticky",
+    "emission",
     extends=MODEL,
-    make=_make_hmm,
+    derived="_unused _initial transition final _allowed _in_order _sticky",
+    take=_flat_keys,
+    unsaved="initial_part transitions",
+    make=lambda keys: {"initial_part": _initial_from(keys), "transitions": _transitions_from(keys)},
     check_unstacked=_check_hmm,
+)
+_STATE_DISTRIBUTION = Schema(
+    "StateDistribution",
+    "transitions._distribution",
+    "inputs _encoder _reads_inputs _num_states",
+    extends=PART,
+    abstract=True,
+)
+_TRANSITIONS = Schema(
+    "Transitions", "transitions._transitions", extends=_STATE_DISTRIBUTION, abstract=True
+)
+_MATRIX = Schema(
+    "Matrix",
+    "transitions._matrix",
+    "probs final allowed sticky _can_end _left_to_right _must_leave",
+    extends=_TRANSITIONS,
+    make=lambda keys: {"sticky": _checked_sticky(keys["sticky"])},
 )
 SCHEMAS = [
     _HMM,
     Schema(
         "HSMM",
         "models._hsmm",
-        "duration longest _may_grow",
         extends=_HMM,
+        derived="duration longest _may_grow",
+        take=_hsmm_keys,
         defaults={"_may_grow": None},
-        check=lambda x: whole_number("longest", x.longest),
-        check_unstacked=_check_hsmm,
     ),
     Schema(
         "IOHMM",
         "models._iohmm",
-        "transition_weight initial_weight _network _layers _drivers",
         extends=_HMM,
+        derived="transition_weight initial_weight _network _layers _drivers",
+        take=_iohmm_keys,
     ),
-    Schema("Driver", "models._iohmm", "design centre unit"),
+    Schema("Driver", "transitions._inputs:InputEncoder", "design centre unit"),
+    _TRANSITIONS,
+    _MATRIX,
+    Schema(
+        "TransitionRegression",
+        "transitions._regression:Regression",
+        "weight network",
+        extends=_MATRIX,
+    ),
+    Schema(
+        "Durations",
+        "transitions._durations",
+        "between duration longest _may_grow",
+        extends=_TRANSITIONS,
+        check=lambda x: whole_number("longest", x.longest),
+    ),
+    Schema(
+        "Initial", "transitions._initial", "probs weight is_stationary", extends=_STATE_DISTRIBUTION
+    ),
 ]

@@ -1,0 +1,124 @@
+"""The start and the transitions as a model holds them: chosen from its arguments, and started."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.distributions import constraints
+
+from seqppl.parameters._declaration import Values
+from seqppl.parameters._given import checked, require_order
+from seqppl.parameters._paths import replace, values_of, with_values
+from seqppl.parameters._precision import compiled_form, is_traced
+from seqppl.parameters._start import Start
+from seqppl.transitions._distribution import StateDistribution, is_built_in, with_state_axes
+from seqppl.transitions._durations import Durations
+from seqppl.transitions._initial import Initial
+from seqppl.transitions._matrix import Matrix
+from seqppl.transitions._probabilities import require_one_stationary, stationary
+from seqppl.transitions._transitions import Transitions
+
+
+def require_state_order(states: tuple[Hashable, ...], **tables: Any) -> None:
+    for name, table in tables.items():
+        require_order(name, table, states)
+
+
+def chosen_parts(
+    states: tuple[Hashable, ...],
+    initial: Any,
+    transition: Any,
+    final: Any,
+    allowed: Any,
+    sticky: Any,
+) -> tuple[Initial, Transitions]:
+    """The parts that the arguments of `HMM` stand for, checked against each other."""
+    require_state_order(
+        states, initial=initial, transition=transition, final=final, allowed=allowed
+    )
+    if isinstance(transition, type) and issubclass(transition, Transitions):
+        raise TypeError(f"transition must be a part, not its class: {transition.__name__}().")
+    if isinstance(transition, Transitions):
+        _refuse_beside(transition, final=final, allowed=allowed, sticky=sticky or None)
+    else:
+        transition = Matrix(transition, final=final, allowed=allowed, sticky=sticky)
+    initial = initial if isinstance(initial, Initial) else Initial(initial)
+    if initial.is_stationary and transition.can_end:
+        raise ValueError("A chain that ends has no stationary start. Give initial or leave it out.")
+    if transition.can_end and transition.reads_inputs:
+        raise ValueError(
+            "Transitions that read inputs cannot end: sequences end with their inputs."
+        )
+    initial, transition = initial.with_shapes(len(states)), transition.with_shapes(len(states))
+    transition.require_valid(None)
+    if initial.is_stationary:
+        _require_stationary(transition)
+    elif transition.left_to_right and initial.probs is None:
+        initial = replace(initial, probs=np.eye(len(states))[0])
+    return initial, transition
+
+
+def initial_probs(initial: Initial, transitions: Transitions) -> Any:
+    """The first state's probabilities, or None while they have no value."""
+    if not initial.is_stationary:
+        return initial.probs
+    if any(x is None for x in values_of(transitions).values()) and not _has_matrix(transitions):
+        return None
+    if is_traced(transitions):
+        return stationary(compiled_form(transitions).constant_matrix())
+    with jax.core.eval_context():
+        return np.asarray(stationary(compiled_form(transitions).constant_matrix()))
+
+
+def starting_values(part: StateDistribution, start: Start) -> Values:
+    """All the part's values: those that were given, and the rest from its `init`, checked."""
+    name, values = type(part).__name__, values_of(part)
+    guess = part.init(dataclasses.replace(start, inputs=part.input_encoder.rows(start.data)))
+    lacking = [path for path, x in values.items() if x is None]
+    if is_built_in(part) and all(path in guess for path in lacking):
+        return values | {path: guess[path] for path in lacking}
+    declared, moved = part.declarations(), {}
+    for path in lacking:
+        if not isinstance(guess, dict) or guess.get(path) is None:
+            raise ValueError(
+                f"{name}.init(start) must return a dict with a starting value for {path!r}. "
+                "Or give the part that value."
+            )
+        what, (constraint, axes, *_) = f"{path} from {name}.init", declared[path]
+        values[path] = with_state_axes(
+            what, checked(what, guess[path], constraint), axes, start.states
+        )
+        if constraint is constraints.real:
+            moved[path] = values[path] + 0.1 * np.cos(np.arange(values[path].size)).reshape(
+                values[path].shape
+            )
+    # Rows that sum to 1 only at the start, such as logits with no softmax, would spoil the fit.
+    for trial in (values, values | moved):
+        with_values(part, trial).require_valid(start.data)
+    return values
+
+
+def _has_matrix(transitions: Transitions) -> bool:
+    return is_built_in(transitions) and getattr(transitions, "probs", None) is not None
+
+
+def _refuse_beside(part: Transitions, **settings: Any) -> None:
+    for name, value in settings.items():
+        if value is not None and value is not False:
+            raise ValueError(
+                f"{name} is a setting of a transition matrix, but transition is a "
+                f"{type(part).__name__}. Give it to the Matrix or Regression itself or, for "
+                "transitions of your own, subclass Matrix or build it into potentials."
+            )
+
+
+def _require_stationary(transitions: Transitions) -> None:
+    if transitions.substates > 1 or isinstance(transitions, Durations):
+        raise ValueError(
+            "An HSMM's first state begins at the first step. Give initial as probabilities."
+        )
+    if transitions.reads_inputs:
+        transitions.constant_matrix()  # The default refuses.
+    require_one_stationary(transitions.possible_transitions())

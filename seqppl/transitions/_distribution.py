@@ -1,0 +1,237 @@
+"""What `Initial` and `Transitions` share: each gives the distribution of the state at one step."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+from numpyro.distributions import constraints
+
+from seqppl.data._design import Design, design_of
+from seqppl.data._sequences import Sequences
+from seqppl.parameters._declaration import STATE_AXES, Values, host_only
+from seqppl.parameters._designs import resolved
+from seqppl.parameters._given import require_shape, shown, summing_to_one
+from seqppl.parameters._origins import Held, require_resolved
+from seqppl.parameters._part import Part
+from seqppl.parameters._paths import children_of, fields_of, replace, values_of
+from seqppl.parameters._precision import as_working_dtype, compiled_form, is_traced
+from seqppl.parameters._start import Start
+from seqppl.transitions._inputs import InputEncoder
+
+StepInputs = Float[Array, " F"] | None
+
+_CHECKED_ROWS = 256
+_TOLERANCE = 2e-3  # As for probabilities that a user gives.
+
+
+class StateDistribution(Part):
+    """`inputs` names the columns that the part reads: a list, True for all, or False for none."""
+
+    inputs: Any = host_only(False)
+    _encoder: InputEncoder = host_only(init=False)
+    _reads_inputs: bool = eqx.field(static=True, default=False, init=False)
+    _num_states: int = eqx.field(static=True, default=0, init=False)
+
+    _shortcuts: ClassVar[tuple[str, ...]] = ("m_step",)
+    """The methods that hold only for the `potentials` that they were written for."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in cls._shortcuts:
+            owners = [base for base in cls.__mro__ if {name, "potentials"} & vars(base).keys()]
+            if name not in vars(owners[0]):
+                default = [vars(base)[name] for base in owners if name in vars(base)][-1]
+                setattr(cls, name, default)
+
+    def __check_init__(self) -> None:
+        if type(self).potentials is StateDistribution.potentials:
+            raise TypeError(
+                f"{type(self).__name__} must define potentials(self, inputs), which returns the "
+                "log-probabilities [K, K] of the transitions into one step."
+            )
+        design = design_of("inputs", self.inputs)
+        vars(self).update(
+            inputs=design.chosen, _encoder=InputEncoder(design), _reads_inputs=bool(design.chosen)
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(shown(self.arguments()))})"
+
+    def arguments(self) -> Values:
+        """The keywords that a repr shows. Those that are None are left out."""
+        public = [x.name for x in dataclasses.fields(self) if x.init and x.name != "inputs"]
+        inputs = None if self._encoder is None else self._encoder.design.argument()
+        return {name: getattr(self, name) for name in public} | {"inputs": inputs}
+
+    # These are traced, and each handles one step.
+
+    def potentials(self, inputs: StepInputs) -> Float[Array, "*K K"]:
+        """The log-probabilities of one step's state: `[K, K]` from row to column, for transitions.
+
+        `inputs` holds that step's columns, or is None if the part reads none.
+        """
+        raise NotImplementedError
+
+    def statistics(self, counts: Float[Array, "*K K"], inputs: StepInputs) -> PyTree:
+        """What `m_step` needs of one step, from its expected `counts`. The steps' are added up.
+
+        `counts` has the shape of the potentials. A part that reads no inputs is called only once,
+        with the total over the steps. By default the statistics are the counts themselves.
+        """
+        return counts
+
+    def m_step(self, statistics: PyTree, current: Self) -> Values:
+        """By name, the best value of each parameter that has a closed form.
+
+        `self` took the statistics, and `current` holds the newest values of the other parameters.
+        For a row of probabilities, return the expected counts. EM takes gradient steps for the
+        parameters that are left out.
+        """
+        return {}
+
+    # The rest run on the host.
+
+    def init(self, start: Start) -> Values:
+        """A starting value for each parameter, by name. Those that the user gave are kept."""
+        return {}
+
+    @property
+    def reads_inputs(self) -> bool:
+        """Whether the potentials vary from step to step."""
+        return self._reads_inputs
+
+    @property
+    def input_encoder(self) -> InputEncoder:
+        """What turns the data's inputs into those that `potentials` is given."""
+        return self._encoder
+
+    @property
+    def input_design(self) -> Design:
+        """The choice of columns and, after a fit, the levels of the categorical ones."""
+        return self.input_encoder.design
+
+    @property
+    def input_names(self) -> list[Hashable]:
+        """The columns that `potentials` is given, in order, as far as they are known."""
+        return list(self.input_design.labels(0))
+
+    @property
+    def input_centre(self) -> dict[Hashable, float]:
+        """The inputs at which checks hold the part by default. It is empty if there are none."""
+        return {}
+
+    def with_shapes(self, states: int) -> Self:
+        """The part for a model of so many states, with its given values checked against that."""
+        parameters = [(x, x.parameter, value) for x, value in fields_of(self) if x.parameter]
+        joined = {path for x, own, _ in parameters if own.joins for path in (x.path, own.joins)}
+        changes = {}
+        for field, declared, value in parameters:
+            if value is None:
+                continue
+            name = f"{type(self).__name__}'s {field.path}"
+            value = with_state_axes(name, value, declared.axes, states)
+            is_row = declared.constraint is constraints.simplex and field.path not in joined
+            changes[field.name] = summing_to_one(name, value) if is_row else value
+        return replace(self, _num_states=states, **changes)
+
+    def matched_to(self, data: Sequences) -> Self:
+        """The part with the columns and levels of `data`, which it then reads from any data."""
+        design = resolved(self._encoder.design, data, 0)
+        return replace(self, _encoder=dataclasses.replace(self._encoder, design=design))
+
+    def require_fittable(self, data: Sequences) -> None:
+        """Refuse inputs from which nothing could be learned."""
+
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        """The part with an origin for inputs that lie far from 0, or else a refusal of them."""
+        if self.input_design.names:
+            spread, reason = self._encoder.spread(data), f"{type(self).__name__} reads it as it is"
+            require_resolved(self.input_design.names, spread.mean, spread.sd, reason)
+        return self
+
+    def require_valid(self, data: Sequences | None) -> None:
+        """Refuse concrete values that do not give probabilities, at some of the data's inputs."""
+        if is_built_in(self) or (probabilities := sampled_probabilities(self, data)) is None:
+            return
+        totals = probabilities.sum(-1)
+        for place in np.argwhere(~(np.abs(totals - 1) <= _TOLERANCE))[:1]:
+            what = f"row {place[1]}" if totals.ndim > 1 else "it"
+            raise ValueError(
+                f"{type(self).__name__}.potentials must return log-probabilities, but the "
+                f"exponential of {what} sums to {totals[tuple(place)]:.6g}, not to 1. "
+                "jax.nn.log_softmax turns scores into log-probabilities."
+            )
+
+    def _potentials_shape(self) -> tuple[int, ...]:
+        return (self._num_states,)
+
+
+def is_built_in(part: StateDistribution) -> bool:
+    """Whether all its potentials are the package's, which are valid at any input."""
+    inner = [x.part for x in children_of(part) if isinstance(x.part, StateDistribution)]
+    return type(part).potentials.__module__.startswith("seqppl.") and all(map(is_built_in, inner))
+
+
+def has_concrete_values(part: Part) -> bool:
+    values = list(values_of(part).values())
+    return all(x is not None for x in values) and not is_traced(values)
+
+
+def step_potentials(part: StateDistribution, inputs: StepInputs) -> Float[Array, "*K K"]:
+    """The part's potentials for one step, with their shape checked."""
+    name, expected = type(part).__name__, part._potentials_shape()
+    try:
+        found = part.potentials(inputs)
+    except (TypeError, AttributeError) as error:
+        if inputs is None and "None" in str(error):
+            error.add_note(f"{name}.potentials is given None for inputs, unless it has inputs=.")
+        raise
+    if (shape := getattr(found, "shape", None)) != expected:
+        got = type(found).__name__ if shape is None else shape
+        raise ValueError(f"{name}.potentials must return an array of shape {expected}, got {got}.")
+    return jnp.asarray(found, float)
+
+
+def sampled_probabilities(
+    part: StateDistribution, data: Sequences | None
+) -> Float[np.ndarray, "n *K K"] | None:
+    """The probabilities at steps from all over the data. None if values or inputs are lacking."""
+    if not has_concrete_values(part):
+        return None
+    rows, driving = None, np.ones(1, bool)
+    if part.reads_inputs:
+        if data is None or not data._layout.size:
+            return None
+        picked = np.linspace(0, data._layout.size - 1, _CHECKED_ROWS).astype(int)
+        rows = as_working_dtype(
+            part.input_encoder.standardised(part.input_design.matrix(data)[picked])
+        )
+        driving = (data._layout.step[picked] == 0) == (len(part._potentials_shape()) == 1)
+    with jax.core.eval_context():
+        found = np.asarray(_probabilities(compiled_form(part), rows), float)
+    # An input that drives nothing, such as a first step's time gap, may well give NaN.
+    return found[driving | ~np.isnan(found).reshape(len(found), -1).any(1)]
+
+
+@jax.jit
+def _probabilities(part: StateDistribution, rows: Float[Array, "n F"] | None) -> Array:
+    return jnp.exp(
+        jax.vmap(step_potentials, (None, 0), axis_size=1 if rows is None else None)(part, rows)
+    )
+
+
+def with_state_axes(name: str, value: Any, axes: tuple[str, ...], states: int) -> Any:
+    """One number stands for every state, if the parameter has no other axes."""
+    if not any(axis in STATE_AXES for axis in axes):
+        return value
+    if not value.ndim and all(axis in STATE_AXES for axis in axes):
+        return value + np.zeros((states,) * len(axes))
+    sizes = [*value.shape, *[1] * len(axes)]
+    shape = (states if axis in STATE_AXES else n for axis, n in zip(axes, sizes, strict=False))
+    require_shape(name, value, (*shape, *value.shape[len(axes) :]))
+    return value

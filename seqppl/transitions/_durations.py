@@ -1,0 +1,271 @@
+"""`Durations`: visits of any length, as a chain of substates that count a visit's steps."""
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from seqppl.chain._lanes import sum_substates
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._categorical import Categorical
+from seqppl.emissions._family import Family
+from seqppl.parameters._declaration import (
+    Parameter,
+    Values,
+    host_only,
+    inline,
+    static,
+    with_own_axes,
+)
+from seqppl.parameters._given import require_ties
+from seqppl.parameters._origins import Held
+from seqppl.parameters._paths import prefixed, replace, under, values_of
+from seqppl.parameters._start import Start
+from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.transitions._distribution import (
+    StepInputs,
+    has_concrete_values,
+    is_built_in,
+    sampled_probabilities,
+    step_potentials,
+)
+from seqppl.transitions._hazards import FEWEST_AGES, enough_ages, hazards, tail_error, too_long
+from seqppl.transitions._inputs import InputEncoder
+from seqppl.transitions._matrix import Matrix, pilot_matrix
+from seqppl.transitions._transitions import Pilot, Transitions
+from seqppl.transitions._visits import count_visits, counting, guess_from_path, longest_for
+
+# Errors in total variation, from the geometric durations beyond `longest`.
+_EXACT = 1e-3  # The most that the default leaves in durations that are given.
+_WARNING = 0.02  # Above this, a fit warns.
+
+
+class Durations(Transitions):
+    """States last as long as `duration` says, and then `between` says which comes next.
+
+    `duration` is a family of counts, such as `Poisson()` or `NegativeBinomial()`, for the number
+    of steps after a visit's first. A `Categorical` gives each length from 1 its own probability.
+    `between` is a matrix or another part, such as a `Regression`, whose parameters keep their own
+    names. It has 0 on its diagonal, or 1 for a state that is never left.
+
+    Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
+    By default it is at least 40, and enough to follow the durations given or, in a fit, the data's
+    visits. Traced durations cannot be read, so give `longest` if their visits may outlast 40 steps.
+
+    >>> import seqppl as sp
+    >>> part = Durations(sp.emissions.Categorical([[0, 1, 0], [0, 0, 1]]))
+    >>> model = sp.HMM(2, sp.emissions.Gaussian([0, 5], 1), initial=[1, 0], transition=part)
+    >>> model.simulate(8).labels[0].tolist()
+    [0, 0, 1, 1, 1, 0, 0, 1]
+    """
+
+    between: Transitions = inline()
+    duration: Family = None  # type: ignore[assignment]
+    longest: int = static()
+    _may_grow: bool | None = host_only()
+
+    def __init__(
+        self, duration: Family, between: Any = None, *, longest: int | None = None
+    ) -> None:
+        if (
+            not isinstance(duration, Family)
+            or not duration.is_discrete()
+            or hasattr(getattr(duration, "family", duration), "trials")
+        ):
+            raise TypeError(
+                "duration must be a family of counts, such as Poisson() or NegativeBinomial(), "
+                f"got {duration!r}."
+            )
+        self.duration = duration
+        self.between = between if isinstance(between, Transitions) else Matrix(between)
+        if self.between.can_end or self.between.substates > 1:
+            raise ValueError("The transitions between visits can have no final and no durations.")
+        listed = _listed_lengths(duration)
+        self._may_grow = longest is None and listed is None
+        self.longest = whole_number(
+            "longest", listed or FEWEST_AGES if longest is None else longest
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.between, name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        return getattr(self.between, name)
+
+    def arguments(self) -> Values:
+        return {"duration": self.duration, "between": self.between, "longest": self.longest}
+
+    def potentials(self, inputs: StepInputs) -> Float[Array, "S S"]:
+        edge = step_potentials(self.between, inputs)
+        stay, leave = hazards(self.duration, self.longest)
+        absorbing = (jnp.diag(edge) > -jnp.inf)[:, None]
+        stay, leave = jnp.where(absorbing, 0, stay), jnp.where(absorbing, -jnp.inf, leave)
+        state, age = np.divmod(np.arange(len(edge) * self.longest), self.longest)
+        older = (state[:, None] == state) & (np.minimum(age + 1, self.longest - 1)[:, None] == age)
+        entered = jnp.where(age == 0, leave.reshape(-1, 1) + edge[state][:, state], -jnp.inf)
+        return jnp.where(older, stay.reshape(-1, 1), entered)
+
+    def statistics(self, counts: Float[Array, "S S"], inputs: StepInputs) -> PyTree:
+        if type(self.between).m_step is Transitions.m_step:
+            return None
+        entries = sum_substates(counts[:, :: self.longest], self.longest, 0)
+        return self.between.statistics(entries * (1 - np.eye(len(entries))), inputs)
+
+    def m_step(self, statistics: PyTree, current: Self) -> Values:
+        return self.between.m_step(statistics, current.between)
+
+    def init(self, start: Start) -> Values:
+        guess = self.between.init(start)
+        if has_concrete_values(self.duration):
+            return guess
+        return guess | prefixed("duration", guess_from_path(self.duration, self._ages(), start))
+
+    @property
+    def substates(self) -> int:
+        return self.longest
+
+    @property
+    def left_to_right(self) -> bool:
+        return self.between.left_to_right
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.between.reads_inputs
+
+    @property
+    def input_encoder(self) -> InputEncoder:
+        return self.between.input_encoder
+
+    @property
+    def input_names(self) -> list[Hashable]:
+        return self.between.input_names
+
+    @property
+    def input_centre(self) -> dict[Hashable, float]:
+        return self.between.input_centre
+
+    def with_shapes(self, states: int) -> Self:
+        between = self.between.with_shapes(states).without_staying()
+        if is_built_in(between):
+            _require_leaving("transition", between.possible_transitions())
+        duration = self.duration.with_shapes(states, 1)
+        require_ties(duration)
+        part = replace(self, between=between, duration=duration, _num_states=states)
+        _require_few_ages(states, self.longest)
+        if isinstance(duration, Categorical):
+            lengths = tuple(
+                range(1, 1 + (self.longest if duration.probs is None else duration.probs.shape[-1]))
+            )
+            if duration.symbols not in (None, lengths):
+                raise ValueError(f"The symbols of a duration are the lengths 1 to {len(lengths)}.")
+            return replace(part, duration=replace(duration, symbols=lengths))
+        if not (self._may_grow and has_concrete_values(duration)):
+            return part
+        if (longest := enough_ages(duration, self.longest, _EXACT, ~part._absorbing())) is None:
+            raise too_long(states, f"Visits as long as {duration!r} makes them")
+        return replace(part, longest=longest)
+
+    def sized_for_fit(
+        self, pilot: Pilot, fixed: Mapping[str, Any], priors: Mapping[str, Any]
+    ) -> Self:
+        """`longest` comes from the visits that a plain HMM finds in the data."""
+        if not self._may_grow or self._absorbing().all():
+            return self
+        prior = priors.get("duration.probs")
+        if isinstance(self.duration, Categorical) and getattr(prior, "event_shape", None):
+            return self._with_longest(prior.event_shape[-1])  # type: ignore[union-attr]
+        given, masks = values_of(self.duration), under("duration", dict(fixed))
+        held = {name: x for name, x in given.items() if x is not None and masks.get(name) is True}
+        if held.keys() == given.keys():
+            return self
+        visits = pilot(pilot_matrix(self.between), partial(count_visits, self._num_states))
+        visits[:, self._absorbing()] = 0
+        return self._with_longest(longest_for(visits, self.duration, held, self.longest))
+
+    def matched_to(self, data: Sequences) -> Self:
+        return replace(self, between=self.between.matched_to(data))
+
+    def require_fittable(self, data: Sequences) -> None:
+        self.between.require_fittable(data)
+
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        return replace(self, between=self.between.with_origins_for_fit(data, held))
+
+    def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
+        return replace(self, between=self.between.permuted_states(order))
+
+    def require_valid(self, data: Sequences | None) -> None:
+        self.between.require_valid(data)
+        if not is_built_in(self.between):
+            found = sampled_probabilities(self.between, data)
+            if found is not None:
+                _require_leaving(f"exp({type(self.between).__name__}.potentials)", found.any(0))
+        if type(self).potentials is not Durations.potentials:
+            super().require_valid(data)
+
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        declared = Transitions.declarations(replace(self, duration=None), data)
+        for name, own in self.duration.declarations(None if data is None else self._ages()).items():
+            unused: Any = None if own.tied else partial(self._absorbing_entries, name)
+            own = own._replace(unused=unused() if unused and data is not None else unused)
+            declared[f"duration.{name}"] = with_own_axes("duration", own)
+        return declared
+
+    def default_priors(self, data: Sequences) -> Values:
+        duration = self.duration.default_priors(self._ages())
+        return self.between.default_priors(data) | prefixed("duration", duration)
+
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        return self.between.axis_names() | prefixed("duration", self.duration.axis_names())
+
+    def fit_warnings(self, states: tuple[Hashable, ...]) -> list[str]:
+        errors = np.where(self._absorbing(), 0, tail_error(self.duration, self.longest))
+        return self.between.fit_warnings(states) + [
+            f"State {listing([states[k]])} outlasts longest={self.longest} so often that the "
+            f"geometric durations beyond it misplace {errors[k]:.0%} of its visits. Raise longest."
+            for k in np.flatnonzero(errors > _WARNING)
+        ]
+
+    def describe(self) -> str:
+        return f"{self.duration.describe()} durations"
+
+    def _absorbing(self) -> Bool[np.ndarray, " K"]:
+        """The states that are never left, and so have no duration."""
+        possible = self.between.possible_transitions()
+        return np.diag(possible) & (possible.sum(1) == 1)
+
+    def _absorbing_entries(self, name: str) -> Bool[np.ndarray, "K *shape"]:
+        return np.broadcast_to(self._absorbing(), values_of(self.duration)[name].T.shape).T
+
+    def _ages(self) -> Sequences:
+        """Every length that the part tells apart, as the data of `duration`."""
+        symbols = self.duration.channel_symbols()
+        return counting(*((1, len(symbols[0])) if symbols else (0, max(self.longest, 2))))
+
+    def _with_longest(self, longest: int) -> Self:
+        """A `Categorical` lists every length, so it can grow only once, before it has values."""
+        _require_few_ages(self._num_states, longest)
+        if not isinstance(self.duration, Categorical):
+            return replace(self, longest=longest)
+        duration = replace(self.duration, symbols=tuple(range(1, longest + 1)))
+        return replace(self, longest=longest, duration=duration, _may_grow=False)
+
+
+def _listed_lengths(duration: Family) -> int | None:
+    """How many lengths a `Categorical` has been given."""
+    if not isinstance(duration, Categorical):
+        return None
+    if duration.probs is not None:
+        return duration.probs.shape[-1]
+    return None if duration.symbols is None else len(duration.symbols)
+
+
+def _require_leaving(name: str, possible: Bool[np.ndarray, "K K"]) -> None:
+    for k in np.flatnonzero(np.diag(possible) & (possible.sum(1) > 1))[:1]:
+        raise ValueError(f"{name}[{k}, {k}] must be 0, since duration says how long a state stays.")
+
+
+def _require_few_ages(states: int, longest: int) -> None:
+    within_memory(f"longest={longest:,}", 64 * (states * longest) ** 2)

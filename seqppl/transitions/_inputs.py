@@ -1,0 +1,43 @@
+"""The inputs that drive a chain's start or its transitions, as a part reads them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from seqppl.data._design import Design, Shape, shape_of
+from seqppl.data._moments import Moments, moments_of
+from seqppl.data._sequences import Sequences
+from seqppl.runtime._arguments import within_memory
+
+
+@dataclass(frozen=True)
+class InputEncoder:
+    """The columns of `design`, less `centre` and divided by `unit` where these are set."""
+
+    design: Design
+    centre: tuple[float, ...] | None = None
+    unit: tuple[float, ...] | None = None
+
+    def standardised(self, columns: Float[Any, "N F"]) -> Float[Any, "N F"]:
+        return (columns - np.array(self.centre or 0)) / np.array(self.unit or 1)
+
+    def rows(self, data: Sequences) -> Float[np.ndarray, "N F"] | None:
+        """What the part reads in each row of the data, or None if it reads nothing."""
+        return self.standardised(self.design.matrix(data)) if self.design.chosen else None
+
+    def spread(self, data: Sequences) -> Shape:
+        """The means, standard deviations and correlations of the columns, in the user's units."""
+        design = self.design.resolved(data)
+        count = len(design.names or ())
+        within_memory(f"A regression on {count:,} inputs", 16 * count**2)
+        return data._cached(("shape", design), lambda: shape_of(moments_of(data, design.matrix)))
+
+    def moments(self, data: Sequences, at_start: bool) -> Moments:
+        """The moments of the encoded inputs at the sequences' first steps, or at all the others."""
+
+        def rows(part: Sequences) -> Float[np.ndarray, "n F"]:
+            return self.standardised(self.design.matrix(part)[(part._layout.step == 0) == at_start])
+
+        return data._cached(("moments", self, at_start), lambda: moments_of(data, rows))

@@ -1,0 +1,113 @@
+"""The engine's side of `Initial` and `Transitions`: their one-step methods, at every step."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from seqppl.chain._lanes import Steps, sum_substates
+from seqppl.chain._numerics import safe_log, sum_steps
+from seqppl.chain._smoothing import Expectations
+from seqppl.transitions._distribution import StateDistribution, is_built_in, step_potentials
+from seqppl.transitions._initial import Initial
+from seqppl.transitions._probabilities import stationary
+from seqppl.transitions._transitions import Transitions
+
+Lanes = Float[Array, "T F B"] | None
+Mask = Bool[Array, "T B"]
+
+
+class ChainInputs(NamedTuple):
+    """The encoded inputs of the two parts. Those of a part that reads none are None."""
+
+    transition: Any = None
+    initial: Any = None
+
+
+def chain_potentials(
+    initial: Initial, transitions: Transitions, inputs: ChainInputs | None, steps: Steps | None
+) -> tuple[Array, Array, Array | None]:
+    """The start `[S]` or `[T, S, B]`, the edge `[S, S]` or `[T, S, S, B]`, and the stop `[S]`."""
+    inputs = inputs or ChainInputs()
+    if initial.is_stationary:
+        start = safe_log(stationary(transitions.constant_matrix()))
+    else:
+        start = _potentials(initial, inputs.initial, steps and steps.first & steps.real)
+    if (substates := transitions.substates) > 1:
+        axis, first_age = (
+            start.ndim // 2,
+            jnp.arange(transitions.num_chain_states()) % substates == 0,
+        )
+        first_age = first_age[:, None] if axis else first_age
+        start = jnp.where(first_age, jnp.repeat(start, substates, axis), -jnp.inf)
+    edge = _potentials(transitions, inputs.transition, steps and ~steps.first)
+    return (start, edge[:, :-1], edge[:, -1]) if transitions.can_end else (start, edge, None)
+
+
+def chain_statistics(
+    initial: Initial,
+    transitions: Transitions,
+    inputs: ChainInputs | None,
+    steps: Steps,
+    expected: Expectations,
+) -> tuple[PyTree, PyTree]:
+    """The statistics of the two parts, summed over the steps."""
+    inputs, counts = inputs or ChainInputs(), expected.edge
+    starts = sum_substates(jnp.where(steps.first[:, None], expected.node, 0), transitions.substates)
+    starts = sum_steps(starts) if inputs.initial is None else starts
+    if transitions.can_end:
+        endings = sum_steps(jnp.where(steps.last[:, None], expected.node, 0))
+        counts = jnp.column_stack([counts, endings])
+    return (
+        _statistics(initial, starts, inputs.initial, lambda: steps.first & steps.real),
+        _statistics(transitions, counts, inputs.transition, lambda: ~steps.first),
+    )
+
+
+def _at_every_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """From a function of one step to one of arrays `[T, ..., B]`."""
+    return jax.vmap(jax.vmap(function, -1, -1))
+
+
+def _potentials(part: StateDistribution, inputs: Lanes, driving: Mask | None) -> Array:
+    """`driving` marks the steps whose potentials enter the likelihood."""
+    if inputs is None:
+        return step_potentials(part, None)
+    if driving is None or is_built_in(part):
+        return _mapped(part, inputs)
+    # The other steps have no gradient. But their inputs, such as padding or a first step's gap of
+    # 0, may give an infinite slope, and 0 times that is NaN. So derivatives use a driving input.
+    t, lane = jnp.unravel_index(driving.argmax(), driving.shape)
+    return _mapped_safely(
+        part, inputs, jnp.where(driving[:, None], inputs, inputs[t, :, lane, None])
+    )
+
+
+def _mapped(part: StateDistribution, inputs: Lanes) -> Array:
+    return _at_every_step(lambda step: step_potentials(part, step))(inputs)
+
+
+@jax.custom_jvp
+def _mapped_safely(part: StateDistribution, inputs: Lanes, stand_ins: Lanes) -> Array:
+    return _mapped(part, inputs)
+
+
+@_mapped_safely.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return jax.jvp(_mapped, primals[::2], tangents[::2])
+
+
+def _statistics(
+    part: StateDistribution, counts: Array, inputs: Lanes, driving: Callable[[], Mask]
+) -> PyTree:
+    if type(part).m_step is StateDistribution.m_step:
+        return None
+    if inputs is None:
+        return part.statistics(counts, None)
+
+    def counted(counts: Array, step: Array, counts_here: Array) -> PyTree:
+        return jax.tree.map(lambda x: jnp.where(counts_here, x, 0), part.statistics(counts, step))
+
+    return jax.tree.map(sum_steps, _at_every_step(counted)(counts, inputs, driving()))
