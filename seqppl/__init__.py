@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from seqppl import emissions, features, losses
+from seqppl import emissions, features, losses, transitions
 from seqppl._version import __version__ as __version__
 from seqppl.chain._chain import Chain
 from seqppl.data._chunks import Chunks
@@ -76,6 +76,8 @@ __all__ = [
     "sample_prior",
     "save",
     "sensors",
+    "testing",
+    "transitions",
     "windows",
 ]
 
