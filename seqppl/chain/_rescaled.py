@@ -133,8 +133,10 @@ def messages_are_exact(result: RescaledForward) -> Bool[Array, ""]:
     least = -largest(lambda k: -predicted[:, k], predicted.shape[1])
     enough = 1 / _safe_sensitivity(scale)
     ends = (least[0] >= enough) & (scale[-1] >= enough * _ending(result.lanes))
-    refilled = (least[1:] * scale[:-1] >= enough).all() & ends.all()
-    return unanimous(refilled & jnp.isfinite(result.log_scale).all())
+    # One reduction over the steps, since each takes XLA long to compile.
+    finite = jnp.isfinite(result.log_scale)
+    refilled = (least[1:] * scale[:-1] >= enough) & finite[1:]
+    return unanimous(refilled.all() & (ends & finite[0]).all())
 
 
 def is_exact(result: RescaledForward) -> Bool[Array, ""]:

@@ -13,7 +13,7 @@ from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._watch import Watched, earliness, watch
-from seqppl.models._fitted import at_step, fitted, one_step, transitions_by_draw
+from seqppl.models._fitted import Fitted, at_step, fitted, one_step, transitions_by_draw
 from seqppl.models._hmm import HMM
 from seqppl.parameters._precision import as_working_dtype, compiled_form
 from seqppl.posterior import _queries
@@ -35,6 +35,9 @@ class Alarm:
     is long enough for 99% of sequences to change, up to 20,000 steps. Give `level` to price your
     own. A Bayesian fit takes part with `draws` of its draws, which the readings reweigh.
 
+    A model that reads inputs is simulated on `inputs`: those of one sequence, such as a frame, like
+    the ones to come. Their length is then the default horizon.
+
     >>> import seqppl as sp
     >>> model = sp.HMM(["ok", "failed"], sp.emissions.Gaussian([0, 2], 1), initial=[1, 0],
     ...                transition=[[0.98, 0.02], [0, 1]])
@@ -53,6 +56,7 @@ class Alarm:
         horizon: int | None = None,
         level: float | None = None,
         draws: int = 32,
+        inputs: Any = None,
         seed: int = 0,
         progress: bool = True,
     ) -> None:
@@ -65,28 +69,29 @@ class Alarm:
             raise TypeError(
                 "loss must be a ChangeTime whose early and late are numbers or one array each."
             )
-        self._fitted = fitted(source, whole_number("draws", draws)).of_one_group().stacked(progress)
-        self._model = self._fitted.model
+        found = fitted(source, whole_number("draws", draws)).of_one_group()
+        course = _course(found.model, inputs)
+        if course is not None and found.draws is None:
+            found = Fitted(found.model.with_origins(course))
+        self._fitted, self._model = found.stacked(progress), found.model
         self._draws = jax.device_put(compiled_form(self._fitted.draws))
-        if self._model.input_designs() or self._model.emission.num_lags():
-            raise TypeError(
-                "An Alarm simulates the readings by themselves, so its model cannot read inputs or "
-                "earlier readings. Use a Filter, or decide with ChangeTime."
-            )
         self._loss, self._state = loss, state_code(loss._state, self._model._states)
         self._progress, rng = progress, generator(seed)
-        self.horizon = (
-            self._default_horizon() if horizon is None else whole_number("horizon", horizon)
-        )
+        horizon = self._default_horizon(course) if horizon is None else horizon
+        self.horizon = whole_number("horizon", horizon)
+        if course is not None and course.lengths[0] < self.horizon:
+            raise ValueError(
+                f"The horizon is {self.horizon:,} steps, and inputs has {course.lengths[0]:,}."
+            )
         if level is None:
-            costs = self._simulated_costs(_LEVELS, rng).mean(0)
+            costs = self._simulated_costs(_LEVELS, course, rng).mean(0)
             cheapest = np.flatnonzero(costs <= costs.min() * (1 + 1e-6))
             self._log_odds = float(_LEVELS[cheapest[len(cheapest) // 2]])
         elif non_negative("level", level) > 1:
             raise ValueError(f"level is a probability, got {level}.")
         else:
             self._log_odds = float(logit(level))
-        costs = self._simulated_costs(np.array([self._log_odds]), rng)
+        costs = self._simulated_costs(np.array([self._log_odds]), course, rng)
         self.expected_cost = float(costs.mean())
         self.standard_error = float(costs.std(ddof=1) / np.sqrt(len(costs)))
         self.reset()
@@ -102,14 +107,15 @@ class Alarm:
         self._belief: Any = None
         self._seen, self._time = 0, None
 
-    def update(self, reading: Any) -> bool:
+    def update(self, reading: Any, inputs: Any = None) -> bool:
         """Take the next reading, and say whether the alarm has rung, now or before.
 
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
+        `inputs` are this step's. A dict or a frame's row may hold both.
         """
         time = time_of_reading(reading, self._time)
         with at_step(self._seen):
-            chains = self._fitted.chains(one_step(self._model, reading))
+            chains = self._fitted.chains(one_step(self._model, reading, inputs))
             belief, watched = self._watch(chains, belief=self._belief)
         if self.step is None and watched.log_odds[0] >= self._log_odds:
             self.step = self._seen
@@ -146,10 +152,12 @@ class Alarm:
         numbered = list(range(len(self._model._states)))
         return [model.rename(numbered) for model in self._fitted.each()]
 
-    def _default_horizon(self) -> int:
+    def _default_horizon(self, course: Sequences | None) -> int:
         for prices in (self._loss._early, self._loss._late):
             if not prices.constant:
                 return len(prices.parts[0])
+        if course is not None:
+            return int(course.lengths[0])
         state_of = np.arange(self._model.num_chain_states()) // self._model.substates_per_state()
         unchanged = state_of != self._state
         start, edge = (np.exp(np.asarray(x, float)) for x in transitions_by_draw(self._draws)[:2])
@@ -158,8 +166,25 @@ class Alarm:
             waiting, horizon = waiting @ staying, horizon + 1
         return horizon
 
+    def _simulated(
+        self, models: list[HMM], each: int, course: Sequences | None, rng: np.random.Generator
+    ) -> Sequences:
+        """`each` sequences from every model, of at most `horizon` steps."""
+
+        def copies(data: Sequences, count: int) -> Sequences:
+            return data._only(np.zeros(count, int), np.full(count, self.horizon))
+
+        length = None if self._model.can_end else self.horizon
+        given: dict[str, Any] = {"length": length, "sequences": each}
+        given = given if course is None else {"inputs": copies(course, each)}
+        drawn = [model.simulate(**given, seed=int(rng.integers(2**31))) for model in models]
+        data = Sequences([x[: self.horizon] for part in drawn for x in part.observations or ()])
+        if course is None:
+            return data
+        return data._with(_inputs=copies(course, len(data))._inputs)
+
     def _simulated_costs(
-        self, levels: Float[np.ndarray, " L"], rng: np.random.Generator
+        self, levels: Float[np.ndarray, " L"], course: Sequences | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "runs L"]:
         """The cost of each level on each run, as the filter expects it.
 
@@ -169,18 +194,13 @@ class Alarm:
         models = self._each_draw()
         early, late = (x.rows([self.horizon]) for x in (self._loss._early, self._loss._late))
         within_memory(f"A horizon of {self.horizon:,}", 64 * self.horizon * len(models))
-        outlook = earliness(self._draws, self._state, as_working_dtype(early))
+        inputs = None if course is None else self._fitted.chains(course).batch.inputs
+        outlook = earliness(self._draws, self._state, as_working_dtype(early), inputs)
         runs = np.clip(10**7 // (self.horizon * len(models)), 256, 4000)
         each = max(min(runs, 2**21 // self.horizon) // len(models), 1)
         costs = []
         for _ in tracked(range(-(-runs // (each * len(models)))), "Simulating", self._progress):
-            length = None if self._model.can_end else self.horizon
-            drawn = (
-                model.simulate(length, each, seed=int(rng.integers(2**31))) for model in models
-            )
-            chains = self._fitted.chains(
-                Sequences([x[: self.horizon] for part in drawn for x in part.observations or ()])
-            )
+            chains = self._fitted.chains(self._simulated(models, each, course, rng))
             layout = chains.layout
             watched = self._watch(chains, outlook=(outlook, layout.pack(layout.step, 0)))[1]
             for log_odds, regret in zip(*map(layout.split, watched[:2]), strict=True):  # type: ignore[arg-type]
@@ -188,3 +208,25 @@ class Alarm:
                 rings = np.searchsorted(np.maximum.accumulate(log_odds), levels)
                 costs.append((waited + np.append(regret, [0]))[rings])
         return np.array(costs)
+
+
+def _course(model: HMM, inputs: Any) -> Sequences | None:
+    """The one sequence whose inputs the simulations take, in order of time, if they need any."""
+    if model.emission.num_lags() or (model.input_designs() and model.can_end):
+        raise TypeError(
+            "An Alarm cannot simulate a model that reads earlier readings, or one that reads "
+            "inputs and has final. Use a Filter, or decide with ChangeTime."
+        )
+    if model.input_designs() and inputs is None:
+        raise TypeError(
+            "An Alarm simulates the readings, so for a model that reads inputs give inputs=, with "
+            "those of one typical sequence. Or use a Filter, or decide with ChangeTime."
+        )
+    if inputs is None:
+        return None
+    if not model.input_designs():
+        raise ValueError("This model reads no inputs, so it would ignore these. Leave them out.")
+    course = model.simulate(inputs=inputs)
+    if len(course) != 1:
+        raise ValueError(f"inputs must be those of one sequence, got {len(course)}.")
+    return course._with(_listed=None)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -33,17 +34,24 @@ def watch(
     outlook: tuple[Float[Array, "H D K"], Int[Array, "T B"]] | None = None,
 ) -> tuple[Belief, Watched]:
     """Filter on from `belief`, or afresh. `outlook` is `earliness`, and each row's step."""
-    (start, edge, _), substates = transitions_by_draw(draws), draws.substates_per_state()
-    inside: Bool[Array, "K 1"] = (jnp.arange(start.shape[1]) // substates == state)[:, None]
-    opening = jnp.stack([start, jnp.full_like(start, -jnp.inf)])[..., None] - jnp.log(len(start))
+    first_inputs, substates = (
+        jax.tree.map(lambda x: x[0], batch.inputs),
+        draws.substates_per_state(),
+    )
+    at_first = _start_and_edge(draws, first_inputs)
+    count, states, _ = at_first[0].shape
+    inside: Bool[Array, "K 1"] = (jnp.arange(states) // substates == state)[:, None]
     first = batch.steps.first & (belief is None)
 
-    def with_prediction(belief: Belief) -> tuple[Belief, Belief]:
+    def with_prediction(belief: Belief, inputs: Any) -> tuple[Belief, Belief]:
         """The loop carries both, or XLA would work the prediction out again for each use."""
-        return belief, jax.vmap(jax.vmap(predict), (0, None))(belief, edge[..., None])
+        _, edge = at_first if inputs is None else _start_and_edge(draws, inputs)
+        return belief, jax.vmap(jax.vmap(predict), (0, None))(belief, edge)
 
     def step(carry: tuple[Belief, Belief], now: tuple) -> tuple[tuple, Watched]:
-        (old, predicted), (observed, first, real, position) = carry, now
+        (old, predicted), (observed, inputs, next_inputs, first, real, position) = carry, now
+        start, _ = at_first if inputs is None else _start_and_edge(draws, inputs)
+        opening = jnp.stack([start - np.log(count), jnp.full_like(start, -jnp.inf)])
         one = jax.tree.map(lambda x: x[None], observed)._replace(shared=batch.observed.shared)
         node = jax.vmap(lambda emission: log_densities(emission, one)[0])(draws.emission)
         node = jnp.repeat(node, substates, 1)
@@ -58,27 +66,45 @@ def watch(
         if outlook is not None:
             regret = (jnp.exp(new[0]) * jnp.moveaxis(outlook[0][position], 0, -1)).sum((0, 1))
         watched = Watched(yes - no, regret, jnp.where(real, log_scale, 0))
-        return with_prediction(jnp.where(real, new, old)), watched
+        return with_prediction(jnp.where(real, new, old), next_inputs), watched
 
-    if belief is None:
-        belief = jnp.zeros((2, *start.shape, first.shape[1]), start.dtype)
-    positions = None if outlook is None else outlook[1]
-    steps = batch.observed._replace(shared=None), first, batch.steps.real, positions
-    (last, _), watched = lax.scan(step, with_prediction(belief), steps)
+    belief = jnp.zeros((2, count, states, first.shape[1])) if belief is None else belief
+    carry = with_prediction(belief, first_inputs)
+    observed, positions = batch.observed._replace(shared=None), outlook and outlook[1]
+    steps = observed, batch.inputs, _next(batch.inputs), first, batch.steps.real, positions
+    (last, _), watched = lax.scan(step, carry, steps)
     return last, watched
 
 
 @jax.jit
 def earliness(
-    draws: Any, state: Int[Array, ""], early: Float[Array, " H"]
+    draws: Any, state: Int[Array, ""], early: Float[Array, " H"], inputs: Any = None
 ) -> Float[Array, "H D K"]:
-    """From each step and state, the expected sum of `early` until the chain changes or ends."""
-    transition = jnp.exp(transitions_by_draw(draws)[1])
-    inside = jnp.arange(transition.shape[1]) // draws.substates_per_state() == state
-    unchanged = jnp.where(inside, 0, transition)
+    """From each step and state, the expected sum of `early` until the chain changes or ends.
 
-    def step(later: Float[Array, "D K"], price: Array) -> tuple[Array, Array]:
-        now = price + (unchanged * later[:, None]).sum(2)
-        return now, now
+    `inputs` are those of a batch whose first lane has the H steps.
+    """
+    inputs = jax.tree.map(lambda x: x[: len(early), ..., :1], inputs)
+    start, shared = _start_and_edge(draws, jax.tree.map(lambda x: x[0], inputs))
+    inside = jnp.arange(start.shape[1]) // draws.substates_per_state() == state
 
-    return lax.scan(step, jnp.zeros_like(transition[:, 0]), early, reverse=True)[1]
+    def step(later: Float[Array, "D K"], now: tuple) -> tuple[Array, Array]:
+        price, next_inputs = now
+        edge = shared if inputs is None else _start_and_edge(draws, next_inputs)[1]
+        expected = price + (jnp.where(inside, 0, jnp.exp(edge[..., 0])) * later[:, None]).sum(2)
+        return expected, expected
+
+    return lax.scan(step, jnp.zeros_like(start[..., 0]), (early, _next(inputs)), reverse=True)[1]
+
+
+def _start_and_edge(
+    draws: Any, inputs: Any
+) -> tuple[Float[Array, "D K #B"], Float[Array, "D K K #B"]]:
+    """Given one step's inputs. Those of every step and draw at once might not fit in memory."""
+    start, edge, _ = transitions_by_draw(draws, jax.tree.map(lambda x: x[None], inputs))
+    start = start[..., None] if start.ndim == 2 else start[:, 0]
+    return start, edge[..., None] if edge.ndim == 3 else edge[:, 0]
+
+
+def _next(inputs: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.roll(x, -1, 0), inputs)
