@@ -154,19 +154,12 @@ class Potentials(NamedTuple):
         enters = self.steps.first[:, None] | (paths != jnp.roll(paths, 1, 0))
         return paths * self.substates + jnp.minimum(t - lax.cummax(t * enters), self.substates - 1)
 
-    # OLD NAMES
-    owners, merged, repeated = state_of_substate, sum_substates, repeat_substates
-    depth = property(lambda self: self.substates)
-
 
 def sum_substates(x: Array, substates: int, axis: int = 1) -> Array:
     """Sums over each `substates` entries in a row."""
     if substates == 1:
         return x
     return x.reshape(*x.shape[:axis], -1, substates, *x.shape[axis + 1 :]).sum(axis + 1)
-
-
-merged = sum_substates  # OLD NAMES
 
 
 def at(array: Array, t: Time) -> Array:

@@ -67,9 +67,6 @@ def rescaled_expectations(lanes: Lanes) -> Expectations:
     return found._replace(log_scale=jnp.where(_rescaled.is_exact(fast), found.log_scale, jnp.nan))
 
 
-hopeful_expectations = rescaled_expectations  # OLD NAMES
-
-
 @expectations.defjvp
 def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expectations]:
     plain = unfolded(lambda lanes: smooth(_log_space.forward(lanes)))

@@ -60,7 +60,6 @@ class PackedChains:
         *shared: Any,
         draws: Int[np.ndarray, " D"] | None = None,
         seeds: np.ndarray | None = None,
-        own: np.ndarray | None = None,  # OLD NAMES
         width: int = 1,
         **static: Any,
     ) -> Iterator[tuple[Int[np.ndarray, " C"], PyTree]]:
@@ -70,7 +69,6 @@ class PackedChains:
         `width` is the number of values that it keeps for each step and state.
         """
         require_unforked()
-        seeds = own if seeds is None else seeds  # OLD NAMES
         draws = np.arange(self.draws or 1) if draws is None else draws
         room = CHUNK_ENTRIES // (self.layout.cells * self.states * self.substates * width)
         size = 1 if self.draws is None else min(round_up(max(room // 2, 1)), round_up(self.draws))
@@ -135,10 +133,6 @@ class PackedChains:
     def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
         if not np.isfinite(log_scales).all():
             raise impossible(self.data, int(np.isfinite(log_scales).all(0).argmin()))
-
-
-def Chains(*arguments: Any, depth: int = 1, **keywords: Any) -> PackedChains:  # OLD NAMES
-    return PackedChains(*arguments, **{"substates": depth} | keywords)
 
 
 def impossible(data: Sequences, row: int) -> ValueError:

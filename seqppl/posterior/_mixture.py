@@ -205,6 +205,3 @@ class ChainMixture:
         for draws, (values, scales) in self.chains.run(query, *arguments, **settings):
             self.chains.require_possible(scales)
             yield draws, values, scales
-
-
-Mixture = ChainMixture  # OLD NAMES
