@@ -10,7 +10,7 @@ from jaxtyping import Int
 from numpyro.distributions import constraints
 
 from seqppl.data._values import state_code
-from seqppl.parameters._declaration import SHARPNESS, Values
+from seqppl.parameters._declaration import SHARPNESS, STATE_AXES, Parameter, Values
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import is_traced
 from seqppl.runtime._arguments import listing, plain, within_memory
@@ -42,15 +42,73 @@ def checked(name: str, value: Any, constraint: constraints.Constraint = constrai
     return array
 
 
+def checked_value(path: str, value: Any, declared: Parameter, states: int) -> Any:
+    """A value within its constraint, whose axes of states have that length, or None.
+
+    One number stands for every state, if the parameter needs no other axes.
+    """
+    if (value := checked(path, value, declared.constraint)) is None:
+        return None
+    axes = [
+        x for x in declared.axes if value.ndim >= len(declared.axes) or not x.endswith("channel")
+    ]
+    by_state = [axis in STATE_AXES for axis in axes]
+    if by_state and all(by_state) and not value.ndim:
+        value = spread_to(path, value, (states,) * len(by_state))
+    if any(by_state):
+        sizes = [*value.shape, *[1] * (len(by_state) - value.ndim)]
+        shape = [states if flag else size for flag, size in zip(by_state, sizes, strict=False)]
+        require_shape(path, value, (*shape, *sizes[len(shape) :]))
+    return value
+
+
 def checked_values(part: Any, given: Mapping[str, Any]) -> Values:
-    """New values for some of a part's parameters, each in the shape of the one that it replaces."""
+    """All of a part's values, with `given` in place of some, checked as a constructor would."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"Expected a dict from paths to values, got {given!r:.60}.")
     declared, values = part.declarations(), values_of(part)
     for path, value in given.items():
         if path not in declared:
             raise ValueError(f"There is no {path!r}. The parameters are {listing(declared)}.")
         new, old = checked(path, value, declared[path].constraint), values[path]
-        values[path] = new if new is None or old is None else spread_to(path, new, old.shape)
-    return {path: values[path] for path in given}
+        if new is not None and old is not None:
+            new = spread_to(path, new, old.shape)
+        elif states := len(getattr(part, "states", ())):
+            new = checked_value(path, new, declared[path], states)
+        values[path] = new
+    for path, own in declared.items():
+        paths = [path, *(other for other in declared if declared[other].joins == path)]
+        joined = [values[x] for x in paths]
+        if own.joins or given.keys().isdisjoint(paths) or any(x is None for x in joined):
+            continue
+        if not is_traced(joined):
+            values |= dict(zip(paths, _checked_whole(path, own, *joined), strict=True))
+    return values
+
+
+def _checked_whole(path: str, declared: Parameter, value: Any, last: Any = None) -> list[Any]:
+    """What no single entry shows. `last` is the parameter that ends each row, if one does."""
+    allowed = declared.allowed() if callable(declared.allowed) else declared.allowed
+    if allowed is not None and value[~allowed].any():
+        place = np.argwhere(~allowed & (value != 0))[0]
+        raise ValueError(f"{path}{place.tolist()} must be 0, as the model does not allow it.")
+    if declared.constraint is constraints.positive_definite:
+        require_positive_definite(path, value)
+    if declared.constraint is not constraints.simplex:
+        return [value]
+    if last is None:
+        return [summing_to_one(path, value)]
+    rows = summing_to_one(f"{path} with its last column", np.column_stack([value, last]))
+    return [rows[:, :-1], rows[:, -1]]
+
+
+def require_positive_definite(name: str, matrices: np.ndarray) -> None:
+    for place in np.ndindex(matrices.shape[:-2]):
+        sd = np.sqrt(np.abs(np.diag(matrices[place]))) + 1e-150
+        scaled = matrices[place] / np.outer(sd, sd)
+        if np.abs(scaled - scaled.T).max() > 1e-5 or np.linalg.eigvalsh(scaled)[0] <= 0:
+            own = f"{name}{list(place)}" if place else name
+            raise ValueError(f"{own} must be symmetric and positive definite.")
 
 
 def require_ties(part: Any) -> None:

@@ -14,7 +14,7 @@ from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, Values, parameter
-from seqppl.parameters._given import checked, checked_values
+from seqppl.parameters._given import checked, checked_values, require_ties
 from seqppl.parameters._network import Network, weights_of
 from seqppl.parameters._paths import (
     as_listed,
@@ -45,10 +45,8 @@ class Part(eqx.Module):
     def __check_init__(self) -> None:
         """Each parameter becomes a checked array, and each plain network a part."""
         for field, value in list(fields_of(self)):
-            if field.parameter and not isinstance(value, np.ndarray | None):
+            if field.parameter:
                 vars(self)[field.name] = checked(field.path, value, field.parameter.constraint)
-            elif field.parameter:
-                checked(field.path, value, field.parameter.constraint)
             elif not field.metadata.get("static"):
                 vars(self)[field.name] = jax.tree.map(_as_part, value, is_leaf=_is_module)
 
@@ -58,7 +56,9 @@ class Part(eqx.Module):
 
     def with_parameters(self, values: Mapping[str, Any]) -> Self:
         """A copy with some parameters replaced, by path. Concrete values are checked."""
-        return with_values(self, checked_values(self, values))
+        changed = with_values(self, checked_values(self, values))
+        require_ties(changed)
+        return changed
 
     def unconstrained(self, fixed: Any = None) -> tuple[Float[Array, " n"], Callable[[Any], Self]]:
         """The free parameters as one unconstrained vector, and the function that goes back.
