@@ -19,7 +19,7 @@ from seqppl.fit.bayes._target import Target
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._entries import SPREAD
 from seqppl.fit.task._axes import may_emit
-from seqppl.models._model import started
+from seqppl.models._starting import started
 from seqppl.parameters._blocks import Entries, Tied, untied
 from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred

@@ -26,7 +26,7 @@ def forms_of(model: Any) -> tuple[str, ...]:
     """An observation can be left out only if it is known that no later step builds on it."""
     if model.conditional:
         return _FORMS[2:]
-    emission = getattr(model, "emission", None)
+    emission = model.node_emission()
     return _FORMS[1:] if emission is None or emission.num_lags() else _FORMS
 
 
@@ -84,9 +84,7 @@ def _given_others(model: Any, batch: Any) -> Float[Array, "T B"]:
     chain = model.potentials(batch)
     blind = model.potentials(batch._replace(observed=None)).lanes()
     belief, _ = normalise((cavities(chain.lanes()) + blind.node).swapaxes(0, 1))
-    density = chain.repeat_substates(
-        log_densities(getattr(model, "emission", None), batch.observed)
-    )
+    density = chain.repeat_substates(log_densities(model.node_emission(), batch.observed))
     return normalise(belief + density.swapaxes(0, 1))[1]
 
 

@@ -11,12 +11,11 @@ from seqppl.data._values import name_array, to_codes
 from seqppl.emissions._emission import require_finite
 from seqppl.fit.bayes._draws import Draws
 from seqppl.models._model import Model
+from seqppl.models._replication import can_simulate, simulated_like
 from seqppl.models._simulation import emptied, replicates
 from seqppl.parameters._paths import with_values
 from seqppl.runtime._arguments import whole_number
 from seqppl.runtime._progress import tracked
-
-can_simulate = simulated_like = None
 
 
 def can_replicate(model: Model) -> bool:
@@ -27,7 +26,7 @@ def simulated_data(
     draws: Draws, data: Sequences, count: int, rng: np.random.Generator, fitted: bool
 ) -> list[Sequences]:
     """`count` data sets, with their states as labels. `fitted` says that `data` was fitted."""
-    model, emission = draws.model, getattr(draws.model, "emission", None)
+    model, emission = draws.model, draws.model.node_emission()
     if not _is_compiled(model):
         return list(_one_by_one(draws, data, whole_number("draws", count), rng))
     # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
@@ -53,7 +52,7 @@ def simulated_outcomes(
 
 def _is_compiled(model: Model) -> bool:
     """Whether the engine can simulate it: a path of its chain, and then any emission."""
-    return model.conditional or getattr(model, "emission", None) is not None
+    return model.conditional or model.node_emission() is not None
 
 
 def _one_by_one(

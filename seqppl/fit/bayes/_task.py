@@ -23,7 +23,8 @@ from seqppl.fit.task._arguments import require_prior
 from seqppl.fit.task._axes import may_emit
 from seqppl.fit.task._symmetry import generators, priors_are_symmetric
 from seqppl.fit.task._task import Task
-from seqppl.models._model import Model, started
+from seqppl.models._model import Model
+from seqppl.models._starting import started
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._fixed import path_list, require_path
 from seqppl.parameters._given import spread_to

@@ -163,7 +163,7 @@ def _has_twins(problem: Problem, states: int) -> bool:
     """Two states that emit alike can share their steps in any way, whatever the curvature says."""
     real = np.asarray(problem.batch.steps.real)
     node = np.asarray(_nodes(problem.model, problem.batch)).transpose(1, 0, 2)
-    node = node[:: len(node) // states, real]  # The substates of a state all emit alike.
+    node = node[:, real].reshape(states, -1)  # A state's substates lie side by side.
     emits = node.any()  # A user's model may score the observations on its edges.
     return emits and any(
         np.isclose(node[:k], node[k], 1e-5, 1e-3).all(1).any() for k in range(1, states)

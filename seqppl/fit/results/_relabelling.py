@@ -15,7 +15,8 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.fit.results._entries import axes_by_path, entries
 from seqppl.fit.results._fingerprint import Fingerprint
-from seqppl.models._model import Model, Order, rearranged
+from seqppl.models._model import Model
+from seqppl.models._states import Order, rearranged
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._given import state_order
 from seqppl.parameters._paths import replace, values_of

@@ -3,25 +3,23 @@
 Every order of the states is a product of one swap and one rotation, so each check tries only these.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
+from seqppl.models._states import Order
 from seqppl.parameters._declaration import Parameter, Values
-from seqppl.parameters._paths import children_of, permuted, values_of, with_values
+from seqppl.parameters._paths import permuted, values_of, with_values
 from seqppl.parameters._space import Space, bounds_of
 
 Declared = Mapping[str, Parameter]
-Order = Int[np.ndarray, " K"]
 
-_SEE_ALL_STATES = ("log_prob", "potentials", "chain", "default_priors")
 _LANES = 32  # The lanes of the data on which a model is tried.
 
 
@@ -32,19 +30,6 @@ def generators(states: int) -> tuple[Order, ...]:
 
 def reordered(declared: Declared, values: Values, order: Order) -> Values:
     return {path: permuted(x, declared[path].axes, order) for path, x in values.items()}
-
-
-def custom_parts(part: Any) -> Iterator[list[str]]:
-    """The paths of each part in which a user's own method sees all the states at once.
-
-    Such a method may single out a state, whatever the axes say. The package's own never do.
-    """
-    methods = (getattr(type(part), name, None) for name in _SEE_ALL_STATES)
-    if any(x and not str(getattr(x, "__module__", "")).startswith("seqppl.") for x in methods):
-        yield list(values_of(part))
-        return
-    for child in children_of(part):
-        yield from (list(map(child.path, paths)) for paths in custom_parts(child.part))
 
 
 def are_symmetric(declared: Declared, arrays: Values, states: int) -> bool:

@@ -21,7 +21,9 @@ from seqppl.fit.task._centring import centred_for_fit, in_user_units
 from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
 from seqppl.fit.task._problem import Problem, model_at, perturbed, start_of  # noqa: F401
 from seqppl.fit.task._sorting import Sorting, sorting
-from seqppl.models._model import Model, started
+from seqppl.models._model import Model
+from seqppl.models._starting import started
+from seqppl.models._states import custom_parts
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, fixed_masks, free_entries  # noqa: F401
 from seqppl.parameters._floors import floored, occasions
@@ -60,9 +62,7 @@ class Task:
         self._adapt_model(model, data, progress)
         self._check_arguments(fixed, priors)
         self._encode_data(*penalties)
-        start = started(self.model, self.data, 0, self.rng)
-        self.declared = start.declarations(self.data)
-        self.first = self.problem(start, declared=self.declared)
+        self._make_first_start()
 
     def _adapt_model(self, model: Any, data: Any, progress: bool) -> None:
         """The model takes its channels, symbols, inputs and any names of states from the data."""
@@ -94,11 +94,16 @@ class Task:
         """Measured from the origins that suit this fit, and packed into lanes."""
         penalties = l1 / self.size, l2 / self.size
         self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors, *penalties)
-        if self.chunked:
-            self.chunked.model = self.model
         self.batch, tiles = self.model.batches(self.data, True)
         self.parts = self.chunked or (Tiles(tiles) if tiles else None)
         self._occasions = None if self.model.conditional else self.summed(occasions)
+
+    def _make_first_start(self) -> None:
+        start = started(self.model, self.data, 0, self.rng)
+        if self.chunked:
+            self.chunked.model = start
+        self.declared = start.declarations(self.data)
+        self.first = self.problem(start, declared=self.declared)
 
     @property
     def scattered(self) -> Chunked | None:
@@ -180,7 +185,7 @@ class Task:
 
     def folded(self, problem: Problem, often: bool = False) -> Problem:
         """With long sequences split into blocks, for a fitter that takes all the lanes at once."""
-        return problem._replace(batch=self.model._folded(problem.batch, often))
+        return problem._replace(batch=self.model.folded(problem.batch, often))
 
     def summed(self, function: Callable[[Sequences], Any]) -> Any:
         """The sum of `function` over all the parts of the data."""
@@ -240,7 +245,7 @@ class Task:
     @cached_property
     def custom_paths(self) -> set[str] | None:
         """The paths of the parts whose symmetry must be verified; None if there is no such part."""
-        parts = list(_symmetry.custom_parts(self.model))
+        parts = list(custom_parts(self.model))
         return {path for paths in parts for path in paths} if parts else None
 
     @cached_property
