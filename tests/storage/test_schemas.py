@@ -11,6 +11,7 @@ import pytest
 
 import seqppl as sp
 from seqppl.fit.checkpoints._digest import digest
+from seqppl.parameters._part import Part
 from seqppl.storage import schemas
 from seqppl.storage._schema import Schema
 from tests.storage.test_format import HERE, opened
@@ -35,6 +36,15 @@ def test_a_schema_accounts_for_every_attribute_of_its_class(schema):
     else:
         ours = [x for x in kind.__mro__ if x.__module__.startswith("seqppl.")]
         assert names.union(*map(assigned_in, ours)) <= schema.attributes
+
+
+def test_every_part_of_ours_has_a_schema():
+    def descendants(kind):
+        return {kind}.union(*map(descendants, kind.__subclasses__()))
+
+    ours = [x for x in descendants(Part) if x.__module__.startswith("seqppl.")]
+    for kind in ours:
+        assert schemas.own_schema(kind) or set(ours) & set(kind.__subclasses__())
 
 
 class Point:

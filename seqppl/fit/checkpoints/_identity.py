@@ -43,8 +43,6 @@ class Call(NamedTuple):
             return "nothing"
         return "all" if self.options[0] == "EM" else "finished runs"
 
-    kept_of_format_1 = usable_of_older
-
     def _matches_format_1(self, written: str, finished: list[Records]) -> bool:
         """That format's digest saw only the first chunk, and only the numbers in an optimiser.
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from seqppl._archive import is_key, on_host
+from seqppl.fit.checkpoints._older_states import in_current_order
 
 Records = dict[str, np.ndarray]
 """Arrays by name: a run's summary, or what each of its steps has recorded."""
@@ -33,11 +34,12 @@ class Progress:
     def state_like(self, start: PyTree) -> PyTree | None:
         """The kept state, with the types and devices of `start`, or None if its form differs."""
         leaves, structure = jax.tree.flatten(start)
-        if self.names is not None and self.names != _names(start):
+        if self.names not in (None, _names(start)):
             return None
-        if [on_host(x).shape for x in leaves] != [x.shape for x in self.leaves]:
+        kept = in_current_order(self.leaves, start) if self.names is None else self.leaves
+        if [on_host(x).shape for x in leaves] != [x.shape for x in kept]:
             return None
-        return jax.tree.unflatten(structure, map(_like, leaves, self.leaves))
+        return jax.tree.unflatten(structure, map(_like, leaves, kept))
 
 
 def _names(state: PyTree) -> list[str]:

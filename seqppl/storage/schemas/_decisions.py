@@ -103,6 +103,7 @@ SCHEMAS = [
         "_fitted _model _draws _loss _state _progress horizon _log_odds expected_cost "
         "standard_error step probability _belief _seen _time",
         defaults={"_time": None},
+        stacked="_draws",
         check=_check_alarm,
     ),
 ]

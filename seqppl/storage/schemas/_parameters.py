@@ -10,7 +10,7 @@ from numpyro.distributions import constraints
 
 from seqppl.models._model import Model, state_names
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
-from seqppl.parameters._given import checked
+from seqppl.parameters._given import checked, require_shape
 from seqppl.parameters._network import Network
 from seqppl.parameters._paths import values_of
 from seqppl.storage._schema import Schema
@@ -66,19 +66,29 @@ def _check_state_axes(model: Any) -> None:
             raise ValueError(f"{path} has the shape {value.shape}, for {count} states")
 
 
-_NEW = {"_fitted_columns": None} if hasattr(Model, "_fitted_columns") else {}
+def _check_network(part: Any) -> None:
+    require_shape("A network's weights", part.weights, part.network.start.shape)
+
+
 PART = Schema("Part", "parameters._part", abstract=True, check=_check_part)
 MODEL = Schema(
     "Model",
     "models._model",
-    " ".join(["_states", *_NEW]),
-    defaults=_NEW,
+    "_states _fitted_columns",
     extends=PART,
     abstract=True,
+    defaults={"_fitted_columns": None},
     check_unstacked=_check_state_axes,
 )
 SCHEMAS = [
     MODEL,
+    Schema(
+        "NetworkPart",
+        "parameters._part",
+        "weights network",
+        extends=PART,
+        check_unstacked=_check_network,
+    ),
     Schema("AtCentre", "parameters._origins", "loc scale"),
     Schema("Space", "parameters._space", "blocks shears paths"),
     Schema("Shear", "parameters._space", "centre held intercept weight"),
