@@ -10,13 +10,14 @@ from jaxtyping import Array, Bool, Float, Int
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from seqppl.chain._numerics import matmul, normalise, or_zero
+from seqppl.parameters._paths import QuickModule
 
 Tensor = Array | np.ndarray
 _RARE = 1e-12
 _LOG_LEAST = -69.0  # About 1e-30.
 
 
-class Block(eqx.Module):
+class Block(QuickModule):
     """`index` picks the coordinates from a raw array; `start` holds the entries that are fixed."""
 
     start: Float[Array, "*shape"]
@@ -210,7 +211,7 @@ class Covariances(Block):
         return np.asarray(self.free) & (narrowest < 4)[..., None, None]
 
 
-class Tied(eqx.Module):
+class Tied(QuickModule):
     """A parameter that every state shares. `block` holds one state's part of it."""
 
     block: Block

@@ -7,7 +7,6 @@ log-likelihood at most `PSEUDOCOUNT`. A zero that the user gave is not free, and
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ from numpyro.distributions import constraints
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._blocks import Entries, Rows, untied
 from seqppl.parameters._declaration import Parameter
+from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import MISSING, Field
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from seqppl.parameters._declaration import Parameter, Values, parameter
 from seqppl.parameters._given import checked, checked_values, require_ties
 from seqppl.parameters._network import Network, weights_of
 from seqppl.parameters._paths import (
+    QuickModule,
     as_listed,
     children_in,
     children_of,
@@ -27,7 +28,7 @@ from seqppl.parameters._paths import (
 from seqppl.parameters._unconstrained import unconstrained
 
 
-class Part(eqx.Module):
+class Part(QuickModule):
     """A model, or a part of one. By default each method gathers from the parts that it holds."""
 
     last_paths: ClassVar[tuple[str, ...]] = ()
@@ -81,7 +82,7 @@ class Part(eqx.Module):
         `scale` may be left out, and `unused` and `allowed` may be functions of no arguments.
         """
         declared: dict[str, Parameter] = {}
-        for field, value in fields_of(self):
+        for field, value in fields_of(self, static=False):
             if field.parameter:
                 declared[field.path] = self._resolved(field.parameter, data)
             for child in children_in(self, field, value):
@@ -151,10 +152,6 @@ class Part(eqx.Module):
         found = {k: x(self, data) if callable(x) else x for k, x in given.items() if x is not None}
         arrays: Values = {name: np.asarray(x) for name, x in found.items()}
         return declared._replace(**arrays)
-
-    # Equinox makes each method a pytree when it is looked up, which takes longer than most calls.
-    if not TYPE_CHECKING:
-        __getattribute__ = object.__getattribute__
 
 
 class NetworkPart(Part):

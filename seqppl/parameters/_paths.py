@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,6 +12,16 @@ import numpy as np
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
 
 Module = TypeVar("Module", bound=eqx.Module)
+
+
+class QuickModule(eqx.Module):
+    """An Equinox module whose methods are plain ones.
+
+    Equinox makes each method a pytree when it is looked up, which takes longer than most calls.
+    """
+
+    if not TYPE_CHECKING:
+        __getattribute__ = object.__getattribute__
 
 
 class Field(NamedTuple):
@@ -44,18 +54,22 @@ class Child(NamedTuple):
 
 
 @cache
-def _declared_fields(kind: type) -> tuple[Field, ...]:
+def _declared_fields(kind: type, static: bool) -> tuple[Field, ...]:
     """Every call of a model walks these, so they are read once."""
     return tuple(
-        Field(x.name, x.name.lstrip("_"), x.metadata.get("parameter"), x.metadata)
+        Field(x.name, x.name.lstrip("_"), x.metadata.get("parameter"), dict(x.metadata))
         for x in dataclasses.fields(kind)
+        if static or not x.metadata.get("static")
     )
 
 
-def fields_of(part: Any) -> Iterator[tuple[Field, Any]]:
+def fields_of(part: Any, static: bool = True) -> list[tuple[Field, Any]]:
+    """Static fields hold neither parameters nor parts, so most walks leave them out."""
     held = vars(part)
-    for field in _declared_fields(part.__class__):
-        yield field, held[field.name] if field.name in held else getattr(part, field.name)
+    return [
+        (field, held[field.name] if field.name in held else getattr(part, field.name))
+        for field in _declared_fields(type(part), static)
+    ]
 
 
 def children_in(part: Any, field: Field, value: Any) -> list[Child]:
@@ -79,17 +93,19 @@ def _is_part(value: Any) -> bool:
 
 
 def children_of(part: Any) -> list[Child]:
-    return [child for field, value in fields_of(part) for child in children_in(part, field, value)]
+    holders = [pair for pair in fields_of(part, static=False) if not pair[0].parameter]
+    return [child for field, value in holders for child in children_in(part, field, value)]
 
 
 def values_of(part: Any) -> Values:
     """None for a parameter that has no value yet."""
     values = {}
-    for field, value in fields_of(part):
+    for field, value in fields_of(part, static=False):
         if field.parameter:
             values[field.path] = value
-        for child in children_in(part, field, value):
-            values |= child.outward(values_of(child.part))
+        else:
+            for child in children_in(part, field, value):
+                values |= child.outward(values_of(child.part))
     return as_listed(part, values)
 
 
@@ -106,14 +122,14 @@ def as_listed(part: Any, by_path: Values) -> Values:
 def replace(module: Module, **changes: Any) -> Module:
     """A copy with some fields changed, unchecked."""
     copy = object.__new__(type(module))
-    vars(copy).update((field.name, changes.get(field.name, x)) for field, x in fields_of(module))
+    vars(copy).update({field.name: changes.get(field.name, x) for field, x in fields_of(module)})
     return copy
 
 
 def with_children(part: Module, change: Callable[[Child], Any], **changes: Any) -> Module:
     """A copy in which each part that it holds is changed, and any other fields too."""
-    for field, value in fields_of(part):
-        if children := children_in(part, field, value):
+    for field, value in fields_of(part, static=False):
+        if not field.parameter and (children := children_in(part, field, value)):
             changes[field.name] = _holding(value, map(change, children))
     return replace(part, **changes)
 
@@ -131,7 +147,7 @@ def with_values(part: Module, values: Mapping[str, Any]) -> Module:
     def changed(own: Module, path: Callable[[str], str]) -> Module:
         changes = {
             field.name: values.get(path(field.path), value)
-            for field, value in fields_of(own)
+            for field, value in fields_of(own, static=False)
             if field.parameter
         }
         return with_children(

@@ -20,7 +20,7 @@ from scipy.special import gammaln
 from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, Tied
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._origins import AtCentre, moved_prior
-from seqppl.parameters._paths import values_of
+from seqppl.parameters._paths import QuickModule, values_of
 from seqppl.parameters._precision import as_working_dtype, centred
 
 
@@ -34,7 +34,7 @@ class Shear(eqx.Module):
     weight: str = eqx.field(static=True)
 
 
-class Space(eqx.Module):
+class Space(QuickModule):
     """Each block covers one path or, where a row of probabilities spans two, both."""
 
     blocks: tuple[Block | Tied, ...]
