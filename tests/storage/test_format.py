@@ -6,7 +6,7 @@ import subprocess
 import sys
 import zipfile
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -111,3 +111,19 @@ def test_a_kept_checkpoint_is_taken_up_in_its_second_start(kept, tmp_path, monke
         fit = sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint=shutil.copy(kept, tmp_path))
     assert turns == list(range(3, 3 + len(turns)))
     assert fit.log_likelihood == pytest.approx(sp.fit_em(MODEL, CHUNKS).log_likelihood, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_an_older_checkpoint_gives_each_weight_its_own_place(tmp_path, monkeypatch):
+    """This model's two arrays of shape [2, 2] came in the other order, and L-BFGS kept more."""
+    counts, step = catalogue.COUNTS.observations[0][:64].reshape(4, 16), np.arange(64)
+    data = sp.Sequences(
+        list(counts), list(np.stack([step // 32, step // 16 % 2], 1).reshape(4, 16, 2))
+    )
+    model = sp.IOHMM(2, sp.emissions.Poisson(), transition_inputs=False, initial_inputs=True)
+    fit = partial(sp.fit_em, model, sp.Chunks([data]), restarts=1, max_iter=5, tol=0)
+    with watched(monkeypatch) as turns:
+        found = fit(checkpoint=shutil.copy(HERE / "inputs.format2.checkpoint", tmp_path))
+    assert turns == [3, 4, 5]
+    unbroken = [209.9, 209.792, 209.77, 209.757, 209.748]  # In the older release.
+    np.testing.assert_allclose(found.history, unbroken, atol=0.02)
