@@ -22,6 +22,7 @@ from seqppl.data._chunks import Chunks
 from seqppl.data._entries import length_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, to_array, to_pandas
+from seqppl.models import _one_lane
 from seqppl.models._batch import Batch
 from seqppl.models._rows import inputs_as_given, require_resolvable
 from seqppl.parameters._precision import compiled_form, is_traced
@@ -78,6 +79,8 @@ def _log_prob(model: Any, source: Batch | Traced, length: Any, labels: Any) -> F
     if batch.weights is not None:  # A sequence of weight 0 is padding, even if it is impossible.
         (first, last, real, _), idle = batch.steps, batch.weights == 0
         batch = batch._replace(steps=Steps(first | idle, last | idle, real & ~idle))
+    if _one_lane.suits(model, batch):
+        return _one_lane.log_prob(model, batch)
     return model.batch_log_prob(batch)
 
 

@@ -12,29 +12,25 @@ from seqppl.chain._lanes import Potentials
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import Expectations, log_normalizer, log_scales
 from seqppl.data._arrays import Arrays
-from seqppl.data._chunks import Chunks, Passes
+from seqppl.data._chunks import Chunks
 from seqppl.data._design import Design, design_of
 from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.models import _function, _held, _rows, _subclassing, _written
+from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
 from seqppl.models._batch import Batch, clamped, conditional_log_prob
 from seqppl.models._starting import started as started
 from seqppl.models._starting import starts_of_parts
-from seqppl.models._states import Order, custom_parts, state_names
-from seqppl.models._states import rearranged as rearranged
-from seqppl.models._states import require_few as require_few
+from seqppl.models._states import Order, custom_parts, named_by_labels, rearranged, state_names
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import fields_of, replace, values_of, with_values
-from seqppl.parameters._precision import compiled_form, require_precision
+from seqppl.parameters._precision import require_precision
 from seqppl.parameters._start import Start
-from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing
-from seqppl.runtime._progress import counting
 
 
 class Model(Part):
@@ -143,7 +139,7 @@ class Model(Part):
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
         """The posterior over each sequence's states. Labels count only with `clamp=True`."""
-        return Posterior(self._chains(data, clamp), self._states)
+        return Posterior(_inference.chains_of(self, data, clamp), self._states)
 
     def log_likelihood(self, data: Any) -> float:
         """The total over the sequences, each times its weight; `-inf` if impossible.
@@ -151,17 +147,7 @@ class Model(Part):
         It is of the observations and the known labels or, for a CRF or MEMM, of the known labels
         given the inputs.
         """
-        if isinstance(data, Chunks):
-            each = Passes(data, self.as_sequences).map(self.log_likelihood)
-            return float(sum(counting(each, "Reading", " chunks")))
-        chains = self._chains(data, True)
-        ((_, (terms,)),) = chains.run(_queries.log_terms)
-        if np.isnan(terms).any():
-            raise ValueError("The parameters are too extreme for float32. Switch JAX to float64.")
-        weights = chains.data._step_weights()
-        if weights is not None:
-            terms = weights * np.where(weights > 0, terms, 0)
-        return float(terms.sum(dtype=float))
+        return _inference.log_likelihood(self, data)
 
     def simulate(self, *arguments: Any, **options: Any) -> Sequences:
         """Write this as `simulate(self, length, *, inputs=None, seed=0)`, to draw one sequence.
@@ -261,11 +247,11 @@ class Model(Part):
         """One sequence of traced arrays as a batch of one lane, without labels or weights."""
         return _written.batch_of_arrays(self, arrays)
 
+    def _folded(self, batch: Batch, often: bool = False) -> Batch:
+        return self.folded(batch, often)
+
     def folded(self, batch: Batch, often: bool = False) -> Batch:
         """Long sequences split into blocks ahead of time, so that each call need not split them."""
-        return self._folded(batch, often)
-
-    def _folded(self, batch: Batch, often: bool = False) -> Batch:
         return batch
 
     def matched_to(self, data: Sequences) -> Self:
@@ -282,12 +268,11 @@ class Model(Part):
 
     def adapted_to(self, data: Sequences) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
-        states, found, model = self._states, labels_found(data)[1], self.matched_to(data)
+        model = self.matched_to(data)
         if not len(model.observed_rows(data)):
             lacking = "labels" if self.conditional else "observations"
             raise ValueError(f"There is nothing to fit: the data has no {lacking}.")
-        renamed = states == tuple(range(len(found))) and set(found) != set(states)
-        return replace(model, _states=found) if renamed else model
+        return replace(model, _states=named_by_labels(self._states, data))
 
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
@@ -378,23 +363,10 @@ class Model(Part):
         return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
 
     def _chains(self, data: Any, clamp: bool) -> PackedChains:
-        self.require_values()
-        data = self.as_sequences(data)
-        return self.with_origins(data).chains_at_origins(data, clamp)
+        return _inference.chains_of(self, data, clamp)
 
     def chains_at_origins(self, data: Sequences, clamp: bool) -> PackedChains:
-        """The chains of `data`, with the origins that the model has now."""
-        states = len(self._states)
-        substates = self.num_chain_states() // states
-        return PackedChains(
-            compiled_form(self),
-            *self.batches(data, clamp),
-            data,
-            states,
-            substates=substates,
-            origin=self.observation_origin(),
-            hidden_substates=self.writes_chain and substates > 1,
-        )
+        return _inference.chains_at_origins(self, data, clamp)
 
     def require_values(self) -> None:
         """Refuse a model that lacks a value, or has one too extreme for the working precision."""

@@ -9,11 +9,13 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._starts import guess_emission
-from seqppl.models._states import checked_value
+from seqppl.models._states import given_value
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import children_of, values_of, with_values
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing
+from seqppl.transitions._assembly import starting_values
+from seqppl.transitions._distribution import StateDistribution
 
 
 def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator) -> Any:
@@ -29,9 +31,7 @@ def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator)
     if model.writes_chain:
         declared = model.declarations()
         for path, value in values.items():
-            values[path] = checked_value(
-                f"{name}.init's {path}", value, declared[path], start.states
-            )
+            values[path] = given_value(f"{name}.init's {path}", value, declared[path], start.states)
         values = starts_of_parts(with_values(model, values), start) | values
     if missing := [path for path in lacking if path not in values]:
         raise ValueError(
@@ -50,6 +50,8 @@ def starts_of_parts(model: Any, start: Start) -> Values:
         if isinstance(part, Emission):
             labels = label_codes(model._states, start.data)
             own = guess_emission(part, start.states, start.data, labels, start.attempt, start.rng)
+        elif isinstance(part, StateDistribution):
+            own = starting_values(part, start)
         else:
             own = part.init(start)
         values |= child.outward(own)

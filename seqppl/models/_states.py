@@ -8,14 +8,10 @@ import numpy as np
 from jaxtyping import Int
 from numpyro.distributions import constraints
 
-from seqppl.parameters._declaration import STATE_AXES, Parameter
-from seqppl.parameters._given import (
-    checked,
-    distinct_names,
-    require_shape,
-    spread_to,
-    summing_to_one,
-)
+from seqppl.data._labels import labels_found
+from seqppl.data._sequences import Sequences
+from seqppl.parameters._declaration import Parameter
+from seqppl.parameters._given import checked_value, distinct_names, summing_to_one
 from seqppl.parameters._paths import children_of, values_of
 from seqppl.runtime._arguments import whole_number, within_memory
 
@@ -34,22 +30,21 @@ def state_names(states: Any) -> tuple[Hashable, ...]:
     return names
 
 
+def named_by_labels(states: tuple[Hashable, ...], data: Sequences) -> tuple[Hashable, ...]:
+    """States that are only numbered take the names of the data's labels, if there are as many."""
+    found = labels_found(data)[1]
+    return found if states == tuple(range(len(found))) and set(found) != set(states) else states
+
+
 def require_few(states: int) -> None:
     within_memory(f"A model of {states:,} states", 64 * states**2)
 
 
-def checked_value(path: str, value: Any, declared: Parameter, states: int) -> Any:
-    """One number stands for every state, if the parameter has no other axes."""
-    if (value := checked(path, value, declared.constraint)) is None:
-        return None
-    by_state = [axis in STATE_AXES for axis in declared.axes]
-    if by_state and all(by_state) and not value.ndim:
-        value = spread_to(path, value, (states,) * len(by_state))
-    if any(by_state):
-        sizes = [*value.shape, *[1] * (len(by_state) - value.ndim)]
-        shape = [states if flag else size for flag, size in zip(by_state, sizes, strict=False)]
-        require_shape(path, value, (*shape, *sizes[len(shape) :]))
-    return summing_to_one(path, value) if declared.constraint is constraints.simplex else value
+def given_value(path: str, value: Any, declared: Parameter, states: int) -> Any:
+    """A user's value, checked and at its full shape, with rows of probabilities that sum to 1."""
+    value = checked_value(path, value, declared, states)
+    is_row = value is not None and declared.constraint is constraints.simplex
+    return summing_to_one(path, value) if is_row else value
 
 
 def custom_parts(part: Any) -> Iterator[list[str]]:

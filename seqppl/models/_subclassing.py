@@ -7,7 +7,7 @@ from typing import Any
 
 from seqppl.chain._chain import Chain
 from seqppl.models import _function
-from seqppl.models._states import checked_value
+from seqppl.models._states import given_value
 from seqppl.runtime._arguments import listing
 
 _FOLLOW_POTENTIALS = "step_log_probs", "batch_log_prob", "statistics", "m_step", "node_emission"
@@ -55,7 +55,7 @@ def initial_fields(kind: type, states: int, given: dict[str, Any]) -> dict[str, 
                 raise TypeError(f"{kind.__name__} needs a value for its field {name!r}.")
             value = field.default_factory()
         declared = field.metadata.get("parameter")
-        found[name] = value if declared is None else checked_value(name, value, declared, states)
+        found[name] = value if declared is None else given_value(name, value, declared, states)
     return found
 
 

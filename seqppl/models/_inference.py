@@ -1,0 +1,54 @@
+"""From a model with concrete values and its data to the chains that a posterior queries."""
+
+from typing import Any
+
+import numpy as np
+
+from seqppl.data._chunks import Chunks, Passes
+from seqppl.data._sequences import Sequences
+from seqppl.parameters._precision import compiled_form, is_traced
+from seqppl.posterior import _queries
+from seqppl.posterior._chains import PackedChains
+from seqppl.runtime._progress import counting
+
+
+def chains_of(model: Any, data: Any, clamp: bool) -> PackedChains:
+    """With the origins that suit the model and the data."""
+    model.require_values()
+    if is_traced(model):
+        raise TypeError(
+            "infer and log_likelihood need concrete parameters. Under jit, grad or vmap, use "
+            "chain and log_prob."
+        )
+    data = model.as_sequences(data)
+    return chains_at_origins(model.with_origins(data), data, clamp)
+
+
+def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
+    """With the origins that the model has now."""
+    states = len(model._states)
+    substates = model.num_chain_states() // states
+    return PackedChains(
+        compiled_form(model),
+        *model.batches(data, clamp),
+        data,
+        states,
+        substates=substates,
+        origin=model.observation_origin(),
+        hidden_substates=model.writes_chain and substates > 1,
+    )
+
+
+def log_likelihood(model: Any, data: Any) -> float:
+    """Each step's term is added in float64, on the host."""
+    if isinstance(data, Chunks):
+        each = Passes(data, model.as_sequences).map(model.log_likelihood)
+        return float(sum(counting(each, "Reading", " chunks")))
+    chains = chains_of(model, data, True)
+    ((_, (terms,)),) = chains.run(_queries.log_terms)
+    if np.isnan(terms).any():
+        raise ValueError("The parameters are too extreme for float32. Switch JAX to float64.")
+    weights = chains.data._step_weights()
+    if weights is not None:
+        terms = weights * np.where(weights > 0, terms, 0)
+    return float(terms.sum(dtype=float))
