@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import constraints
 
-from seqppl.models._model import Model, state_names
+from seqppl.models._model import Model
+from seqppl.models._states import state_names
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
 from seqppl.parameters._given import checked, require_shape
 from seqppl.parameters._network import Network
