@@ -26,7 +26,7 @@ from seqppl.parameters._precision import as_working_dtype, centred
 from seqppl.parameters._space import Space, _sheared
 
 _STEPS = 300
-_CLEARLY = 5.0  # In nats.
+_CLEARLY = 5.0  # The nats by which the groups' own guesses must win.
 _FEWEST = 5  # A group's own guess takes so many observed steps for each state.
 
 

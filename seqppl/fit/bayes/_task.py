@@ -35,7 +35,7 @@ from seqppl.runtime._arguments import listing
 from seqppl.runtime._devices import several_processes
 from seqppl.runtime._progress import progress_bar
 
-_NEARLY = 2.0  # In nats.
+_NEARLY = 2.0  # A run within so many nats of the best may start a chain.
 
 
 class BayesianTask(Task):
@@ -122,7 +122,7 @@ class BayesianTask(Task):
         return raw.with_flat(draws_in_user_units(self.model, raw.flat(), self.fixed))
 
     def targets(self, count: int, starts: int, progress: bool) -> list[Target]:
-        """Each starts from its own short EM runs, so that R-hat can show rival modes.
+        """The target at each chain's start: its own short EM runs, so that R-hat can show modes.
 
         Where there are several chains, any run that is nearly as good as the best may be taken.
         """
@@ -145,8 +145,9 @@ class BayesianTask(Task):
                     and run is not best
                     and not self.collapsed_states(run.model).any()
                 ]
-                unnamed = self.default_priors.keys() - self.priors.keys()
-                start = _softened(self, _refilled(self, rivals[chain % len(rivals)], unnamed))
+                by_default = self.default_priors.keys() - self.priors.keys()
+                start = _with_empty_states_refilled(self, rivals[chain % len(rivals)], by_default)
+                start = _off_the_boundary(self, start)
                 if self.pooled:  # Their draws are left as they come, so all must begin alike.
                     start = self.in_order(start, self.sorting(start).order)
                 targets.append(self.target(start))
@@ -215,7 +216,7 @@ class BayesianTask(Task):
         return True
 
 
-def _refilled(task: Task, run: Run, paths: set[str]) -> Model:
+def _with_empty_states_refilled(task: Task, run: Run, paths: set[str]) -> Model:
     """An empty state copies the fullest. It may lie too far from its prior to find its way back."""
     occupancy = occupancy_of(task, run)
     values, empty = values_of(run.model), occupancy < EMPTY
@@ -227,7 +228,7 @@ def _refilled(task: Task, run: Run, paths: set[str]) -> Model:
     return with_values(run.model, values)
 
 
-def _softened(task: Task, model: Model) -> Model:
+def _off_the_boundary(task: Task, model: Model) -> Model:
     """A step back towards the first guess: EM's zeros lie at infinity for the sampler."""
     guess, share = values_of(task.first.model), 1 / (task.size + 10)
     values = values_of(model)

@@ -179,12 +179,13 @@ def best_run(task: Task, runs: list[Run]) -> Run:
     """A state that has collapsed onto a point or two scores highly and means nothing."""
 
     def rank(run: Run) -> tuple[bool, float]:
-        collapsed = task.collapsed_states(run.model)
-        spurious = (
-            collapsed.any()
-            and (occupancy_of(task, run) < run.model.min_effective_observations())[collapsed].any()
-        )
-        return bool(spurious), run.history[-1]
+        if not (collapsed := task.collapsed_states(run.model)).any():
+            return False, run.history[-1]
+        if (emission := run.model.node_emission()) is None:
+            enough = run.model.outcomes(task.data).shape[1] + 2
+        else:
+            enough = emission.min_effective_observations()
+        return bool((occupancy_of(task, run) < enough)[collapsed].any()), run.history[-1]
 
     return min(runs, key=rank) if len(runs) > 1 else runs[0]
 

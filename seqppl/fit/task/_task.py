@@ -105,10 +105,6 @@ class Task:
         self.declared = start.declarations(self.data)
         self.first = self.problem(start, declared=self.declared)
 
-    @property
-    def scattered(self) -> Chunked | None:
-        return self.chunked
-
     # Starts.
 
     def problem(
