@@ -6,18 +6,17 @@ A step is written once. It sums over the data with `data.total`, and loops with 
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.task._data_parts import OneBatch, Parts
-from seqppl.fit.task._task import Problem
+from seqppl.fit.task._problem import Problem
 from seqppl.parameters._precision import is_traced
 from seqppl.runtime._devices import on_cpu
 
@@ -26,7 +25,8 @@ _STATUS_NAMES = ("max_iter", "converged", "diverged")
 _MAX_STEPS_PER_CALL = 64  # Between calls the host shows progress and notices an interrupt.
 
 Status = Int[Array, ""]
-State = TypeVar("State")
+Step = Callable[[Any, Problem, Any], tuple[Any, Float[Array, ""], Status]]
+"""A pytree that maps the data, the problem and a state to the next, a record and a status."""
 
 
 class Progress(NamedTuple):
@@ -36,33 +36,27 @@ class Progress(NamedTuple):
     bar: Any
 
 
-Tally = Progress
-
-
 def iterate(
-    steps: Sequence[Partial],
+    steps: Sequence[Step],
     parts: Parts | None,
     problem: Problem,
-    state: State,
+    state: Any,
     limit: int,
-    tol: float,
     progress: Progress,
-) -> tuple[State, Float[np.ndarray, " n"], str]:
+) -> tuple[Any, Float[np.ndarray, " n"], str]:
     """Returns the last state, the record of each step that did not diverge, and the status.
 
-    A step maps `(data, problem, state, tol, is_last)` to the next state, a number to record and a
-    `Status`. Where one of `steps` diverges, the next takes over. Without `parts`, the data is the
-    problem's batch.
+    Where one of `steps` diverges, the next takes over. Without `parts`, the data is the problem's.
     """
 
-    def take(step: Partial, state: State, remaining: int) -> tuple[State, Any, Any]:
+    def take(step: Step, state: Any, remaining: int) -> tuple[Any, np.ndarray, int]:
         if parts is not None:
-            state, record, status = step(parts, problem, state, tol, np.bool_(remaining == 1))
+            state, record, status = step(parts, problem, state)
             return state, np.array([record], float), int(status)
         scores = problem.batch.steps.real.size * problem.model.num_chain_states()
-        count = min(remaining, max((2**25 if on_cpu() else 2**32) // scores, 1))
-        count = min(count, _MAX_STEPS_PER_CALL)
-        state, *results = _compiled_steps(step, problem, state, tol, count)
+        affordable = max((2**25 if on_cpu() else 2**32) // scores, 1)
+        count = min(remaining, affordable, _MAX_STEPS_PER_CALL)
+        state, *results = _compiled_steps(step, problem, state, count)
         records, done, status = jax.device_get(results)
         return state, records[:done].astype(float), int(status)
 
@@ -82,21 +76,17 @@ def iterate(
 
 
 @jax.jit
-def _compiled_steps(
-    step: Partial, problem: Problem, state: State, tol: Array, count: Array
-) -> tuple[State, Float[Array, " n"], Int[Array, ""], Status]:
+def _compiled_steps(step: Step, problem: Problem, state: Any, count: Array) -> tuple:
     def body(carry: tuple) -> tuple:
         state, records, done, _ = carry
-        state, record, status = step(OneBatch(problem.batch), problem, state, tol, np.False_)
+        state, record, status = step(OneBatch(problem.batch), problem, state)
         return state, records.at[done].set(record), done + 1, status
 
     start = state, np.zeros(_MAX_STEPS_PER_CALL, problem.size.dtype), np.int32(0), RUNNING
     return lax.while_loop(lambda carry: (carry[2] < count) & (carry[3] == RUNNING), body, start)
 
 
-def while_loop(
-    condition: Callable[[State], Any], body: Callable[[State], State], state: State
-) -> State:
+def while_loop(condition: Callable, body: Callable, state: Any) -> Any:
     """`lax.while_loop` in compiled code, and Python's loop on the host."""
     if is_traced(state):
         return lax.while_loop(condition, body, state)
@@ -105,7 +95,7 @@ def while_loop(
     return state
 
 
-def select(condition: Bool[Array, ""], if_true: State, if_false: State) -> State:
+def select(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
     """One of two pytrees. On the host, their leaves keep their precision."""
     if is_traced(condition):
         return jax.tree.map(partial(jnp.where, condition), if_true, if_false)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from seqppl.fit._lbfgs import Vector
 from seqppl.fit.task._data_parts import Data
-from seqppl.fit.task._task import Problem, model_at
+from seqppl.fit.task._problem import Problem, model_at
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import Entries, untied

@@ -16,7 +16,7 @@ from seqppl.graphs._compose import compose
 from seqppl.graphs._graph import Graph, as_labels
 from seqppl.graphs._paths import best_paths, on_host
 from seqppl.graphs._scores import scored
-from seqppl.models._batch import independent
+from seqppl.models._independent import independent
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, whole_number
 

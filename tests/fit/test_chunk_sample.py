@@ -163,9 +163,9 @@ def test_chunks_of_other_columns_are_refused(later, message):
 
 @pytest.mark.parametrize("batch_size", [None, 1])
 def test_shuffled_minibatches_weigh_every_observation_alike(batch_size, monkeypatch):
-    monkeypatch.setattr(_parts, "_MINIBATCHES_A_PASS", 5)
+    monkeypatch.setattr(_parts, "_MINIBATCHES_PER_PASS", 5)
     chunks = [sp.Sequences([np.full(128, i)] * lanes) for i, lanes in enumerate((1, 2, 16))]
-    data = Task(sp.HMM(1, em.Poisson()), sp.Chunks(chunks), None, None, 0).scattered
+    data = Task(sp.HMM(1, em.Poisson()), sp.Chunks(chunks), None, None, 0).chunked
     counts = np.zeros(3)
     for batch, factor in islice(data.shuffled(batch_size), 3000):
         counts += factor * np.bincount(np.ravel(batch.observed.values).astype(int), minlength=3)

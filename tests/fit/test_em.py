@@ -223,3 +223,17 @@ def test_a_fit_falls_back_to_log_space_where_rescaling_would_lose_a_state():
         fit = sp.fit_em(model, y, fixed=fixed, max_iter=3, tol=0)
     assert len(fit.history) == 3 and fit.model.transition[0, 0] > 0.99
     assert fit.log_likelihood == pytest.approx(stats.norm.logpdf(y).sum(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ({"emission.rates": np.ones(2)}, r"Mine.m_step names 'emission.rates', but the parameters"),
+        ({"initial": np.ones(3)}, r"Mine.m_step must give 'initial' the shape \(2,\), got \(3,\)"),
+        (None, "Mine.m_step must return a dict by path, got NoneType"),
+    ],
+)
+def test_a_wrong_m_step_is_named(result, message):
+    kind = type("Mine", (sp.HMM,), {"m_step": lambda self, statistics, current: result})
+    with pytest.raises((TypeError, ValueError), match=message):
+        sp.fit_em(kind(2, Poisson()), COUNTS)

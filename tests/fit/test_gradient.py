@@ -23,6 +23,13 @@ def test_adam():
     assert fit.history[-1] == fit.objective == -fit.log_likelihood
 
 
+@pytest.mark.slow
+def test_a_users_line_search():
+    fit = sp.fit_gradient(MODEL, COUNTS, optimizer=optax.lbfgs())
+    assert fit.status == "converged"
+    assert fit.log_likelihood == pytest.approx(-341.879, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("rate", "status", "advice"), [(1e-12, "stalled", "progress"), (1e6, "diverged", "not finite")]
 )

@@ -9,13 +9,15 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._numerics import sum_steps
-from seqppl.fit import _loop
 from seqppl.fit._lbfgs import Curvature
+from seqppl.fit._loop import RUNNING, Progress, Status, iterate, select, status_of
+from seqppl.fit.em._numerical import Q
 from seqppl.fit.em._plan import plan_of
-from seqppl.fit.em._steps import Plan, Sums, closed_form_m_step, e_step, numerical_m_step
+from seqppl.fit.em._steps import Plan, Sums, e_step, m_step
 from seqppl.fit.results._fit import Run
 from seqppl.fit.task._data_parts import Data
-from seqppl.fit.task._task import Problem, Task
+from seqppl.fit.task._problem import Problem
+from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype
@@ -37,23 +39,16 @@ class State(NamedTuple):
     log_scales: Any
 
 
-def run_em(
-    task: Task, problem: Problem, progress: _loop.Progress, max_iter: int, tol: float
-) -> Run:
+def run_em(task: Task, problem: Problem, progress: Progress, max_iter: int, tol: float) -> Run:
     plans, parts, problem = plan_of(task, problem)
     model, numerical, zero = problem.model, plans[0].numerical, as_working_dtype(0)
-    start = State(
-        model=model,
-        proposal=model,
-        log_prior=zero,
-        occupancy=as_working_dtype(np.zeros(len(task.model.states))),
-        begun=np.False_,  # type: ignore[arg-type]
-        curvature=Curvature.unknown(problem.space.only(numerical).size) if numerical else None,
-        log_scales=np.zeros(()) if parts else np.zeros(problem.batch.steps.real.shape, zero.dtype),
-    )
+    curvature = Curvature.unknown(problem.space.only(numerical).size) if numerical else None
+    occupancy = np.zeros(len(task.model.states), zero.dtype)
+    log_scales = np.zeros(()) if parts else np.zeros(problem.batch.steps.real.shape, zero.dtype)
+    start = State(model, model, zero, occupancy, np.False_, curvature, log_scales)  # type: ignore[arg-type]
     # There is one more pass than iterations, since the last only measures what is returned.
-    steps = [Partial(em_step, plan) for plan in plans]
-    state, gains, status = _loop.iterate(steps, parts, problem, start, max_iter + 1, tol, progress)
+    steps = [Partial(em_step, plan, tol) for plan in plans]
+    state, gains, status = iterate(steps, parts, problem, start, max_iter + 1, progress)
     if not len(gains):
         task.explain_impossible(problem)
     log_likelihood = float(np.asarray(state.log_scales).sum(dtype=float))
@@ -64,37 +59,29 @@ def run_em(
 
 
 def em_step(
-    plan: Plan, data: Data, problem: Problem, old: State, tol: Array, is_last: Array
-) -> tuple[State, Float[Array, ""], _loop.Status]:
+    plan: Plan, tol: Array, data: Data, problem: Problem, old: State
+) -> tuple[State, Float[Array, ""], Status]:
     """Also returns the gain in the log posterior, from `old.model` to `old.proposal`."""
     model = old.proposal
     log_scales, sums = data.total(Partial(e_step, plan, model), lambda: model)
     increase = log_scales - old.log_scales
-    new, gain, status, finite, going_on = _updated(plan, problem, old, sums, increase, tol, is_last)
+    new, gain, status, finite, running = _after_e_step(plan, tol, problem, old, sums, increase)
     if plan.numerical:
-        proposal, curvature = numerical_m_step(
-            plan, data, problem, model, new.proposal, sums.counts, old.curvature, going_on
-        )
+        q = Q(plan, problem, model, new.proposal, sums.counts)
+        proposal, curvature = q.ascended(data, old.curvature, running)
         new = new._replace(proposal=proposal, curvature=curvature)
-    return _loop.select(finite, new._replace(log_scales=log_scales), old), gain, status
+    return select(finite, new._replace(log_scales=log_scales), old), gain, status
 
 
 @jax.jit
-def _updated(
-    plan: Plan,
-    problem: Problem,
-    old: State,
-    sums: Sums,
-    increase: Array,
-    tol: Array,
-    is_last: Array,
-) -> tuple[State, Float[Array, ""], _loop.Status, Bool[Array, ""], Bool[Array, ""]]:
-    """After the closed-form M-step. Also says whether the gain is finite, and the run goes on."""
+def _after_e_step(
+    plan: Plan, tol: Array, problem: Problem, old: State, sums: Sums, increase: Array
+) -> tuple[State, Float[Array, ""], Status, Bool[Array, ""], Bool[Array, ""]]:
+    """Takes the closed-form M-step. Also says whether the gain is finite, and the run goes on."""
     model = old.proposal
-    proposal = closed_form_m_step(plan, problem.space, model, sums.statistics)
+    proposal = m_step(plan, problem.space, model, sums.statistics)
     log_prior = problem.space.log_prior(values_of(model))
     gain = (sum_steps(increase) if increase.ndim else increase) + (log_prior - old.log_prior)
-    finite = jnp.isfinite(gain)
-    status = _loop.status_of(finite, old.begun & (tol > 0) & (gain < tol * problem.size))
+    status = status_of(jnp.isfinite(gain), old.begun & (tol > 0) & (gain < tol * problem.size))
     new = State(model, proposal, log_prior, sums.occupancy, np.True_, None, None)  # type: ignore[arg-type]
-    return new, gain, status, finite, (status == _loop.RUNNING) & ~is_last
+    return new, gain, status, jnp.isfinite(gain), status == RUNNING

@@ -1,5 +1,8 @@
 """Before a run of EM: find which parameters have a closed form, and how to pass over the data."""
 
+from functools import lru_cache
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Bool
@@ -7,7 +10,8 @@ from numpyro.distributions import constraints
 
 from seqppl.fit.em._steps import Counts, Plan, closed_forms, expected_sums
 from seqppl.fit.task._data_parts import Parts
-from seqppl.fit.task._task import Problem, Task
+from seqppl.fit.task._problem import Problem
+from seqppl.fit.task._task import Task
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import untied
@@ -26,7 +30,8 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     """
     parts, whole = task.parts, problem
     problem = problem._replace(batch=parts.example()) if parts else task.folded(problem)
-    estimates, counts = _outputs.eval_shape(problem.model, problem.batch)
+    leaves, structure = jax.tree.flatten((problem.model, problem.batch))
+    estimates, counts = _output_shapes(structure, tuple((x.shape, x.dtype) for x in leaves))
     numerical = [
         paths
         for paths, block in problem.space.items()
@@ -34,11 +39,12 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
         or not estimates.keys() >= set(paths)
         or not _allows_fixing(task.declared[paths[0]], np.asarray(untied(block).free))
     ]
-    entered = {task.declared[path].potential for paths in numerical for path in paths}
+    known = not task.model.writes_chain  # A user's `chain` may use any parameter anywhere.
+    entered = {task.declared[p].potential if known else None for paths in numerical for p in paths}
     potentials = ("node",) * bool(entered & {"node", None})
     potentials += _TRANSITIONS * bool(entered - {"node"})
     by_step = any(n.ndim == 3 + (k == "edge") for k, n in counts.items() if k in potentials)
-    if by_step and parts and not task.scattered:
+    if by_step and parts and not task.chunked:
         # One batch can keep its counts for all the steps of L-BFGS, which is quicker than tiles.
         parts, problem = None, task.folded(whole)
     paths, recount = tuple(paths[0] for paths in numerical), by_step and parts is not None
@@ -46,9 +52,13 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     return [Plan(paths, potentials, recount, x) for x in (True, False)], parts, problem
 
 
-@jax.jit
+@lru_cache(64)  # Even a cached trace would add a twentieth to the time of a small fit.
+def _output_shapes(structure: Any, leaves: tuple) -> tuple[Values, Counts]:
+    return jax.eval_shape(_outputs, *structure.unflatten(jax.ShapeDtypeStruct(*x) for x in leaves))
+
+
 def _outputs(model: Model, batch: Batch) -> tuple[Values, Counts]:
-    """Only ever traced. The run reuses the traces of both functions."""
+    """The closed forms and the expected counts. The run reuses the traces of both functions."""
     _, sums = expected_sums(True, model, batch)
     estimates, values = closed_forms(model, sums.statistics, model), values_of(model)
     method = f"{type(model).__name__}.m_step"

@@ -4,26 +4,23 @@ import warnings
 from os import PathLike
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.tree_util import Partial
 
-from seqppl.fit._lbfgs import MAX_STEP, Curvature, Search, Vector, pseudo_gradient
-from seqppl.fit._loop import Progress, iterate
-from seqppl.fit._objective import Penalty, likelihood_term, penalty_of, regularised
+from seqppl.fit._lbfgs import MAX_STEP, pseudo_gradient
+from seqppl.fit._loop import Progress
+from seqppl.fit._objective import penalty_of
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
-from seqppl.fit.gradient._steps import LbfgsState, OptaxState, Settings, lbfgs_step, optax_step
+from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
 from seqppl.fit.results._fit import Fit, Run, best_of, finish
-from seqppl.fit.task._data_parts import OneBatch
-from seqppl.fit.task._task import Problem, Task, model_at, start_of
+from seqppl.fit.task._problem import Problem, model_at
+from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of, with_values
-from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._arguments import non_negative, warn, whole_number
 
 # Made once, because each new optimiser object compiles anew.
@@ -76,18 +73,19 @@ def fit_gradient(
     if l1 + l2 and not weighted:
         warn("l1 and l2 change nothing, as this model has no regression weights. Use priors.")
     settings = _settings(task, as_transformation(optimizer), batch_size, l1 * weighted)
-    method = "gradient descent" if settings.optimizer else "L-BFGS"
+    name = "gradient descent" if settings.optimizer else "L-BFGS"
 
     def minimise(task: Task, problem: Problem, shown: Progress, width: float = 0) -> Run:
-        widths = _huber_widths(task, task.named(problem.model), width) if l1 else None
+        widths = _huber_widths(task, width) if l1 else None
         penalty = penalty_of(problem, l1 * weighted, l2, widths)
         problem = task.folded(problem) if batch_size is None else problem
-        run = _run_optax if settings.optimizer else _run_lbfgs
-        return run(task, settings, problem, penalty, max_iter, tol, shown)
+        lbfgs = Lbfgs(penalty, tol, None if weighted else MAX_STEP)  # Weights may be of any size.
+        method = Optax(penalty, tol, settings) if settings.optimizer else lbfgs
+        return _as_run(task, problem, method, method.run(task, problem, max_iter, shown))
 
     def run(problem: Problem, shown: Progress) -> Run:
         """Under L1, runs with ever sharper corners may have to lead up to the real one."""
-        if widths := _continuation_widths(task, problem, l1):
+        if widths := _continuation_widths(task, l1):
             start = task.named(problem.model)
             for width in widths:
                 as_curved = 0, l2 + l1 / (2 * width)  # The L2 penalty that curves as much.
@@ -95,9 +93,7 @@ def fit_gradient(
                     smooth = Task(start, data, fixed, priors, seed, True, progress, as_curved)
                 unrecorded = Progress(Checkpointer(), shown.bar)
                 start = minimise(smooth, smooth.first, unrecorded, width).model
-                if not any(
-                    np.isinf(x).any() for x in _huber_widths(smooth, start, np.inf).values()
-                ):
+                if not any(np.isinf(x).any() for x in _huber_widths(smooth, np.inf).values()):
                     break  # No intercept is rounded, so a narrower width would change nothing.
             problem = task.problem(with_values(task.model, values_of(start)))
         return minimise(task, problem, shown)
@@ -106,10 +102,10 @@ def fit_gradient(
 
     def work(checkpointer: Checkpointer) -> Fit:
         runs = best_of(task, "Gradient", starts, progress, checkpointer, run)
-        return finish(task, method, *runs, tol > 0, l1 * weighted, l2)
+        return finish(task, name, *runs, tol > 0, l1 * weighted, l2)
 
     asked = starts, max_iter, tol, l1, l2, batch_size, optimizer
-    return task.checkpointed(work, checkpoint, method, *asked)
+    return task.checkpointed(work, checkpoint, name, *asked)
 
 
 def _has_weights(model: Model) -> bool:
@@ -120,98 +116,44 @@ def _settings(task: Task, optimizer: Any, batch_size: int | None, l1: float) -> 
     searches = has_line_search(optimizer)
     if searches and l1:
         raise ValueError("This line search cannot stop at 0. With l1, leave optimizer out.")
-    if searches and task.scattered:
+    if searches and task.chunked:
         raise ValueError("This line search needs all the data at once. Leave optimizer out.")
     if batch_size is None:
-        return Settings(optimizer, max_step=None if _has_weights(task.model) else MAX_STEP)
+        return Settings(optimizer)
     if searches:
         raise ValueError("A line search needs all the data. With batch_size, use optax.adam.")
     adam = _NETWORK_ADAM if task.has_network() else _ADAM
     return Settings(optimizer or adam, batch_size, task.lanes_for(batch_size))
 
 
-def _huber_widths(task: Task, model: Model, intercepts: float) -> Values:
+def _huber_widths(task: Task, intercepts: float) -> Values:
     """The widths over which L1's corners are rounded off, with this one for the intercepts."""
-    declared = model.declarations(task.data)
-    corners = {path: x.corner for path, x in declared.items() if x.corner is not None}
+    corners = {path: x.corner for path, x in task.declared.items() if x.corner is not None}
     return {path: np.where(np.isinf(x), intercepts, x) for path, x in corners.items()}
 
 
-def _continuation_widths(task: Task, problem: Problem, l1: float) -> list[float]:
+def _continuation_widths(task: Task, l1: float) -> list[float]:
     """The intercepts' Huber widths, in the runs that lead up to the optimum under L1.
 
     The weight of an input far from 0 must move together with a large intercept, which cannot happen
     while each keeps to its own orthant. So the intercept's corner is rounded, less in each run.
     """
-    declared = task.named(problem.model).declarations(task.data) if l1 else {}
-    if not (offset := max((x.offset for x in declared.values()), default=0)):
+    if not l1 or not (offset := max(x.offset for x in task.declared.values())):
         return []
     largest = np.clip(task.size / l1, 1, offset)  # No larger intercept can pay for itself.
     return (10.0 ** np.arange(np.floor(np.log10(largest)), -2, -1)).tolist()
 
 
-def _run_lbfgs(
-    task: Task,
-    settings: Settings,
-    problem: Problem,
-    penalty: Penalty,
-    max_iter: int,
-    tol: float,
-    progress: Progress,
-) -> Run:
-    u = np.asarray(start_of(problem))
-    search = Search.starting_at(u, Curvature.unknown(len(u)))  # type: ignore[arg-type]
-    start = LbfgsState(search, as_working_dtype(0), np.int32(0))  # type: ignore[arg-type]
-    problem, step, start = jax.device_put((problem, Partial(lbfgs_step, settings, penalty), start))
-    state, losses, status = iterate([step], task.parts, problem, start, max_iter + 1, tol, progress)
-    search, extra = state.search, float(state.regulariser)
-    if not np.isfinite(search.value):
+def _as_run(task: Task, problem: Problem, method: Lbfgs | Optax, end: End) -> Run:
+    if not np.isfinite(end.loss):
         task.explain_impossible(problem)
-    if status == "converged" and _slope(penalty, search.u, search.grad) > _STEEP:
-        status = "stalled"
-    model = task.named(model_at(problem, search.u))
-    # One more pass gives the total in float64. A model of many weights is spared it.
-    spared = settings.max_step is None or task.scattered
-    found = extra - float(search.value) * task.size if spared else task.summed(model.log_likelihood)
-    history = np.append(losses[1:-1] * task.size, extra - found)
-    return Run(model, float(found), history, status, None)
-
-
-def _run_optax(
-    task: Task,
-    settings: Settings,
-    problem: Problem,
-    penalty: Penalty,
-    max_iter: int,
-    tol: float,
-    progress: Progress,
-) -> Run:
-    def evaluate(u: Vector) -> tuple:
-        data = task.scattered or OneBatch(problem.batch)
-        return regularised(problem, penalty, u, likelihood_term(data, problem, u))
-
-    first, grad, _ = evaluate(u := start_of(problem))
-    if not np.isfinite(first):
-        task.explain_impossible(problem)
-    key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
-    start = OptaxState(u, first, grad, _initial_state(settings, u), first, u, np.int32(0), key)  # type: ignore[arg-type]
-    step = Partial(optax_step, settings, penalty)
-    state, losses, status = iterate([step], task.scattered, problem, start, max_iter, tol, progress)
-    u, steep = (state.best_u, _STEEP_WITH_MINIBATCHES) if settings.batch_size else (state.u, _STEEP)
-    _, grad, extra = evaluate(u)
-    if status == "converged" and _slope(penalty, u, grad) > steep:
-        status = "stalled"
-    model = task.named(model_at(problem, u))
-    log_likelihood = float(task.summed(model.log_likelihood))
-    history = np.append(losses[:-1] * task.size, float(extra) - log_likelihood)
-    return Run(model, log_likelihood, history, status, None)
-
-
-@jax.jit
-def _initial_state(settings: Settings, u: Vector) -> Any:
-    """With the types that an update returns, so that every call compiles to the same code."""
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), settings.optimizer.init(u))
-
-
-def _slope(penalty: Penalty, u: Vector, grad: Vector) -> float:
-    return np.abs(np.asarray(pseudo_gradient(u, grad, penalty.l1_slopes))).max()
+    slope = np.abs(np.asarray(pseudo_gradient(end.u, end.grad, method.penalty.l1_slopes))).max()
+    noisy = isinstance(method, Optax) and method.settings.batch_size
+    stalled = end.status == "converged" and slope > (_STEEP_WITH_MINIBATCHES if noisy else _STEEP)
+    model, regulariser = task.named(model_at(problem, end.u)), float(end.regulariser)
+    if isinstance(method, Lbfgs) and (task.chunked or _has_weights(model)):
+        log_likelihood = regulariser - float(end.loss) * task.size
+    else:  # One more pass gives the total in float64, which these fits can afford.
+        log_likelihood = float(task.summed(model.log_likelihood))
+    history = np.append(end.losses * task.size, regulariser - log_likelihood)
+    return Run(model, log_likelihood, history, "stalled" if stalled else end.status, None)

@@ -1,4 +1,4 @@
-"""One iteration of `fit_gradient`: of L-BFGS, or of an optax optimiser."""
+"""The two methods of `fit_gradient`, L-BFGS and an optax optimiser: a step and a run of each."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,88 +9,85 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jax.tree_util import register_static
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from seqppl.fit import _lbfgs, _loop
-from seqppl.fit._lbfgs import Search, Vector, pseudo_gradient, within_orthant
+from seqppl.fit._lbfgs import Curvature, Search, Vector, advance, pseudo_gradient, within_orthant
+from seqppl.fit._loop import RUNNING, Progress, Status, iterate, select, status_of, while_loop
 from seqppl.fit._objective import Penalty, ValueAndGrad, likelihood_term, loss, regularised
 from seqppl.fit.gradient._optimizers import completed_update
-from seqppl.fit.task._data_parts import Data
-from seqppl.fit.task._task import Problem
+from seqppl.fit.task._data_parts import Data, OneBatch
+from seqppl.fit.task._problem import Problem, start_of
+from seqppl.fit.task._task import Task
+from seqppl.parameters._precision import as_working_dtype
 
 _PATIENCE = 10  # A run has converged after this many small gains in a row.
 _MAX_REFUSALS = 20
 
 
-@register_static
+class End(NamedTuple):
+    """Where a run stopped. `losses` are those of the iterations before the last."""
+
+    u: Vector
+    loss: Float[Array, ""]
+    grad: Vector
+    regulariser: Float[Array, ""]
+    losses: Float[np.ndarray, " iterations"]
+    status: str
+
+
+class Lbfgs(NamedTuple):
+    """Its state is a `Search`, the regulariser there, and the count of small gains in a row."""
+
+    penalty: Penalty
+    tol: float
+    max_step: float | None
+
+    def run(self, task: Task, problem: Problem, max_iter: int, progress: Progress) -> End:
+        u = np.asarray(start_of(problem))
+        start = Search.starting_at(u, Curvature.unknown(len(u))), as_working_dtype(0), np.int32(0)
+        step, problem, start = jax.device_put((self, problem, start))
+        # The first step only evaluates the start.
+        state, losses, status = iterate([step], task.parts, problem, start, max_iter + 1, progress)
+        return End(*state[0][:3], state[1], losses[1:-1], status)
+
+    def __call__(self, data: Data, problem: Problem, old: tuple) -> tuple[tuple, Array, Status]:
+        """Try points until one is accepted."""
+
+        def attempt(carry: tuple) -> tuple:
+            state = carry[0]
+            return self._after_trial(problem, state, likelihood_term(data, problem, state[0].trial))
+
+        new, _, status = while_loop(lambda carry: carry[1], attempt, (old, np.True_, RUNNING))
+        return new, new[0].value, status
+
+    @partial(jax.jit, donate_argnames="old")
+    def _after_trial(self, problem: Problem, old: tuple, term: ValueAndGrad) -> tuple:
+        """The state, whether the line search goes on, and the status."""
+        before, _, small_gains = old
+        value, grad, extra = regularised(problem, self.penalty, before.trial, term)
+        search, _ = advance(before, value, grad, self.max_step, self.penalty.l1_slopes)
+        refused, small = search.refusals > 0, _is_small(before.value - value, value, self.tol)
+        extra, small_gains = select(refused, old[1:], (extra, jnp.where(small, small_gains + 1, 0)))
+        # Where rounding hides even the predicted gain, a shorter step cannot do better.
+        futile = _is_small(before.predicted_gain, before.value, 0) | (
+            search.refusals > _MAX_REFUSALS
+        )
+        converged = (self.tol > 0) & ((refused & futile) | (small_gains >= _PATIENCE))
+        finite = jnp.isfinite(search.value) & jnp.isfinite(search.grad).all()
+        return (search, extra, small_gains), refused & ~futile, status_of(finite, converged)
+
+
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Settings:
-    """With no `optimizer` the method is L-BFGS, which moves no coordinate by over `max_step`.
+    """A minibatch has about `batch_size` sequences, which in the fit's own batch take `lanes`."""
 
-    A minibatch has about `batch_size` sequences. In the problem's batch, that is `lanes` lanes.
-    """
-
-    optimizer: Any = None
+    optimizer: Any
     batch_size: int | None = None
     lanes: int | None = None
-    max_step: float | None = None
 
 
-class LbfgsState(NamedTuple):
-    """`regulariser` is that at `search.u`. `small_gains` counts the latest that were in a row."""
-
-    search: Search
-    regulariser: Float[Array, ""]
-    small_gains: Int[Array, ""]
-
-
-def lbfgs_step(
-    settings: Settings,
-    penalty: Penalty,
-    data: Data,
-    problem: Problem,
-    old: LbfgsState,
-    tol: Array,
-    is_last: Array,
-) -> tuple[LbfgsState, Float[Array, ""], _loop.Status]:
-    """Try points until one is accepted. The first iteration only evaluates the start."""
-
-    def attempt(carry: tuple) -> tuple:
-        term = likelihood_term(data, problem, carry[0].search.trial)
-        return _after_trial(settings, penalty, problem, carry[0], term, tol)
-
-    new, _, status = _loop.while_loop(
-        lambda carry: carry[1], attempt, (old, np.True_, _loop.RUNNING)
-    )
-    return new, new.search.value, status
-
-
-@partial(jax.jit, donate_argnames="old")
-def _after_trial(
-    settings: Settings,
-    penalty: Penalty,
-    problem: Problem,
-    old: LbfgsState,
-    term: ValueAndGrad,
-    tol: Array,
-) -> tuple[LbfgsState, Bool[Array, ""], _loop.Status]:
-    """Also says whether the line search goes on."""
-    before = old.search
-    value, grad, extra = regularised(problem, penalty, before.trial, term)
-    search, _ = _lbfgs.advance(before, value, grad, settings.max_step, penalty.l1_slopes)
-    refused = search.refusals > 0
-    small = _is_small(before.value - value, value, tol)
-    accepted = extra, jnp.where(small, old.small_gains + 1, 0)
-    new = LbfgsState(search, *_loop.select(refused, old[1:], accepted))
-    # Where rounding hides even the predicted gain, a shorter step cannot do better.
-    futile = _is_small(before.predicted_gain, before.value, 0) | (search.refusals > _MAX_REFUSALS)
-    converged = (tol > 0) & ((refused & futile) | (new.small_gains >= _PATIENCE))
-    finite = jnp.isfinite(search.value) & jnp.isfinite(search.grad).all()
-    return new, refused & ~futile, _loop.status_of(finite, converged)
-
-
-class OptaxState(NamedTuple):
+class State(NamedTuple):
     """`best_loss` is the least so far. `small_gains` counts the latest that were in a row."""
 
     u: Vector
@@ -103,86 +100,88 @@ class OptaxState(NamedTuple):
     key: UInt32[Array, " key"]
 
 
-def optax_step(
-    settings: Settings,
-    penalty: Penalty,
-    data: Data,
-    problem: Problem,
-    old: OptaxState,
-    tol: Array,
-    is_last: Array,
-) -> tuple[OptaxState, Float[Array, ""], _loop.Status]:
-    """One update or, with minibatches, one pass over the data."""
-    new = old
-    if settings.batch_size is None:
-        new = _update(settings, penalty, problem, old)
-    else:
-        for batch, lanes, factor in data.minibatches(settings.batch_size, settings.lanes):
-            new = _epoch(settings, lanes, penalty, problem._replace(batch=batch), new, factor)
-    # A line search has evaluated the new point already.
-    value, grad = (optax.tree.get(new.optimizer, name) for name in ("value", "grad"))
-    if value is None or grad is None:
-        value, grad, _ = regularised(problem, penalty, new.u, likelihood_term(data, problem, new.u))
-    # Minibatches need no gradient of the whole. Unused, it is not computed in a compiled loop.
-    new = new._replace(loss=value, grad=grad if settings.batch_size is None else old.grad)
-    return _with_status(settings, old, new, tol)
+class Optax(NamedTuple):
+    penalty: Penalty
+    tol: float
+    settings: Settings
 
+    def run(self, task: Task, problem: Problem, max_iter: int, progress: Progress) -> End:
+        data, u = task.chunked or OneBatch(problem.batch), start_of(problem)
+        value, grad, _ = self._evaluate(data, problem, u)
+        key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
+        start = State(u, value, grad, self._init(u), value, u, np.int32(0), key)  # type: ignore[arg-type]
+        state, losses, status = iterate([self], task.chunked, problem, start, max_iter, progress)
+        u = state.best_u if self.settings.batch_size else state.u
+        return End(u, *self._evaluate(data, problem, u), losses[:-1], status)
 
-@jax.jit
-def _update(settings: Settings, penalty: Penalty, problem: Problem, old: OptaxState) -> OptaxState:
-    slope = pseudo_gradient(old.u, old.grad, penalty.l1_slopes)
-    change, state = optax.with_extra_args_support(settings.optimizer).update(
-        slope,
-        old.optimizer,
-        old.u,
-        value=old.loss,
-        grad=slope,
-        value_fn=lambda u: loss(problem, penalty, u)[0],
-    )
-    return old._replace(u=within_orthant(old.u, change, slope, penalty.l1_slopes), optimizer=state)
+    def __call__(self, data: Data, problem: Problem, old: State) -> tuple[State, Array, Status]:
+        """One update or, with minibatches, one pass over the data."""
+        new, batch_size = old, self.settings.batch_size
+        if batch_size:
+            for batch, lanes, factor in data.minibatches(batch_size, self.settings.lanes):
+                new = self._epoch(problem._replace(batch=batch), new, lanes, factor)
+        else:
+            new = self._update(problem, old)
+        # A line search has evaluated the new point already.
+        value, grad = (optax.tree.get(new.optimizer, name) for name in ("value", "grad"))
+        if value is None or grad is None:
+            value, grad, _ = self._evaluate(data, problem, new.u)
+        # Minibatches need no gradient of the whole. Unused, it drops out of a compiled loop.
+        return self._with_status(
+            old, new._replace(loss=value, grad=old.grad if batch_size else grad)
+        )
 
+    def _evaluate(self, data: Data, problem: Problem, u: Vector) -> tuple[Array, Vector, Array]:
+        return regularised(problem, self.penalty, u, likelihood_term(data, problem, u))
 
-@partial(jax.jit, static_argnames="lanes")
-def _epoch(
-    settings: Settings,
-    lanes: int,
-    penalty: Penalty,
-    problem: Problem,
-    old: OptaxState,
-    factor: float,
-) -> OptaxState:
-    """One pass over the problem's batch, which stands for `factor` times as much data."""
-    width = problem.batch.steps.real.shape[1]
-    key, shuffle = jax.random.split(old.key)
-    order = jax.random.permutation(shuffle, width)[: width - width % lanes]
+    @jax.jit
+    def _init(self, u: Vector) -> Any:
+        """With the types that an update returns, so that every call compiles to the same code."""
+        state = self.settings.optimizer.init(u)
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
 
-    def update(state: OptaxState, index: Int[Array, " lanes"]) -> tuple[OptaxState, None]:
-        part, scale = problem._replace(batch=problem.batch.lanes(index)), factor * width / lanes
-        value, grad = jax.value_and_grad(lambda u: loss(part, penalty, u, scale)[0])(state.u)
-        return _update(settings, penalty, part, state._replace(loss=value, grad=grad)), None
+    @jax.jit
+    def _update(self, problem: Problem, old: State) -> State:
+        def value_fn(u: Vector) -> Array:
+            return loss(problem, self.penalty, u)[0]
 
-    new, _ = lax.scan(update, old, order.reshape(-1, lanes))
-    return old._replace(u=new.u, optimizer=new.optimizer, key=key)
+        slope = pseudo_gradient(old.u, old.grad, l1 := self.penalty.l1_slopes)
+        change, state = optax.with_extra_args_support(self.settings.optimizer).update(
+            slope, old.optimizer, old.u, value=old.loss, grad=slope, value_fn=value_fn
+        )
+        return old._replace(u=within_orthant(old.u, change, slope, l1), optimizer=state)
 
+    @partial(jax.jit, static_argnames="lanes")
+    def _epoch(self, problem: Problem, old: State, lanes: int, factor: float) -> State:
+        """One pass over the problem's batch, which stands for `factor` times as much data."""
+        width = problem.batch.steps.real.shape[1]
+        key, shuffle = jax.random.split(old.key)
+        order = jax.random.permutation(shuffle, width)[: width - width % lanes]
 
-@jax.jit
-def _with_status(
-    settings: Settings, old: OptaxState, new: OptaxState, tol: Array
-) -> tuple[OptaxState, Float[Array, ""], _loop.Status]:
-    # Minibatches never settle, so for them a gain is a new best.
-    noisy = settings.batch_size is not None
-    gain = old.best_loss - new.loss if noisy else jnp.abs(old.loss - new.loss)
-    counts = completed_update(old.optimizer, new.optimizer, (new.u != old.u).any(), noisy)
-    new = new._replace(
-        best_loss=jnp.minimum(old.best_loss, new.loss),
-        best_u=jnp.where(new.loss < old.best_loss, new.u, old.best_u),
-        small_gains=jnp.where(_is_small(gain, new.loss, tol), old.small_gains + counts, 0),
-    )
-    finite = jnp.isfinite(new.loss) & jnp.isfinite(new.grad).all() & jnp.isfinite(new.u).all()
-    # At an optimum a line search has no direction left, and may return NaN.
-    converged = (tol > 0) & jnp.where(finite, new.small_gains >= _PATIENCE, old.small_gains > 0)
-    new = _loop.select(finite, new, old)
-    return new, new.loss, _loop.status_of(finite | converged, converged)
+        def update(state: State, index: Int[Array, " lanes"]) -> tuple[State, None]:
+            part, scale = problem._replace(batch=problem.batch.lanes(index)), factor * width / lanes
+            (value, _), grad = jax.value_and_grad(loss, 2, True)(part, self.penalty, state.u, scale)
+            return self._update(part, state._replace(loss=value, grad=grad)), None
+
+        new, _ = lax.scan(update, old, order.reshape(-1, lanes))
+        return old._replace(u=new.u, optimizer=new.optimizer, key=key)
+
+    @jax.jit
+    def _with_status(self, old: State, new: State) -> tuple[State, Array, Status]:
+        # Minibatches never settle, so for them a gain is a new best.
+        noisy, tol = self.settings.batch_size is not None, self.tol
+        gain = old.best_loss - new.loss if noisy else jnp.abs(old.loss - new.loss)
+        counts = completed_update(old.optimizer, new.optimizer, (new.u != old.u).any(), noisy)
+        new = new._replace(
+            best_loss=jnp.minimum(old.best_loss, new.loss),
+            best_u=jnp.where(new.loss < old.best_loss, new.u, old.best_u),
+            small_gains=jnp.where(_is_small(gain, new.loss, tol), old.small_gains + counts, 0),
+        )
+        finite = jnp.isfinite(new.loss) & jnp.isfinite(new.grad).all() & jnp.isfinite(new.u).all()
+        # At an optimum a line search has no direction left, and may return NaN.
+        converged = (tol > 0) & jnp.where(finite, new.small_gains >= _PATIENCE, old.small_gains > 0)
+        new = select(finite, new, old)
+        return new, new.loss, status_of(finite | converged, converged)
 
 
 def _is_small(gain: Array, level: Array, tol: Array | float) -> Bool[Array, ""]:

@@ -16,7 +16,6 @@ from seqppl.data._sample import Merge
 from seqppl.data._sampling import Rows, rows_of, sampled
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
-from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
 from seqppl.posterior._tiles import are_folded, linked
 from seqppl.runtime._arguments import counted, whole_number
@@ -25,7 +24,8 @@ from seqppl.runtime._processes import from_all
 from seqppl.runtime._progress import counting
 from seqppl.runtime._threads import for_threads, in_threads
 
-_MINIBATCHES_A_PASS, _MOST_HELD = 100, 2**25  # The second is in bytes.
+_MINIBATCHES_PER_PASS = 100
+_MAX_BYTES_SHUFFLED = 2**25
 Survey = tuple[float, np.ndarray, list[tuple[int, int, int]]]
 """The observations' weight, the labels' codes, and each chunk's sequences, steps and lanes."""
 
@@ -101,17 +101,15 @@ class Chunked:
     def total(self, function: Partial, model: Callable[[], Model]) -> tuple[Any, PyTree]:
         own = None
 
-        def of_chunk(data: Sequences) -> PyTree:
-            return self._tiles(data).total(function, model)
-
         def leaves() -> list[np.ndarray] | None:
             nonlocal own
-            own = added(self.each(of_chunk))
+            own = added(self.each(lambda data: self._tiles(data).total(function, model)))
             return None if own is None else jax.tree.leaves(own)
 
         sums = added(from_all(leaves))
         if own is None:  # A process with no data takes the form of the sums from one step.
-            own = of_chunk(self.pilot._only(np.zeros(1, int), np.ones(1, int)))
+            one_step = self.pilot._only(np.zeros(1, int), np.ones(1, int))
+            own = self._tiles(one_step).total(function, model)
         return jax.tree.unflatten(jax.tree.structure(own), sums)
 
     def example(self) -> Batch:
@@ -119,7 +117,7 @@ class Chunked:
 
     def _tiles(self, data: Sequences) -> Tiles:
         batch, tiles = self.model.batches(data, True)
-        return Tiles(tiles or (self.model._folded(batch),))
+        return Tiles(tiles or (self.model.folded(batch),))
 
     def minibatches(self, batch_size: int, lanes: int) -> Iterator[tuple[Batch, int, float]]:
         """A chunk takes as many minibatches as fit in it. The factors weigh all steps alike."""
@@ -136,14 +134,14 @@ class Chunked:
         while True:
             held, size, due = [], 0, rng.random()
             for data, lanes, share, updates in self._planned(batch_size):
-                count, due = divmod(due + min(_MINIBATCHES_A_PASS * share, updates), 1)
+                count, due = divmod(due + min(_MINIBATCHES_PER_PASS * share, updates), 1)
                 if count:
                     batch, width = self.model.batches(data, True)[0], data._layout.width
                     picks = rng.choice(width, (int(count), lanes), replace=False)
                     some = [batch] if lanes == width else [*map(jax.device_get(batch).lanes, picks)]
                     held += [(x, width / lanes / share) for x in some]
                     size += sum(x.nbytes for x in jax.tree.leaves(some))
-                if size > _MOST_HELD:
+                if size > _MAX_BYTES_SHUFFLED:
                     yield from (held[i] for i in rng.permutation(len(held)))
                     held, size = [], 0
             yield from (held[i] for i in rng.permutation(len(held)))
@@ -177,14 +175,12 @@ class Chunked:
         return reduce(merge, chain.from_iterable(from_all(own)))
 
     def _sample(self, model: Model) -> Sequences:
-        levels = isinstance(model, HMM)
+        """It has a row for each level of a design's inputs. A tagger has too many features."""
+        levels = bool(model.input_designs())
 
         def rows(index: int, data: Sequences) -> Rows:
-            if not isinstance(model, HMM):
-                return rows_of(data, self._process, index, None, True)
-            columns = model.emission.data_columns(data)
-            symbolic = tuple(columns[channel] for channel in model.emission.channel_symbols())
-            return rows_of(data, self._process, index, symbolic, bool(model.input_designs()))
+            symbolic = None if model.conditional else model.symbolic_columns(data)
+            return rows_of(data, self._process, index, symbolic, levels or model.conditional)
 
         def own() -> tuple | None:
             found = sampled(self._shown(self.passes.numbered(rows)), levels)
@@ -212,7 +208,6 @@ class Chunked:
         return observed_size(self.model, data), np.unique([-1] if codes is None else codes), [shape]
 
 
-Scattered = Chunked
 Parts = Tiles | Chunked
 Data = OneBatch | Parts
 
