@@ -1,245 +1,283 @@
-"""What a model asks of its emission."""
+"""`Emission`: what each state emits, as methods that see one step."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Hashable
-from typing import Any, Self
+from collections.abc import Hashable, Iterator
+from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
-from numpyro.distributions import Distribution
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from seqppl.data._design import Design
+from seqppl.data._arrays import Arrays
+from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_array
+from seqppl.emissions import _lanes
+from seqppl.emissions._matching import matched_columns, picked
+from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import (
     Encoded,
     Index,
     Observed,
     Rows,
-    Shares,
-    Weights,
-    across,
+    Source,
+    by_channel,
+    column_names,
+    columns_of,
+    read_once,
+    refuse,
 )
-from seqppl.parameters._declaration import Parameter, Scales, Values, host_only
-from seqppl.parameters._origins import Held
+from seqppl.emissions._shapes import at_declared_shapes, axis_sizes, declared_channels
+from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
+from seqppl.emissions._steps import DRAWS, drawn_shape, sum_over_draws, whole_steps
+from seqppl.parameters._declaration import Values, host_only
+from seqppl.parameters._designs import resolved
+from seqppl.parameters._origins import Held, require_resolved
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import replace, values_of
+from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form
 from seqppl.parameters._start import Start
-from seqppl.runtime._arguments import counted, listing
+
+_REQUIRED = {
+    "log_prob": "log_prob(y, inputs), which returns the shape (states,)",
+    "sample": "sample(key, state, inputs), which returns the shape (channels,)",
+    "init": "init(start), which returns a dict with a value for each parameter",
+}
+_ALWAYS_SHORTCUTS = {"m_step": ("log_prob", "distribution"), "total_statistics": ("statistics",)}
 
 
 class Emission(Part):
-    """Every parameter has the states as its first axis."""
+    """What each of K states emits. A subclass must write `log_prob`, `sample` and `init`.
 
+    Methods see one step: `y` is `[D]`, and `inputs` is the step's `[F]` of the columns that the
+    keyword `inputs=` names, or None. A missing step never reaches `log_prob`, and a partly missing
+    one is refused unless the class sets `handles_missing = True`. A subclass may also write
+    `mean(inputs) -> [K, D]`; without it, means come from draws. `Family` is the short way.
+
+    >>> import seqppl as sp
+    >>> from numpyro.distributions import constraints
+    >>> class Waits(Emission):
+    ...     rate: float = sp.parameter(constraints.positive, "state")
+    ...     def log_prob(self, y, inputs):
+    ...         return jnp.log(self.rate) - self.rate * y[0]
+    ...     def sample(self, key, state, inputs):
+    ...         return jax.random.exponential(key, (1,)) / self.rate[state]
+    ...     def init(self, start):
+    ...         return {"rate": start.weights.sum(0) / (start.observations[:, 0] @ start.weights)}
+    >>> sp.HMM(1, Waits(rate=1), initial=[1], transition=[[1]]).log_likelihood([[2, np.nan, 3]])
+    -5.0
+    """
+
+    inputs: Any = host_only()
     _channels: tuple[Hashable, ...] | None = host_only(init=False)
+    _design: Design | None = host_only(init=False)
+    _state_count: int | None = eqx.field(static=True, default=None, init=False)
+
+    handles_missing: ClassVar[Any] = False
+    """Whether `log_prob` and `statistics` take a `y` in which some channels are NaN."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in _ALWAYS_SHORTCUTS.keys() & vars(cls).keys():
+            setattr(cls, name, shortcut(*_ALWAYS_SHORTCUTS[name])(vars(cls)[name]))
 
     def __check_init__(self) -> None:
-        for name in ("distribution", "guess"):
-            if hasattr(type(self), name) and not hasattr(type(self), "_shortcuts"):
-                raise TypeError(
-                    f"{type(self).__name__} is built on families, and would never call its own "
-                    f"{name}(). Override that in the family that it is given."
-                )
+        for name, form in _REQUIRED.items():
+            if getattr(type(self), name) is getattr(Emission, name):
+                raise TypeError(f"{type(self).__name__} must define {form}.")
+        if "inputs" in vars(self) and self.inputs is not None:
+            vars(self)["inputs"] = design_of("inputs", self.inputs).chosen
 
-    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
-        declared = super().declarations()
-        if data is None:
-            return declared
-        return self._scales(data).applied(declared, self.unused_entries())
+    # The distribution at one step. These run in compiled code.
 
-    def init(self, start: Start) -> Values:
-        """A starting value for each parameter, by path."""
-        return self._start(start.data, start.rows, start.weights, start.rng)  # type: ignore[arg-type]
-
-    @property
-    def channel_names(self) -> tuple[Hashable, ...] | None:
-        return self._channels
-
-    # These run in compiled code, on all states and steps.
-
-    @abstractmethod
-    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]: ...
-
-    def scores_per_state(self) -> int:
-        """The numbers that the density keeps for each step and state."""
-        return 1
-
-    def _statistics(self, observed: Observed, weights: Weights) -> Any:
-        """Sums over the data, which add up across its parts, from which `_estimate` works."""
-        return None
-
-    def m_step(self, statistics: Any, current: Self) -> Values:
-        """The best value of each parameter that has a closed form, given the rest of `current`."""
-        return {
-            name: current._estimate(name, statistics, self)
-            for name, value in values_of(self).items()
-            if self._has_estimate(name, np.ones(value.shape, bool))
-        }
-
-    def _estimate(self, name: str, statistics: Any, old: Self) -> Array:
-        """The best value of one field given the others; NaN where there is no data to say.
-
-        For a row of probabilities, the expected counts. `old` took the statistics.
-        """
+    def log_prob(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, " K"]:
+        """The log-density of `y` in each state; `-inf` where it is impossible."""
         raise NotImplementedError
 
-    # These too, but on one state and one step.
+    def sample(self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any) -> Float[Array, " D"]:
+        """One draw from a state. To condition on a partly missing step, take a keyword `given`."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
-        """The missing channels, given those that the step has."""
+    def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
+        """Each channel's P(Y <= y), by default from draws. `strict`, for P(Y < y), is optional."""
+        counts = sum_over_draws(self, inputs, lambda draw: draw < y if strict else draw <= y)
+        return (counts + (not strict)) / (DRAWS + 1)
 
-    @abstractmethod
-    def _mean(self, step: Observed) -> PyTree:
-        """Likewise their expectation, in a form that can be averaged."""
+    def expected_value(self, inputs: Any) -> PyTree:
+        """Each state's mean, in a form that can be averaged. It may take `given`, as `sample` may.
+
+        By default it is the class's `mean`, which cannot be defined here as it is also a field.
+        """
+        if is_overridden(self, "mean"):
+            return self.mean(inputs)  # type: ignore[attr-defined]
+        return sum_over_draws(self, inputs, lambda draw: draw) / DRAWS
 
     def typical_value(self, mean: PyTree) -> Float[Array, " D"]:
-        """The observation that such an average stands for."""
+        """The observation that an average of `expected_value` stands for, such as a symbol."""
         return mean
 
-    @abstractmethod
-    def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
-        """Each channel's probability of lying below its value, and of not lying above."""
+    def statistics(self, y: Float[Array, " D"], weights: Float[Array, " K"], inputs: Any) -> PyTree:
+        """One step's sufficient statistics, times `weights`: the probability of each state."""
+        return None
 
-    def _carried(self, step: Observed, before: Observed) -> Observed:
-        """The step with what it lacks of the past taken from the one before, which is complete."""
-        return step
+    def total_statistics(self, y: Float[Array, "M N D"], weights: Array, inputs: Any) -> PyTree:
+        """The sum of `statistics` over two leading axes of steps, for a sum with a faster form."""
+        if type(self).statistics is Emission.statistics:
+            return None
+        return _lanes.sum_over_steps(self.statistics, y, weights, inputs)
 
-    # The rest run on the host.
+    def m_step(self, statistics: PyTree, current: Self) -> Values:
+        """The best value of each parameter that has a closed form, given the rest of `current`.
 
-    @abstractmethod
+        `self` took the statistics. A row of probabilities gets its expected counts, and NaN keeps
+        the old value. EM takes gradient steps for the parameters that are left out.
+        """
+        return {}
+
+    def with_lags(self, inputs: Any, y_before: Float[Array, " D"], inputs_before: Any) -> Any:
+        """For an emission with `num_lags`: the inputs, with unknown lags from the step before."""
+        return inputs
+
+    # Starting values, and the order of the states. These and the rest run on the host.
+
+    def init(self, start: Start) -> Values:
+        """A starting value for each parameter, from rows that are shared out among the states."""
+        raise NotImplementedError
+
+    def cluster_features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        """Some rows as points, which are clustered to share them out for `init`."""
+        source = read_once(self, data)
+        return np.nan_to_num((source.rows[index] - source.spread.mean) / source.spread.sd)
+
+    def sort_key(self) -> Float[np.ndarray, " K"] | None:
+        """A number for each state, by which a fit sorts them. None if the values are not known."""
+        paths = (path for path, own in self.declarations().items() if own.axes[:1] == ("state",))
+        first = values_of(self).get(next(paths, ""))
+        return None if first is None else by_channel(first)[:, 0]
+
+    def sort_keys(self) -> Iterator[SortKey]:
+        """The keys that a fit tries in turn: a subclass's own `sort_key`, or else each entry."""
+        return summary_key(self, None) if is_overridden(self, "sort_key") else entry_keys(self)
+
+    # Reading data.
+
+    def check_support(self, rows: Rows, data: Sequences) -> None:
+        """Raise ValueError for numbers that it cannot emit, whatever its parameters."""
+
+    def read(self, data: Source) -> Encoded:
+        """The observations as numbers, in the emission's order. Those on the host are checked."""
+        if isinstance(data, Arrays):
+            return Encoded(picked(data, self.data_columns(data)))
+        rows, limit = data._numbers(), np.finfo(jax.dtypes.canonicalize_dtype(float)).max
+        refuse(np.abs(rows) > limit, rows, data, "is infinite or too large. A missing value is NaN")
+        self.check_support(rows, data)
+        return Encoded(rows[:, self.data_columns(data)])
+
+    def encode(self, y: Float[Any, "N D"], data: Source) -> PyTree:
+        """The `inputs` of every step, as arrays with a row for each of `y`, which may be traced."""
+        return next((columns_of(data, design) for design in self.input_designs()), None)
+
+    def encoding_key(self, data: Sequences) -> Hashable:
+        """Everything but the data that `read` and `encode` depend on."""
+        return type(self), self.data_columns(data), *self.input_designs()
+
+    def with_shapes(self, states: int, channels: int | None = None) -> Self:
+        """With each given value at its full shape."""
+        values = at_declared_shapes(self, states, channels or self.num_channels())
+        return replace(with_values(self, values), _state_count=states)
+
+    def adapted_to(self, states: int, data: Sequences) -> Self:
+        """With the channels of `data`, and its symbols and inputs if it reads any."""
+        sized = self.with_shapes(states, len(self.data_columns(data)))
+        count, design = max(axis_sizes(self, "input"), default=0), self._own_design()
+        design = design and resolved(design, data, count)
+        return replace(sized, _channels=self._channels or data._channels, _design=design)
+
+    def prepared_for_fit(self, data: Sequences) -> Self:
+        """With what only a fit takes from `data`, which is refused if it has nothing to fit."""
+        whole_steps(self, read_once(self, data).values, data)
+        for d in np.flatnonzero(read_once(self, data).counts == 0)[:1]:
+            name = column_names(self, data)[d]
+            raise ValueError(f"There is nothing to fit: every value of {name!r} is missing.")
+        return self
+
+    def with_origins(self, data: Sequences | None) -> Self:
+        """With the origins that suit its values and the inputs of `data`. By default none."""
+        return self
+
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        """With the origins that suit `data`. Refuses a column that float32 then cannot resolve."""
+        spread, reason = read_once(self, data).spread, f"{self.describe()} takes it as it is"
+        require_resolved(column_names(self, data), spread.mean, spread.sd, reason)
+        return self
+
+    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        """What is subtracted from each channel before compiled code sees it."""
+        return 0
+
+    # What kind of emission it is.
+
     def num_channels(self) -> int | None:
         """None while the parameters leave it open."""
-
-    @abstractmethod
-    def with_shapes(self, states: int, channels: int | None = None) -> Self:
-        """Each given value at its full shape."""
-
-    @abstractmethod
-    def _encode(self, data: Sequences) -> Rows: ...
-
-    @abstractmethod
-    def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
-        """Some rows as points to cluster."""
-
-    @abstractmethod
-    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
-        """Starting values from rows that have been shared out among the states."""
-
-    @abstractmethod
-    def _scales(self, data: Sequences) -> Scales: ...
-
-    @abstractmethod
-    def default_priors(self, data: Sequences) -> dict[str, Distribution]: ...
-
-    @abstractmethod
-    def sort_key(self) -> Float[np.ndarray, " K"] | None: ...
-
-    @abstractmethod
-    def with_origins(self, data: Sequences | None) -> Self:
-        """With the origins that suit its values, and the inputs of `data`."""
-
-    @abstractmethod
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        """With the origins that suit `data`. Refuses a column that then stays unresolved."""
-
-    @abstractmethod
-    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
-        """What is subtracted from each channel before it is packed."""
-
-    def _has_estimate(self, name: str, free: np.ndarray) -> bool:
-        """Whether `_estimate` covers a field. If not, EM takes gradient steps."""
-        return False
+        return declared_channels(self) or (len(self._channels) if self._channels else None)
 
     def num_lags(self) -> int:
         """How many earlier observations a step depends on."""
         return 0
 
-    def independent_parts(self) -> list[tuple["Emission", slice]]:
-        """The emissions that it is a product of, each with its channels."""
-        return [(self, slice(None))]
-
-    def prepared_for_fit(self, data: Sequences) -> Self:
-        self.require_fittable(data)
-        return self
-
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
-        return []
+        return list(filter(None, [self._own_design()]))
+
+    def is_discrete(self) -> bool:
+        """Whether it emits whole numbers."""
+        return False
 
     def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
         """For each channel of symbols, what its codes stand for."""
         return {}
 
-    def unused_entries(self) -> dict[str, np.ndarray]:
-        return {}
+    def independent_parts(self) -> list[tuple["Emission", slice]]:
+        """The emissions that it is a product of, each with its channels."""
+        return [(self, slice(None))]
 
-    def canonical_form(
-        self, values: Values, batch_axes: int, user_given: set[str], fixed: set[str]
-    ) -> Values:
-        return {}
-
-    def collapsed_states(self) -> Any:
-        """For each state, whether it has shrunk onto a point in a way that no floor shows."""
-        return False
+    def scores_per_state(self) -> int:
+        """How many numbers `log_prob` holds for each state, to foresee its memory."""
+        return 1
 
     def min_effective_observations(self) -> Any:
         """The number of steps that a state could fit exactly by chance."""
         return (self.num_channels() or 1) + 2
 
-    def adapted_to(self, states: int, data: Sequences) -> Self:
-        """With the channels of `data`, and its symbols and inputs if it reads any."""
-        sized = self.with_shapes(states, len(self.data_columns(data)))
-        return replace(sized, _channels=self._channels or data._channels)
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        channels = self._channels or tuple(range(self.num_channels() or 1))
+        names, inputs = {"channel": channels, "other_channel": channels}, self._design
+        if inputs and inputs.names and axis_sizes(self, "input") == {len(inputs.names)}:
+            names["input"] = inputs.names
+        return names
 
-    def require_fittable(self, data: Sequences) -> None:
-        source, names = self.encoded(data), self._column_names(data)
-        for d in np.flatnonzero(source.counts == 0)[:1]:
-            raise ValueError(f"There is nothing to fit: every value of {names[d]!r} is missing.")
+    # What models and fitters call. These follow from the methods above.
 
-    def _column_names(self, data: Sequences) -> list[Hashable]:
-        return [data._channel_names()[d] for d in self.data_columns(data)]
+    @property
+    def channel_names(self) -> tuple[Hashable, ...] | None:
+        return self._channels
 
-    def data_columns(self, data: Sequences) -> tuple[int, ...]:
+    def data_columns(self, data: Source) -> tuple[int, ...]:
         """Which column of the data each channel is. Where both have names, they go by name."""
-        count, expected = data._cells().shape[1], self.num_channels()
-        if not data._layout.size:
-            return (0,) * (expected or count)
-        if expected not in (None, count):
-            shape = "(steps,)" if expected == 1 else f"(steps, {expected})"
-            raise ValueError(
-                f"The model has {counted(expected or 0, 'channel')}, so each sequence must have "
-                f"shape {shape}, but the data has {counted(count, 'channel')}."
-            )
-        if not (self._channels and data._channels) or count == 1:
-            return tuple(range(count))
-        if set(self._channels) != set(data._channels):
-            raise ValueError(
-                f"The model was written for or fitted to the columns "
-                f"{listing(self._channels)}, but the data has {listing(data._channels)}."
-            )
-        return tuple(map(data._channels.index, self._channels))
-
-    def encoding_key(self, data: Sequences) -> Hashable:
-        """Everything but the data that `_encode` and `_pack` depend on."""
-        return type(self), self.data_columns(data)
-
-    def _pack(self, rows: Rows, data: Sequences) -> Observed:
-        return Observed(data._layout.pack(rows, np.nan))
+        return matched_columns(self.num_channels(), self._channels, data)
 
     def encoded(self, data: Sequences) -> Encoded:
-        def make() -> Encoded:
-            rows, origin = self._encode(data), self.observation_origin()
-            return Encoded(rows, self._pack(rows - origin if np.any(origin) else rows, data))
+        """The data as rows and in lanes. It is kept with the data."""
+        source = read_once(self, data)
+        if "observed" not in vars(source):
+            source.observed = _lanes.packed(self, source.values, data)
+        return source
 
-        return data._cached(("observations", self.encoding_key(data)), make)
-
-    def is_discrete(self) -> bool:
-        return False
+    def encode_arrays(self, arrays: Arrays) -> Observed:
+        """One sequence of arrays, which may be traced, as one lane."""
+        rows = _lanes.encoded_rows(self, self.read(arrays).values, arrays)
+        return rows.mapped(lambda x: jnp.asarray(x)[..., None])
 
     def decode(self, rows: Float[np.ndarray, "*n D"], drawn: bool = True) -> np.ndarray:
         """Rows as the user writes them: with symbols and, if they were drawn, whole numbers."""
@@ -258,90 +296,21 @@ class Emission(Part):
     ) -> Any:
         """One observation from each state of `path`, for data that has none."""
         layout, key = blank._layout, jax.random.key(rng.integers(2**31))
-        observed = self.encoded(blank).observed
-        lanes = emitted(
-            compiled_form(self), observed, layout.steps.first, layout.pack(path, 0), key
-        )
-        return self.decode(require_finite(layout.unpack(lanes)) + self.observation_origin())
+        emission, observed = compiled_form(self), self.encoded(blank).observed
+        if self.num_channels() is None:  # Only its draws tell how many there are.
+            channels = drawn_shape(emission, observed.mapped(lambda x: x[0, ..., 0]).inputs).size
+            observed = observed._replace(values=observed.values.repeat(channels, 1))
+        lanes = _lanes.emitted(emission, observed, layout.steps.first, layout.pack(path, 0), key)
+        return self.decode(_lanes.require_finite(layout.unpack(lanes)) + self.observation_origin())
 
-    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        names = self._channels or tuple(range(self.num_channels() or 1))
-        return {"channel": names, "other_channel": names}
+    def _own_design(self) -> Design | None:
+        """That of the keyword `inputs=`, with the columns that a fit has found for it."""
+        return self._design or (Design(self.inputs) if self.inputs else None)
 
-
-class Wrapper(Emission):
-    """An emission that is built on a family, whose parameters go by their own names."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "family" or name not in (values := values_of(self)):
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
-        return values[name]
+    def collapsed_states(self) -> Any:
+        return False
 
 
-def log_densities(emission: Emission, observed: Observed) -> Float[Array, "T K B"]:
-    """Of each step in each state. A step that is missing gets 0."""
-    return emission._log_density(observed)
-
-
-def summed_statistics(emission: Emission, observed: Observed, weights: Weights) -> PyTree:
-    """What the emission's M-step needs, added up over the steps."""
-    return emission._statistics(observed, weights)
-
-
-def state_means(emission: Emission, step: Observed) -> PyTree:
-    """The expectation of one step in each state, with the states as the first axis."""
-    return jax.vmap(lambda state: state._mean(step))(emission)
-
-
-def state_cdfs(emission: Emission, step: Observed) -> Float[Array, "K 2 D"]:
-    """In each state, each channel's probability of lying below its value, and of not above."""
-    return jax.vmap(lambda state: state._cumulative(step))(emission)
-
-
-def completed(
-    emission: Emission,
-    observed: Observed,
-    first: Bool[Array, "T B"],
-    fill: Callable[..., tuple[Float[Array, " D"], PyTree]],
-    *more: Any,
-) -> PyTree:
-    """Run `fill` on every step. It gives values for later steps to build on, and a result."""
-    if not emission.num_lags():
-        return across(lambda *step: fill(*step)[1], observed, *more)
-
-    def advance(before: Observed, now: tuple) -> tuple[Observed, PyTree]:
-        own, opens, *rest = now
-        own = own._replace(shared=observed.shared)
-        carried = emission._carried(own, before._replace(shared=observed.shared))
-        step = jax.tree.map(lambda a, b: jnp.where(opens, a, b), own[:2], carried[:2])
-        values, result = fill(Observed(step[0], step[1], observed.shared), *rest)
-        return Observed(jnp.where(jnp.isnan(own.values), values, own.values), step[1]), result
-
-    def lane(steps: Observed, *rest: Any) -> PyTree:
-        return lax.scan(advance, steps.mapped(lambda x: x[0]), (steps, *rest))[1]
-
-    return jax.vmap(lane, -1, -1)(observed._replace(shared=None), first, *more)
-
-
-@jax.jit
-def emitted(
-    emission: Emission,
-    observed: Observed,
-    first: Bool[Array, "T B"],
-    path: Int[Array, "T B"],
-    key: PRNGKeyArray,
-) -> Float[Array, "T D B"]:
-    def fill(step: Observed, state: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        values = jax.tree.map(lambda field: field[state], emission)._sample(key, step)
-        return values, values
-
-    return completed(emission, observed, first, fill, path, jax.random.split(key, path.shape))
-
-
-def require_finite(rows: np.ndarray) -> np.ndarray:
-    if not np.isfinite(rows).all():
-        raise ValueError(
-            "The model predicts values that are not finite. An autoregression may be explosive, a "
-            "family may have no mean, or a Multinomial may need its trials."
-        )
-    return rows
+log_densities, summed_statistics = _lanes.log_densities, _lanes.summed_statistics
+completed, emitted, require_finite = _lanes.completed, _lanes.emitted, _lanes.require_finite
+state_cdfs, state_means = _lanes.state_cdfs, _lanes.state_means

@@ -1,55 +1,65 @@
 """`Family`: some fields, and the NumPyro distribution that they make."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
-from functools import reduce
+from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
-from seqppl.emissions._guesses import guessed, guessed_priors, guessed_scales
-from seqppl.emissions._location import is_location_family
-from seqppl.emissions._overrides import SHORTCUTS, Shortcuts, drop_shortcuts, is_overridden
+from seqppl.emissions._fields import (
+    example_distribution,
+    field_shapes,
+    first_field,
+    in_field_shapes,
+    is_joint,
+    tied_names,
+    widths_of,
+    with_channel_axis,
+)
+from seqppl.emissions._guesses import guessed, guessed_priors, response_spread, with_guessed_scales
+from seqppl.emissions._location import (
+    can_take_origin,
+    moves_with_first_field,
+    origin_for,
+    with_origin,
+)
+from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import (
     Index,
-    Observed,
     Rows,
-    Shares,
-    Spread,
-    across,
+    array_module,
     by_channel,
+    column_names,
     moments,
+    read_once,
     refuse,
-    spread_of,
 )
-from seqppl.parameters._declaration import Parameter, Scales, Values, host_only
-from seqppl.parameters._given import checked, shown, spread_to, summing_to_one
+from seqppl.emissions._sort_keys import SortKey, entry_keys
+from seqppl.emissions._steps import one_state
+from seqppl.parameters._declaration import Parameter, Values, host_only
+from seqppl.parameters._given import shown, spread_to, summing_to_one
 from seqppl.parameters._origins import (
     Held,
     Origin,
     as_array,
     can_move,
-    origins_for,
     origins_of,
     require_moderate,
     require_resolved,
 )
-from seqppl.parameters._paths import replace, values_of, with_values
-from seqppl.runtime._arguments import listing
-
-_DRAWS = 2000  # For a distribution that lacks a formula for its mean or its cdf.
-_SHARPEST = 1e6
+from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._precision import is_traced
+from seqppl.parameters._start import Start
 
 
 class Family(Emission):
-    """The base of an emission of your own: its fields, their distribution, and a first guess.
+    """The short way to an emission of your own: its fields, their distribution, and a first guess.
 
     Fields are `[K]` for one channel and `[K, channels]` for several. The first is the one that a
     `Regression` predicts. `tied` names fields that all states share; True means all but the first.
@@ -71,18 +81,13 @@ class Family(Emission):
     tied: Any = eqx.field(static=True, default=(), kw_only=True)
     _origin: Origin = host_only(init=False)
 
-    _closed_form: ClassVar[bool] = False
-    _entrywise: ClassVar[bool] = True
-    """Whether `_estimate` is still the best value when some of a state's entries are fixed."""
-    _pooled: ClassVar[str | None] = None
-    """The field whose `_estimate` holds when it is tied."""
-    _sharp: ClassVar[str | None] = None
-    """The field that grows without bound when a state shrinks onto a point."""
-    _shortcuts: ClassVar[Shortcuts] = SHORTCUTS
+    is_circular: ClassVar[bool] = False
+    """Whether the first field is an angle in radians."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        drop_shortcuts(cls, cls._shortcuts, Family)
+    # A family takes no `inputs=`, and its fields tell the number of states.
+    inputs: ClassVar[Any] = None  # type: ignore[misc]
+    _design: ClassVar[Any] = None  # type: ignore[misc]
+    _state_count: ClassVar[Any] = None  # type: ignore[misc]
 
     @abstractmethod
     def distribution(self) -> Distribution:
@@ -93,176 +98,102 @@ class Family(Emission):
         """A rough value for each field, from the mean and the sd of each state's observations."""
 
     def __post_init__(self) -> None:
-        tied, self.tied = self.tied, ()
-        if not (declared := self.declarations()):
+        if not (fields := list(values_of(self))):
             raise TypeError("A family needs a field, with its type: `loc: float = parameter()`.")
-        for name, field in type(self).__dataclass_fields__.items():
-            if "parameter" in field.metadata:
-                setattr(self, name, checked(name, getattr(self, name), declared[name].constraint))
-        self.tied = tied_names(tied, list(declared))
+        self.tied = tied_names(self.tied, fields)
 
     def __repr__(self) -> str:
-        arguments = values_of(self) | self._settings() | {"tied": list(self.tied) or None}
-        return f"{type(self).__name__}({', '.join(shown(arguments))})"
+        return shown_family(self)
 
-    def _settings(self) -> Values:
-        return {}
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        declared = {
+            path: own._replace(
+                axes=own.axes or ("state", "channel"), tied=int(path in self.tied) or own.tied
+            )
+            for path, own in super().declarations(data).items()
+        }
+        return declared if data is None else with_guessed_scales(self, declared, data)
 
-    def _declared(self, path: str, declared: Parameter) -> Parameter:
-        axes = declared.axes or ("state", "channel")
-        declared = declared._replace(axes=axes, tied=int(path in self.tied) or declared.tied)
-        if self._closed_form:
-            return declared._replace(separable=self._entrywise or (0,))
-        return declared
+    # The distribution at one step.
 
-    # Compiled.
+    @property
+    def handles_missing(self) -> bool:  # type: ignore[override]
+        """Independent channels may be missing one by one, but not those of a joint distribution."""
+        return not (is_overridden(self, "distribution") and is_joint(self))
 
-    def _distribution_at(self, by_step: Any) -> Distribution:
-        """Given what the family has packed for the step."""
+    def distribution_at(self, inputs: Any) -> Distribution:
+        """The distribution at a step, for a family with inputs such as a number of trials."""
         return self.distribution()
 
-    def _log_prob(self, y: Array, by_step: Any = None) -> Array:
-        """Channel by channel, in any shape that broadcasts with the fields. Anything at NaN."""
-        distribution = self._distribution_at(by_step)
-        support, axes = distribution.support, tuple(range(-distribution.event_dim, 0))
-        inside = support(y) & ~jnp.isnan(y).any(axes)
-        safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
-        return jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
+    def with_prediction(self, value: Array, complement: Array | None = None) -> Self:
+        """With another first field. For a probability, `complement` is 1 - `value`, unrounded."""
+        return with_values(self, {first_field(self)[0]: value})
 
     def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        wide = jax.tree.map(lambda x: x if x.ndim > 1 else x[:, None], self)
-        return wide._log_prob(y, inputs).sum(1)
+        distribution, missing = with_channel_axis(self).distribution_at(inputs), jnp.isnan(y)
+        support, axes = distribution.support, tuple(range(-distribution.event_dim, 0))
+        inside = support(y) & ~missing.any(axes)
+        safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
+        terms = jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
+        return jnp.where(missing.all(), 0, terms) if axes else jnp.where(missing, 0, terms).sum(1)
 
-    def _log_density(self, observed: Observed) -> Float[Array, "T K B"]:
-        wide = jax.tree.map(lambda x: x if x.ndim > 1 else x[:, None], self)
-        if wide._joint():
-            density = across(lambda step: wide._log_prob(step.values, step.by_step), observed)
-            return jnp.where(jnp.isnan(observed.values[:, :1]), 0, density)
-        y, by_step, _ = observed.mapped(lambda x: x[:, None])
-        terms = jax.tree.map(lambda x: x[..., None], wide)._log_prob(y, by_step)
-        return jnp.where(jnp.isnan(y), 0, terms).sum(2)
+    def sample(self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any = None) -> Array:
+        return one_state(self, state).distribution_at(inputs).sample(key).reshape(-1)
 
-    def _joint(self) -> bool:
-        """Whether the distribution is of all channels at once."""
-        return self.distribution().event_dim > 0
-
-    def _led_by(self, value: Array, rest: Array | None = None) -> Self:
-        """With another first field. For a probability, `rest` is 1 - `value` in full precision."""
-        return with_values(self, {self._first()[0]: value})
-
-    def _sample(self, key: PRNGKeyArray, step: Observed) -> Float[Array, " D"]:
-        draw = self._distribution_at(step.by_step).sample(key)
-        return jnp.reshape(draw, step.values.shape).astype(step.values.dtype)
-
-    def _mean(self, step: Observed) -> Any:
+    @shortcut("sample", "mean")
+    def expected_value(self, inputs: Any = None) -> PyTree:
+        distribution = with_channel_axis(self).distribution_at(inputs)
         try:
-            return jnp.reshape(self._distribution_at(step.by_step).mean, step.values.shape)
+            return jnp.broadcast_to(distribution.mean, distribution.shape())
         except NotImplementedError:
-            return self._many(step).mean(0)
+            return super().expected_value(inputs)
 
-    def _cdf(self, y: Array, by_step: Any) -> Array:
-        if self._joint():
-            raise NotImplementedError
-        return self._distribution_at(by_step).cdf(y)
-
-    def _cumulative(self, step: Observed) -> Float[Array, "2 D"]:
-        y = step.values
+    @shortcut("sample")
+    def cdf(self, y: Float[Array, " D"], inputs: Any = None, strict: bool = False) -> Array:
+        distribution = with_channel_axis(self).distribution_at(inputs)
         try:
-            upper = self._cdf(y, step.by_step)
-            if not self.is_discrete():
-                return jnp.stack([upper, upper])
-            return jnp.stack([jnp.where(y > 0, self._cdf(y - 1, step.by_step), 0), upper])
+            if distribution.event_dim:
+                raise NotImplementedError
+            if strict and self.is_discrete():
+                return jnp.where(y > 0, distribution.cdf(y - 1), 0)
+            return distribution.cdf(y)
         except NotImplementedError:
-            draws = self._many(step)
-            return jnp.stack([(draws < y).sum(0), (draws <= y).sum(0) + 1]) / (_DRAWS + 1)
+            return super().cdf(y, inputs, strict)
 
-    def _many(self, step: Observed) -> Float[Array, "n D"]:
-        keys = jax.random.split(jax.random.key(0), _DRAWS)
-        return jax.vmap(self._sample, (0, None))(keys, step)
+    # The order of the states, starting values and priors.
 
-    # On the host.
+    @shortcut("sort_key")
+    def sort_keys(self) -> Iterator[SortKey]:
+        return entry_keys(self, first_field(self)[0] if self.is_circular else None)
 
-    def _first(self) -> tuple[str, Parameter]:
-        return next(iter(self.declarations().items()))
+    def response_values(self, data: Sequences, index: Any) -> Float[np.ndarray, "*n C"]:
+        """In some rows, the numbers that the first field is the mean of, such as their logs."""
+        return read_once(self, data).rows[index]
 
-    def _example(self, channels: int = 2) -> Self:
-        """One state with values that are valid, to ask about the distribution."""
-        ones = np.ones((1, channels))
+    def cluster_features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        spread = response_spread(self, data)
+        return np.nan_to_num((self.response_values(data, index) - spread.mean) / spread.sd)
 
-        def valid(constraint: constraints.Constraint) -> Any:
-            if constraint is constraints.positive_definite:
-                return np.eye(channels)[None]
-            return ones if constraint is constraints.real else constraint.feasible_like(ones)
+    def init(self, start: Start) -> Values:
+        data, rows = start.data, self.response_values(start.data, start.rows)
+        guess = guessed(self, *moments(rows, start.weights, response_spread(self, data)))  # type: ignore[arg-type]
+        return in_field_shapes(self, guess, start.states, data)
 
-        return with_values(self, {p: valid(x.constraint) for p, x in self.declarations().items()})
+    def default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        return guessed_priors(self, response_spread(self, data))
 
-    def _is_location_family(self) -> bool:
-        return is_location_family(self)
-
-    def _widths(self) -> Float[np.ndarray, "#K #D"]:
-        """Roughly how far each state's observations stray: the least of its positive fields."""
-        positive = [
-            p for p, x in self.declarations().items() if x.constraint is constraints.positive
-        ]
-        scales = [by_channel(getattr(self, name)) for name in positive]
-        return reduce(np.minimum, scales) if scales else np.ones((1, 1))
-
-    def with_origins(self, data: Sequences | None) -> Self:
-        name, declared = self._first()
-        if declared.constraint is not constraints.real:
-            return self
-        return self._centred_on(by_channel(getattr(self, name)), self._widths())
-
-    def _centred_on(self, centres: Float[np.ndarray, "n D"], widths: np.ndarray) -> Self:
-        origin = origins_for(centres, widths)
-        origin = origin if origin and self._is_location_family() else None
-        return self if origin == self._origin else replace(self, _origin=origin)
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        source, (name, declared) = self.encoded(data), self._first()
-        if is_overridden(type(self), "distribution"):  # Its gradient may square a scale.
-            require_moderate(self._column_names(data), source.spread.sd, 0.4, self.describe())
-        origin = origins_of(source.rows) if declared.constraint is constraints.real else None
-        if origin and self._is_location_family():
-            if can_move(held.priors.get(name), np.array(origin)):
-                return replace(self, _origin=origin)
-            reason = "only a prior with a location, or with bounds near the data, can move with it"
-        else:
-            reason = f"a {self.describe()} changes its shape as it moves"
-        require_resolved(self._column_names(data), source.spread.mean, source.spread.sd, reason)
-        return replace(self, _origin=None)
-
-    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
-        return as_array(self._origin)
-
-    def _shifted(self, values: Values, sign: int) -> Values:
-        if values.get(name := self._first()[0]) is None:
-            return {}
-        return {name: np.asarray(values[name], float) - sign * as_array(self._origin)}
-
-    def encoding_key(self, data: Sequences) -> Hashable:
-        return super().encoding_key(data), self._origin
+    # Reading data.
 
     def is_discrete(self) -> bool:
-        return self._example().distribution().is_discrete
-
-    def _has_estimate(self, name: str, free: np.ndarray) -> bool:
-        by_state = free.reshape(len(free), -1)
-        whole = self._entrywise or (by_state.all(1) == by_state.any(1)).all()
-        return self._closed_form and whole and (name not in self.tied or name == self._pooled)
+        return example_distribution(self).is_discrete
 
     def num_channels(self) -> int | None:
         values = values_of(self).values()
         widths = [x.shape[1] for x in values if x is not None and x.ndim > 1]
         return widths[0] if widths else None if any(x is None for x in values) else 1
 
-    def _shapes(self, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
-        wide = any(x is not None and x.ndim > 1 for x in values_of(self).values())
-        shape = (states, channels) if channels and (wide or channels > 1) else (states,)
-        return dict.fromkeys(self.declarations(), shape)
-
     def with_shapes(self, states: int, channels: int | None = None) -> Self:
-        shapes, given = self._shapes(states, channels or self.num_channels()), values_of(self)
+        shapes, given = field_shapes(self, states, channels or self.num_channels()), values_of(self)
         for name, declared in self.declarations().items():
             if given[name] is not None:
                 given[name] = spread_to(f"emission.{name}", given[name], shapes[name])
@@ -270,74 +201,59 @@ class Family(Emission):
                     given[name] = summing_to_one(f"emission.{name}", given[name])
         return with_values(self, given)
 
-    def _encode(self, data: Sequences) -> Rows:
-        rows = data._numbers()
-        limit = np.finfo(jax.dtypes.canonicalize_dtype(float)).max
-        refuse(np.abs(rows) > limit, rows, data, "is infinite or too large. A missing value is NaN")
-        self._check_support(rows, data)
-        return rows[:, self.data_columns(data)]
+    def check_support(self, rows: Rows, data: Sequences) -> None:
+        distribution, missing = example_distribution(self, rows.shape[1]), np.isnan(rows)
+        if constraints.is_dependent(type(distribution).support) or not len(rows):
+            return
+        missing = missing | missing.any(1, keepdims=True) if distribution.event_dim else missing
+        inside = np.asarray(distribution.support(rows)).reshape(len(rows), -1)
+        reason = f"is outside the support of {type(self).__name__}, {distribution.support}. "
+        refuse(~inside & ~missing, rows, data, reason + "Gaussian takes any number")
 
-    def _check_support(self, rows: Rows, data: Sequences) -> None:
-        """Refuse numbers that the family cannot emit, whatever its parameters."""
-        example, missing, name = self._example(rows.shape[1]), np.isnan(rows), type(self).__name__
-        if example._joint():
-            partial = ~missing & missing.any(1, keepdims=True)
-            refuse(partial, rows, data, f"is beside a missing value. {name} needs all or none")
-        distribution = example.distribution()
-        if not constraints.is_dependent(type(distribution).support):
-            inside = np.asarray(distribution.support(rows)).reshape(
-                len(rows), -1 if len(rows) else 1
-            )
-            reason = f"is outside the support of {name}, {distribution.support}. "
-            refuse(~inside & ~missing, rows, data, reason + "Gaussian takes any number")
+    def encoding_key(self, data: Sequences) -> Hashable:
+        return super().encoding_key(data), self._origin
 
-    def _response(self, data: Sequences, index: Any) -> Float[np.ndarray, "*n C"]:
-        """In some rows, the numbers that the first field is the mean of."""
-        return self.encoded(data).rows[index]
+    # Origins.
 
-    def _spread(self, data: Sequences) -> Spread:
-        """Of the response."""
-        if type(self)._response is Family._response:
-            return self.encoded(data).spread
-        key = "spread", self.encoding_key(data)
-        return data._cached(key, lambda: spread_of(self._response(data, slice(None))))
+    def is_location_family(self) -> bool:
+        """Whether adding a number to both the first field and the observations changes nothing."""
+        return moves_with_first_field(self)
 
-    def _features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
-        spread = self._spread(data)
-        return np.nan_to_num((self._response(data, index) - spread.mean) / spread.sd)
+    def with_origins(self, data: Sequences | None) -> Self:
+        name, declared = first_field(self)
+        if declared.constraint is not constraints.real or is_traced(self):
+            return self
+        centres = by_channel(values_of(self)[name])
+        return with_origin(self, origin_for(self, centres, widths_of(self)))
 
-    def _start(self, data: Sequences, index: Index, weights: Shares, rng: Any) -> Values:
-        guess = guessed(self, *moments(self._response(data, index), weights, self._spread(data)))
-        return self._shaped(guess, weights.shape[1], data)
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        names, spread = column_names(self, data), read_once(self, data).spread
+        (name, declared), rows = first_field(self), read_once(self, data).rows
+        if is_overridden(self, "distribution"):  # Its gradient may square a scale.
+            require_moderate(names, spread.sd, 0.4, self.describe())
+        origin = origins_of(rows) if declared.constraint is constraints.real else None
+        if origin and can_take_origin(self):
+            if can_move(held.priors.get(name), np.array(origin)):
+                return with_origin(self, origin)
+            reason = "only a prior with a location, or with bounds near the data, can move with it"
+        else:
+            reason = f"a {self.describe()} changes its shape as it moves"
+        require_resolved(names, spread.mean, spread.sd, reason)
+        return with_origin(self, None)
 
-    def _shaped(self, values: Values, states: int, data: Sequences) -> Values:
-        shapes = self._shapes(states, len(self.data_columns(data)))
-        return {name: value.reshape(shapes[name]) for name, value in values.items()}
+    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
+        return as_array(self._origin)
 
-    def _scales(self, data: Sequences) -> Scales:
-        return guessed_scales(self, self._spread(data))
-
-    def default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        return guessed_priors(self, self._spread(data))
-
-    def sort_key(self) -> Float[np.ndarray, " K"] | None:
-        first = next(iter(values_of(self).values()))
-        return None if first is None else by_channel(first)[:, 0]
-
-    def collapsed_states(self) -> Any:
-        return self._sharp is not None and (by_channel(getattr(self, self._sharp)) > _SHARPEST).any(
-            1
-        )
+    def from_origins(self, values: Values, sign: int) -> Values:
+        if self._origin is None or (value := values.get(name := first_field(self)[0])) is None:
+            return {}
+        return {name: array_module(value).asarray(value, float) - sign * as_array(self._origin)}
 
 
-def tied_names(tied: Any, fields: list[str]) -> tuple[str, ...]:
-    if isinstance(tied, bool) or tied is None:
-        return tuple(fields[1:]) if tied else ()
-    names = tuple(tied) if isinstance(tied, Iterable) and not isinstance(tied, str) else (tied,)
-    for name in names:
-        if name not in fields:
-            raise ValueError(f"tied names {name!r}, but the fields are {listing(fields)}.")
-    return names
+def shown_family(family: Family, **settings: Any) -> str:
+    """The call that would build the family."""
+    arguments = values_of(family) | settings | {"tied": list(family.tied) or None}
+    return f"{type(family).__name__}({', '.join(shown(arguments))})"
 
 
 def require_family(name: str, family: Any) -> None:

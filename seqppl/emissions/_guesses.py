@@ -1,22 +1,18 @@
 """What a family's `guess` says beyond the start: each field's size, and a weak prior on it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from numpyro.distributions import Distribution, LogNormal, Normal, Uniform, constraints
 
-from seqppl.emissions._reading import Spread
-from seqppl.parameters._declaration import SHARPNESS, Scales, Values
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._reading import Spread, read_once, spread_of
+from seqppl.parameters._declaration import SHARPNESS, Parameter, Values
 from seqppl.parameters._precision import as_working_dtype
 
-if TYPE_CHECKING:
-    from seqppl.emissions._family import Family
 
-
-def guessed(
-    family: "Family", mean: Float[np.ndarray, "K D"], sd: Float[np.ndarray, "K D"]
-) -> Values:
+def guessed(family: Any, mean: Float[np.ndarray, "K D"], sd: Float[np.ndarray, "K D"]) -> Values:
     """The family's guess, checked, and with a value for each state and channel."""
     guess, declared = dict(family.guess(mean, sd)), family.declarations()
     for name in declared:
@@ -30,7 +26,7 @@ def guessed(
     return {name: guess[name] for name in declared}
 
 
-def ranges(family: "Family", spread: Spread) -> dict[str, tuple[np.ndarray, Any]]:
+def ranges(family: Any, spread: Spread) -> dict[str, tuple[np.ndarray, Any]]:
     """Each field's guess for all the data, and its unit.
 
     A real field's unit is how far its guess moves when the data moves by one sd.
@@ -45,29 +41,51 @@ def ranges(family: "Family", spread: Spread) -> dict[str, tuple[np.ndarray, Any]
     return found
 
 
-def guessed_scales(family: "Family", spread: Spread) -> Scales:
-    """A probability's floor goes by its guess, as a geometric's may truly be 1e-8.
-
-    A positive field whose guess shrinks with the sd is a scale. Its floor is its guess at the
-    least sd that a Gaussian may have.
-    """
-    found, declared = ranges(family, spread), family.declarations()
-    floors = {
-        name: np.minimum(guess, 1 - guess).clip(1e-12)
-        for name, (guess, _) in found.items()
-        if declared[name].constraint is constraints.unit_interval
+def with_guessed_scales(
+    family: Any, declared: dict[str, Parameter], data: Sequences
+) -> dict[str, Parameter]:
+    """With a scale or a floor, from the family's guess, for each field that declares none."""
+    wanted = {
+        name: own
+        for name, own in declared.items()
+        if (own.constraint is constraints.real and own.scale is None)
+        or (own.constraint is constraints.positive and own.floor is None)
+        or (own.constraint is constraints.unit_interval and own.floor is None)
     }
-    for name, (guess, _) in found.items():
-        if declared[name].constraint is constraints.positive and not family.is_discrete():
-            with np.errstate(all="ignore"):
-                least = np.ravel(family.guess(spread.mean[None], spread.floor[None])[name])
-            if np.all((least > 0) & (least < guess / 10)):
-                floors[name] = least
-    return Scales(floors, {name: unit for name, (_, unit) in found.items()}, {})
+    if not wanted:
+        return declared
+    spread = response_spread(family, data)
+    found, declared = ranges(family, spread), dict(declared)
+    for name, own in wanted.items():
+        guess, unit = found[name]
+        if own.constraint is constraints.real:
+            declared[name] = own._replace(scale=unit)
+        elif own.constraint is constraints.unit_interval:  # A geometric's may truly be 1e-8.
+            declared[name] = own._replace(floor=np.minimum(guess, 1 - guess).clip(1e-12))
+        elif own.constraint is constraints.positive and not family.is_discrete():
+            declared[name] = own._replace(floor=_floor_of_scale(family, name, guess, spread))
+    return declared
 
 
-def guessed_priors(family: "Family", spread: Spread) -> dict[str, Distribution]:
-    """Around the guess for all the data: normal, log-normal above 0, or flat between bounds."""
+def _floor_of_scale(family: Any, name: str, guess: np.ndarray, spread: Spread) -> Any:
+    """A field whose guess shrinks with the sd is a scale, floored at its guess for the least sd."""
+    with np.errstate(all="ignore"):
+        least = np.ravel(family.guess(spread.mean[None], spread.floor[None])[name])
+    return least if np.all((least > 0) & (least < guess / 10)) else None
+
+
+def response_spread(family: Any, data: Sequences) -> Spread:
+    """The spread of the family's `response_values` in all the data."""
+
+    def make() -> Spread:
+        source, rows = read_once(family, data), family.response_values(data, slice(None))
+        return source.spread if np.may_share_memory(rows, source.rows) else spread_of(rows)
+
+    return data._cached(("spread", family.encoding_key(data)), make)
+
+
+def guessed_priors(family: Any, spread: Spread) -> dict[str, Distribution]:
+    """Priors around the overall guess: normal, log-normal above 0, or flat between bounds."""
     priors: dict[str, Distribution] = {}
     for name, (centre, unit) in ranges(family, spread).items():
         support = family.declarations()[name].constraint

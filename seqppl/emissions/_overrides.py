@@ -1,53 +1,69 @@
-"""A subclass that overrides a public method must not inherit the shortcuts that stand in for it.
+"""A subclass that overrides a method must not inherit the shortcuts that bypass that method.
 
-A built-in family has its own formulas for the log-density, the M-step, draws, the mean and the cdf,
-which never call `distribution`. A subclass gets the general ones of `Family` back.
+A Poisson has its own formula for `log_prob`, which never calls `distribution`, and an M-step that
+is right only for that `log_prob`. Each is marked as a shortcut for what it bypasses, and gives way
+to the base class's general method in a subclass that overrides it.
 """
 
-from collections.abc import Mapping
+import inspect
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar
 
-Shortcuts = Mapping[str, tuple[str, ...]]
-"""For each public method, the private attributes that may stand in for it."""
-
-SHORTCUTS: Shortcuts = {
-    "distribution": (
-        "_log_prob",
-        "_log_density",
-        "_closed_form",
-        "_statistics",
-        "_sample",
-        "draw_observations",
-        "_mean",
-        "typical_value",
-        "_cdf",
-        "_cumulative",
-        "is_discrete",
-        "_check_support",
-        "_is_location_family",
-        "canonical_form",
-        "_features",
-        "_start",
-    ),
-    "guess": ("_start",),
-}
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def is_overridden(kind: type, name: str) -> bool:
-    """Whether a class from outside this package defines the attribute that `kind` has."""
-    return not _definer(kind, name).__module__.startswith("seqppl.")
+def shortcut(*bypassed: str) -> Callable[[Method], Method]:
+    """Mark a method that is right only while no subclass overrides one of `bypassed`."""
+
+    def mark(method: Any) -> Any:
+        name = method.__name__
+
+        @wraps(method)
+        def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
+            owner = next(x for x in type(self).__mro__ if vars(x).get(name) is guarded)
+            if not _overrides(type(self), owner, bypassed):
+                return method(self, *arguments, **options)
+            return call_with_known(getattr(super(owner, self), name), *arguments, **options)
+
+        return guarded
+
+    return mark
 
 
-def drop_shortcuts(kind: type, shortcuts: Shortcuts, general: type) -> None:
-    for public, names in shortcuts.items():
-        for name in names if is_overridden(kind, public) else ():
-            if not is_overridden(kind, name):
-                setattr(kind, name, vars(_definer(general, name))[name])
+def is_overridden(part: Any, *names: str) -> bool:
+    """Whether a class from outside this package defines one of these methods of `part`."""
+    return _overrides(type(part), object, names)
 
 
-def without(*names: str) -> Shortcuts:
-    """For a family in which these already follow its `distribution`."""
-    return {public: tuple(x for x in own if x not in names) for public, own in SHORTCUTS.items()}
+def handles_missing(part: Any) -> bool:
+    """Whether `log_prob` takes NaN. A class cannot promise that for a subclass's `log_prob`."""
+    owner = next(x for x in type(part).__mro__ if "handles_missing" in vars(x))
+    return bool(part.handles_missing) and not _overrides(type(part), owner, ("log_prob",))
 
 
-def _definer(kind: type, name: str) -> type:
-    return next(base for base in kind.__mro__ if name in vars(base))
+def call_with_known(method: Any, *arguments: Any, **options: Any) -> Any:
+    """Call a bound method, without the optional keywords that it does not take."""
+    return method(*arguments, **{k: x for k, x in options.items() if takes(method, k)})
+
+
+def takes(method: Any, keyword: str) -> bool:
+    return keyword in _keywords(method.__func__)
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
+
+
+@cache
+def _overrides(kind: type, owner: type, names: tuple[str, ...]) -> bool:
+    """Whether a user's class between `kind` and `owner` defines one of these methods."""
+    subclasses = kind.__mro__[: kind.__mro__.index(owner)]
+    return any(callable(vars(x).get(name)) for x in subclasses if not _is_ours(x) for name in names)
+
+
+def _is_ours(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return kind.__module__.startswith("seqppl.") and getattr(module, kind.__name__, None) is kind

@@ -1,37 +1,62 @@
-"""Observations as an emission reads them: as rows on the host, and packed in lanes."""
+"""The data as an emission reads it: as rows on the host, and packed in lanes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from seqppl.data._arrays import Arrays
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
+from seqppl.parameters._precision import is_traced
 
 Rows = Float[np.ndarray, "N D"]
 Index = Int[np.ndarray, "*n"]
 Shares = Float[np.ndarray, "n K"]
-Weights = Float[Array, "T K B"]
+Source = Sequences | Arrays
+"""Data on the host, or one sequence of arrays that may be traced."""
+
+
+class Shared(NamedTuple):
+    """Among an emission's inputs, something that is the same at every step."""
+
+    value: Any
 
 
 class Observed(NamedTuple):
-    """Packed observations, NaN where missing, and whatever a family works out from the data once.
+    """Observations in lanes, NaN where missing, and the emission's inputs in two parts.
 
     One step is the same without the axes of time and lanes.
     """
 
     values: Float[Array, "T D B"]
-    by_step: Any = None
-    shared: Any = None
+    by_step: PyTree = None
+    shared: PyTree = None
 
-    def mapped(self, change: Callable[[Array], Array]) -> "Observed":
+    @classmethod
+    def of(cls, values: Any, inputs: PyTree) -> "Observed":
+        """With what is `Shared` among the inputs taken out of those that vary by step."""
+        shared = [x.value for x in jax.tree.leaves(inputs, _is_shared) if _is_shared(x)]
+        return cls(values, _with_shared(inputs, lambda: None), shared or None)
+
+    @property
+    def inputs(self) -> PyTree:
+        """The two parts together again, as the emission's methods take them."""
+        if self.shared is None:
+            return self.by_step
+        return _with_shared(self.by_step, iter(self.shared).__next__)
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Observed":
+        """With a change to each array that varies by step."""
         return Observed(change(self.values), jax.tree.map(change, self.by_step), self.shared)
 
 
 class Spread(NamedTuple):
-    """Each channel's size, from which priors and floors take their units."""
+    """Each channel's mean and sd, and the least sd that a state may have."""
 
     mean: Float[np.ndarray, " D"]
     sd: Float[np.ndarray, " D"]
@@ -39,10 +64,16 @@ class Spread(NamedTuple):
 
 
 class Encoded:
-    """`rows` holds the observations that the emission explains."""
+    """An emission's observations as numbers. `values` has all, and `rows` those that it explains.
 
-    def __init__(self, rows: Rows, observed: Observed) -> None:
-        self.rows, self.observed = rows, observed
+    The two differ for an autoregression, which takes its first observations as given.
+    """
+
+    observed: Observed
+    """The values in lanes, once `Emission.encoded` has packed them."""
+
+    def __init__(self, values: Float[Any, "N D"], rows: Rows | None = None) -> None:
+        self.values, self.rows = values, values if rows is None else rows
 
     @cached_property
     def spread(self) -> Spread:
@@ -65,19 +96,39 @@ def across(function: Callable[..., Any], observed: Observed, *more: Any) -> Any:
     return function(observed, *more)
 
 
+def read_once(emission: Any, data: Sequences) -> Encoded:
+    """`emission.read(data)`, kept with the data."""
+    return data._cached(("observations", emission.encoding_key(data)), lambda: emission.read(data))
+
+
+def columns_of(data: Source, design: Design) -> Float[Any, "N F"]:
+    return data.columns(design) if isinstance(data, Arrays) else design.matrix(data)
+
+
+def column_names(emission: Any, data: Sequences) -> list[Hashable]:
+    """What the data calls each of the emission's channels."""
+    return [data._channel_names()[d] for d in emission.data_columns(data)]
+
+
+def array_module(arrays: PyTree) -> Any:
+    """NumPy, which keeps float64 and compiles nothing, unless some of the arrays are traced."""
+    return jnp if is_traced(arrays) else np
+
+
 def by_channel(field: Any) -> Any:
-    """`[K]` or `[K, D]` as `[K, D]`."""
-    return field.reshape(len(field), -1)
+    """`[K]` or `[K, D]` as `[K, D]`. One number for all states becomes `[1, 1]`."""
+    return field.reshape(len(field) if field.ndim else 1, -1)
 
 
 def refuse(bad: Bool[np.ndarray, "N D"], rows: Rows, data: Sequences, reason: str) -> None:
+    """Raise an error that names the first bad value and its place in the data."""
     if bad.any():
         row, channel = np.argwhere(bad)[0]
         raise ValueError(f"{rows[row, channel]:.10g} at {data._locate(row, channel)} {reason}.")
 
 
 def weighted_mean(rows: Rows, weights: Shares) -> Float[np.ndarray, "K D"]:
-    """Skipping what is missing. A channel that is missing throughout gets 0."""
+    """Each state's mean of what is observed. A channel that is missing throughout gets 0."""
     return weights.T @ np.nan_to_num(rows) / np.maximum(weights.T @ ~np.isnan(rows), 1e-300)
 
 
@@ -105,3 +156,21 @@ def spread_of(rows: Rows) -> Spread:
         usual = np.median(changes[:: len(changes) // 10_000 + 1]) if len(changes) else sd
         columns.append((seen.mean(), sd, 1e-3 * min(sd, usual)))
     return Spread(*np.transpose(columns))
+
+
+def standardised(points: Float[np.ndarray, "*n F"]) -> Float[np.ndarray, "*n F"]:
+    """Each column with a mean of 0 and an sd of 1, and with 0 for what is missing."""
+    known = np.ma.masked_invalid(points.reshape(-1, points.shape[-1]))
+    centred = known - known.mean(0)
+    unit = known.std(0) + 1e-12 * np.abs(known).max(0)  # So that mere rounding is not magnified.
+    return (centred / np.ma.where(unit > 0, unit, 1)).filled(0).reshape(points.shape)
+
+
+def _is_shared(x: Any) -> bool:
+    return isinstance(x, Shared)
+
+
+def _with_shared(inputs: PyTree, next_value: Callable[[], Any]) -> PyTree:
+    return jax.tree.map(
+        lambda x: Shared(next_value()) if _is_shared(x) else x, inputs, is_leaf=_is_shared
+    )

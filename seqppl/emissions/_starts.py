@@ -1,15 +1,22 @@
 """Starting values: share some steps out among the states, in a different way for each restart."""
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
+from seqppl.emissions._overrides import is_overridden
+from seqppl.emissions._reading import Observed, read_once
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._paths import with_values
+from seqppl.parameters._given import checked
+from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._start import Start
+from seqppl.runtime._arguments import listing
 
 _SAMPLE = 4000
 _WINDOW = np.arange(-4, 5)
@@ -24,18 +31,18 @@ def guess_emission(
     rng: np.random.Generator,
     in_order: bool = False,
 ) -> Values:
-    """Every field of the emission, with the states in the order that suits what is known.
+    """A value for each parameter, with the states in the order that suits what is known.
 
     `in_order` says that each sequence passes through the states from first to last.
     """
-    source = emission.encoded(data)
+    source = read_once(emission, data)
     picked = _subsample(source.seen, rng)
     if labels is not None:
         picked = np.union1d(picked, _subsample(source.seen[labels[source.seen] >= 0], rng))
 
     def guess(groups: np.ndarray) -> Values:
         weights = np.eye(states)[groups] + 0.1 / len(groups)  # So that no state is empty.
-        return emission._start(data, picked, weights, rng)
+        return starting_values(emission, Start(states, data, rng, attempt, picked, weights))
 
     if in_order:
         groups = _by_position(data, picked, np.sort(rng.random(states - 1)) if attempt else states)
@@ -45,8 +52,11 @@ def guess_emission(
     groups = _group(emission, states, data, picked, attempt, rng)
     if labels is not None:
         return guess(_follow_labels(groups, labels[picked], states))
-    guessed, given = with_values(emission, guess(groups)).sort_key(), emission.sort_key()
-    assert guessed is not None
+    # A subclass's own key may need values that are not given, and both must be of one kind.
+    key = Emission.sort_key if is_overridden(emission, "sort_key") else type(emission).sort_key
+    guessed, given = key(with_values(emission, first := guess(groups))), key(emission)
+    if guessed is None:
+        return first
     rank = guessed.argsort().argsort()
     if given is not None:
         return guess(given.argsort()[rank][groups])
@@ -54,17 +64,45 @@ def guess_emission(
     return guess(rank[groups] if attempt < 2 else groups)
 
 
-def guess_moves(
-    allowed: Bool[np.ndarray, "K K"], attempt: int, rng: np.random.Generator
-) -> Float[np.ndarray, "K K"]:
-    """States persist, except in every fourth attempt. A row with no allowed move stays 0."""
-    states = len(allowed)
-    moves = np.full((states, states), 1 / states)
-    if attempt:
-        moves = rng.dirichlet(np.full(states, 4.0), states)
-    stay = 0.8 if attempt == 0 else 0 if attempt % 4 == 2 else rng.uniform(0.6, 0.95)
-    moves = allowed * (stay * np.eye(states) + (1 - stay) * moves)
-    return moves / np.maximum(moves.sum(1, keepdims=True), 1e-300)
+def starting_values(emission: Emission, start: Start) -> Values:
+    """`emission.init(start)`. A user's is given the observations of the rows, and is checked."""
+    if not is_overridden(emission, "init"):
+        return emission.init(start)
+    values, given = emission.init(_with_observations(emission, start)), values_of(emission)
+    name, wanted = f"{type(emission).__name__}.init", [p for p, x in given.items() if x is None]
+    if not isinstance(values, Mapping) or not set(wanted) <= values.keys() <= given.keys():
+        found = list(values) if isinstance(values, Mapping) else values
+        raise ValueError(
+            f"{name} must return a dict with a value for {listing(wanted or given)}, and for "
+            f"nothing but parameters, got {found!r:.80}."
+        )
+    declared, channels = emission.declarations(), len(emission.data_columns(start.data))
+    try:
+        values = {path: checked(path, x, declared[path].constraint) for path, x in values.items()}
+        return values_of(with_values(emission, values).with_shapes(start.states, channels))
+    except ValueError as error:
+        raise ValueError(f"{name} returned a value that does not suit: {error}") from None
+
+
+def known_sort_key(emission: Emission) -> Float[np.ndarray, " K"] | None:
+    """`sort_key`, but a subclass's own only once every parameter has a value."""
+    complete = all(x is not None for x in values_of(emission).values())
+    own = complete or not is_overridden(emission, "sort_key")
+    return emission.sort_key() if own else Emission.sort_key(emission)
+
+
+def _with_observations(emission: Emission, start: Start) -> Start:
+    """Without the rows that are wholly missing, as those of one column among several may be."""
+    source, rows, weights = read_once(emission, start.data), start.rows, start.weights
+    assert rows is not None and weights is not None
+    if (kept := np.isin(rows, source.seen)).any():
+        rows, weights = rows[kept], weights[kept]
+    else:
+        rows = _subsample(source.seen, start.rng)
+        weights = start.rng.dirichlet(np.ones(start.states), len(rows))
+    every = Observed.of(source.rows, emission.encode(source.values, start.data))
+    own = every.mapped(lambda x: x[rows])
+    return replace(start, rows=rows, weights=weights, observations=own.values, inputs=own.inputs)
 
 
 def _subsample(rows: Int[np.ndarray, " n"], rng: np.random.Generator) -> Int[np.ndarray, " m"]:
@@ -79,17 +117,17 @@ def _group(
     attempt: int,
     rng: np.random.Generator,
 ) -> Int[np.ndarray, " n"]:
-    """By value, by the level and spread around each step, by random centres, or by position."""
+    """Cluster the rows by value, or by the level and spread around them, or split by position."""
     layout = data._layout
     sequence = layout.sequence[picked]
     if attempt == 3:
         return _by_position(data, picked, states)
     if attempt % 2 == 0:
-        points = emission._features(data, picked)
+        points = emission.cluster_features(data, picked)
     else:
         around = picked + _WINDOW[:, None] * (1 + attempt // 6)
         around = around.clip(layout.starts[sequence], layout.ends[sequence] - 1)
-        windows = emission._features(data, around)
+        windows = emission.cluster_features(data, around)
         points = np.column_stack([windows.mean(0), windows.std(0)])
     return k_means(points, states, 20 if attempt in (0, 1, 4) else 1, rng)
 
@@ -97,7 +135,10 @@ def _group(
 def _by_position(
     data: Sequences, picked: Int[np.ndarray, " n"], cuts: Any
 ) -> Int[np.ndarray, " n"]:
-    """`cuts` are shares of a sequence's length, or a number of equal parts."""
+    """Group the rows by how far along they lie.
+
+    `cuts` are shares of a sequence's length, or a number of equal parts.
+    """
     step, length = data._layout.step[picked], data._layout.lengths[data._layout.sequence[picked]]
     return np.searchsorted(cuts, step / length) if np.ndim(cuts) else step * cuts // length
 

@@ -9,7 +9,8 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl.models._model import started
+from seqppl.models._starting import started
+from tests.marks import thorough
 
 
 class Hourly(em.Poisson):
@@ -132,3 +133,38 @@ def test_an_override_that_would_never_be_called_is_refused():
 
     with pytest.raises(TypeError, match="Override that in the family"):
         Blend(em.Gaussian(), 2)
+
+
+class Doubled(em.Poisson):
+    """Every count is twice a Poisson's."""
+
+    def log_prob(self, y, inputs):
+        return super().log_prob(y / 2, inputs)
+
+    def sample(self, key, state, inputs):
+        return 2 * super().sample(key, state, inputs)
+
+
+@pytest.mark.parametrize("emission", [Doubled(), thorough(em.Mixture(Doubled(), 1))], ids=repr)
+def test_an_overridden_log_prob_is_what_em_fits(emission):
+    y = 2.0 * np.random.default_rng(0).poisson(12, 100)
+    y[::9] = np.nan
+    fit, half = sp.fit_em(sp.HMM(1, emission), y), y[~np.isnan(y)] / 2
+    assert fit.model.emission.rate.item() == pytest.approx(half.mean(), 1e-3)
+    assert fit.log_likelihood == pytest.approx(stats.poisson.logpmf(half, half.mean()).sum(), 1e-5)
+
+
+@pytest.mark.slow
+def test_an_overridden_sample_gives_the_draws_and_the_means():
+    y = alone(Doubled(5)).simulate(128).observations[0]
+    assert not (y % 2).any()
+    assert sp.forecast(alone(Doubled(5)), y, 1).mean()[0].item() == pytest.approx(10, abs=0.3)
+
+
+def test_the_parents_method_follows_an_overridden_distribution():
+    class Tempered(Hourly):
+        def log_prob(self, y, inputs):
+            return super().log_prob(y, inputs) / 2
+
+    found = Tempered([0.25]).log_prob(np.array([3.0]), None)
+    assert found.item() == pytest.approx(stats.poisson.logpmf(3, 6) / 2, 1e-5)

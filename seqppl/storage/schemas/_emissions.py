@@ -16,51 +16,82 @@ def _check_family(family: Any) -> None:
         dataclasses.replace(family)
 
 
-EMISSION = Schema("Emission", "emissions._emission", "_channels", extends=PART, abstract=True)
+EMISSION = Schema(
+    "Emission",
+    "emissions._emission",
+    "_channels inputs _design _state_count",
+    extends=PART,
+    abstract=True,
+)
 FAMILY = Schema(
     "Family",
     "emissions._family",
-    "tied _origin",
-    extends=EMISSION,
+    "_channels tied _origin",
+    extends=PART,
     abstract=True,
     defaults={"_origin": None},
     check=_check_family,
 )
 REGRESSION = Schema(
     "Regression",
-    "emissions._regression",
-    "intercept weight family tied _unused _design _centre _origin",
-    extends=EMISSION,
+    "emissions.wrappers._regression",
+    "_channels intercept weight family tied _design _centre _origin",
+    derived="_unused",
+    take=lambda x: {"_unused": x.absent_paths()},
+    extends=PART,
     defaults={"_origin": None},
 )
 SCHEMAS = [
-    Schema("Bernoulli", "emissions._counts", "_rest trials probs", extends=FAMILY),
-    Schema("Beta", "emissions._continuous", "_rest mean concentration", extends=FAMILY),
-    Schema("Binomial", "emissions._counts", "_rest trials probs", extends=FAMILY),
-    Schema("Categorical", "emissions._categorical", "probs symbols unknown", extends=FAMILY),
-    Schema("Gamma", "emissions._continuous", "mean concentration", extends=FAMILY),
-    Schema("Gaussian", "emissions._gaussian", "mean scale", extends=FAMILY),
-    Schema("LogNormal", "emissions._continuous", "loc scale", extends=FAMILY),
-    Schema("Multinomial", "emissions._counts", "trials probs", extends=FAMILY),
-    Schema("MultivariateGaussian", "emissions._multivariate", "mean covariance", extends=FAMILY),
-    Schema("NegativeBinomial", "emissions._counts", "mean concentration", extends=FAMILY),
-    Schema("Poisson", "emissions._poisson", "rate", extends=FAMILY),
-    Schema("StudentT", "emissions._continuous", "mean scale df", extends=FAMILY),
-    Schema("VonMises", "emissions._continuous", "mean concentration", extends=FAMILY),
-    Schema("ZeroInflated", "emissions._inflated", "family zero", extends=FAMILY),
-    Schema("PerColumn", "emissions._columns", "_parts _names _widths", extends=EMISSION),
+    Schema(
+        "Bernoulli",
+        "emissions.families._bernoulli",
+        "_rest=_complement trials probs",
+        extends=FAMILY,
+    ),
+    Schema(
+        "Beta", "emissions.families._beta", "_rest=_complement mean concentration", extends=FAMILY
+    ),
+    Schema(
+        "Binomial", "emissions.families._binomial", "_rest=_complement trials probs", extends=FAMILY
+    ),
+    Schema(
+        "Categorical", "emissions.families._categorical", "probs symbols unknown", extends=FAMILY
+    ),
+    Schema("Gamma", "emissions.families._gamma", "mean concentration", extends=FAMILY),
+    Schema("Gaussian", "emissions.families._gaussian", "mean scale", extends=FAMILY),
+    Schema("LogNormal", "emissions.families._log_normal", "loc scale", extends=FAMILY),
+    Schema("Multinomial", "emissions.families._multinomial", "trials probs", extends=FAMILY),
+    Schema(
+        "MultivariateGaussian",
+        "emissions.families._multivariate",
+        "mean covariance",
+        extends=FAMILY,
+    ),
+    Schema(
+        "NegativeBinomial",
+        "emissions.families._negative_binomial",
+        "mean concentration",
+        extends=FAMILY,
+    ),
+    Schema("Poisson", "emissions.families._poisson", "rate", extends=FAMILY),
+    Schema("StudentT", "emissions.families._student", "mean scale df", extends=FAMILY),
+    Schema("VonMises", "emissions.families._von_mises", "mean concentration", extends=FAMILY),
+    Schema("ZeroInflated", "emissions.wrappers._inflated", "family zero", extends=FAMILY),
+    Schema(
+        "PerColumn", "emissions.wrappers._columns", "_channels _parts _names _widths", extends=PART
+    ),
     Schema(
         "Mixture",
-        "emissions._mixture",
-        "family share components",
-        extends=EMISSION,
+        "emissions.wrappers._mixture",
+        "_channels family share components",
+        extends=PART,
         check=lambda x: whole_number("components", x.components),
     ),
     REGRESSION,
     Schema(
         "Autoregressive",
-        "emissions._autoregressive",
-        "order _open _long_run",
+        "emissions.wrappers._autoregressive",
+        "order _open=_chooses_family _long_run",
         extends=REGRESSION,
         defaults={"_long_run": None},
         check=lambda x: whole_number("order", x.order),

@@ -38,7 +38,7 @@ def log_poisson(x: Array, mean: Array, gap: Array) -> Array:
 
 
 def log_binomial(hits: Array, misses: Array, p: Array, q: Array) -> Array:
-    """q is 1 - p."""
+    """The binomial log-probability, for any real counts. `q` is 1 - p."""
     total, gap = hits + misses, hits * q - misses * p
     both = log_poisson(hits, total * p, gap) + log_poisson(misses, total * q, -gap)
     return both - saturated(total)

@@ -1,0 +1,158 @@
+"""The engine: an emission's methods for one step, mapped over the steps of every lane."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from seqppl.chain._numerics import sum_steps
+from seqppl.data._packing import round_up
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._reading import Observed, Rows, Source, across
+from seqppl.emissions._steps import (
+    encoded_inputs,
+    following_inputs,
+    step_cdf,
+    step_log_prob,
+    step_mean,
+    step_sample,
+    step_statistics,
+)
+from seqppl.runtime._devices import on_cpu
+
+_BLOCK = 64  # Steps added at once, so that narrow lanes still fill a vector.
+_SMALL = 2**14  # So few terms are added in the form that compiles soonest.
+
+
+def encoded_rows(emission: Any, y: Float[Any, "N D"], data: Source) -> Observed:
+    """The rows, measured from the emission's origin, with their inputs."""
+    y = y - origin if np.any(origin := emission.observation_origin()) else y
+    return Observed.of(y, encoded_inputs(emission, y, data))
+
+
+def packed(emission: Any, y: Rows, data: Sequences) -> Observed:
+    rows, pack = encoded_rows(emission, y, data), data._layout.pack
+    by_step = jax.tree.map(lambda x: pack(np.asarray(x), 0), rows.by_step)
+    return Observed(pack(rows.values, np.nan), by_step, jax.device_put(rows.shared))
+
+
+def log_densities(emission: Any, observed: Observed) -> Float[Array, "T K B"]:
+    """The log-density of each step in each state. A step that is missing gets 0."""
+    return across(lambda step: step_log_prob(emission, step.values, step.inputs), observed)
+
+
+def summed_statistics(emission: Any, observed: Observed, weights: Float[Array, "T K B"]) -> PyTree:
+    """What the emission's M-step needs, added up over the steps."""
+    steps = observed.mapped(_lanes_second)
+    return step_statistics(emission, steps.values, _lanes_second(weights), steps.inputs)
+
+
+def at_each_step(function: Callable[..., Any], y: Float[Array, "M N D"], inputs: PyTree) -> Any:
+    """`function(y, inputs)` of one step, along two leading axes of steps."""
+    steps = Observed.of(y, inputs).mapped(_lanes_last)
+    results = across(lambda step: function(step.values, step.inputs), steps)
+    return jax.tree.map(_lanes_second, results)
+
+
+def sum_over_steps(
+    function: Callable[..., PyTree], y: Float[Array, "M N D"], weights: Array, inputs: PyTree
+) -> PyTree:
+    """The sum of `function(y, weights, inputs)` over two leading axes of steps.
+
+    On a CPU, large data is added a block of steps at a time, so that no term is stored for all.
+    """
+    observed, weights = Observed.of(y, inputs).mapped(_lanes_last), _lanes_last(weights)
+
+    def terms(block: Observed, weights: Array) -> PyTree:
+        block = block._replace(shared=observed.shared)
+        return across(lambda step, own: function(step.values, own, step.inputs), block, weights)
+
+    def add(sums: PyTree, block: tuple) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, sums, terms(*block)), None
+
+    length, states, width = weights.shape
+    if not on_cpu() or y.size * states <= _SMALL:
+        return jax.tree.map(sum_steps, terms(observed, weights))
+    size = math.gcd(length, round_up(max(_BLOCK // width, 1)))
+    steps = observed._replace(shared=None), weights
+    blocks = jax.tree.map(lambda x: x.reshape(length // size, size, *x.shape[1:]), steps)
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), blocks)
+    zero = jax.tree.map(lambda x: jnp.zeros(x.shape, weights.dtype), jax.eval_shape(terms, *one))
+    return jax.tree.map(sum_steps, lax.scan(add, zero, blocks)[0])
+
+
+def state_means(emission: Any, step: Observed) -> PyTree:
+    """The expectation of one step in each state, with the states as the first axis."""
+    return step_mean(emission, step.inputs, step.values)
+
+
+def state_cdfs(emission: Any, step: Observed) -> Float[Array, "K 2 D"]:
+    """In each state, each channel's probability of lying below its value, and of not above."""
+    return jnp.stack([step_cdf(emission, step.values, step.inputs, x) for x in (True, False)], 1)
+
+
+def completed(
+    emission: Any,
+    observed: Observed,
+    first: Bool[Array, "T B"],
+    fill: Callable[..., tuple[Float[Array, " D"], PyTree]],
+    *more: Any,
+) -> PyTree:
+    """Run `fill` on every step. It gives values for later steps to use as lags, and a result."""
+    if not emission.num_lags():
+        return across(lambda *step: fill(*step)[1], observed, *more)
+
+    def advance(before: Observed, now: tuple) -> tuple[Observed, PyTree]:
+        own, is_first, *rest = now
+        inputs, earlier = (x._replace(shared=observed.shared).inputs for x in (own, before))
+        later = Observed.of(own.values, following_inputs(emission, inputs, before.values, earlier))
+        by_step = jax.tree.map(lambda a, b: jnp.where(is_first, a, b), own.by_step, later.by_step)
+        values, result = fill(Observed(own.values, by_step, observed.shared), *rest)
+        return Observed(jnp.where(jnp.isnan(own.values), values, own.values), by_step), result
+
+    def lane(steps: Observed, *rest: Any) -> PyTree:
+        return lax.scan(advance, steps.mapped(lambda x: x[0]), (steps, *rest))[1]
+
+    return jax.vmap(lane, -1, -1)(observed._replace(shared=None), first, *more)
+
+
+@jax.jit
+def emitted(
+    emission: Any,
+    observed: Observed,
+    first: Bool[Array, "T B"],
+    path: Int[Array, "T B"],
+    key: PRNGKeyArray,
+) -> Float[Array, "T D B"]:
+    """A draw at each step from its state on `path`, given the channels that are observed."""
+
+    def fill(step: Observed, state: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        values = step_sample(emission, key, state, step.inputs, step.values)
+        return values, values
+
+    return completed(emission, observed, first, fill, path, jax.random.split(key, path.shape))
+
+
+def require_finite(rows: np.ndarray) -> np.ndarray:
+    if not np.isfinite(rows).all():
+        raise ValueError(
+            "The model predicts values that are not finite. An autoregression may be explosive, a "
+            "family may have no mean, or a Multinomial may need its trials."
+        )
+    return rows
+
+
+# XLA cancels these two against each other, so neither copies the data.
+
+
+def _lanes_second(x: Array) -> Array:
+    return jnp.moveaxis(x, -1, 1)
+
+
+def _lanes_last(x: Array) -> Array:
+    return jnp.moveaxis(x, 1, -1)

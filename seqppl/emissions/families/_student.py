@@ -1,0 +1,71 @@
+"""Numbers with heavy tails."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import betainc, gammaln
+from jaxtyping import Array, Float
+from numpyro import distributions
+from numpyro.distributions import Distribution, constraints
+
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._fields import with_channel_axis
+from seqppl.emissions._overrides import shortcut
+from seqppl.emissions._reading import by_channel
+from seqppl.emissions.families._channels import channel_sum
+from seqppl.emissions.families._located import (
+    LOG_ROOT_TWO_PI,
+    Located,
+    least_sd,
+    own_scale,
+    reciprocal,
+)
+from seqppl.emissions.families._saddle import STIRLING_FROM
+from seqppl.parameters._declaration import SHARPNESS, Values, parameter
+from seqppl.parameters._precision import as_working_dtype
+
+
+class StudentT(Located):
+    """Numbers with heavy tails: `mean` is the centre, and `df` the degrees of freedom.
+
+    >>> StudentT([0, 5], scale=1, df=4)
+    StudentT(mean=[0.0, 5.0], scale=1.0, df=4.0)
+    """
+
+    mean: Float[Array, "K *D"] = parameter(constraints.real, scale=own_scale)
+    scale: Float[Array, "K *D"] = parameter(constraints.positive, floor=least_sd)
+    df: Float[Array, "K *D"] = parameter(SHARPNESS)
+
+    def distribution(self) -> Distribution:
+        return distributions.StudentT(self.df, self.mean, self.scale, validate_args=False)
+
+    def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
+        return {"mean": mean, "scale": 0.8 * sd, "df": 6}
+
+    @shortcut("distribution")
+    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
+        mean, scale, df = map(by_channel, (self.mean, self.scale, self.df))
+        z, half = jnp.where(jnp.isnan(y), 0, jnp.nan_to_num(y) - mean) * reciprocal(scale), df / 2
+        # The two log-gammas cancel when df is large, and Stirling's series then takes their place.
+        small, r = jnp.minimum(half, STIRLING_FROM + 1), 1 / jnp.maximum(half, STIRLING_FROM - 1)
+        direct = gammaln(small + 0.5) - gammaln(small) - jnp.log(small) / 2
+        series = -r * (1 / 8 - r**2 * (1 / 192 - r**2 * (1 / 640 - r**2 * 17 / 14336)))
+        constant = jnp.where(half < STIRLING_FROM, direct, series) - jnp.log(scale)
+        return channel_sum(constant - LOG_ROOT_TWO_PI - (half + 0.5) * jnp.log1p(z**2 / df), y)
+
+    @shortcut("distribution", "sample")
+    def expected_value(self, inputs: Any = None) -> Float[Array, "K D"]:
+        """The centre, even where the tails are too heavy for a mean."""
+        return by_channel(self.mean)
+
+    @shortcut("distribution", "sample")
+    def cdf(self, y: Float[Array, " D"], inputs: Any = None, strict: bool = False) -> Array:
+        own = with_channel_axis(self)
+        z, df = (y - own.mean) / own.scale, jnp.minimum(own.df, 1e5)
+        tail = betainc(df / 2, 0.5, df / (df + z**2)) / 2
+        return jnp.where(z < 0, tail, 1 - tail)
+
+    def default_priors(self, data: Sequences) -> dict[str, Distribution]:
+        df = distributions.Gamma(as_working_dtype(2), as_working_dtype(0.1))
+        return super().default_priors(data) | {"df": df}

@@ -1,0 +1,1 @@
+"""Emissions that are built on others, through their public methods."""

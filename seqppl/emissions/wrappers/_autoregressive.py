@@ -1,0 +1,223 @@
+"""A regression on the observations before."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqppl.data._arrays import Arrays
+from seqppl.data._sample import combined
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import to_numbers
+from seqppl.emissions._family import Family
+from seqppl.emissions._reading import Encoded, Source, by_channel, read_once
+from seqppl.emissions.families._gaussian import Gaussian
+from seqppl.emissions.families._multivariate import MultivariateGaussian
+from seqppl.emissions.families._student import StudentT
+from seqppl.emissions.wrappers._predictor import Regressors
+from seqppl.emissions.wrappers._regression import Regression
+from seqppl.parameters._declaration import host_only, static
+from seqppl.parameters._origins import Origin, as_origin
+from seqppl.parameters._paths import replace
+from seqppl.parameters._precision import is_traced
+from seqppl.runtime._arguments import counted, whole_number, within_machine, within_memory
+
+
+class Autoregressive(Regression):
+    """A `Regression` on the last `order` observations of every channel, and then on any `inputs`.
+
+    The noise is `family`: a `Gaussian`, `MultivariateGaussian` or `StudentT`, and by default the
+    first for one channel and the second for several. The last axis of `weight` holds each channel
+    one step back, then each two steps back, and so on. The likelihood is given the first `order`
+    observations of each sequence, and again those after each gap.
+
+    >>> Autoregressive(2)
+    Autoregressive(2, Gaussian())
+    """
+
+    order: int = static()
+    _chooses_family: bool = host_only()
+    """Whether the family is still to be chosen by the number of channels."""
+    _long_run: tuple[tuple[float, ...], ...] | None = host_only()
+    """`[1 + inputs, channels]`: the long-run mean's level and slopes, where a sequence needs it."""
+
+    def __init__(
+        self,
+        order: int,
+        family: Family | None = None,
+        inputs: Any = False,
+        *,
+        intercept: Any = None,
+        weight: Any = None,
+        tied: Any = (),
+    ) -> None:
+        if not isinstance(family, Gaussian | MultivariateGaussian | StudentT | None):
+            raise TypeError(
+                f"family must be a Gaussian, MultivariateGaussian or StudentT, got {family!r}. For "
+                "another, give a Regression the earlier observations as inputs."
+            )
+        super().__init__(family, inputs, intercept=intercept, weight=weight, tied=tied)
+        self.order, self._chooses_family = whole_number("order", order), family is None
+        within_memory(f"An order of {order:,}", 16 * self.order**2)
+
+    def __repr__(self) -> str:
+        return self._shown(str(self.order), repr(self.family))
+
+    def describe(self) -> str:
+        return f"{self.family.describe()} autoregression of order {self.order}"
+
+    # The distribution at one step. A step with an unknown lag is taken as given.
+
+    def log_prob(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, " K"]:
+        return jnp.where(_has_lags(inputs), super().log_prob(y, inputs), 0)
+
+    def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
+        return jnp.where(_has_lags(inputs), super().cdf(y, inputs, strict), jnp.nan)
+
+    def with_lags(self, inputs: Regressors, y_before: Array, inputs_before: Regressors) -> Any:
+        x, _, known = inputs
+        shifted = jnp.concatenate([y_before, inputs_before.x])[: len(known)]
+        return inputs._replace(x=x.at[: len(known)].set(jnp.where(known, x[: len(known)], shifted)))
+
+    # Reading data.
+
+    def num_lags(self) -> int:
+        return self.order
+
+    def adapted_to(self, states: int, data: Sequences) -> Self:
+        several = self._chooses_family and len(self.data_columns(data)) > 1
+        chosen = replace(
+            self, family=MultivariateGaussian() if several else self.family, _chooses_family=False
+        )
+        return Regression.adapted_to(chosen, states, data)
+
+    def _lags(self, data: Sequences) -> Float[np.ndarray, "N L"]:
+        """NaN where an earlier observation is not known."""
+
+        def make() -> np.ndarray:
+            rows, layout = read_once(self._at_centre(), data).rows, data._layout
+            within_machine(f"A table of {self.order:,} lags", 4 * self.order * rows.size)
+            earlier: np.ndarray = np.full((len(data), self.order, rows.shape[1]), np.nan)
+            if data._earlier is not None:
+                cells = data._earlier[:, -self.order :, list(self.data_columns(data))]
+                earlier = to_numbers(cells.ravel(), str, "").reshape(cells.shape)
+            lags = []
+            for lag in range(1, self.order + 1):
+                lags.append(np.roll(rows, lag, 0))
+                early = layout.step < lag
+                lags[-1][early] = earlier[layout.sequence[early], layout.step[early] - lag]
+            return np.hstack(lags)
+
+        return data._cached(("lags", self.order, self.data_columns(data)), make)
+
+    def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        """An unknown lag is the mean of the fitted data, of its sequence, of the model, or 0."""
+        lags, inputs, layout = self._lags(data), super()._regressors(data), data._layout
+        if self._centre is None:
+            counts = layout.totals(np.isfinite(lags))[layout.sequence]
+            level = layout.totals(np.nan_to_num(lags))[layout.sequence] / counts.clip(1)
+            if self._long_run is not None:
+                resting = np.column_stack([np.ones(len(lags)), inputs]) @ np.array(self._long_run)
+                level = np.where(counts > 0, level, np.tile(resting, self.order))
+        else:
+            level = np.array(self._centre[: lags.shape[1]])
+        return np.hstack([np.where(np.isnan(lags), level, lags), inputs])
+
+    def _input_count(self) -> int:
+        return max(super()._input_count() - self.order * (self.num_channels() or 1), 0)
+
+    def _mean_regressors(self, data: Sequences) -> Float[np.ndarray, " F"]:
+        def sums(part: Sequences) -> Float[np.ndarray, "2 F"]:
+            columns = np.hstack([self._lags(part), Regression._regressors(self, part)])
+            return np.stack([np.nansum(columns, 0), np.isfinite(columns).sum(0)])
+
+        total, count = combined(data, sums, np.add)
+        return total / count.clip(1)
+
+    def _regressors_key(self, data: Sequences) -> Hashable:
+        return self._design, self.order, self.data_columns(data), self._centre, self._long_run
+
+    def with_origins(self, data: Sequences | None) -> Self:
+        if self._centre is None and data is not None and data._layout.size and not is_traced(self):
+            self._require_weights_for(self._regressor_names(data))
+            key = "some lag unknown", self.order, self.data_columns(data)
+            if data._cached(
+                key, lambda: not data._layout.totals(~np.isnan(self._lags(data))).all()
+            ):
+                return Regression.with_origins(replace(self, _long_run=self._long_run_mean()), data)
+        return super().with_origins(data)
+
+    def _long_run_mean(self) -> tuple[tuple[float, ...], ...] | None:
+        """The level at which a state would rest, averaged over the states that have one."""
+        intercept = by_channel(self.intercept)
+        states, width = intercept.shape
+        weight = np.asarray(self.weight, float).reshape(states, width, -1)
+        lags, others = np.split(weight, [self.order * width], -1)
+        leak = np.eye(width) - lags.reshape(states, width, self.order, width).sum(2)
+        if not (rests := np.linalg.eigvals(leak).real.min(1) > 1e-6).any():
+            return None
+        levels = np.linalg.solve(leak[rests], np.dstack([intercept, others])[rests])
+        return tuple(map(tuple, levels.mean(0).T.tolist()))
+
+    def _given_origins(self, observations: Origin, regressors: Origin, data: Sequences) -> Self:
+        """An observation becomes a lag, so the two share their origin."""
+        origin = (
+            np.zeros(len(self._regressor_names(data)))
+            if regressors is None
+            else np.array(regressors)
+        )
+        width = len(self.data_columns(data))
+        origin[: self.order * width] = np.tile(observations or (0,) * width, self.order)
+        return super()._given_origins(observations, as_origin(origin), data)
+
+    def read(self, data: Source) -> Encoded:
+        source = super().read(data)
+        if isinstance(data, Arrays):
+            return source
+        unknown = np.isnan(self._lags(data)).any(1, keepdims=True)
+        return Encoded(source.values, np.where(unknown, np.nan, source.values))
+
+    def encode(self, y: Float[Any, "N D"], data: Source) -> Regressors:
+        inputs = super().encode(y, data)
+        inputs = inputs if isinstance(inputs, Regressors) else Regressors(inputs)
+        if not isinstance(data, Arrays):
+            return inputs._replace(known=~np.isnan(self._lags(data)))
+        lags = self._traced_lags(y)
+        x = jnp.hstack([jnp.nan_to_num(lags), inputs.x[:, lags.shape[1] :]])
+        return inputs._replace(x=x, known=~jnp.isnan(lags))
+
+    def _traced_lags(self, y: Float[Array, "T D"]) -> Float[Array, "T L"]:
+        earlier = jnp.pad(y, ((self.order, 0), (0, 0)), constant_values=jnp.nan)
+        return jnp.hstack([earlier[self.order - lag : -lag] for lag in range(1, self.order + 1)])
+
+    def _traced_regressors(self, y: Float[Array, "T D"], arrays: Arrays) -> Float[Array, "T F"]:
+        """With room for the lags, which `encode` takes from `y` as that has its origin."""
+        room = jnp.zeros((len(y), self.order * y.shape[1]))
+        return jnp.hstack([room, super()._traced_regressors(y, arrays)])
+
+    def prepared_for_fit(self, data: Sequences) -> Self:
+        self._at_centre().prepared_for_fit(data)
+        if not len(read_once(self, data).seen):
+            raise ValueError(
+                f"There is nothing to fit: no observation follows "
+                f"{counted(self.order, 'complete step')}."
+            )
+        return super().prepared_for_fit(data)
+
+    def _lag_names(self, channels: int) -> tuple[str, ...]:
+        names = [f"{name} " for name in self._channels or range(channels)] if channels > 1 else [""]
+        return tuple(f"{name}lag {lag + 1}" for lag in range(self.order) for name in names)
+
+    def _regressor_names(self, data: Sequences) -> tuple[Hashable, ...]:
+        return self._lag_names(len(self.data_columns(data))) + super()._regressor_names(data)
+
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        names = super().axis_names()
+        lags = self._lag_names(self.num_channels() or len(self._channels or "x"))
+        return names | {"input": lags + names["input"]}
+
+
+def _has_lags(inputs: Any) -> Any:
+    return inputs.known.all() if isinstance(inputs, Regressors) else True
