@@ -1,0 +1,1 @@
+from seqppl.emissions.families._gaussian import Gaussian  # noqa: F401
