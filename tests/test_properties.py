@@ -306,7 +306,11 @@ def test_permuting_the_states_permutes_the_results(case, order):
 
 
 def test_gradients_are_finite_with_zeros_and_equal_differences(case):
-    found, values = gradient(case.model(), data_of()), case.values
+    assert_slopes(gradient(case.model(), data_of()), case)
+
+
+def assert_slopes(found, case):
+    values = case.values
     assert found.keys() == values.keys()
     for path, value in values.items():
         assert np.isfinite(found[path]).all(), path
@@ -314,6 +318,65 @@ def test_gradients_are_finite_with_zeros_and_equal_differences(case):
         up, down = (case.log_likelihood(values | {path: value + h * move}) for h in (1e-6, -1e-6))
         slope = np.sum(found[path] * stored(values | {path: move})[path])
         assert slope == pytest.approx((up - down) / 2e-6, rel=1e-3, abs=1e-4), path
+
+
+def padded(i, size=6):
+    """Sequence i as arrays, with rubbish past its length."""
+    labels = np.array([-1 if k is None else k for k in LABELS[i]], int)
+    extra = (0, size - len(labels))
+    y, x = np.pad(Y[i], extra, constant_values=-0.5), np.full((size, 3), np.nan)
+    x[: len(labels)] = X[i]
+    return y, x, np.pad(labels, extra, constant_values=99), len(labels)
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0, 0, 0, 0))
+def _as_function(model, y, x, labels, length):
+    log_prob = jax.value_and_grad(lambda model: model.log_prob(y, x, labels, length=length))
+    return *log_prob(model), model.chain(y, x, length=length)
+
+
+FUNCTIONS = [
+    x if x in ("IOHMM", "CRF") else (thorough if x in VARIANTS else slow)(x) for x in CASES
+]
+
+
+@pytest.mark.parametrize("case", FUNCTIONS, indirect=True)
+def test_traced_models_and_padded_arrays_equal_enumeration(case):
+    arrays = [np.array(x) for x in zip(*map(padded, EVERY), strict=True)]
+    log_probs, slopes, chains = _as_function(case.model(), *arrays)
+    expected = [case.paths(i, clamp=True).log_z if i in FILLED else 0 for i in EVERY]
+    assert_allclose(log_probs, expected, atol=2e-5)
+    assert_slopes({path: x.sum(0) for path, x in values_of(slopes).items()}, case)
+    chain = jax.tree.map(lambda x: np.asarray(x)[3], chains)
+    if chain.substates == 1:
+        paths = Paths.of(chain.start, chain.node, chain.edge, chain.stop, chain.length)
+        marginals = paths.marginals()
+    else:
+        marginals = sp.Posterior.from_chains([chain]).marginals()[0]
+    assert_allclose(marginals, case.paths(3).marginals(), atol=2e-5)
+    arrays[2][0, 1], arrays[2][2, 0] = 3, -2
+    assert_array_equal(np.isneginf(_as_function(case.model(), *arrays)[0]), [1, 0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "case", [slow(x) if x == "IOHMM" else thorough(x) for x in CASES], indirect=True
+)
+def test_a_model_built_under_jit_has_the_curvature_of_enumeration(case):
+    """Along one line through the parameters. The data is first packed while `jit` is tracing."""
+    values, data, normal = case.values, data_of(), np.random.default_rng(1).normal
+    moves = {path: 0.3 * x * normal(size=x.shape) for path, x in values.items()}
+
+    def at(t):
+        return {path: x + t * moves[path] for path, x in values.items()}
+
+    def log_prob(t):
+        return case.build(STATES, at(t), MOVES > 0).log_prob(data)
+
+    low, middle, high = (case.log_likelihood(at(t)) for t in (-1e-3, 0, 1e-3))
+    curvature = (low - 2 * middle + high) / 1e-6
+    assert jax.jit(jax.hessian(log_prob))(0.0) == pytest.approx(curvature, rel=2e-3, abs=1e-4)
+    assert case.model().log_likelihood(data) == pytest.approx(middle, rel=1e-5)
 
 
 def test_saving_and_loading_changes_nothing(case, tmp_path):
