@@ -107,4 +107,5 @@ def _start_and_edge(
 
 
 def _next(inputs: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.roll(x, -1, 0), inputs)
+    """Those of each step's successor. The last step, which has none, keeps its own."""
+    return jax.tree.map(lambda x: jnp.concatenate([x[1:], x[-1:]]), inputs)
