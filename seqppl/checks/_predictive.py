@@ -9,7 +9,7 @@ import pandas as pd
 from seqppl.checks._observations import autocorrelation, observed_channel
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.emissions._emission import require_finite
+from seqppl.emissions._lanes import require_finite
 from seqppl.models._fitted import fitted
 from seqppl.models._simulation import replicates
 from seqppl.runtime._arguments import generator, warn, whole_number

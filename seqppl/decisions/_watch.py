@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._forward import predict, update
 from seqppl.chain._numerics import normalise
-from seqppl.emissions._emission import log_densities
+from seqppl.emissions._lanes import log_densities
 from seqppl.models._fitted import transitions_by_draw
 
 Belief = Float[Array, "2 D K B"]

@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import Array
 
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._autoregressive import Autoregressive
 from seqppl.models._hmm import HMM
+from seqppl.models._inference import chains_at_origins, chains_of
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
-from seqppl.parameters._paths import replace as changed
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, compiled_form
 from seqppl.posterior._chains import PackedChains
@@ -51,20 +50,14 @@ class Fitted:
 
     def matched(self, data: Sequences) -> "Fitted":
         """With the channels, symbols and inputs of `data`, even if it was never fitted."""
-        model = self.model.matched_to(data)
-        # Only a fit may set the level of unknown lags, or one sequence would sway another's.
-        levels = iter([x._centre for x in jax.tree.leaves(self.model, _lagged) if _lagged(x)])
-        model = jax.tree.map(
-            lambda x: changed(x, _centre=next(levels)) if _lagged(x) else x, model, is_leaf=_lagged
-        )
-        return replace(self, model=model)
+        return replace(self, model=self.model.matched_to(data))
 
     def chains(self, data: Any, clamp: bool = False) -> PackedChains:
         if self.draws is None:
-            return self.model._chains(data, clamp)
+            return chains_of(self.model, data, clamp)
         data, draws = self.model.as_sequences(data), compiled_form(self.stacked().draws)
         if self.by_group is None:
-            chains = self.model.chains_at_origins(data, clamp)
+            chains = chains_at_origins(self.model, data, clamp)
         else:
             data, names = data._by_group()
             if new := [x for x in names if self.expected and x not in self.expected]:
@@ -76,7 +69,7 @@ class Fitted:
             draws = with_values(
                 draws, {path: ByGroup(as_working_dtype(x)) for path, x in own.items()}
             )
-            chains = self.model.chains_at_origins(data, clamp)
+            chains = chains_at_origins(self.model, data, clamp)
             chains = replace(chains, tiles=(), groups=data._layout.lane_groups)
         return replace(chains, model=draws, draws=self.count, progress=self.progress)
 
@@ -92,10 +85,6 @@ class Fitted:
         values = values_of(self.stacked().draws)
         for draw in range(self.count):
             yield with_values(self.model, {path: x[draw] for path, x in values.items()})
-
-
-def _lagged(part: Any) -> bool:
-    return isinstance(part, Autoregressive)
 
 
 def num_draws(draws: Model) -> int:

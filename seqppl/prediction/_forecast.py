@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl.data._sequences import Sequences, as_sequences
-from seqppl.emissions._emission import require_finite
+from seqppl.emissions._lanes import require_finite
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior

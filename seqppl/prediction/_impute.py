@@ -6,7 +6,7 @@ import numpy as np
 
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import to_array
-from seqppl.emissions._emission import require_finite
+from seqppl.emissions._lanes import require_finite
 from seqppl.models._fitted import fitted
 from seqppl.prediction import _queries
 from seqppl.runtime._arguments import whole_number

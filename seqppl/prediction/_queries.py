@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PyTree, UInt32
 from seqppl.chain import _log_space
 from seqppl.chain._forward import predict
 from seqppl.chain._lanes import Potentials
-from seqppl.emissions._emission import completed, emitted, require_finite, state_cdfs, state_means
+from seqppl.emissions._lanes import completed, emitted, require_finite, state_cdfs, state_means
 from seqppl.emissions._reading import Observed, across
 from seqppl.models._batch import Batch
 from seqppl.posterior import _queries
