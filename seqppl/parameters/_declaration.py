@@ -173,30 +173,3 @@ def with_own_axes(prefix: str, declared: Parameter) -> Parameter:
     """With axes that cannot be taken for those of another part of the model."""
     axes = (axis if axis in STATE_AXES else f"{prefix}.{axis}" for axis in declared.axes)
     return declared._replace(axes=tuple(axes))
-
-
-class Scales(NamedTuple):
-    """By path: floors on standard deviations, the size of an optimiser's step of 1, and bases."""
-
-    floors: Values
-    units: Values
-    bases: dict[str, Basis]
-
-    def under(self, prefix: str) -> "Scales":
-        bases = {
-            path: basis._replace(intercept=basis.intercept and f"{prefix}.{basis.intercept}")
-            for path, basis in self.bases.items()
-        }
-        return Scales(*({f"{prefix}.{k}": v for k, v in x.items()} for x in (*self[:2], bases)))
-
-    def including(self, other: "Scales") -> "Scales":
-        return Scales(
-            self.floors | other.floors, self.units | other.units, self.bases | other.bases
-        )
-
-    def applied(self, declared: dict[str, Parameter], unused: Values) -> dict[str, Parameter]:
-        named = {"floor": self.floors, "scale": self.units, "basis": self.bases, "unused": unused}
-        return {
-            path: own._replace(**{name: x[path] for name, x in named.items() if path in x})
-            for path, own in declared.items()
-        }

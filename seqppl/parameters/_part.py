@@ -88,8 +88,7 @@ class Part(QuickModule):
             for child in children_in(self, field, value):
                 own = child.part.declarations(data)
                 declared |= child.outward({p: x.under(child.path) for p, x in own.items()})
-        amend = getattr(self, "_declared", lambda _, x: x)
-        return {path: amend(path, x) for path, x in as_listed(self, declared).items()}
+        return as_listed(self, declared)
 
     def default_priors(self, data: Sequences) -> Values:
         """Weak priors by path, for a Bayesian fit. A parameter left out gets one from its size."""
@@ -130,7 +129,7 @@ class Part(QuickModule):
 
         They go by the part's own paths, and may have leading axes of draws.
         """
-        return {} if vars(self).get("_origin") is None else self._shifted(values, sign)  # type: ignore[attr-defined]
+        return {}
 
     def path_of(self, path: str) -> str:
         """The name by which this part shows the path of one that it holds."""
@@ -138,7 +137,7 @@ class Part(QuickModule):
 
     def absent_paths(self) -> tuple[str, ...]:
         """The declared parameters that this instance does without."""
-        return vars(self).get("_unused", ())
+        return ()
 
     def _resolved(self, declared: Parameter, data: Sequences | None) -> Parameter:
         if data is None:

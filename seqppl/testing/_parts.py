@@ -9,8 +9,8 @@ from scipy.stats import kstest
 
 from seqppl.checks._observations import residuals
 from seqppl.data._sequences import Sequences
+from seqppl.emissions import Gaussian
 from seqppl.emissions._emission import Emission
-from seqppl.emissions._gaussian import Gaussian
 from seqppl.models._hmm import HMM
 from seqppl.parameters._declaration import STATE_AXES
 from seqppl.parameters._part import Part
