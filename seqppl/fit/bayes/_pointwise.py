@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from seqppl.chain._numerics import normalise
 from seqppl.chain._paths import cavities
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._emission import log_densities
+from seqppl.emissions._lanes import log_densities
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.parameters._declaration import Values

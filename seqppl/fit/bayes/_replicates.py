@@ -8,7 +8,7 @@ from jaxtyping import Shaped
 
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_codes
-from seqppl.emissions._emission import require_finite
+from seqppl.emissions._lanes import require_finite
 from seqppl.fit.bayes._draws import Draws
 from seqppl.models._model import Model
 from seqppl.models._replication import can_simulate, simulated_like

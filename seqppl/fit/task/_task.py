@@ -224,7 +224,7 @@ class Task:
     def collapsed_states(self, model: Model) -> Bool[np.ndarray, " K"]:
         """Those with a scale at its floor, or a concentration above its ceiling."""
         values, blocks = values_of(model), {paths[0]: x for paths, x in self.first.space.items()}
-        collapsed = np.zeros(len(model._states), bool) | model.collapsed_states()
+        collapsed = np.zeros(len(model._states), bool)
         for path, own in self.declared.items():
             if not may_emit(own):
                 continue
