@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text("utf-8")
+    if "```python" in page.read_text("utf-8") and page.name != "extending.md"  # It has its own.
 ]
 
 
