@@ -174,7 +174,8 @@ class StateDistribution(Part):
 def is_built_in(part: StateDistribution) -> bool:
     """Whether all its potentials are the package's, which are valid at any input."""
     inner = [x.part for x in children_of(part) if isinstance(x.part, StateDistribution)]
-    return type(part).potentials.__module__.startswith("seqppl.") and all(map(is_built_in, inner))
+    module = str(getattr(type(part).potentials, "__module__", None))
+    return module.startswith("seqppl.") and all(map(is_built_in, inner))
 
 
 def has_concrete_values(part: Part) -> bool:
