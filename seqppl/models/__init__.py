@@ -1,1 +1,12 @@
-"""Models: parameters, and the chain that they make of each sequence."""
+"""Models: parameters, and the chain that they make of each sequence.
+
+The names here are those that the optional methods of `Model` take and return.
+"""
+
+from seqppl.chain._lanes import Potentials
+from seqppl.chain._smoothing import Expectations
+from seqppl.data._arrays import Arrays
+from seqppl.models._batch import Batch
+from seqppl.parameters._start import Start
+
+__all__ = ["Arrays", "Batch", "Expectations", "Potentials", "Start"]

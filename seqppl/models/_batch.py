@@ -1,4 +1,4 @@
-"""Data as one model reads it: checked, encoded and packed, once."""
+"""`Batch`: data as one model reads it, checked, encoded and packed into lanes."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -15,23 +15,25 @@ from seqppl.chain._lanes import Links, Potentials, Steps
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import log_normalizer
 from seqppl.data._labels import label_codes
-from seqppl.data._labels import labels_found as labels_found
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import Observed
-from seqppl.posterior._chains import PackedChains
-from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import within_machine
 from seqppl.runtime._devices import on_cpu
 from seqppl.runtime._machine import CORES
 
-_TILE = 2**19
-_LARGE = 2**19
-_NARROWEST = 32
+_TILE = 2**19  # The steps times states of one tile.
+_LARGE = 2**19  # And of the smallest batch that is cut into tiles.
+_NARROWEST = 32  # The fewest lanes of a tile.
 
 
 class Batch(NamedTuple):
-    """An unknown label is -1. The arrays in `inputs` end in lanes; those in `shared` do not."""
+    """Sequences laid end to end in B lanes of T steps. `steps` says where each begins and ends.
+
+    `labels` are codes, with -1 for unknown, and `weights` repeats each sequence's at its steps.
+    The model chooses the rest: the arrays in `inputs` have the lanes as their last axis, and those
+    in `shared` are the same for all lanes.
+    """
 
     observed: Observed | None
     labels: Int[Array, "T B"] | None
@@ -85,7 +87,7 @@ def conditional_log_prob(free: Potentials, batch: Batch) -> Float[Array, ""]:
 
 
 def require_room(steps: Steps, states: int, each: int = 1) -> None:
-    """For one pass over a batch or a tile, with `each` scores to a step and state.
+    """Refuse a pass over a batch that memory cannot hold, with `each` scores a step and state.
 
     Only a CPU needs it: an accelerator's allocator refuses by itself, and may have more room.
     """
@@ -95,31 +97,8 @@ def require_room(steps: Steps, states: int, each: int = 1) -> None:
         within_machine(request, width * states * max(2 * length * each, states))
 
 
-class Independent(NamedTuple):
-    """A chain with nothing on its edges. The batch holds each step's log-probabilities."""
-
-    def potentials(self, batch: Batch) -> Potentials:
-        require_room(batch.steps, batch.inputs.shape[1])
-        zero = jnp.zeros_like(batch.inputs[0, :, 0])
-        free = Potentials(zero, batch.inputs, jnp.outer(zero, zero), None, batch.steps)
-        return clamped(free, batch.labels)
-
-
-def independent(
-    data: Sequences,
-    log_probs: Float[np.ndarray, "N K"],
-    states: tuple,
-    clamp: bool = False,
-    approximate: bool = False,
-) -> Posterior:
-    batch = Batch(None, None, data._layout.steps, inputs=data._layout.pack(log_probs, 0))
-    batch = labelled(batch, states, data) if clamp else batch
-    chains = PackedChains(Independent(), batch, (), data, len(states))
-    return Posterior(chains, states, approximate=approximate)
-
-
 def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Batch:
-    """With the labels, and the weights, which count only in a fit."""
+    """The batch with the data's labels and weights."""
     codes, weights = label_codes(states, data), data._step_weights()
     return batch._replace(
         labels=None if codes is None else data._layout.pack(codes, -1),
@@ -128,7 +107,7 @@ def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Bat
 
 
 def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
-    """A large batch as tiles on the host, equal groups of lanes for threads; otherwise nothing.
+    """A large batch as tiles, which are equal groups of its lanes for threads. Else nothing.
 
     Each is small enough for the allocator to reuse its memory, where faulting in fresh pages would
     take as long as the arithmetic. A GPU wants the whole, and so do several devices.

@@ -28,6 +28,8 @@ from seqppl.models._rows import inputs_as_given, require_resolvable
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.runtime._arguments import whole_number
 
+_IMPOSSIBLE = 2**30  # No state has this code, so as a label it rules them all out.
+
 
 class Traced(NamedTuple):
     """A sequence that compiled code must pack itself. `model` still has its names."""
@@ -73,9 +75,9 @@ def _log_prob(model: Any, source: Batch | Traced, length: Any, labels: Any) -> F
     if isinstance(batch, Traced) or labels is not None:
         batch = _first_lane(source, length)
     if labels is not None:
-        # No state has the code of the number of states, so it makes its step impossible.
-        labels = _resized(jnp.where(labels < -1, model.num_chain_states(), labels), batch.steps)
-        batch = batch._replace(labels=jnp.where(batch.steps.real, labels[:, None], -1))
+        labels = _resized(jnp.where(labels < -1, _IMPOSSIBLE, labels), len(batch.steps.real))
+        labels = jnp.where(batch.steps.real, labels[:, None], -1)
+        batch = batch._replace(labels=labels if batch.labels is None else labels.clip(batch.labels))
     if batch.weights is not None:  # A sequence of weight 0 is padding, even if it is impossible.
         (first, last, real, _), idle = batch.steps, batch.weights == 0
         batch = batch._replace(steps=Steps(first | idle, last | idle, real & ~idle))
@@ -87,19 +89,22 @@ def _log_prob(model: Any, source: Batch | Traced, length: Any, labels: Any) -> F
 def _first_lane(source: Batch | Traced, length: Any) -> Batch:
     if isinstance(source, Batch):
         return source.lanes(slice(1))
-    return source.model.batch_of_arrays(_arrays(source.observations, source.inputs, length))
+    model, arrays = source.model, _arrays(source.observations, source.inputs, length)
+    if model.conditional:
+        return model.batch_of_arrays(arrays)
+    infinite = jnp.isinf(arrays.observations)  # type: ignore[arg-type]
+    arrays = arrays._replace(observations=jnp.where(infinite, jnp.nan, arrays.observations))  # type: ignore[arg-type]
+    labels = jnp.where(infinite.any(1, keepdims=True), _IMPOSSIBLE, -1)
+    return model.batch_of_arrays(arrays)._replace(labels=labels)
 
 
 def _as_chain(lane: Any, length: Any, size: int) -> Chain:
-    def resized(x: Array) -> Array:
-        return jnp.pad(x[:size], [(0, max(size - len(x), 0))] + [(0, 0)] * (x.ndim - 1))
-
-    edge = lane.edge if lane.edge.ndim == 2 else resized(lane.edge)
-    return Chain.from_potentials(lane._replace(node=resized(lane.node), edge=edge), length)
+    edge = lane.edge if lane.edge.ndim == 2 else _resized(lane.edge, size)
+    return Chain.from_potentials(lane._replace(node=_resized(lane.node, size), edge=edge), length)
 
 
-def _resized(labels: Int[Array, " n"], steps: Steps) -> Int[Array, " T"]:
-    return jnp.pad(labels, (0, len(steps.real)))[: len(steps.real)]
+def _resized(steps: Array, size: int) -> Array:
+    return jnp.pad(steps[:size], [(0, max(size - len(steps), 0))] + [(0, 0)] * (steps.ndim - 1))
 
 
 def _arrays(observations: Any, inputs: Any, length: Any) -> Arrays:
@@ -119,7 +124,8 @@ def _prepared(
     model: Any, observations: Any, inputs: Any, length: Any, size: int
 ) -> tuple[Any, Batch | Traced]:
     if not is_traced((observations, inputs, length)):
-        inputs = pd.DataFrame(dict(inputs)) if isinstance(inputs, Mapping) else inputs
+        if isinstance(inputs, Mapping):
+            inputs = pd.DataFrame({name: _first(x, None) for name, x in inputs.items()})
         given = (None if x is None else [_first(x, length)] for x in (observations, inputs))
         return _packed(model, model.as_sequences(Sequences(*given)), False)
     model.require_values()
@@ -140,18 +146,31 @@ def _packed(model: Any, data: Sequences, clamp: bool) -> tuple[Any, Batch]:
     model.require_values()
     model = model.with_origins(data)
     batch = model.batches(data, clamp)[0]
-    if is_traced(model) and not model.conditional:
-        origin = model.observation_origin()
-
-        def check() -> None:
-            reason = "traced parameters cannot be moved to suit it"
-            require_resolvable(data._channel_names(), model.outcomes(data) - origin, reason)
-
-        data._cached("resolved", check, np.ravel(origin).tolist())
+    if is_traced(model) and not model.writes_chain:
+        _require_near_origins(model, data)
     return compiled_form(model), batch
 
 
+def _require_near_origins(model: Any, data: Sequences) -> None:
+    """Traced values are rounded already, so no origin can give their digits back."""
+    origin, emission = model.observation_origin(), model.node_emission()
+    designs = emission.input_designs() if is_traced(emission) else []
+
+    def check() -> None:
+        reason = "traced parameters cannot be measured from an origin"
+        if model.conditional:
+            require_resolvable(data._features().names, data._features().numbers, reason)
+        else:
+            require_resolvable(data._channel_names(), model.outcomes(data) - origin, reason)
+        for design in designs:
+            require_resolvable(design.resolved(data).names, design.matrix(data), reason)
+
+    data._cached(("resolved", model.conditional, *designs), check, np.ravel(origin).tolist())
+
+
 def _first(steps: Any, count: Any) -> Any:
+    """The first `count` steps, or all, on the host: under `jit`, a slice would be traced."""
+    steps = np.asarray(steps) if isinstance(steps, jax.Array) else steps
     if count is None:
         return steps
     return to_pandas(steps).iloc[: int(count)] if is_frame(steps) else steps[: int(count)]

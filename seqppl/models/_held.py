@@ -25,8 +25,8 @@ def matched_parts(model: Module, states: int, data: Sequences) -> Module:
     return with_children(model, lambda child: matched(child.part))
 
 
-def held_emission(model: Any) -> Emission | None:
-    """The first, which then says how the observations are read."""
+def held_emission(model: Any) -> Any:
+    """The first `Emission` among its fields, or None."""
     return next((x.part for x in children_of(model) if isinstance(x.part, Emission)), None)
 
 

@@ -18,7 +18,6 @@ from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
 from seqppl.models._batch import Batch, clamped, conditional_log_prob
-from seqppl.models._starting import started as started
 from seqppl.models._starting import starts_of_parts
 from seqppl.models._states import Order, custom_parts, named_by_labels, rearranged, state_names
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
@@ -247,9 +246,6 @@ class Model(Part):
         """One sequence of traced arrays as a batch of one lane, without labels or weights."""
         return _written.batch_of_arrays(self, arrays)
 
-    def _folded(self, batch: Batch, often: bool = False) -> Batch:
-        return self.folded(batch, often)
-
     def folded(self, batch: Batch, often: bool = False) -> Batch:
         """Long sequences split into blocks ahead of time, so that each call need not split them."""
         return batch
@@ -326,14 +322,6 @@ class Model(Part):
         """The `Emission` that alone gives each step's node potentials, if there is one."""
         return None
 
-    def collapsed_states(self) -> np.ndarray:
-        """For each state, whether it has shrunk onto a point in a way that no floor shows."""
-        return np.zeros(len(self._states), bool)
-
-    def min_effective_observations(self) -> Any:
-        """For each state, the number of steps that it could fit exactly by chance."""
-        return 0
-
     def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
         """For a summary: by path, the declaration and value of what follows from the parameters."""
         return {}
@@ -364,9 +352,6 @@ class Model(Part):
 
     def _chains(self, data: Any, clamp: bool) -> PackedChains:
         return _inference.chains_of(self, data, clamp)
-
-    def chains_at_origins(self, data: Sequences, clamp: bool) -> PackedChains:
-        return _inference.chains_at_origins(self, data, clamp)
 
     def require_values(self) -> None:
         """Refuse a model that lacks a value, or has one too extreme for the working precision."""

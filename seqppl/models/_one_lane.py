@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from seqppl.chain._lanes import Lanes
 from seqppl.chain._smoothing import log_normalizer
-from seqppl.emissions._emission import log_densities
+from seqppl.emissions._lanes import log_densities
 from seqppl.models._batch import Batch
 from seqppl.runtime._devices import on_cpu, time_scan
 

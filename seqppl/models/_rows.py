@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from jaxtyping import Float
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import to_codes, to_numbers
+from seqppl.data._values import to_numbers
+from seqppl.emissions._matching import matched_columns
 from seqppl.models._held import held_emission
 from seqppl.parameters._origins import require_resolved
 from seqppl.parameters._precision import as_working_dtype
-from seqppl.runtime._arguments import counted, listing
 
 _MOST_LEVELS = 256
 _AS_THEY_ARE = "a chain of your own takes the data as it is"
@@ -27,15 +28,12 @@ def rows_of(model: Any, data: Sequences) -> Arrays:
 
 
 def observation_rows(model: Any, data: Sequences) -> Float[np.ndarray, "N D"]:
-    """An emission that the model holds says which columns are which, and what text stands for."""
-    if (emission := held_emission(model)) is not None:
-        order, symbols = emission.data_columns(data), emission.channel_symbols()
-    else:
-        order, symbols = _channel_order(data, (model._fitted_columns or [None])[0]), {}
+    """An emission that the model holds says which columns are which, and what symbols there are."""
+    order, coded = _channel_order(model, data), _coded_channels(model)
 
     def column(channel: int, d: int) -> np.ndarray:
-        if any(isinstance(x, str) for x in symbols.get(channel, ())):
-            return _codes(data, d, symbols[channel])
+        if channel in coded:
+            return held_emission(model).read(data).values[:, channel]
         advice = "A chain of your own reads numbers, so give symbols as codes."
         return to_numbers(data._cells()[:, d], lambda row: data._locate(row, d), advice)
 
@@ -47,7 +45,21 @@ def observation_rows(model: Any, data: Sequences) -> Float[np.ndarray, "N D"]:
         require_resolvable([data._channel_names()[d] for d in order], rows, _AS_THEY_ARE)
         return rows
 
-    return data._cached(("rows", order, tuple(symbols.items())), make)
+    reading = held_emission(model).encoding_key(data) if coded else None
+    return data._cached(("rows", order, tuple(coded), reading), make)
+
+
+def traced_rows(model: Any, arrays: Arrays) -> Arrays:
+    """What `rows_of` gives, for one sequence of arrays."""
+    if model._fitted_columns is None:
+        return arrays
+    y, design = arrays.observations, model._fitted_columns[1]
+    if y is not None:
+        y = y[:, np.array(_channel_order(model, arrays))]
+        for channel in _coded_channels(model):
+            y = y.at[:, channel].set(held_emission(model).read(arrays).values[:, channel])
+    inputs = arrays.columns(design) if _reads_inputs(design, arrays.inputs) else None
+    return Arrays(y, inputs, arrays.length)
 
 
 def input_rows(model: Any, data: Sequences) -> Any:
@@ -57,16 +69,11 @@ def input_rows(model: Any, data: Sequences) -> Any:
     """
     if model._fitted_columns is None:
         return inputs_as_given(data)
-    if not reads_inputs(design := model._fitted_columns[1], data._inputs):
+    if not _reads_inputs(design := model._fitted_columns[1], data._inputs):
         return None
     matrix = design.matrix(data)
     require_resolvable(design.resolved(data).names or (), matrix, _AS_THEY_ARE)
     return matrix
-
-
-def reads_inputs(design: Design, given: Any) -> bool:
-    """Until a model is fitted or told its columns, it takes whatever inputs there are."""
-    return given is not None if design == Design(True) else bool(design.chosen)
 
 
 def inputs_as_given(data: Sequences) -> Any:
@@ -92,28 +99,23 @@ def require_resolvable(names: Sequence[Hashable], rows: np.ndarray, reason: str)
             require_resolved([names[d]], seen.mean(0), seen.std(0), reason)
 
 
-def _channel_order(data: Sequences, channels: tuple[Hashable, ...] | None) -> tuple[int, ...]:
+def _reads_inputs(design: Design, given: Any) -> bool:
+    """Until a model is fitted or told its columns, it takes whatever inputs there are."""
+    return given is not None if design == Design(True) else bool(design.chosen)
+
+
+def _channel_order(model: Any, data: Sequences | Arrays) -> tuple[int, ...]:
     """Which column of the data each channel is. Where both have names, they go by name."""
-    count = data._cells().shape[1]
-    if channels is None or not data._layout.size:
-        return tuple(range(count))
-    if len(channels) != count:
-        raise ValueError(
-            f"The model has {counted(len(channels), 'channel')}, but the data has {count}."
-        )
-    if count == 1 or data._channels is None or channels == tuple(range(count)):
-        return tuple(range(count))
-    if set(channels) != set(data._channels):
-        raise ValueError(
-            f"The model was fitted to the columns {listing(channels)}, "
-            f"but the data has {listing(data._channels)}."
-        )
-    return tuple(map(data._channels.index, channels))
+    if (emission := held_emission(model)) is not None:
+        return emission.data_columns(data)
+    if (channels := model._fitted_columns and model._fitted_columns[0]) is None:
+        return matched_columns(None, None, data)
+    numbered = channels == tuple(range(len(channels)))
+    return matched_columns(len(channels), None if numbered else channels, data)
 
 
-def _codes(data: Sequences, column: int, symbols: tuple[Hashable, ...]) -> np.ndarray:
-    codes, found = to_codes(data._cells()[:, column])
-    for place in (i for i, x in enumerate(found) if x not in symbols):
-        where = data._locate(int((codes == place).argmax()), column)
-        raise ValueError(f"{found[place]!r} at {where} is not one of {listing(symbols)}.")
-    return np.array([*map(symbols.index, found), np.nan])[codes]
+def _coded_channels(model: Any) -> list[int]:
+    """An emission's `log_prob` takes every symbol as a code, but `HMM.chain` takes only text so."""
+    symbols = {} if (emission := held_emission(model)) is None else emission.channel_symbols()
+    own = model._fitted_columns is not None
+    return [d for d, x in symbols.items() if own or not all(isinstance(name, Real) for name in x)]

@@ -13,7 +13,7 @@ from seqppl.runtime._arguments import listing
 _FOLLOW_POTENTIALS = "step_log_probs", "batch_log_prob", "statistics", "m_step", "node_emission"
 _FOLLOW_CHAIN = (
     *_FOLLOW_POTENTIALS,
-    *("potentials", "batches", "batch_of_arrays", "folded", "_folded", "penalised_values"),
+    *("potentials", "batches", "batch_of_arrays", "folded", "penalised_values"),
     *("with_origins", "with_origins_for_fit", "observation_origin", "sized_for_fit"),
 )
 

@@ -21,7 +21,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import Observed
 from seqppl.models import _probes
 from seqppl.models._batch import Batch, clamped, cut, labelled, require_room
-from seqppl.models._rows import reads_inputs, rows_of
+from seqppl.models._rows import rows_of, traced_rows
 from seqppl.models._starting import started
 from seqppl.models._unpacked import over_sequences, packed_potentials
 from seqppl.parameters._paths import values_of, with_values
@@ -56,10 +56,7 @@ def potentials(model: Any, batch: Batch) -> Potentials:
 
 
 def batch_of_arrays(model: Any, arrays: Arrays) -> Batch:
-    if model._fitted_columns is not None:
-        design = model._fitted_columns[1]
-        reads = reads_inputs(design, arrays.inputs)
-        arrays = arrays._replace(inputs=arrays.columns(design) if reads else None)
+    arrays = traced_rows(model, arrays)
     y = arrays.observations
     stack = jax.tree.map(lambda x: jnp.asarray(x)[None, ..., None], arrays)
     handling = Handling(False if y is None else None, arrays.length is None)

@@ -12,6 +12,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Gaussian
+from seqppl.models._starting import started
 from tests.enumeration import Paths, log
 
 START, MOVES = np.array([0.6, 0.4]), np.array([[0.8, 0.2], [0.3, 0.7]])
@@ -180,3 +181,27 @@ def test_a_subclass_of_the_hmm_is_scored_by_its_own_chain():
     assert model.log_likelihood([1e3 + Y[0]]) == pytest.approx(expected.log_z, rel=1e-4)
     with pytest.raises(NotImplementedError, match="Tempered has its own chain"):
         model.simulate(5)
+
+
+class Holding(sp.Model):
+    emission: sp.emissions.Emission
+    transitions: sp.transitions.Transitions
+
+    def chain(self, observations, inputs):
+        node = jax.vmap(lambda y: self.emission.log_prob(y[None], None))(observations)
+        return sp.Chain(log(START), node, self.transitions.potentials(None))
+
+
+@pytest.mark.slow
+def test_held_parts_read_symbols_and_find_their_own_starting_values():
+    dice = sp.emissions.Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]], symbols=[6, 1, 2])
+    model = Holding(states=2, emission=dice, transitions=sp.transitions.Matrix(MOVES))
+    y = np.array([6, 2, np.nan, 1])
+    expected = Paths.of(log(START), log([[0.7, 0.1], [0.1, 0.6], [1, 1], [0.2, 0.3]]), log(MOVES))
+    assert model.log_prob(y) == pytest.approx(expected.log_z, rel=1e-5)
+    assert jax.jit(lambda y: model.log_prob(y))(y) == pytest.approx(expected.log_z, rel=1e-5)
+    data = sp.Sequences([[0.1, -0.2, 5.0, 5.2, 4.9, 0.0]])
+    empty = Holding(states=2, emission=Gaussian(), transitions=sp.transitions.Matrix())
+    start = started(empty.adapted_to(data), data, 0, np.random.default_rng(0))
+    assert_allclose(start.emission.mean, [0, 5], atol=0.5)
+    assert start.infer(data).best_path()[0].tolist() == [0, 0, 1, 1, 1, 0]
