@@ -1,6 +1,5 @@
 """scikit-learn estimators: taggers with sklearn-crfsuite's interface, and a sequence classifier."""
 
-import dataclasses
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
@@ -16,7 +15,6 @@ from seqppl.data._values import name_array
 from seqppl.fit.gradient._fit_gradient import fit_gradient
 from seqppl.models.tagging import _crf
 from seqppl.models.tagging._tagger import Tagger
-from seqppl.parameters._paths import replace
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._classifier import SequenceClassifier
 from seqppl.runtime._arguments import non_negative, one_of, whole_number, within_memory
@@ -52,12 +50,8 @@ class _Estimator(BaseEstimator):
         min_freq = non_negative("min_freq", self.min_freq or 0)
         max_iter = 1000 if self.max_iterations is None else self.max_iterations
         # CRFsuite adds the weights that were never seen with a frequency of 0, and then cuts off.
-        model = self._model_class(
-            allowed=self.allowed, all_weights=self.all_possible_states and not min_freq
-        )
-        model = replace(
-            model, _options=dataclasses.replace(model._options, min_total=min_freq or None)
-        )
+        all_weights = self.all_possible_states and not min_freq
+        model = self._model_class(allowed=self.allowed, all_weights=all_weights, min_total=min_freq)
         fixed: dict[str, Any] = {"initial": True, "final": True}
         every_transition = self.all_possible_transitions and not min_freq
         if not every_transition and (rare := _rare_transitions(data, min_freq)) is not None:

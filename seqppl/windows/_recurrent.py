@@ -94,13 +94,13 @@ class RecurrentSlidingWindow(SlidingWindow):
             held = useful[fold::_FOLDS]
             rows = np.isin(layout.sequence, held)
             fitted = super()._trained(data, with_feedback, np.where(rows, np.nan, targets))
-            path[rows] = self._decode(
+            path[rows] = self._predicted_path(
                 fitted, Layout(layout.lengths[held]), table[np.flatnonzero(rows)]
             )
         return path
 
     def _decoded(self, estimator: Any, data: Sequences, table: Table) -> Targets:
-        return self._decode(estimator, data._layout, table)
+        return self._predicted_path(estimator, data._layout, table)
 
     def _completed(self, data: Sequences, table: Table) -> Table:
         return self._with_path(data._layout, table, self._decoded(self.estimator_, data, table))
@@ -132,7 +132,7 @@ class RecurrentSlidingWindow(SlidingWindow):
             live = np.flatnonzero(layout.lengths > t)
             yield live, layout.starts[live] + t if self._lags[0] < 0 else layout.ends[live] - 1 - t
 
-    def _decode(self, estimator: Any, layout: Layout, table: Table) -> Targets:
+    def _predicted_path(self, estimator: Any, layout: Layout, table: Table) -> Targets:
         """Greedy or by beam search, with one call of the estimator per step for all sequences."""
         if (width := self._beam_width()) > 1:
             return self._beam_search(estimator, layout, table, width)

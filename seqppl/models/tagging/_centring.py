@@ -134,7 +134,8 @@ class InterceptShift(NamedTuple):
 
     def apply(self, values: Values, path: str, sign: int) -> Values:
         """Adds the centres' effect to the intercept or, with a `sign` of -1, takes it away."""
-        weight, changed = values[path], {}
+        weight = values[path]
+        changed: Values = {}
         effect = (weight[..., self.places] * self.ratios).sum(-2)
         if self.pivot is not None:
             old = weight[..., self.pivot]

@@ -135,13 +135,13 @@ def origin_for_fit(
 
 def l1_corners(structure: Structure, centrings: Centrings) -> Values:
     """`Parameter.corner` by path, for the entries that hold an intercept."""
-    corners, allowed = {}, dict(zip(CHAIN_PATHS, structure.allowed(), strict=True))
+    corners: Values = {}
     for (path, chain), linear, own in zip(
         INTERCEPT_PATHS.items(), structure.linears, centrings, strict=True
     ):
         if own.in_chain:
             moved = CHAIN_PATHS if own.gauge else chain
-            corners |= {name: np.full(allowed[name].shape, np.inf) for name in moved}
+            corners |= {name: np.full(structure.forbidden(name).shape, np.inf) for name in moved}
         if own.pivot is not None:
             is_pivot = linear.cells[0] == own.features[own.pivot]
             corners[path] = is_pivot * _PIVOT_CORNER / abs(own.centres[own.pivot])

@@ -16,12 +16,13 @@ from seqppl.runtime._arguments import within_memory
 class CRF(Tagger):
     """A linear-chain conditional random field: labels given inputs, normalised over whole paths.
 
-    A path scores the `weight` of each step's features in its state, `transition[i, j]` for each
-    transition, and `initial` and `final` at its ends. The states come from the labels unless given.
+    A path scores the `weight` of each step's features in its state, `transition[i, j]` where j
+    follows i, and `initial` and `final` at its ends. The states come from the labels unless given.
 
     - `allowed` is "BIO", "BILOU", or `[K, K]` with False for a forbidden transition.
     - A sparse feature gets a weight for each label that it occurs with `min_count` times or, with
-      `all_weights`, for every label.
+      `all_weights`, for every label. A positive `min_total` is CRFsuite's cutoff instead, on the
+      sum of the feature's values.
     - `transition_inputs` picks features that also score the transition into their step: True for
       all, a list of names, or a function of the name.
     - `scorer` is an Equinox network from one step's numbers to K scores. With `whole_sequence` it

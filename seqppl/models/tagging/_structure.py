@@ -21,11 +21,7 @@ from seqppl.transitions import _probabilities
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """The constructor's arguments, checked, and two more.
-
-    `scorer_inputs` names the columns that a fitted scorer takes, in its order. `min_total` is
-    CRFsuite's cutoff on the sum of a feature's values, and takes the place of `min_count`.
-    """
+    """The constructor's arguments, checked. A fit adds the columns of `scorer_inputs`."""
 
     states_from_labels: bool
     allowed: str | Bool[np.ndarray, "K K"] | None

@@ -19,7 +19,8 @@ from seqppl.data._values import name_array
 from seqppl.models._batch import Batch, require_room
 from seqppl.models._model import Model
 from seqppl.models._states import Order, state_names
-from seqppl.models.tagging import _batches, _centring_choice
+from seqppl.models.tagging import _batches
+from seqppl.models.tagging import _centring_choice as choice
 from seqppl.models.tagging._centring import INTERCEPT_PATHS, UNCENTRED, Centrings, Origin
 from seqppl.models.tagging._gauge import CHAIN_PATHS
 from seqppl.models.tagging._growth import grown
@@ -36,7 +37,7 @@ from seqppl.parameters._network import Network, weights_of
 from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import as_working_dtype
-from seqppl.runtime._arguments import counted, generator, listing, whole_number
+from seqppl.runtime._arguments import counted, generator, listing, non_negative, whole_number
 
 _PRIOR_SCALE = 2.5
 _weights = partial(parameter, constraints.real, penalised=True)
@@ -68,6 +69,7 @@ class Tagger(Model):
         allowed: Any = None,
         all_weights: bool = False,
         min_count: int = 1,
+        min_total: float = 0,
         transition_inputs: bool | list[Hashable] | Callable[[Any], bool] = False,
         scorer: Any = None,
         whole_sequence: bool = False,
@@ -88,6 +90,7 @@ class Tagger(Model):
             bool(all_weights),
             whole_number("min_count", min_count),
             checked_transition_inputs(transition_inputs),
+            min_total=non_negative("min_total", min_total) or None,
         )
         for name, value in given.items():
             require_order(name, value, self._states)
@@ -96,7 +99,7 @@ class Tagger(Model):
             require_shape(name, value, shape)
             setattr(self, name, value)
         self._network = None if scorer is None else Network(scorer, bool(whole_sequence))
-        self._scorer = None if scorer is None else weights_of(scorer)  # type: ignore[assignment]
+        self._scorer = None if scorer is None else weights_of(scorer)
         self._nodes, self._edges = no_weights(1), no_weights(2)
         self.transition_weight = np.zeros(0)  # type: ignore[assignment]
         self.weight = None if scorer is None or states is None else np.zeros(0)  # type: ignore[assignment]
@@ -201,11 +204,10 @@ class Tagger(Model):
         for path, linear, places in zip(INTERCEPT_PATHS, new.linears, old_places, strict=True):
             values[path] = np.zeros(linear.size)
             values[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
-        absent = tuple(x for x in self._absent if x != "weight") + ("weight",) * (
-            not new.nodes.size
-        )
-        fields = {f"_{name}": x for name, x in new._asdict().items()}
-        return replace(self, _absent=absent, _origin=None, **fields, **values)
+        absent = tuple(path for path in self._absent if path != "weight")
+        absent += ("weight",) * (not new.nodes.size)
+        values |= {"_states": new.states, "_nodes": new.nodes, "_edges": new.edges}
+        return replace(self, _options=new.options, _absent=absent, _origin=None, **values)
 
     # Centring the features, which `_centring` explains.
 
@@ -215,13 +217,11 @@ class Tagger(Model):
         # Weights that a fit has spread along the gauge are large, and only its origin shrinks them.
         if any(centring.gauge for centring in self._centrings):
             return self
-        return replace(self, _origin=_centring_choice.origin_for_inference(self._structure, data))
+        return replace(self, _origin=choice.origin_for_inference(self._structure, data))
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        local = self._locally_normalised
-        return replace(
-            self, _origin=_centring_choice.origin_for_fit(self._structure, data, held, local)
-        )
+        origin = choice.origin_for_fit(self._structure, data, held, self._locally_normalised)
+        return replace(self, _origin=origin)
 
     def from_origins(self, values: Values, sign: int) -> Values:
         if self._origin is None:
@@ -243,10 +243,7 @@ class Tagger(Model):
             )
         if data is None:
             return declared
-        sizes, numeric = (
-            self._feature_sizes(data),
-            _centring_choice.numeric_features(structure, data),
-        )
+        sizes, numeric = self._feature_sizes(data), choice.numeric_features(structure, data)
         for path, linear, centring, own in zip(
             INTERCEPT_PATHS, structure.linears, self._centrings, numeric, strict=True
         ):
@@ -256,7 +253,7 @@ class Tagger(Model):
                     redundant=partial(own.redundant, path, linear.cells),
                     offset=own.offset(),
                 )
-        for path, corner in _centring_choice.l1_corners(structure, self._centrings).items():
+        for path, corner in choice.l1_corners(structure, self._centrings).items():
             declared[path] = declared[path]._replace(corner=corner)
         return declared
 
