@@ -17,6 +17,7 @@ import numpy as np
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints, transforms
 
+from seqppl._archive import attributes_of
 from seqppl.fit.bayes._nuts import fit_nuts
 from seqppl.fit.bayes._svi import fit_svi
 from seqppl.fit.em._fit_em import fit_em
@@ -109,7 +110,12 @@ def defaults_of(kind: type) -> dict[str, Any]:
     return {x: given[x].default for x in names if isinstance(given[x].default, int | str | None)}
 
 
-def arguments_of(built: Any) -> dict[str, Any]:
+def state_of(x: Any) -> Any:
+    """What a file keeps of an object: its attributes, or else the arguments that built it."""
+    return _arguments_of(x) if isinstance(x, BUILT) else attributes_of(x)
+
+
+def _arguments_of(built: Any) -> dict[str, Any]:
     """The arguments that would make a NumPyro distribution, transform or constraint again."""
     found, derivable = {}, getattr(built, "arg_constraints", ())
     for name, parameter in inspect.signature(type(built)).parameters.items():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqppl._archive import attributes_of
+from seqppl.storage._others import state_of
 
 Keys = dict[str, Any]
 """An object as a file holds it: its values, by key."""
@@ -99,7 +99,7 @@ class Schema:
 
     def to_keys(self, x: Any) -> Keys:
         """Attributes that are not ours, such as a subclass's fields, go by their own names."""
-        held = attributes_of(x)
+        held = state_of(x)
         keys = {key: held[name] for key, name in self.sources.items() if name in held}
         for take in self.functions("take"):
             keys |= take(x)

@@ -9,7 +9,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from seqppl._archive import Arrays, attributes_of, is_named
+from seqppl._archive import Arrays, is_named
 from seqppl.storage import _others, _values, schemas
 from seqppl.storage._schema import Schema
 
@@ -101,9 +101,7 @@ class Writer:
 
 def _state(x: Any, schema: Schema | None) -> Any:
     """`schema` is for the attributes that a user's class inherits from one of ours."""
-    if isinstance(x, _others.BUILT):
-        return _others.arguments_of(x)
-    state = attributes_of(x)
+    state = _others.state_of(x)
     return schema.to_keys(x) if schema is not None and isinstance(state, dict) else state
 
 

@@ -182,6 +182,13 @@ def test_draws_keep_their_prior_and_none_of_the_data_that_they_do_not_need(again
     )
 
 
+def test_a_prior_of_our_own_class_is_kept(again):
+    data = sp.Sequences([[1.0, 2.0, 4.0]], [[[1e6], [1e6 + 1], [1e6 + 3]]])
+    prior = sp.default_priors(sp.HMM(2, em.Regression()), data)["emission.intercept"]
+    assert type(again(prior)) is type(prior) is not nd.Normal
+    np.testing.assert_array_equal(again(prior).scale, prior.scale)
+
+
 def test_numpy_reads_the_parameters_by_their_paths(tmp_path):
     sp.save(sp.HMM(2, sp.emissions.Poisson([2, 9]), **MOVES), tmp_path / "file")
     with np.load(tmp_path / "file") as arrays:

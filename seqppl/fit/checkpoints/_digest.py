@@ -88,7 +88,7 @@ def _parts(x: Any) -> list[Any]:
     if isinstance(x, Parameter):  # A later release may declare more.
         defaults = x._field_defaults
         return [{k: v for k, v in x._asdict().items() if v is not defaults.get(k)}]
-    if not isinstance(x, Sequences) and (saved := _identity_of(x)):
+    if not isinstance(x, Sequences | Distribution) and (saved := _identity_of(x)):
         name, keys = saved
         if isinstance(x, tuple):
             return [f"{len(keys)} items", *keys.values(), *own_class]
