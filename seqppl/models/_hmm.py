@@ -1,38 +1,37 @@
 """The hidden Markov model: an initial distribution, transitions and an emission, put together."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 from numpyro.distributions import constraints
 
 from seqppl.chain._lanes import Potentials, Steps, sum_substates
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
-from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._emission import Emission, log_densities, summed_statistics
-from seqppl.emissions._starts import guess_emission
+from seqppl.emissions._emission import Emission
+from seqppl.emissions._lanes import log_densities, summed_statistics
 from seqppl.models import _simulation
 from seqppl.models._batch import Batch, clamped, cut, labelled, require_room
+from seqppl.models._hmm_start import hmm_start, sized_transitions
 from seqppl.models._model import Model
-from seqppl.models._states import Order, state_names
+from seqppl.models._states import Order, named_by_labels, state_names
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._given import require_ties, shown
 from seqppl.parameters._origins import Held
-from seqppl.parameters._paths import Child, prefixed, replace, under, values_of, with_values
+from seqppl.parameters._paths import Child, prefixed, replace, values_of
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import counted, listing
 from seqppl.runtime._devices import time_scan
 from seqppl.transitions import Initial, Matrix, Transitions
-from seqppl.transitions._assembly import chosen_parts, initial_probs, starting_values
+from seqppl.transitions._assembly import chosen_parts, initial_probs
+from seqppl.transitions._inputs import InputEncoder
 from seqppl.transitions._lanes import ChainInputs, chain_potentials, chain_statistics
 
 _INITIAL_PATHS = {"probs": "initial", "weight": "initial_weight"}
@@ -186,7 +185,8 @@ class HMM(Model):
         assert batch.observed is not None
         weights = sum_substates(expectations.node, self.substates_per_state())
         statistics = {"emission": summed_statistics(self.emission, batch.observed, weights)}
-        if not self.initial_part.is_stationary:  # Then the transitions have no closed form.
+        overridden = type(self).transition_potentials is not HMM.transition_potentials
+        if not (self.initial_part.is_stationary or overridden):  # Either leaves no closed form.
             statistics["chain"] = chain_statistics(
                 self.initial_part, self.transitions, batch.inputs, batch.steps, expectations
             )
@@ -233,14 +233,11 @@ class HMM(Model):
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = self.num_chain_states()
         encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
-        return data._cached(
-            ("batches", encoding, self._states, clamp, states, time_scan.value), make
-        )
+        key = "batches", encoding, self._states, clamp, states, time_scan.value
+        return data._cached(key, make)
 
     def folded(self, batch: Batch, often: bool = False) -> Batch:
         return batch.folded(self.num_chain_states(), often)
-
-    _folded = folded
 
     def packed_inputs(self, data: Sequences) -> ChainInputs | None:
         """What the start and the transitions read of the data, as a batch's `inputs`."""
@@ -254,7 +251,7 @@ class HMM(Model):
     def _packed(self, data: Sequences) -> ChainInputs | None:
         return self._inputs(lambda encoder: data._layout.pack(encoder.rows(data), 0))
 
-    def _inputs(self, encode: Callable[[Any], Any]) -> ChainInputs | None:
+    def _inputs(self, encode: Callable[[InputEncoder], Any]) -> ChainInputs | None:
         parts = self.transitions, self.initial_part
         if not any(part.reads_inputs for part in parts):
             return None
@@ -278,11 +275,7 @@ class HMM(Model):
         )
 
     def adapted_to(self, data: Sequences) -> Self:
-        """Numbered states take the names of as many labels."""
-        states, found = self._states, labels_found(data)[1]
-        if states == tuple(range(len(found))) and set(found) != set(states):
-            states = found
-        matched = self.matched_to(data)
+        states, matched = named_by_labels(self._states, data), self.matched_to(data)
         emission = matched.emission.prepared_for_fit(data)
         matched.transitions.require_fittable(data)
         matched.initial_part.require_fittable(data)
@@ -291,14 +284,7 @@ class HMM(Model):
     def sized_for_fit(
         self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
     ) -> Self:
-        def with_simpler(transitions: Transitions, measure: Callable[..., Any]) -> Any:
-            initial = self.initial_part.probs
-            simpler = HMM(self._states, self.emission, initial=initial, transition=transitions)
-            asked = (prefixed("emission", under("emission", dict(x))) for x in (fixed, priors))
-            return pilot(simpler, *asked, lambda fit, data: measure(_best_path(fit, data), data))
-
-        child = self._chain_parts()[1]
-        sized = self.transitions.sized_for_fit(with_simpler, *map(child.inward, (fixed, priors)))
+        sized = sized_transitions(self, pilot, fixed, priors, HMM)
         return self if sized is self.transitions else replace(self, transitions=sized)
 
     def with_origins(self, data: Sequences | None) -> Self:
@@ -317,34 +303,12 @@ class HMM(Model):
         return replace(self, emission=emission, initial_part=parts[0], transitions=parts[1])
 
     def init(self, start: Start) -> Values:
-        count, data = len(self._states), start.data
-
-        @cache
-        def emission() -> Values:
-            given = values_of(self.emission)
-            if all(value is not None for value in given.values()):
-                return given
-            labels, in_order = label_codes(self._states, data), self.transitions.left_to_right
-            guess = guess_emission(
-                self.emission, count, data, labels, start.attempt, start.rng, in_order
-            )
-            return {name: guess[name] if x is None else x for name, x in given.items()}
-
-        def guess_path() -> Int[np.ndarray, " N"]:
-            initial, transition = np.full(count, 1 / count), 0.9 * np.eye(count) + 0.1 / count
-            started = with_values(self.emission, emission())
-            return _best_path(
-                HMM(self._states, started, initial=initial, transition=transition), data
-            )
-
-        values: Values = {}
-        for child in self._chain_parts():
-            own = dataclasses.replace(start, guess_path=guess_path)
-            values |= child.outward(starting_values(child.part, own))
-        return values | prefixed("emission", emission())
+        return hmm_start(self, start, HMM)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared = super().declarations(data)
+        if self.node_emission() is None:  # A subclass's own potentials may use any parameter.
+            return declared
         for child, potential in zip(self._chain_parts(), ("start", "edge"), strict=True):
             for path in map(child.path, values_of(child.part)):
                 declared[path] = declared[path]._replace(potential=potential)  # type: ignore[arg-type]
@@ -362,17 +326,11 @@ class HMM(Model):
         permuted = super().permuted_states(order)
         return replace(permuted, transitions=permuted.transitions.permuted_states(order))
 
-    def node_emission(self) -> Emission:
+    def node_emission(self) -> Emission | None:
         return self.emission
 
     def observation_origin(self) -> Float[np.ndarray, " D"] | float:
         return self.emission.observation_origin()
-
-    def min_effective_observations(self) -> Any:
-        return self.emission.min_effective_observations()
-
-    def collapsed_states(self) -> np.ndarray:
-        return super().collapsed_states() | self.emission.collapsed_states()
 
     def observed_rows(self, data: Sequences) -> np.ndarray:
         return self.emission.encoded(data).seen
@@ -385,7 +343,3 @@ class HMM(Model):
         if self.transitions.substates > 1 or not self._has_short_paths():
             words.append(self.transitions.describe())
         return ", ".join(words + ["stationary start"] * self.initial_part.is_stationary)
-
-
-def _best_path(model: Model, data: Sequences) -> Int[np.ndarray, " N"]:
-    return model.infer(data, clamp=True)._mixture.best_path()

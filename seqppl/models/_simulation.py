@@ -9,13 +9,14 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
-from seqppl.emissions._emission import emitted
+from seqppl.emissions._lanes import emitted
 from seqppl.models._batch import Batch
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import generator, whole_number, within_machine, within_memory
+from seqppl.transitions._distribution import is_built_in
 from seqppl.transitions._probabilities import draw_lengths
 
 
@@ -61,8 +62,11 @@ def _lengths(
         lengths = checked_lengths(length, sequences)
     elif model.can_end:
         _require_room(sequences or 1, 0)
-        staying_on = np.asarray(model.transitions.constant_matrix(), float)[:, :-1]
-        lengths = draw_lengths(model.initial, staying_on, sequences or 1, rng)
+        matrix = np.asarray(model.transitions.constant_matrix(), float)[:, :-1]
+        initial = model.initial
+        if not is_built_in(model.initial_part):
+            initial = np.exp(compiled_form(model).transition_potentials()[0])
+        lengths = draw_lengths(initial, matrix, sequences or 1, rng)
     else:
         raise ValueError("Give simulate a length: without final, sequences never end.")
     _require_room(len(lengths), int(lengths.sum()), model.num_chain_states())

@@ -9,11 +9,11 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._given import checked, require_order
+from seqppl.parameters._given import checked_value, require_order
 from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.parameters._start import Start
-from seqppl.transitions._distribution import StateDistribution, is_built_in, with_state_axes
+from seqppl.transitions._distribution import StateDistribution, is_built_in
 from seqppl.transitions._durations import Durations
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._matrix import Matrix
@@ -64,7 +64,9 @@ def initial_probs(initial: Initial, transitions: Transitions) -> Any:
     """The first state's probabilities, or None while they have no value."""
     if not initial.is_stationary:
         return initial.probs
-    if any(x is None for x in values_of(transitions).values()) and not _has_matrix(transitions):
+    values = values_of(transitions)
+    needed = [values["probs"]] if is_built_in(transitions) else values.values()
+    if any(x is None for x in needed):
         return None
     if is_traced(transitions):
         return stationary(compiled_form(transitions).constant_matrix())
@@ -75,7 +77,8 @@ def initial_probs(initial: Initial, transitions: Transitions) -> Any:
 def starting_values(part: StateDistribution, start: Start) -> Values:
     """All the part's values: those that were given, and the rest from its `init`, checked."""
     name, values = type(part).__name__, values_of(part)
-    guess = part.init(dataclasses.replace(start, inputs=part.input_encoder.rows(start.data)))
+    inputs = part.input_encoder.rows(start.data) if part.reads_inputs else None
+    guess = part.init(dataclasses.replace(start, inputs=inputs))
     lacking = [path for path, x in values.items() if x is None]
     if is_built_in(part) and all(path in guess for path in lacking):
         return values | {path: guess[path] for path in lacking}
@@ -86,22 +89,14 @@ def starting_values(part: StateDistribution, start: Start) -> Values:
                 f"{name}.init(start) must return a dict with a starting value for {path!r}. "
                 "Or give the part that value."
             )
-        what, (constraint, axes, *_) = f"{path} from {name}.init", declared[path]
-        values[path] = with_state_axes(
-            what, checked(what, guess[path], constraint), axes, start.states
-        )
-        if constraint is constraints.real:
-            moved[path] = values[path] + 0.1 * np.cos(np.arange(values[path].size)).reshape(
-                values[path].shape
-            )
+        value = checked_value(f"{name}.init's {path}", guess[path], declared[path], start.states)
+        values[path] = value
+        if declared[path].constraint is constraints.real:
+            moved[path] = value + 0.1 * np.cos(np.arange(value.size)).reshape(value.shape)
     # Rows that sum to 1 only at the start, such as logits with no softmax, would spoil the fit.
     for trial in (values, values | moved):
         with_values(part, trial).require_valid(start.data)
     return values
-
-
-def _has_matrix(transitions: Transitions) -> bool:
-    return is_built_in(transitions) and getattr(transitions, "probs", None) is not None
 
 
 def _refuse_beside(part: Transitions, **settings: Any) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import equinox as eqx
 import jax
@@ -13,9 +13,9 @@ from numpyro.distributions import constraints
 
 from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
-from seqppl.parameters._declaration import STATE_AXES, Values, host_only
+from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
-from seqppl.parameters._given import require_shape, shown, summing_to_one
+from seqppl.parameters._given import checked_value, shown, summing_to_one
 from seqppl.parameters._origins import Held, require_resolved
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import children_of, fields_of, replace, values_of
@@ -32,15 +32,18 @@ _TOLERANCE = 2e-3  # As for probabilities that a user gives.
 class StateDistribution(Part):
     """`inputs` names the columns that the part reads: a list, True for all, or False for none."""
 
+    _: dataclasses.KW_ONLY
     inputs: Any = host_only(False)
     _encoder: InputEncoder = host_only(init=False)
     _reads_inputs: bool = eqx.field(static=True, default=False, init=False)
     _num_states: int = eqx.field(static=True, default=0, init=False)
 
+    _role: ClassVar[Literal["initial", "transition"]]
     _shortcuts: ClassVar[tuple[str, ...]] = ("m_step",)
     """The methods that hold only for the `potentials` that they were written for."""
 
     def __init_subclass__(cls, **options: Any) -> None:
+        """A class that changes `potentials` gets the defaults in place of inherited shortcuts."""
         super().__init_subclass__(**options)
         for name in cls._shortcuts:
             owners = [base for base in cls.__mro__ if {name, "potentials"} & vars(base).keys()]
@@ -131,12 +134,11 @@ class StateDistribution(Part):
         joined = {path for x, own, _ in parameters if own.joins for path in (x.path, own.joins)}
         changes = {}
         for field, declared, value in parameters:
-            if value is None:
-                continue
-            name = f"{type(self).__name__}'s {field.path}"
-            value = with_state_axes(name, value, declared.axes, states)
-            is_row = declared.constraint is constraints.simplex and field.path not in joined
-            changes[field.name] = summing_to_one(name, value) if is_row else value
+            if value is not None and field.path not in joined:  # Their owner checks joined rows.
+                name = f"{type(self).__name__}'s {field.path}"
+                value = checked_value(name, value, declared, states)
+                is_row = declared.constraint is constraints.simplex
+                changes[field.name] = summing_to_one(name, value) if is_row else value
         return replace(self, _num_states=states, **changes)
 
     def matched_to(self, data: Sequences) -> Self:
@@ -209,10 +211,9 @@ def sampled_probabilities(
         if data is None or not data._layout.size:
             return None
         picked = np.linspace(0, data._layout.size - 1, _CHECKED_ROWS).astype(int)
-        rows = as_working_dtype(
-            part.input_encoder.standardised(part.input_design.matrix(data)[picked])
-        )
-        driving = (data._layout.step[picked] == 0) == (len(part._potentials_shape()) == 1)
+        columns = part.input_design.matrix(data)[picked]
+        rows = as_working_dtype(part.input_encoder.standardised(columns))
+        driving = (data._layout.step[picked] == 0) == (part._role == "initial")
     with jax.core.eval_context():
         found = np.asarray(_probabilities(compiled_form(part), rows), float)
     # An input that drives nothing, such as a first step's time gap, may well give NaN.
@@ -221,18 +222,6 @@ def sampled_probabilities(
 
 @jax.jit
 def _probabilities(part: StateDistribution, rows: Float[Array, "n F"] | None) -> Array:
-    return jnp.exp(
-        jax.vmap(step_potentials, (None, 0), axis_size=1 if rows is None else None)(part, rows)
-    )
-
-
-def with_state_axes(name: str, value: Any, axes: tuple[str, ...], states: int) -> Any:
-    """One number stands for every state, if the parameter has no other axes."""
-    if not any(axis in STATE_AXES for axis in axes):
-        return value
-    if not value.ndim and all(axis in STATE_AXES for axis in axes):
-        return value + np.zeros((states,) * len(axes))
-    sizes = [*value.shape, *[1] * len(axes)]
-    shape = (states if axis in STATE_AXES else n for axis, n in zip(axes, sizes, strict=False))
-    require_shape(name, value, (*shape, *value.shape[len(axes) :]))
-    return value
+    if rows is None:
+        return jnp.exp(step_potentials(part, None))[None]
+    return jnp.exp(jax.vmap(step_potentials, (None, 0))(part, rows))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from seqppl.chain._lanes import sum_substates
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._categorical import Categorical
+from seqppl.emissions import Categorical
 from seqppl.emissions._family import Family
 from seqppl.parameters._declaration import (
     Parameter,
@@ -201,7 +201,9 @@ class Durations(Transitions):
         if not is_built_in(self.between):
             found = sampled_probabilities(self.between, data)
             if found is not None:
-                _require_leaving(f"exp({type(self.between).__name__}.potentials)", found.any(0))
+                _require_leaving(
+                    f"exp({type(self.between).__name__}.potentials)", found.max(0, initial=0) > 0
+                )
         if type(self).potentials is not Durations.potentials:
             super().require_valid(data)
 

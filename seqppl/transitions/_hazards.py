@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._numerics import or_zero, safe_log
 from seqppl.data._packing import round_up
-from seqppl.emissions._categorical import Categorical
+from seqppl.emissions import Categorical
 from seqppl.emissions._family import Family
 from seqppl.parameters._precision import compiled_form
 from seqppl.runtime._arguments import MAX_ENTRIES

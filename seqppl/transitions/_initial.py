@@ -1,6 +1,6 @@
 """`Initial`: the distribution of the state at a sequence's first step."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
@@ -35,7 +35,7 @@ class Initial(Logit):
     )
     is_stationary: bool = eqx.field(static=True, default=False, init=False)
 
-    _role: ClassVar[str] = "initial"
+    _role = "initial"
 
     def __post_init__(self) -> None:
         given: Any = self.probs

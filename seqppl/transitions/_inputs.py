@@ -23,9 +23,9 @@ class InputEncoder:
     def standardised(self, columns: Float[Any, "N F"]) -> Float[Any, "N F"]:
         return (columns - np.array(self.centre or 0)) / np.array(self.unit or 1)
 
-    def rows(self, data: Sequences) -> Float[np.ndarray, "N F"] | None:
-        """What the part reads in each row of the data, or None if it reads nothing."""
-        return self.standardised(self.design.matrix(data)) if self.design.chosen else None
+    def rows(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        """What the part reads in each row of the data."""
+        return self.standardised(self.design.matrix(data))
 
     def spread(self, data: Sequences) -> Shape:
         """The means, standard deviations and correlations of the columns, in the user's units."""
@@ -38,6 +38,6 @@ class InputEncoder:
         """The moments of the encoded inputs at the sequences' first steps, or at all the others."""
 
         def rows(part: Sequences) -> Float[np.ndarray, "n F"]:
-            return self.standardised(self.design.matrix(part)[(part._layout.step == 0) == at_start])
+            return self.rows(part)[(part._layout.step == 0) == at_start]
 
         return data._cached(("moments", self, at_start), lambda: moments_of(data, rows))

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -26,13 +26,12 @@ from seqppl.transitions._distribution import StateDistribution
 class Logit(StateDistribution):
     """The log odds are those of `probs`, plus `weight @ (inputs - centre)`.
 
-    A subclass declares those two fields. `_role` is "initial" or "transition".
+    A subclass declares those two fields.
     """
 
-    _role: ClassVar[str]
     if TYPE_CHECKING:
-        probs: Any
-        weight: Any
+        probs: Any = None
+        weight: Any = None
 
     def _log_probs(self, features: Float[Array, " F"]) -> Float[Array, "*K K"]:
         if features.shape != self.weight.shape[-1:]:

@@ -126,7 +126,8 @@ class Matrix(Transitions):
     def possible_transitions(self) -> Bool[np.ndarray, "K K"]:
         if not is_built_in(self):
             return super().possible_transitions()
-        return self._structure() if self.probs is None or is_traced(self.probs) else self.probs > 0
+        unknown = self.probs is None or is_traced(self.probs)
+        return self._structure() if unknown else np.asarray(self.probs) > 0
 
     def without_staying(self) -> Self:
         if self.sticky:

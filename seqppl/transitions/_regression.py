@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -50,8 +50,6 @@ class Regression(Logit, Matrix):
     _: KW_ONLY
     inputs: Any = host_only(True)
     network: Any = None
-
-    _role: ClassVar[str] = "transition"
 
     def __post_init__(self) -> None:
         super().__post_init__()

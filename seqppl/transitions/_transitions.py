@@ -42,6 +42,7 @@ class Transitions(StateDistribution):
     (Switch(chance=0.25), ['emission.rate', 'initial', 'transition.chance'])
     """
 
+    _role = "transition"
     _shortcuts: ClassVar[tuple[str, ...]] = ("m_step", "constant_matrix")
 
     @property

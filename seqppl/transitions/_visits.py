@@ -6,8 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._categorical import Categorical
+from seqppl.emissions import Categorical
 from seqppl.emissions._family import Family
+from seqppl.emissions._starts import starting_values
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import with_values
 from seqppl.parameters._start import Start
@@ -37,7 +38,9 @@ def guess_from_path(duration: Family, ages: Sequences, start: Start) -> Values:
         # Every other start gives a visit its length as its weight, so that blips count for little.
         np.add.at(weights, (np.minimum(lengths, size) - 1, states), lengths ** (start.attempt % 2))
     rows = np.arange(size)
-    return duration.init(Start(start.states, ages, start.rng, start.attempt, rows, weights))
+    return starting_values(
+        duration, Start(start.states, ages, start.rng, start.attempt, rows, weights)
+    )
 
 
 def count_visits(states: int, path: Path, data: Sequences) -> Visits:
@@ -75,4 +78,4 @@ def _guess_from_visits(duration: Family, visits: Visits) -> Values:
     stretched = np.round(_MARGIN * (lengths - 1)).astype(int)
     weights = (ended + censored * (lengths > usual[:, None])).T + 1e-12
     ages, rng = counting(0, int(stretched[-1]) + 1), np.random.default_rng(0)
-    return duration.init(Start(weights.shape[1], ages, rng, 0, stretched, weights))
+    return starting_values(duration, Start(weights.shape[1], ages, rng, 0, stretched, weights))
