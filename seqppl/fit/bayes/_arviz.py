@@ -16,6 +16,7 @@ from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._priors import UnsamplableError, prior_draws
 from seqppl.fit.bayes._replicates import can_replicate, simulated_outcomes
 from seqppl.fit.results._entries import GROUP, GROUP_AXIS
+from seqppl.fit.task._axes import labels_along
 from seqppl.parameters._declaration import Values
 from seqppl.runtime._arguments import one_of, plain, warn, whole_number, within_memory
 
@@ -42,8 +43,11 @@ def to_arviz(
     form = None if of_prior else forms[0] if log_likelihood == "auto" else log_likelihood
     predictive = None if predictive == "auto" else whole_number("predictive", predictive or 0, 0)
     groups = {"prior" if of_prior else "posterior": _parameters(draws)}
-    coords: dict[str, Any] = model.axis_names() | {GROUP_AXIS: draws.groups}
-    coords = {axis: _labels(names) for axis, names in coords.items()}
+    names, axes = model.axis_names() | {GROUP_AXIS: draws.groups}, draws.axes()
+    for path, own in _dimensions(draws).items():  # One that was renamed keeps its labels.
+        for name, axis, size in zip(own, axes[path], draws.samples[path].shape[2:], strict=True):
+            names.setdefault(name, tuple(labels_along(names, axis, size)))
+    coords: dict[str, Any] = {axis: _labels(x) for axis, x in names.items()}
     coords |= {GROUP + axis: labels for axis, labels in coords.items()}
     if stats:
         depth = np.log2(np.maximum(stats["n_steps"], 1)).astype(int) + 1

@@ -62,7 +62,7 @@ def default_priors(model: Model, data: Any, *, pooled: Any = None) -> dict[str, 
     tables = [
         path
         for path, own in task.declared.items()
-        if not may_emit(own) and set(own.axes) <= set(STATE_AXES)
+        if not may_emit(own) and own.axes and set(own.axes) <= set(STATE_AXES)
     ]
     order = [prefix + path for prefix in ("", SPREAD) for path in (*tables, *task.declared)]
     return Priors({path: priors[path] for path in order if path in priors})

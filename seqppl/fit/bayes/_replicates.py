@@ -75,7 +75,9 @@ def _one_by_one(
             simulated_like(with_values(model, x), part, rng)
             for x, part in zip(own, parts, strict=True)
         ]
+        observations, labels = [x._cells() for x in each], [x._labels for x in each]
         yield data._with(
-            _observations=np.concatenate([x._observations for x in each])[rows],
-            _labels=np.concatenate([x._labels for x in each])[rows],
+            _observations=np.concatenate(observations)[rows],
+            _labels=None if labels[0] is None else np.concatenate(labels)[rows],  # type: ignore[arg-type]
+            _channels=each[0]._channels,
         )

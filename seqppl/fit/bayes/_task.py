@@ -74,7 +74,12 @@ class BayesianTask(Task):
         super().__init__(model, data, fixed, priors, seed, progress=progress)
         self._check_pooling()
         self.default_priors = self._default_priors()
+        self._default_spreads: dict[str, Distribution] = {}
         self.first_target = self.target(self.named(self.first.model))
+        # The unit of a user's parameter may follow its start, but all chains need one prior.
+        for (path,), block in self.first_target.pool.space.items() if self.pooled else ():  # type: ignore[union-attr]
+            if path.removeprefix(SPREAD) in (self.custom_paths or ()):
+                self._default_spreads[path] = block.prior  # type: ignore[union-attr,assignment]
 
     @cached_property
     def spec(self) -> Specification:
@@ -95,24 +100,23 @@ class BayesianTask(Task):
     @cached_property
     def symmetric(self) -> bool:
         """The priors of the spreads, and a user's own default priors, may tell states apart too."""
-        priors = self.default_priors | self.priors
-        custom = {path: priors[path] for path in self.custom_paths or () if path in priors}
         problem, states = self.first_target.problem, len(self.model._states)
         return (
             super().symmetric
             and self._spreads_are_symmetric()
-            and priors_are_symmetric(problem, self.declared, custom, states)
+            and priors_are_symmetric(problem, self.declared, self._custom_priors(), states)
         )
 
     def target(self, start: Model) -> Target:
-        problem = self.problem(start, self.default_priors)
+        problem = self.problem(start, self.default_priors, floors=False)
         at_start = [
             np.full(len(block.index), self.declared[path].potential == "start")
             for (path, *_), block in problem.space.items()
         ]
         if not self.pooled:
             return Target(problem, np.concatenate(at_start))
-        pool = pool_of(problem.space, self.pooled, len(self.groups), self.spreads)
+        spreads = self._default_spreads | self.spreads
+        pool = pool_of(problem.space, self.pooled, len(self.groups), spreads)
         at_start.append(np.zeros(pool.space.size, bool))
         return Target(problem, np.concatenate(at_start), pool, self.data._layout.lane_groups)
 
@@ -135,7 +139,8 @@ class BayesianTask(Task):
         each, targets = min(self.restarts(None), starts), []
         with progress_bar("Finding starts", None, " iterations", progress) as bar:
             for chain in range(count):
-                fresh = self.starts(each, fresh=True)
+                # A user's parameter may have its maximum likelihood at infinity, as a logit does.
+                fresh = self.starts(each, self._custom_priors())
                 runs = [run_em(self, x, Progress(Checkpointer(), bar), 100, 1e-5) for x in fresh]
                 best = best_run(self, runs)
                 rivals = [best] + [
@@ -172,6 +177,10 @@ class BayesianTask(Task):
         start = started(self.model, self.data, 0, np.random.default_rng(0))
         declared = start.declarations(self.data)
         return priors | weak_priors({path: declared[path] for path in lacking}, values_of(start))
+
+    def _custom_priors(self) -> dict[str, Distribution]:
+        priors = self.default_priors | self.priors
+        return {path: x for path, x in priors.items() if path in (self.custom_paths or ())}
 
     def _check_pooling(self) -> None:
         for path in (path for path in self.declared if path.startswith((GROUP, SPREAD))):

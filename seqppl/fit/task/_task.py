@@ -112,8 +112,9 @@ class Task:
         start: Model,
         default_priors: Mapping[str, Distribution] | None = None,
         declared: dict[str, Parameter] | None = None,
+        floors: bool = True,
     ) -> Problem:
-        """Only a Bayesian fit has `default_priors`, and its probabilities need no floors."""
+        """A sampler adds `default_priors` to those that were given, and needs no `floors`."""
         require_precision(start)
         declared = declared or start.declarations(self.data)  # Scales depend on the values.
         free = free_entries(declared, values_of(start), self.given, self.fixed)
@@ -127,7 +128,7 @@ class Task:
         space = space_of(start, declared, free, self.priors, default_priors or {})
         if not space.size:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
-        if default_priors is None and self._occasions is not None:
+        if floors and self._occasions is not None:
             space = floored(space, declared, self._occasions)
         start = with_values(compiled_form(start), space.start())  # The space is centred already.
         return Problem(compiled_form(start), space, self.batch, as_working_dtype(self.size))
@@ -141,12 +142,18 @@ class Task:
         labelled = self.labels is not None and self.labels.min() >= 0
         return 1 if labelled or not self._guessed or len(self.model._states) == 1 else RESTARTS
 
-    def starts(self, count: int, fresh: bool = False) -> Iterator[Problem]:
-        """Given values stay in every start. One that would repeat the first is perturbed."""
-        if not fresh:
+    def starts(
+        self, count: int, default_priors: Mapping[str, Distribution] | None = None
+    ) -> Iterator[Problem]:
+        """Given values stay in every start. One that would repeat the first is perturbed.
+
+        With `default_priors`, the first start is made anew too.
+        """
+        if default_priors is None:
             yield self.first
-        for attempt in range(0 if fresh else 1, count):
-            problem = self.problem(started(self.model, self.data, attempt, self.rng))
+        for attempt in range(default_priors is None, count):
+            start = started(self.model, self.data, attempt, self.rng)
+            problem = self.problem(start, default_priors)
             if attempt and self._repeats_first(problem):
                 noise = self.rng.standard_normal(problem.space.size)
                 problem = problem._replace(model=perturbed(problem, noise))
