@@ -11,6 +11,7 @@ import pytest
 from scipy.stats import norm
 
 import seqppl as sp
+from seqppl.models._inference import chains_of
 from tests.enumeration import Paths, log
 
 KINDS = ["chain", "zeros", "mixture", "reweighted"]
@@ -46,7 +47,7 @@ def paths_of(model, y):
 
 def mixed(models, data, reweight=False):
     """The posterior that a Bayesian fit with these draws would give."""
-    parts = [model._chains(data, False) for model in models]
+    parts = [chains_of(model, data, False) for model in models]
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(part.model for part in parts))
     return sp.Posterior(
         replace(parts[0], model=stacked, draws=len(models)), models[0]._states, reweight
