@@ -336,9 +336,8 @@ def _as_function(model, y, x, labels, length):
     return *log_prob(model), model.chain(y, x, length=length)
 
 
-FUNCTIONS = [
-    x if x in ("IOHMM", "CRF") else (thorough if x in VARIANTS else slow)(x) for x in CASES
-]
+FUNCTIONS = ["IOHMM", slow("HSMM"), slow("CRF")]
+FUNCTIONS += [thorough(x) for x in CASES if x not in ("IOHMM", "HSMM", "CRF")]
 
 
 @pytest.mark.parametrize("case", FUNCTIONS, indirect=True)

@@ -159,7 +159,10 @@ class Model(Part):
         )
 
     def init(self, start: Start) -> Values:
-        """Starting values by path. Those that the user gave win, and held parts find their own."""
+        """Starting values by path. Those that the user gave win, and held parts find their own.
+
+        `start.observations` `[N, channels]` and `start.inputs` `[N, F]` hold every step.
+        """
         return starts_of_parts(self, start)
 
     def reorder(self, order: Any) -> Self:

@@ -1,5 +1,7 @@
 """New data in the shape of given data, from a `simulate` of the user's own."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -29,7 +31,7 @@ def simulated_like(model: Model, data: Sequences, rng: np.random.Generator) -> S
     if not drawn:
         return data
     observations, labels = np.concatenate([x._cells() for x in drawn]), [x._labels for x in drawn]
-    known = None if labels[0] is None else np.concatenate(labels)  # type: ignore[arg-type]
+    known: Any = None if labels[0] is None else np.concatenate(labels)  # type: ignore[arg-type]
     names = (model._fitted_columns or [None])[0]
     channels = data._channels if names in (None, tuple(range(observations.shape[1]))) else names
     return data._with(_observations=observations, _labels=known, _channels=channels)

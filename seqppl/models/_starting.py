@@ -1,5 +1,6 @@
 """Starting values for the parameters that a model was not given."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._starts import guess_emission
+from seqppl.models._rows import rows_of
 from seqppl.models._states import given_value
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import children_of, values_of, with_values
@@ -24,6 +26,9 @@ def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator)
     lacking = [path for path, value in values_of(model).items() if value is None]
     if model.writes_chain and not lacking:
         return model
+    if model._fitted_columns is not None:
+        rows = rows_of(model, data)
+        start = dataclasses.replace(start, observations=rows.observations, inputs=rows.inputs)  # type: ignore[arg-type]
     guess = model.init(start)
     if not isinstance(guess, Mapping):
         raise TypeError(f"{name}.init must return a dict of values by path, got {guess!r:.60}.")

@@ -43,6 +43,7 @@ def test_concrete_data_far_from_zero_is_exact_or_refused():
         jax.eval_shape(regressed, np.ones((2, 1)))
 
 
+@pytest.mark.slow
 def test_a_value_outside_the_support_is_an_error_or_when_traced_impossible():
     model = hmm(Poisson(RATE))
     with pytest.raises(ValueError, match="step 1"):
@@ -62,6 +63,7 @@ def test_symbols_weights_and_lengths_mean_what_they_do_in_log_likelihood():
     assert model.log_prob(["c"]) == -np.inf
 
 
+@pytest.mark.slow
 def test_a_jitted_function_may_close_over_arrays_and_frames():
     y, x = jnp.asarray(Y), pd.DataFrame({"u": np.arange(4.0), "site": list("abab")})
     line = Regression(Gaussian(scale=1), intercept=MEAN, weight=np.ones((2, 2)))

@@ -14,6 +14,7 @@ import seqppl as sp
 from seqppl.emissions import Gaussian
 from seqppl.models._starting import started
 from tests.enumeration import Paths, log
+from tests.marks import slow
 
 START, MOVES = np.array([0.6, 0.4]), np.array([[0.8, 0.2], [0.3, 0.7]])
 MEAN = np.array([0.0, 2.0])
@@ -35,7 +36,7 @@ class Naive(sp.Model):
         return sp.Chain(log(START), self.node(observations), jnp.log(self.moves))
 
     def init(self, start):
-        return {"mean": MEAN + start.rng.normal(0, 0.1, 2), "moves": MOVES}
+        return {"mean": np.nanquantile(start.observations, [0.25, 0.75]), "moves": MOVES}
 
 
 def made(node=None, kind=Naive):
@@ -67,7 +68,7 @@ def masked_afterwards(self, y):
     return jnp.where(jnp.isnan(y)[:, None], 0, norm.logpdf(y[:, None], self.mean))
 
 
-@pytest.mark.parametrize("node", [None, pytest.param(masked_afterwards, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("node", [None, slow(masked_afterwards)])
 def test_gaps_and_padding_leave_the_gradient_right_under_jit(node):
     def log_prob(mean, y, length):
         return model.with_parameters({"mean": mean}).log_prob(y, length=length)
@@ -108,6 +109,7 @@ def test_a_conditional_model_equals_enumeration_with_labels_weights_and_named_co
     assert model.adapted_to(data).log_likelihood(swapped) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_one_long_sequence_does_not_pad_the_short_ones():
     rng = np.random.default_rng(0)
     data = sp.Sequences([rng.normal(size=n) for n in [3000, 200, *rng.integers(1, 12, 500)]])
@@ -142,7 +144,7 @@ def by_table(self, y):
     return jnp.log(self.moves).T[y.astype(int)]
 
 
-@pytest.mark.parametrize("node", [lagged, pytest.param(by_table, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("node", [lagged, slow(by_table)])
 def test_a_chain_that_mishandles_a_gap_is_refused(node):
     with pytest.raises(ValueError, match=r"does not allow for missing.*sequence 0, step 1"):
         made(node).infer([[1, np.nan, 0, 1]])
@@ -165,6 +167,8 @@ def test_mistakes_get_errors_that_name_the_method():
         made().infer([1e9 + Y[0]])
     with pytest.raises(ValueError, match="may single out a state"):
         made().reorder(["b", "a"])
+    data = sp.Sequences([[0, 1, np.nan, 2, 3, 4]])
+    assert started(Naive(states=2), data, 0, None).mean.tolist() == [1, 3]
     assert repr(Naive(states=2, mean=1)) == "Naive(states=[0, 1], mean=[1.0, 1.0])"
 
 
