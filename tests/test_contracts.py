@@ -14,8 +14,9 @@ from tests.marks import slow, thorough
 from tests.models import families
 
 STICKY = [[0.8, 0.2], [0.3, 0.7]]
-INPUTS = sp.Sequences(inputs=[np.random.default_rng(0).normal(size=(120, 1))])
-LABELLED = sp.Sequences(inputs=INPUTS.inputs, labels=[np.arange(120) // 7 % 2])
+X = np.random.default_rng(0).normal(size=(120, 1))
+INPUTS = sp.Sequences(inputs=[X])
+LABELLED = sp.Sequences(inputs=[X], labels=[np.arange(120) // 7 % 2])
 WEIGHT = [[[0], [1]], [[-1], [0]]]
 TAGGER = {"weight": [[0.5, -1]], "transition": [[1, 0], [0.5, 1]]}
 CHECKS = ["likelihood", "gradient", "normalised", "samples", "m_step", "init", "saving"]

@@ -14,8 +14,15 @@ from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, Values, parameter
-from seqppl.parameters._given import checked, checked_values, require_ties
+from seqppl.parameters._given import (
+    checked,
+    checked_value,
+    checked_values,
+    require_ties,
+    summing_to_one,
+)
 from seqppl.parameters._network import Network, weights_of
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import (
     QuickModule,
     as_listed,
@@ -23,6 +30,7 @@ from seqppl.parameters._paths import (
     children_of,
     fields_of,
     values_of,
+    with_children,
     with_values,
 )
 from seqppl.parameters._unconstrained import unconstrained
@@ -34,9 +42,18 @@ class Part(QuickModule):
     last_paths: ClassVar[tuple[str, ...]] = ()
     """The paths that are listed after all the others, in this order."""
 
+    required_methods: ClassVar[dict[str, str]] = {}
+    """What a subclass of the class that sets this must define, each with the form that it takes."""
+
+    shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Each method that a subclass may write for speed, and the methods that it then bypasses."""
+
     def __init_subclass__(cls, **options: Any) -> None:
-        """A plain number or string is a setting, which compiled code may branch on."""
         super().__init_subclass__(**options)
+        if "shortcuts" not in vars(cls):  # The class that lists them has the general methods.
+            for name in cls.shortcuts.keys() & vars(cls).keys():
+                setattr(cls, name, shortcut(*cls.shortcuts[name])(vars(cls)[name]))
+        # A plain number or string is a setting, which compiled code may branch on.
         for name, kind in inspect.get_annotations(cls).items():
             default = vars(cls).get(name, MISSING)
             is_setting = getattr(kind, "__name__", kind) in ("bool", "int", "float", "str")
@@ -45,6 +62,10 @@ class Part(QuickModule):
 
     def __check_init__(self) -> None:
         """Each parameter becomes a checked array, and each plain network a part."""
+        base = next(x for x in type(self).__mro__ if "required_methods" in vars(x))
+        for name, form in self.required_methods.items():
+            if getattr(type(self), name) is getattr(base, name):
+                raise TypeError(f"{type(self).__name__} must define {name}{form}.")
         for field, value in list(fields_of(self)):
             if field.parameter:
                 vars(self)[field.name] = checked(field.path, value, field.parameter.constraint)
@@ -89,6 +110,18 @@ class Part(QuickModule):
                 own = child.part.declarations(data)
                 declared |= child.outward({p: x.under(child.path) for p, x in own.items()})
         return as_listed(self, declared)
+
+    def with_shapes(self, states: int) -> Self:
+        """The part for so many states, with each given value checked and at its full shape."""
+        declared, changes = self.declarations(), {}
+        joined = {path for own, x in declared.items() if x.joins for path in (own, x.joins)}
+        for field, value in fields_of(self, static=False):
+            if field.parameter and value is not None:
+                name, own = f"{type(self).__name__}'s {field.path}", field.parameter
+                value = checked_value(name, value, own, states)
+                is_row = own.constraint is constraints.simplex and field.path not in joined
+                changes[field.name] = summing_to_one(name, value) if is_row else value
+        return with_children(self, lambda child: child.part.with_shapes(states), **changes)
 
     def default_priors(self, data: Sequences) -> Values:
         """Weak priors by path, for a Bayesian fit. A parameter left out gets one from its size."""

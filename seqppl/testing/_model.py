@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 from seqppl.data._sequences import Sequences
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.models._model import Model
+from seqppl.models._rows import inputs_as_given
 from seqppl.runtime._arguments import listing
 from seqppl.storage._files import load, save
 
@@ -117,8 +118,9 @@ def normalised(subject: Subject) -> None:
     """The probabilities of all paths sum to 1, before anything is observed."""
     if subject.model.conditional or subject.data.observations is None:
         return
-    first = subject.data.observations[0][:8]
-    inputs = subject.data.inputs and subject.data.inputs[0][:8]
+    data = subject.data._only(np.zeros(1, int), subject.data.lengths[:1].clip(0, 8))
+    first, reads = (data.observations or [])[0], subject.model.input_designs()
+    inputs = inputs_as_given(data) if reads else None
     chain = subject.model.chain(np.full(np.shape(first), np.nan), inputs)
     forward = np.asarray(chain.start + chain.node[0], float)
     edges = np.broadcast_to(chain.edge, (len(first) - 1, *chain.edge.shape[-2:]))

@@ -8,7 +8,6 @@ from scipy.integrate import trapezoid
 from scipy.stats import kstest
 
 from seqppl.checks._observations import residuals
-from seqppl.data._sequences import Sequences
 from seqppl.emissions import Gaussian
 from seqppl.emissions._emission import Emission
 from seqppl.models._hmm import HMM
@@ -57,7 +56,8 @@ def check_transitions(
     model = HMM(count, emission, initial=uniform, transition=transitions)
     if data is not None:
         given = model.as_sequences(data)
-        data = model.simulate(inputs=Sequences(inputs=given.inputs)) if given.inputs else None
+        inputs = given._with(_observations=None, _channels=None)
+        data = model.simulate(inputs=inputs) if model.input_designs() else None
     run(Subject(model, data, type(transitions).__name__, "potentials"), CHECKS, skip)
 
 
@@ -86,13 +86,13 @@ def density(subject: Subject) -> None:
 
 def mean(subject: Subject) -> None:
     """Each state's mean is that of its samples, at the inputs of the data."""
-    drawn, first = _drawn(subject), subject.replicates[0]
+    drawn = _drawn(subject)
     if drawn is None or subject.model.emission.num_lags():  # type: ignore[attr-defined]
         return
     gaps = []
     for data in subject.replicates:
-        blank = [np.full(np.shape(x), np.nan) for x in data.observations or ()]
-        filled = impute(subject.model, Sequences(blank, first.inputs, data.labels)).observations
+        blank = data._with(_observations=np.full(data._cells().shape, np.nan))
+        filled = impute(subject.model, blank).observations
         gaps.append((np.concatenate(data.observations) - np.concatenate(filled)).mean(0))  # type: ignore[arg-type]
     allowed = 6 * np.std(gaps, 0) / np.sqrt(len(gaps)) + 0.1 * drawn.std(0)
     subject.require(np.abs(np.mean(gaps, 0)) <= allowed, "differs from that of samples.", "mean")
