@@ -1,6 +1,5 @@
 """NumPyro distributions over sequences, for programs of your own."""
 
-import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -16,10 +15,11 @@ from numpyro.distributions import (
     constraints,
 )
 
-from seqppl.chain._chain import Chain, stacked_chain
+from seqppl.chain._chain import Chain
 from seqppl.chain._numerics import safe_log
-from seqppl.parameters._precision import as_working_dtype, is_traced
-from seqppl.runtime._arguments import one_of, whole_number, within_memory
+from seqppl.parameters._precision import is_traced
+from seqppl.posterior._batch_axes import BatchAxes
+from seqppl.runtime._arguments import whole_number, within_memory
 
 __all__ = ["HiddenMarkov", "LabelPath"]
 
@@ -136,63 +136,18 @@ class LabelPath(Distribution):
         """
         if is_traced(self):
             raise TypeError("chains needs concrete values. Call it outside jit, grad and vmap.")
-        parts, batch = self._aligned(jax.device_get)
-        axes = axes or tuple(self._meaning(axis, parts, batch) for axis in range(len(batch)))
-        if len(axes) != len(batch):
-            raise ValueError(f"The batch has shape {batch}. Name each of its axes, got {axes}.")
-        for name in axes:
-            one_of("Each axis", name, ("sequences", "draws"))
-        sequences = [axis for axis, name in enumerate(axes) if name == "sequences"]
-        draws = (-1,) if "draws" in axes else ()
+        (*potentials, length, observations), batch = self._aligned(jax.device_get)
+        return BatchAxes(potentials, length, observations, batch, self._mapped_axes()).chains(axes)
 
-        def chain_of(index: tuple[int, ...]) -> Chain:
-            def own(x: np.ndarray) -> np.ndarray:
-                end = x.shape[len(batch) :]
-                whole = np.moveaxis(np.broadcast_to(x, batch + end), sequences, range(len(index)))
-                return whole[index].reshape(draws + end)
-
-            return stacked_chain(*jax.tree.map(own, arrays))
-
-        arrays = (*(None if x is None else as_working_dtype(x) for x in parts[:4]), parts[4])
-        return list(map(chain_of, np.ndindex(*(batch[axis] for axis in sequences))))
-
-    def _meaning(self, axis: int, parts: list[Any], batch: tuple[int, ...]) -> str:
-        """Whether a batch axis runs over sequences or over draws."""
-
-        def varies(x: Any) -> bool:
-            if x is None or x.shape[axis] == 1:
-                return False
-            first = x.take([0], axis)
-            return not ((x == first) | (np.isnan(x) & np.isnan(first))).all()
-
-        *potentials, length, observations = parts
-        if batch[axis] <= 1 or varies(length) or varies(observations):
-            return "sequences"
-        if observations is not None:
-            if varies((potentials[1] == 0).all(-1)):  # The emission's mask does.
-                return "sequences"
-            # vmap repeats what it does not map, so there a repeat is no sign of several sequences.
-            mapped, differ = axis < self.node.ndim - self._node_rank, any(map(varies, potentials))
-            repeated = not mapped and observations.shape[axis] > 1
-            if repeated and not differ:
-                return "sequences"
-            if not repeated and (differ or not mapped):
-                return "draws"
-        example = ", ".join(f'"{x}"' for x in ["draws"] * (len(batch) - 1) + ["sequences"])
-        raise ValueError(
-            f"Axis {axis} of the batch {batch} may run over sequences or over draws of the "
-            f'parameters. Say "sequences" or "draws" of each axis, as in paths.chains({example}), '
-            "and pass that on."
-        )
+    def _mapped_axes(self) -> int:
+        """How many axes `jax.vmap` has put in front of each field's own, by returning it."""
+        return max(self.node.ndim - self._node_rank, 0)
 
     def _aligned(self, place: Callable = list, node: Any = None) -> tuple[list, tuple[int, ...]]:
-        """The data fields, each with every batch axis, if only of size 1; and the batch's shape.
-
-        A `LabelPath` that `jax.vmap` returns has further axes, in front of each field's own.
-        """
+        """The data fields, each with every batch axis, if only of size 1; and the batch's shape."""
         parts = place([getattr(self, name) for name in self.pytree_data_fields])
         parts[1] = parts[1] if node is None else node
-        mapped = max(self.node.ndim - self._node_rank, 0)
+        mapped = self._mapped_axes()
         ranks = 1, 2, 2 + self.edge_by_step, 1, 0, 1
         own = {i: x.ndim - ranks[i] for i, x in enumerate(parts) if x is not None}
         count = max(mapped + len(self.batch_shape), *own.values())
@@ -293,9 +248,7 @@ class HiddenMarkov(Distribution):
         """
         value = jnp.asarray(value)
         paths = self._paths(self._node(value))
-        paths._observations = value.reshape(
-            *value.shape[: -self.event_dim], math.prod(self.event_shape)
-        )
+        paths._observations = jax.lax.collapse(value, value.ndim - self.event_dim)
         return paths
 
     def _node(self, value: Array) -> Float[Array, "*batch T K"]:

@@ -69,16 +69,15 @@ class Chain(eqx.Module):
         edge = lane.edge if lane.edge.ndim == 2 else lane.edge[1:, ..., 0]
         return cls(start, lane.node[..., 0], edge, lane.stop, length, substates=lane.substates)
 
-    def potentials(self, per_step: bool = False) -> Potentials:
+    def potentials(self) -> Potentials:
         """The chain as the engine takes it: one lane, with one step of padding if it is empty."""
         _require_no_batch(self)
-        states, extra = len(self.start), int(len(self.node) == 0)
+        extra = int(len(self.node) == 0)
         real = jnp.pad(self._real(), (0, extra))[:, None]
         t = jnp.arange(len(real))[:, None]
         steps = Steps((t == 0) | ~real, t >= real.sum() - 1, real)
         edge = self.edge
-        if per_step or edge.ndim == 3:
-            edge = jnp.broadcast_to(edge, (len(real) - 1, states, states))
+        if edge.ndim == 3:
             edge = jnp.pad(edge, ((1, 0), (0, 0), (0, 0)))[..., None]
         node = jnp.pad(self.node, ((0, extra), (0, 0)))[..., None]
         return Potentials(self.start, node, edge, self.stop, steps, self.substates)
@@ -104,13 +103,16 @@ class Chain(eqx.Module):
     @jax.jit
     def marginals(self) -> Float[Array, "T K"]:
         """P(state k at step t)."""
-        return self._own(_smoothing.expectations(self._lanes()).node)
+        return self._unpacked(_smoothing.expectations(self._lanes()).node)
 
     @jax.jit
     def pair_marginals(self) -> Float[Array, "T-1 K K"]:
         """P(state i at step t and state j at step t + 1)."""
         within_machine("pair_marginals", self.node.size * len(self.start))
-        return self._own(_smoothing.expectations(self._lanes(per_step=True)).edge)[1:]
+        lanes = self._lanes()
+        return self._unpacked(
+            _smoothing.expectations(lanes._replace(edge=lanes.edges_by_step())).edge
+        )[1:]
 
     @jax.jit
     def forward(self) -> tuple[Float[Array, "T K"], Float[Array, " T"]]:
@@ -120,7 +122,7 @@ class Chain(eqx.Module):
         so without it the scales sum to log Z. Past `length`, messages are `-inf` and scales 0.
         """
         _, log_alpha, log_scale = _log_space.forward(self.potentials().lanes(ending=False))
-        return self._messages(log_alpha), self._own(log_scale)
+        return self._messages(log_alpha), self._unpacked(log_scale)
 
     @jax.jit
     def backward(self) -> tuple[Float[Array, "T K"], Float[Array, " T"]]:
@@ -131,14 +133,14 @@ class Chain(eqx.Module):
         lanes = self.potentials().lanes(ending=False)
         stop = lanes.zeros() if self.stop is None else self.stop[:, None]
         log_beta, log_scale = _log_space.backward(lanes, stop)
-        return self._messages(log_beta), self._own(log_scale)
+        return self._messages(log_beta), self._unpacked(log_scale)
 
     @jax.jit
     def best_path(self) -> Int[Array, " T"]:
         """The most probable path, by Viterbi's recursion."""
         lanes = self._lanes()
         path = _viterbi.viterbi(lanes)
-        return self._own(jnp.where(lanes.steps.real & (path >= 0).all(), path, -1))
+        return self._unpacked(jnp.where(lanes.steps.real & (path >= 0).all(), path, -1))
 
     def top_k(self, k: int) -> tuple[Int[Array, "k T"], Float[Array, " k"]]:
         """The k best paths and their log-probabilities; -1 and `-inf` where there are fewer."""
@@ -175,7 +177,7 @@ class Chain(eqx.Module):
     def _top_k(self, k: int) -> tuple[Int[Array, "k T"], Float[Array, " k"]]:
         lanes = self._lanes()
         paths, exists = _viterbi.k_best(lanes, k)
-        paths = self._own(jnp.where(exists & lanes.steps.real[:, None], paths, -1)).T
+        paths = self._unpacked(jnp.where(exists & lanes.steps.real[:, None], paths, -1)).T
         exists = jnp.where(lanes.steps.real[0, 0], exists[0, :, 0], jnp.arange(k) == 0)
         return paths, jnp.where(exists, self._log_prob(paths), -jnp.inf)
 
@@ -183,7 +185,7 @@ class Chain(eqx.Module):
     def _sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n T"]:
         forward = _smoothing.log_forward(jax.lax.stop_gradient(self._lanes()))
         keep = forward.lanes.steps.real[:, None] & (forward.log_scale > -jnp.inf).all()
-        return self._own(jnp.where(keep, _paths.sample(forward, key, n), -1)).T
+        return self._unpacked(jnp.where(keep, _paths.sample(forward, key, n), -1)).T
 
     @jax.jit
     def _log_prob(self, paths: Int[Array, "N T"]) -> Float[Array, " N"]:
@@ -200,14 +202,14 @@ class Chain(eqx.Module):
         length = len(self.node) if self.length is None else self.length
         return jnp.arange(len(self.node)) < length
 
-    def _lanes(self, per_step: bool = False) -> Lanes:
-        return self.potentials(per_step).lanes()
+    def _lanes(self) -> Lanes:
+        return self.potentials().lanes()
 
-    def _own(self, lanes: Array) -> Array:
+    def _unpacked(self, lanes: Array) -> Array:
         return lanes[: len(self.node), ..., 0]
 
     def _messages(self, messages: Float[Array, "T K 1"]) -> Float[Array, "T K"]:
-        return jnp.where(self._real()[:, None], self._own(messages), -jnp.inf)
+        return jnp.where(self._real()[:, None], self._unpacked(messages), -jnp.inf)
 
 
 def stacked_chain(start: Any, node: Any, edge: Any, stop: Any, length: Any) -> Chain:

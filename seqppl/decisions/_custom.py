@@ -100,7 +100,7 @@ class Custom(PathLoss):
             seeds = rng.integers(2**31, size=len(padded))
             searches = Search(starts[rows].mT, np.stack(paths), np.stack(weights), doubts, seeds)  # type: ignore[arg-type]
             if restricted:
-                searches = searches._replace(allowed=(allowed.rows[rows], allowed.move_index[rows]))  # type: ignore[arg-type]
+                searches = searches._replace(allowed=(allowed.rows[rows], allowed.move_index[rows]))
             actions, priced, clean = jax.device_get(
                 search_and_price(self._fn, states, searches, fresh[rows].mT, allowed.moves)
             )

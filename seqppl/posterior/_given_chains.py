@@ -41,7 +41,7 @@ class _LogPotentials(eqx.Module):
 class _GivenChains(PackedChains):
     def possible_transitions(self) -> tuple[Bool[np.ndarray, "G K K"], np.ndarray | None]:
         """Given draws need not have the same zeros, so a transition is possible if it is in any."""
-        possible = np.asarray(self.model.edge) > -np.inf  # type: ignore[attr-defined]
+        possible: Any = np.asarray(self.model.edge) > -np.inf  # type: ignore[attr-defined]
         possible = possible if self.draws is None else possible.any(0)
         if self.batch.edge_index is None:
             return possible[None], None
@@ -156,7 +156,7 @@ def _edge_table(chains: list[Chain], layout: Layout) -> tuple[np.ndarray, Int[Ar
 
     The table has a row for each sequence with a shared edge, and for each step of the others.
     """
-    first = chains[0].edge
+    first = np.asarray(chains[0].edge)
     if first.ndim == 3 and all(np.array_equal(x.edge, first) for x in chains):
         return first, None
     parts = [
