@@ -70,7 +70,9 @@ def rescaled_expectations(lanes: Lanes) -> Expectations:
 @expectations.defjvp
 def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Expectations, Expectations]:
     plain = unfolded(lambda lanes: smooth(_log_space.forward(lanes)))
-    return jax.jvp(plain, primals, tangents)
+    # Under vmap, JAX expects the batch axis of these results where the function has it: first.
+    # A scan puts it second, and flattening moves it back.
+    return jax.tree.map(lambda x: x.ravel().reshape(x.shape), jax.jvp(plain, primals, tangents))
 
 
 @in_blocks()

@@ -199,3 +199,17 @@ def test_bad_potentials_are_named(change, message):
     good = {"start": np.zeros(2), "node": np.zeros((3, 2)), "edge": np.zeros((2, 2))}
     with pytest.raises(ValueError, match=message):
         Chain(**good | change)
+
+
+@pytest.mark.slow
+def test_the_hessian_of_mapped_chains_is_the_variance_of_their_scores():
+    nodes, start, edge = np.random.default_rng(0).normal(size=(3, 3, 2)), np.zeros(2), np.eye(2)
+
+    def log_z(scale):
+        return jax.vmap(lambda x: Chain(start, scale * x, edge).log_normalizer())(nodes).sum()
+
+    variance = 0
+    for node in nodes:
+        probs, scores = Paths.of(start, node, edge).probs, Paths.of(start, node, 0 * edge).scores
+        variance += probs @ (scores - probs @ scores) ** 2
+    assert jax.jit(jax.hessian(log_z))(1.0) == pytest.approx(variance, rel=1e-4)
