@@ -76,6 +76,8 @@ class Emission(Part):
 
     handles_missing: ClassVar[Any] = False
     """Whether `log_prob` and `statistics` take a `y` in which some channels are NaN."""
+    takes_many_steps: ClassVar[Any] = False
+    """Whether `log_prob` also takes two leading axes of steps, which can make it faster."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._fields import (
     example_distribution,
@@ -121,6 +122,10 @@ class Family(Emission):
         """Independent channels may be missing one by one, but not those of a joint distribution."""
         return not (is_overridden(self, "distribution") and is_joint(self))
 
+    @property
+    def takes_many_steps(self) -> bool:  # type: ignore[override]
+        return not (is_overridden(self, "distribution") and is_joint(self))
+
     def distribution_at(self, inputs: Any) -> Distribution:
         """The distribution at a step, for a family with inputs such as a number of trials."""
         return self.distribution()
@@ -129,13 +134,11 @@ class Family(Emission):
         """With another first field. For a probability, `complement` is 1 - `value`, unrounded."""
         return with_values(self, {first_field(self)[0]: value})
 
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        distribution, missing = with_channel_axis(self).distribution_at(inputs), jnp.isnan(y)
-        support, axes = distribution.support, tuple(range(-distribution.event_dim, 0))
-        inside = support(y) & ~missing.any(axes)
-        safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
-        terms = jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
-        return jnp.where(missing.all(), 0, terms) if axes else jnp.where(missing, 0, terms).sum(1)
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        if y.ndim == 1 and (joint := with_channel_axis(self).distribution_at(inputs)).event_dim:
+            return jnp.where(jnp.isnan(y).all(), 0, _safe_log_prob(joint, y))
+        own, y, inputs = aligned(self, y, inputs)
+        return channel_sum(_safe_log_prob(own.distribution_at(inputs), y), y)
 
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any = None) -> Array:
         return one_state(self, state).distribution_at(inputs).sample(key).reshape(-1)
@@ -248,6 +251,14 @@ class Family(Emission):
         if self._origin is None or (value := values.get(name := first_field(self)[0])) is None:
             return {}
         return {name: array_module(value).asarray(value, float) - sign * as_array(self._origin)}
+
+
+def _safe_log_prob(distribution: Distribution, y: Array) -> Array:
+    """`-inf` outside the support and at NaN, with a finite gradient there."""
+    support, axes = distribution.support, tuple(range(-distribution.event_dim, 0))
+    inside = support(y) & ~jnp.isnan(y).any(axes)
+    safe = jnp.where(jnp.expand_dims(inside, axes), y, support.feasible_like(y))
+    return jnp.where(inside, distribution.log_prob(safe), -jnp.inf)
 
 
 def shown_family(family: Family, **settings: Any) -> str:

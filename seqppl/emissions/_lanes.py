@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from seqppl.chain._numerics import sum_steps
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import SMALL
 from seqppl.emissions._reading import Observed, Rows, Source, across
 from seqppl.emissions._steps import (
     encoded_inputs,
@@ -26,7 +27,6 @@ from seqppl.emissions._steps import (
 from seqppl.runtime._devices import on_cpu
 
 _BLOCK = 64  # Steps added at once, so that narrow lanes still fill a vector.
-_SMALL = 2**14  # So few terms are added in the form that compiles soonest.
 
 
 def encoded_rows(emission: Any, y: Float[Any, "N D"], data: Source) -> Observed:
@@ -43,20 +43,14 @@ def packed(emission: Any, y: Rows, data: Sequences) -> Observed:
 
 def log_densities(emission: Any, observed: Observed) -> Float[Array, "T K B"]:
     """The log-density of each step in each state. A step that is missing gets 0."""
-    return across(lambda step: step_log_prob(emission, step.values, step.inputs), observed)
+    steps = observed.mapped(_lanes_second)
+    return _lanes_last(step_log_prob(emission, steps.values, steps.inputs))
 
 
 def summed_statistics(emission: Any, observed: Observed, weights: Float[Array, "T K B"]) -> PyTree:
     """What the emission's M-step needs, added up over the steps."""
     steps = observed.mapped(_lanes_second)
     return step_statistics(emission, steps.values, _lanes_second(weights), steps.inputs)
-
-
-def at_each_step(function: Callable[..., Any], y: Float[Array, "M N D"], inputs: PyTree) -> Any:
-    """`function(y, inputs)` of one step, along two leading axes of steps."""
-    steps = Observed.of(y, inputs).mapped(_lanes_last)
-    results = across(lambda step: function(step.values, step.inputs), steps)
-    return jax.tree.map(_lanes_second, results)
 
 
 def sum_over_steps(
@@ -76,7 +70,7 @@ def sum_over_steps(
         return jax.tree.map(jnp.add, sums, terms(*block)), None
 
     length, states, width = weights.shape
-    if not on_cpu() or y.size * states <= _SMALL:
+    if not on_cpu() or y.size * states <= SMALL:
         return jax.tree.map(sum_steps, terms(observed, weights))
     size = math.gcd(length, round_up(max(_BLOCK // width, 1)))
     steps = observed._replace(shared=None), weights

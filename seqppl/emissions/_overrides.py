@@ -38,9 +38,17 @@ def is_overridden(part: Any, *names: str) -> bool:
 
 
 def handles_missing(part: Any) -> bool:
-    """Whether `log_prob` takes NaN. A class cannot promise that for a subclass's `log_prob`."""
-    owner = next(x for x in type(part).__mro__ if "handles_missing" in vars(x))
-    return bool(part.handles_missing) and not _overrides(type(part), owner, ("log_prob",))
+    return _holds_of_log_prob(part, "handles_missing")
+
+
+def takes_many_steps(part: Any) -> bool:
+    return _holds_of_log_prob(part, "takes_many_steps")
+
+
+def _holds_of_log_prob(part: Any, flag: str) -> bool:
+    """What a class says of its own `log_prob` does not hold of a subclass's."""
+    owner = next(x for x in type(part).__mro__ if flag in vars(x))
+    return not _overrides(type(part), owner, ("log_prob",)) and bool(getattr(part, flag))
 
 
 def call_with_known(method: Any, *arguments: Any, **options: Any) -> Any:

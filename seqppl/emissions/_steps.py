@@ -6,6 +6,7 @@ Any made-up value might lie outside the support, and make the gradient NaN.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,7 +17,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.data._arrays import Arrays
-from seqppl.emissions._overrides import call_with_known, handles_missing, is_overridden, takes
+from seqppl.emissions._overrides import (
+    call_with_known,
+    handles_missing,
+    is_overridden,
+    takes,
+    takes_many_steps,
+)
 from seqppl.emissions._reading import Observed, Shared, Source, array_module
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import counted
@@ -70,15 +77,27 @@ def whole_steps(emission: Any, y: Float[Any, "N D"], data: Source, origin: Any =
     return y
 
 
-def step_log_prob(emission: Any, y: Float[Array, " D"], inputs: PyTree) -> Float[Array, " K"]:
-    """The log-density in each state. It is 0 at a step that is missing."""
-    if not isinstance(inputs, Guarded):
-        return _checked(emission, "log_prob", emission.log_prob(y, inputs))
-    missing, (_, any_seen) = jnp.isnan(y).all(), inputs.stand_in.value
-    y, inputs = _with_stand_in(missing, y, inputs)
-    emission = jax.tree.map(lambda x: jnp.where(any_seen, x, lax.stop_gradient(x)), emission)
-    _require_channels(emission, len(y), inputs)
-    return jnp.where(missing, 0, step_log_prob(emission, y, inputs))
+def step_log_prob(
+    emission: Any, y: Float[Array, "*steps D"], inputs: PyTree
+) -> Float[Array, "*steps K"]:
+    """The log-density in each state, of one step or of two leading axes. A missing step gets 0."""
+    if isinstance(inputs, Guarded):
+        missing, (stand_in, any_seen) = jnp.isnan(y).all(-1), inputs.stand_in.value
+        shared = Observed.of(y, inputs.inputs).shared
+        _require_channels(emission, y.shape[-1], stand_in._replace(shared=shared).inputs)
+        emission = jax.tree.map(lambda x: jnp.where(any_seen, x, lax.stop_gradient(x)), emission)
+        densities = step_log_prob(emission, *_with_stand_in(missing, y, inputs))
+        return jnp.where(missing[..., None], 0, densities)
+    if y.ndim > 1 and not takes_many_steps(emission):
+        return at_each_step(partial(step_log_prob, emission), y, inputs)
+    return _checked(emission, "log_prob", emission.log_prob(y, inputs), y.shape[:-1])
+
+
+def at_each_step(function: Callable[..., Any], y: Float[Array, "M N D"], inputs: PyTree) -> Any:
+    """`function(y, inputs)` of one step, along two leading axes of steps."""
+    axes: Any = (Observed(0, 0, None),)  # type: ignore[arg-type]
+    each = jax.vmap(lambda step: function(step.values, step.inputs), axes)
+    return jax.vmap(each, axes)(Observed.of(y, inputs))
 
 
 def step_statistics(
@@ -113,7 +132,7 @@ def step_mean(emission: Any, inputs: PyTree, given: Float[Array, " D"] | None) -
     """Each state's `expected_value`."""
     mean = call_with_known(emission.expected_value, _own(inputs), given=given)
     if given is not None and is_overridden(emission, "mean"):
-        return _checked(emission, "mean", mean, len(given))
+        return _checked(emission, "mean", mean, (), len(given))
     return mean
 
 
@@ -126,7 +145,7 @@ def step_cdf(
         below = step_cdf(emission, y - 1, inputs, False)
         return jnp.where((y <= 0) & jnp.isnan(below), 0, below)
     cdf = call_with_known(emission.cdf, y, inputs, strict=strict)
-    return _checked(emission, "cdf", cdf, len(y))
+    return _checked(emission, "cdf", cdf, (), len(y))
 
 
 def following_inputs(emission: Any, inputs: PyTree, y_before: Array, before: PyTree) -> PyTree:
@@ -190,9 +209,10 @@ def _with_stand_in(missing: Bool[Array, "*steps"], y: Array, guarded: Guarded) -
     return filled.values, filled.inputs
 
 
-def _checked(emission: Any, method: str, result: Any, *channels: int) -> Array:
+def _checked(emission: Any, method: str, result: Any, steps: tuple, *channels: int) -> Array:
     result = jnp.asarray(result)
-    expected = (state_count(emission) or len(jnp.atleast_1d(result)), *channels)
+    states = state_count(emission) or (*result.shape[len(steps) :], 1)[0]
+    expected = (*steps, states, *channels)
     if result.shape != expected:
         each = "state and channel" if channels else "state"
         raise ValueError(

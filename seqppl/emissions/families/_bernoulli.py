@@ -10,12 +10,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqppl.chain._numerics import safe_log
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import shown_family
 from seqppl.emissions._overrides import shortcut
-from seqppl.emissions._reading import Rows, by_channel, refuse
+from seqppl.emissions._reading import Rows, refuse
 from seqppl.emissions._steps import one_state
 from seqppl.emissions.families._binomial import Binomial
-from seqppl.emissions.families._channels import channel_sum
 
 
 class Bernoulli(Binomial):
@@ -31,8 +31,8 @@ class Bernoulli(Binomial):
         return shown_family(self)
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        p, q = map(by_channel, self._p_and_q())
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (p, q), y = aligned(self._p_and_q(), y)
         return channel_sum(safe_log(jnp.where(y > 0, p, q)), y, (y == 0) | (y == 1))
 
     @shortcut("distribution")

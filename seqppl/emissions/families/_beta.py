@@ -9,9 +9,9 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._overrides import shortcut
-from seqppl.emissions._reading import Rows, by_channel, refuse
-from seqppl.emissions.families._channels import channel_sum
+from seqppl.emissions._reading import Rows, refuse
 from seqppl.emissions.families._proportion import Proportion
 from seqppl.emissions.families._saddle import log_binomial
 from seqppl.emissions.families._support import COLLAPSED
@@ -37,8 +37,8 @@ class Beta(Proportion):
         return {"mean": mean, "concentration": (mean * (1 - mean) / sd**2 - 1).clip(0.5, 1e5)}
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        size, p, q = map(by_channel, (self.concentration, *self._p_and_q()))
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (size, p, q), y = aligned((self.concentration, *self._p_and_q()), y)
         x = jnp.where(inside := (y > 0) & (y < 1), y, 0.5)
         odds = jnp.log(size * p * q) - jnp.log(x) - jnp.log1p(-x)
         return channel_sum(log_binomial(size * p, size * q, x, 1 - x) + odds, y, inside)

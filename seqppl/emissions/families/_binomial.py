@@ -10,11 +10,11 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._fields import untied
 from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Source, by_channel, refuse
 from seqppl.emissions._steps import one_state
-from seqppl.emissions.families._channels import channel_sum
 from seqppl.emissions.families._proportion import Proportion
 from seqppl.emissions.families._saddle import log_binomial
 from seqppl.emissions.families._support import as_count, require_counts
@@ -56,8 +56,8 @@ class Binomial(Trials, Proportion):
         return replace(self, trials=trials.astype(int)).distribution()
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        trials, (p, q) = self._trials_at(inputs), map(by_channel, self._p_and_q())
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (p, q), y, trials = aligned(self._p_and_q(), y, self._trials_at(inputs))
         hits, inside = as_count(y, trials)
         return channel_sum(log_binomial(hits, trials - hits, p, q), y, inside)
 

@@ -46,6 +46,7 @@ class Categorical(Family):
     unknown: str = host_only("error")
 
     handles_missing: ClassVar[bool] = True  # type: ignore[assignment]
+    takes_many_steps: ClassVar[bool] = True  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,7 +88,7 @@ class Categorical(Family):
         """Codes, with one past the last symbol for a missing one."""
         return jnp.nan_to_num(y[..., 0], nan=self.probs.shape[1]).astype(jnp.int32)
 
-    def log_prob(self, y: Float[Array, " 1"], inputs: Any = None) -> Float[Array, " K"]:
+    def log_prob(self, y: Float[Array, "*steps 1"], inputs: Any = None) -> Float[Array, "*steps K"]:
         # The row after the symbols' is for a missing one, and the last, at -1, for an unknown one.
         table = jnp.pad(self._log_probs().T, ((0, 2), (0, 0))).at[-1].set(-jnp.inf)
         return table[self._slots(y)]

@@ -9,10 +9,10 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
 from seqppl.emissions._overrides import shortcut
-from seqppl.emissions._reading import Index, Rows, by_channel, standardised
-from seqppl.emissions.families._channels import channel_sum
+from seqppl.emissions._reading import Index, Rows, standardised
 from seqppl.emissions.families._located import reciprocal
 from seqppl.emissions.families._saddle import log_poisson
 from seqppl.emissions.families._support import COLLAPSED, require_positive
@@ -37,8 +37,8 @@ class Gamma(Family):
         return {"mean": mean, "concentration": ((mean / sd) ** 2).clip(0.05, 1e5)}
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        mean, shape = by_channel(self.mean), by_channel(self.concentration)
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (mean, shape), y = aligned((self.mean, self.concentration), y)
         x, inverse = jnp.where(y > 0, y, mean), reciprocal(mean)
         gap = shape * ((mean - x) * inverse)
         terms = log_poisson(shape, shape * (x * inverse), gap) + jnp.log(shape) - jnp.log(x)

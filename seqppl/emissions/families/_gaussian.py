@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
+from seqppl.emissions._channels import channel_moments, fused_channel_sum
 from seqppl.emissions._overrides import shortcut
-from seqppl.emissions.families._channels import channel_moments, fused_channel_sum
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
     Located,
@@ -39,7 +39,7 @@ class Gaussian(Located):
         return {"mean": mean, "scale": sd}
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
         def term(y: Array, mean: Array, inverse: Array, constant: Array) -> Array:
             return constant - 0.5 * ((y - mean) * inverse) ** 2
 

@@ -11,10 +11,10 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.chain._numerics import divide
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Source, array_module, read_once
 from seqppl.emissions._steps import one_state
-from seqppl.emissions.families._channels import channel_sum
 from seqppl.emissions.families._saddle import log_poisson, saturated
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.emissions.families._trials import Trials, binomial_cdf, smallest_share
@@ -56,12 +56,14 @@ class Multinomial(Trials):
         return (self if inputs is None else replace(self, trials=inputs[0])).distribution()
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
         """As independent Poisson counts, divided by the probability of their total."""
+        probs, y = aligned(self.probs, y)
         counts, inside = as_count(y)
-        mean = counts.sum() * _shares(self.probs, ~jnp.isnan(y))
+        total = counts.sum(-2, keepdims=True)
+        mean = total * _shares(probs, ~jnp.isnan(y), -2)
         terms = log_poisson(counts, mean, counts - mean)
-        return channel_sum(terms, y, inside) - saturated(counts.sum())
+        return channel_sum(terms, y, inside) - channel_sum(saturated(total), total)
 
     @shortcut("distribution")
     def sample(
@@ -114,7 +116,7 @@ class Multinomial(Trials):
         return counts / np.where(totals > 0, totals, np.nan)
 
 
-def _shares(probs: Float[Array, "*K D"], among: Array) -> Float[Array, "*K D"]:
+def _shares(probs: Float[Array, "*K D"], among: Array, axis: int = -1) -> Float[Array, "*K D"]:
     """The probabilities of some categories, given that one of those is drawn."""
     probs = jnp.where(among, probs, 0)
-    return divide(probs, probs.sum(-1, keepdims=True))
+    return divide(probs, probs.sum(axis, keepdims=True))

@@ -1,6 +1,6 @@
 """Normal observations with correlated channels, any of which may be missing."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,9 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import field_shapes, widths_of
 from seqppl.emissions._guesses import response_spread
-from seqppl.emissions._lanes import at_each_step
 from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Shared, Source, array_module, moments
-from seqppl.emissions._steps import one_state
+from seqppl.emissions._steps import at_each_step, one_state
 from seqppl.emissions.families._elimination import cholesky_times, marginal_log_density, solved
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
@@ -71,6 +70,8 @@ class MultivariateGaussian(Located):
         scale=_sd,
         separable=(0,),
     )
+
+    takes_many_steps: ClassVar[bool] = False  # type: ignore[assignment]
 
     def distribution(self) -> Distribution:
         return MultivariateNormal(self.mean, self.covariance, validate_args=False)

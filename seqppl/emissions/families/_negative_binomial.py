@@ -11,11 +11,11 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
 from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Index, Rows, by_channel, standardised
 from seqppl.emissions._steps import one_state
-from seqppl.emissions.families._channels import channel_sum
 from seqppl.emissions.families._saddle import draw_poisson, log_binomial
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
@@ -39,8 +39,8 @@ class NegativeBinomial(Family):
         return {"mean": mean, "concentration": mean**2 / np.maximum(sd**2 - mean, mean / 2)}
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        mean, size = by_channel(self.mean), by_channel(self.concentration)
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (mean, size), y = aligned((self.mean, self.concentration), y)
         (count, inside), total = as_count(y), mean + size
         terms = log_binomial(count, size, mean / total, size / total) - jnp.log1p(count / size)
         return channel_sum(terms, y, inside)

@@ -12,13 +12,13 @@ from scipy.special import gammaln, xlogy
 from seqppl.chain._numerics import safe_log
 from seqppl.data._arrays import Arrays
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_moments, channel_sum, fused_channel_sum
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import in_field_shapes, untied
 from seqppl.emissions._guesses import response_spread
 from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Source, Spread, weighted_mean
 from seqppl.emissions._steps import one_state
-from seqppl.emissions.families._channels import channel_moments, channel_sum, fused_channel_sum
 from seqppl.emissions.families._saddle import deviance, draw_poisson, saturated
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.parameters._declaration import Values, parameter
@@ -54,14 +54,16 @@ class Poisson(Family):
         return None if isinstance(data, Arrays) else np.nansum(xlogy(y, y) - y - gammaln(y + 1), 1)
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
         def term(y: Array, rate: Array, log_rate: Array) -> Array:
             return deviance(y, rate, y - rate, log_rate)
 
-        if inputs is None:
-            count, inside = as_count(y)
-            inputs = channel_sum(saturated(count)[None], y, inside)
-        return inputs - fused_channel_sum(term, y, self.rate, safe_log(self.rate))
+        deviances = fused_channel_sum(term, y, self.rate, safe_log(self.rate))
+        if inputs is not None:
+            return inputs[..., None] - deviances
+        _, y = aligned((), y)
+        count, inside = as_count(y)
+        return channel_sum(saturated(count), y, inside) - deviances
 
     @shortcut("distribution")
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any = None) -> Array:

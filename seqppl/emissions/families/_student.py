@@ -10,10 +10,10 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._fields import with_channel_axis
 from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import by_channel
-from seqppl.emissions.families._channels import channel_sum
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
     Located,
@@ -44,8 +44,8 @@ class StudentT(Located):
         return {"mean": mean, "scale": 0.8 * sd, "df": 6}
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        mean, scale, df = map(by_channel, (self.mean, self.scale, self.df))
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (mean, scale, df), y = aligned((self.mean, self.scale, self.df), y)
         z, half = jnp.where(jnp.isnan(y), 0, jnp.nan_to_num(y) - mean) * reciprocal(scale), df / 2
         # The two log-gammas cancel when df is large, and Stirling's series then takes their place.
         small, r = jnp.minimum(half, STIRLING_FROM + 1), 1 / jnp.maximum(half, STIRLING_FROM - 1)

@@ -60,12 +60,11 @@ class Trials(Family):
             )
         return trials
 
-    def _trials_at(self, inputs: Any) -> Float[Array, " 1"]:
+    def _trials_at(self, inputs: Any) -> Float[Array, "*steps 1"]:
         """A direct call needs no inputs if `trials` is a number."""
         if inputs is None and isinstance(self.trials, str):
             raise ValueError(f"Give the step's {self.trials!r} as the inputs.")
-        trials = self.trials or jnp.nan if inputs is None else inputs
-        return jnp.asarray(trials, float).reshape(1)
+        return jnp.asarray([self.trials or jnp.nan] if inputs is None else inputs, float)
 
 
 def smallest_share(trials: Float[np.ndarray, " N"]) -> float:

@@ -11,13 +11,13 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import in_field_shapes, with_channel_axis
 from seqppl.emissions._guesses import guessed
 from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import Index, Rows, by_channel, read_once, refuse, weighted_mean
 from seqppl.emissions._steps import DRAWS, sum_over_draws
-from seqppl.emissions.families._channels import channel_sum
 from seqppl.emissions.families._support import COLLAPSED
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
 from seqppl.parameters._precision import as_working_dtype
@@ -45,9 +45,9 @@ class VonMises(Family):
         return {"mean": mean, "concentration": (sd**-2.0).clip(0.05, 1e5)}
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        offset = jnp.nan_to_num(y) - by_channel(self.mean)
-        return channel_sum(_log_density(offset, by_channel(self.concentration)), y)
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        (mean, concentration), y = aligned((self.mean, self.concentration), y)
+        return channel_sum(_log_density(jnp.nan_to_num(y) - mean, concentration), y)
 
     def expected_value(self, inputs: Any = None) -> Float[Array, "K 2 D"]:
         """The means of the sine and the cosine, since angles themselves cannot be averaged."""

@@ -49,6 +49,7 @@ class PerColumn(Composite):
     _widths: tuple[int, ...] = static()
 
     handles_missing: ClassVar[bool] = True
+    takes_many_steps: ClassVar[bool] = True
 
     def __init__(self, emissions: Mapping[Any, Emission]) -> None:
         if not isinstance(emissions, Mapping) or not all(
@@ -102,7 +103,7 @@ class PerColumn(Composite):
         parts = zip(self.independent_parts(), inputs or [None] * len(self._parts), strict=True)
         return [(part, None if y is None else y[..., span], own) for (part, span), own in parts]
 
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
         return sum(_steps.step_log_prob(*each) for each in self._at_step(y, inputs))  # type: ignore[return-value]
 
     def sample(

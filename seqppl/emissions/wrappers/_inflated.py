@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution, ZeroInflatedDistribution, constr
 
 from seqppl.chain._numerics import normalise, safe_log
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family, require_family
 from seqppl.emissions._fields import example_distribution, in_field_shapes, is_joint, tied_names
 from seqppl.emissions._location import with_origin
@@ -27,7 +28,6 @@ from seqppl.emissions._reading import (
 )
 from seqppl.emissions._sort_keys import SortKey, summary_key
 from seqppl.emissions._steps import one_state, step_cdf, step_log_prob, step_mean, step_sample
-from seqppl.emissions.families._channels import channel_sum
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, inline, parameter
 from seqppl.parameters._given import shown
@@ -50,6 +50,7 @@ class ZeroInflated(Wrapper, Family):
     zero: Float[Array, "K *D"] = parameter(constraints.unit_interval)
 
     handles_missing: ClassVar[bool] = True  # type: ignore[assignment]
+    takes_many_steps: ClassVar[bool] = True  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         family = self.family
@@ -88,19 +89,22 @@ class ZeroInflated(Wrapper, Family):
         return jax.tree.map(lambda *x: array_module(x).stack(x, 1), *each)
 
     @shortcut("distribution")
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        def of_channel(family: Family, y: Array, inputs: Any) -> Float[Array, " K"]:
-            return step_log_prob(family, y[None], inputs)
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        def of_channel(family: Family, y: Array, inputs: Any) -> Array:
+            terms = step_log_prob(family, y[..., None], inputs)
+            return terms.mT if y.ndim else terms[:, None]  # As `aligned` lays them out.
 
         # The family's term is dropped at these, but its gradient must be finite there.
         discrete, stand_in = self.is_discrete(), jnp.nan
         dropped = jnp.isnan(y) if discrete else jnp.isnan(y) | (y == 0)
         if not handles_missing(self.family):
             stand_in = 0 if discrete else example_distribution(self.family).support.feasible_like(y)
-        wide = jax.tree.map(lambda x: by_channel(x) + jnp.zeros(len(y)), self.family)
-        own = jax.vmap(of_channel, (1, 0, 0), 1)(wide, jnp.where(dropped, stand_in, y), inputs)
-        drawn = safe_log(1 - by_channel(self.zero)) + own
-        extra = jnp.broadcast_to(safe_log(by_channel(self.zero)), drawn.shape)
+        wide = jax.tree.map(lambda x: by_channel(x) + jnp.zeros(y.shape[-1]), self.family)
+        each = jax.vmap(of_channel, (1, -1, y.ndim - 1), -2)
+        own = each(wide, jnp.where(dropped, stand_in, y), inputs)
+        zero, y = aligned(self.zero, y)
+        drawn = safe_log(1 - zero) + own
+        extra = jnp.broadcast_to(safe_log(zero), drawn.shape)
         at_zero = normalise(jnp.stack([extra, drawn]))[1] if discrete else extra
         return channel_sum(jnp.where(y == 0, at_zero, drawn), y)
 

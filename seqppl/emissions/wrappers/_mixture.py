@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace as replace_fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from seqppl.chain._numerics import normalise, safe_log
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family, require_family
 from seqppl.emissions._fields import first_field
-from seqppl.emissions._lanes import at_each_step
 from seqppl.emissions._location import SEE_OBSERVATIONS
 from seqppl.emissions._overrides import handles_missing, shortcut
 from seqppl.emissions._reading import Encoded, Index, Source
@@ -46,6 +45,8 @@ class Mixture(Wrapper):
         constraints.simplex, "state", "component", separable=True
     )
     components: int = static()
+
+    takes_many_steps: ClassVar[bool] = True
 
     def __init__(self, family: Family, components: int, share: Any = None) -> None:
         require_family("family", family)
@@ -95,20 +96,26 @@ class Mixture(Wrapper):
     # The distribution at one step.
 
     def _responsibilities(
-        self, y: Float[Array, " D"], inputs: Any
-    ) -> tuple[Float[Array, "K M"], Float[Array, " K"]]:
+        self, y: Float[Array, "*steps D"], inputs: Any
+    ) -> tuple[Float[Array, "*steps K M"], Float[Array, "*steps K"]]:
         """Each component's log-probability given `y`, and the log-density of `y`."""
-        joint = self._grouped(step_log_prob(self._flat(), y, inputs)) + safe_log(self.share)
-        log_shares, total = normalise(joint.T)
-        return log_shares.T, total
+        densities = step_log_prob(self._flat(), y, inputs)
+        joint = densities.reshape(*y.shape[:-1], *self.share.shape) + safe_log(self.share)
+        if y.ndim == 1:
+            log_shares, total = normalise(joint.T)
+            return log_shares.T, total
+        log_shares, total = normalise(joint.transpose(3, 0, 2, 1))  # A long axis last is fastest.
+        return log_shares.transpose(1, 3, 2, 0), total.mT
 
     def _log_shares(self, inputs: Any, given: Float[Array, " D"] | None) -> Float[Array, "K M"]:
         if given is None or not handles_missing(self.family):
             return safe_log(self.share)
         return self._responsibilities(given, inputs)[0]
 
-    def log_prob(self, y: Float[Array, " D"], inputs: Any = None) -> Float[Array, " K"]:
-        return jnp.where(jnp.isnan(y).all(), 0, self._responsibilities(y, inputs)[1])
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        return jnp.where(
+            jnp.isnan(y).all(-1, keepdims=True), 0, self._responsibilities(y, inputs)[1]
+        )
 
     def sample(
         self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any = None, given: Any = None
@@ -133,12 +140,13 @@ class Mixture(Wrapper):
         return counts, self._flat().statistics(y, counts.reshape(-1), inputs)
 
     def total_statistics(self, y: Array, weights: Array, inputs: Any = None) -> tuple[Array, Any]:
-        counts = weights[..., None] * at_each_step(self._observed_shares, y, inputs)
+        counts = weights[..., None] * self._observed_shares(y, inputs)
         own = self._flat().total_statistics(y, jax.lax.collapse(counts, 2), inputs)
         return counts.sum(0).sum(0), own
 
-    def _observed_shares(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, "K M"]:
-        return jnp.where(jnp.isnan(y).all(), 0, jnp.exp(self._responsibilities(y, inputs)[0]))
+    def _observed_shares(self, y: Float[Array, "*steps D"], inputs: Any) -> Array:
+        missing = jnp.isnan(y).all(-1)[..., None, None]
+        return jnp.where(missing, 0, jnp.exp(self._responsibilities(y, inputs)[0]))
 
     def m_step(self, statistics: tuple[Array, PyTree], current: Self) -> Values:
         values = self._flat().m_step(statistics[1], current._flat())
