@@ -19,23 +19,23 @@ _LAST_PATHS = ("initial_weight", "network")  # An IOHMM's leaves ended with thes
 
 def in_current_order(kept: Sequence[np.ndarray], start: PyTree) -> Sequence[np.ndarray]:
     """The `kept` leaves, in the order of those of `start`. Only EM's state holds a model."""
-    if not any(map(_is_model, jax.tree.leaves(start, _is_model))):
+    if not any(map(is_model, jax.tree.leaves(start, is_model))):
         return kept
     if kept[-4].dtype != bool:
         count, _, _, steps, changes, weights, _, _ = kept[-11:-3]
         kept = [*kept[:-11], np.maximum(count - 1, 0), steps, changes, weights, *kept[-3:]]
     structure = jax.tree.structure(start)
     numbered = jax.tree.unflatten(structure, range(structure.num_leaves))
-    places = jax.tree.leaves(jax.tree.map(_in_older_order, numbered, is_leaf=_is_model))
+    places = jax.tree.leaves(jax.tree.map(_in_older_order, numbered, is_leaf=is_model))
     return [kept[i] for i in np.argsort(places)] if len(places) == len(kept) else ()
 
 
-def _is_model(x: Any) -> bool:
+def is_model(x: Any) -> bool:
     return isinstance(x, Model)
 
 
 def _in_older_order(numbered: Any) -> list[int]:
     """The numbers that stand for a model's leaves. Any other leaf keeps its place."""
-    values = values_of(numbered) if _is_model(numbered) else {}
+    values = values_of(numbered) if is_model(numbered) else {}
     last = [values[path] for path in _LAST_PATHS if path in values]
     return [i for i in jax.tree.leaves(numbered) if i not in last] + last

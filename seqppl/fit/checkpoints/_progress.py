@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from seqppl._archive import is_key, on_host
-from seqppl.fit.checkpoints._older_states import in_current_order
+from seqppl.fit.checkpoints._older_states import in_current_order, is_model
+from seqppl.parameters._paths import values_of
 
 Records = dict[str, np.ndarray]
 """Arrays by name: a run's summary, or what each of its steps has recorded."""
@@ -29,21 +30,29 @@ class Progress:
 
     @classmethod
     def of(cls, state: PyTree, records: Records) -> Self:
-        return cls(records, list(map(on_host, jax.tree.leaves(state))), _names(state))
+        copy = jax.tree.map(on_host, state)
+        return cls(records, jax.tree.leaves(copy), _names(copy))
 
     def state_like(self, start: PyTree) -> PyTree | None:
         """The kept state, with the types and devices of `start`, or None if its form differs."""
         leaves, structure = jax.tree.flatten(start)
-        if self.names not in (None, _names(start)):
+        fresh = self.of(start, {})
+        if self.names not in (None, fresh.names):
             return None
         kept = in_current_order(self.leaves, start) if self.names is None else self.leaves
-        if [on_host(x).shape for x in leaves] != [x.shape for x in kept]:
+        if [x.shape for x in fresh.leaves] != [x.shape for x in kept]:
             return None
         return jax.tree.unflatten(structure, map(_like, leaves, kept))
 
 
 def _names(state: PyTree) -> list[str]:
-    return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(state)]
+    """Within a model, a parameter goes by its path, which outlives the names of attributes."""
+    names = []
+    for place, node in jax.tree.leaves_with_path(state, is_model):
+        paths = {id(x): path for path, x in values_of(node).items()} if is_model(node) else {}
+        prefix = jax.tree_util.keystr(place)
+        names += [f"{prefix} {paths.get(id(x), '')}".strip() for x in jax.tree.leaves(node)]
+    return names
 
 
 def _like(example: Any, kept: np.ndarray) -> Any:
