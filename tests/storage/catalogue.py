@@ -1,21 +1,30 @@
 """One small object of every kind that can be saved, and the results that each is known by.
 
-`python -m tests.storage.catalogue FILE` writes them, which is how a format's fixture is made.
+`python -m tests.storage.catalogue FILE` writes them, their results and a checkpoint. That is how a
+format's fixtures are made.
 """
 
 import sys
 import warnings
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.scipy.special import logit
+from jax.scipy.stats import cauchy, norm
 from numpyro import distributions as nd
 from sklearn.base import is_classifier
 
 import seqppl as sp
 from seqppl import emissions as em
-from seqppl import features, graphs, learners, losses
+from seqppl import features, graphs, learners, losses, transitions
+from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from tests.fit.test_resume import CHUNKS, MODEL
 from tests.models import families
 from tests.sensors import weather
 
@@ -59,7 +68,45 @@ def squares(action, truth):
     return ((action - truth) ** 2).sum()
 
 
-OWN = [families.Laplace, families.Dirichlet, Doubled, moves_by, squares]
+class Cauchy(em.Emission):
+    loc: float = sp.parameter(nd.constraints.real, "state")
+    width: float = sp.parameter(nd.constraints.positive)
+
+    def log_prob(self, y, inputs):
+        return cauchy.logpdf(y[0], self.loc, self.width)
+
+    def sample(self, key, state, inputs):
+        return self.loc[state] + self.width * jax.random.cauchy(key, (1,))
+
+    def init(self, start):
+        return {"loc": np.array([-1.0, 1.0]), "width": 1.0}
+
+
+class Switching(transitions.Transitions):
+    chance: float = sp.parameter(nd.constraints.unit_interval)
+    push: eqx.nn.Linear = None
+
+    def potentials(self, inputs):
+        leave = jax.nn.sigmoid(logit(self.chance) + self.push(inputs)[0])
+        return jnp.log(jnp.where(np.eye(2), 1 - leave, leave))
+
+    def init(self, start):
+        return {"chance": 0.2}
+
+
+class Levels(sp.Model):
+    mean: float = sp.parameter(nd.constraints.real, "state")
+    moves: float = sp.parameter(nd.constraints.simplex, "state", "next_state")
+
+    def chain(self, observations, inputs):
+        node = norm.logpdf(observations[:, None], self.mean + inputs[:, :1])
+        return sp.Chain(jnp.log(self.moves[0]), node, jnp.log(self.moves))
+
+    def init(self, start):
+        return {"mean": np.array([-1.0, 1.0]), "moves": np.array([[0.8, 0.2], [0.3, 0.7]])}
+
+
+OWN = [families.Laplace, families.Dirichlet, Doubled, moves_by, squares, Cauchy, Switching, Levels]
 
 
 def _streamed(stream, readings):
@@ -92,6 +139,8 @@ def objects():
     numbers = [TABLE[["x"]].to_numpy()], [TARGET]
     rows = [row for _, row in LATER.iloc[:14].iterrows()]
     tables = [x for x in learners.__all__ if x != "MultilayerPerceptron"]
+    own = sp.HMM(2, Cauchy(), transition=Switching(push=eqx.nn.Linear(2, 1, key=key), inputs=True))
+    between = transitions.Regression([[0, 1], [1, 0]], np.zeros((2, 2, 2)))
     return {
         "families": {name: case.model() for name, case in families.CASES.items()},
         "blank": sp.HMM(2, em.Gaussian(), final=True, allowed="left_to_right"),
@@ -156,7 +205,7 @@ def objects():
             HISTORY
         ),
         "days": sp.sensors.DayHMM("A", 2, 2).fit(HISTORY),
-        "graph": graphs.Graph([(0, 1, "a"), (0, 1, "b", None)], jax.numpy.array([0.5, -1])),
+        "graph": graphs.Graph([(0, 1, "a"), (0, 1, "b", None)], jnp.array([0.5, -1])),
         "training": graphs.train(reader, STRIPS, ["ab", "aab"], epochs=1),
         "cascade": graphs.Cascade(reader, reader, k=2),
         "data": [COUNTS, GROUPED, WORDS, sp.Sequences(NEWEST_FIRST, weights=[2])],
@@ -165,6 +214,19 @@ def objects():
             sp.HMM(2, em.Regression()), FAR, pooled="emission.weight", draws=4
         ).reorder([1, 0]),
         "far tagger": sp.fit_gradient(sp.CRF(), FAR_LABELS, max_iter=5).model,
+        "parts": [
+            sp.HMM(
+                2,
+                em.Gaussian([-1, 1], 1),
+                initial=transitions.Initial([0.5, 0.5], np.eye(2), inputs=True),
+                transition=transitions.Durations(em.Poisson([2, 3]), between, longest=4),
+            ),
+            transitions.Matrix([[0.8, 0.2], [0, 0.75]], final=True),
+        ],
+        "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
+        "own parts' prior": sp.sample_prior(own, DRIVEN, draws=4),
+        "own model": sp.fit_em(Levels(states=2), DRIVEN, restarts=1, max_iter=2),
+        "own model's prior": sp.sample_prior(Levels(states=["a", "b"]), DRIVEN, draws=4),
     }
 
 
@@ -232,8 +294,15 @@ RESULTS = {
     "far": lambda x: (_model(x.model, FAR), x.model.emission.mean - 1e9, x.intervals(data=FAR)),
     "far pooled": lambda x: (x.new_group().samples, x.group("b").samples),
     "far tagger": lambda x: _model(x, FAR_LABELS),
+    "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
+    "own parts": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
+    "own parts' prior": lambda x: (x.samples, x.infer(DRIVEN).marginals()),
+    "own model": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
+    "own model's prior": lambda x: (x.samples, x.infer(DRIVEN).marginals()),
 }
-FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2)
+FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | dict.fromkeys(
+    ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
+)
 """For the objects that earlier fixtures lack."""
 
 
@@ -263,5 +332,21 @@ def write(path):
     sp.save({name: results(name, x) for name, x in made.items()}, f"{path}.results")
 
 
+def write_checkpoint(path):
+    """Of a fit that is stopped three steps into its second start."""
+    Path(path).unlink(missing_ok=True)
+    loop = Checkpointer.loop
+
+    def stopped(self, advance, state, limit, *rest):
+        if not self.finished:
+            return loop(self, advance, state, limit, *rest)
+        loop(self, advance, state, 3, *rest)
+        raise KeyboardInterrupt
+
+    with patch.object(Checkpointer, "loop", stopped), suppress(KeyboardInterrupt):
+        sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint=path)
+
+
 if __name__ == "__main__":
     write(sys.argv[1])
+    write_checkpoint(Path(sys.argv[1]).with_suffix(".checkpoint"))

@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 FIXTURES = sorted(HERE.glob("format*.seqppl"))
 COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "monitor"]
 DRAWN = ["nuts", "pooled", "prior", "tied prior", "far pooled"]  # These take long to compile.
+DRAWN += ["own parts' prior", "own model's prior"]
 
 
 @cache

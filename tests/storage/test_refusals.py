@@ -1,5 +1,7 @@
 """A file that holds what no constructor or fit would give is refused, and says what is wrong."""
 
+import equinox as eqx
+import jax
 import numpy as np
 import pytest
 from sklearn import ensemble, neighbors, svm, tree
@@ -7,6 +9,7 @@ from sklearn import ensemble, neighbors, svm, tree
 import seqppl as sp
 from seqppl import _archive, graphs, learners, losses
 from seqppl import emissions as em
+from tests.storage.catalogue import OWN, Cauchy, Levels, Switching
 
 MOVES = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}
 X = np.random.default_rng(0).normal(size=(60, 3))
@@ -30,7 +33,7 @@ def edited(tmp_path):
         else:
             node[name] = change
         _archive.write(path, manifest, arrays)
-        return sp.load(path)
+        return sp.load(path, classes=OWN)
 
     return load
 
@@ -63,6 +66,11 @@ ONE_WAY = hmm(em.Poisson([1, 2]), transition=[[0.5, 0.5], [0, 1]], allowed="left
 ENDING = hmm(em.Poisson([1, 2]), transition=[[0.5, 0.4]] * 2, final=True)
 SEMI = sp.HSMM(3, em.Poisson(), em.Poisson(), transition=(1 - np.eye(3)) / 2)
 TAGGER = sp.CRF(["a", "b"], weight={"word": {"a": 1.0}})
+PUSH = eqx.nn.Linear(2, 1, key=jax.random.key(0))
+OWN_PARTS = sp.HMM(
+    2, Cauchy(loc=[0, 1], width=1), transition=Switching(chance=0.1, push=PUSH, inputs=True)
+)
+OWN_MODEL = Levels(states=["a", "b"], mean=[0, 1], moves=MOVES["transition"])
 DATA = sp.Sequences([[1.0, 2.0], [3.0]], weights=[1, 2])
 
 
@@ -87,9 +95,13 @@ DATA = sp.Sequences([[1.0, 2.0], [3.0]], weights=[1, 2])
         (COVARIANT, "covariance", put(0, [[1, 2], [2, 1]]), "positive definite"),
         (ONE_WAY, "transition", put(1, 0.5), "allowed forbids it"),
         (ENDING, "final", put(0, 0.5), "must sum to 1"),
-        (SEMI, "transition", put(0, [0.5, 0.5, 0]), "diagonal"),
+        (SEMI, "transition", put(0, [0.5, 0.5, 0]), r"transition\[0, 0\] must be 0"),
         (TAGGER, "cells", put((0, 0), 7), "a feature or a state that the model lacks"),
         (TAGGER, "cells", put((1, 0), -1), "a feature or a state that the model lacks"),
+        (OWN_PARTS, "width", put(..., -1), "width must be above 0"),
+        (OWN_PARTS, "chance", put(..., 2), "chance must be .*at most 1"),
+        (OWN_MODEL, "moves", put(0, 0.9), "moves must sum to 1"),
+        (OWN_MODEL, "items", ["a", "b", "c"], r"shape \(2,\), for 3 states"),
         (DATA, "lengths", put(0, 5), "different lengths"),
         (DATA, "_weights", put(0, -1), "not negative"),
         (losses.Blend(0.5), "_whole", 2, "from 0 to 1"),

@@ -11,6 +11,7 @@ import seqppl as sp
 from seqppl import emissions as em
 from seqppl.fit.results._fingerprint import Fingerprint
 from seqppl.storage._files import from_bytes, to_bytes
+from tests.storage.catalogue import OWN, Cauchy, Levels
 
 MODEL = sp.HMM(2, em.Gaussian())
 FRAME = pd.DataFrame(
@@ -92,6 +93,15 @@ def test_a_learner_keeps_no_value_of_its_inputs(name, path):
     sp.save(learner, path)
     assert not [x for x in table if x.tobytes() in path.read_bytes()]
     np.testing.assert_array_equal(sp.load(path).predict(table), learner.predict(table))
+
+
+@pytest.mark.parametrize("kind", ["emission", "model"])
+def test_a_fit_of_your_own_class_brings_no_data_either(kind, path):
+    data = sp.Sequences.from_frame(FRAME, observations="reading", inputs="reading", by="patient")
+    model = Levels(states=2) if kind == "model" else sp.HMM(2, Cauchy())
+    sp.save(fit := sp.sample_prior(model, data, draws=4), path)
+    assert not traces(path)
+    np.testing.assert_equal(sp.load(path, classes=OWN).samples, fit.samples)
 
 
 def test_a_checkpoint_holds_no_data(path):
