@@ -1,6 +1,6 @@
 """What a whole sequence has one of: a weight and a group."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,8 @@ from seqppl.data import _frames
 from seqppl.data._values import to_array
 from seqppl.runtime._arguments import counted
 
-if TYPE_CHECKING:
-    from seqppl.data._sequences import Sequences
 
-
-def one_each(data: "Sequences", column: pd.DataFrame, noun: str, source: np.ndarray) -> np.ndarray:
+def one_each(data: Any, column: pd.DataFrame, noun: str, source: np.ndarray) -> np.ndarray:
     _frames.require_values(column, f"a {noun}")
     cells = column.iloc[:, 0].infer_objects()
     if np.asarray(cells).dtype.kind in "mM":

@@ -66,6 +66,12 @@ def _folded(batch: Batch, size: int) -> Batch:
     return blocks._replace(steps=blocks.steps._replace(links=Links()))
 
 
+def folded(model: Any, batch: Batch, often: bool = False) -> Batch:
+    """Split into blocks ahead of time, if the model reads each step by itself and that pays."""
+    by_step = model.node_emission() is not None
+    return batch.folded(model.num_chain_states(), often) if by_step else batch
+
+
 def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
     """A known label rules out the other states."""
     if labels is None:

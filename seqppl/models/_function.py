@@ -7,6 +7,7 @@ Either way one compiled call does the rest.
 from collections import OrderedDict
 from collections.abc import Mapping
 from functools import partial
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,9 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, to_array, to_pandas
 from seqppl.models import _one_lane
 from seqppl.models._batch import Batch
-from seqppl.models._rows import inputs_as_given, require_resolvable
+from seqppl.models._rows import inputs_as_given, observation_origin, outcomes, require_resolvable
+from seqppl.models._starting import require_values
+from seqppl.parameters._overrides import is_ours
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.runtime._arguments import whole_number
 
@@ -57,11 +60,14 @@ def log_prob(model: Any, observations: Any, inputs: Any, labels: Any, length: An
     return _log_prob(*_prepared(model, observations, inputs, length, size), length, codes)
 
 
-def inherited_chain(parent: type, model: Any, observations: Any, inputs: Any, length: Any) -> Chain:
-    """What `super().chain` gives a subclass of `parent`, which is one of the package's models."""
+def inherited_chain(model: Any, observations: Any, inputs: Any, length: Any) -> Chain:
+    """What `super().chain` gives a subclass of one of the package's models, such as `HMM`."""
+    parent: Any = next(filter(is_ours, type(model).__mro__))
+    if model._fitted_columns is not None:
+        raise TypeError(f"{type(model).__name__} has no base class with a chain to build on.")
+    batch = unwrap(parent.batch_of_arrays)(model, _arrays(observations, inputs, length))
     size = num_steps(observations, inputs, length)
-    batch = parent.batch_of_arrays(model, _arrays(observations, inputs, length))  # type: ignore[attr-defined]
-    return _as_chain(parent.potentials(model, batch), length, size)  # type: ignore[attr-defined]
+    return _as_chain(unwrap(parent.potentials)(model, batch), length, size)
 
 
 @partial(jax.jit, static_argnums=3)
@@ -128,7 +134,7 @@ def _prepared(
             inputs = pd.DataFrame({name: _first(x, None) for name, x in inputs.items()})
         given = (None if x is None else [_first(x, length)] for x in (observations, inputs))
         return _packed(model, model.as_sequences(Sequences(*given)), False)
-    model.require_values()
+    require_values(model)
     if observations is None and not model.conditional:
         raise ValueError("This model needs observations. A missing one is NaN.")
     if is_frame(inputs):
@@ -143,7 +149,7 @@ def _prepared(
 
 
 def _packed(model: Any, data: Sequences, clamp: bool) -> tuple[Any, Batch]:
-    model.require_values()
+    require_values(model)
     model = model.with_origins(data)
     batch = model.batches(data, clamp)[0]
     if is_traced(model) and not model.writes_chain:
@@ -153,7 +159,7 @@ def _packed(model: Any, data: Sequences, clamp: bool) -> tuple[Any, Batch]:
 
 def _require_near_origins(model: Any, data: Sequences) -> None:
     """Traced values are rounded already, so no origin can give their digits back."""
-    origin, emission = model.observation_origin(), model.node_emission()
+    origin, emission = observation_origin(model), model.node_emission()
     designs = emission.input_designs() if is_traced(emission) else []
 
     def check() -> None:
@@ -161,7 +167,7 @@ def _require_near_origins(model: Any, data: Sequences) -> None:
         if model.conditional:
             require_resolvable(data._features().names, data._features().numbers, reason)
         else:
-            require_resolvable(data._channel_names(), model.outcomes(data) - origin, reason)
+            require_resolvable(data._channel_names(), outcomes(model, data) - origin, reason)
         for design in designs:
             require_resolvable(design.resolved(data).names, design.matrix(data), reason)
 

@@ -7,13 +7,6 @@ from seqppl.emissions._emission import Emission
 from seqppl.parameters._paths import Module, children_of, replace, with_children
 
 
-def shaped_parts(model: Module, states: int) -> Module:
-    def shaped(part: Any) -> Any:
-        return part.with_shapes(states) if hasattr(part, "with_shapes") else part
-
-    return with_children(model, lambda child: shaped(child.part))
-
-
 def matched_parts(model: Module, states: int, data: Sequences) -> Module:
     """Each with the channels, symbols and inputs of `data`."""
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences
+from seqppl.models._rows import observation_origin
+from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -14,7 +16,7 @@ from seqppl.runtime._progress import counting
 
 def chains_of(model: Any, data: Any, clamp: bool) -> PackedChains:
     """With the origins that suit the model and the data."""
-    model.require_values()
+    require_values(model)
     if is_traced(model):
         raise TypeError(
             "infer and log_likelihood need concrete parameters. Under jit, grad or vmap, use "
@@ -34,7 +36,7 @@ def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
         data,
         states,
         substates=substates,
-        origin=model.observation_origin(),
+        origin=observation_origin(model),
         hidden_substates=model.writes_chain and substates > 1,
     )
 

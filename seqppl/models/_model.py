@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int, PyTree, Shaped
+from jaxtyping import Array, Float, PyTree
 
 from seqppl.chain._chain import Chain
 from seqppl.chain._lanes import Potentials
@@ -14,20 +14,18 @@ from seqppl.chain._smoothing import Expectations, log_normalizer, log_scales
 from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks
 from seqppl.data._design import Design, design_of
-from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
-from seqppl.models._batch import Batch, clamped, conditional_log_prob
-from seqppl.models._starting import starts_of_parts
+from seqppl.models._batch import Batch, clamped, conditional_log_prob, folded
+from seqppl.models._starting import require_values, starts_of_parts
 from seqppl.models._states import Order, custom_parts, named_by_labels, rearranged, state_names
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import fields_of, replace, values_of, with_values
-from seqppl.parameters._precision import require_precision
 from seqppl.parameters._start import Start
-from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing
 
@@ -64,16 +62,31 @@ class Model(Part):
     writes_chain: ClassVar[bool] = False
     """Whether the class defines `chain` itself, so that nothing else may speak for the model."""
 
+    shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {
+        **dict.fromkeys(
+            ["potentials", "batches", "batch_of_arrays", "penalised_values"], ("chain",)
+        ),
+        **dict.fromkeys(["with_origins", "with_origins_for_fit", "sized_for_fit"], ("chain",)),
+        **dict.fromkeys(["step_log_probs", "batch_log_prob"], ("chain", "potentials")),
+        **dict.fromkeys(["statistics", "m_step", "node_emission"], ("chain", "potentials")),
+    }
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        _subclassing.set_up(cls, Model)
+        if cls.log_prob is not Model.log_prob:
+            raise TypeError(f"No fitter would call {cls.__name__}.log_prob. Override chain.")
+        if "simulate" in vars(cls) and not cls.conditional:
+            cls.simulate = shortcut("chain", "potentials")(cls.simulate)  # type: ignore[method-assign]
+        owner = next(x for x in cls.__mro__ if "chain" in vars(x))
+        if owner is cls or not issubclass(owner, Model):
+            _subclassing.adopt_chain(cls)
 
     def __init__(self, states: Any, **fields: Any) -> None:
         names, kind = state_names(states), type(self)
         inputs = True if "inputs" in kind.__dataclass_fields__ else fields.pop("inputs", True)
-        vars(self).update(_subclassing.initial_fields(kind, len(names), fields))
+        vars(self).update(_subclassing.initial_fields(kind, fields))
         vars(self).update(_states=names, _fitted_columns=(None, design_of("inputs", inputs)))
-        vars(self).update(vars(_held.shaped_parts(self, len(names))))
+        vars(self).update(vars(self.with_shapes(len(names))))
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -108,11 +121,8 @@ class Model(Part):
         >>> model.chain([1, 3, 12, 9]).best_path().tolist()
         [0, 0, 1, 1]
         """
-        if not self.writes_chain:
-            return _function.chain(self, observations, inputs, length)
-        if (parent := _subclassing.packaged_parent(type(self))) is Model:
-            raise TypeError(f"{type(self).__name__} has no base class with a chain to build on.")
-        return _function.inherited_chain(parent, self, observations, inputs, length)
+        function = _function.inherited_chain if self.writes_chain else _function.chain
+        return function(self, observations, inputs, length)
 
     def log_prob(
         self,
@@ -249,10 +259,6 @@ class Model(Part):
         """One sequence of traced arrays as a batch of one lane, without labels or weights."""
         return _written.batch_of_arrays(self, arrays)
 
-    def folded(self, batch: Batch, often: bool = False) -> Batch:
-        """Long sequences split into blocks ahead of time, so that each call need not split them."""
-        return batch
-
     def matched_to(self, data: Sequences) -> Self:
         """With the channels, symbols and inputs of `data`, which it then reads from any data."""
         if self._fitted_columns is None:
@@ -268,7 +274,7 @@ class Model(Part):
     def adapted_to(self, data: Sequences) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
         model = self.matched_to(data)
-        if not len(model.observed_rows(data)):
+        if not len(_rows.observed_rows(model, data)):
             lacking = "labels" if self.conditional else "observations"
             raise ValueError(f"There is nothing to fit: the data has no {lacking}.")
         return replace(model, _states=named_by_labels(self._states, data))
@@ -276,24 +282,6 @@ class Model(Part):
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
         return [x for x in (self._fitted_columns or ())[1:] if x.chosen]
-
-    def symbolic_columns(self, data: Sequences) -> tuple[int, ...]:
-        """The columns of the observations that hold symbols, and not numbers."""
-        if (emission := _held.held_emission(self)) is None:
-            return ()
-        return tuple(emission.data_columns(data)[d] for d in emission.channel_symbols())
-
-    def outcomes(self, data: Sequences) -> Shaped[np.ndarray, "N D"]:
-        """What it gives the likelihood of, at each step: the observations, or else the labels."""
-        if self.conditional:
-            return np.asarray(label_codes(self._states, data))[:, None]
-        return _rows.observation_rows(self, data)
-
-    def observed_rows(self, data: Sequences) -> Int[np.ndarray, " n"]:
-        """The steps that have an outcome."""
-        if self.conditional:
-            return np.flatnonzero(labels_found(data)[0] >= 0)
-        return np.flatnonzero(~np.isnan(self.outcomes(data)).all(1))
 
     # Origins keep float32's digits for data far from 0. A user's `chain` has none.
 
@@ -304,10 +292,6 @@ class Model(Part):
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
         """With the origins that suit `data`, as far as what is `held` allows."""
         return self.with_origins(data)
-
-    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
-        """What is subtracted from each channel before it is packed."""
-        return 0
 
     # These serve a fit and its summary.
 
@@ -353,15 +337,6 @@ class Model(Part):
         }
         return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
 
-    def _chains(self, data: Any, clamp: bool) -> PackedChains:
-        return _inference.chains_of(self, data, clamp)
-
-    def require_values(self) -> None:
-        """Refuse a model that lacks a value, or has one too extreme for the working precision."""
-        if missing := [path for path, value in values_of(self).items() if value is None]:
-            fitter = "fit_gradient" if self.conditional else "fit_em"
-            raise ValueError(
-                f"The model has no value for {listing(missing)}. Fit it first, as in "
-                f"{fitter}(model, data).model, or give every parameter."
-            )
-        require_precision(self)
+    # OLD NAMES
+    outcomes, observed_rows, folded = _rows.outcomes, _rows.observed_rows, folded
+    symbolic_columns, require_values = _rows.symbolic_columns, require_values

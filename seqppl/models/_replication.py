@@ -8,10 +8,11 @@ import numpy as np
 from seqppl.data._sequences import Sequences
 from seqppl.models._model import Model
 from seqppl.models._rows import input_rows
+from seqppl.parameters._overrides import is_overridden
 
 
 def can_simulate(model: Model) -> bool:
-    return type(model).simulate is not Model.simulate
+    return is_overridden(model, "simulate")
 
 
 def simulated_like(model: Model, data: Sequences, rng: np.random.Generator) -> Sequences:

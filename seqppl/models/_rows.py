@@ -1,4 +1,4 @@
-"""`Sequences` as the plain numbers that a `chain` of the user's own reads, a row for each step."""
+"""`Sequences` as plain numbers, a row for each step: what a model explains, and what it reads."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -6,10 +6,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int, Shaped
 
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
+from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
 from seqppl.emissions._matching import matched_columns
@@ -21,8 +22,37 @@ _MOST_LEVELS = 256
 _AS_THEY_ARE = "a chain of your own takes the data as it is"
 
 
+def outcomes(model: Any, data: Sequences) -> Shaped[np.ndarray, "N D"]:
+    """What the model gives the likelihood of: the observations, or else the labels' codes."""
+    if model.conditional:
+        return np.asarray(label_codes(model._states, data))[:, None]
+    emission = model.node_emission()
+    return observation_rows(model, data) if emission is None else emission.encoded(data).rows
+
+
+def observed_rows(model: Any, data: Sequences) -> Int[np.ndarray, " n"]:
+    """The steps that have an outcome."""
+    if model.conditional:
+        return np.flatnonzero(labels_found(data)[0] >= 0)
+    if (emission := model.node_emission()) is not None:
+        return emission.encoded(data).seen
+    return np.flatnonzero(~np.isnan(observation_rows(model, data)).all(1))
+
+
+def symbolic_columns(model: Any, data: Sequences) -> tuple[int, ...]:
+    """The columns of the observations that hold symbols, and not numbers."""
+    if (emission := held_emission(model)) is None:
+        return ()
+    return tuple(emission.data_columns(data)[d] for d in emission.channel_symbols())
+
+
+def observation_origin(model: Any) -> Float[np.ndarray, " D"] | float:
+    """What is subtracted from each channel before it is packed."""
+    return 0 if (emission := held_emission(model)) is None else emission.observation_origin()
+
+
 def rows_of(model: Any, data: Sequences) -> Arrays:
-    """Every step of the data, end to end."""
+    """Every step of the data, end to end, as a `chain` of the user's own reads it."""
     optional = model.conditional and data._observations is None
     return Arrays(None if optional else observation_rows(model, data), input_rows(model, data))
 

@@ -6,19 +6,16 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int
-from numpyro.distributions import constraints
 
 from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
-from seqppl.parameters._declaration import Parameter
-from seqppl.parameters._given import checked_value, distinct_names, summing_to_one
+from seqppl.parameters._given import distinct_names
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import children_of, values_of
 from seqppl.runtime._arguments import whole_number, within_memory
 
 Order = Int[np.ndarray, " n"]
 """For each new position along an axis, the old one."""
-
-_SEE_ALL_STATES = "log_prob", "potentials", "chain", "default_priors"
 
 
 def state_names(states: Any) -> tuple[Hashable, ...]:
@@ -40,20 +37,12 @@ def require_few(states: int) -> None:
     within_memory(f"A model of {states:,} states", 64 * states**2)
 
 
-def given_value(path: str, value: Any, declared: Parameter, states: int) -> Any:
-    """A user's value, checked and at its full shape, with rows of probabilities that sum to 1."""
-    value = checked_value(path, value, declared, states)
-    is_row = value is not None and declared.constraint is constraints.simplex
-    return summing_to_one(path, value) if is_row else value
-
-
 def custom_parts(part: Any) -> Iterator[list[str]]:
     """The paths of each part in which a user's own method sees all the states at once.
 
     Such a method may single out a state, whatever the axes say. The package's own never do.
     """
-    methods = (getattr(type(part), name, None) for name in _SEE_ALL_STATES)
-    if any(x and not str(getattr(x, "__module__", "")).startswith("seqppl.") for x in methods):
+    if is_overridden(part, "log_prob", "potentials", "chain", "default_priors"):
         yield list(values_of(part))
         return
     for child in children_of(part):
