@@ -220,7 +220,7 @@ class HMM(Model):
     def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
         def make() -> tuple[Batch, tuple[Batch, ...]]:
             observed = self.emission.encoded(data).observed
-            batch = Batch(observed, None, data._layout.steps, inputs=self._packed(data))
+            batch = Batch(observed, None, data._layout.steps, inputs=self.packed_inputs(data))
             batch = labelled(batch, self._states, data) if clamp else batch
             tiles = cut(self.folded(batch), states)
             steps = (tiles[0] if tiles else batch).steps
@@ -242,14 +242,11 @@ class HMM(Model):
     def packed_inputs(self, data: Sequences) -> ChainInputs | None:
         """What the start and the transitions read of the data, as a batch's `inputs`."""
         self._require_valid(data)
-        return self._packed(data)
+        return self._inputs(lambda encoder: data._layout.pack(encoder.rows(data), 0))
 
     def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:
         """A batch's `inputs` for one lane, in which the transitions' columns have these values."""
         return ChainInputs(self.transitions.input_encoder.standardised(rows)[..., None])
-
-    def _packed(self, data: Sequences) -> ChainInputs | None:
-        return self._inputs(lambda encoder: data._layout.pack(encoder.rows(data), 0))
 
     def _inputs(self, encode: Callable[[InputEncoder], Any]) -> ChainInputs | None:
         parts = self.transitions, self.initial_part
@@ -277,8 +274,6 @@ class HMM(Model):
     def adapted_to(self, data: Sequences) -> Self:
         states, matched = named_by_labels(self._states, data), self.matched_to(data)
         emission = matched.emission.prepared_for_fit(data)
-        matched.transitions.require_fittable(data)
-        matched.initial_part.require_fittable(data)
         return replace(matched, _states=states, emission=emission)
 
     def sized_for_fit(
@@ -294,13 +289,13 @@ class HMM(Model):
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
         emission = self.emission.with_origins_for_fit(data, held.under("emission"))
         parts = []
-        for child in self._chain_parts():
+        for child in reversed(self._chain_parts()):
             fixed, priors = child.inward(held.fixed), child.inward(held.priors)
             if self.initial_part.is_stationary:  # It depends on every value, as a prior would.
                 priors = dict.fromkeys(values_of(child.part)) | priors
             own = held._replace(fixed=fixed, priors=priors)
             parts.append(child.part.with_origins_for_fit(data, own))
-        return replace(self, emission=emission, initial_part=parts[0], transitions=parts[1])
+        return replace(self, emission=emission, transitions=parts[0], initial_part=parts[1])
 
     def init(self, start: Start) -> Values:
         return hmm_start(self, start, HMM)

@@ -41,7 +41,13 @@ def chosen_parts(
     if isinstance(transition, type) and issubclass(transition, Transitions):
         raise TypeError(f"transition must be a part, not its class: {transition.__name__}().")
     if isinstance(transition, Transitions):
-        _refuse_beside(transition, final=final, allowed=allowed, sticky=sticky or None)
+        beside = {"final": final, "allowed": allowed, "sticky": sticky or None}
+        for name in (name for name, x in beside.items() if x is not None and x is not False):
+            raise ValueError(
+                f"{name} is a setting of a transition matrix, but transition is a "
+                f"{type(transition).__name__}. Give it to the Matrix or Regression itself or, for "
+                "transitions of your own, subclass Matrix or build it into potentials."
+            )
     else:
         transition = Matrix(transition, final=final, allowed=allowed, sticky=sticky)
     initial = initial if isinstance(initial, Initial) else Initial(initial)
@@ -97,16 +103,6 @@ def starting_values(part: StateDistribution, start: Start) -> Values:
     for trial in (values, values | moved):
         with_values(part, trial).require_valid(start.data)
     return values
-
-
-def _refuse_beside(part: Transitions, **settings: Any) -> None:
-    for name, value in settings.items():
-        if value is not None and value is not False:
-            raise ValueError(
-                f"{name} is a setting of a transition matrix, but transition is a "
-                f"{type(part).__name__}. Give it to the Matrix or Regression itself or, for "
-                "transitions of your own, subclass Matrix or build it into potentials."
-            )
 
 
 def _require_stationary(transitions: Transitions) -> None:

@@ -30,12 +30,15 @@ _TOLERANCE = 2e-3  # As for probabilities that a user gives.
 
 
 class StateDistribution(Part):
-    """`inputs` names the columns that the part reads: a list, True for all, or False for none."""
+    """`inputs` names the columns that the part reads: a list, True for all, or False for none.
+
+    `input_encoder` turns the data's inputs into those that `potentials` is given.
+    """
 
     _: dataclasses.KW_ONLY
     inputs: Any = host_only(False)
-    _encoder: InputEncoder = host_only(init=False)
-    _reads_inputs: bool = eqx.field(static=True, default=False, init=False)
+    input_encoder: InputEncoder = host_only(init=False)
+    reads_inputs: bool = eqx.field(static=True, default=False, init=False)
     _num_states: int = eqx.field(static=True, default=0, init=False)
 
     _role: ClassVar[Literal["initial", "transition"]]
@@ -59,7 +62,9 @@ class StateDistribution(Part):
             )
         design = design_of("inputs", self.inputs)
         vars(self).update(
-            inputs=design.chosen, _encoder=InputEncoder(design), _reads_inputs=bool(design.chosen)
+            inputs=design.chosen,
+            input_encoder=InputEncoder(design),
+            reads_inputs=bool(design.chosen),
         )
 
     def __repr__(self) -> str:
@@ -68,7 +73,7 @@ class StateDistribution(Part):
     def arguments(self) -> Values:
         """The keywords that a repr shows. Those that are None are left out."""
         public = [x.name for x in dataclasses.fields(self) if x.init and x.name != "inputs"]
-        inputs = None if self._encoder is None else self._encoder.design.argument()
+        inputs = self.input_encoder and self.input_design.argument()
         return {name: getattr(self, name) for name in public} | {"inputs": inputs}
 
     # These are traced, and each handles one step.
@@ -104,16 +109,6 @@ class StateDistribution(Part):
         return {}
 
     @property
-    def reads_inputs(self) -> bool:
-        """Whether the potentials vary from step to step."""
-        return self._reads_inputs
-
-    @property
-    def input_encoder(self) -> InputEncoder:
-        """What turns the data's inputs into those that `potentials` is given."""
-        return self._encoder
-
-    @property
     def input_design(self) -> Design:
         """The choice of columns and, after a fit, the levels of the categorical ones."""
         return self.input_encoder.design
@@ -143,16 +138,16 @@ class StateDistribution(Part):
 
     def matched_to(self, data: Sequences) -> Self:
         """The part with the columns and levels of `data`, which it then reads from any data."""
-        design = resolved(self._encoder.design, data, 0)
-        return replace(self, _encoder=dataclasses.replace(self._encoder, design=design))
-
-    def require_fittable(self, data: Sequences) -> None:
-        """Refuse inputs from which nothing could be learned."""
+        design = resolved(self.input_design, data, len(self.input_names))
+        return replace(self, input_encoder=dataclasses.replace(self.input_encoder, design=design))
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        """The part with an origin for inputs that lie far from 0, or else a refusal of them."""
+        """The part ready to be fitted to `data`. By default it refuses inputs far from 0."""
         if self.input_design.names:
-            spread, reason = self._encoder.spread(data), f"{type(self).__name__} reads it as it is"
+            spread, reason = (
+                self.input_encoder.spread(data),
+                f"{type(self).__name__} reads it as it is",
+            )
             require_resolved(self.input_design.names, spread.mean, spread.sd, reason)
         return self
 

@@ -33,8 +33,7 @@ from seqppl.transitions._distribution import (
     step_potentials,
 )
 from seqppl.transitions._hazards import FEWEST_AGES, enough_ages, hazards, tail_error, too_long
-from seqppl.transitions._inputs import InputEncoder
-from seqppl.transitions._matrix import Matrix, pilot_matrix
+from seqppl.transitions._matrix import Matrix
 from seqppl.transitions._transitions import Pilot, Transitions
 from seqppl.transitions._visits import count_visits, counting, guess_from_path, longest_for
 
@@ -81,13 +80,13 @@ class Durations(Transitions):
             )
         self.duration = duration
         self.between = between if isinstance(between, Transitions) else Matrix(between)
+        self.inputs = self.between.inputs
         if self.between.can_end or self.between.substates > 1:
             raise ValueError("The transitions between visits can have no final and no durations.")
         listed = _listed_lengths(duration)
         self._may_grow = longest is None and listed is None
-        self.longest = whole_number(
-            "longest", listed or FEWEST_AGES if longest is None else longest
-        )
+        default = listed or FEWEST_AGES
+        self.longest = whole_number("longest", default if longest is None else longest)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.between, name):
@@ -127,18 +126,6 @@ class Durations(Transitions):
         return self.longest
 
     @property
-    def left_to_right(self) -> bool:
-        return self.between.left_to_right
-
-    @property
-    def reads_inputs(self) -> bool:
-        return self.between.reads_inputs
-
-    @property
-    def input_encoder(self) -> InputEncoder:
-        return self.between.input_encoder
-
-    @property
     def input_names(self) -> list[Hashable]:
         return self.between.input_names
 
@@ -147,12 +134,13 @@ class Durations(Transitions):
         return self.between.input_centre
 
     def with_shapes(self, states: int) -> Self:
-        between = self.between.with_shapes(states).without_staying()
+        between = self.between.with_shapes(states)
+        between = between.without_staying() if isinstance(between, Matrix) else between
         if is_built_in(between):
             _require_leaving("transition", between.possible_transitions())
         duration = self.duration.with_shapes(states, 1)
         require_ties(duration)
-        part = replace(self, between=between, duration=duration, _num_states=states)
+        part = replace(self._around(between), duration=duration, _num_states=states)
         _require_few_ages(states, self.longest)
         if isinstance(duration, Categorical):
             lengths = tuple(
@@ -180,21 +168,20 @@ class Durations(Transitions):
         held = {name: x for name, x in given.items() if x is not None and masks.get(name) is True}
         if held.keys() == given.keys():
             return self
-        visits = pilot(pilot_matrix(self.between), partial(count_visits, self._num_states))
+        allowed = self.between.possible_transitions() | np.eye(self._num_states, dtype=bool)
+        matrix = replace(Matrix(allowed=allowed), left_to_right=self.left_to_right)
+        visits = pilot(matrix, partial(count_visits, self._num_states))
         visits[:, self._absorbing()] = 0
         return self._with_longest(longest_for(visits, self.duration, held, self.longest))
 
     def matched_to(self, data: Sequences) -> Self:
-        return replace(self, between=self.between.matched_to(data))
-
-    def require_fittable(self, data: Sequences) -> None:
-        self.between.require_fittable(data)
+        return self._around(self.between.matched_to(data))
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        return replace(self, between=self.between.with_origins_for_fit(data, held))
+        return self._around(self.between.with_origins_for_fit(data, held))
 
     def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
-        return replace(self, between=self.between.permuted_states(order))
+        return self._around(self.between.permuted_states(order))
 
     def require_valid(self, data: Sequences | None) -> None:
         self.between.require_valid(data)
@@ -232,6 +219,11 @@ class Durations(Transitions):
 
     def describe(self) -> str:
         return f"{self.duration.describe()} durations"
+
+    def _around(self, between: Transitions) -> Self:
+        """With another `between`, whose inputs and order of the states are the part's own."""
+        shared = "inputs", "input_encoder", "reads_inputs", "left_to_right"
+        return replace(self, between=between, **{name: getattr(between, name) for name in shared})
 
     def _absorbing(self) -> Bool[np.ndarray, " K"]:
         """The states that are never left, and so have no duration."""

@@ -67,7 +67,7 @@ class Initial(Logit):
         return guess | {"weight": self._zero_weight(start.data)} if self.reads_inputs else guess
 
     def absent_paths(self) -> tuple[str, ...]:
-        return ("probs",) * self.is_stationary + ("weight",) * (not self._reads_inputs)
+        return ("probs",) * self.is_stationary + ("weight",) * (not self.reads_inputs)
 
     def with_shapes(self, states: int) -> Self:
         require_shape("initial", self.probs, (states,))

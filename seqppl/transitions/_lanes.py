@@ -36,12 +36,10 @@ def chain_potentials(
     else:
         start = _potentials(initial, inputs.initial, steps and steps.first & steps.real)
     if (substates := transitions.substates) > 1:
-        axis, first_age = (
-            start.ndim // 2,
-            jnp.arange(transitions.num_chain_states()) % substates == 0,
-        )
-        first_age = first_age[:, None] if axis else first_age
-        start = jnp.where(first_age, jnp.repeat(start, substates, axis), -jnp.inf)
+        axis = 0 if start.ndim == 1 else 1
+        first_age = jnp.arange(transitions.num_chain_states()) % substates == 0
+        start = jnp.repeat(start, substates, axis)
+        start = jnp.where(first_age[:, None] if axis else first_age, start, -jnp.inf)
     edge = _potentials(transitions, inputs.transition, steps and ~steps.first)
     return (start, edge[:, :-1], edge[:, -1]) if transitions.can_end else (start, edge, None)
 
@@ -61,8 +59,8 @@ def chain_statistics(
         endings = sum_steps(jnp.where(steps.last[:, None], expected.node, 0))
         counts = jnp.column_stack([counts, endings])
     return (
-        _statistics(initial, starts, inputs.initial, lambda: steps.first & steps.real),
-        _statistics(transitions, counts, inputs.transition, lambda: ~steps.first),
+        _statistics(initial, starts, inputs.initial, steps.first & steps.real),
+        _statistics(transitions, counts, inputs.transition, ~steps.first),
     )
 
 
@@ -80,9 +78,8 @@ def _potentials(part: StateDistribution, inputs: Lanes, driving: Mask | None) ->
     # The other steps have no gradient. But their inputs, such as padding or a first step's gap of
     # 0, may give an infinite slope, and 0 times that is NaN. So derivatives use a driving input.
     t, lane = jnp.unravel_index(driving.argmax(), driving.shape)
-    return _mapped_safely(
-        part, inputs, jnp.where(driving[:, None], inputs, inputs[t, :, lane, None])
-    )
+    stand_ins = jnp.where(driving[:, None], inputs, inputs[t, :, lane, None])
+    return _mapped_safely(part, inputs, stand_ins)
 
 
 def _mapped(part: StateDistribution, inputs: Lanes) -> Array:
@@ -99,9 +96,7 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return jax.jvp(_mapped, primals[::2], tangents[::2])
 
 
-def _statistics(
-    part: StateDistribution, counts: Array, inputs: Lanes, driving: Callable[[], Mask]
-) -> PyTree:
+def _statistics(part: StateDistribution, counts: Array, inputs: Lanes, driving: Mask) -> PyTree:
     if type(part).m_step is StateDistribution.m_step:
         return None
     if inputs is None:
@@ -110,4 +105,4 @@ def _statistics(
     def counted(counts: Array, step: Array, counts_here: Array) -> PyTree:
         return jax.tree.map(lambda x: jnp.where(counts_here, x, 0), part.statistics(counts, step))
 
-    return jax.tree.map(sum_steps, _at_every_step(counted)(counts, inputs, driving()))
+    return jax.tree.map(sum_steps, _at_every_step(counted)(counts, inputs, driving))

@@ -1,6 +1,5 @@
 """Multinomial logistic regression on the inputs, for the start and for the transitions alike."""
 
-import dataclasses
 import math
 from collections.abc import Hashable
 from functools import partial
@@ -15,12 +14,12 @@ from seqppl.chain._numerics import matmul, normalise, safe_log
 from seqppl.data._design import shape_of
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Basis, Parameter, Values
-from seqppl.parameters._designs import resolved
 from seqppl.parameters._origins import FAR, Held, require_resolved
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._arguments import listing, within_memory
 from seqppl.transitions._distribution import StateDistribution
+from seqppl.transitions._inputs import InputEncoder
 
 
 class Logit(StateDistribution):
@@ -47,7 +46,7 @@ class Logit(StateDistribution):
 
     @property
     def input_centre(self) -> dict[Hashable, float]:
-        centre = self._encoder.centre
+        centre = self.input_encoder.centre
         return {name: centre[i] if centre else 0.0 for i, name in enumerate(self.input_names)}
 
     def with_shapes(self, states: int) -> Self:
@@ -61,37 +60,35 @@ class Logit(StateDistribution):
 
     def matched_to(self, data: Sequences) -> Self:
         """Weights that are still to be fitted act on inputs less their means."""
-        width = 0 if self.weight is None else self.weight.shape[-1]
-        design = resolved(self.input_design, data, width)
-        encoder = dataclasses.replace(self._encoder, design=design)
-        if self.reads_inputs and self.weight is None:
-            spread = encoder.spread(data)
-            unit = tuple(spread.sd.tolist()) if self._has_network() else None
-            encoder = dataclasses.replace(encoder, centre=tuple(spread.mean.tolist()), unit=unit)
-        return replace(self, _encoder=encoder)
-
-    def require_fittable(self, data: Sequences) -> None:
-        if not self.reads_inputs:
-            return
-        if not (names := self.input_design.names):
-            raise ValueError(f"{self._role}_inputs picks nothing that varies.")
-        shape_of(self._encoder.moments(data, self._role == "initial")).warn_if_dependent(names)
+        part = super().matched_to(data)
+        if not self.reads_inputs or self.weight is not None:
+            return part
+        spread = part.input_encoder.spread(data)
+        unit = tuple(spread.sd.tolist()) if self._has_network() else None
+        return replace(
+            part, input_encoder=InputEncoder(part.input_design, tuple(spread.mean.tolist()), unit)
+        )
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
         """Given weights start about inputs of 0. If those lie far off, the centre is their mean."""
+        if not self.reads_inputs:
+            return self
+        if not (names := self.input_design.names):
+            raise ValueError(f"{self._role}_inputs picks nothing that varies.")
+        shape_of(self.input_encoder.moments(data, self._role == "initial")).warn_if_dependent(names)
         if self.weight is None or self._has_network():
             return self
-        spread = self._encoder.spread(data)
-        gap = spread.mean - np.array(self._encoder.centre or 0)
+        spread = self.input_encoder.spread(data)
+        gap = spread.mean - np.array(self.input_encoder.centre or 0)
         if (np.abs(gap) <= FAR * spread.sd).all():
             return self
         if "probs" in held.fixed or ("probs" in held.priors and self.weight.any()):
             reason = f"{self._role} must stay the value at the model's centre"
-            require_resolved(self.input_design.names or (), gap, spread.sd, reason)
+            require_resolved(names, gap, spread.sd, reason)
             return self
-        encoder = dataclasses.replace(self._encoder, centre=tuple(spread.mean.tolist()))
+        encoder = InputEncoder(self.input_design, tuple(spread.mean.tolist()))
         probs = None if self.probs is None else _with_log_odds(self.probs, self.weight @ gap)
-        return replace(self, _encoder=encoder, probs=probs)
+        return replace(self, input_encoder=encoder, probs=probs)
 
     def require_valid(self, data: Sequences | None) -> None:
         if data is not None and self.weight is not None:
@@ -109,8 +106,8 @@ class Logit(StateDistribution):
             return declared | {"weight": weight._replace(unused=self._reference_entries)}
         scale, basis = None, Basis(None, np.zeros(0), 1, None, None, "probs")
         if not self._has_network():
-            spread = self._encoder.spread(data)
-            moments = partial(self._encoder.moments, data, self._role == "initial")
+            spread = self.input_encoder.spread(data)
+            moments = partial(self.input_encoder.moments, data, self._role == "initial")
             scale = np.broadcast_to(1 / spread.sd, self.weight.shape)
             basis = Basis(None, spread.mean, 1, spread.mixing, moments, "probs")
         unused = self._reference_entries()
@@ -119,7 +116,7 @@ class Logit(StateDistribution):
     def default_priors(self, data: Sequences) -> Values:
         priors = super().default_priors(data)
         if self.reads_inputs:
-            sd = 1 if self._has_network() else 2.5 / self._encoder.spread(data).sd
+            sd = 1 if self._has_network() else 2.5 / self.input_encoder.spread(data).sd
             priors["weight"] = Normal(as_working_dtype(0), as_working_dtype(sd))
         return priors
 

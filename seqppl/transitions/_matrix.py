@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -43,18 +42,16 @@ class Matrix(Transitions):
     )
     allowed: Any = host_only()
     sticky: float = host_only(0)
-    _can_end: bool = eqx.field(static=True, default=False, init=False)
-    _left_to_right: bool = host_only(False, init=False)
     _must_leave: bool = host_only(False, init=False)
 
     def __post_init__(self) -> None:
         self.sticky = non_negative("sticky", self.sticky)
-        self._left_to_right = isinstance(self.allowed, str)
-        if not self._left_to_right:
+        self.left_to_right = isinstance(self.allowed, str)
+        if not self.left_to_right:
             self.allowed = _hashable(checked("allowed", self.allowed))
         self.probs = checked("transition", self.probs, constraints.simplex)
         final: Any = None if self.final is False else self.final
-        self._can_end = final is not None
+        self.can_end = final is not None
         if final is True:
             final = None if self.probs is None else _remainders(self.probs)
         self.final = checked("final", final, constraints.simplex)
@@ -64,8 +61,8 @@ class Matrix(Transitions):
     def arguments(self) -> Values:
         allowed = self.allowed and np.array(self.allowed, bool)
         return super().arguments() | {
-            "final": True if self._can_end and self.final is None else self.final,
-            "allowed": "left_to_right" if self._left_to_right else allowed,
+            "final": True if self.can_end and self.final is None else self.final,
+            "allowed": "left_to_right" if self.left_to_right else allowed,
             "sticky": self.sticky or None,
         }
 
@@ -73,7 +70,7 @@ class Matrix(Transitions):
         return safe_log(self._rows())
 
     def m_step(self, statistics: Float[Array, "K K"], current: Self) -> Values:
-        if self._can_end:
+        if self.can_end:
             return {"probs": statistics[:, :-1], "final": statistics[:, -1]}
         return {"probs": statistics}
 
@@ -81,34 +78,26 @@ class Matrix(Transitions):
         return self._rows()
 
     def _rows(self) -> Float[Any, "K K"]:
-        if not self._can_end:
+        if not self.can_end:
             return self.probs
         return (jnp if is_traced(self) else np).column_stack([self.probs, self.final])
 
     def init(self, start: Start) -> Values:
         probs = _random_matrix(self._structure(), start.attempt, start.rng)
-        final: Any = self.final if self._can_end else np.zeros(start.states)
+        final: Any = self.final if self.can_end else np.zeros(start.states)
         if final is None:
             rate = min(len(start.data) / start.data._layout.size, 0.5)
             final = np.where(probs.any(1), rate, 1)
         guess = {"probs": probs * (1 - final[:, None])}
-        return guess | {"final": final} if self._can_end else guess
-
-    @property
-    def can_end(self) -> bool:
-        return self._can_end
-
-    @property
-    def left_to_right(self) -> bool:
-        return bool(self._left_to_right)
+        return guess | {"final": final} if self.can_end else guess
 
     def absent_paths(self) -> tuple[str, ...]:
-        return () if self._can_end else ("final",)
+        return () if self.can_end else ("final",)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared, prior = super().declarations(data), None
         if self.sticky:
-            staying = np.eye(self._num_states, self._num_states + self._can_end)
+            staying = np.eye(self._num_states, self._num_states + self.can_end)
             prior = Dirichlet(as_working_dtype(1 + self.sticky * staying))
         allowed = self._structure if data is None else self._structure()
         return declared | {"probs": declared["probs"]._replace(allowed=allowed, prior=prior)}
@@ -116,7 +105,7 @@ class Matrix(Transitions):
     def with_shapes(self, states: int) -> Self:
         named = isinstance(self.allowed, str)
         allowed = left_to_right(self.allowed, states) if named else self.allowed
-        allowed = checked_allowed(allowed, states, self._can_end)
+        allowed = checked_allowed(allowed, states, self.can_end)
         probs, final = _checked_rows(self.probs, self.final, allowed, states)
         sized = replace(
             self, probs=probs, final=final, allowed=_hashable(allowed), _must_leave=False
@@ -130,6 +119,7 @@ class Matrix(Transitions):
         return self._structure() if unknown else np.asarray(self.probs) > 0
 
     def without_staying(self) -> Self:
+        """The matrix as `Durations` holds it, where a transition leads to another state."""
         if self.sticky:
             raise ValueError(
                 "sticky is a prior on staying, but duration says how long a state stays."
@@ -144,8 +134,8 @@ class Matrix(Transitions):
 
     def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
         allowed = self.allowed and _hashable(np.array(self.allowed)[order][:, order])
-        in_order = self._left_to_right and bool((np.diff(order) > 0).all())
-        return replace(self, allowed=allowed, _left_to_right=in_order)
+        in_order = self.left_to_right and bool((np.diff(order) > 0).all())
+        return replace(self, allowed=allowed, left_to_right=in_order)
 
     def _structure(self) -> Bool[np.ndarray, "K K"]:
         """What the settings allow. Between visits, only a state with nowhere to go may stay."""
@@ -156,13 +146,6 @@ class Matrix(Transitions):
             return allowed
         leaving = allowed & ~np.eye(count, dtype=bool)
         return leaving | np.diag(~leaving.any(1))
-
-
-def pilot_matrix(transitions: Transitions) -> Matrix:
-    """A matrix with no values, which allows what `transitions` does and staying too."""
-    possible = transitions.possible_transitions()
-    matrix = Matrix(allowed=possible | np.eye(len(possible), dtype=bool))
-    return replace(matrix, _left_to_right=transitions.left_to_right)
 
 
 def _hashable(mask: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, Float
-from numpyro.distributions import Normal, constraints
+from numpyro.distributions import constraints
 
 from seqppl.chain._numerics import safe_log
 from seqppl.data._design import design_of
@@ -53,7 +53,7 @@ class Regression(Logit, Matrix):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self._can_end:
+        if self.can_end:
             raise ValueError("A Regression takes no final: sequences end where their inputs do.")
         if not design_of("inputs", self.inputs).chosen:
             raise ValueError("A Regression needs inputs: True, or a list of columns.")
@@ -85,12 +85,6 @@ class Regression(Logit, Matrix):
         if self.network is not None:
             declared[NETWORK] = declared[NETWORK]._replace(axes=("network_weight",))
         return declared
-
-    def default_priors(self, data: Sequences) -> Values:
-        priors = super().default_priors(data)
-        if self.network is not None:
-            priors[NETWORK] = Normal(as_working_dtype(0), as_working_dtype(1))
-        return priors
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         if self.network is None:

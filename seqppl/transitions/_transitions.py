@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seqppl.data._sequences import Sequences
+from seqppl.parameters._declaration import host_only
 from seqppl.parameters._precision import compiled_form
 from seqppl.transitions._distribution import StateDistribution, has_concrete_values, step_potentials
 
@@ -42,6 +44,11 @@ class Transitions(StateDistribution):
     (Switch(chance=0.25), ['emission.rate', 'initial', 'transition.chance'])
     """
 
+    can_end: bool = eqx.field(static=True, default=False, init=False)
+    """Whether sequences end by chance. The potentials then have a last column for ending."""
+    left_to_right: bool = host_only(False, init=False)
+    """Whether every sequence starts in the first state and goes through the rest in order."""
+
     _role = "transition"
     _shortcuts: ClassVar[tuple[str, ...]] = ("m_step", "constant_matrix")
 
@@ -53,16 +60,6 @@ class Transitions(StateDistribution):
         and goes through the others in order, and the last stands for any longer time.
         """
         return 1
-
-    @property
-    def can_end(self) -> bool:
-        """Whether sequences end by chance. The potentials then have a last column for ending."""
-        return False
-
-    @property
-    def left_to_right(self) -> bool:
-        """Whether every sequence starts in the first state and goes through the rest in order."""
-        return False
 
     def num_chain_states(self) -> int:
         """The number of states, substates included, once the part is in a model."""
@@ -84,10 +81,6 @@ class Transitions(StateDistribution):
             return np.ones((count, count), bool)
         with jax.core.eval_context():
             return np.asarray(_constant_matrix(compiled_form(self)))[:, :count] > 0
-
-    def without_staying(self) -> Self:
-        """The part as `Durations` holds it, where a transition always leads to another state."""
-        return self
 
     def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
         """The part with its settings in a new order of the states. The model moves the values."""

@@ -108,6 +108,19 @@ def test_own_statistics_are_summed_over_the_steps_that_have_a_transition():
     assert_allclose(fit.model.transition.probs, counts / counts.sum(2, keepdims=True), 1e-5)
 
 
+def test_own_transitions_may_end_a_sequence():
+    class Ending(Switch):
+        can_end = True
+
+        def potentials(self, inputs):
+            going_on = super().potentials(inputs) + jnp.log(0.8)
+            return jnp.column_stack([going_on, jnp.log(jnp.full(2, 0.2))])
+
+    model = sp.HMM(2, Poisson(RATES), initial=START, transition=Ending(chance=0.25))
+    exact = by_paths(lambda t: np.array([[0.6, 0.2], [0.2, 0.6]])) + np.log(0.2)
+    assert_allclose(model.log_likelihood([COUNTS]), exact, 1e-5)
+
+
 def test_a_subclass_with_its_own_potentials_inherits_no_shortcut():
     class Lazy(Matrix):
         def potentials(self, inputs):

@@ -32,7 +32,7 @@ def _flat_keys(model: HMM) -> Keys:
         "transition": matrix.probs if flat else transitions,
         "final": matrix.final,
         "_allowed": matrix.allowed,
-        "_in_order": matrix._left_to_right,
+        "_in_order": matrix.left_to_right,
         "_sticky": matrix.sticky,
     }
 
@@ -52,7 +52,8 @@ def _iohmm_keys(model: Any) -> Keys:
         "initial_weight": initial.weight,
         "_network": network and network.weights,
         "_layers": network and network.network,
-        "_drivers": transitions._encoder and (transitions._encoder, initial._encoder),
+        "_drivers": transitions.input_encoder
+        and (transitions.input_encoder, initial.input_encoder),
     }
 
 
@@ -78,8 +79,8 @@ def _input_fields(keys: Keys, index: int, weight: str) -> Keys:
         encoder = keys["_drivers"][index] if "_drivers" in keys else InputEncoder(Design(False))
     return {
         "inputs": encoder and encoder.design.chosen,
-        "_encoder": encoder,
-        "_reads_inputs": weight in keys and weight not in keys["_unused"],
+        "input_encoder": encoder,
+        "reads_inputs": weight in keys and weight not in keys["_unused"],
         "_num_states": count,
     }
 
@@ -99,17 +100,16 @@ def _initial_from(keys: Keys) -> Initial:
 def _transitions_from(keys: Keys) -> Transitions:
     if isinstance(keys["transition"], Transitions):
         return keys["transition"]
-    shared = _input_fields(keys, 0, "transition_weight")
+    shared = _input_fields(keys, 0, "transition_weight") | {"left_to_right": keys["_in_order"]}
     fields = shared | {
         "probs": keys["transition"],
         "final": keys["final"],
         "allowed": keys["_allowed"],
         "sticky": _checked_sticky(keys["_sticky"]),
-        "_can_end": "final" not in keys["_unused"],
-        "_left_to_right": keys["_in_order"],
+        "can_end": "final" not in keys["_unused"],
         "_must_leave": None if keys["_states"] is None else "duration" in keys,
     }
-    if shared["_reads_inputs"]:
+    if shared["reads_inputs"]:
         layers = keys["_layers"]
         network = layers and _part(NetworkPart, weights=keys["_network"], network=layers)
         return _part(Regression, weight=keys["transition_weight"], network=network, **fields)
@@ -161,17 +161,21 @@ _HMM = Schema(
 _STATE_DISTRIBUTION = Schema(
     "StateDistribution",
     "transitions._distribution",
-    "inputs _encoder _reads_inputs _num_states",
+    "inputs input_encoder reads_inputs _num_states",
     extends=PART,
     abstract=True,
 )
 _TRANSITIONS = Schema(
-    "Transitions", "transitions._transitions", extends=_STATE_DISTRIBUTION, abstract=True
+    "Transitions",
+    "transitions._transitions",
+    "can_end left_to_right",
+    extends=_STATE_DISTRIBUTION,
+    abstract=True,
 )
 _MATRIX = Schema(
     "Matrix",
     "transitions._matrix",
-    "probs final allowed sticky _can_end _left_to_right _must_leave",
+    "probs final allowed sticky _must_leave",
     extends=_TRANSITIONS,
     make=lambda keys: {"sticky": _checked_sticky(keys["sticky"])},
 )
