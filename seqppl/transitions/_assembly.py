@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
+from seqppl.parameters import _start
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._given import checked_value, require_order
+from seqppl.parameters._given import require_order
 from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.parameters._start import Start
@@ -82,23 +83,16 @@ def initial_probs(initial: Initial, transitions: Transitions) -> Any:
 
 def starting_values(part: StateDistribution, start: Start) -> Values:
     """All the part's values: those that were given, and the rest from its `init`, checked."""
-    name, values = type(part).__name__, values_of(part)
+    given = {path: x for path, x in values_of(part).items() if x is not None}
     inputs = part.input_encoder.rows(start.data) if part.reads_inputs else None
-    guess = part.init(dataclasses.replace(start, inputs=inputs))
-    lacking = [path for path, x in values.items() if x is None]
-    if is_built_in(part) and all(path in guess for path in lacking):
-        return values | {path: guess[path] for path in lacking}
-    declared, moved = part.declarations(), {}
-    for path in lacking:
-        if not isinstance(guess, dict) or guess.get(path) is None:
-            raise ValueError(
-                f"{name}.init(start) must return a dict with a starting value for {path!r}. "
-                "Or give the part that value."
-            )
-        value = checked_value(f"{name}.init's {path}", guess[path], declared[path], start.states)
-        values[path] = value
-        if declared[path].constraint is constraints.real:
-            moved[path] = value + 0.1 * np.cos(np.arange(value.size)).reshape(value.shape)
+    values = _start.starting_values(part, dataclasses.replace(start, inputs=inputs)) | given
+    if is_built_in(part):
+        return values
+    moved = {
+        path: values[path] + 0.1 * np.cos(np.arange(values[path].size)).reshape(values[path].shape)
+        for path, declared in part.declarations().items()
+        if declared.constraint is constraints.real and path not in given
+    }
     # Rows that sum to 1 only at the start, such as logits with no softmax, would spoil the fit.
     for trial in (values, values | moved):
         with_values(part, trial).require_valid(start.data)

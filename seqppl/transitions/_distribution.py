@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
-from numpyro.distributions import constraints
 
 from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
-from seqppl.parameters._given import checked_value, shown, summing_to_one
+from seqppl.parameters._given import shown
 from seqppl.parameters._origins import Held, require_resolved
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import children_of, fields_of, replace, values_of
+from seqppl.parameters._paths import children_of, replace, values_of
 from seqppl.parameters._precision import as_working_dtype, compiled_form, is_traced
 from seqppl.parameters._start import Start
 from seqppl.transitions._inputs import InputEncoder
@@ -42,24 +42,9 @@ class StateDistribution(Part):
     _num_states: int = eqx.field(static=True, default=0, init=False)
 
     _role: ClassVar[Literal["initial", "transition"]]
-    _shortcuts: ClassVar[tuple[str, ...]] = ("m_step",)
-    """The methods that hold only for the `potentials` that they were written for."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A class that changes `potentials` gets the defaults in place of inherited shortcuts."""
-        super().__init_subclass__(**options)
-        for name in cls._shortcuts:
-            owners = [base for base in cls.__mro__ if {name, "potentials"} & vars(base).keys()]
-            if name not in vars(owners[0]):
-                default = [vars(base)[name] for base in owners if name in vars(base)][-1]
-                setattr(cls, name, default)
+    shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {"m_step": ("potentials",)}
 
     def __check_init__(self) -> None:
-        if type(self).potentials is StateDistribution.potentials:
-            raise TypeError(
-                f"{type(self).__name__} must define potentials(self, inputs), which returns the "
-                "log-probabilities [K, K] of the transitions into one step."
-            )
         design = design_of("inputs", self.inputs)
         vars(self).update(
             inputs=design.chosen,
@@ -124,17 +109,7 @@ class StateDistribution(Part):
         return {}
 
     def with_shapes(self, states: int) -> Self:
-        """The part for a model of so many states, with its given values checked against that."""
-        parameters = [(x, x.parameter, value) for x, value in fields_of(self) if x.parameter]
-        joined = {path for x, own, _ in parameters if own.joins for path in (x.path, own.joins)}
-        changes = {}
-        for field, declared, value in parameters:
-            if value is not None and field.path not in joined:  # Their owner checks joined rows.
-                name = f"{type(self).__name__}'s {field.path}"
-                value = checked_value(name, value, declared, states)
-                is_row = declared.constraint is constraints.simplex
-                changes[field.name] = summing_to_one(name, value) if is_row else value
-        return replace(self, _num_states=states, **changes)
+        return super(StateDistribution, replace(self, _num_states=states)).with_shapes(states)
 
     def matched_to(self, data: Sequences) -> Self:
         """The part with the columns and levels of `data`, which it then reads from any data."""
@@ -171,8 +146,7 @@ class StateDistribution(Part):
 def is_built_in(part: StateDistribution) -> bool:
     """Whether all its potentials are the package's, which are valid at any input."""
     inner = [x.part for x in children_of(part) if isinstance(x.part, StateDistribution)]
-    module = str(getattr(type(part).potentials, "__module__", None))
-    return module.startswith("seqppl.") and all(map(is_built_in, inner))
+    return not is_overridden(part, "potentials") and all(map(is_built_in, inner))
 
 
 def has_concrete_values(part: Part) -> bool:

@@ -22,6 +22,7 @@ from seqppl.parameters._declaration import (
 )
 from seqppl.parameters._given import require_ties
 from seqppl.parameters._origins import Held
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import prefixed, replace, under, values_of
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing, whole_number, within_memory
@@ -107,8 +108,6 @@ class Durations(Transitions):
         return jnp.where(older, stay.reshape(-1, 1), entered)
 
     def statistics(self, counts: Float[Array, "S S"], inputs: StepInputs) -> PyTree:
-        if type(self.between).m_step is Transitions.m_step:
-            return None
         entries = sum_substates(counts[:, :: self.longest], self.longest, 0)
         return self.between.statistics(entries * (1 - np.eye(len(entries))), inputs)
 
@@ -191,7 +190,7 @@ class Durations(Transitions):
                 _require_leaving(
                     f"exp({type(self.between).__name__}.potentials)", found.max(0, initial=0) > 0
                 )
-        if type(self).potentials is not Durations.potentials:
+        if is_overridden(self, "potentials"):
             super().require_valid(data)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:

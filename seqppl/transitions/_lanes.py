@@ -97,8 +97,6 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 
 def _statistics(part: StateDistribution, counts: Array, inputs: Lanes, driving: Mask) -> PyTree:
-    if type(part).m_step is StateDistribution.m_step:
-        return None
     if inputs is None:
         return part.statistics(counts, None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -74,8 +74,8 @@ class Regression(Logit, Matrix):
             raise TypeError("A network's transitions need inputs.")
         return safe_log(self.probs)
 
-    def constant_matrix(self) -> Float[Any, "K K"]:
-        return self.probs
+    def m_step(self, statistics: Any, current: Self) -> Values:
+        return {}
 
     def init(self, start: Start) -> Values:
         return {"weight": self._zero_weight(start.data)} | super().init(start)

@@ -50,7 +50,12 @@ class Transitions(StateDistribution):
     """Whether every sequence starts in the first state and goes through the rest in order."""
 
     _role = "transition"
-    _shortcuts: ClassVar[tuple[str, ...]] = ("m_step", "constant_matrix")
+    required_methods: ClassVar[dict[str, str]] = {
+        "potentials": "(self, inputs), which returns the log-probabilities [K, K] of one step"
+    }
+    shortcuts: ClassVar[dict[str, tuple[str, ...]]] = dict.fromkeys(
+        ["m_step", "constant_matrix"], ("potentials",)
+    )
 
     @property
     def substates(self) -> int:

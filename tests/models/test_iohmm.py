@@ -210,7 +210,7 @@ def test_inputs_that_say_the_same_are_named():
     frame = study(20, 2)[0].assign(one=1.0)
     model = sp.IOHMM(2, Gaussian())
     with pytest.warns(UserWarning, match="'one' are constant or follow"):
-        model.adapted_to(from_frame(frame, inputs=["heat", "one"]))
+        sp.default_priors(model, from_frame(frame, inputs=["heat", "one"]))
     with pytest.warns(UserWarning, match="'heat', 'kelvin' are constant or follow"):
         sp.HMM(2, Regression()).adapted_to(
             from_frame(frame.assign(kelvin=frame["heat"] + 273), inputs=["heat", "day", "kelvin"])

@@ -298,7 +298,7 @@ def hmm(transition, **options):
             "Scores.potentials must return log-prob",
         ),
         (lambda: hmm(OneRow(chance=0.1)), r"OneRow.potentials .* shape \(2, 2\), got \(2,\)"),
-        (lambda: sp.fit_em(hmm(Unstarted()), [COUNTS]), r"Unstarted.init.* for 'chance'"),
+        (lambda: sp.fit_em(hmm(Unstarted()), [COUNTS]), r"for 'chance'.*Unstarted.init"),
         (Unfinished, r"Unfinished must define potentials.*\[K, K\]"),
         (lambda: hmm(Switch), "not its class"),
         (lambda: hmm(Decay(rate=[1, 2, 3])), r"rate must have shape \(2,\)"),
