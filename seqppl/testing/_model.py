@@ -16,6 +16,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.models._model import Model
 from seqppl.models._rows import inputs_as_given
+from seqppl.models._starting import require_values
 from seqppl.runtime._arguments import listing
 from seqppl.storage._files import load, save
 
@@ -28,7 +29,7 @@ class Subject:
     """A model under test, with its data. `name` is that of the class that failures blame."""
 
     def __init__(self, model: Model, data: Any, name: str, method: str) -> None:
-        model.require_values()
+        require_values(model)
         self.name, self.method = name, method
         self._given = None if data is None else model.as_sequences(data)
         self.model = model if self._given is None else model.matched_to(self._given)

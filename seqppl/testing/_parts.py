@@ -11,6 +11,7 @@ from seqppl.checks._observations import residuals
 from seqppl.emissions import Gaussian
 from seqppl.emissions._emission import Emission
 from seqppl.models._hmm import HMM
+from seqppl.models._rows import outcomes, symbolic_columns
 from seqppl.parameters._declaration import STATE_AXES
 from seqppl.parameters._part import Part
 from seqppl.prediction._impute import impute
@@ -101,7 +102,7 @@ def mean(subject: Subject) -> None:
 def cdf(subject: Subject) -> None:
     """The pseudo-residuals of its own samples are standard normal."""
     frames = [residuals(subject.model, data).to_frame() for data in subject.replicates[:8]]
-    channels = subject.model.outcomes(subject.data).shape[1]
+    channels = outcomes(subject.model, subject.data).shape[1]
     scores = np.concatenate([frame.iloc[:, -channels:].to_numpy(float) for frame in frames])
     for column in scores.T:
         p = kstest(column[~np.isnan(column)], "norm").pvalue
@@ -110,7 +111,7 @@ def cdf(subject: Subject) -> None:
 
 def _drawn(subject: Subject) -> np.ndarray | None:
     """All the replicates' observations, unless they hold symbols."""
-    if subject.model.symbolic_columns(subject.data):
+    if symbolic_columns(subject.model, subject.data):
         return None
     return np.concatenate([x for data in subject.replicates for x in data.observations or ()])
 

@@ -18,6 +18,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models._batch import Batch, require_room
 from seqppl.models._model import Model
+from seqppl.models._starting import require_values
 from seqppl.models._states import Order, state_names
 from seqppl.models.tagging import _batches
 from seqppl.models.tagging import _centring_choice as choice
@@ -118,7 +119,7 @@ class Tagger(Model):
 
         The columns are `feature`, `state` and `weight`, and `previous` with `transition_inputs`.
         """
-        self.require_values()
+        require_values(self)
         frame = self._nodes.frame(self.weight, self._states)
         if self._options.transition_inputs:
             edges = self._edges.frame(self.transition_weight, self._states)
