@@ -18,7 +18,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._lanes import log_densities, summed_statistics
 from seqppl.models import _simulation
-from seqppl.models._batch import Batch, clamped, cut, labelled, require_room
+from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
 from seqppl.models._hmm_start import hmm_start, sized_transitions
 from seqppl.models._model import Model
 from seqppl.models._states import Order, named_by_labels, state_names
@@ -222,7 +222,7 @@ class HMM(Model):
             observed = self.emission.encoded(data).observed
             batch = Batch(observed, None, data._layout.steps, inputs=self.packed_inputs(data))
             batch = labelled(batch, self._states, data) if clamp else batch
-            tiles = cut(self.folded(batch), states)
+            tiles = cut(folded(self, batch), states)
             steps = (tiles[0] if tiles else batch).steps
             require_room(steps, states, self.scores_per_state(batch, states))
             return batch, jax.device_put(tiles)
@@ -235,9 +235,6 @@ class HMM(Model):
         encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
         key = "batches", encoding, self._states, clamp, states, time_scan.value
         return data._cached(key, make)
-
-    def folded(self, batch: Batch, often: bool = False) -> Batch:
-        return batch.folded(self.num_chain_states(), often)
 
     def packed_inputs(self, data: Sequences) -> ChainInputs | None:
         """What the start and the transitions read of the data, as a batch's `inputs`."""
@@ -323,15 +320,6 @@ class HMM(Model):
 
     def node_emission(self) -> Emission | None:
         return self.emission
-
-    def observation_origin(self) -> Float[np.ndarray, " D"] | float:
-        return self.emission.observation_origin()
-
-    def observed_rows(self, data: Sequences) -> np.ndarray:
-        return self.emission.encoded(data).seen
-
-    def outcomes(self, data: Sequences) -> np.ndarray:
-        return self.emission.encoded(data).rows
 
     def describe(self) -> str:
         words = [type(self).__name__, counted(len(self._states), "state"), self.emission.describe()]

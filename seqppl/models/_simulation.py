@@ -11,6 +11,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
 from seqppl.emissions._lanes import emitted
 from seqppl.models._batch import Batch
+from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -22,7 +23,7 @@ from seqppl.transitions._probabilities import draw_lengths
 
 def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: int) -> Sequences:
     """`HMM.simulate`. A path is a draw from the posterior given only the inputs and the length."""
-    model.require_values()
+    require_values(model)
     sequences = None if sequences is None else whole_number("sequences", sequences)
     rng = generator(seed)
     if inputs is None:
