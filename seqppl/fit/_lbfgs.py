@@ -58,9 +58,12 @@ class Curvature(NamedTuple):
             return r + (alpha - self.rho[i] * matmul(self.y[i], r)) * self.s[i], None
 
         oldest_first = (self.count + np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
-        y, rho = self.y[oldest_first[-1]], self.rho[oldest_first[-1]]
-        first_scale = jnp.minimum(1, lax.rsqrt(matmul(grad, grad)))
-        scale = jnp.where(self.count > 0, 1 / (rho * matmul(y, y)), first_scale)
+        scale = lax.cond(  # With a `where`, XLA would copy the ring that it has just written to.
+            self.count > 0,
+            lambda i: 1 / (self.rho[i] * matmul(self.y[i], self.y[i])),
+            lambda _: jnp.minimum(1, lax.rsqrt(matmul(grad, grad))),
+            oldest_first[-1],
+        )
         q, alphas = lax.scan(backward, grad, oldest_first, reverse=True)
         return lax.scan(forward, scale * q, (oldest_first, alphas))[0]
 

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -58,6 +59,38 @@ def test_em_without_closed_forms_finds_the_same_optimum(model):
     fixed = ["emission.df"] if isinstance(model.emission, StudentT) else None
     one, other = (sp.fit_em(model, x, fixed=fixed, restarts=1) for x in (chunks, whole))
     assert one.log_likelihood == pytest.approx(other.log_likelihood, abs=0.02)
+
+
+def test_gradient_steps_for_shared_transitions_read_no_data():
+    def passes(iterations):
+        reads = []
+        chunks = sp.Chunks(lambda: reads.append(1) or [DRAWN.observations[:12]])
+        fit = sp.fit_em(model, chunks, max_iter=iterations, tol=0)
+        return len(reads), fit.model.transition
+
+    model = sp.HMM(2, START.emission, initial="stationary", transition=MOVES["transition"])
+    (few, early), (more, later) = passes(1), passes(4)
+    assert more - few == 3
+    assert np.abs(later - early).max() > 1e-3
+
+
+class Coupled(sp.HMM):
+    """Its own chain makes the emission's means act on the transitions too."""
+
+    def chain(self, observations, inputs):
+        plain = super().chain(observations, inputs)
+        edge = jax.nn.log_softmax(np.log(MOVES["transition"]) + self.emission.mean)
+        return sp.Chain(plain.start, plain.node, edge)
+
+
+@pytest.mark.slow
+def test_em_on_a_users_own_chain_finds_the_optimum_of_the_gradient():
+    rows = [y[:32] for y in DRAWN.observations if len(y) >= 32]
+    model, fixed = Coupled(2, START.emission, **MOVES), list(MOVES)
+    chunks = sp.Chunks([rows[:10], rows[10:]])
+    assert_same(
+        *(fitter(model, chunks, fixed=fixed) for fitter in (sp.fit_em, sp.fit_gradient)), 5e-3
+    )
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def fit_em(
 ) -> Fit:
     """Maximum likelihood by Baum-Welch or, with `priors`, the posterior mode.
 
-    Parameters that have no closed-form update take a few gradient steps in each iteration.
+    A parameter that no `m_step` gives in closed form takes a few steps of L-BFGS in each iteration.
 
     `fixed` lists the paths of parameters that stay as given, or maps a path to a mask that is True
     for the entries that do. `priors` maps paths to NumPyro distributions. The best of `restarts`

@@ -62,7 +62,8 @@ class Q(NamedTuple):
     def _loss(self, model: Model, counts: Counts, batch: Batch) -> Float[Array, ""]:
         """-Q per observation, as far as `counts` has its terms."""
         chain = model.potentials(batch)
-        scores = chain._asdict() | {"node": chain.node[:, :: chain.substates]}  # They emit alike.
+        # A state's substates emit alike. XLA cancels a mean against their repetition, not a slice.
+        scores = chain._asdict() | {"node": chain.sum_substates(chain.node) / chain.substates}
         terms = ((n * jnp.where(n > 0, scores[kind], 0)).sum() for kind, n in counts.items())
         return -sum(terms) / self.problem.size
 

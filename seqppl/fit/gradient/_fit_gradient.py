@@ -47,7 +47,7 @@ def fit_gradient(
     progress: bool = True,
     checkpoint: str | PathLike | None = None,
 ) -> Fit:
-    """Minimise the negative log-likelihood with any optax optimiser, by default L-BFGS.
+    """Minimise the negative log-likelihood by L-BFGS, or with any optax optimiser.
 
     The optimiser sees the objective per observation, as a function of unconstrained parameters.
     With `batch_size`, each update uses about that many sequences, an iteration is one pass over the
