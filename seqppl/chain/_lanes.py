@@ -71,12 +71,11 @@ class Lanes(NamedTuple):
         return self.edge[..., None] if self.shared else at(self.edge, t)
 
     def edges_by_step(self) -> Float[Array, "T K K B"]:
-        """The transition into every step, for results that are of this size anyway."""
-        if self.edge_index is not None:
-            return jnp.moveaxis(self.edge[self.edge_index], 1, -1)
-        length, states, width = self.node.shape
+        """The transition into every step, for results of this size. It is 0 into a first step."""
         edge = self.edge[..., None] if self.shared else self.edge
-        return jnp.broadcast_to(edge, (length, states, states, width))
+        if self.edge_index is not None:
+            edge = jnp.moveaxis(self.edge[self.edge_index], 1, -1)
+        return jnp.where(self.steps.first[:, None, None], 0, edge)
 
     def edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
         """The edge from each state at step t to `state` at t + 1; 0 where a chain ends."""
