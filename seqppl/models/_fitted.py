@@ -13,6 +13,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.models._hmm import HMM
 from seqppl.models._inference import chains_at_origins, chains_of
 from seqppl.models._model import Model
+from seqppl.models._starting import require_values
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import values_of, with_values
@@ -115,7 +116,7 @@ def fitted(source: Any, draws: int | None, chains_only: bool = False) -> Fitted:
             f"This needs a model's emission and transitions, and {name} gives only a whole "
             "sequence's chain. Write them as the parts of an HMM, or use infer and decide."
         )
-    found.model.require_values()
+    require_values(found.model)
     if found.draws is None:
         return replace(found, model=found.model.with_origins(None))
     return found
