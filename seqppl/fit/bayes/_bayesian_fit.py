@@ -97,7 +97,7 @@ class BayesianFit:
         It may return a number, an array, a dict or a Series. A pooled fit gives it the shared
         values; for one group's, use `fit.group(name).derive`.
         """
-        models = tracked(self._draws.models(draws), "Deriving", self._draws.progress)
+        models = tracked([*self._fitted(draws).each()], "Deriving", self._draws.progress)
         frame = pd.DataFrame([dict(_numbers(function(model))) for model in models])
         values = frame.to_numpy(float)
         if bad := np.count_nonzero(~np.isfinite(values).all(1)):

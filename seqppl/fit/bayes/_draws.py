@@ -5,11 +5,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from seqppl.fit.bayes._specification import Specification
+from seqppl.fit.bayes._pooling import Pool
 from seqppl.fit.results._entries import GROUP, SPREAD, axes_by_path
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.models._fitted import Fitted
@@ -17,8 +16,39 @@ from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import permuted, prefixed, under, values_of, with_values
-from seqppl.parameters._precision import centred, compiled_form
+from seqppl.parameters._precision import centred
+from seqppl.parameters._space import Space
 from seqppl.runtime._arguments import whole_number
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """The model and the priors that some draws are of, without any of the data.
+
+    `start` has a value for every parameter, which stands wherever `space` leaves it fixed.
+    `symmetric` says that nothing tells the states apart, and `permutable` that they can be put in
+    another order. `user_given` has the paths that were given a value or a prior. `sorted_by` says
+    what decided the order of the states. If they were reordered later, `order` has each one's
+    fitted position, by which `start`, `space` and `pool` still go.
+    """
+
+    model: Model
+    start: Values
+    space: Space
+    pool: Pool | None
+    pooled: list[str]
+    groups: tuple[Hashable, ...]
+    symmetric: bool
+    user_given: set[str]
+    fixed: set[str]
+    sorted_by: str | None = None
+    order: tuple[int, ...] | None = None
+    permutable: bool = True
+
+    def entries(self) -> int:
+        """The numbers in one draw, roughly."""
+        varying = sum(self.start[path].size for path in self.pooled)
+        return sum(x.size for x in self.start.values()) + (1 + len(self.groups)) * varying
 
 
 @dataclass(frozen=True)
@@ -54,12 +84,6 @@ class Draws:
 
     def first(self) -> Values:
         return {path: x[0, 0, ...] for path, x in self.samples.items()}
-
-    def models(self, count: int | None = None) -> list[Model]:
-        """A model for each draw, or for so many evenly spaced. It has the shared values."""
-        flat = self.flat(count)
-        each = range(_length(flat))
-        return [with_values(self.model, {p: x[i, ...] for p, x in flat.items()}) for i in each]
 
     def axes(self) -> dict[str, tuple[str, ...]]:
         return axes_by_path(self.model.declarations(), self.samples, 2)
@@ -97,22 +121,16 @@ class Draws:
         """In canonical form, unless pooled: then they stay as their spreads were measured."""
         if self.groups:
             return self
-        usual = self.spec.model.canonical_form(
-            self.samples, 2, self.spec.user_given, self.spec.fixed
-        )
+        spec = self.spec
+        usual = spec.model.canonical_form(self.samples, 2, spec.user_given, spec.fixed)
         return replace(self, samples=self.samples | usual)
 
     def fitted(self, count: int | None = None, new_groups: bool = False) -> Fitted:
         """`new_groups` says that the caller deals with groups that the fit has not seen."""
         flat = self.flat(count)
-        size = _length(flat)
-        # A parameter that the model leaves unused has no draws, but needs their axis too.
-        alike = jax.tree.map(
-            lambda x: np.broadcast_to(x, (size, *np.shape(x))), compiled_form(self.model)
-        )
         by_group = partial(self._by_group, flat) if self.groups else None
         expected = None if new_groups else self.groups
-        return Fitted(self.model, with_values(alike, flat), self.progress, by_group, expected)
+        return Fitted(self.model, with_values(self.model, flat), self.progress, by_group, expected)
 
     def of_one_group(self, flat: Values, own: Values) -> Values:
         """The plain model's values, with a group's own in place of the shared ones."""
@@ -141,7 +159,3 @@ class Draws:
             for path, x in self._sample_group(flat, rng).items():
                 values[path][:, g] = x[:, 0]
         return values
-
-
-def _length(flat: Values) -> int:
-    return len(next(iter(flat.values())))

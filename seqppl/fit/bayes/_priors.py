@@ -10,9 +10,8 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.distributions import Dirichlet, Distribution, constraints
 from scipy.special import softmax
 
-from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._draws import Draws, Specification
 from seqppl.fit.bayes._pooling import draws_in_user_units, each_reported
-from seqppl.fit.bayes._specification import Specification
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._entries import SPREAD
 from seqppl.fit.task._axes import may_emit
@@ -90,7 +89,7 @@ def prior_draws(spec: Specification, count: int, rng: np.random.Generator, progr
     flat = draws_in_user_units(spec.model, flat, {})
     draws = Draws(spec, {path: x[None] for path, x in flat.items()}, progress)
     if spec.symmetric:
-        draws = draws.reordered(np.stack([simple_order(model) for model in draws.models()]))
+        draws = draws.reordered(np.stack([simple_order(x) for x in draws.fitted().each()]))
     return draws.canonical()
 
 

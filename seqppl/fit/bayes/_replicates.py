@@ -59,17 +59,16 @@ def _one_by_one(
     draws: Draws, data: Sequences, count: int, rng: np.random.Generator
 ) -> Iterator[Sequences]:
     """By the model's own `simulate`. After a pooled fit, each group has its own values."""
-    models, by_group = draws.models(count), draws.fitted(count).by_group
-    picked = list(islice(cycle(enumerate(models)), count))
-    if by_group is None:
-        for _, model in tracked(picked, "Simulating", draws.progress):
-            yield simulated_like(model, data, rng)
+    found = draws.fitted(count)
+    picked = tracked([*islice(cycle(enumerate(found.each())), count)], "Simulating", found.progress)
+    if found.by_group is None:
+        yield from (simulated_like(model, data, rng) for _, model in picked)
         return
     names = data._by_group()[1]
-    codes, values = to_codes(data._groups)[0], by_group(names)  # type: ignore[arg-type]
+    codes, values = to_codes(data._groups)[0], found.by_group(names)  # type: ignore[arg-type]
     parts = [data._only(np.flatnonzero(codes == g)) for g in range(len(names))]
     rows = np.argsort(np.argsort(codes[data._layout.sequence], kind="stable"))
-    for i, model in tracked(picked, "Simulating", draws.progress):
+    for i, model in picked:
         own = ({path: x[i, g, ...] for path, x in values.items()} for g in range(len(names)))
         each = [
             simulated_like(with_values(model, x), part, rng)

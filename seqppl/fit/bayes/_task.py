@@ -10,9 +10,8 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._chunks import Chunks
 from seqppl.fit._loop import Progress
-from seqppl.fit.bayes._draws import Draws
+from seqppl.fit.bayes._draws import Draws, Specification
 from seqppl.fit.bayes._pooling import draws_in_user_units, pool_of
-from seqppl.fit.bayes._specification import Specification
 from seqppl.fit.bayes._target import Target
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em

@@ -16,9 +16,8 @@ from seqppl.fit._objective import Penalty, loss, penalty_of
 from seqppl.fit.results._entries import entries
 from seqppl.fit.results._fingerprint import Fingerprint
 from seqppl.fit.task._centring import change_between
-from seqppl.fit.task._problem import Problem, start_of
+from seqppl.fit.task._problem import Problem, node_potentials, start_of
 from seqppl.fit.task._task import Task
-from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import SHARPNESS, Values
 from seqppl.parameters._floors import PSEUDOCOUNT
@@ -70,7 +69,7 @@ def intervals(model: Model, arguments: FitArguments, level: float) -> pd.DataFra
             slopes.append((after[0] - before[0]) * task.size / (2 * _STEP))
             change = change_between(task.model, before[1], after[1])
             changes.append(np.concatenate([np.ravel(change[p]) for p in task.declared]))
-        twins = not model.conditional and _has_twins(problem, len(model._states))
+        twins = not model.conditional and _has_twins(problem)
     hessian = (np.array(slopes) + np.transpose(slopes)) / 2
     units = _units(task, hessian.diagonal())
     curvatures, directions = np.linalg.eigh(hessian * np.outer(units, units))
@@ -159,17 +158,11 @@ def _moved(
     return np.select(ends, moved, value + change)
 
 
-def _has_twins(problem: Problem, states: int) -> bool:
+def _has_twins(problem: Problem) -> bool:
     """Two states that emit alike can share their steps in any way, whatever the curvature says."""
-    real = np.asarray(problem.batch.steps.real)
-    node = np.asarray(_nodes(problem.model, problem.batch)).transpose(1, 0, 2)
-    node = node[:, real].reshape(states, -1)  # A state's substates lie side by side.
+    node = np.asarray(node_potentials(problem.model, problem.batch)).transpose(1, 0, 2)
+    node = node[:, np.asarray(problem.batch.steps.real)]
     emits = node.any()  # A user's model may score the observations on its edges.
     return emits and any(
-        np.isclose(node[:k], node[k], 1e-5, 1e-3).all(1).any() for k in range(1, states)
+        np.isclose(node[:k], node[k], 1e-5, 1e-3).all(1).any() for k in range(1, len(node))
     )
-
-
-@jax.jit
-def _nodes(model: Model, batch: Batch) -> Float[Array, "T K B"]:
-    return model.potentials(batch).node

@@ -3,31 +3,17 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit.task._axes import may_emit
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Parameter, Values
-from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype, centred, uncentred
 
 _MAGNIFIED = 2.0**40
 _COARSE = 0.5  # Rounding by this share of an sd adds about 1% to it.
-
-
-def centred_for_fit(
-    model: Model,
-    data: Sequences,
-    fixed: Values,
-    priors: Mapping[str, Distribution],
-    l1: float = 0,
-    l2: float = 0,
-) -> Model:
-    """With the origins that suit `data`, as far as the fixed entries and the priors allow."""
-    own = {path: prior for path, prior in priors.items() if not isinstance(prior, AtCentre)}
-    return model.with_origins_for_fit(data, Held(fixed, own, l1, l2))
 
 
 def in_user_units(model: Model, values: Values, fixed: Values) -> Values:

@@ -39,4 +39,11 @@ def _perturbed(problem: Problem, noise: Float[Array, " n"]) -> Model:
     return problem.at(problem.start() + noise)
 
 
+@jax.jit
+def node_potentials(model: Model, batch: Batch) -> Float[Array, "T K B"]:
+    """Those of each state's first substate."""
+    chain = model.potentials(batch)
+    return chain.node[:, :: chain.substates]
+
+
 model_at, start_of = jax.jit(Problem.at), jax.jit(Problem.start)

@@ -7,18 +7,18 @@ is the gap between their means in standard deviations. It depends on no units.
 
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._lanes import log_densities
 from seqppl.emissions._sort_keys import SortKey, entry_keys
 from seqppl.fit.task._axes import axes_of, labels_along, may_emit
-from seqppl.models._batch import Batch
+from seqppl.fit.task._problem import node_potentials
 from seqppl.models._model import Model
 from seqppl.models._states import Order
 from seqppl.parameters._declaration import Values
@@ -175,7 +175,7 @@ def _normalised(logs: Logs, axis: int) -> Logs:
     return logs - _log_sum_exp(logs, axis)
 
 
-def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Array], np.ndarray]:
+def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Any], Any]:
     """At observed steps from all over the data: a model's log-densities, and the observations."""
     rows, weights = model.observed_rows(data), data._step_weights()
     rows = rows if weights is None else rows[weights[rows] > 0]
@@ -184,19 +184,13 @@ def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Array], np
     steps, lanes = np.divmod(cells, data._layout.width)
     if (emission := model.node_emission()) is None:
         batch = model.batches(data, False)[0]
-        return lambda x: _nodes(compiled_form(x), batch, steps, lanes), np.zeros(0)
+        return lambda x: np.asarray(node_potentials(compiled_form(x), batch))[steps, :, lanes], None
     observed = emission.encoded(data).observed
     probes = observed.mapped(lambda x: np.asarray(x)[steps, ..., lanes][..., None])
     return lambda x: _log_densities(compiled_form(x.node_emission()), probes), probes.values
 
 
 _log_densities = jax.jit(log_densities)
-
-
-@jax.jit
-def _nodes(model: Model, batch: Batch, steps: Array, lanes: Array) -> Float[Array, "n K"]:
-    chain = model.potentials(batch)
-    return chain.node[steps, :: chain.substates, lanes]
 
 
 def _described(model: Model, keys: list[SortKey]) -> str:

@@ -17,16 +17,17 @@ from seqppl.fit.checkpoints._identity import Call
 from seqppl.fit.task import _symmetry
 from seqppl.fit.task._arguments import checked_priors
 from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
-from seqppl.fit.task._centring import centred_for_fit, in_user_units
+from seqppl.fit.task._centring import in_user_units
 from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
-from seqppl.fit.task._problem import Problem, model_at, perturbed, start_of  # noqa: F401
+from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.fit.task._sorting import Sorting, sorting
 from seqppl.models._model import Model
 from seqppl.models._starting import started
 from seqppl.models._states import custom_parts
 from seqppl.parameters._declaration import Parameter, Values
-from seqppl.parameters._fixed import checked_fixed, fixed_masks, free_entries  # noqa: F401
+from seqppl.parameters._fixed import checked_fixed, free_entries
 from seqppl.parameters._floors import floored, occasions
+from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred, compiled_form, require_precision
 from seqppl.parameters._space import space_of
@@ -92,8 +93,9 @@ class Task:
 
     def _encode_data(self, l1: float, l2: float) -> None:
         """Measured from the origins that suit this fit, and packed into lanes."""
-        penalties = l1 / self.size, l2 / self.size
-        self.model = centred_for_fit(self.model, self.data, self.fixed, self.priors, *penalties)
+        priors = {path: x for path, x in self.priors.items() if not isinstance(x, AtCentre)}
+        held = Held(self.fixed, priors, l1 / self.size, l2 / self.size)
+        self.model = self.model.with_origins_for_fit(self.data, held)
         self.batch, tiles = self.model.batches(self.data, True)
         self.parts = self.chunked or (Tiles(tiles) if tiles else None)
         self._occasions = None if self.model.conditional else self.summed(occasions)

@@ -53,7 +53,7 @@ SCHEMAS = [
     Schema("Draws", "fit.bayes._draws", "origin=spec samples progress", check=_check_draws),
     Schema(
         "Origin",
-        "fit.bayes._specification:Specification",
+        "fit.bayes._draws:Specification",
         "model start space pool pooled groups symmetric told=user_given fixed basis=sorted_by "
         "order permutable",
         defaults={"basis": None, "order": None, "permutable": True},
