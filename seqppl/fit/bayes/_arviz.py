@@ -17,6 +17,7 @@ from seqppl.fit.bayes._priors import UnsamplableError, prior_draws
 from seqppl.fit.bayes._replicates import can_replicate, simulated_outcomes
 from seqppl.fit.results._entries import GROUP, GROUP_AXIS
 from seqppl.fit.task._axes import labels_along
+from seqppl.models._rows import outcomes
 from seqppl.parameters._declaration import Values
 from seqppl.runtime._arguments import one_of, plain, warn, whole_number, within_memory
 
@@ -66,7 +67,7 @@ def _of_data(
 ) -> dict[str, Variables]:
     model, rng = draws.model, np.random.default_rng(0)
     points = _pointwise.counted_points(model, data)
-    observed = model.outcomes(data)[points["step"]]
+    observed = outcomes(model, data)[points["step"]]
     outcome, wide = "label" if model.conditional else "observation", observed.shape[1] > 1
     axes = ("step", "channel")[: 1 + wide]
 

@@ -13,6 +13,7 @@ from seqppl.fit.bayes._label_switching import sorted_together
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._fit import floor_notes
 from seqppl.fit.task._centring import resolution_notes
+from seqppl.models._rows import observed_rows
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import with_values
 from seqppl.posterior import _queries
@@ -62,7 +63,7 @@ def _empty_state_notes(task: BayesianTask, draws: Draws) -> list[str]:
     picked = np.arange(count) * draws.count // count
 
     def explained(data: Sequences) -> Float[np.ndarray, "D K"]:
-        seen = model.observed_rows(data)
+        seen = observed_rows(model, data)
         results = found.chains(data, True).run(_queries.marginals, draws=picked)
         return np.concatenate([x[:, seen].sum(1, dtype=float) for _, (x, _) in results])
 

@@ -19,6 +19,7 @@ from seqppl.fit.bayes._target import Target
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._entries import SPREAD
 from seqppl.fit.task._axes import may_emit
+from seqppl.models._rows import observed_rows
 from seqppl.models._starting import started
 from seqppl.parameters._blocks import Entries, Tied, untied
 from seqppl.parameters._paths import replace, values_of, with_values
@@ -38,7 +39,7 @@ def best_starts(task: BayesianTask, usual: list[Target]) -> list[Target]:
     if not any(may_emit(task.declared[path]) for path in task.pooled):
         return usual
     data, count = task.data, len(task.model._states)
-    seen, codes = task.model.observed_rows(data), to_codes(data._groups)[0]  # type: ignore[arg-type]
+    seen, codes = observed_rows(task.model, data), to_codes(data._groups)[0]  # type: ignore[arg-type]
     steps = np.zeros((len(task.groups), count))
     marginals = task.named(usual[0].problem.model).infer(data, clamp=True)._mixture.marginals()
     np.add.at(steps, codes[data._layout.sequence[seen]], marginals[seen])

@@ -12,6 +12,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._lanes import log_densities
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.results._entries import GROUP, SPREAD
+from seqppl.models._rows import observed_rows
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._precision import as_working_dtype, centred
 from seqppl.parameters._space import Space
@@ -33,7 +34,7 @@ def forms_of(model: Any) -> tuple[str, ...]:
 def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _"]]:
     """The observed steps and the sequences, less those whose weight is 0."""
     counts = np.ones(len(data), bool) if data._weights is None else data._weights > 0
-    seen = model.observed_rows(data)
+    seen = observed_rows(model, data)
     return {"step": seen[counts[data._layout.sequence[seen]]], "sequence": np.flatnonzero(counts)}
 
 

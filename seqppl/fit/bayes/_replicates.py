@@ -12,6 +12,7 @@ from seqppl.emissions._lanes import require_finite
 from seqppl.fit.bayes._draws import Draws
 from seqppl.models._model import Model
 from seqppl.models._replication import can_simulate, simulated_like
+from seqppl.models._rows import outcomes
 from seqppl.models._simulation import emptied, replicates
 from seqppl.parameters._paths import with_values
 from seqppl.runtime._arguments import whole_number
@@ -47,7 +48,7 @@ def simulated_outcomes(
     """Under each draw, new values of all that the model gives the likelihood of."""
     if _is_compiled(draws.model):
         return replicates(draws.fitted().chains(data), draws.count, rng)[1]
-    return np.stack(list(map(draws.model.outcomes, _one_by_one(draws, data, draws.count, rng))))
+    return np.stack([outcomes(draws.model, x) for x in _one_by_one(draws, data, draws.count, rng)])
 
 
 def _is_compiled(model: Model) -> bool:

@@ -23,6 +23,7 @@ from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
+from seqppl.models._rows import observed_rows, outcomes
 from seqppl.parameters._paths import prefixed, under, values_of, with_values
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, warn
@@ -182,7 +183,7 @@ def best_run(task: Task, runs: list[Run]) -> Run:
         if not (collapsed := task.collapsed_states(run.model)).any():
             return False, run.history[-1]
         if (emission := run.model.node_emission()) is None:
-            enough = run.model.outcomes(task.data).shape[1] + 2
+            enough = outcomes(run.model, task.data).shape[1] + 2
         else:
             enough = emission.min_effective_observations()
         return bool((occupancy_of(task, run) < enough)[collapsed].any()), run.history[-1]
@@ -260,6 +261,6 @@ def occupancy_of(task: Task, run: Run) -> Float[np.ndarray, " K"]:
 
     def explained(data: Sequences) -> np.ndarray:
         marginals = run.model.infer(data, clamp=True)._mixture.marginals()
-        return marginals[run.model.observed_rows(data)].sum(0, dtype=float)
+        return marginals[observed_rows(run.model, data)].sum(0, dtype=float)
 
     return task.summed(explained)

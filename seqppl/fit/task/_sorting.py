@@ -20,6 +20,7 @@ from seqppl.emissions._sort_keys import SortKey, entry_keys
 from seqppl.fit.task._axes import axes_of, labels_along, may_emit
 from seqppl.fit.task._problem import node_potentials
 from seqppl.models._model import Model
+from seqppl.models._rows import observed_rows
 from seqppl.models._states import Order
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import children_of, values_of, with_values
@@ -177,7 +178,7 @@ def _normalised(logs: Logs, axis: int) -> Logs:
 
 def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Any], Any]:
     """At observed steps from all over the data: a model's log-densities, and the observations."""
-    rows, weights = model.observed_rows(data), data._step_weights()
+    rows, weights = observed_rows(model, data), data._step_weights()
     rows = rows if weights is None else rows[weights[rows] > 0]
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _PROBES), replace=False)
     cells = np.resize(np.sort(data._layout._time_major[rows]), _PROBES)

@@ -21,6 +21,7 @@ from seqppl.fit.task._centring import in_user_units
 from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
 from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.fit.task._sorting import Sorting, sorting
+from seqppl.models._batch import folded
 from seqppl.models._model import Model
 from seqppl.models._starting import started
 from seqppl.models._states import custom_parts
@@ -190,7 +191,7 @@ class Task:
 
     def folded(self, problem: Problem, often: bool = False) -> Problem:
         """With long sequences split into blocks, for a fitter that takes all the lanes at once."""
-        return problem._replace(batch=self.model.folded(problem.batch, often))
+        return problem._replace(batch=folded(self.model, problem.batch, often))
 
     def summed(self, function: Callable[[Sequences], Any]) -> Any:
         """The sum of `function` over all the parts of the data."""
