@@ -5,37 +5,36 @@ from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import name_array, to_array
 from seqppl.emissions import _lanes
-from seqppl.emissions._matching import matched_columns, picked
+from seqppl.emissions._encoding import decode, encode_arrays, encoded, require_fittable
 from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import (
     Encoded,
     Index,
-    Observed,
     Rows,
     Source,
     by_channel,
     column_names,
     columns_of,
+    data_columns,
     read_once,
     refuse,
 )
-from seqppl.emissions._shapes import at_declared_shapes, axis_sizes, declared_channels
+from seqppl.emissions._shapes import axis_sizes, declared_channels, over_channels
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
-from seqppl.emissions._steps import DRAWS, drawn_shape, sum_over_draws, whole_steps
+from seqppl.emissions._steps import DRAWS, drawn_shape, sum_over_draws
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
+from seqppl.parameters._given import shown
 from seqppl.parameters._origins import Held, require_resolved
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import replace, values_of, with_values
+from seqppl.parameters._paths import fields_of, replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form
 from seqppl.parameters._start import Start
 
@@ -91,6 +90,11 @@ class Emission(Part):
         if "inputs" in vars(self) and self.inputs is not None:
             vars(self)["inputs"] = design_of("inputs", self.inputs).chosen
 
+    def __repr__(self) -> str:
+        public = {x.name: value for x, value in fields_of(self) if not x.name.startswith("_")}
+        public["inputs"] = Design(public.pop("inputs", None) or False).argument()
+        return f"{type(self).__name__}({', '.join(shown(public))})"
+
     # The distribution at one step. These run in compiled code.
 
     def log_prob(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, " K"]:
@@ -141,11 +145,23 @@ class Emission(Part):
         """For an emission with `num_lags`: the inputs, with unknown lags from the step before."""
         return inputs
 
-    # Starting values, and the order of the states. These and the rest run on the host.
+    # Starting values, simulation and the order of the states. The rest runs on the host.
 
     def init(self, start: Start) -> Values:
         """A starting value for each parameter, from rows that are shared out among the states."""
         raise NotImplementedError
+
+    def draw_observations(
+        self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
+    ) -> Any:
+        """One observation from each state of `path`, for data that has none."""
+        layout, key = blank._layout, jax.random.key(rng.integers(2**31))
+        emission, observed = compiled_form(self), encoded(self, blank)
+        if self.num_channels() is None:  # Only its draws tell how many there are.
+            channels = drawn_shape(emission, observed.mapped(lambda x: x[0, ..., 0]).inputs).size
+            observed = observed._replace(values=observed.values.repeat(channels, 1))
+        lanes = _lanes.emitted(emission, observed, layout.steps.first, layout.pack(path, 0), key)
+        return decode(self, _lanes.require_finite(layout.unpack(lanes)) + self.observation_origin())
 
     def cluster_features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
         """Some rows as points, which are clustered to share them out for `init`."""
@@ -170,11 +186,11 @@ class Emission(Part):
     def read(self, data: Source) -> Encoded:
         """The observations as numbers, in the emission's order. Those on the host are checked."""
         if isinstance(data, Arrays):
-            return Encoded(picked(data, self.data_columns(data)))
+            return Encoded(data.observations[:, np.array(data_columns(self, data))])  # type: ignore[index]
         rows, limit = data._numbers(), np.finfo(jax.dtypes.canonicalize_dtype(float)).max
         refuse(np.abs(rows) > limit, rows, data, "is infinite or too large. A missing value is NaN")
         self.check_support(rows, data)
-        return Encoded(rows[:, self.data_columns(data)])
+        return Encoded(rows[:, data_columns(self, data)])
 
     def encode(self, y: Float[Any, "N D"], data: Source) -> PyTree:
         """The `inputs` of every step, as arrays with a row for each of `y`, which may be traced."""
@@ -182,36 +198,29 @@ class Emission(Part):
 
     def encoding_key(self, data: Sequences) -> Hashable:
         """Everything but the data that `read` and `encode` depend on."""
-        return type(self), self.data_columns(data), *self.input_designs()
+        return type(self), data_columns(self, data), *self.input_designs()
 
     def with_shapes(self, states: int, channels: int | None = None) -> Self:
         """With each given value at its full shape."""
-        values = at_declared_shapes(self, states, channels or self.num_channels())
-        return replace(with_values(self, values), _state_count=states)
+        sized = replace(self, _state_count=states)
+        sized = with_values(sized, over_channels(sized, channels or self.num_channels()))
+        return Part.with_shapes(sized, states)
 
     def adapted_to(self, states: int, data: Sequences) -> Self:
         """With the channels of `data`, and its symbols and inputs if it reads any."""
-        sized = self.with_shapes(states, len(self.data_columns(data)))
-        count, design = max(axis_sizes(self, "input"), default=0), self._own_design()
-        design = design and resolved(design, data, count)
+        sized = self.with_shapes(states, len(data_columns(self, data)))
+        count = max(axis_sizes(self, "input"), default=0)
+        design = resolved(self.input_designs()[0], data, count) if self.inputs else None
         return replace(sized, _channels=self._channels or data._channels, _design=design)
 
-    def prepared_for_fit(self, data: Sequences) -> Self:
-        """With what only a fit takes from `data`, which is refused if it has nothing to fit."""
-        whole_steps(self, read_once(self, data).values, data)
-        for d in np.flatnonzero(read_once(self, data).counts == 0)[:1]:
-            name = column_names(self, data)[d]
-            raise ValueError(f"There is nothing to fit: every value of {name!r} is missing.")
-        return self
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        """With the origins that suit its values or, in a fit, `data` and what is `held`.
 
-    def with_origins(self, data: Sequences | None) -> Self:
-        """With the origins that suit its values and the inputs of `data`. By default none."""
-        return self
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        """With the origins that suit `data`. Refuses a column that float32 then cannot resolve."""
-        spread, reason = read_once(self, data).spread, f"{self.describe()} takes it as it is"
-        require_resolved(column_names(self, data), spread.mean, spread.sd, reason)
+        By default it takes none, and a fit refuses a column that float32 cannot resolve.
+        """
+        if data is not None and held is not None:
+            spread, reason = read_once(self, data).spread, f"{self.describe()} takes it as it is"
+            require_resolved(column_names(self, data), spread.mean, spread.sd, reason)
         return self
 
     def observation_origin(self) -> Float[np.ndarray, " D"] | float:
@@ -230,7 +239,7 @@ class Emission(Part):
 
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
-        return list(filter(None, [self._own_design()]))
+        return [self._design or Design(self.inputs)] if self.inputs else []
 
     def is_discrete(self) -> bool:
         """Whether it emits whole numbers."""
@@ -259,60 +268,30 @@ class Emission(Part):
             names["input"] = inputs.names
         return names
 
-    # What models and fitters call. These follow from the methods above.
-
     @property
     def channel_names(self) -> tuple[Hashable, ...] | None:
+        """The columns that it was written for or fitted to, if they have names."""
         return self._channels
 
-    def data_columns(self, data: Source) -> tuple[int, ...]:
-        """Which column of the data each channel is. Where both have names, they go by name."""
-        return matched_columns(self.num_channels(), self._channels, data)
+    # Former methods, which go when their callers use the functions.
 
-    def encoded(self, data: Sequences) -> Encoded:
-        """The data as rows and in lanes. It is kept with the data."""
-        source = read_once(self, data)
-        if "observed" not in vars(source):
-            source.observed = _lanes.packed(self, source.values, data)
+    def data_columns(self, data: Source) -> tuple[int, ...]:
+        return data_columns(self, data)
+
+    def encoded(self, data: Sequences) -> Any:
+        source: Any = read_once(self, data)
+        source.observed = encoded(self, data)
         return source
 
-    def encode_arrays(self, arrays: Arrays) -> Observed:
-        """One sequence of arrays, which may be traced, as one lane."""
-        rows = _lanes.encoded_rows(self, self.read(arrays).values, arrays)
-        return rows.mapped(lambda x: jnp.asarray(x)[..., None])
+    def encode_arrays(self, arrays: Arrays) -> Any:
+        return encode_arrays(self, arrays)
 
-    def decode(self, rows: Float[np.ndarray, "*n D"], drawn: bool = True) -> np.ndarray:
-        """Rows as the user writes them: with symbols and, if they were drawn, whole numbers."""
-        symbols = self.channel_symbols()
-        if not symbols:
-            return rows.astype(np.int64 if drawn and self.is_discrete() else float)
-        if rows.shape[-1] == 1:
-            return name_array(symbols[0])[rows.astype(int)]
-        cells = rows.astype(float).astype(object)
-        for d, names in symbols.items():
-            cells[..., d] = name_array(names)[rows[..., d].astype(int)]
-        return to_array(cells)
+    def decode(self, rows: np.ndarray, drawn: bool = True) -> np.ndarray:
+        return decode(self, rows, drawn)
 
-    def draw_observations(
-        self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
-    ) -> Any:
-        """One observation from each state of `path`, for data that has none."""
-        layout, key = blank._layout, jax.random.key(rng.integers(2**31))
-        emission, observed = compiled_form(self), self.encoded(blank).observed
-        if self.num_channels() is None:  # Only its draws tell how many there are.
-            channels = drawn_shape(emission, observed.mapped(lambda x: x[0, ..., 0]).inputs).size
-            observed = observed._replace(values=observed.values.repeat(channels, 1))
-        lanes = _lanes.emitted(emission, observed, layout.steps.first, layout.pack(path, 0), key)
-        return self.decode(_lanes.require_finite(layout.unpack(lanes)) + self.observation_origin())
+    def prepared_for_fit(self, data: Sequences) -> Self:
+        require_fittable(self, data)
+        return self
 
-    def _own_design(self) -> Design | None:
-        """That of the keyword `inputs=`, with the columns that a fit has found for it."""
-        return self._design or (Design(self.inputs) if self.inputs else None)
-
-    def collapsed_states(self) -> Any:
-        return False
-
-
-log_densities, summed_statistics = _lanes.log_densities, _lanes.summed_statistics
-completed, emitted, require_finite = _lanes.completed, _lanes.emitted, _lanes.require_finite
-state_cdfs, state_means = _lanes.state_cdfs, _lanes.state_means
+    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+        return self.with_origins(data, held)

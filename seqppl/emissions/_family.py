@@ -25,9 +25,8 @@ from seqppl.emissions._fields import (
 )
 from seqppl.emissions._guesses import guessed, guessed_priors, response_spread, with_guessed_scales
 from seqppl.emissions._location import (
-    can_take_origin,
-    moves_with_first_field,
     origin_for,
+    origin_for_fit,
     with_origin,
 )
 from seqppl.emissions._overrides import is_overridden, shortcut
@@ -36,7 +35,6 @@ from seqppl.emissions._reading import (
     Rows,
     array_module,
     by_channel,
-    column_names,
     moments,
     read_once,
     refuse,
@@ -49,10 +47,6 @@ from seqppl.parameters._origins import (
     Held,
     Origin,
     as_array,
-    can_move,
-    origins_of,
-    require_moderate,
-    require_resolved,
 )
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import is_traced
@@ -84,6 +78,8 @@ class Family(Emission):
 
     is_circular: ClassVar[bool] = False
     """Whether the first field is an angle in radians."""
+    is_location: ClassVar[bool | None] = None
+    """Whether the observations move with the first field. With None, that is tested."""
 
     # A family takes no `inputs=`, and its fields tell the number of states.
     inputs: ClassVar[Any] = None  # type: ignore[misc]
@@ -122,9 +118,7 @@ class Family(Emission):
         """Independent channels may be missing one by one, but not those of a joint distribution."""
         return not (is_overridden(self, "distribution") and is_joint(self))
 
-    @property
-    def takes_many_steps(self) -> bool:  # type: ignore[override]
-        return not (is_overridden(self, "distribution") and is_joint(self))
+    takes_many_steps = handles_missing
 
     def distribution_at(self, inputs: Any) -> Distribution:
         """The distribution at a step, for a family with inputs such as a number of trials."""
@@ -218,31 +212,14 @@ class Family(Emission):
 
     # Origins.
 
-    def is_location_family(self) -> bool:
-        """Whether adding a number to both the first field and the observations changes nothing."""
-        return moves_with_first_field(self)
-
-    def with_origins(self, data: Sequences | None) -> Self:
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        if data is not None and held is not None:
+            return with_origin(self, origin_for_fit(self, data, held))
         name, declared = first_field(self)
         if declared.constraint is not constraints.real or is_traced(self):
             return self
         centres = by_channel(values_of(self)[name])
         return with_origin(self, origin_for(self, centres, widths_of(self)))
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        names, spread = column_names(self, data), read_once(self, data).spread
-        (name, declared), rows = first_field(self), read_once(self, data).rows
-        if is_overridden(self, "distribution"):  # Its gradient may square a scale.
-            require_moderate(names, spread.sd, 0.4, self.describe())
-        origin = origins_of(rows) if declared.constraint is constraints.real else None
-        if origin and can_take_origin(self):
-            if can_move(held.priors.get(name), np.array(origin)):
-                return with_origin(self, origin)
-            reason = "only a prior with a location, or with bounds near the data, can move with it"
-        else:
-            reason = f"a {self.describe()} changes its shape as it moves"
-        require_resolved(names, spread.mean, spread.sd, reason)
-        return with_origin(self, None)
 
     def observation_origin(self) -> Float[np.ndarray, " D"] | float:
         return as_array(self._origin)

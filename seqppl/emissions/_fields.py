@@ -10,7 +10,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._reading import by_channel
+from seqppl.emissions._reading import by_channel, data_columns
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.runtime._arguments import listing
@@ -72,7 +72,7 @@ def field_shapes(family: Any, states: int, channels: int | None) -> dict[str, tu
 
 def in_field_shapes(family: Any, values: Values, states: int, data: Sequences) -> Values:
     """Values of `[K, D]`, reshaped as the fields are for `data`."""
-    shapes = field_shapes(family, states, len(family.data_columns(data)))
+    shapes = field_shapes(family, states, len(data_columns(family, data)))
     return {name: value.reshape(shapes[name]) for name, value in values.items()}
 
 

@@ -12,11 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.chain._numerics import sum_steps
 from seqppl.data._packing import round_up
-from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import SMALL
-from seqppl.emissions._reading import Observed, Rows, Source, across
+from seqppl.emissions._reading import Observed, across
 from seqppl.emissions._steps import (
-    encoded_inputs,
     following_inputs,
     step_cdf,
     step_log_prob,
@@ -27,18 +25,6 @@ from seqppl.emissions._steps import (
 from seqppl.runtime._devices import on_cpu
 
 _BLOCK = 64  # Steps added at once, so that narrow lanes still fill a vector.
-
-
-def encoded_rows(emission: Any, y: Float[Any, "N D"], data: Source) -> Observed:
-    """The rows, measured from the emission's origin, with their inputs."""
-    y = y - origin if np.any(origin := emission.observation_origin()) else y
-    return Observed.of(y, encoded_inputs(emission, y, data))
-
-
-def packed(emission: Any, y: Rows, data: Sequences) -> Observed:
-    rows, pack = encoded_rows(emission, y, data), data._layout.pack
-    by_step = jax.tree.map(lambda x: pack(np.asarray(x), 0), rows.by_step)
-    return Observed(pack(rows.values, np.nan), by_step, jax.device_put(rows.shared))
 
 
 def log_densities(emission: Any, observed: Observed) -> Float[Array, "T K B"]:

@@ -8,9 +8,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import constraints
 
+from seqppl.data._sequences import Sequences
 from seqppl.emissions._fields import example_distribution, example_of, first_field
 from seqppl.emissions._overrides import is_overridden
-from seqppl.parameters._origins import Origin, origins_for
+from seqppl.emissions._reading import column_names, read_once
+from seqppl.parameters._origins import (
+    Held,
+    Origin,
+    can_move,
+    origins_for,
+    origins_of,
+    require_moderate,
+    require_resolved,
+)
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import compiled_form
 
@@ -22,7 +32,10 @@ _POINTS, _SHIFT = (-32, -4, -1, -0.25, 0, 0.5, 2, 32), 64
 
 
 def can_take_origin(family: Any) -> bool:
-    return not is_overridden(family, *SEE_OBSERVATIONS) and family.is_location_family()
+    if is_overridden(family, *SEE_OBSERVATIONS):
+        return False
+    unknown = family.is_location is None or is_overridden(family, "distribution")
+    return _moves_with_first_field(family) if unknown else family.is_location
 
 
 def origin_for(family: Any, centres: Float[np.ndarray, "n D"], widths: np.ndarray) -> Origin:
@@ -31,11 +44,27 @@ def origin_for(family: Any, centres: Float[np.ndarray, "n D"], widths: np.ndarra
     return origin if origin and can_take_origin(family) else None
 
 
+def origin_for_fit(family: Any, data: Sequences, held: Held) -> Origin:
+    """The origin that suits `data`. Refuses a column that then stays unresolved in float32."""
+    source, names = read_once(family, data), column_names(family, data)
+    name, own = first_field(family)
+    if is_overridden(family, "distribution"):  # Its gradient may square a scale.
+        require_moderate(names, source.spread.sd, 0.4, family.describe())
+    origin = origins_of(source.rows) if own.constraint is constraints.real else None
+    reason = f"a {family.describe()} changes its shape as it moves"
+    if origin and can_take_origin(family):
+        if can_move(held.priors.get(name), np.array(origin)):
+            return origin
+        reason = "only a prior with a location, or with bounds near the data, can move with it"
+    require_resolved(names, source.spread.mean, source.spread.sd, reason)
+    return None
+
+
 def with_origin(family: Any, origin: Origin) -> Any:
     return family if origin == family._origin else replace(family, _origin=origin)
 
 
-def moves_with_first_field(family: Any) -> bool:
+def _moves_with_first_field(family: Any) -> bool:
     """Whether adding a number to both the first field and the observations changes nothing."""
     support = example_distribution(family).support
     if support is not constraints.real and support is not constraints.real_vector:

@@ -13,6 +13,7 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._precision import is_traced
+from seqppl.runtime._arguments import counted, listing
 
 Rows = Float[np.ndarray, "N D"]
 Index = Int[np.ndarray, "*n"]
@@ -69,9 +70,6 @@ class Encoded:
     The two differ for an autoregression, which takes its first observations as given.
     """
 
-    observed: Observed
-    """The values in lanes, once `Emission.encoded` has packed them."""
-
     def __init__(self, values: Float[Any, "N D"], rows: Rows | None = None) -> None:
         self.values, self.rows = values, values if rows is None else rows
 
@@ -105,9 +103,41 @@ def columns_of(data: Source, design: Design) -> Float[Any, "N F"]:
     return data.columns(design) if isinstance(data, Arrays) else design.matrix(data)
 
 
+def data_columns(emission: Any, data: Source) -> tuple[int, ...]:
+    """Which column of the data each of the emission's channels is."""
+    by_column = emission.independent_parts()[0][0] is not emission
+    return matched_columns(emission.num_channels(), emission.channel_names, data, by_column)
+
+
+def matched_columns(
+    expected: int | None, names: tuple[Any, ...] | None, data: Source, by_number: bool = False
+) -> tuple[int, ...]:
+    """Columns go by name where both have names. With `by_number`, names may be positions."""
+    if isinstance(data, Arrays):
+        count, found = data.observations.shape[1], None  # type: ignore[union-attr]
+    else:
+        count, found = data._cells().shape[1], data._channels
+        if not data._layout.size:
+            return (0,) * (expected or count)
+    if expected not in (None, count):
+        shape = "(steps,)" if expected == 1 else f"(steps, {expected})"
+        raise ValueError(
+            f"The model has {counted(expected or 0, 'channel')}, so each sequence must have "
+            f"shape {shape}, but the data has {counted(count, 'channel')}."
+        )
+    if not (names and found) or count == 1:
+        return names if by_number and names and set(names) == {*range(count)} else (*range(count),)
+    if set(names) != set(found):
+        raise ValueError(
+            f"The model was written for or fitted to the columns "
+            f"{listing(names)}, but the data has {listing(found)}."
+        )
+    return tuple(map(found.index, names))
+
+
 def column_names(emission: Any, data: Sequences) -> list[Hashable]:
     """What the data calls each of the emission's channels."""
-    return [data._channel_names()[d] for d in emission.data_columns(data)]
+    return [data._channel_names()[d] for d in data_columns(emission, data)]
 
 
 def array_module(arrays: PyTree) -> Any:

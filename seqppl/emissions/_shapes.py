@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from numpyro.distributions import constraints
-
 from seqppl.parameters._declaration import STATE_AXES, Values
-from seqppl.parameters._given import require_shape, spread_to, summing_to_one
+from seqppl.parameters._given import spread_to
 from seqppl.parameters._paths import fields_of
-
-_CHANNEL_AXES = ("channel", "other_channel")
 
 
 def axis_sizes(emission: Any, axis: str) -> set[int]:
@@ -28,26 +24,20 @@ def declared_channels(emission: Any) -> int | None:
     return max(axis_sizes(emission, "channel"), default=1 if single else None)
 
 
-def at_declared_shapes(emission: Any, states: int, channels: int | None) -> Values:
-    """The emission's own values, with one number, or one per state, repeated over the rest."""
-    known = dict.fromkeys(STATE_AXES, states) | dict.fromkeys(_CHANNEL_AXES, channels)
+def over_channels(emission: Any, channels: int | None) -> Values:
+    """The emission's own values, with one number, or one per state, repeated for each channel."""
+    known = dict.fromkeys(STATE_AXES, emission._state_count)
+    known |= dict.fromkeys(("channel", "other_channel"), channels)
     values = {}
     for field, value in fields_of(emission):
         if not (own := field.parameter) or value is None or own.network:
             continue
         name, sizes = f"emission.{field.path}", [known.get(axis) for axis in own.axes]
-        if value.ndim == len(sizes):
-            shape = tuple(wanted or size for wanted, size in zip(sizes, value.shape, strict=True))
-            require_shape(name, value, shape)
-        elif value.ndim > len(sizes) or not known.keys() >= set(own.axes):
+        if value.ndim > len(sizes) or (value.ndim < len(sizes) and set(own.axes) - set(known)):
             raise ValueError(
                 f"{name} has the shape {value.shape}, but {type(emission).__name__} declares the "
                 f"axes {own.axes}. Name each axis, as in parameter(constraints.real, 'state')."
             )
-        elif None in sizes:  # The data will tell the number of channels.
-            continue
-        else:
-            value = spread_to(name, value, tuple(sizes))  # type: ignore[arg-type]
-        is_row = own.constraint is constraints.simplex
-        values[field.path] = summing_to_one(name, value) if is_row else value
+        if None not in sizes:
+            values[field.path] = spread_to(name, value, tuple(sizes))  # type: ignore[arg-type]
     return values

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._overrides import is_overridden
-from seqppl.emissions._reading import Observed, read_once
+from seqppl.emissions._reading import Observed, data_columns, read_once
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._given import checked
 from seqppl.parameters._paths import values_of, with_values
@@ -76,7 +76,7 @@ def starting_values(emission: Emission, start: Start) -> Values:
             f"{name} must return a dict with a value for {listing(wanted or given)}, and for "
             f"nothing but parameters, got {found!r:.80}."
         )
-    declared, channels = emission.declarations(), len(emission.data_columns(start.data))
+    declared, channels = emission.declarations(), len(data_columns(emission, start.data))
     try:
         values = {path: checked(path, x, declared[path].constraint) for path, x in values.items()}
         return values_of(with_values(emission, values).with_shapes(start.states, channels))

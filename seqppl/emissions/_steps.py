@@ -24,7 +24,7 @@ from seqppl.emissions._overrides import (
     takes,
     takes_many_steps,
 )
-from seqppl.emissions._reading import Observed, Shared, Source, array_module
+from seqppl.emissions._reading import Observed, Shared, Source, array_module, data_columns
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import counted
 
@@ -72,7 +72,7 @@ def whole_steps(emission: Any, y: Float[Any, "N D"], data: Source, origin: Any =
     if isinstance(data, Arrays):
         return eqx.error_if(jnp.asarray(y), partial.any(), f"An observation {reason}")
     for row, d in np.argwhere(partial)[:1]:
-        place = data._locate(row, emission.data_columns(data)[d])
+        place = data._locate(row, data_columns(emission, data)[d])
         raise ValueError(f"{(y[row] + origin)[d]:.10g} at {place} {reason}")
     return y
 

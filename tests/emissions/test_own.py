@@ -12,6 +12,7 @@ from scipy import stats
 import seqppl as sp
 from seqppl import emissions as em
 from seqppl.data._arrays import Arrays
+from seqppl.emissions._encoding import encode_arrays, encoded
 from seqppl.emissions._lanes import log_densities, state_cdfs, state_means, summed_statistics
 from seqppl.emissions._reading import Observed
 from seqppl.parameters._precision import compiled_form
@@ -91,7 +92,7 @@ def test_missing_steps_leave_the_gradient_finite_even_if_all_are():
     @jax.grad
     def slope(rate, y):
         emission = Exposed(rate=rate, inputs=True).with_shapes(1)
-        observed = emission.encode_arrays(Arrays(y[:, None], jnp.array([[0.0], [2], [3]])))
+        observed = encode_arrays(emission, Arrays(y[:, None], jnp.array([[0.0], [2], [3]])))
         return log_densities(emission, observed).sum()
 
     assert slope(2.0, np.array([np.nan, 7, 1])) == pytest.approx(8 / 2 - 5)
@@ -167,7 +168,7 @@ def test_traced_arrays_and_parameters_have_scipys_densities(name):
     @jax.jit
     def densities(values, y, columns):
         traced = emission.with_parameters(values).with_shapes(2)
-        return log_densities(compiled_form(traced), traced.encode_arrays(Arrays(y, columns)))
+        return log_densities(compiled_form(traced), encode_arrays(traced, Arrays(y, columns)))
 
     states = [{path: value[k] for path, value in emission.parameters().items()} for k in (0, 1)]
     expected = [
@@ -187,14 +188,14 @@ def test_a_traced_value_outside_the_support_is_impossible():
     emission = em.PerColumn(families).with_shapes(1)
     y = np.where(np.eye(5, 4), [1, 0, 4, 0.5], np.nan)
     y[4, 0] = 2
-    found = jax.jit(lambda y: log_densities(emission, emission.encode_arrays(Arrays(y))))(y)
+    found = jax.jit(lambda y: log_densities(emission, encode_arrays(emission, Arrays(y))))(y)
     assert_allclose(found.ravel(), [-np.inf] * 4 + [np.log(0.75)], 1e-6)
 
 
 @pytest.mark.parametrize("name", ["categorical", slow("mixture_full_tied"), thorough("per_column")])
 def test_the_total_of_the_statistics_is_the_sum_of_each_steps(name):
     emission, data = CASES[name].model().emission, with_gaps(CASES[name].simulate([12]), 0.2)
-    observed, emission = emission.encoded(data).observed, compiled_form(emission)
+    observed, emission = encoded(emission, data), compiled_form(emission)
     weights = np.random.default_rng(0).random((len(observed.values), 2, 1), np.float32)
 
     @jax.jit

@@ -10,6 +10,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl import emissions as em
+from seqppl.emissions._reading import read_once
 from seqppl.parameters._paths import with_values
 from tests.models.families import Laplace
 
@@ -245,7 +246,7 @@ def test_every_continuous_model_fits_alike_in_any_units(model, y, fitter):
         data = sp.Sequences([unit * (y + shift)], [inputs])
         fit = fitter(model(), data, **QUICK)
         assert fit.model.log_likelihood(data) == pytest.approx(fit.log_likelihood, abs=0.01)
-        return fit.log_likelihood + fit.model.emission.encoded(data).counts.sum() * np.log(unit)
+        return fit.log_likelihood + read_once(fit.model.emission, data).counts.sum() * np.log(unit)
 
     others = [level(*units) for units in [(1, FAR), (1e-12, FAR), (1e12, 0)]]
     np.testing.assert_allclose(others, level(1, 0), atol=0.1)

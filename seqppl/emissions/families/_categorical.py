@@ -15,6 +15,7 @@ from seqppl.chain._numerics import safe_log
 from seqppl.data._arrays import Arrays
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import recode, to_codes
+from seqppl.emissions._encoding import decode
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import untied
 from seqppl.emissions._overrides import is_overridden, shortcut
@@ -120,7 +121,7 @@ class Categorical(Family):
         draws = np.zeros(len(path), int)
         for k, probs in enumerate(np.asarray(self._table(), float)):
             draws[path == k] = rng.choice(len(probs), (path == k).sum(), p=probs / probs.sum())
-        return self.decode(draws[:, None])
+        return decode(self, draws[:, None])
 
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> Float[Array, "K V"]:
         """The expected count of each symbol in each state."""

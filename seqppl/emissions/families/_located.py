@@ -1,7 +1,7 @@
 """What the families with a centre and a scale share."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 class Located(Family):
     """A family on the whole line, or its log, whose first two fields are a centre and a `scale`."""
 
+    is_location: ClassVar[bool] = True
+
     @shortcut("distribution")
     def check_support(self, rows: Rows, data: Sequences) -> None:
         """It takes any number."""
@@ -31,10 +33,6 @@ class Located(Family):
     @shortcut("distribution")
     def is_discrete(self) -> bool:
         return False
-
-    @shortcut("distribution")
-    def is_location_family(self) -> bool:
-        return True
 
     def default_priors(self, data: Sequences) -> dict[str, Distribution]:
         spread = response_spread(self, data)

@@ -1,6 +1,6 @@
 """Positive numbers whose log is normal."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Array, Float
@@ -25,15 +25,13 @@ class LogNormal(Located):
     loc: Float[Array, "K *D"] = parameter(constraints.real, scale=own_scale)
     scale: Float[Array, "K *D"] = parameter(constraints.positive, floor=least_sd)
 
+    is_location: ClassVar[bool] = False
+
     def distribution(self) -> Distribution:
         return distributions.LogNormal(self.loc, self.scale, validate_args=False)
 
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         return {"loc": mean, "scale": sd}
-
-    @shortcut("distribution")
-    def is_location_family(self) -> bool:
-        return False
 
     @shortcut("distribution")
     def check_support(self, rows: Rows, data: Sequences) -> None:

@@ -143,6 +143,9 @@ class MultivariateGaussian(Located):
     def cdf(self, y: Float[Array, " D"], inputs: Any = None, strict: bool = False) -> Array:
         return ndtr((y - self.mean) / jnp.sqrt(jnp.diagonal(self.covariance, axis1=1, axis2=2)))
 
+    def scores_per_state(self) -> int:
+        return 1 if self.mean is None else self.mean.shape[-1]
+
     def _whitening(
         self, patterns: Bool[Array, "P D"]
     ) -> tuple[Float[Array, "P K D D"], Float[Array, "P K"]]:

@@ -12,17 +12,17 @@ from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
 from seqppl.emissions._family import Family
-from seqppl.emissions._reading import Encoded, Source, by_channel, read_once
+from seqppl.emissions._reading import Encoded, Source, by_channel, data_columns, read_once
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._multivariate import MultivariateGaussian
 from seqppl.emissions.families._student import StudentT
 from seqppl.emissions.wrappers._predictor import Regressors
 from seqppl.emissions.wrappers._regression import Regression
 from seqppl.parameters._declaration import host_only, static
-from seqppl.parameters._origins import Origin, as_origin
+from seqppl.parameters._origins import Held, Origin, as_origin
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import is_traced
-from seqppl.runtime._arguments import counted, whole_number, within_machine, within_memory
+from seqppl.runtime._arguments import whole_number, within_machine, within_memory
 
 
 class Autoregressive(Regression):
@@ -87,7 +87,7 @@ class Autoregressive(Regression):
         return self.order
 
     def adapted_to(self, states: int, data: Sequences) -> Self:
-        several = self._chooses_family and len(self.data_columns(data)) > 1
+        several = self._chooses_family and len(data_columns(self, data)) > 1
         chosen = replace(
             self, family=MultivariateGaussian() if several else self.family, _chooses_family=False
         )
@@ -101,7 +101,7 @@ class Autoregressive(Regression):
             within_machine(f"A table of {self.order:,} lags", 4 * self.order * rows.size)
             earlier: np.ndarray = np.full((len(data), self.order, rows.shape[1]), np.nan)
             if data._earlier is not None:
-                cells = data._earlier[:, -self.order :, list(self.data_columns(data))]
+                cells = data._earlier[:, -self.order :, list(data_columns(self, data))]
                 earlier = to_numbers(cells.ravel(), str, "").reshape(cells.shape)
             lags = []
             for lag in range(1, self.order + 1):
@@ -110,7 +110,7 @@ class Autoregressive(Regression):
                 lags[-1][early] = earlier[layout.sequence[early], layout.step[early] - lag]
             return np.hstack(lags)
 
-        return data._cached(("lags", self.order, self.data_columns(data)), make)
+        return data._cached(("lags", self.order, data_columns(self, data)), make)
 
     def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         """An unknown lag is the mean of the fitted data, of its sequence, of the model, or 0."""
@@ -137,17 +137,18 @@ class Autoregressive(Regression):
         return total / count.clip(1)
 
     def _regressors_key(self, data: Sequences) -> Hashable:
-        return self._design, self.order, self.data_columns(data), self._centre, self._long_run
+        return self._design, self.order, data_columns(self, data), self._centre, self._long_run
 
-    def with_origins(self, data: Sequences | None) -> Self:
-        if self._centre is None and data is not None and data._layout.size and not is_traced(self):
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        unfitted = self._centre is None and held is None and not is_traced(self)
+        if unfitted and data is not None and data._layout.size:
             self._require_weights_for(self._regressor_names(data))
-            key = "some lag unknown", self.order, self.data_columns(data)
+            key = "some lag unknown", self.order, data_columns(self, data)
             if data._cached(
                 key, lambda: not data._layout.totals(~np.isnan(self._lags(data))).all()
             ):
                 return Regression.with_origins(replace(self, _long_run=self._long_run_mean()), data)
-        return super().with_origins(data)
+        return super().with_origins(data, held)
 
     def _long_run_mean(self) -> tuple[tuple[float, ...], ...] | None:
         """The level at which a state would rest, averaged over the states that have one."""
@@ -168,7 +169,7 @@ class Autoregressive(Regression):
             if regressors is None
             else np.array(regressors)
         )
-        width = len(self.data_columns(data))
+        width = len(data_columns(self, data))
         origin[: self.order * width] = np.tile(observations or (0,) * width, self.order)
         return super()._given_origins(observations, as_origin(origin), data)
 
@@ -197,21 +198,12 @@ class Autoregressive(Regression):
         room = jnp.zeros((len(y), self.order * y.shape[1]))
         return jnp.hstack([room, super()._traced_regressors(y, arrays)])
 
-    def prepared_for_fit(self, data: Sequences) -> Self:
-        self._at_centre().prepared_for_fit(data)
-        if not len(read_once(self, data).seen):
-            raise ValueError(
-                f"There is nothing to fit: no observation follows "
-                f"{counted(self.order, 'complete step')}."
-            )
-        return super().prepared_for_fit(data)
-
     def _lag_names(self, channels: int) -> tuple[str, ...]:
         names = [f"{name} " for name in self._channels or range(channels)] if channels > 1 else [""]
         return tuple(f"{name}lag {lag + 1}" for lag in range(self.order) for name in names)
 
     def _regressor_names(self, data: Sequences) -> tuple[Hashable, ...]:
-        return self._lag_names(len(self.data_columns(data))) + super()._regressor_names(data)
+        return self._lag_names(len(data_columns(self, data))) + super()._regressor_names(data)
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = super().axis_names()

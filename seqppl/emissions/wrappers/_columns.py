@@ -19,9 +19,8 @@ from seqppl.data._values import to_array
 from seqppl.emissions import _steps
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._location import SEE_OBSERVATIONS
-from seqppl.emissions._matching import picked
 from seqppl.emissions._overrides import shortcut
-from seqppl.emissions._reading import Encoded, Index, Source, array_module, read_once
+from seqppl.emissions._reading import Encoded, Index, Source, array_module, data_columns, read_once
 from seqppl.emissions._sort_keys import SortKey
 from seqppl.emissions._starts import known_sort_key, starting_values
 from seqppl.emissions.wrappers._wrapper import Composite
@@ -153,16 +152,10 @@ class PerColumn(Composite):
         """Each part, with its own columns of the data, if there is data."""
         if data is None:
             return [(part, None) for part in self._parts]
-        columns, names = self.data_columns(data), self._channels or ()
+        columns, names = data_columns(self, data), self._channels or ()
         return [
             (x, _only(data, columns[span], names[span])) for x, span in self.independent_parts()
         ]
-
-    def data_columns(self, data: Source) -> tuple[int, ...]:
-        """Columns that are given as numbers are positions in data that has no names."""
-        columns, names = super().data_columns(data), self._channels or ()
-        unnamed = isinstance(data, Arrays) or (not data._channels and data._layout.size)
-        return names if unnamed and set(names) == set(columns) else columns  # type: ignore[return-value]
 
     def read(self, data: Source) -> Encoded:
         if isinstance(data, Arrays):
@@ -178,7 +171,7 @@ class PerColumn(Composite):
 
     def encoding_key(self, data: Sequences) -> Hashable:
         keys = (part.encoding_key(own) for part, own in self._with_data(data))
-        return type(self), self.data_columns(data), *keys
+        return type(self), data_columns(self, data), *keys
 
     def with_shapes(self, states: int, channels: int | None = None) -> Self:
         parts = zip(self._parts, self._widths, strict=True)
@@ -187,18 +180,11 @@ class PerColumn(Composite):
     def adapted_to(self, states: int, data: Sequences) -> Self:
         return self._holding(part.adapted_to(states, own) for part, own in self._with_data(data))
 
-    def prepared_for_fit(self, data: Sequences) -> Self:
-        return self._holding(part.prepared_for_fit(own) for part, own in self._with_data(data))
-
     @shortcut(*SEE_OBSERVATIONS)
-    def with_origins(self, data: Sequences | None) -> Self:
-        return self._holding(part.with_origins(own) for part, own in self._with_data(data))
-
-    @shortcut(*SEE_OBSERVATIONS)
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
         parts = zip(self._names, self._with_data(data), strict=True)
         return self._holding(
-            part.with_origins_for_fit(own, held.under(x)) for x, (part, own) in parts
+            x.with_origins(own, held and held.under(name)) for name, (x, own) in parts
         )
 
     def _holding(self, parts: Iterable[Emission]) -> Self:
@@ -274,7 +260,7 @@ class PerColumn(Composite):
 def _only(data: Source, columns: tuple[int, ...], names: tuple[Hashable, ...]) -> Source:
     """The data with only these columns of its observations, under these names."""
     if isinstance(data, Arrays):
-        return data._replace(observations=picked(data, columns))
+        return data._replace(observations=data.observations[:, np.array(columns)])  # type: ignore[index]
 
     def change(chunk: Sequences) -> Sequences:
         cells, earlier = to_array(chunk._cells()[:, columns]), chunk._earlier

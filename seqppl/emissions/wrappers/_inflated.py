@@ -49,6 +49,7 @@ class ZeroInflated(Wrapper, Family):
     family: Family = inline()
     zero: Float[Array, "K *D"] = parameter(constraints.unit_interval)
 
+    is_location: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = True  # type: ignore[assignment]
     takes_many_steps: ClassVar[bool] = True  # type: ignore[assignment]
 
@@ -139,15 +140,11 @@ class ZeroInflated(Wrapper, Family):
     def check_support(self, rows: Rows, data: Sequences) -> None:
         self.family.check_support(np.where(rows == 0, np.nan, rows), data)
 
-    def is_location_family(self) -> bool:
-        return False
-
-    def with_origins(self, data: Sequences | None) -> Self:
-        return self
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        names, spread = column_names(self, data), read_once(self._inner(), _nonzero(data)).spread
-        require_resolved(names, spread.mean, spread.sd, "its zeros must stay where they are")
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        if data is not None and held is not None:
+            names = column_names(self, data)
+            spread = read_once(self._inner(), _nonzero(data)).spread
+            require_resolved(names, spread.mean, spread.sd, "its zeros must stay where they are")
         return self
 
     def response_values(self, data: Sequences, index: Any) -> np.ndarray:

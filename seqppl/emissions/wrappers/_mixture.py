@@ -191,13 +191,8 @@ class Mixture(Wrapper):
         return replace(self, family=family, share=share, _channels=flat.channel_names)
 
     @shortcut(*SEE_OBSERVATIONS)
-    def with_origins(self, data: Sequences | None) -> Self:
-        flat = self._flat().with_origins(data)
-        return replace(self, family=with_values(flat, values_of(self.family)))
-
-    @shortcut(*SEE_OBSERVATIONS)
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        flat = self._flat().with_origins_for_fit(data, held)
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        flat = self._flat().with_origins(data, held)
         return replace(self, family=with_values(flat, values_of(self.family)))
 
     # Starting values, priors, and the order of the states.

@@ -12,11 +12,12 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design, Shape, design_of, shape_of
 from seqppl.data._moments import moments_of
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import Emission
 from seqppl.emissions._family import Family, require_family
 from seqppl.emissions._fields import first_field, tied_names
 from seqppl.emissions._guesses import guessed, ranges, response_spread
 from seqppl.emissions._location import SEE_OBSERVATIONS, with_origin
-from seqppl.emissions._overrides import shortcut
+from seqppl.emissions._overrides import is_overridden
 from seqppl.emissions._reading import (
     Encoded,
     Index,
@@ -198,18 +199,13 @@ class Regression(LinearPredictor):
         adapted = self._holding(self._at_centre().adapted_to(states, data), states)
         return replace(adapted, _design=resolved(self._design, data, self._input_count()))
 
-    def prepared_for_fit(self, data: Sequences) -> Self:
-        self._require_weights_for(self._regressor_names(data))
-        centred = replace(self, _centre=self._centre or tuple(self._mean_regressors(data)))
-        super(Regression, centred).prepared_for_fit(data)
-        centred._shape(data).warn_if_dependent(self._regressor_names(data))
-        return centred
-
     # Origins.
 
-    @shortcut(*SEE_OBSERVATIONS)
-    def with_origins(self, data: Sequences | None) -> Self:
-        if data is None or not data._layout.size or is_traced(self):
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        if data is not None and held is not None:
+            return self._centred_for_fit(data, held)
+        keeps = is_traced(self) or is_overridden(self, *SEE_OBSERVATIONS)
+        if keeps or data is None or not data._layout.size:
             return self
         self._require_weights_for(self._regressor_names(data))
         every, key = data._layout.size // _TYPICAL + 1, ("typical", self._regressors_key(data))
@@ -217,9 +213,11 @@ class Regression(LinearPredictor):
         origins = origins_for_lines(self.family, self.intercept, self.weight, x)
         return self._given_origins(*origins, data)
 
-    @shortcut(*SEE_OBSERVATIONS)
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+    def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
         moved, regressors = self._moved_to(data, held), None
+        moved._shape(data).warn_if_dependent(self._regressor_names(data))
+        if is_overridden(self, *SEE_OBSERVATIONS):
+            return Emission.with_origins(moved, data, held)
         if can_pivot(self.tied, held):
             regressors = origins_of(moved._regressors(data))
         else:
@@ -233,7 +231,7 @@ class Regression(LinearPredictor):
             names, sizes = column_names(family, data), response_spread(family, data).mean
             require_moderate(names, sizes, _LOG_LINK, "regression with a log link")
         own = Held({}, {} if prior is None else {self.absent_paths()[0]: prior})
-        observations = as_origin(family.with_origins_for_fit(data, own).observation_origin())
+        observations = as_origin(family.with_origins(data, own).observation_origin())
         return moved._given_origins(observations, regressors, data)
 
     def _moved_to(self, data: Sequences, held: Held) -> Self:

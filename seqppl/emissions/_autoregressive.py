@@ -1,1 +1,0 @@
-from seqppl.emissions.wrappers._autoregressive import Autoregressive  # noqa: F401

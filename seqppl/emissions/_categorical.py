@@ -1,1 +1,0 @@
-from seqppl.emissions.families._categorical import Categorical  # noqa: F401

@@ -1,1 +1,0 @@
-from seqppl.emissions.families._gaussian import Gaussian  # noqa: F401
