@@ -24,10 +24,10 @@ MAX_STEP = 4.0  # In a log, a logit or a standard deviation. Longer steps strand
 class Curvature(NamedTuple):
     """The latest steps `s`, the changes `y` that they made in the gradient, and `1 / (s · y)`.
 
-    These are rings, into which `count` pairs have been written.
+    These are rings, and `pairs` counts all that were ever written to them.
     """
 
-    count: Int[Array, ""]
+    pairs: Int[Array, ""]
     s: Float[Array, "m n"]
     y: Float[Array, "m n"]
     rho: Float[Array, " m"]
@@ -40,11 +40,11 @@ class Curvature(NamedTuple):
     def including(self, s: Vector, y: Vector, wanted: Bool[Array, ""]) -> "Curvature":
         # Where the function curves downward, a slight upward curve keeps the estimate positive.
         y = jnp.where(matmul(s, y) > 0, y, 1e-2 * s)
-        rho, slot = 1 / matmul(s, y), self.count % _MEMORY
+        rho, slot = 1 / matmul(s, y), self.pairs % _MEMORY
         wanted &= jnp.isfinite(rho)
         rings = zip(self[1:], (s, y, rho), strict=True)
         written = (ring.at[slot].set(jnp.where(wanted, new, ring[slot])) for ring, new in rings)
-        return Curvature(self.count + wanted, *written)
+        return Curvature(self.pairs + wanted, *written)
 
     def inverse_hessian_times(self, grad: Vector) -> Vector:
         """The two-loop recursion (Nocedal and Wright, algorithm 7.4)."""
@@ -57,9 +57,9 @@ class Curvature(NamedTuple):
             i, alpha = pair
             return r + (alpha - self.rho[i] * matmul(self.y[i], r)) * self.s[i], None
 
-        oldest_first = (self.count + np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
+        oldest_first = (self.pairs + np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
         scale = lax.cond(  # With a `where`, XLA would copy the ring that it has just written to.
-            self.count > 0,
+            self.pairs > 0,
             lambda i: 1 / (self.rho[i] * matmul(self.y[i], self.y[i])),
             lambda _: jnp.minimum(1, lax.rsqrt(matmul(grad, grad))),
             oldest_first[-1],
@@ -85,7 +85,7 @@ class Search(NamedTuple):
     curvature: Curvature
 
     @classmethod
-    def starting_at(cls, u: Vector, curvature: Curvature) -> "Search":
+    def starting_at(cls, u: Vector | np.ndarray, curvature: Curvature) -> "Search":
         """The first trial is `u` itself. `curvature` may come from a similar function."""
         value, grad, length, gain = map(as_working_dtype, (np.inf, np.zeros(len(u)), 1, 0))
         return cls(u, value, grad, u, length, gain, np.int32(0), curvature)  # type: ignore[arg-type]

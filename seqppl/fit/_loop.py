@@ -25,7 +25,7 @@ _STATUS_NAMES = ("max_iter", "converged", "diverged")
 _MAX_STEPS_PER_CALL = 64  # Between calls the host shows progress and notices an interrupt.
 
 Status = Int[Array, ""]
-Step = Callable[[Any, Problem, Any], tuple[Any, Float[Array, ""], Status]]
+Step = Callable[..., tuple[Any, Float[Array, ""], Status]]
 """A pytree that maps the data, the problem and a state to the next, a record and a status."""
 
 
@@ -65,7 +65,7 @@ def iterate(
         state, records, status = take(steps[failures], state, limit - done)
         if status == DIVERGED:
             records, failures = records[:-1], failures + 1
-            status = RUNNING if failures < len(steps) else status
+            status = int(RUNNING) if failures < len(steps) else status
         return (state, failures, status), {"steps": records}
 
     (state, _, status), records = progress.checkpointer.loop(

@@ -66,7 +66,7 @@ def em_step(
     log_scales, sums = data.total(Partial(e_step, plan, model), lambda: model)
     increase = log_scales - old.log_scales
     new, gain, status, finite, running = _after_e_step(plan, tol, problem, old, sums, increase)
-    if plan.numerical:
+    if old.curvature is not None:  # Some parameters have no closed form.
         q = Q(plan, problem, model, new.proposal, sums.counts)
         proposal, curvature = q.ascended(data, old.curvature, running)
         new = new._replace(proposal=proposal, curvature=curvature)

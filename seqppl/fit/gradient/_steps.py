@@ -15,7 +15,7 @@ from seqppl.fit._lbfgs import Curvature, Search, Vector, advance, pseudo_gradien
 from seqppl.fit._loop import RUNNING, Progress, Status, iterate, select, status_of, while_loop
 from seqppl.fit._objective import Penalty, ValueAndGrad, likelihood_term, loss, regularised
 from seqppl.fit.gradient._optimizers import completed_update
-from seqppl.fit.task._data_parts import Data, OneBatch
+from seqppl.fit.task._data_parts import Chunked, Data, OneBatch
 from seqppl.fit.task._problem import Problem, start_of
 from seqppl.fit.task._task import Task
 from seqppl.parameters._precision import as_working_dtype
@@ -48,7 +48,8 @@ class Lbfgs(NamedTuple):
         step, problem, start = jax.device_put((self, problem, start))
         # The first step only evaluates the start.
         state, losses, status = iterate([step], task.parts, problem, start, max_iter + 1, progress)
-        return End(*state[0][:3], state[1], losses[1:-1], status)
+        search, regulariser, _ = state
+        return End(search.u, search.value, search.grad, regulariser, losses[1:-1], status)
 
     def __call__(self, data: Data, problem: Problem, old: tuple) -> tuple[tuple, Array, Status]:
         """Try points until one is accepted."""
@@ -84,7 +85,7 @@ class Settings:
 
     optimizer: Any
     batch_size: int | None = None
-    lanes: int | None = None
+    lanes: int = 0
 
 
 class State(NamedTuple):
@@ -114,7 +115,7 @@ class Optax(NamedTuple):
         u = state.best_u if self.settings.batch_size else state.u
         return End(u, *self._evaluate(data, problem, u), losses[:-1], status)
 
-    def __call__(self, data: Data, problem: Problem, old: State) -> tuple[State, Array, Status]:
+    def __call__(self, data: OneBatch | Chunked, problem: Problem, old: State) -> tuple:
         """One update or, with minibatches, one pass over the data."""
         new, batch_size = old, self.settings.batch_size
         if batch_size:

@@ -15,8 +15,9 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sample import Merge
 from seqppl.data._sampling import Rows, rows_of, sampled
 from seqppl.data._sequences import Sequences
-from seqppl.models._batch import Batch
+from seqppl.models._batch import Batch, folded
 from seqppl.models._model import Model
+from seqppl.models._rows import observed_rows, symbolic_columns
 from seqppl.posterior._tiles import are_folded, linked
 from seqppl.runtime._arguments import counted, whole_number
 from seqppl.runtime._devices import several_processes
@@ -117,7 +118,7 @@ class Chunked:
 
     def _tiles(self, data: Sequences) -> Tiles:
         batch, tiles = self.model.batches(data, True)
-        return Tiles(tiles or (self.model.folded(batch),))
+        return Tiles(tiles or (folded(self.model, batch),))
 
     def minibatches(self, batch_size: int, lanes: int) -> Iterator[tuple[Batch, int, float]]:
         """A chunk takes as many minibatches as fit in it. The factors weigh all steps alike."""
@@ -179,7 +180,7 @@ class Chunked:
         levels = bool(model.input_designs())
 
         def rows(index: int, data: Sequences) -> Rows:
-            symbolic = None if model.conditional else model.symbolic_columns(data)
+            symbolic = None if model.conditional else symbolic_columns(model, data)
             return rows_of(data, self._process, index, symbolic, levels or model.conditional)
 
         def own() -> tuple | None:
@@ -219,7 +220,7 @@ def _merged_surveys(one: Survey, other: Survey) -> Survey:
 
 def observed_size(model: Model, data: Sequences) -> float:
     """The number of observations, each times its weight."""
-    rows, weights = model.observed_rows(data), data._step_weights()
+    rows, weights = observed_rows(model, data), data._step_weights()
     return len(rows) if weights is None else float(weights[rows].sum())
 
 
