@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import is_generative
 from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
@@ -57,7 +58,7 @@ def _lags_of(model: Model, data: Sequences) -> _Lags:
     order, reads = np.zeros(count, int), np.zeros((count, count), bool)
     if not isinstance(model, HMM):
         return _Lags(order, reads)
-    columns = np.array(model.emission.data_columns(data))
+    columns = np.array(data_columns(model.emission, data))
     for part, span in model.emission.independent_parts():
         order[columns[span]] = part.num_lags()
         reads[np.ix_(columns[span], columns[span])] = part.num_lags() > 0

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.emissions._reading import data_columns, read_once
 from seqppl.models._fitted import fitted
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.prediction import _queries
@@ -39,11 +40,11 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
     with jax.enable_x64():
         chains = found.chains(data)
         lower, upper = ChainMixture(chains).average(_queries.predictive_cdfs).swapaxes(0, 1)
-        explained = ~np.isnan(found.model.emission.encoded(data).rows)
+        explained = ~np.isnan(read_once(found.model.emission, data).rows)
     # A stream of its own, since the data may have been simulated from the same seed.
     uniforms = generator(seed).spawn(1)[0].random(lower.shape)
     scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
-    names = [data._channel_names()[d] for d in found.model.emission.data_columns(data)]
+    names = [data._channel_names()[d] for d in data_columns(found.model.emission, data)]
     table = pd.DataFrame(
         np.where(explained, scores, np.nan), columns=pd.Index(names, tupleize_cols=False)
     )
@@ -89,7 +90,7 @@ def emission_fit(
     emission, states = found.model.emission, found.model._states
     within_memory(f"{bins:,} bins", 8 * bins * (len(states) + 3))
     d, name, values = observed_channel(emission, data, channel)
-    seen, width = ~np.isnan(values), len(emission.data_columns(data))
+    seen, width = ~np.isnan(values), len(data_columns(emission, data))
     n, rng = (
         int(np.clip(_REPLICATES // len(values), 1, 4096)),
         generator(seed),
@@ -119,11 +120,11 @@ def observed_channel(
     emission: Any, data: Sequences, channel: Hashable | None
 ) -> tuple[int, Hashable, Float[np.ndarray, " N"]]:
     """Its place among the emission's, its name, and its values. None means the first."""
-    names = [data._channel_names()[d] for d in emission.data_columns(data)]
+    names = [data._channel_names()[d] for d in data_columns(emission, data)]
     if channel is not None and channel not in names:
         raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
     d = 0 if channel is None else names.index(channel)
-    if np.isnan(values := emission.encoded(data).rows[:, d]).all():
+    if np.isnan(values := read_once(emission, data).rows[:, d]).all():
         raise ValueError(f"Every value of {names[d]!r} is missing.")
     return d, names[d], values
 

@@ -10,6 +10,7 @@ from seqppl.checks._observations import autocorrelation, observed_channel
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.emissions._lanes import require_finite
+from seqppl.emissions._reading import data_columns, read_once
 from seqppl.models._fitted import fitted
 from seqppl.models._simulation import replicates
 from seqppl.runtime._arguments import generator, warn, whole_number
@@ -70,5 +71,5 @@ def _given(emission: Any, data: Sequences) -> Sequences:
     if not emission.num_lags():
         return data
     explained = np.zeros(data._cells().shape, bool)
-    explained[:, list(emission.data_columns(data))] = ~np.isnan(emission.encoded(data).rows)
+    explained[:, list(data_columns(emission, data))] = ~np.isnan(read_once(emission, data).rows)
     return data._with(_observations=np.where(explained, np.nan, data._cells()))

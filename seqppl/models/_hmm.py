@@ -16,6 +16,7 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
+from seqppl.emissions._encoding import encode_arrays, encoded, require_fittable
 from seqppl.emissions._lanes import log_densities, summed_statistics
 from seqppl.models import _simulation
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
@@ -201,7 +202,7 @@ class HMM(Model):
 
     def batch_of_arrays(self, arrays: Arrays) -> Batch:
         inputs = self._inputs(lambda x: x.standardised(arrays.columns(x.design))[..., None])
-        observed = None if arrays.observations is None else self.emission.encode_arrays(arrays)
+        observed = None if arrays.observations is None else encode_arrays(self.emission, arrays)
         return Batch(observed, None, arrays.steps, inputs=inputs)
 
     def substates_per_state(self) -> int:
@@ -219,7 +220,7 @@ class HMM(Model):
 
     def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
         def make() -> tuple[Batch, tuple[Batch, ...]]:
-            observed = self.emission.encoded(data).observed
+            observed = encoded(self.emission, data)
             batch = Batch(observed, None, data._layout.steps, inputs=self.packed_inputs(data))
             batch = labelled(batch, self._states, data) if clamp else batch
             tiles = cut(folded(self, batch), states)
@@ -270,8 +271,8 @@ class HMM(Model):
 
     def adapted_to(self, data: Sequences) -> Self:
         states, matched = named_by_labels(self._states, data), self.matched_to(data)
-        emission = matched.emission.prepared_for_fit(data)
-        return replace(matched, _states=states, emission=emission)
+        require_fittable(matched.emission, data)
+        return replace(matched, _states=states)
 
     def sized_for_fit(
         self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
@@ -284,7 +285,7 @@ class HMM(Model):
         return self if emission is self.emission else replace(self, emission=emission)
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        emission = self.emission.with_origins_for_fit(data, held.under("emission"))
+        emission = self.emission.with_origins(data, held.under("emission"))
         parts = []
         for child in reversed(self._chain_parts()):
             fixed, priors = child.inward(held.fixed), child.inward(held.priors)

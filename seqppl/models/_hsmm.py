@@ -18,7 +18,7 @@ class HSMM(HMM):
     of steps after a state's first. A `Categorical` gives each length from 1 its own probability.
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
     By default it is at least 40, and enough to follow the durations given or, in a fit, the data's
-    visits. Traced durations cannot be read, so give `longest` if their visits may outlast 40 steps.
+    visits. Traced durations cannot be read, so they need `longest`.
     Time and memory grow with the square of `longest` times the states.
 
     `transition` has 0 on its diagonal, or 1 for a state that is never left. The first state

@@ -10,7 +10,9 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
+from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
@@ -63,7 +65,7 @@ class Forecast:
     ) -> None:
         self._fitted, self._data, self._future = found, data, future
         self._emission, self._count, self._seed = found.model.emission, samples, seed
-        self._columns = list(self._emission.data_columns(data))
+        self._columns = list(data_columns(self._emission, data))
         self._names = [data._channel_names()[d] for d in self._columns]
         origin = self._origin()
         self._chains = self._resumed(data.lengths)
@@ -74,15 +76,15 @@ class Forecast:
 
     def mean(self) -> list[np.ndarray]:
         """Exact, or by sampling for an autoregression. For symbols, the most probable one."""
-        return self._split(self._emission.decode(self._mean, drawn=False), 0)
+        return self._split(decode(self._emission, self._mean, drawn=False), 0)
 
     def quantile(self, q: Any) -> list[np.ndarray]:
         """For one level, or with a first axis for a list of them."""
-        return self._split(self._emission.decode(self._quantile(q)), np.ndim(q))
+        return self._split(decode(self._emission, self._quantile(q)), np.ndim(q))
 
     def samples(self) -> list[np.ndarray]:
         """Joint draws of all the steps ahead, with a first axis of samples."""
-        return self._split(self._emission.decode(self._samples), 1)
+        return self._split(decode(self._emission, self._samples), 1)
 
     def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
         """One row per step: `p_<state>`, and each channel's mean and quantiles, as `count_5%`.

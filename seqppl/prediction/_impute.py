@@ -6,7 +6,9 @@ import numpy as np
 
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import to_array
+from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
+from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import fitted
 from seqppl.prediction import _queries
 from seqppl.runtime._arguments import whole_number
@@ -30,7 +32,7 @@ def impute(
     data, seed = as_sequences(data), whole_number("seed", seed, 0)
     found = fitted(source, draws).matched(data)
     emission, chains = found.model.emission, found.chains(data)
-    columns = list(emission.data_columns(data))
+    columns = list(data_columns(emission, data))
     if sample:
         rng = np.random.default_rng(seed)
         rows = require_finite(
@@ -39,7 +41,7 @@ def impute(
     else:
         rows = _queries.expected_values(chains, emission, 0, seed)
     missing = np.isnan(chains.layout.unpack(chains.batch.observed.values))
-    filled, cells = emission.decode(rows, drawn=False), data._cells().copy()
+    filled, cells = decode(emission, rows, drawn=False), data._cells().copy()
     if not missing.any():
         return data._with()
     cells = cells.astype(

@@ -24,6 +24,7 @@ from seqppl.parameters._given import require_ties
 from seqppl.parameters._origins import Held
 from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import prefixed, replace, under, values_of
+from seqppl.parameters._precision import is_traced
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing, whole_number, within_memory
 from seqppl.transitions._distribution import (
@@ -53,7 +54,7 @@ class Durations(Transitions):
 
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
     By default it is at least 40, and enough to follow the durations given or, in a fit, the data's
-    visits. Traced durations cannot be read, so give `longest` if their visits may outlast 40 steps.
+    visits. Traced durations cannot be read, so they need `longest`.
 
     >>> import seqppl as sp
     >>> part = Durations(sp.emissions.Categorical([[0, 1, 0], [0, 0, 1]]))
@@ -86,6 +87,11 @@ class Durations(Transitions):
             raise ValueError("The transitions between visits can have no final and no durations.")
         listed = _listed_lengths(duration)
         self._may_grow = longest is None and listed is None
+        if self._may_grow and is_traced(duration):
+            raise ValueError(
+                "Traced durations do not show how long a visit may last. Give longest, the number "
+                "of steps up to which their lengths are to be exact."
+            )
         default = listed or FEWEST_AGES
         self.longest = whole_number("longest", default if longest is None else longest)
 

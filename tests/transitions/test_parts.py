@@ -318,3 +318,8 @@ def hmm(transition, **options):
 def test_a_faulty_part_or_setting_gets_an_error_that_names_it(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_traced_durations_need_longest():
+    with pytest.raises(ValueError, match="Give longest"):
+        jax.eval_shape(lambda x: sp.transitions.Durations(sp.emissions.Poisson(x)), np.ones(2))
