@@ -78,7 +78,7 @@ class BayesianTask(Task):
         # The unit of a user's parameter may follow its start, but all chains need one prior.
         for (path,), block in self.first_target.pool.space.items() if self.pooled else ():  # type: ignore[union-attr]
             if path.removeprefix(SPREAD) in (self.custom_paths or ()):
-                self._default_spreads[path] = block.prior  # type: ignore[union-attr,assignment]
+                self._default_spreads[path] = block.prior  # type: ignore[union-attr]
 
     @cached_property
     def spec(self) -> Specification:

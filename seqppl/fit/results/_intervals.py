@@ -162,7 +162,7 @@ def _has_twins(problem: Problem) -> bool:
     """Two states that emit alike can share their steps in any way, whatever the curvature says."""
     node = np.asarray(node_potentials(problem.model, problem.batch)).transpose(1, 0, 2)
     node = node[:, np.asarray(problem.batch.steps.real)]
-    emits = node.any()  # A user's model may score the observations on its edges.
+    emits = bool(node.any())  # A user's model may score the observations on its edges.
     return emits and any(
         np.isclose(node[:k], node[k], 1e-5, 1e-3).all(1).any() for k in range(1, len(node))
     )

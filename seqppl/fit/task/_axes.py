@@ -1,6 +1,7 @@
 """The axes of each parameter, and what they say about the states."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -29,7 +30,7 @@ def may_emit(declared: Parameter) -> bool:
     return declared.potential not in ("start", "edge")
 
 
-def any_by_state(flags: Bool[np.ndarray, "*shape"], axes: Axes, states: int) -> np.ndarray:
+def any_by_state(flags: Bool[np.ndarray, "*shape"], axes: Axes, states: int) -> Any:
     """For each state, whether one of its entries is True. Without a state axis, all share them."""
     if "state" not in axes:
         return np.full(states, flags.any())

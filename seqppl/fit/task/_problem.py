@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from seqppl.models._batch import Batch
@@ -29,7 +30,7 @@ class Problem(NamedTuple):
         return model.batch_log_prob(self.batch)
 
 
-def perturbed(problem: Problem, noise: Float[Array, " n"]) -> Model:
+def perturbed(problem: Problem, noise: Float[np.ndarray, " n"]) -> Model:
     """The start with `noise` added to its unconstrained coordinates, on the host."""
     return jax.device_get(_perturbed(problem._replace(batch=None), noise))  # type: ignore[arg-type]
 

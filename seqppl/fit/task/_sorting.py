@@ -206,4 +206,5 @@ def _label(model: Model, key: SortKey) -> str:
     shape, names = values_of(model)[key.path].shape, model.axis_names()
     axes = axes_of(key.path, model.declarations()[key.path], len(shape))
     places = zip(axes[1:], shape[1:], key.entry, strict=False)
-    return f"{key.path}[{', '.join(str(labels_along(names, *x)[i]) for *x, i in places)}]"
+    labels = (str(labels_along(names, axis, size)[i]) for axis, size, i in places)
+    return f"{key.path}[{', '.join(labels)}]"
