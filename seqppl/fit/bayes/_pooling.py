@@ -47,6 +47,10 @@ class Pool(eqx.Module):
             values[GROUP + pivot.intercept] = level - turn
         return values
 
+    def spread_priors(self) -> Values:
+        blocks = ((path, x) for (path,), x in self.space.items() if path.startswith(SPREAD))
+        return {path: block.prior for path, block in blocks if isinstance(block, Entries)}
+
     def sample_group(self, draws: Values, rng: np.random.Generator) -> Values:
         """Under each of `draws`, the values of one group that the fit has not seen."""
         own, size = {}, len(next(iter(draws.values())))

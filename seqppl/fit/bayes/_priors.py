@@ -54,9 +54,8 @@ def default_priors(model: Model, data: Any, *, pooled: Any = None) -> dict[str, 
         priors[path] = (
             Dirichlet(as_working_dtype(np.ones(block.start.shape[-1]))) if flat else given[path]
         )
-    for (path,), block in task.first_target.pool.space.items() if task.first_target.pool else ():
-        if path.startswith(SPREAD) and isinstance(block, Entries) and block.prior is not None:
-            priors[path] = block.prior
+    if pool := task.first_target.pool:
+        priors.update(pool.spread_priors())
     # The chain's own tables come first, and the spreads last.
     tables = [
         path

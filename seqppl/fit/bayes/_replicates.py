@@ -8,6 +8,7 @@ from jaxtyping import Shaped
 
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_codes
+from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.fit.bayes._draws import Draws
 from seqppl.models._model import Model
@@ -37,7 +38,7 @@ def simulated_data(
     labels = name_array(model._states)[paths]
     if emission is None:
         return [data._with(_labels=path) for path in labels]
-    cells = emission.decode(require_finite(rows))
+    cells = decode(emission, require_finite(rows))
     named = data._with(_channels=emission.channel_names)
     return [named._with(_observations=x, _labels=z) for x, z in zip(cells, labels, strict=True)]
 

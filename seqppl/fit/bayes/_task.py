@@ -75,10 +75,10 @@ class BayesianTask(Task):
         self.default_priors = self._default_priors()
         self._default_spreads: dict[str, Distribution] = {}
         self.first_target = self.target(self.named(self.first.model))
-        # The unit of a user's parameter may follow its start, but all chains need one prior.
-        for (path,), block in self.first_target.pool.space.items() if self.pooled else ():  # type: ignore[union-attr]
-            if path.removeprefix(SPREAD) in (self.custom_paths or ()):
-                self._default_spreads[path] = block.prior  # type: ignore[union-attr]
+        if pool := self.first_target.pool:
+            # The unit of a user's parameter may follow its start, but all chains need one prior.
+            custom = {SPREAD + path for path in self.custom_paths or ()}
+            self._default_spreads = {p: x for p, x in pool.spread_priors().items() if p in custom}
 
     @cached_property
     def spec(self) -> Specification:

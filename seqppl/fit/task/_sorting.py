@@ -15,6 +15,7 @@ from jaxtyping import Float
 from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._encoding import encoded
 from seqppl.emissions._lanes import log_densities
 from seqppl.emissions._sort_keys import SortKey, entry_keys
 from seqppl.fit.task._axes import axes_of, labels_along, may_emit
@@ -186,7 +187,7 @@ def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Any], Any]
     if (emission := model.node_emission()) is None:
         batch = model.batches(data, False)[0]
         return lambda x: np.asarray(node_potentials(compiled_form(x), batch))[steps, :, lanes], None
-    observed = emission.encoded(data).observed
+    observed = encoded(emission, data)
     probes = observed.mapped(lambda x: np.asarray(x)[steps, ..., lanes][..., None])
     return lambda x: _log_densities(compiled_form(x.node_emission()), probes), probes.values
 
