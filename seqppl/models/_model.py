@@ -16,8 +16,8 @@ from seqppl.data._chunks import Chunks
 from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
-from seqppl.models._batch import Batch, clamped, conditional_log_prob, folded
-from seqppl.models._starting import require_values, starts_of_parts
+from seqppl.models._batch import Batch, clamped, conditional_log_prob
+from seqppl.models._starting import starts_of_parts
 from seqppl.models._states import Order, custom_parts, named_by_labels, rearranged, state_names
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
@@ -337,6 +337,4 @@ class Model(Part):
         }
         return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
 
-    # OLD NAMES
-    outcomes, observed_rows, folded = _rows.outcomes, _rows.observed_rows, folded
-    symbolic_columns, require_values = _rows.symbolic_columns, require_values
+    outcomes = _rows.outcomes

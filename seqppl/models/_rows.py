@@ -13,7 +13,7 @@ from seqppl.data._design import Design
 from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
-from seqppl.emissions._matching import matched_columns
+from seqppl.emissions._reading import data_columns, matched_columns, read_once
 from seqppl.models._held import held_emission
 from seqppl.parameters._origins import require_resolved
 from seqppl.parameters._precision import as_working_dtype
@@ -27,7 +27,7 @@ def outcomes(model: Any, data: Sequences) -> Shaped[np.ndarray, "N D"]:
     if model.conditional:
         return np.asarray(label_codes(model._states, data))[:, None]
     emission = model.node_emission()
-    return observation_rows(model, data) if emission is None else emission.encoded(data).rows
+    return observation_rows(model, data) if emission is None else read_once(emission, data).rows
 
 
 def observed_rows(model: Any, data: Sequences) -> Int[np.ndarray, " n"]:
@@ -35,7 +35,7 @@ def observed_rows(model: Any, data: Sequences) -> Int[np.ndarray, " n"]:
     if model.conditional:
         return np.flatnonzero(labels_found(data)[0] >= 0)
     if (emission := model.node_emission()) is not None:
-        return emission.encoded(data).seen
+        return read_once(emission, data).seen
     return np.flatnonzero(~np.isnan(observation_rows(model, data)).all(1))
 
 
@@ -43,7 +43,7 @@ def symbolic_columns(model: Any, data: Sequences) -> tuple[int, ...]:
     """The columns of the observations that hold symbols, and not numbers."""
     if (emission := held_emission(model)) is None:
         return ()
-    return tuple(emission.data_columns(data)[d] for d in emission.channel_symbols())
+    return tuple(data_columns(emission, data)[d] for d in emission.channel_symbols())
 
 
 def observation_origin(model: Any) -> Float[np.ndarray, " D"] | float:
@@ -137,7 +137,7 @@ def _reads_inputs(design: Design, given: Any) -> bool:
 def _channel_order(model: Any, data: Sequences | Arrays) -> tuple[int, ...]:
     """Which column of the data each channel is. Where both have names, they go by name."""
     if (emission := held_emission(model)) is not None:
-        return emission.data_columns(data)
+        return data_columns(emission, data)
     if (channels := model._fitted_columns and model._fitted_columns[0]) is None:
         return matched_columns(None, None, data)
     numbered = channels == tuple(range(len(channels)))
