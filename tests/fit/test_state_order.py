@@ -8,6 +8,7 @@ from scipy.special import expit
 import seqppl as sp
 from seqppl import emissions as em
 from seqppl.fit.task._sorting import sorting
+from seqppl.fit.task._task import Task
 
 PATH = np.repeat([0, 1, 0, 1], 30)
 NOISE = np.random.default_rng(0).standard_normal(120)
@@ -20,7 +21,7 @@ def sorted_states(emission, inputs=None):
     model = sp.HMM(count, emission, initial=uniform[0], transition=uniform)
     drawn = model.simulate(1000) if inputs is None else model.simulate(inputs=[inputs])
     data = sp.Sequences(drawn.observations, None if inputs is None else [inputs])
-    model, found = model.adapted_to(data), set()
+    model, found = Task(model, data, None, None, 0).model, set()
     for each in (model, model.reorder(model.states[::-1])):
         order, basis = sorting(each, data, 1000)
         found.add((*(each.states[k] for k in order), basis.removeprefix("sorted by ")))
