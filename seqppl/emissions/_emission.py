@@ -54,7 +54,7 @@ class Emission(Part):
     one is refused unless the class sets `handles_missing = True`. A subclass may also write
     `mean(inputs) -> [K, D]`; without it, means come from draws. `Family` is the short way.
 
-    >>> import seqppl as sp
+    >>> import jax, jax.numpy as jnp, numpy as np, seqppl as sp
     >>> from numpyro.distributions import constraints
     >>> class Waits(Emission):
     ...     rate: float = sp.parameter(constraints.positive, "state")
@@ -209,7 +209,7 @@ class Emission(Part):
     def adapted_to(self, states: int, data: Sequences) -> Self:
         """With the channels of `data`, and its symbols and inputs if it reads any."""
         sized = self.with_shapes(states, len(data_columns(self, data)))
-        count = max(axis_sizes(self, "input"), default=0)
+        count = max(axis_sizes(self, "input"), default=int(self.inputs is True))
         design = resolved(self.input_designs()[0], data, count) if self.inputs else None
         return replace(sized, _channels=self._channels or data._channels, _design=design)
 
