@@ -10,13 +10,14 @@ from jaxtyping import Float
 from seqppl.data._arrays import Arrays
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_array
-from seqppl.emissions._reading import Observed, Source, column_names, read_once
+from seqppl.emissions._reading import Observed, Source, column_names, read_once, untraced
 from seqppl.emissions._steps import encoded_inputs, whole_steps
 from seqppl.runtime._arguments import counted
 
 
 def encoded(emission: Any, data: Sequences) -> Observed:
     """The observations and the emission's inputs in lanes. They are kept with the data."""
+    emission = untraced(emission)
 
     def make() -> Observed:
         rows = _with_inputs(emission, read_once(emission, data).values, data)

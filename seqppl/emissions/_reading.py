@@ -96,7 +96,13 @@ def across(function: Callable[..., Any], observed: Observed, *more: Any) -> Any:
 
 def read_once(emission: Any, data: Sequences) -> Encoded:
     """`emission.read(data)`, kept with the data."""
-    return data._cached(("observations", emission.encoding_key(data)), lambda: emission.read(data))
+    key = "observations", emission.encoding_key(data)
+    return data._cached(key, lambda: untraced(emission).read(data))
+
+
+def untraced(emission: Any) -> Any:
+    """With ones for its traced values. Reading needs only their shapes, and runs outside traces."""
+    return jax.tree.map(lambda x: np.ones(x.shape) if is_traced(x) else x, emission)
 
 
 def columns_of(data: Source, design: Design) -> Float[Any, "N F"]:

@@ -178,6 +178,14 @@ def test_traced_arrays_and_parameters_have_scipys_densities(name):
     assert_allclose(densities(emission.parameters(), y, columns)[..., 0], expected, 1e-4, 1e-4)
 
 
+@pytest.mark.parametrize("name", ["mixture", "softmax", "autoregression", "per_column"])
+def test_data_on_the_host_is_read_by_an_emission_whose_values_are_traced(name):
+    model, x = CASES[name].model(), inputs([5]).inputs
+    data = sp.Sequences([np.ones((5, model.emission.num_channels()))], x)
+    found = jax.eval_shape(lambda x: model.with_parameters(x).log_prob(data), model.parameters())
+    assert found.shape == ()
+
+
 def test_a_traced_value_outside_the_support_is_impossible():
     families = {
         "a": em.Categorical([[0.25, 0.75]], symbols=[6, 2]),
