@@ -173,7 +173,9 @@ def permuted(value: np.ndarray, axes: Sequence[str], order: np.ndarray) -> np.nd
     """`value` with its states reordered. A leading axis of draws has one `order` per draw."""
     lead = order.ndim - 1
     for axis, name in enumerate(axes, lead):
-        if name in STATE_AXES:
+        if name in STATE_AXES and not lead:
+            value = np.take(value, order, axis)
+        elif name in STATE_AXES:
             shape = [-1 if i in (axis, *range(lead)) else 1 for i in range(value.ndim)]
             shape[axis] = order.shape[-1]
             value = np.take_along_axis(value, order.reshape(shape), axis)

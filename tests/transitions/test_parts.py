@@ -246,7 +246,7 @@ def test_structure_holds_for_traced_values_and_concrete_ones_are_checked_under_j
             sp.HMM(2, Poisson(), initial="stationary", transition=STICKY).initial[0], 5 / 7, 1e-5
         )
         ordered = sp.HMM(2, Poisson(), transition=probs, allowed="left_to_right")
-        visits = sp.HSMM(2, Poisson(), Poisson(probs[0]), transition=probs)
+        visits = sp.HSMM(2, Poisson(), Poisson(probs[0]), longest=8, transition=probs)
         ending = sp.HMM(2, Poisson(), transition=probs / 2, final=True)
         return ordered.transition, visits.transition, ending.final
 
