@@ -4,6 +4,7 @@ Every order of the states is a product of one swap and one rotation, so each che
 """
 
 from collections.abc import Mapping
+from functools import cache
 
 import jax
 import numpy as np
@@ -23,6 +24,7 @@ Declared = Mapping[str, Parameter]
 _LANES = 32  # The lanes of the data on which a model is tried.
 
 
+@cache
 def generators(states: int) -> tuple[Order, ...]:
     """A swap and a rotation, which for two states are the same."""
     return (np.roll(np.arange(states), 1), np.r_[1, 0, 2:states])[: states - 1]

@@ -133,8 +133,9 @@ class Task:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
         if floors and self._occasions is not None:
             space = floored(space, declared, self._occasions)
-        start = with_values(compiled_form(start), space.start())  # The space is centred already.
-        return Problem(compiled_form(start), space, self.batch, as_working_dtype(self.size))
+        values = {path: as_working_dtype(x) for path, x in space.start().items()}
+        start = with_values(compiled_form(start), values)  # The space is centred already.
+        return Problem(start, space, self.batch, as_working_dtype(self.size))
 
     def restarts(self, asked: int | None) -> int:
         """By default one start is enough if the emission is given, or if no state is hidden."""
