@@ -13,7 +13,6 @@ from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import _lanes
 from seqppl.emissions._encoding import decode, encode_arrays, encoded, require_fittable
-from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import (
     Encoded,
     Index,
@@ -33,6 +32,7 @@ from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
 from seqppl.parameters._given import shown
 from seqppl.parameters._origins import Held, require_resolved
+from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import fields_of, replace, values_of, with_values
 from seqppl.parameters._precision import compiled_form

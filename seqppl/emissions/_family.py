@@ -29,7 +29,6 @@ from seqppl.emissions._location import (
     origin_for_fit,
     with_origin,
 )
-from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import (
     Index,
     Rows,
@@ -48,6 +47,7 @@ from seqppl.parameters._origins import (
     Origin,
     as_array,
 )
+from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import is_traced
 from seqppl.parameters._start import Start

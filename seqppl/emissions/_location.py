@@ -10,17 +10,16 @@ from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._fields import example_distribution, example_of, first_field
-from seqppl.emissions._overrides import is_overridden
 from seqppl.emissions._reading import column_names, read_once
 from seqppl.parameters._origins import (
     Held,
     Origin,
     can_move,
     origins_for,
-    origins_of,
     require_moderate,
     require_resolved,
 )
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import compiled_form
 
@@ -50,7 +49,7 @@ def origin_for_fit(family: Any, data: Sequences, held: Held) -> Origin:
     name, own = first_field(family)
     if is_overridden(family, "distribution"):  # Its gradient may square a scale.
         require_moderate(names, source.spread.sd, 0.4, family.describe())
-    origin = origins_of(source.rows) if own.constraint is constraints.real else None
+    origin = source.origin if own.constraint is constraints.real else None
     reason = f"a {family.describe()} changes its shape as it moves"
     if origin and can_take_origin(family):
         if can_move(held.priors.get(name), np.array(origin)):

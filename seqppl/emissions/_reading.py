@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
+from seqppl.parameters._origins import Origin, origins_of
 from seqppl.parameters._precision import is_traced
 from seqppl.runtime._arguments import counted, listing
 
@@ -78,6 +79,10 @@ class Encoded:
         return spread_of(self.rows)
 
     @cached_property
+    def origin(self) -> Origin:
+        return origins_of(self.rows)
+
+    @cached_property
     def counts(self) -> Int[np.ndarray, " D"]:
         return np.isfinite(self.rows).sum(0)
 
@@ -96,12 +101,14 @@ def across(function: Callable[..., Any], observed: Observed, *more: Any) -> Any:
 
 def read_once(emission: Any, data: Sequences) -> Encoded:
     """`emission.read(data)`, kept with the data."""
-    key = "observations", emission.encoding_key(data)
-    return data._cached(key, lambda: untraced(emission).read(data))
+    emission = untraced(emission)
+    return data._cached(("observations", emission.encoding_key(data)), lambda: emission.read(data))
 
 
 def untraced(emission: Any) -> Any:
     """With ones for its traced values. Reading needs only their shapes, and runs outside traces."""
+    if not is_traced(emission):
+        return emission
     return jax.tree.map(lambda x: np.ones(x.shape) if is_traced(x) else x, emission)
 
 

@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
-from seqppl.emissions._overrides import is_overridden
 from seqppl.emissions._reading import Observed, data_columns, read_once
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._given import checked
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing

@@ -17,14 +17,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.data._arrays import Arrays
-from seqppl.emissions._overrides import (
-    call_with_known,
-    handles_missing,
-    is_overridden,
-    takes,
-    takes_many_steps,
-)
 from seqppl.emissions._reading import Observed, Shared, Source, array_module, data_columns
+from seqppl.parameters._overrides import call_with_known, is_overridden, overrides, takes
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import counted
 
@@ -37,6 +31,20 @@ class Guarded(NamedTuple):
 
     inputs: PyTree
     stand_in: Shared
+
+
+def handles_missing(part: Any) -> bool:
+    return _holds_of_log_prob(part, "handles_missing")
+
+
+def takes_many_steps(part: Any) -> bool:
+    return _holds_of_log_prob(part, "takes_many_steps")
+
+
+def _holds_of_log_prob(part: Any, flag: str) -> bool:
+    """What a class says of its own `log_prob` does not hold of a subclass's."""
+    owner = next(x for x in type(part).__mro__ if flag in vars(x))
+    return not overrides(type(part), owner, ("log_prob",)) and bool(getattr(part, flag))
 
 
 def encoded_inputs(emission: Any, y: Float[Any, "N D"], data: Source) -> PyTree:

@@ -12,10 +12,10 @@ from seqppl.chain._numerics import safe_log
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import shown_family
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, refuse
 from seqppl.emissions._steps import one_state
 from seqppl.emissions.families._binomial import Binomial
+from seqppl.parameters._overrides import shortcut
 
 
 class Bernoulli(Binomial):

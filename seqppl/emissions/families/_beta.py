@@ -10,12 +10,12 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, refuse
 from seqppl.emissions.families._proportion import Proportion
 from seqppl.emissions.families._saddle import log_binomial
 from seqppl.emissions.families._support import COLLAPSED
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._precision import as_working_dtype
 
 

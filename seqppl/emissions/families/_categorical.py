@@ -18,12 +18,12 @@ from seqppl.data._values import recode, to_codes
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import untied
-from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import Encoded, Index, Source, read_once
 from seqppl.emissions._sort_keys import SortKey, summary_key
 from seqppl.emissions._steps import DRAWS, sum_over_draws
 from seqppl.parameters._declaration import Values, host_only, parameter
 from seqppl.parameters._given import distinct_names, require_shape, shown, summing_to_one
+from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing, one_of, plain, within_memory

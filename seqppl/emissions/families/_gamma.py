@@ -11,12 +11,12 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Index, Rows, standardised
 from seqppl.emissions.families._located import reciprocal
 from seqppl.emissions.families._saddle import log_poisson
 from seqppl.emissions.families._support import COLLAPSED, require_positive
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
+from seqppl.parameters._overrides import shortcut
 
 
 class Gamma(Family):

@@ -8,7 +8,6 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl.emissions._channels import channel_moments, fused_channel_sum
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
     Located,
@@ -18,6 +17,7 @@ from seqppl.emissions.families._located import (
     reciprocal,
 )
 from seqppl.parameters._declaration import Values, parameter
+from seqppl.parameters._overrides import shortcut
 
 
 class Gaussian(Located):

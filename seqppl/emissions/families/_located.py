@@ -14,8 +14,8 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import first_field
 from seqppl.emissions._guesses import response_spread
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Spread
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._precision import as_working_dtype, compiled_form
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2

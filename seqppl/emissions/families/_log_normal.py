@@ -8,11 +8,11 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows
 from seqppl.emissions.families._located import Located, least_sd, own_scale
 from seqppl.emissions.families._support import require_positive
 from seqppl.parameters._declaration import Values, parameter
+from seqppl.parameters._overrides import shortcut
 
 
 class LogNormal(Located):

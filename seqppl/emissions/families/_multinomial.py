@@ -12,13 +12,13 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.chain._numerics import divide
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Source, array_module, read_once
 from seqppl.emissions._steps import one_state
 from seqppl.emissions.families._saddle import log_poisson, saturated
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.emissions.families._trials import Trials, binomial_cdf, smallest_share
 from seqppl.parameters._declaration import Values, parameter
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace
 
 

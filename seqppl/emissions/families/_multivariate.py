@@ -17,7 +17,6 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import field_shapes, widths_of
 from seqppl.emissions._guesses import response_spread
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Shared, Source, array_module, moments
 from seqppl.emissions._steps import at_each_step, one_state
 from seqppl.emissions.families._elimination import cholesky_times, marginal_log_density, solved
@@ -30,6 +29,7 @@ from seqppl.emissions.families._located import (
 )
 from seqppl.parameters._declaration import Values, parameter
 from seqppl.parameters._given import require_positive_definite, require_shape
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import as_working_dtype, is_traced
 from seqppl.parameters._start import Start

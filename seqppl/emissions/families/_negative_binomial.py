@@ -13,12 +13,12 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Index, Rows, by_channel, standardised
 from seqppl.emissions._steps import one_state
 from seqppl.emissions.families._saddle import draw_poisson, log_binomial
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
+from seqppl.parameters._overrides import shortcut
 
 
 class NegativeBinomial(Family):

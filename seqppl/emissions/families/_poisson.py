@@ -16,12 +16,12 @@ from seqppl.emissions._channels import aligned, channel_moments, channel_sum, fu
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import in_field_shapes, untied
 from seqppl.emissions._guesses import response_spread
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Rows, Source, Spread, weighted_mean
 from seqppl.emissions._steps import one_state
 from seqppl.emissions.families._saddle import deviance, draw_poisson, saturated
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.parameters._declaration import Values, parameter
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._start import Start
 

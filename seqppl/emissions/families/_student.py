@@ -12,7 +12,6 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._fields import with_channel_axis
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import by_channel
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
@@ -23,6 +22,7 @@ from seqppl.emissions.families._located import (
 )
 from seqppl.emissions.families._saddle import STIRLING_FROM
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._precision import as_working_dtype
 
 

@@ -13,9 +13,9 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family, shown_family
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Source, columns_of
 from seqppl.parameters._declaration import host_only
+from seqppl.parameters._overrides import shortcut
 from seqppl.runtime._arguments import whole_number
 
 

@@ -15,11 +15,11 @@ from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import in_field_shapes, with_channel_axis
 from seqppl.emissions._guesses import guessed
-from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import Index, Rows, by_channel, read_once, refuse, weighted_mean
 from seqppl.emissions._steps import DRAWS, sum_over_draws
 from seqppl.emissions.families._support import COLLAPSED
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
+from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._start import Start
 

@@ -19,7 +19,6 @@ from seqppl.data._values import to_array
 from seqppl.emissions import _steps
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._location import SEE_OBSERVATIONS
-from seqppl.emissions._overrides import shortcut
 from seqppl.emissions._reading import Encoded, Index, Source, array_module, data_columns, read_once
 from seqppl.emissions._sort_keys import SortKey
 from seqppl.emissions._starts import known_sort_key, starting_values
@@ -27,6 +26,7 @@ from seqppl.emissions.wrappers._wrapper import Composite
 from seqppl.parameters._declaration import Parameter, Values, named_parts, static, with_own_axes
 from seqppl.parameters._given import distinct_names
 from seqppl.parameters._origins import Held
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import prefixed, replace
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing

@@ -15,7 +15,6 @@ from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family, require_family
 from seqppl.emissions._fields import example_distribution, in_field_shapes, is_joint, tied_names
 from seqppl.emissions._location import with_origin
-from seqppl.emissions._overrides import handles_missing, shortcut
 from seqppl.emissions._reading import (
     Index,
     Rows,
@@ -27,11 +26,19 @@ from seqppl.emissions._reading import (
     weighted_mean,
 )
 from seqppl.emissions._sort_keys import SortKey, summary_key
-from seqppl.emissions._steps import one_state, step_cdf, step_log_prob, step_mean, step_sample
+from seqppl.emissions._steps import (
+    handles_missing,
+    one_state,
+    step_cdf,
+    step_log_prob,
+    step_mean,
+    step_sample,
+)
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, inline, parameter
 from seqppl.parameters._given import shown
 from seqppl.parameters._origins import Held, require_resolved
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace
 from seqppl.parameters._start import Start
 

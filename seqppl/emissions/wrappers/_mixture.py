@@ -15,15 +15,22 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family, require_family
 from seqppl.emissions._fields import first_field
 from seqppl.emissions._location import SEE_OBSERVATIONS
-from seqppl.emissions._overrides import handles_missing, shortcut
 from seqppl.emissions._reading import Encoded, Index, Source
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
 from seqppl.emissions._starts import k_means, known_sort_key, starting_values
-from seqppl.emissions._steps import one_state, step_cdf, step_log_prob, step_mean, step_sample
+from seqppl.emissions._steps import (
+    handles_missing,
+    one_state,
+    step_cdf,
+    step_log_prob,
+    step_mean,
+    step_sample,
+)
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, inline, parameter, static
 from seqppl.parameters._given import require_shape, shown, summing_to_one
 from seqppl.parameters._origins import Held
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import whole_number, within_memory

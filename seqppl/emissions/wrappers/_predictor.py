@@ -11,7 +11,6 @@ from numpyro.distributions import constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import first_field
-from seqppl.emissions._overrides import is_overridden, shortcut
 from seqppl.emissions._reading import by_channel
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
 from seqppl.emissions._starts import known_sort_key
@@ -20,6 +19,7 @@ from seqppl.emissions.wrappers._links import link_of
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, host_only, inline, parameter, static
 from seqppl.parameters._given import spread_to
+from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._paths import replace, values_of, with_values
 
 

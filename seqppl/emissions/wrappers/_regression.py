@@ -17,7 +17,6 @@ from seqppl.emissions._family import Family, require_family
 from seqppl.emissions._fields import first_field, tied_names
 from seqppl.emissions._guesses import guessed, ranges, response_spread
 from seqppl.emissions._location import SEE_OBSERVATIONS, with_origin
-from seqppl.emissions._overrides import is_overridden
 from seqppl.emissions._reading import (
     Encoded,
     Index,
@@ -49,6 +48,7 @@ from seqppl.parameters._origins import (
     require_moderate,
     require_resolved,
 )
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import as_working_dtype, is_traced
 from seqppl.parameters._start import Start

@@ -8,7 +8,8 @@ from jaxtyping import Array, Float, PyTree
 from seqppl.data._design import Design
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._family import Family
-from seqppl.emissions._overrides import handles_missing, shortcut
+from seqppl.emissions._steps import handles_missing
+from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import values_of
 
 
