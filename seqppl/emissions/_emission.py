@@ -12,7 +12,7 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import _lanes
-from seqppl.emissions._encoding import decode, encode_arrays, encoded, require_fittable
+from seqppl.emissions._encoding import decode, encoded
 from seqppl.emissions._reading import (
     Encoded,
     Index,
@@ -272,26 +272,3 @@ class Emission(Part):
     def channel_names(self) -> tuple[Hashable, ...] | None:
         """The columns that it was written for or fitted to, if they have names."""
         return self._channels
-
-    # Former methods, which go when their callers use the functions.
-
-    def data_columns(self, data: Source) -> tuple[int, ...]:
-        return data_columns(self, data)
-
-    def encoded(self, data: Sequences) -> Any:
-        source: Any = read_once(self, data)
-        source.observed = encoded(self, data)
-        return source
-
-    def encode_arrays(self, arrays: Arrays) -> Any:
-        return encode_arrays(self, arrays)
-
-    def decode(self, rows: np.ndarray, drawn: bool = True) -> np.ndarray:
-        return decode(self, rows, drawn)
-
-    def prepared_for_fit(self, data: Sequences) -> Self:
-        require_fittable(self, data)
-        return self
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        return self.with_origins(data, held)

@@ -1,1 +1,0 @@
-from seqppl.emissions._reading import matched_columns  # noqa: F401
