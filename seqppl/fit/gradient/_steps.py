@@ -115,7 +115,9 @@ class Optax(NamedTuple):
         u = state.best_u if self.settings.batch_size else state.u
         return End(u, *self._evaluate(data, problem, u), losses[:-1], status)
 
-    def __call__(self, data: OneBatch | Chunked, problem: Problem, old: State) -> tuple:
+    def __call__(
+        self, data: OneBatch | Chunked, problem: Problem, old: State
+    ) -> tuple[State, Array, Status]:
         """One update or, with minibatches, one pass over the data."""
         new, batch_size = old, self.settings.batch_size
         if batch_size:
