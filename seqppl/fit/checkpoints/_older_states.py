@@ -24,8 +24,8 @@ def in_current_order(kept: Sequence[np.ndarray], start: PyTree) -> Sequence[np.n
     if kept[-4].dtype != bool:
         count, _, _, steps, changes, weights, _, _ = kept[-11:-3]
         kept = [*kept[:-11], np.maximum(count - 1, 0), steps, changes, weights, *kept[-3:]]
-    structure = jax.tree.structure(start)
-    numbered = jax.tree.unflatten(structure, range(structure.num_leaves))
+    leaves, structure = jax.tree.flatten(start)
+    numbered = jax.tree.unflatten(structure, range(len(leaves)))
     places = jax.tree.leaves(jax.tree.map(_in_older_order, numbered, is_leaf=is_model))
     return [kept[i] for i in np.argsort(places)] if len(places) == len(kept) else ()
 
