@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
@@ -54,7 +55,7 @@ class Emission(Part):
     one is refused unless the class sets `handles_missing = True`. A subclass may also write
     `mean(inputs) -> [K, D]`; without it, means come from draws. `Family` is the short way.
 
-    >>> import jax, jax.numpy as jnp, numpy as np, seqppl as sp
+    >>> import seqppl as sp
     >>> from numpyro.distributions import constraints
     >>> class Waits(Emission):
     ...     rate: float = sp.parameter(constraints.positive, "state")
@@ -107,8 +108,9 @@ class Emission(Part):
 
     def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
         """Each channel's P(Y <= y), by default from draws. `strict`, for P(Y < y), is optional."""
-        counts = sum_over_draws(self, inputs, lambda draw: draw < y if strict else draw <= y)
-        return (counts + (not strict)) / (DRAWS + 1)
+        # Both are counted in one loop, which XLA then runs only once for a caller that wants both.
+        counts = sum_over_draws(self, inputs, lambda draw: jnp.stack([draw < y, draw <= y]))
+        return (counts[:, 0] if strict else counts[:, 1] + 1) / (DRAWS + 1)
 
     def expected_value(self, inputs: Any) -> PyTree:
         """Each state's mean, in a form that can be averaged. It may take `given`, as `sample` may.

@@ -23,7 +23,7 @@ def encoded(emission: Any, data: Sequences) -> Observed:
         rows = _with_inputs(emission, read_once(emission, data).values, data)
         pack = data._layout.pack
         by_step = jax.tree.map(lambda x: pack(np.asarray(x), 0), rows.by_step)
-        return Observed(pack(rows.values, np.nan), by_step, jax.device_put(rows.shared))
+        return Observed(pack(np.asarray(rows.values), np.nan), by_step, jax.device_put(rows.shared))
 
     return data._cached(("lanes", emission.encoding_key(data)), make)
 

@@ -114,7 +114,7 @@ class Family(Emission):
     # The distribution at one step.
 
     @property
-    def handles_missing(self) -> bool:  # type: ignore[override]
+    def handles_missing(self) -> bool:
         """Independent channels may be missing one by one, but not those of a joint distribution."""
         return not (is_overridden(self, "distribution") and is_joint(self))
 

@@ -101,7 +101,7 @@ def _with_observations(emission: Emission, start: Start) -> Start:
         rows = _subsample(source.seen, start.rng)
         weights = start.rng.dirichlet(np.ones(start.states), len(rows))
     every = Observed.of(source.rows, emission.encode(source.values, start.data))
-    own = every.mapped(lambda x: x[rows])
+    own: Any = every.mapped(lambda x: x[rows])
     return replace(start, rows=rows, weights=weights, observations=own.values, inputs=own.inputs)
 
 

@@ -43,8 +43,9 @@ def takes_many_steps(part: Any) -> bool:
 
 def _holds_of_log_prob(part: Any, flag: str) -> bool:
     """What a class says of its own `log_prob` does not hold of a subclass's."""
-    owner = next(x for x in type(part).__mro__ if flag in vars(x))
-    return not overrides(type(part), owner, ("log_prob",)) and bool(getattr(part, flag))
+    kind: Any = type(part)
+    owner = next(x for x in kind.__mro__ if flag in vars(x))
+    return not overrides(kind, owner, ("log_prob",)) and bool(getattr(part, flag))
 
 
 def encoded_inputs(emission: Any, y: Float[Any, "N D"], data: Source) -> PyTree:
@@ -173,8 +174,7 @@ def sum_over_draws(emission: Any, inputs: PyTree, function: Callable[[Array], Ar
         return each(jnp.arange(state_count(emission) or 1), keys).sum(1)
 
     keys = jax.random.split(jax.random.key(0), DRAWS).reshape(-1, _DRAWS_AT_ONCE)
-    zero = jnp.zeros(jax.eval_shape(block, keys[0]).shape, float)
-    return lax.scan(lambda total, keys: (total + block(keys), None), zero, keys)[0]
+    return lax.map(block, keys).sum(0)
 
 
 def drawn_shape(emission: Any, inputs: PyTree) -> jax.ShapeDtypeStruct:

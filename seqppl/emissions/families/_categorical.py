@@ -46,8 +46,8 @@ class Categorical(Family):
     symbols: tuple[Hashable, ...] | None = host_only()
     unknown: str = host_only("error")
 
-    handles_missing: ClassVar[bool] = True  # type: ignore[assignment]
-    takes_many_steps: ClassVar[bool] = True  # type: ignore[assignment]
+    handles_missing: ClassVar[bool] = True
+    takes_many_steps: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -218,9 +218,9 @@ class Categorical(Family):
         seen, count = ~np.isnan(codes), len(self.axis_names()["symbol"])
         weights = start.weights[seen].T  # type: ignore[index]
         counts = np.stack([np.bincount(codes[seen].astype(int), w, count) for w in weights])
-        pooled, counts = (counts.sum(0) + 1) / (counts.sum() + count), counts + 1e-300
+        pooled, own = (counts.sum(0) + 1) / (counts.sum() + count), counts + 1e-300
         # A probability that starts near 0 takes EM many steps to raise.
-        return {"probs": 0.7 * counts / counts.sum(1, keepdims=True) + 0.3 * pooled}
+        return {"probs": 0.7 * own / own.sum(1, keepdims=True) + 0.3 * pooled}
 
     def default_priors(self, data: Sequences) -> dict[str, Distribution]:
         return {}

@@ -71,7 +71,7 @@ class MultivariateGaussian(Located):
         separable=(0,),
     )
 
-    takes_many_steps: ClassVar[bool] = False  # type: ignore[assignment]
+    takes_many_steps: ClassVar[bool] = False
 
     def distribution(self) -> Distribution:
         return MultivariateNormal(self.mean, self.covariance, validate_args=False)

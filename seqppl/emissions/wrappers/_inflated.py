@@ -57,8 +57,8 @@ class ZeroInflated(Wrapper, Family):
     zero: Float[Array, "K *D"] = parameter(constraints.unit_interval)
 
     is_location: ClassVar[bool] = False
-    handles_missing: ClassVar[bool] = True  # type: ignore[assignment]
-    takes_many_steps: ClassVar[bool] = True  # type: ignore[assignment]
+    handles_missing: ClassVar[bool] = True
+    takes_many_steps: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         family = self.family

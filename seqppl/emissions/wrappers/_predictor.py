@@ -114,7 +114,8 @@ class LinearPredictor(Wrapper):
 
     def _holding(self, family: Family, states: int) -> Self:
         """With `family`, whose first field gives the intercept and the weights their shapes."""
-        (name,), intercept, weight = self.absent_paths(), self.intercept, self.weight
+        (name,), own = self.absent_paths(), values_of(self)
+        intercept, weight = own["intercept"], own["weight"]
         first = values_of(family)[name]
         if intercept is not None:
             intercept = spread_to("emission.intercept", intercept, first.shape)

@@ -94,8 +94,8 @@ class Regression(LinearPredictor):
         self.tied = tied_names(tied, ["intercept", "weight"])
         link_of(family)  # Refuses a field that no link suits.
 
-    @property
-    def inputs(self) -> list[Hashable]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def inputs(self) -> list[Hashable]:
         """The names along the last axis of `weight`."""
         return list(self.axis_names()["input"])
 
@@ -228,8 +228,8 @@ class Regression(LinearPredictor):
                 return moved._given_origins(None, None, data)
         family, prior = moved._at_centre(), held.priors.get("intercept")
         if link_of(family).kind == "log":  # The link is clipped.
-            names, sizes = column_names(family, data), response_spread(family, data).mean
-            require_moderate(names, sizes, _LOG_LINK, "regression with a log link")
+            columns, sizes = column_names(family, data), response_spread(family, data).mean
+            require_moderate(columns, sizes, _LOG_LINK, "regression with a log link")
         own = Held({}, {} if prior is None else {self.absent_paths()[0]: prior})
         observations = as_origin(family.with_origins(data, own).observation_origin())
         return moved._given_origins(observations, regressors, data)
@@ -302,4 +302,5 @@ class Regression(LinearPredictor):
             yield key._replace(slopes=partial(self._slopes, key.entry)) if is_intercept else key
 
     def _slopes(self, entry: tuple[int, ...], data: Sequences) -> Float[np.ndarray, "K F"]:
-        return np.asarray(self.weight, float)[:, *entry] * self._shape(data).sd
+        weight: Any = np.asarray(self.weight, float)
+        return weight[:, *entry] * self._shape(data).sd

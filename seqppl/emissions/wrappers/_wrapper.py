@@ -39,7 +39,7 @@ class Wrapper(Composite):
         return values[name]
 
     @property
-    def handles_missing(self) -> bool:  # type: ignore[override]
+    def handles_missing(self) -> bool:
         return handles_missing(self.family)
 
     @shortcut("sample", "mean")
