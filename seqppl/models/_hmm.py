@@ -280,11 +280,10 @@ class HMM(Model):
         sized = sized_transitions(self, pilot, fixed, priors, HMM)
         return self if sized is self.transitions else replace(self, transitions=sized)
 
-    def with_origins(self, data: Sequences | None) -> Self:
-        emission = self.emission.with_origins(data)
-        return self if emission is self.emission else replace(self, emission=emission)
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        if data is None or held is None:
+            emission = self.emission.with_origins(data)
+            return self if emission is self.emission else replace(self, emission=emission)
         emission = self.emission.with_origins(data, held.under("emission"))
         parts = []
         for child in reversed(self._chain_parts()):

@@ -66,7 +66,7 @@ class Model(Part):
         **dict.fromkeys(
             ["potentials", "batches", "batch_of_arrays", "penalised_values"], ("chain",)
         ),
-        **dict.fromkeys(["with_origins", "with_origins_for_fit", "sized_for_fit"], ("chain",)),
+        **dict.fromkeys(["with_origins", "sized_for_fit"], ("chain",)),
         **dict.fromkeys(["step_log_probs", "batch_log_prob"], ("chain", "potentials")),
         **dict.fromkeys(["statistics", "m_step", "node_emission"], ("chain", "potentials")),
     }
@@ -285,13 +285,12 @@ class Model(Part):
 
     # Origins keep float32's digits for data far from 0. A user's `chain` has none.
 
-    def with_origins(self, data: Sequences | None) -> Self:
-        """With the origins that suit its values and the inputs of `data`."""
-        return _held.without_origins(self)
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        """With the origins that suit its values and the inputs of `data`.
 
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        """With the origins that suit `data`, as far as what is `held` allows."""
-        return self.with_origins(data)
+        A fit says what is `held`, and gets the origins that suit `data` as far as that allows.
+        """
+        return _held.without_origins(self)
 
     # These serve a fit and its summary.
 
@@ -336,5 +335,3 @@ class Model(Part):
             if value is not None
         }
         return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
-
-    outcomes = _rows.outcomes

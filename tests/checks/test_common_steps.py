@@ -6,6 +6,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Autoregressive, Gaussian, PerColumn
+from seqppl.models._rows import outcomes
 
 NOISE = np.random.default_rng(0).normal(0, 1000, 100)
 
@@ -32,7 +33,7 @@ def test_every_model_explains_the_same_cells_of_gappy_channels():
     def explained(emissions):
         models = {i: sp.HMM(1, x).matched_to(data) for i, x in enumerate(emissions)}
         own = sp.checks.common_steps(models, data)
-        first, *rest = (np.isfinite(models[i].outcomes(own[i])) for i in models)
+        first, *rest = (np.isfinite(outcomes(models[i], own[i])) for i in models)
         assert all((first == other).all() for other in rest)
         return first
 

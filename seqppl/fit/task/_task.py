@@ -96,7 +96,7 @@ class Task:
         """Measured from the origins that suit this fit, and packed into lanes."""
         priors = {path: x for path, x in self.priors.items() if not isinstance(x, AtCentre)}
         held = Held(self.fixed, priors, l1 / self.size, l2 / self.size)
-        self.model = self.model.with_origins_for_fit(self.data, held)
+        self.model = self.model.with_origins(self.data, held)
         self.batch, tiles = self.model.batches(self.data, True)
         self.parts = self.chunked or (Tiles(tiles) if tiles else None)
         self._occasions = None if self.model.conditional else self.summed(occasions)

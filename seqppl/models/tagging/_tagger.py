@@ -212,17 +212,16 @@ class Tagger(Model):
 
     # Centring the features, which `_centring` explains.
 
-    def with_origins(self, data: Sequences | None) -> Self:
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
         if data is None:
             return replace(self, _origin=None)
+        if held is not None:
+            origin = choice.origin_for_fit(self._structure, data, held, self._locally_normalised)
+            return replace(self, _origin=origin)
         # Weights that a fit has spread along the gauge are large, and only its origin shrinks them.
         if any(centring.gauge for centring in self._centrings):
             return self
         return replace(self, _origin=choice.origin_for_inference(self._structure, data))
-
-    def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        origin = choice.origin_for_fit(self._structure, data, held, self._locally_normalised)
-        return replace(self, _origin=origin)
 
     def from_origins(self, values: Values, sign: int) -> Values:
         if self._origin is None:
