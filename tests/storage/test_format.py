@@ -14,12 +14,14 @@ import numpy as np
 import pytest
 
 import seqppl as sp
+from seqppl import _archive
 from seqppl.storage import schemas
 from tests.fit.test_resume import CHUNKS, MODEL, watched
 from tests.storage import catalogue
 
 HERE = Path(__file__).parent
 FIXTURES = sorted(HERE.glob("format*.seqppl"))
+LATEST = HERE / f"format{_archive.VERSION}.seqppl"
 COMPILED = ["filter", "lagged filter", "alarm", "crf", "pooled", "training", "monitor"]
 DRAWN = ["nuts", "pooled", "prior", "tied prior", "far pooled"]  # These take long to compile.
 DRAWN += ["own parts' prior", "own model's prior"]
@@ -94,7 +96,7 @@ def fields_by_class(path):
 
 @pytest.mark.slow
 def test_another_process_gets_identical_results_from_a_file_in_the_latest_format(tmp_path):
-    """If the fields differ, raise the version, convert older files, and add a fixture."""
+    """If the fields differ, raise the version, give the schema a default, and add a fixture."""
     path = tmp_path / "new.seqppl"
     command = [sys.executable, "-m", "tests.storage.catalogue", path]
     subprocess.run(command, cwd=HERE.parents[1], check=True)
@@ -102,8 +104,15 @@ def test_another_process_gets_identical_results_from_a_file_in_the_latest_format
     for name, thing in objects.items():
         catalogue.assert_same(catalogue.results(name, thing), results[name])
     fields = fields_by_class(path)
-    assert fields == fields_by_class(FIXTURES[-1])
-    assert {name for name in fields if not fields[name]} == {"WholeSequence"}
+    assert fields == fields_by_class(LATEST)
+
+
+def test_the_latest_fixture_holds_every_key_of_every_schema_and_no_other():
+    fields = fields_by_class(LATEST)
+    for name, schema in schemas.BY_NAME.items():
+        absent = {"classes_"} - fields[name]  # Only a learner that classifies has these.
+        assert fields[name] == set(schema.sources) - absent, name
+    assert all(fields[name] for name in schemas.FORMS)
 
 
 @pytest.mark.parametrize("kept", sorted(HERE.glob("format*.checkpoint")), ids=lambda x: x.name)
