@@ -10,7 +10,7 @@ project = html_title = "seqppl"
 extensions = ["myst_nb", "sphinx.ext.autodoc"]
 html_theme, html_show_copyright = "furo", False
 default_role, smartquotes = "literal", False
-myst_heading_anchors = 3
+myst_heading_anchors, myst_enable_extensions = 3, ["dollarmath"]
 nb_execution_mode = "off"
 autodoc_typehints, autodoc_member_order = "none", "bysource"
 autodoc_default_options = dict.fromkeys(["members", "undoc-members", "inherited-members"], True)

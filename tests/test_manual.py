@@ -36,6 +36,15 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.parametrize("page", ["architecture.md", "equations.md"])
+def test_the_files_and_functions_that_a_page_names_exist(page):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    places = re.findall(r"`(?!tests/)([\w/]+)\.py(?:: ([\w.]+))?`", text)
+    assert len(places) > 30
+    for file, name in places:
+        pkgutil.resolve_name(f"seqppl.{file.replace('/', '.')}:{name}")
+
+
 @pytest.mark.slow
 def test_docstring_examples_give_what_they_show():
     modules = [x.name for x in pkgutil.walk_packages(seqppl.__path__, "seqppl.")]

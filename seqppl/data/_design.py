@@ -63,6 +63,8 @@ class Design:
         return data._cached(("design", self), lambda: self._resolve(_inputs_of(data)))
 
     def matrix(self, data: Sequences) -> Float[np.ndarray, "N F"]:
+        if not data._layout.size and self.names is None and isinstance(self.chosen, tuple):
+            return np.zeros((0, len(self.chosen)))
         design = self.resolved(data)
         if not design.names or not data._layout.size:
             return np.zeros((data._layout.size, len(design.names or ())))

@@ -229,7 +229,9 @@ class HMM(Model):
             return batch, jax.device_put(tiles)
 
         if not data._layout.size and any(x.names is None for x in self.input_designs()):
-            return self.matched_to(data).batches(data, clamp)
+            matched = self.matched_to(data)  # Data with no steps has no columns to go by.
+            if matched.input_designs() != self.input_designs():
+                return matched.batches(data, clamp)
         self._require_valid(data)
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = self.num_chain_states()

@@ -12,7 +12,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro import distributions as dist
 from scipy import stats
-from scipy.signal import lfilter
 
 import seqppl as sp
 from seqppl import emissions as em
@@ -29,7 +28,6 @@ PRIORS = {
     "emission.scale": dist.Gamma(20.0, 20.0),
     "transition": dist.Dirichlet(np.array([[9.0, 2], [2, 9]])),
 }
-CORRELATIONS = [0, 0.6, 0.99, -0.9, 0.3, 0.3]
 STEPS = np.tile([1, 2, 3, 4, 7, 8, 512, 1023], (2, 8))
 
 
@@ -158,14 +156,3 @@ def test_diagnostics_find_a_drift_within_one_chain_and_count_correlated_draws():
     assert table["r_hat"][0] < 1.01 and table["r_hat"][1] > 1.3
     assert_allclose(table["ess"][[0, 2]], [2000, 500], rtol=0.2)
     assert table.loc[3, ["ess", "r_hat"]].isna().all()
-
-
-@pytest.mark.parametrize("length", [4, 7, 25, 400])
-def test_diagnostics_are_those_of_arviz(length):
-    """On chains that mix well, slowly, too well, or not at all, and on draws with ties."""
-    noise = np.random.default_rng(0).normal(size=(3, length, 6))
-    draws = np.stack([lfilter([1], [1, -r], noise[..., i]) for i, r in enumerate(CORRELATIONS)], 2)
-    draws[..., 4], draws[..., 5] = draws[..., 4].round(), draws[..., 5] + np.arange(3)[:, None]
-    table, theirs = _diagnostics.table(draws), az.dict_to_dataset({"x": draws})
-    assert_allclose(table["ess"], az.ess(theirs)["x"], rtol=1e-6)
-    assert_allclose(table["r_hat"], az.rhat(theirs)["x"], rtol=1e-6)

@@ -254,3 +254,10 @@ def test_pooling_finds_the_spread_and_beats_both_extremes(fitter):
         return np.nanmean(np.log(estimate / rates) ** 2)
 
     assert error(x["group.emission.rate"].mean((0, 1))) < min(error(apart), error(rates.mean(0)))
+
+
+def test_the_default_spread_of_a_mean_is_the_channels_sd_whatever_the_start():
+    y = np.random.default_rng(0).normal(np.tile([0, 10], 20), np.tile([0.1, 2], 20), (3, 40))
+    data, model = sp.Sequences(list(y), groups=list("abc")), sp.HMM(2, sp.emissions.Gaussian())
+    prior = sp.default_priors(model, data, pooled="emission.mean")["spread.emission.mean"]
+    np.testing.assert_allclose(prior.scale, y.std(), rtol=1e-5)

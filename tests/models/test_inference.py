@@ -179,3 +179,9 @@ def test_tables_that_name_the_states_in_another_order_are_refused():
         sp.HMM(["a", "b"], Poisson(), transition=transition)
     model = sp.HMM(order, Poisson(rate), initial=initial, transition=transition)
     assert_allclose(model.transition, TRANSITION[::-1, ::-1])
+
+
+def test_no_sequences_are_certain_under_a_column_of_trials():
+    emission = sp.emissions.Binomial([0.1, 0.9], trials="n")
+    model = sp.HMM(2, emission, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
+    assert model.log_likelihood([]) == 0

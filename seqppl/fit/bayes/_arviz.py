@@ -1,6 +1,5 @@
 """A Bayesian fit as ArviZ's groups."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,7 +10,7 @@ import numpy as np
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit.bayes import _pointwise
-from seqppl.fit.bayes._diagnostics import MAX_TREE_DEPTH
+from seqppl.fit.bayes._diagnostics import MAX_TREE_DEPTH, imported_arviz
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._priors import UnsamplableError, prior_draws
 from seqppl.fit.bayes._replicates import can_replicate, simulated_outcomes
@@ -171,9 +170,7 @@ def _labels(names: Sequence[Any]) -> list[Any]:
 
 def _assembled(groups: dict[str, Variables], coords: dict[str, Any]) -> Any:
     """Group by group, since a name has other dimensions in `log_prior` than in `posterior`."""
-    # ArviZ is slow to import, and 0.23 then warns of its own next version.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        import arviz
+    arviz = imported_arviz()
 
     def legal(name: str) -> str:
         """A DataTree, like a netCDF file, reads a slash as a path."""

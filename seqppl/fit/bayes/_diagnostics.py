@@ -1,21 +1,28 @@
 """Whether draws can be trusted.
 
-R-hat is rank-normalised and split, and the effective size is that of the bulk (Vehtari and others,
-2021). The figures are ArviZ's, but a fit does not wait for that package to be imported.
+R-hat and the effective size are ArviZ's: rank-normalised and split, and that of the bulk.
 """
+
+import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
-from numpyro.diagnostics import autocovariance, gelman_rubin
-from scipy.special import ndtri
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 Draws = Float[np.ndarray, "chain draw entry"]
 
 MAX_TREE_DEPTH = 10
 """NUTS doubles a trajectory at most so many times."""
 
-_AT_ONCE = 2**20  # The numbers whose autocovariances are held together.
+
+def imported_arviz() -> Any:
+    """It is slow to import, and 0.23 then warns of its own next version."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz
+    return arviz
 
 
 def table(draws: Draws, chained: bool = True) -> pd.DataFrame:
@@ -31,25 +38,27 @@ def table(draws: Draws, chained: bool = True) -> pd.DataFrame:
         return pd.DataFrame(columns)
     r_hat, ess = np.full((2, draws.shape[2]), np.nan)
     if draws.shape[1] >= 4 and varies.any():
-        count = min(-(-draws.size // _AT_ONCE), varies.sum())
-        for some in np.array_split(np.flatnonzero(varies), count):
-            own = draws[..., some].astype(float)
-            with np.errstate(divide="ignore", invalid="ignore"):  # A chain may never have moved.
-                r_hat[some], ess[some] = _r_hat(own), _effective_size(_rank_normalised(_split(own)))
+        r_hat[varies], ess[varies] = _r_hat_and_ess(draws[..., varies].astype(float))
     return pd.DataFrame(columns | {"ess": ess, "r_hat": r_hat})
 
 
-def sampling_notes(table: pd.DataFrame, draws: Draws, stats: dict[str, np.ndarray]) -> list[str]:
-    """What went wrong in a run of NUTS, and what to try."""
-    notes, diverging, r_hat = [], stats["diverging"], table["r_hat"]
+def sampling_notes(
+    diagnostics: Callable[[], pd.DataFrame], draws: Draws, stats: dict[str, np.ndarray]
+) -> list[str]:
+    """What went wrong in a run of NUTS, and what to try. `diagnostics` gives the `table`."""
+    notes, diverging = [], stats["diverging"]
     if diverging.any():
         notes.append(
             f"{diverging.sum()} of {diverging.size} draws diverged, so the posterior may be "
             "biased. Raise target_accept, or use tighter priors or fewer states."
         )
     if diverging.shape[1] < 4:
-        notes.append("The chains are too short to be checked. Take more draws.")
-    elif (apart := _in_different_modes(draws)).any():
+        return [*notes, "The chains are too short to be checked. Take more draws."]
+    if _clearly_mixed(draws):
+        return notes
+    table = diagnostics()
+    r_hat = table["r_hat"]
+    if (apart := _in_different_modes(draws)).any():
         levels = ", ".join(f"{x:.1f}" for x in stats["lp"].mean(1))
         notes.append(
             f"The chains sit in different modes, which no relabelling joins: they do not overlap "
@@ -71,39 +80,28 @@ def sampling_notes(table: pd.DataFrame, draws: Draws, stats: dict[str, np.ndarra
     return notes
 
 
-def _split(draws: Draws) -> Draws:
-    half = draws.shape[1] // 2
-    return np.concatenate([draws[:, :half], draws[:, -half:]])
+def _clearly_mixed(draws: Draws) -> bool:
+    """A stricter test, by NumPyro, so that a sound fit need not wait for ArviZ to be imported."""
+    for entry in np.moveaxis(draws, 2, 0)[np.ptp(draws, axis=(0, 1)) > 0]:
+        both = np.stack([entry.ravel(), np.abs(entry - np.median(entry)).ravel()], 1)
+        ranks = both.argsort(0, kind="stable").argsort(0).reshape(*entry.shape, 2).astype(float)
+        if not (
+            split_gelman_rubin(ranks).max() < 1.02 and effective_sample_size(ranks).min() > 200
+        ):
+            return False
+    return True
 
 
-def _rank_normalised(draws: Draws) -> Draws:
-    ranks = pd.DataFrame(draws.reshape(-1, draws.shape[2])).rank().to_numpy()
-    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
-
-
-def _r_hat(draws: Draws) -> Float[np.ndarray, " entry"]:
-    """The greater of that of the bulk and that of the tails. One chain counts as its two halves."""
-    halves = _split(draws if len(draws) > 1 else _split(draws))
-    if halves.shape[1] < 2:
-        return np.full(draws.shape[2], np.nan)
-    folded = np.abs(halves - np.median(halves, axis=(0, 1)))
-    return np.fmax(*(gelman_rubin(_rank_normalised(x)) for x in (halves, folded)))
-
-
-def _effective_size(draws: Draws) -> Float[np.ndarray, " entry"]:
-    """By Geyer's initial monotone sequence of the sums of pairs of autocorrelations."""
-    chains, length, width = draws.shape
-    covariance = np.nan_to_num(autocovariance(draws, axis=1, bias=True)).mean(0)
-    within, total = covariance[0] * length / (length - 1), chains * length
-    correlation = 1 - (within - covariance) / (covariance[0] + draws.mean(1).var(0, ddof=1))
-    correlation[0], count = 1, max((length - 1) // 2, 1)
-    even = correlation[: 2 * count : 2]
-    pairs = even + correlation[1 : 2 * count : 2]
-    summed = np.logical_and.accumulate(pairs[:-1] > 0)
-    time = 2 * (np.minimum.accumulate(pairs[:-1]) * summed).sum(0) - 1
-    end = summed.sum(0), np.arange(width)  # The first pair that is left out lends its even term.
-    time += np.where(pairs[end] < 0, np.maximum(even[end], 0), even[end])
-    return total / np.maximum(time, 1 / np.log10(total))
+def _r_hat_and_ess(draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """ArviZ's R-hat takes at least two chains, so a single one is given as its halves."""
+    arviz, half = imported_arviz(), draws.shape[1] // 2
+    several = draws if len(draws) > 1 else np.concatenate([draws[:, :half], draws[:, -half:]])
+    r_hat = np.full(draws.shape[2], np.nan)
+    # It warns of more chains than draws, and divides by 0 for a chain that never moved.
+    with warnings.catch_warnings(action="ignore"):
+        if several.shape[1] >= 4:
+            r_hat = arviz.rhat(arviz.dict_to_dataset({"x": several}))["x"].to_numpy()
+        return r_hat, arviz.ess(arviz.dict_to_dataset({"x": draws}))["x"].to_numpy()
 
 
 def _in_different_modes(draws: Draws) -> Bool[np.ndarray, " entry"]:

@@ -44,7 +44,7 @@ def finish(
         notes += floor_notes(typical, task.collapsed_states(typical))
     fit = BayesianFit(draws, None if task.chunked else task.data, method, stats, notes, history)
     if stats:
-        notes += sampling_notes(fit._table, draws.side_by_side(), stats)
+        notes += sampling_notes(lambda: fit._table, draws.side_by_side(), stats)
     for note in notes:
         warn(note)
     return fit

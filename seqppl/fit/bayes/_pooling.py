@@ -21,6 +21,8 @@ from seqppl.parameters._space import Shear, Space, entries_block, join, separate
 
 OFFSET = "offset."  # The prefix of the standard normals, which only the sampler sees.
 
+_PRIOR_WIDTH = 2.5  # A default normal prior is this many of its parameter's units wide.
+
 
 class Pool(eqx.Module):
     """`varying` holds the pooled parameters' blocks, and `space` their spreads and offsets.
@@ -72,16 +74,20 @@ each_reported = jax.jit(jax.vmap(Pool.reported, (None, 0, 0)))
 def pool_of(
     space: Space, pooled: Collection[str], groups: int, priors: Mapping[str, Distribution]
 ) -> Pool:
+    """`priors` has those of the spreads, and the default ones of the parameters themselves."""
     varying, blocks = space.only(pooled), {}
     for (path, *_), block in varying.items():
         block = untied(block)
         moves, unit = np.asarray(block.free), np.ones(())
+        usual = unit  # The size of the spread's prior, which must not depend on a chain's start.
         if isinstance(block, Covariances):
             moves = moves[..., 0]
         elif isinstance(block, Entries) and block.lower is None and block.upper is None:
-            unit = np.asarray(block.unit)
+            unit = usual = np.asarray(block.unit)
+            if isinstance(own := priors.get(path), Normal):
+                usual = np.asarray(own.scale) / _PRIOR_WIDTH
         spreads = moves.sum(-1) > 1 if isinstance(block, Rows) else moves
-        prior = priors.get(SPREAD + path, HalfNormal(as_working_dtype(unit)))
+        prior = priors.get(SPREAD + path, HalfNormal(as_working_dtype(usual)))
         blocks[SPREAD + path,] = entries_block(
             SPREAD + path, spreads * unit / 3, np.asarray(spreads), prior, constraints.positive
         )

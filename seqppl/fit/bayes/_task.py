@@ -76,9 +76,7 @@ class BayesianTask(Task):
         self._default_spreads: dict[str, Distribution] = {}
         self.first_target = self.target(self.named(self.first.model))
         if pool := self.first_target.pool:
-            # The unit of a user's parameter may follow its start, but all chains need one prior.
-            custom = {SPREAD + path for path in self.custom_paths or ()}
-            self._default_spreads = {p: x for p, x in pool.spread_priors().items() if p in custom}
+            self._default_spreads = pool.spread_priors()  # Every chain has the same.
 
     @cached_property
     def spec(self) -> Specification:
@@ -114,7 +112,7 @@ class BayesianTask(Task):
         ]
         if not self.pooled:
             return Target(problem, np.concatenate(at_start))
-        spreads = self._default_spreads | self.spreads
+        spreads = self.default_priors | self._default_spreads | self.spreads
         pool = pool_of(problem.space, self.pooled, len(self.groups), spreads)
         at_start.append(np.zeros(pool.space.size, bool))
         return Target(problem, np.concatenate(at_start), pool, self.data._layout.lane_groups)
