@@ -58,12 +58,14 @@ class Arrays(NamedTuple):
         else:
             table = inputs.reshape(self.size, -1).astype(float)
             names = tuple(range(table.shape[1]))
+        unnamed = design.names is None and design.chosen is True
+        by_position = unnamed or design.names_of(names) != list(map(str, names))
+        if by_position and type(inputs) is dict and len(names) > 1:
+            raise ValueError(
+                "JAX does not keep the order of a dict, so the model must name its inputs, "
+                f"as in inputs={list(names)}. Or give the inputs as an array."
+            )
         if design.names is None:
-            if design.chosen is True and type(inputs) is dict and len(names) > 1:
-                raise ValueError(
-                    "JAX does not keep the order of a dict, so the model must name its inputs, "
-                    f"as in inputs={list(names)}. Or give the inputs as an array."
-                )
             chosen = names if design.chosen is True else design.chosen
             design = replace(design, names=chosen, positions=names)
         found = design.names_of(names)

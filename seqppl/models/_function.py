@@ -25,8 +25,16 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, to_array, to_pandas
 from seqppl.models import _one_lane
 from seqppl.models._batch import Batch
-from seqppl.models._rows import inputs_as_given, observation_origin, outcomes, require_resolvable
+from seqppl.models._rows import (
+    by_position,
+    holds_codes,
+    inputs_as_given,
+    observation_origin,
+    outcomes,
+    require_resolvable,
+)
 from seqppl.models._starting import require_values
+from seqppl.parameters._origins import require_resolved_without_origins
 from seqppl.parameters._overrides import is_ours
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.runtime._arguments import whole_number
@@ -129,23 +137,34 @@ def _arrays(observations: Any, inputs: Any, length: Any) -> Arrays:
 def _prepared(
     model: Any, observations: Any, inputs: Any, length: Any, size: int
 ) -> tuple[Any, Batch | Traced]:
-    if not is_traced((observations, inputs, length)):
+    if not is_traced((observations, inputs, length)) and not holds_codes(model, observations):
         if isinstance(inputs, Mapping):
             inputs = pd.DataFrame({name: _first(x, None) for name, x in inputs.items()})
         given = (None if x is None else [_first(x, length)] for x in (observations, inputs))
-        return _packed(model, model.as_sequences(Sequences(*given)), False)
+        return _packed(model, model.as_sequences(_in_order(*given)), False)
     require_values(model)
     if observations is None and not model.conditional:
         raise ValueError("This model needs observations. A missing one is NaN.")
+    if is_frame(observations):
+        observations = by_position(model, _in_order([observations], None))
     if is_frame(inputs):
-        inputs = inputs_as_given(Sequences(inputs=[inputs]))
+        inputs = inputs_as_given(_in_order(None, [inputs]))
     if isinstance(inputs, Mapping):
         kind = OrderedDict if isinstance(inputs, OrderedDict) else dict
         inputs = kind((name, _numbers(name, x)) for name, x in inputs.items())
     else:
         inputs = _numbers("inputs", inputs)
+    require_resolved_without_origins(model, "in traced data")  # By the origins of its fit,
     model = model.with_origins(None)
+    require_resolved_without_origins(model, "in traced data")  # and by those of its values.
     return compiled_form(model), Traced(model, _numbers("observations", observations), inputs)
+
+
+def _in_order(observations: Any, inputs: Any) -> Sequences:
+    """Labels, `length` and a chain's steps go by position, so no dates may move the rows."""
+    if (data := Sequences(observations, inputs))._listed is not None:
+        raise ValueError("The rows' dates are not in order. Sort them, or give Sequences.")
+    return data
 
 
 def _packed(model: Any, data: Sequences, clamp: bool) -> tuple[Any, Batch]:
@@ -159,8 +178,8 @@ def _packed(model: Any, data: Sequences, clamp: bool) -> tuple[Any, Batch]:
 
 def _require_near_origins(model: Any, data: Sequences) -> None:
     """Traced values are rounded already, so no origin can give their digits back."""
-    origin, emission = observation_origin(model), model.node_emission()
-    designs = emission.input_designs() if is_traced(emission) else []
+    traced = is_traced(emission := model.node_emission())
+    origin, designs = (0, emission.input_designs()) if traced else (observation_origin(model), [])
 
     def check() -> None:
         reason = "traced parameters cannot be measured from an origin"

@@ -46,6 +46,13 @@ def symbolic_columns(model: Any, data: Sequences) -> tuple[int, ...]:
     return tuple(data_columns(emission, data)[d] for d in emission.channel_symbols())
 
 
+def holds_codes(model: Any, observations: Any) -> bool:
+    """Whether it is an array of numbers, and the model has symbols that are text."""
+    symbols = {} if (emission := held_emission(model)) is None else emission.channel_symbols()
+    has_text = any(all(isinstance(name, str) for name in x) for x in symbols.values())
+    return has_text and getattr(getattr(observations, "dtype", None), "kind", "O") in "iuf"
+
+
 def observation_origin(model: Any) -> Float[np.ndarray, " D"] | float:
     """What is subtracted from each channel before it is packed."""
     return 0 if (emission := held_emission(model)) is None else emission.observation_origin()
@@ -77,6 +84,12 @@ def observation_rows(model: Any, data: Sequences) -> Float[np.ndarray, "N D"]:
 
     reading = held_emission(model).encoding_key(data) if coded else None
     return data._cached(("rows", order, tuple(coded), reading), make)
+
+
+def by_position(model: Any, data: Sequences) -> Shaped[np.ndarray, "N D"]:
+    """The observations, with each named column where the model looks for it in an array."""
+    places = _channel_order(model, Arrays(cells := data._cells()))  # type: ignore[arg-type]
+    return cells[:, np.array(_channel_order(model, data))[np.argsort(places)]]
 
 
 def traced_rows(model: Any, arrays: Arrays) -> Arrays:

@@ -88,10 +88,6 @@ def checked_values(part: Any, given: Mapping[str, Any]) -> Values:
 
 def _checked_whole(path: str, declared: Parameter, value: Any, last: Any = None) -> list[Any]:
     """What no single entry shows. `last` is the parameter that ends each row, if one does."""
-    allowed = declared.allowed() if callable(declared.allowed) else declared.allowed
-    if allowed is not None and value[~allowed].any():
-        place = np.argwhere(~allowed & (value != 0))[0]
-        raise ValueError(f"{path}{place.tolist()} must be 0, as the model does not allow it.")
     if declared.constraint is constraints.positive_definite:
         require_positive_definite(path, value)
     if declared.constraint is not constraints.simplex:

@@ -17,7 +17,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import under, values_of
-from seqppl.parameters._precision import centred
+from seqppl.parameters._precision import centred, is_traced
 
 Origin = tuple[float, ...] | None
 """One number for each column, or None if they are all 0."""
@@ -157,6 +157,22 @@ def require_resolved(
             f"{names[d]!r} varies by {sd[d]:.3g} around {mean[d]:.10g}, which {limits.dtype} "
             f"cannot resolve, and {reason}. Subtract a constant, or switch JAX to float64."
         )
+
+
+def require_resolved_without_origins(part: Any, reason: str) -> None:
+    """Refuse a part whose origins matter, for a use in which nothing can be measured from them."""
+    values, limits = values_of(part), np.finfo(jax.dtypes.canonicalize_dtype(float))
+    if is_traced(values):
+        return
+    scales = [p for p, x in part.declarations().items() if x.constraint is constraints.positive]
+    for path, moved in centred(part, values).items():
+        size, owner = np.abs(values[path] - moved).max(initial=0), path.rpartition(".")[0]
+        width = min((values[p].min() for p in scales if p.rpartition(".")[0] == owner), default=1)
+        if size * limits.eps > _COARSE * width:
+            raise ValueError(
+                f"{path} lies {size:.3g} from 0, too far for {limits.dtype} to resolve {reason}. "
+                "Subtract a constant from the data, or switch JAX to float64."
+            )
 
 
 def require_moderate(names: Sequence[Hashable], sizes: np.ndarray, share: float, what: str) -> None:

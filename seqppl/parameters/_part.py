@@ -80,7 +80,8 @@ class Part(QuickModule):
         """A copy with some parameters replaced, by path. Concrete values are checked."""
         changed = with_values(self, checked_values(self, values))
         require_ties(changed)
-        return changed
+        states = len(getattr(self, "states", ()))
+        return changed.with_shapes(states) if states else changed
 
     def unconstrained(self, fixed: Any = None) -> tuple[Float[Array, " n"], Callable[[Any], Self]]:
         """The free parameters as one unconstrained vector, and the function that goes back.

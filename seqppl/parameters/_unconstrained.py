@@ -12,6 +12,7 @@ from numpyro.distributions import constraints
 from seqppl.parameters._blocks import Rows, Tied, untied
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, free_entries
+from seqppl.parameters._origins import require_resolved_without_origins
 from seqppl.parameters._paths import Module, replace, values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, is_traced, uncentred
 from seqppl.parameters._space import Space, join, space_of
@@ -24,6 +25,7 @@ def unconstrained(
     values = values_of(part)
     if missing := [path for path, value in values.items() if value is None]:
         raise ValueError(f"There is no value for {listing(missing)}. Give one, or fit first.")
+    require_resolved_without_origins(part, "in a vector")
     with jax.ensure_compile_time_eval():
         space = _space_of(part, values, fixed)
     # The entries that are not free keep the part's own values, which may be traced.
