@@ -35,7 +35,9 @@ def test_our_emissions(name):
     [
         slow(tr.Matrix(STICKY), None, id="matrix"),
         thorough(tr.Regression(STICKY, weight=WEIGHT), INPUTS, id="regression"),
-        thorough(tr.Durations(em.Poisson([2, 4]), longest=12), None, id="durations"),
+        thorough(
+            tr.Durations(em.Poisson([2, 4]), [[0, 1], [1, 0]], longest=12), None, id="durations"
+        ),
     ],
 )
 def test_our_transitions(part, data):

@@ -35,7 +35,7 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
             onward = jnp.where(t == length - 1, lanes.after(), onward)
         scores = at(deltas, t) + onward
         state = first_largest(scores)
-        return state, jnp.where((state == 0) & (scores[0] == -jnp.inf), -1, state)
+        return state, jnp.where((state == 0) & ~(scores[0] > -jnp.inf), -1, state)
 
     return traceback_scan(backtrack, (width,), states, length)
 

@@ -1,5 +1,6 @@
 """What `fit_gradient` minimises: the negative log posterior plus penalties, per observation."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from seqppl.fit._lbfgs import Vector
-from seqppl.fit.task._data_parts import Data
-from seqppl.fit.task._problem import Problem, model_at
+from seqppl.fit.task._data_parts import Data, OneBatch
+from seqppl.fit.task._problem import Problem, model_at, start_of
+from seqppl.fit.task._task import Task
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import Entries, untied
@@ -88,6 +90,21 @@ def loss(
 def likelihood_term(data: Data, problem: Problem, u: Vector) -> ValueAndGrad:
     """The negative log-likelihood of all the data, per observation, and its gradient."""
     return data.total(Partial(_likelihood_term, problem, u), partial(model_at, problem, u))
+
+
+def require_gradient(task: Task, problem: Problem, paths: Collection[str]) -> None:
+    """Refuse a start at which a user's method gives one of `paths` no gradient."""
+    if task.custom_paths is None or not paths:
+        return
+    terms = likelihood_term(task.parts or OneBatch(problem.batch), problem, start_of(problem))
+    owners = [path for (path, *_), block in problem.space.items() for _ in block.index]
+    for path in (owners[i] for i in np.flatnonzero(~np.isfinite(terms[1]))):
+        if path in paths and np.isfinite(terms[0]):
+            raise ValueError(
+                f"The likelihood has no finite gradient in {path}. Look for a log of 0, or for NaN "
+                "in the unused arm of a where. Write jnp.where(ok, jnp.log(jnp.where(ok, x, 1)), "
+                "-jnp.inf)."
+            )
 
 
 @jax.jit

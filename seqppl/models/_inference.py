@@ -49,7 +49,11 @@ def log_likelihood(model: Any, data: Any) -> float:
     chains = chains_of(model, data, True)
     ((_, (terms,)),) = chains.run(_queries.log_terms)
     if np.isnan(terms).any():
-        raise ValueError("The parameters are too extreme for float32. Switch JAX to float64.")
+        place = chains.data._locate(int(np.isnan(terms).argmax()))
+        raise ValueError(
+            f"The log-likelihood is NaN at {place}. Either a method of your own gives NaN or +inf "
+            "there, or the parameters are too extreme for float32, and need JAX's float64."
+        )
     weights = chains.data._step_weights()
     if weights is not None:
         terms = weights * np.where(weights > 0, terms, 0)

@@ -23,8 +23,8 @@ PADDING = (
 )
 MISSING = (
     "{}.chain does not allow for missing values: it gives NaN at other steps or where only some "
-    "channels are missing, or it reads NaN as 0. Replace NaN by a harmless number with jnp.where, "
-    "and then give its terms 0."
+    "channels are missing, or it reads NaN as a number. Replace NaN by a harmless number with "
+    "jnp.where, and then give its terms 0."
 )
 GRADIENT = (
     "{}.chain has a gradient of NaN where values are missing, so it cannot be fitted to this data. "
@@ -69,15 +69,21 @@ def has_gradient(model: Any, buckets: Buckets) -> Flag:
 def _treatment(model: Any, arrays: Arrays) -> Missing:
     absent = jnp.isnan(arrays.observations) & arrays.real[:, None]  # type: ignore[arg-type]
     some, whole = absent.any(1)[:, None], absent.all(1)[:, None]
-    tried = jax.vmap(partial(scores_of, model, arrays, False))(jnp.array([jnp.nan, 0, 1]))
-    raw, zero, one = (jax.tree.map(lambda x, i=i: x[i], tried) for i in range(3))
+    # Every comparison is false for NaN, which so acts as the lowest or the highest value would.
+    seen = jnp.where(arrays.real[:, None], arrays.observations, jnp.nan)  # type: ignore[arg-type]
+    ends = (jnp.nan_to_num(end(seen, 0), nan=1) for end in (jnp.nanmin, jnp.nanmax))
+    stand_ins = jnp.stack(jnp.broadcast_arrays(jnp.nan, 0, 1, *ends))
+    tried = jax.vmap(partial(scores_of, model, arrays, False))(stand_ins)
+    raw, zero, one, *others = (jax.tree.map(lambda x, i=i: x[i], tried) for i in range(5))
     # A NumPyro distribution that validates its values gives -inf for NaN.
     lost = some & ~jnp.isfinite(raw.node).any(1, keepdims=True)
     raw = raw._replace(node=jnp.where(whole & lost, 0, jnp.where(lost, jnp.nan, raw.node)))
-    can_fill = _same(raw, one._replace(node=jnp.where(whole, 0, one.node)))
+    filled = (x._replace(node=jnp.where(whole, 0, x.node)) for x in (one, *others))
+    can_fill = _all([_same(raw, x) for x in filled])
     spoiled = jax.tree.map(lambda x, y: jnp.isnan(x) & jnp.isfinite(y), raw, one)
-    read_as_zero = _same(raw.node, zero.node) & ~_same(*(some * x.node for x in (zero, one)))
-    fine = _all(jax.tree.map(jnp.logical_not, spoiled)) & ~(whole & lost).any() & ~read_as_zero
+    as_number = ~_all([~_same(raw.node, x.node) for x in (zero, one, *others)])
+    as_number &= ~_all([_same(some * one.node, some * x.node) for x in (zero, *others)])
+    fine = _all(jax.tree.map(jnp.logical_not, spoiled)) & ~(whole & lost).any() & ~as_number
     return Missing(can_fill, ~can_fill & ~fine)
 
 

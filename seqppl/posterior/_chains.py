@@ -139,7 +139,7 @@ def impossible(data: Sequences, row: int) -> ValueError:
     return ValueError(
         f"The data is impossible under this model at {data._locate(row)}: no state that can be "
         "reached there fits the observation, its label or the sequence's end. "
-        "Look for a probability of 0 or a forbidden move."
+        "Look for a probability of 0 or a forbidden move, or for NaN from a method of your own."
     )
 
 

@@ -101,13 +101,15 @@ def gradient(subject: Subject) -> None:
     for coordinate in np.flatnonzero(~np.isfinite(slopes))[:1]:
         path = subject.path_of(coordinate)
         subject.require(False, f"has no finite gradient in {path}. Both arms of a where need one.")
-    level = abs(float(subject.log_prob(vector, data)))
+    here = float(subject.log_prob(vector, data))
     for coordinate in np.unique(np.linspace(0, len(vector) - 1, 24).astype(int)):
         misses = []
         for step in (1e-1, 1e-2, 1e-3, 1e-4):  # Some step suits the parameter's own scale.
             ends = [subject.log_prob(vector.at[coordinate].add(x), data) for x in (step, -step)]
-            rounding = 4 * np.finfo(vector.dtype).eps * (1 + level) / step
+            rounding = 4 * np.finfo(vector.dtype).eps * (1 + abs(here)) / step
             miss = abs(float(ends[0] - ends[1]) / (2 * step) - slopes[coordinate])
+            if step < 1e-2:  # At a kink, such as a ReLU's, any slope between the sides' is right.
+                miss -= abs(float(ends[0] + ends[1]) - 2 * here) / (2 * step)
             misses.append(miss > rounding + 0.05 * abs(slopes[coordinate]))
             if not misses[-1] or rounding > 0.1 * miss:
                 break

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 from numpyro.distributions import constraints
 
+from seqppl.fit._objective import require_gradient
 from seqppl.fit.em._steps import Counts, Plan, closed_forms, expected_sums
 from seqppl.fit.task._data_parts import Parts
 from seqppl.fit.task._problem import Problem
@@ -36,9 +37,12 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
         paths
         for paths, block in problem.space.items()
         if getattr(untied(block), "prior", None) is not None
+        # A Dirichlet prior adds to counts, and a user's `m_step` may return probabilities.
+        or paths[0] in task.priors.keys() & (task.custom_paths or ())
         or not estimates.keys() >= set(paths)
         or not _allows_fixing(task.declared[paths[0]], np.asarray(untied(block).free))
     ]
+    require_gradient(task, whole, [paths[0] for paths in numerical])
     known = not task.model.writes_chain  # A user's `chain` may use any parameter anywhere.
     entered = {task.declared[p].potential if known else None for paths in numerical for p in paths}
     potentials = ("node",) * bool(entered & {"node", None})

@@ -10,7 +10,7 @@ import optax
 
 from seqppl.fit._lbfgs import MAX_STEP, pseudo_gradient
 from seqppl.fit._loop import Progress
-from seqppl.fit._objective import penalty_of
+from seqppl.fit._objective import penalty_of, require_gradient
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
@@ -99,6 +99,7 @@ def fit_gradient(
         return minimise(task, problem, shown)
 
     starts = task.restarts(restarts)
+    require_gradient(task, task.first, task.declared)
 
     def work(checkpointer: Checkpointer) -> Fit:
         runs = best_of(task, "Gradient", starts, progress, checkpointer, run)

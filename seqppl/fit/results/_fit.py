@@ -201,6 +201,7 @@ def finish(
     l2: float = 0,
 ) -> Fit:
     """The best run as a `Fit`, with its states sorted and a warning for each fault."""
+    best.model.batches(task.data, True)  # Refuses a user's rows that no longer sum to 1.
     order, sorted_by = task.sorting(best.model)
     model = task.in_order(best.model, order)
     notes = model.fit_warnings(model._states)

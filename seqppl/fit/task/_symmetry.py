@@ -21,7 +21,7 @@ from seqppl.parameters._space import Space, bounds_of
 
 Declared = Mapping[str, Parameter]
 
-_LANES = 32  # The lanes of the data on which a model is tried.
+_LANES = 32  # The lanes of the data on which a model is tried at a time.
 
 
 @cache
@@ -65,20 +65,23 @@ def priors_are_symmetric(
 def potentials_follow_axes(problem: Problem, declared: Declared, states: int) -> bool:
     """Whether permuting the parameters' state axes permutes the chain's log-potentials alike.
 
-    It is tried at jittered values, since equal ones could hide a difference between the states.
+    It is tried at jittered values, since equal ones could hide a difference between the states,
+    and on every lane, since the inputs that single out a state may occur in only a few.
     """
-    values = _jittered(problem, 0.3)
+    values, width = _jittered(problem, 0.3), problem.batch.steps.real.shape[1]
 
-    def potentials(values: Values) -> tuple[np.ndarray, np.ndarray]:
-        return jax.device_get(_potentials(with_values(problem.model, values), problem.batch))
+    def potentials(values: Values, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        return jax.device_get(_potentials(with_values(problem.model, values), batch))
 
-    node, edge = potentials(values)
-    for order in generators(states):
-        inner = np.arange(node.shape[1]).reshape(states, -1)[order].ravel()  # With any substates.
-        expected = node[:, inner], edge[:, inner][:, :, inner]
-        found = potentials(reordered(declared, values, order))
-        if not all(np.allclose(a, b, 1e-4, 1e-4) for a, b in zip(expected, found, strict=True)):
-            return False
+    for first in range(0, width, _LANES):
+        batch = problem.batch.lanes((first + np.arange(min(width, _LANES))) % width)
+        node, edge = potentials(values, batch)
+        for order in generators(states):
+            inner = np.arange(node.shape[1]).reshape(states, -1)[order].ravel()  # With substates.
+            expected = node[:, inner], edge[:, inner][:, :, inner]
+            found = potentials(reordered(declared, values, order), batch)
+            if not all(np.allclose(a, b, 1e-4, 1e-4) for a, b in zip(expected, found, strict=True)):
+                return False
     return True
 
 
@@ -90,7 +93,7 @@ def _jittered(problem: Problem, size: float) -> Values:
 @jax.jit
 def _potentials(model: Model, batch: Batch) -> tuple[Array, Array]:
     """The nodes, with the start and stop, and the edges. The states follow a first axis of time."""
-    lanes = model.potentials(batch.lanes(slice(_LANES))._replace(labels=None)).lanes()
+    lanes = model.potentials(batch._replace(labels=None)).lanes()
     return lanes.node, lanes.edge[None] if lanes.shared else lanes.edge
 
 

@@ -258,9 +258,13 @@ class Task:
     @cached_property
     def permutable(self) -> bool:
         """Whether permuting the parameters' state axes gives the same model in another order."""
-        return self.custom_paths is None or _symmetry.potentials_follow_axes(
-            self.first, self.declared, len(self.model._states)
-        )
+
+        def differs(data: Sequences) -> bool:
+            problem = self.first._replace(batch=self.model.batches(data, True)[0])
+            states = len(self.model._states)
+            return not _symmetry.potentials_follow_axes(problem, self.declared, states)
+
+        return self.custom_paths is None or not self.summed(differs)
 
     @cached_property
     def symmetric(self) -> bool:
