@@ -13,7 +13,9 @@ default_role, smartquotes = "literal", False
 myst_heading_anchors, myst_enable_extensions = 3, ["dollarmath"]
 nb_execution_mode = "off"
 autodoc_typehints, autodoc_member_order = "none", "bysource"
-autodoc_default_options = dict.fromkeys(["members", "undoc-members", "inherited-members"], True)
+autodoc_default_options = dict.fromkeys(["members", "undoc-members"], True)
+# The methods of these bases are listed once, with the base.
+autodoc_default_options["inherited-members"] = "object,Part,Model,Emission,Family,Transitions"
 toc_object_entries_show_parents = "hide"
 
 # Sphinx reads only from under this folder.

@@ -71,6 +71,7 @@ __all__ = [
     "learners",
     "load",
     "losses",
+    "models",
     "parameter",
     "resume",
     "sample_prior",

@@ -140,7 +140,7 @@ def _rare_transitions(data: Sequences, min_freq: float) -> np.ndarray | None:
     if not labels or codes.min() < 0:
         return None
     within_memory(f"A model of {len(labels):,} states", 64 * len(labels) ** 2)
-    counts, later = np.zeros((len(labels), len(labels))), np.flatnonzero(data._layout.step)
-    weights = data._step_weights()
+    counts, later = np.zeros((len(labels), len(labels))), np.flatnonzero(data.layout.step)
+    weights = data.step_weights()
     np.add.at(counts, (codes[later - 1], codes[later]), 1 if weights is None else weights[later])
     return counts < min_freq if min_freq else counts == 0

@@ -50,7 +50,7 @@ def mixed(models, data, reweight=False):
     parts = [chains_of(model, data, False) for model in models]
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(part.model for part in parts))
     return sp.Posterior(
-        replace(parts[0], model=stacked, draws=len(models)), models[0]._states, reweight
+        replace(parts[0], model=stacked, draws=len(models)), models[0].state_names, reweight
     )
 
 

@@ -20,6 +20,13 @@ PROMISE = [
     "# gain, with the upgrade step in CHANGELOG.md. What the manual does not show changes freely,",
     "# and no code is kept only so that old programs run.",
 ]
+BASES = (
+    sp.models.Part,
+    sp.Model,
+    sp.emissions.Emission,
+    sp.emissions.Family,
+    sp.transitions.Transitions,
+)
 RETURNED = {"checks.compare()": Comparison, "Fit.summary()": Summary}
 
 
@@ -44,6 +51,12 @@ def members(name, kind):
     for base in (x for x in kind.__mro__[::-1] if x.__module__.startswith("seqppl")):
         found |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
         found |= dict.fromkeys(assigned(base))
+    for base in (x for x in BASES if x in kind.__mro__[1:]):  # Those are listed with the base.
+        found = {
+            member: x
+            for member, x in found.items()
+            if not hasattr(base, member) or member == "simulate"
+        }
     for member in sorted(x for x in found if x[0] != "_" or x in ("__call__", "__getitem__")):
         value = getattr(kind, member, None)
         if not member.endswith("_request"):  # scikit-learn makes those.
@@ -91,8 +104,10 @@ def test_nothing_else_looks_public():
         if rest:
             assert module.ispkg or rest[-1].startswith("_"), module.name
         elif top[0] != "_" and top not in (*sp.__all__, "cli"):
-            names = vars(pkgutil.resolve_name(module.name))
-            assert not [name for name in names if name[0] != "_"], module.name
+            held = pkgutil.resolve_name(module.name)
+            names = [name for name, x in vars(held).items() if not inspect.ismodule(x)]
+            allowed = getattr(held, "__all__", ())
+            assert not [x for x in names if x[0] != "_" and x not in allowed], module.name
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def calibration(posterior: Posterior, state: Hashable | None = None, *, bins: in
     ['predicted', 'observed', 'count']
     """
     truth, bins = true_codes(posterior), whole_number("bins", bins)
-    states = posterior._states
+    states = posterior.state_names
     columns = np.arange(len(states)) if state is None else np.array([state_code(state, states)])
     chances = posterior._mixture.marginals()[truth != -1][:, columns].ravel().astype(float)
     cases = pd.DataFrame(

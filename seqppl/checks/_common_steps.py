@@ -35,10 +35,10 @@ def common_steps(models: Mapping[Hashable, Model], data: Any) -> dict[Hashable, 
     if not isinstance(models, Mapping) or not all(map(is_generative, models.values())):
         raise TypeError("models must be a dict of HMMs, or of other models of the observations.")
     data = as_sequences(data)
-    if not models or not data._layout.size:
+    if not models or not data.layout.size:
         return dict.fromkeys(models, data)
     lags = [_lags_of(model, data) for model in models.values()]
-    cells = data._cells()
+    cells = data.cells()
     hidden = np.zeros((len(lags), *cells.shape), bool)
     for channels in _unlike_groups(lags):
         complete = pd.notna(cells[:, channels]).all(1)
@@ -54,7 +54,7 @@ def common_steps(models: Mapping[Hashable, Model], data: Any) -> dict[Hashable, 
 
 def _lags_of(model: Model, data: Sequences) -> _Lags:
     """A model that has no emission is taken to explain every observation."""
-    count = data._cells().shape[1]
+    count = data.cells().shape[1]
     order, reads = np.zeros(count, int), np.zeros((count, count), bool)
     if not isinstance(model, HMM):
         return _Lags(order, reads)
@@ -79,5 +79,5 @@ def _unlike_groups(lags: list[_Lags]) -> list[Bool[np.ndarray, " D"]]:
 def _complete_before(complete: Bool[np.ndarray, " N"], data: Sequences) -> Int[np.ndarray, " N"]:
     """How many complete steps of its own sequence come straight before each step."""
     rows = np.arange(len(complete))
-    opens = (data._layout.step == 0) | ~np.roll(complete, 1)
+    opens = (data.layout.step == 0) | ~np.roll(complete, 1)
     return rows - np.maximum.accumulate(np.where(opens, rows, 0))

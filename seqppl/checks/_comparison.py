@@ -70,7 +70,7 @@ def compare(
         if tests is not None:
             row["held_out"] = fit.model.log_likelihood(tests[name]) - split * fit.log_likelihood
         rows.append(row | {"status": fit.status})
-    counts = all(name == len(model._states) for name, model in named.items())
+    counts = all(name == len(model.state_names) for name, model in named.items())
     frame = pd.DataFrame(
         rows, pd.Index(list(named), name="states" if counts else "model", tupleize_cols=False)
     )
@@ -99,7 +99,7 @@ def _named(models: Any) -> dict[Hashable, Model]:
         )
     if isinstance(models, Mapping):
         return dict(models)
-    counts, descriptions = [len(x._states) for x in listed], [x.describe() for x in listed]
+    counts, descriptions = [len(x.state_names) for x in listed], [x.describe() for x in listed]
     numbered = [f"{i}: {text}" for i, text in enumerate(descriptions)]
     names = next(x for x in (counts, descriptions, numbered) if len(set(x)) == len(listed))
     return dict(zip(names, listed, strict=True))
@@ -123,7 +123,7 @@ def _require_alike_ends(models: dict[Hashable, Model], split: bool) -> None:
 def _beginnings(data: Sequences, share: Any) -> Sequences:
     if not 0 < share < 1:
         raise ValueError(f"held_out must be data, or a share between 0 and 1, got {share!r}.")
-    layout = data._layout
+    layout = data.layout
     kept = np.ceil(layout.lengths * (1 - share)).astype(int)
     if (kept == layout.lengths).all():
         raise ValueError(f"The sequences are too short to hold out {share:g} of each.")

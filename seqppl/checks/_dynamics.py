@@ -34,7 +34,7 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
     [[0.8, 10.0], [0.2, 2.5]]
     """
     found = fitted(source, _DRAWS)
-    states, substates = found.model._states, found.model.substates_per_state()
+    states, substates = found.model.state_names, found.model.substates_per_state()
     matrices = _matrices(found, [inputs or {}])[:, 0]
     if found.model.can_end:
         raise ValueError("A chain that ends has no stationary distribution. See dwell_times.")
@@ -83,7 +83,7 @@ def dwell_times(
     """
     found = fitted(source, _DRAWS)
     data = None if data is None else as_sequences(data)
-    states, matrices = found.model._states, _matrices(found, [inputs or {}], data)[:, 0]
+    states, matrices = found.model.state_names, _matrices(found, [inputs or {}], data)[:, 0]
     stay = _staying(matrices, found.model.substates_per_state())
     ages = 5000 if longest is None else whole_number("longest", longest)
     within_memory(f"longest={longest}", 4 * (longest or 1) * stay[..., 0].size)
@@ -117,7 +117,7 @@ def transitions(
     """
     data = as_sequences(data)
     found = fitted(source, _DRAWS).matched(data)
-    model, states = found.model, found.model._states
+    model, states = found.model, found.model.state_names
     if not model.transitions.reads_inputs:
         raise TypeError("No input drives this model's transitions. Use an IOHMM.")
     design = model.transitions.input_design

@@ -108,15 +108,15 @@ def _truths(posterior: Posterior) -> list[np.ndarray]:
     for row in np.flatnonzero(codes < 0)[:1]:
         problem, advice = "unknown", "Judge on sequences that are labelled throughout."
         if codes[row] != -1:
-            problem = f"not one of {listing(posterior._states)}"
+            problem = f"not one of {listing(posterior.state_names)}"
             advice = "Name it among the model's states. checks.accuracy counts it as an error."
         raise ValueError(
-            f"The label at {posterior._data._locate(row)} is {problem}, so the realised cost is "
+            f"The label at {posterior._data.locate(row)} is {problem}, so the realised cost is "
             f"unknown. {advice}"
         )
-    return posterior._layout.split(name_array(posterior._states)[codes])
+    return posterior.layout.split(name_array(posterior.state_names)[codes])
 
 
 def _viterbi(posterior: Posterior, loss: Loss) -> list[Any]:
     paths = enumerate(posterior._in_time().best_path())
-    return [loss._for_sequence(i)._trusting(path, posterior._states) for i, path in paths]
+    return [loss._for_sequence(i)._trusting(path, posterior.state_names) for i, path in paths]

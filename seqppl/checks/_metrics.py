@@ -41,7 +41,7 @@ def accuracy(truth: Any, predicted: Any) -> float:
 def sequence_accuracy(truth: Any, predicted: Any) -> float:
     """The share of the sequences with labels in which every labelled step is predicted right."""
     data, _, true, guess = _compared(truth, predicted)
-    known, wrong = (data._layout.totals(x) for x in (true >= 0, (true >= 0) & (true != guess)))
+    known, wrong = (data.layout.totals(x) for x in (true >= 0, (true >= 0) & (true != guess)))
     return float(np.mean(wrong[known > 0] == 0))
 
 
@@ -65,9 +65,9 @@ def span_scores(
     """
     data, labels, true, guess = _compared(truth, predicted)
     for row in np.flatnonzero(true < 0)[:1]:
-        raise ValueError(f"Spans need every true label, and {data._locate(row)} has none.")
+        raise ValueError(f"Spans need every true label, and {data.locate(row)} has none.")
     tags = Tags(labels, scheme)
-    real, found = (tags.spans(x, data._layout.step == 0, strict) for x in (true, guess))
+    real, found = (tags.spans(x, data.layout.step == 0, strict) for x in (true, guess))
     counts = [Counter(span[2] for span in spans) for spans in (real, found, real & found)]
     types = sorted(counts[0] | counts[1])
     return _scores(types, *(np.array([count[x] for x in types], int) for count in counts))
@@ -100,7 +100,7 @@ def _compared(truth: Any, predicted: Any) -> _Compared:
     if not real:
         raise ValueError("The truth has no labels.")
     for row in np.flatnonzero(codes < 0)[:1] if found else [0]:
-        raise ValueError(f"There is no predicted label at {guess._locate(row)}.")
+        raise ValueError(f"There is no predicted label at {guess.locate(row)}.")
     if {isinstance(x, str) for x in real}.isdisjoint(isinstance(x, str) for x in found):
         raise ValueError(
             f"The true labels are {listing(real)}, but the predicted ones {listing(found)}. "

@@ -44,12 +44,12 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
     # A stream of its own, since the data may have been simulated from the same seed.
     uniforms = generator(seed).spawn(1)[0].random(lower.shape)
     scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
-    names = [data._channel_names()[d] for d in data_columns(found.model.emission, data)]
+    names = [data.channel_names()[d] for d in data_columns(found.model.emission, data)]
     table = pd.DataFrame(
         np.where(explained, scores, np.nan), columns=pd.Index(names, tupleize_cols=False)
     )
     correlations = np.array(
-        [autocorrelation(table.to_numpy(), data._layout, k + 1) for k in range(lags)]
+        [autocorrelation(table.to_numpy(), data.layout, k + 1) for k in range(lags)]
     )
     summary = {
         "steps": table.count(),
@@ -87,7 +87,7 @@ def emission_fit(
     """
     data, bins = as_sequences(data), whole_number("bins", bins)
     found = fitted(source, draws).matched(data)
-    emission, states = found.model.emission, found.model._states
+    emission, states = found.model.emission, found.model.state_names
     within_memory(f"{bins:,} bins", 8 * bins * (len(states) + 3))
     d, name, values = observed_channel(emission, data, channel)
     seen, width = ~np.isnan(values), len(data_columns(emission, data))
@@ -120,7 +120,7 @@ def observed_channel(
     emission: Any, data: Sequences, channel: Hashable | None
 ) -> tuple[int, Hashable, Float[np.ndarray, " N"]]:
     """Its place among the emission's, its name, and its values. None means the first."""
-    names = [data._channel_names()[d] for d in data_columns(emission, data)]
+    names = [data.channel_names()[d] for d in data_columns(emission, data)]
     if channel is not None and channel not in names:
         raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
     d = 0 if channel is None else names.index(channel)

@@ -49,7 +49,7 @@ def predictive(
         "sd": np.nanstd(both, 0),
         "least": np.nanmin(both, 0),
         "greatest": np.nanmax(both, 0),
-        "lag-1 autocorrelation": np.nan_to_num(autocorrelation(both, data._layout, 1)),
+        "lag-1 autocorrelation": np.nan_to_num(autocorrelation(both, data.layout, 1)),
     }
     real, made = np.split(np.array(list(statistics.values())), [1], 1)
     columns = {"observed": real[:, 0]} | {
@@ -60,7 +60,7 @@ def predictive(
     def draw(axes: Any) -> Any:
         from seqppl.drawing import _adequacy
 
-        first = data._layout.sequence == data._layout.sequence[seen.argmax()]
+        first = data.layout.sequence == data.layout.sequence[seen.argmax()]
         return _adequacy.predictive(axes, name, both[seen].T, both[first].T)
 
     return Report(pd.DataFrame(columns, list(statistics)), draw, digits="{:.4g}")
@@ -70,6 +70,6 @@ def _given(emission: Any, data: Sequences) -> Sequences:
     """Only the values that an autoregression takes as given, so that it builds on its own draws."""
     if not emission.num_lags():
         return data
-    explained = np.zeros(data._cells().shape, bool)
+    explained = np.zeros(data.cells().shape, bool)
     explained[:, list(data_columns(emission, data))] = ~np.isnan(read_once(emission, data).rows)
-    return data._with(_observations=np.where(explained, np.nan, data._cells()))
+    return data._with(_observations=np.where(explained, np.nan, data.cells()))

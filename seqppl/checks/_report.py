@@ -49,4 +49,4 @@ def true_codes(posterior: Posterior) -> Int[np.ndarray, " N"]:
         raise ValueError("A check needs the truth: infer from Sequences that have labels.")
     if posterior._mixture.chains.batch.labels is not None:
         warn("This posterior was clamped to the labels that judge it. Infer without clamp=True.")
-    return state_codes(codes, found, posterior._states)
+    return state_codes(codes, found, posterior.state_names)

@@ -82,7 +82,7 @@ def report(decision: Decision, loss: Loss, data: Sequences) -> str:
 
 def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
     """One row for each run of the same action."""
-    layout = data._layout
+    layout = data.layout
     starts = np.flatnonzero((layout.step == 0) | (np.diff(decision._codes, prepend=-1) != 0))
     lengths = np.diff(starts, append=layout.size)
     times = data._in_time(layout.step) if data._times is None else data._times.array
@@ -97,8 +97,8 @@ def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
 
 
 def write(decision: Decision, data: Sequences, folder: Path) -> None:
-    layout = data._layout
-    observed = dict(zip(data._channel_names(), data._cells().T, strict=True))
+    layout = data.layout
+    observed = dict(zip(data.channel_names(), data.cells().T, strict=True))
     decided: dict[Any, Any]
     if isinstance(decision, StepDecision):
         decided = {"action": np.concatenate(decision._actions_in_time())}

@@ -20,7 +20,7 @@ class Arrays(NamedTuple):
     `[T, ...]`, or a dict of `[T]` by name. Read them with `columns` or `padded_inputs`.
     """
 
-    observations: Float[Array, "T D"] | None
+    observations: Float[Any, "T D"] | None
     inputs: Any = None
     length: Int[Array, ""] | None = None
 

@@ -65,8 +65,8 @@ class Passes:
         for index, chunk in enumerate(self._chunks):
             try:
                 data = self._read(chunk)
-                steps += data._layout.size
-                if data._layout.size:
+                steps += data.layout.size
+                if data.layout.size:
                     yield function(index, data)
             except (ValueError, TypeError) as error:
                 error.add_note(f"This is in chunk {index}, counting from 0.")

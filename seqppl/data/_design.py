@@ -60,15 +60,15 @@ class Design:
     def resolved(self, data: Sequences) -> "Design":
         if self.names is not None or not self.chosen:
             return replace(self, names=self.names or ())
-        return data._cached(("design", self), lambda: self._resolve(_inputs_of(data)))
+        return data.cached(("design", self), lambda: self._resolve(_inputs_of(data)))
 
     def matrix(self, data: Sequences) -> Float[np.ndarray, "N F"]:
-        if not data._layout.size and self.names is None and isinstance(self.chosen, tuple):
+        if not data.layout.size and self.names is None and isinstance(self.chosen, tuple):
             return np.zeros((0, len(self.chosen)))
         design = self.resolved(data)
-        if not design.names or not data._layout.size:
-            return np.zeros((data._layout.size, len(design.names or ())))
-        return data._cached(("regressors", design), lambda: design._read(data))
+        if not design.names or not data.layout.size:
+            return np.zeros((data.layout.size, len(design.names or ())))
+        return data.cached(("regressors", design), lambda: design._read(data))
 
     def _resolve(self, inputs: Inputs) -> "Design":
         levels, dense = _levels(inputs), inputs.names[: inputs.width]
@@ -114,16 +114,16 @@ class Design:
 
     def _read(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         inputs, names = _inputs_of(data), self.names or ()
-        within_memory(f"{len(names):,} inputs", 2 * len(names) * data._layout.size)
+        within_memory(f"{len(names):,} inputs", 2 * len(names) * data.layout.size)
         found = self.names_of(inputs.names)
         for name in self.unknown_levels(found)[:1]:
             known = [x for x in map(str, (*self.references, *names)) if _column(x) == _column(name)]
             row = int(_values(inputs, found.index(name)).argmax())
             raise ValueError(
-                f"The input {name!r} at {data._locate(row)} is a level that the fit has not "
+                f"The input {name!r} at {data.locate(row)} is a level that the fit has not "
                 f"seen. It knows {listing(known)}."
             )
-        matrix = np.zeros((data._layout.size, len(names)))
+        matrix = np.zeros((data.layout.size, len(names)))
         for i, place in enumerate(self.places(found, inputs.names)):
             if place >= 0:
                 matrix[:, i] = _values(inputs, place)

@@ -13,7 +13,7 @@ from seqppl.runtime._arguments import listing, plain
 def labels_found(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
     """Each step's place among the distinct labels, and those labels, sorted."""
     labels = np.zeros(0) if data._labels is None else data._labels
-    return data._cached("labels", lambda: to_codes(labels))
+    return data.cached("labels", lambda: to_codes(labels))
 
 
 def label_codes(states: tuple[Hashable, ...], data: Sequences) -> Int[np.ndarray, " N"] | None:
@@ -27,7 +27,7 @@ def label_codes(states: tuple[Hashable, ...], data: Sequences) -> Int[np.ndarray
     known = state_codes(codes, found, states)
     for row in np.flatnonzero(known == -2)[:1]:
         raise ValueError(
-            f"The label {plain(found[codes[row]])!r} at {data._locate(row)} is not one of the "
+            f"The label {plain(found[codes[row]])!r} at {data.locate(row)} is not one of the "
             f"states: {listing(states)}. An unknown label is None or NaN."
         )
     return known

@@ -16,10 +16,10 @@ def one_each(data: Any, column: pd.DataFrame, noun: str, source: np.ndarray) -> 
     cells = column.iloc[:, 0].infer_objects()
     if np.asarray(cells).dtype.kind in "mM":
         cells = cells.astype(object)  # A date may name a group.
-    layout, values = data._layout, to_array(cells)[source]
+    layout, values = data.layout, to_array(cells)[source]
     firsts = values[layout.starts[layout.lengths > 0]]
     for row in np.flatnonzero((source >= 0) & (values != firsts[layout.sequence]))[:1]:
-        raise ValueError(f"A sequence has one {noun}, but it changes at {data._locate(row)}.")
+        raise ValueError(f"A sequence has one {noun}, but it changes at {data.locate(row)}.")
     return firsts
 
 

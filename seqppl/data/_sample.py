@@ -30,12 +30,12 @@ class Sample(Sequences):
         same_cells = changes.keys().isdisjoint({"_observations", "_inputs", "_labels"})
         return super()._with(**({} if same_cells else {"_combine": None}) | changes)
 
-    def _locate(self, row: int, channel: int | None = None) -> str:
+    def locate(self, row: int, channel: int | None = None) -> str:
         """Reads the row's chunk again, which has its ids and times."""
 
         def within(chunk: Sequences, place: int) -> str:
             alike = chunk._with(_observations=self._observations, _channels=self._channels)
-            return alike._locate(place, channel)
+            return alike.locate(place, channel)
 
         return self._find(self._origins[row], within)
 

@@ -68,7 +68,7 @@ class Rows(NamedTuple):
         sequences = self.origins[:, [0, 1, 3]]
         starts = np.flatnonzero(np.diff(sequences, axis=0, prepend=-1).any(1))
         return Sample([])._with(
-            _layout=Layout(np.diff(starts, append=len(sequences))),
+            layout=Layout(np.diff(starts, append=len(sequences))),
             _observations=self.observations if self.observations.shape[1] else None,
             _channels=self.channels,
             _inputs=self.inputs,
@@ -84,7 +84,7 @@ def rows_of(
     data: Sequences, process: int, chunk: int, symbolic: tuple[int, ...] | None, inputs: bool
 ) -> Rows:
     """All of a chunk's rows. Without `symbolic` they have no observations."""
-    layout, weights = data._layout, data._step_weights()
+    layout, weights = data.layout, data.step_weights()
     places = np.broadcast_arrays(process, chunk, np.arange(layout.size), layout.sequence)
     window = np.cumsum(layout.step % _WINDOW == 0) - 1
     return Rows(
@@ -92,7 +92,7 @@ def rows_of(
         np.random.default_rng([process, chunk]).random(window[-1] + 1)[window],
         np.broadcast_to(1.0, layout.size) if weights is None else weights,
         np.broadcast_to(np.nan, layout.size) if data._labels is None else data._labels,
-        np.zeros((layout.size, 0)) if symbolic is None else data._cells(),
+        np.zeros((layout.size, 0)) if symbolic is None else data.cells(),
         None if symbolic is None else data._channels,
         symbolic or (),
         data._inputs if inputs else None,

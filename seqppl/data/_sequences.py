@@ -53,12 +53,12 @@ class Sequences:
     ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
-        self._layout = Layout(_entries.common_lengths(given))
+        self.layout = Layout(_entries.common_lengths(given))
         _entries.check_alignment(given)
         self._observations: np.ndarray | None = None
         self._channels: tuple[Hashable, ...] | None = None
         self._labels: np.ndarray | None = None
-        self._inputs = read_inputs(given["inputs"], self._layout) if "inputs" in given else None
+        self._inputs = read_inputs(given["inputs"], self.layout) if "inputs" in given else None
         self._weights = None if weights is None else checked_weights(weights, len(self))
         self._ids: pd.DataFrame | None = None
         self._times: pd.Series | None = None
@@ -73,8 +73,8 @@ class Sequences:
             )
         if "labels" in given:
             self._labels = _entries.join_labels(given["labels"], self.lengths)
-        if (order := _chronology.order_of_entries(given, self._layout)) is not None:
-            vars(self).update(self._taken(order), _listed=self._layout.step[order])
+        if (order := _chronology.order_of_entries(given, self.layout)) is not None:
+            vars(self).update(self._taken(order), _listed=self.layout.step[order])
         self._protect()
 
     @classmethod
@@ -141,7 +141,7 @@ class Sequences:
     @property
     def lengths(self) -> Int[np.ndarray, " S"]:
         """The number of steps in each sequence."""
-        return self._layout.lengths.copy()
+        return self.layout.lengths.copy()
 
     @property
     def observations(self) -> list[np.ndarray] | None:
@@ -161,20 +161,20 @@ class Sequences:
         if self._inputs is None:
             return None
         inputs = self._inputs if self._listed is None else self._inputs.rows(self._row_order())
-        return self._layout.split(inputs.as_dicts())  # type: ignore[arg-type, return-value]
+        return self.layout.split(inputs.as_dicts())  # type: ignore[arg-type, return-value]
 
     def to_frame(self) -> pd.DataFrame:
         """One row per step: ids, time, observations and label."""
         columns: dict[Hashable, Any] = {}
         if self._observations is not None:
-            columns.update(zip(self._channel_names(), self._observations.T, strict=True))
+            columns.update(zip(self.channel_names(), self._observations.T, strict=True))
         return self._step_frame(columns, {} if self._labels is None else {"label": self._labels})
 
     def __len__(self) -> int:
-        return len(self._layout.lengths)
+        return len(self.layout.lengths)
 
     def __repr__(self) -> str:
-        facts = [counted(len(self), "sequence"), counted(self._layout.size, "step")]
+        facts = [counted(len(self), "sequence"), counted(self.layout.size, "step")]
         if self._observations is not None:
             facts.append(counted(self._observations.shape[1], "channel"))
             if missing := pd.isna(self._observations).sum():
@@ -187,7 +187,7 @@ class Sequences:
 
     def _row_order(self) -> Int[np.ndarray, " N"]:
         """The steps, in the order in which the user listed them."""
-        layout = self._layout
+        layout = self.layout
         return np.lexsort((layout.step if self._listed is None else self._listed, layout.sequence))
 
     def _as_listed(self, steps: np.ndarray) -> np.ndarray:
@@ -200,9 +200,10 @@ class Sequences:
 
     def _split(self, steps: np.ndarray) -> list[np.ndarray]:
         """A result for the user: by sequence, and as listed."""
-        return self._layout.split(self._as_listed(steps))
+        return self.layout.split(self._as_listed(steps))
 
-    def _cells(self) -> np.ndarray:
+    def cells(self) -> np.ndarray:
+        """The observations as rows `[N, channels]`, which may hold symbols."""
         if self._observations is None:
             raise ValueError("This model needs observations, and the data has none.")
         return self._observations
@@ -215,8 +216,9 @@ class Sequences:
             )
         return self._inputs
 
-    def _step_weights(self) -> Float[np.ndarray, " N"] | None:
-        return None if self._weights is None else self._weights[self._layout.sequence]
+    def step_weights(self) -> Float[np.ndarray, " N"] | None:
+        """Each row's weight, which is its sequence's."""
+        return None if self._weights is None else self._weights[self.layout.sequence]
 
     def _with(self, **changes: Any) -> "Sequences":
         changed = object.__new__(type(self))
@@ -226,14 +228,14 @@ class Sequences:
     def _only(self, sequences: Int[np.ndarray, " n"], lengths: Any = None) -> "Sequences":
         """Some of the sequences, cut to `lengths` if these are given."""
         layout = Layout(self.lengths[sequences] if lengths is None else lengths)
-        rows = self._layout.starts[sequences][layout.sequence] + layout.step
+        rows = self.layout.starts[sequences][layout.sequence] + layout.step
         parts = {
             k: x.take(sequences, 0)
             for k in ("_weights", "_groups")
             if (x := getattr(self, k)) is not None
         }
         ids = None if self._ids is None else self._ids.take(sequences).reset_index(drop=True)
-        return self._with(_layout=layout, _ids=ids, **parts, **self._taken(rows))
+        return self._with(layout=layout, _ids=ids, **parts, **self._taken(rows))
 
     def _taken(self, rows: Int[np.ndarray, " n"]) -> dict[str, Any]:
         """The attributes that have a value for each step, at these rows."""
@@ -244,17 +246,17 @@ class Sequences:
 
     def _placed(self) -> "Sequences":
         """The same data, packed for the devices that are chosen now."""
-        old, devices = self._layout, own_devices()
+        old, devices = self.layout, own_devices()
         if old.devices == devices:
             return self
         layout = Layout(old.lengths, old.apart, old.groups)
-        return self._cached("placed", lambda: self._with(_layout=layout), devices)
+        return self.cached("placed", lambda: self._with(layout=layout), devices)
 
     def _apart(self) -> "Sequences":
         """The same data, packed one sequence to a lane."""
-        if self._layout.apart:
+        if self.layout.apart:
             return self
-        return self._cached("apart", lambda: self._with(_layout=Layout(self.lengths, apart=True)))
+        return self.cached("apart", lambda: self._with(layout=Layout(self.lengths, apart=True)))
 
     def _by_group(self) -> tuple["Sequences", tuple[Hashable, ...]]:
         """The same data, packed so that a lane holds one group; and the groups' names."""
@@ -264,10 +266,10 @@ class Sequences:
                 "Sequences groups=."
             )
         codes, names = to_codes(self._groups)
-        if self._layout.groups is not None:
+        if self.layout.groups is not None:
             return self, names
         layout = Layout(self.lengths, groups=codes)
-        return self._cached("by group", lambda: self._with(_layout=layout)), names
+        return self.cached("by group", lambda: self._with(layout=layout)), names
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": {}}
@@ -282,20 +284,22 @@ class Sequences:
             if cells is not None:
                 cells.flags.writeable = False
 
-    def _channel_names(self) -> tuple[Hashable, ...]:
-        count = self._cells().shape[1]
+    def channel_names(self) -> tuple[Hashable, ...]:
+        """The names of the observations' columns. Unnamed ones are numbered."""
+        count = self.cells().shape[1]
         numbered = tuple(f"observation_{d}" for d in range(count))
         return self._channels or (("observation",) if count == 1 else numbered)
 
-    def _numbers(self) -> Float[np.ndarray, "N D"]:
+    def numbers(self) -> Float[np.ndarray, "N D"]:
+        """The observations as rows of numbers, with NaN where they are missing."""
         advice = "A missing value is NaN or blank; for symbols, use the Categorical family."
         columns = [
-            to_numbers(column, lambda row, d=d: self._locate(row, d), advice)  # type: ignore[misc]
-            for d, column in enumerate(self._cells().T)
+            to_numbers(column, lambda row, d=d: self.locate(row, d), advice)  # type: ignore[misc]
+            for d, column in enumerate(self.cells().T)
         ]
         return np.stack(columns, axis=1)
 
-    def _cached(self, key: Hashable, make: Callable[[], Value], version: Any = None) -> Value:
+    def cached(self, key: Hashable, make: Callable[[], Value], version: Any = None) -> Value:
         """Encode and pack once for each way of reading. A new `version` replaces the old."""
         key = key, jax.dtypes.canonicalize_dtype(float)
         entry = self._cache.get(key)
@@ -304,13 +308,14 @@ class Sequences:
                 self._cache[key] = entry = version, make()
         return entry[1]
 
-    def _locate(self, row: int, channel: int | None = None) -> str:
-        sequence, step = self._layout.sequence[row], self._layout.step[row]
+    def locate(self, row: int, channel: int | None = None) -> str:
+        """Where a row lies, in words for an error message."""
+        sequence, step = self.layout.sequence[row], self.layout.step[row]
         ids = [sequence] if self._ids is None else self._ids.iloc[sequence]
         details = [] if self._times is None else [f"{self._times.name} {self._times.iloc[row]}"]
         if self._rows is not None and self._rows[row] is not None:
             details.append(f"row {self._rows[row]}")
-        if channel is not None and (self._channels or self._cells().shape[1] > 1):
+        if channel is not None and (self._channels or self.cells().shape[1] > 1):
             details.append(f"column {self._channels[channel] if self._channels else channel!r}")
         place = f"sequence {', '.join(repr(plain(x)) for x in ids)}, step {step}"
         return place + (f" ({', '.join(details)})" if details else "")
@@ -322,8 +327,8 @@ class Sequences:
     def _step_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
         """A tidy frame with one row per step, as listed."""
         times = self._times
-        when = {"step": self._in_time(self._layout.step)} if times is None else {times.name: times}
-        frame = _frames.tidy(self._id_columns(self._layout.sequence), when, *columns)
+        when = {"step": self._in_time(self.layout.step)} if times is None else {times.name: times}
+        frame = _frames.tidy(self._id_columns(self.layout.sequence), when, *columns)
         if self._listed is None:
             return frame
         return frame.take(self._row_order()).reset_index(drop=True)

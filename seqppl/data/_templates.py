@@ -50,21 +50,21 @@ def extract(data: Any, *templates: Template) -> Sequences:
     if not templates or not all(isinstance(template, Template) for template in templates):
         raise TypeError("Give one or more templates, as in extract(data, bias(), offsets([0])).")
     width = sum(template.width for template in templates)
-    within_machine(f"{width:,} features a step", 4 * width * data._layout.size)
+    within_machine(f"{width:,} features a step", 4 * width * data.layout.size)
     found = [_features(*slot) for template in templates for slot in template.slots(data)]
     return data._with(_inputs=beside(found if data._inputs is None else [data._inputs, *found]))
 
 
 def bias() -> Template:
     """The feature `bias`, at every step."""
-    return Template(lambda data: [(["bias"], np.zeros(data._layout.size, int))], "bias", {})
+    return Template(lambda data: [(["bias"], np.zeros(data.layout.size, int))], "bias", {})
 
 
 def ends() -> Template:
     """The features `first` and `last`, at those steps of each sequence."""
 
     def slots(data: Sequences) -> list[Slot]:
-        first = data._layout.step == 0
+        first = data.layout.step == 0
         return [(["first"], first - 1), (["last"], np.roll(first, -1) - 1)]
 
     return Template(slots, "ends", {})
@@ -91,7 +91,7 @@ def ngrams(
 
     def slots(data: Sequences) -> Iterator[Slot]:
         words, codes = _symbols(data, column, lower)
-        layout, text = data._layout, np.array([*words, "<s>", "</s>"], object)
+        layout, text = data.layout, np.array([*words, "<s>", "</s>"], object)
         before, after = (len(words), len(words) + 1) if pad else (-1, -1)
         name = _prefix(column, ".") + "lower" if lower else _prefix(column)
         for start in starts:
@@ -169,11 +169,11 @@ def _numbers(name: str, values: Any, least: int) -> list[int]:
 
 def _symbols(data: Sequences, column: Hashable, lower: bool) -> tuple[list[str], np.ndarray]:
     """The different symbols of a channel as text, and each step's code."""
-    names = data._channel_names()
+    names = data.channel_names()
     if column not in names and (column is not None or len(names) > 1):
         raise ValueError(f"column must name one of the channels, {listing(names)}, got {column!r}.")
     channel = 0 if column is None else names.index(column)
-    codes, found = data._cached(("symbols", channel), lambda: to_codes(data._cells()[:, channel]))
+    codes, found = data.cached(("symbols", channel), lambda: to_codes(data.cells()[:, channel]))
     for number in [x for x in found if isinstance(x, float)][:1]:
         raise ValueError(
             f"Templates read symbols, and {names[channel]!r} holds {number}. "

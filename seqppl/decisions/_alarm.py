@@ -75,7 +75,7 @@ class Alarm:
             found = Fitted(found.model.with_origins(course))
         self._fitted, self._model = found.stacked(progress), found.model
         self._draws = jax.device_put(compiled_form(self._fitted.draws))
-        self._loss, self._state = loss, state_code(loss._state, self._model._states)
+        self._loss, self._state = loss, state_code(loss._state, self._model.state_names)
         self._progress, rng = progress, generator(seed)
         horizon = self._default_horizon(course) if horizon is None else horizon
         self.horizon = whole_number("horizon", horizon)
@@ -126,7 +126,7 @@ class Alarm:
     def run(self, data: Any) -> Decision:
         """Where `update` would ring in each sequence, and the expected cost in hindsight."""
         chains = self._fitted.chains(as_sequences(data))
-        layout, posterior = chains.layout, Posterior(chains, self._model._states, reweight=True)
+        layout, posterior = chains.layout, Posterior(chains, self._model.state_names, reweight=True)
         rings = layout.split(np.asarray(self._watch(chains)[1].log_odds) >= self._log_odds)
         steps = np.array([np.append(part, True).argmax() for part in rings], int)
         first, never = posterior._mixture.average(_queries.first_visit, self._state).T
@@ -149,7 +149,7 @@ class Alarm:
 
     def _each_draw(self) -> list[HMM]:
         """With numbered states, since nobody reads the labels of what they simulate."""
-        numbered = list(range(len(self._model._states)))
+        numbered = list(range(len(self._model.state_names)))
         return [model.rename(numbered) for model in self._fitted.each()]
 
     def _default_horizon(self, course: Sequences | None) -> int:

@@ -23,19 +23,19 @@ class Allowed:
     """
 
     def __init__(self, posterior: Posterior, only_allowed: bool) -> None:
-        self._mixture, self._layout = posterior._mixture, posterior._layout
-        self._count, self._only_allowed = len(posterior._states), only_allowed
+        self._mixture, self.layout = posterior._mixture, posterior.layout
+        self._count, self._only_allowed = len(posterior.state_names), only_allowed
 
     @cached_property
     def _transitions(self) -> tuple[Bool[np.ndarray, "G W W"], Int[np.ndarray, " N"]]:
         """The distinct tables of allowed transitions, and the one that leads into each row."""
         count, chains = self._count, self._mixture.chains
-        which = np.broadcast_to(np.int32(0), self._layout.size)
+        which = np.broadcast_to(np.int32(0), self.layout.size)
         if not self._only_allowed:
             return np.ones((1, count, count), bool), which
         tables, index = chains.possible_transitions()
         if index is not None:
-            used = np.unique(index[self._layout.step > 0]) if self._layout.step.any() else [0]
+            used = np.unique(index[self.layout.step > 0]) if self.layout.step.any() else [0]
             bits = np.packbits(tables[used].reshape(len(used), -1), 1)
             keys = bits.view(f"V{bits.shape[1]}")[:, 0]
             _, firsts, distinct = np.unique(keys, return_index=True, return_inverse=True)
@@ -73,14 +73,14 @@ class Allowed:
         """A check that needs no pass over the data, and that a model with no zeros passes."""
         if not self._only_allowed:
             return True
-        marginals, real = self._mixture.packed_marginals, self._layout.steps.real
+        marginals, real = self._mixture.packed_marginals, self.layout.steps.real
         return bool(self.moves.all() and _have_mass(actions, stands_for, marginals, real))
 
     def best(
         self, node: Float[Array, "T K B"], edge: Float[Array, "T K K B"] | None = None
     ) -> Int[Array, "T B"]:
         """The allowed paths of greatest reward. Without `edge`, an impossible one holds a -1."""
-        layout, varies = self._layout, len(self.moves) > 1
+        layout, varies = self.layout, len(self.moves) > 1
         index = layout.pack(self.move_index, 0) if varies else None
         return _best(self.states, self.moves, index, layout.steps, node, edge, self.substates)
 
@@ -88,7 +88,7 @@ class Allowed:
         """The allowed paths with the most steps right, in expectation."""
         if self.everything:
             return self._mixture.marginals().argmax(1)
-        return self._layout.unpack(self.best(self._mixture.packed_marginals))
+        return self.layout.unpack(self.best(self._mixture.packed_marginals))
 
     def completed(
         self, marked: Int[np.ndarray, " P"], marks: Int[np.ndarray, " N"]
@@ -97,7 +97,7 @@ class Allowed:
 
         The second result says for which sequences there is such an allowed path.
         """
-        layout, codes = self._layout, np.arange(self._count)
+        layout, codes = self.layout, np.arange(self._count)
         fits = np.where(np.isin(codes, marked), codes, -1) == marks[:, None]
         reward = np.where(fits, self._mixture.marginals(), -np.inf)
         if self.everything:
@@ -107,10 +107,10 @@ class Allowed:
 
     @cached_property
     def rows(self) -> Bool[np.ndarray, "N W"]:
-        return self._layout.unpack(self.states)
+        return self.layout.unpack(self.states)
 
     def of(self, sequence: int) -> "AllowedPaths":
-        rows = slice(self._layout.starts[sequence], self._layout.ends[sequence])
+        rows = slice(self.layout.starts[sequence], self.layout.ends[sequence])
         moves, index = self.moves, self.move_index[rows]
         if len(moves) > 1:
             used, index = np.unique(index, return_inverse=True)

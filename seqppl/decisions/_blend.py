@@ -43,7 +43,7 @@ class Blend(PathLoss):
         return (1 - self._whole) * errors - self._whole * np.expm1(np.minimum(log_prob, 0))
 
     def _decide(self, posterior: Posterior) -> Decision:
-        mixture, layout = posterior._mixture, posterior._layout
+        mixture, layout = posterior._mixture, posterior.layout
         marginals = mixture.marginals()
 
         def rewarded(slopes: Float[np.ndarray, " S"]) -> Int[np.ndarray, "N n"]:

@@ -64,8 +64,8 @@ class ChangeTime(Loss):
         return f"ChangeTime({self._state!r}, early={self._early}, late={self._late})"
 
     def _decide(self, posterior: Posterior) -> Decision:
-        layout = posterior._layout
-        state = state_code(self._state, posterior._states)
+        layout = posterior.layout
+        state = state_code(self._state, posterior.state_names)
         if self._tables:
             return self._tables.decide(posterior, posterior.change_time(self._state))
         prices = self._early.packed(layout), self._late.packed(layout)

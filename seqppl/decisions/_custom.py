@@ -73,7 +73,7 @@ class Custom(PathLoss):
             raise ValueError(f"fn must return one number, the total cost, but returns {shape}.")
 
     def _decide(self, posterior: Posterior) -> Decision:
-        mixture, layout, states = posterior._mixture, posterior._layout, len(posterior._states)
+        mixture, layout, states = posterior._mixture, posterior.layout, len(posterior.state_names)
         within_memory(f"Custom with {self._samples:,} samples", 4 * self._samples * layout.size)
         lengths = np.unique(layout.lengths[layout.lengths > 0])
         for length in lengths[-1:]:

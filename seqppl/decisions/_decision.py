@@ -32,7 +32,7 @@ class Loss(ABC):
     ) -> Float[np.ndarray, " S"]:
         """What each sequence's action costs, given its true path."""
         each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
-        states = posterior._states
+        states = posterior.state_names
         return np.array([self._for_sequence(i)(actions[i], truths[i], states) for i in each])
 
     def _trusting(self, path: np.ndarray, states: tuple) -> Any:
@@ -168,7 +168,7 @@ class StepDecision(Decision):
     ) -> None:
         super().__init__(posterior, costs, exact)
         self._codes, self._step_costs = codes, step_costs
-        self._names = tuple(names or posterior._states)
+        self._names = tuple(names or posterior.state_names)
 
     def _actions(self, data: Sequences) -> list[np.ndarray]:
         return data._split(name_array(self._names).take(self._codes))
@@ -182,7 +182,7 @@ class StepDecision(Decision):
     def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:
         from seqppl.drawing import _regimes
 
-        palette = list(dict.fromkeys(self._posterior._states + self._names))
+        palette = list(dict.fromkeys(self._posterior.state_names + self._names))
         codes = self._codes[self._posterior._rows_of(sequence)]
         _regimes.actions(axes[-1], times, codes, self._names, list(map(palette.index, self._names)))
 
@@ -201,7 +201,7 @@ class TimeDecision(Decision):
         self._steps = steps.astype(int)
 
     def _actions(self, data: Sequences) -> list[int]:
-        layout, steps = data._layout, self._steps.copy()
+        layout, steps = data.layout, self._steps.copy()
         if data._listed is not None:
             called = steps < layout.lengths
             steps[called] = data._in_time(layout.step)[(layout.starts + steps)[called]]
@@ -209,11 +209,11 @@ class TimeDecision(Decision):
 
     def to_frame(self) -> pd.DataFrame:
         data, steps = self._posterior._data, self._steps
-        never = steps == data._layout.lengths
+        never = steps == data.layout.lengths
         when: dict[Hashable, Any] = {}
         if data._times is not None:
             times = data._times.convert_dtypes() if data._times.dtype.kind in "iu" else data._times
-            when[times.name] = times.reindex(np.where(never, -1, data._layout.starts + steps)).array
+            when[times.name] = times.reindex(np.where(never, -1, data.layout.starts + steps)).array
         columns: dict[Hashable, Any] = {"action": np.array(self.actions, int), "never": never}
         return data._sequence_frame(when, columns, {"expected_cost": self.expected_cost})
 
@@ -242,7 +242,7 @@ class EventDecision(Decision):
 
     def to_frame(self) -> pd.DataFrame:
         data = self._posterior._data
-        steps = data._step_frame({"action": data._in_time(data._layout.step)})
+        steps = data._step_frame({"action": data._in_time(data.layout.step)})
         return steps[data._as_listed(self._alarms)].reset_index(drop=True)
 
     def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None:

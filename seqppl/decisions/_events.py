@@ -87,9 +87,9 @@ class Events(Loss):
         return worth[worth > 0] if worth[reach] > 0 else np.zeros(1)
 
     def _decide(self, posterior: Posterior) -> Decision:
-        layout, state = posterior._layout, state_code(self._state, posterior._states)
+        layout, state = posterior.layout, state_code(self._state, posterior.state_names)
         worth = self._worth(int(layout.lengths.max(initial=0)))
-        anew = is_always_new(posterior._states, state)
+        anew = is_always_new(posterior.state_names, state)
         chances, gains = _lone_gains(posterior, state, anew, worth)
         expected_events, wide = layout.totals(chances), len(worth) > WIDE
         gains -= self._false_alarm
@@ -154,7 +154,7 @@ def _lone_gains(
     posterior: Posterior, state: int, anew: bool, worth: Float[np.ndarray, " W"]
 ) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " N"]]:
     """Each step's chance of an event, and what one alarm alone would save by its nearest event."""
-    layout, width = posterior._layout, len(worth)
+    layout, width = posterior.layout, len(worth)
     within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 64 * width))
     recent = posterior._mixture.average(
         _queries.recent_entries, state, anew, steps=width, width=width

@@ -92,10 +92,13 @@ class FScore(PathLoss):
         return set(map(tuple, spans[1].tolist()))
 
     def _decide(self, posterior: Posterior) -> Decision:
-        marked, allowed = self._marked(posterior._states), Allowed(posterior, self._only_allowed)
-        segments = Segments.of(posterior._states, marked)
+        marked, allowed = (
+            self._marked(posterior.state_names),
+            Allowed(posterior, self._only_allowed),
+        )
+        segments = Segments.of(posterior.state_names, marked)
         if self._over == "steps" or segments.tags is None:
-            require_unmarked(posterior._states, marked)
+            require_unmarked(posterior.state_names, marked)
         if self._over == "steps":
             codes, scores, exact = _best_steps(posterior, allowed, np.array(marked), self._weight)
             return StepDecision(posterior, (1 - scores).clip(0), exact, codes)
@@ -120,8 +123,8 @@ def _best_steps(
     Writing 1 / x as the integral of exp(-u x) over u splits that into a factor for n and a
     discount for each true step, which a chain can carry. So no count enters the recursion.
     """
-    mixture, layout = posterior._mixture, posterior._layout
-    inside = np.isin(np.arange(len(posterior._states)), marked)
+    mixture, layout = posterior._mixture, posterior.layout
+    inside = np.isin(np.arange(len(posterior.state_names)), marked)
     lowest = 1e-6 / (1 + layout.lengths.max(initial=0))
     nodes = np.exp(np.arange(np.log(16), np.log(lowest), -_SPACING)) / (1 + weight)
     within_memory("FScore", layout.size * len(marked) * len(nodes))

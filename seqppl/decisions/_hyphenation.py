@@ -77,8 +77,8 @@ class Hyphenation(PathLoss):
         A hyphen that pays by the letter costs alone is in, and one that would not pay even as the
         word's only hyphen is out. Where the best subset is not allowed, others are priced.
         """
-        layout, state = posterior._layout, state_code(self._state, posterior._states)
-        require_unmarked(posterior._states, [state])
+        layout, state = posterior.layout, state_code(self._state, posterior.state_names)
+        require_unmarked(posterior.state_names, [state])
         if self._none_right and self._middle:  # Each worth has its own set of places to price.
             longest = int(layout.lengths.max(initial=0))
             within_memory(f"A word of {longest:,} letters", 2**_MOST_DOUBTFUL * longest**2)
@@ -95,7 +95,7 @@ class Hyphenation(PathLoss):
         marks, costs = _cheapest(posterior, state, words)
         codes, held = allowed.completed(np.array([state]), marks)
         if not held.all():
-            hyphen = np.arange(len(posterior._states)) == state
+            hyphen = np.arange(len(posterior.state_names)) == state
             for i in np.flatnonzero(~held).tolist():
                 words[i] = letters[i].within(allowed.of(i), hyphen)
             marks, costs = _cheapest(posterior, state, words)
@@ -142,7 +142,7 @@ def _cheapest(
     posterior: Posterior, state: int, words: list["_Word"]
 ) -> tuple[Int[np.ndarray, " N"], Float[np.ndarray, " S"]]:
     """`state` at the best hyphens and -1 elsewhere, and what `_Word.cheapest` says they cost."""
-    layout = posterior._layout
+    layout = posterior.layout
     hits = _chances_of_any(posterior, state, [word.questions() for word in words])
     marks, costs = np.full(layout.size, -1), np.zeros(len(words))
     for i, (word, answers) in enumerate(zip(words, hits, strict=True)):
@@ -187,7 +187,7 @@ def _chances_of_any(
     posterior: Posterior, state: int, questions: list[list[Places]]
 ) -> list[dict[Places, float]]:
     """For each sequence and each of its sets of steps, P(some step of the set is in `state`)."""
-    layout, states = posterior._layout, len(posterior._states)
+    layout, states = posterior.layout, len(posterior.state_names)
     size = 8 if layout.cells * states < 2**22 else 1
     answers: list[dict[Places, float]] = [{} for _ in questions]
     for start in tracked(

@@ -82,8 +82,8 @@ class StepCosts:
         """Costs that are given by the rows of `data`, by its steps instead."""
         if self.constant:
             return self
-        by_step = data._in_time(self.rows(data._layout.lengths))
-        return StepCosts(self.name, data._layout.split(by_step), len(self.shape))
+        by_step = data._in_time(self.rows(data.layout.lengths))
+        return StepCosts(self.name, data.layout.split(by_step), len(self.shape))
 
     def packed(self, layout: Layout) -> Any:
         """`[T, ..., B]`, with T and B of size 1 if the costs are constant."""

@@ -67,7 +67,7 @@ class Pairwise(PathLoss):
         return self._table
 
     def _decide(self, posterior: Posterior) -> Decision:
-        mixture, layout, states = posterior._mixture, posterior._layout, len(posterior._states)
+        mixture, layout, states = posterior._mixture, posterior.layout, len(posterior.state_names)
         table = self._checked_table(states)
         within_memory("Pairwise", 2 * layout.cells * states**2)
         pairs = mixture.packed(_queries.pair_marginals, width=states)

@@ -59,10 +59,10 @@ class CostMatrix(PathLoss):
         return f"CostMatrix({self._costs}{actions}{self._freedom()})"
 
     def _decide(self, posterior: Posterior) -> Decision:
-        names, columns = self._aligned(posterior._states)
-        layout = posterior._layout
+        names, columns = self._aligned(posterior.state_names)
+        layout = posterior.layout
         arguments = posterior._mixture.packed_marginals, self._costs.packed(layout), columns
-        stands_for = _stands_for(names, posterior._states)
+        stands_for = _stands_for(names, posterior.state_names)
         allowed = Allowed(posterior, self._only_allowed and not stands_for.all())
         lanes = _cheapest(*arguments)
         if not allowed.surely_holds(lanes[0], stands_for):
@@ -75,11 +75,11 @@ class CostMatrix(PathLoss):
     def _realised(
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
     ) -> Float[np.ndarray, " S"]:
-        layout = posterior._layout
+        layout = posterior.layout
         if not truths or list(map(np.shape, actions)) != list(map(np.shape, truths)):
             return super()._realised(posterior, actions, truths)
         joined = np.concatenate(actions), np.concatenate(truths)
-        return layout.totals(self._by_step(*joined, posterior._states, layout.lengths))
+        return layout.totals(self._by_step(*joined, posterior.state_names, layout.lengths))
 
     def _by_step(
         self, action: Any, true_path: Any, states: Any, lengths: np.ndarray | None = None
@@ -161,7 +161,7 @@ class Hamming(PathLoss):
         return self._matrix(posterior)._realised(posterior, actions, truths)
 
     def _matrix(self, posterior: Posterior) -> CostMatrix:
-        return CostMatrix(1 - np.eye(len(posterior._states)), only_allowed=self._only_allowed)
+        return CostMatrix(1 - np.eye(len(posterior.state_names)), only_allowed=self._only_allowed)
 
 
 def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:

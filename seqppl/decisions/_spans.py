@@ -30,7 +30,7 @@ def best_spans(
     rng: np.random.Generator,
 ) -> tuple[Int[np.ndarray, " N"], Float[np.ndarray, " S"], Float[np.ndarray, " S"]]:
     """The paths, and their score on fresh samples, with its standard error."""
-    mixture, layout = posterior._mixture, posterior._layout
+    mixture, layout = posterior._mixture, posterior.layout
     count = min(samples, max(2**26 // layout.cells, 32))
     seen = weighted_truths(mixture, mixture.sample(count, rng))
     fresh, marginals = layout.split(mixture.sample(count, rng)), layout.split(mixture.marginals())

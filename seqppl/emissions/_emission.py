@@ -157,7 +157,7 @@ class Emission(Part):
         self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
     ) -> Any:
         """One observation from each state of `path`, for data that has none."""
-        layout, key = blank._layout, jax.random.key(rng.integers(2**31))
+        layout, key = blank.layout, jax.random.key(rng.integers(2**31))
         emission, observed = compiled_form(self), encoded(self, blank)
         if self.num_channels() is None:  # Only its draws tell how many there are.
             channels = drawn_shape(emission, observed.mapped(lambda x: x[0, ..., 0]).inputs).size
@@ -189,7 +189,7 @@ class Emission(Part):
         """The observations as numbers, in the emission's order. Those on the host are checked."""
         if isinstance(data, Arrays):
             return Encoded(data.observations[:, np.array(data_columns(self, data))])  # type: ignore[index]
-        rows, limit = data._numbers(), np.finfo(jax.dtypes.canonicalize_dtype(float)).max
+        rows, limit = data.numbers(), np.finfo(jax.dtypes.canonicalize_dtype(float)).max
         refuse(np.abs(rows) > limit, rows, data, "is infinite or too large. A missing value is NaN")
         self.check_support(rows, data)
         return Encoded(rows[:, data_columns(self, data)])

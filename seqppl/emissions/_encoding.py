@@ -21,11 +21,11 @@ def encoded(emission: Any, data: Sequences) -> Observed:
 
     def make() -> Observed:
         rows = _with_inputs(emission, read_once(emission, data).values, data)
-        pack = data._layout.pack
+        pack = data.layout.pack
         by_step = jax.tree.map(lambda x: pack(np.asarray(x), 0), rows.by_step)
         return Observed(pack(np.asarray(rows.values), np.nan), by_step, jax.device_put(rows.shared))
 
-    return data._cached(("lanes", emission.encoding_key(data)), make)
+    return data.cached(("lanes", emission.encoding_key(data)), make)
 
 
 def encode_arrays(emission: Any, arrays: Arrays) -> Observed:

@@ -81,7 +81,7 @@ def response_spread(family: Any, data: Sequences) -> Spread:
         source, rows = read_once(family, data), family.response_values(data, slice(None))
         return source.spread if np.may_share_memory(rows, source.rows) else spread_of(rows)
 
-    return data._cached(("spread", family.encoding_key(data)), make)
+    return data.cached(("spread", family.encoding_key(data)), make)
 
 
 def guessed_priors(family: Any, spread: Spread) -> dict[str, Distribution]:

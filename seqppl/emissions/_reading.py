@@ -102,7 +102,7 @@ def across(function: Callable[..., Any], observed: Observed, *more: Any) -> Any:
 def read_once(emission: Any, data: Sequences) -> Encoded:
     """`emission.read(data)`, kept with the data."""
     emission = untraced(emission)
-    return data._cached(("observations", emission.encoding_key(data)), lambda: emission.read(data))
+    return data.cached(("observations", emission.encoding_key(data)), lambda: emission.read(data))
 
 
 def untraced(emission: Any) -> Any:
@@ -129,8 +129,8 @@ def matched_columns(
     if isinstance(data, Arrays):
         count, found = data.observations.shape[1], None  # type: ignore[union-attr]
     else:
-        count, found = data._cells().shape[1], data._channels
-        if not data._layout.size:
+        count, found = data.cells().shape[1], data._channels
+        if not data.layout.size:
             return (0,) * (expected or count)
     if expected not in (None, count):
         shape = "(steps,)" if expected == 1 else f"(steps, {expected})"
@@ -150,7 +150,7 @@ def matched_columns(
 
 def column_names(emission: Any, data: Sequences) -> list[Hashable]:
     """What the data calls each of the emission's channels."""
-    return [data._channel_names()[d] for d in data_columns(emission, data)]
+    return [data.channel_names()[d] for d in data_columns(emission, data)]
 
 
 def array_module(arrays: PyTree) -> Any:
@@ -167,7 +167,7 @@ def refuse(bad: Bool[np.ndarray, "N D"], rows: Rows, data: Sequences, reason: st
     """Raise an error that names the first bad value and its place in the data."""
     if bad.any():
         row, channel = np.argwhere(bad)[0]
-        raise ValueError(f"{rows[row, channel]:.10g} at {data._locate(row, channel)} {reason}.")
+        raise ValueError(f"{rows[row, channel]:.10g} at {data.locate(row, channel)} {reason}.")
 
 
 def weighted_mean(rows: Rows, weights: Shares) -> Float[np.ndarray, "K D"]:

@@ -118,7 +118,7 @@ def _group(
     rng: np.random.Generator,
 ) -> Int[np.ndarray, " n"]:
     """Cluster the rows by value, or by the level and spread around them, or split by position."""
-    layout = data._layout
+    layout = data.layout
     sequence = layout.sequence[picked]
     if attempt == 3:
         return _by_position(data, picked, states)
@@ -139,7 +139,7 @@ def _by_position(
 
     `cuts` are shares of a sequence's length, or a number of equal parts.
     """
-    step, length = data._layout.step[picked], data._layout.lengths[data._layout.sequence[picked]]
+    step, length = data.layout.step[picked], data.layout.lengths[data.layout.sequence[picked]]
     return np.searchsorted(cuts, step / length) if np.ndim(cuts) else step * cuts // length
 
 

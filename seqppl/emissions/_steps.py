@@ -81,7 +81,7 @@ def whole_steps(emission: Any, y: Float[Any, "N D"], data: Source, origin: Any =
     if isinstance(data, Arrays):
         return eqx.error_if(jnp.asarray(y), partial.any(), f"An observation {reason}")
     for row, d in np.argwhere(partial)[:1]:
-        place = data._locate(row, data_columns(emission, data)[d])
+        place = data.locate(row, data_columns(emission, data)[d])
         raise ValueError(f"{(y[row] + origin)[d]:.10g} at {place} {reason}")
     return y
 

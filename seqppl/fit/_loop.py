@@ -25,7 +25,7 @@ _STATUS_NAMES = ("max_iter", "converged", "diverged")
 _MAX_STEPS_PER_CALL = 64  # Between calls the host shows progress and notices an interrupt.
 
 Status = Int[Array, ""]
-Step = Callable[..., tuple[Any, Float[Array, ""], Status]]
+Step = Callable[[Any, Problem, Any], tuple[Any, Float[Array, ""], Status]]
 """A pytree that maps the data, the problem and a state to the next, a record and a status."""
 
 

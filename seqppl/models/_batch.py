@@ -105,10 +105,10 @@ def require_room(steps: Steps, states: int, each: int = 1) -> None:
 
 def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Batch:
     """The batch with the data's labels and weights."""
-    codes, weights = label_codes(states, data), data._step_weights()
+    codes, weights = label_codes(states, data), data.step_weights()
     return batch._replace(
-        labels=None if codes is None else data._layout.pack(codes, -1),
-        weights=None if weights is None else data._layout.pack(weights, 0),
+        labels=None if codes is None else data.layout.pack(codes, -1),
+        weights=None if weights is None else data.layout.pack(weights, 0),
     )
 
 

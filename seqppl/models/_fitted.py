@@ -71,7 +71,7 @@ class Fitted:
                 draws, {path: ByGroup(as_working_dtype(x)) for path, x in own.items()}
             )
             chains = chains_at_origins(self.model, data, clamp)
-            chains = replace(chains, tiles=(), groups=data._layout.lane_groups)
+            chains = replace(chains, tiles=(), groups=data.layout.lane_groups)
         return replace(chains, model=draws, draws=self.count, progress=self.progress)
 
     def of_one_group(self) -> "Fitted":

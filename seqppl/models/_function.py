@@ -64,7 +64,9 @@ def log_prob(model: Any, observations: Any, inputs: Any, labels: Any, length: An
         return _log_prob(*_packed(model, data, True), None, None)
     size = num_steps(observations, inputs, length)
     _require_labels(model, labels)
-    codes = None if labels is None else _checked_labels(labels, len(model._states), size, length)
+    codes = (
+        None if labels is None else _checked_labels(labels, len(model.state_names), size, length)
+    )
     return _log_prob(*_prepared(model, observations, inputs, length, size), length, codes)
 
 
@@ -126,7 +128,7 @@ def _arrays(observations: Any, inputs: Any, length: Any) -> Arrays:
     arrays = Arrays(observations, inputs, length)
     if not arrays.size:
         rows = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), arrays[:2])
-        arrays = Arrays(*rows, jnp.array(0))
+        arrays = Arrays(rows[0], rows[1], jnp.array(0))
     if arrays.observations is None:
         return arrays
     y = jnp.asarray(arrays.observations, float).reshape(arrays.size, -1)
@@ -186,11 +188,11 @@ def _require_near_origins(model: Any, data: Sequences) -> None:
         if model.conditional:
             require_resolvable(data._features().names, data._features().numbers, reason)
         else:
-            require_resolvable(data._channel_names(), outcomes(model, data) - origin, reason)
+            require_resolvable(data.channel_names(), outcomes(model, data) - origin, reason)
         for design in designs:
             require_resolvable(design.resolved(data).names, design.matrix(data), reason)
 
-    data._cached(("resolved", model.conditional, *designs), check, np.ravel(origin).tolist())
+    data.cached(("resolved", model.conditional, *designs), check, np.ravel(origin).tolist())
 
 
 def _first(steps: Any, count: Any) -> Any:

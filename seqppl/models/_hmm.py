@@ -22,7 +22,7 @@ from seqppl.models import _simulation
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
 from seqppl.models._hmm_start import hmm_start, sized_transitions
 from seqppl.models._model import Model
-from seqppl.models._states import Order, named_by_labels, state_names
+from seqppl.models._states import Order, checked_states, named_by_labels
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._given import require_ties, shown
 from seqppl.parameters._origins import Held
@@ -78,13 +78,13 @@ class HMM(Model):
         allowed: Any = None,
         sticky: float = 0,
     ) -> None:
-        self._states = state_names(states)
+        self.state_names = checked_states(states)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
-        self.emission = emission.with_shapes(len(self._states))
+        self.emission = emission.with_shapes(len(self.state_names))
         require_ties(self.emission)
         self.initial_part, self.transitions = chosen_parts(
-            self._states, initial, transition, final, allowed, sticky
+            self.state_names, initial, transition, final, allowed, sticky
         )
 
     @property
@@ -131,7 +131,7 @@ class HMM(Model):
 
     def __repr__(self) -> str:
         name = type(self).__name__
-        parts = [f"[{listing(self._states)}]", repr(self.emission), *shown(self._arguments())]
+        parts = [f"[{listing(self.state_names)}]", repr(self.emission), *shown(self._arguments())]
         if len(line := ", ".join(parts)) < 90:
             return f"{name}({line})"
         return f"{name}(\n    " + ",\n    ".join(parts) + ",\n)"
@@ -221,14 +221,14 @@ class HMM(Model):
     def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
         def make() -> tuple[Batch, tuple[Batch, ...]]:
             observed = encoded(self.emission, data)
-            batch = Batch(observed, None, data._layout.steps, inputs=self.packed_inputs(data))
-            batch = labelled(batch, self._states, data) if clamp else batch
+            batch = Batch(observed, None, data.layout.steps, inputs=self.packed_inputs(data))
+            batch = labelled(batch, self.state_names, data) if clamp else batch
             tiles = cut(folded(self, batch), states)
             steps = (tiles[0] if tiles else batch).steps
             require_room(steps, states, self.scores_per_state(batch, states))
             return batch, jax.device_put(tiles)
 
-        if not data._layout.size and any(x.names is None for x in self.input_designs()):
+        if not data.layout.size and any(x.names is None for x in self.input_designs()):
             matched = self.matched_to(data)  # Data with no steps has no columns to go by.
             if matched.input_designs() != self.input_designs():
                 return matched.batches(data, clamp)
@@ -236,13 +236,13 @@ class HMM(Model):
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = self.num_chain_states()
         encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
-        key = "batches", encoding, self._states, clamp, states, time_scan.value
-        return data._cached(key, make)
+        key = "batches", encoding, self.state_names, clamp, states, time_scan.value
+        return data.cached(key, make)
 
     def packed_inputs(self, data: Sequences) -> ChainInputs | None:
         """What the start and the transitions read of the data, as a batch's `inputs`."""
         self._require_valid(data)
-        return self._inputs(lambda encoder: data._layout.pack(encoder.rows(data), 0))
+        return self._inputs(lambda encoder: data.layout.pack(encoder.rows(data), 0))
 
     def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:
         """A batch's `inputs` for one lane, in which the transitions' columns have these values."""
@@ -268,13 +268,13 @@ class HMM(Model):
             self,
             transitions=self.transitions.matched_to(data),
             initial_part=self.initial_part.matched_to(data),
-            emission=self.emission.adapted_to(len(self._states), data),
+            emission=self.emission.adapted_to(len(self.state_names), data),
         )
 
     def adapted_to(self, data: Sequences) -> Self:
-        states, matched = named_by_labels(self._states, data), self.matched_to(data)
+        states, matched = named_by_labels(self.state_names, data), self.matched_to(data)
         require_fittable(matched.emission, data)
-        return replace(matched, _states=states)
+        return replace(matched, state_names=states)
 
     def sized_for_fit(
         self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
@@ -324,7 +324,11 @@ class HMM(Model):
         return self.emission
 
     def describe(self) -> str:
-        words = [type(self).__name__, counted(len(self._states), "state"), self.emission.describe()]
+        words = [
+            type(self).__name__,
+            counted(len(self.state_names), "state"),
+            self.emission.describe(),
+        ]
         if self.transitions.substates > 1 or not self._has_short_paths():
             words.append(self.transitions.describe())
         return ", ".join(words + ["stationary start"] * self.initial_part.is_stationary)

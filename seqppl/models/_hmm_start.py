@@ -33,7 +33,7 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         given = values_of(model.emission)
         if all(value is not None for value in given.values()):
             return given
-        labels, in_order = label_codes(model._states, data), model.transitions.left_to_right
+        labels, in_order = label_codes(model.state_names, data), model.transitions.left_to_right
         guess = guess_emission(
             model.emission, count, data, labels, start.attempt, start.rng, in_order
         )
@@ -42,7 +42,9 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
     def guess_path() -> Int[np.ndarray, " N"]:
         initial, sticky = np.full(count, 1 / count), 0.9 * np.eye(count) + 0.1 / count
         started = with_values(model.emission, emission())
-        return _best_path(build(model._states, started, initial=initial, transition=sticky), data)
+        return _best_path(
+            build(model.state_names, started, initial=initial, transition=sticky), data
+        )
 
     values: Values = {}
     for child in model._chain_parts():
@@ -58,7 +60,7 @@ def sized_transitions(
 
     def with_simpler(transitions: Transitions, measure: Callable[..., Any]) -> Any:
         initial = model.initial_part.probs
-        simpler = build(model._states, model.emission, initial=initial, transition=transitions)
+        simpler = build(model.state_names, model.emission, initial=initial, transition=transitions)
         asked = (prefixed("emission", under("emission", dict(x))) for x in (fixed, priors))
         return pilot(simpler, *asked, lambda fitted, data: measure(_best_path(fitted, data), data))
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._family import Family
 from seqppl.models._hmm import HMM
-from seqppl.models._states import state_names
+from seqppl.models._states import checked_states
 from seqppl.parameters._declaration import Values
 from seqppl.transitions import Durations, Matrix
 from seqppl.transitions._assembly import require_state_order
@@ -43,7 +43,7 @@ class HSMM(HMM):
         transition: Any = None,
         allowed: Any = None,
     ) -> None:
-        states = state_names(states)
+        states = checked_states(states)
         require_state_order(states, transition=transition, allowed=allowed)
         part = Durations(duration, Matrix(transition, allowed=allowed), longest=longest)
         super().__init__(states, emission, initial=initial, transition=part)

@@ -30,7 +30,7 @@ def independent(
     clamp: bool = False,
     approximate: bool = False,
 ) -> Posterior:
-    batch = Batch(None, None, data._layout.steps, inputs=data._layout.pack(log_probs, 0))
+    batch = Batch(None, None, data.layout.steps, inputs=data.layout.pack(log_probs, 0))
     batch = labelled(batch, states, data) if clamp else batch
     chains = PackedChains(Independent(), batch, (), data, len(states))
     return Posterior(chains, states, approximate=approximate)

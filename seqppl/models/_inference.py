@@ -28,11 +28,13 @@ def chains_of(model: Any, data: Any, clamp: bool) -> PackedChains:
 
 def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
     """With the origins that the model has now."""
-    states = len(model._states)
+    states = len(model.state_names)
     substates = model.num_chain_states() // states
+    batch, tiles = model.batches(data, clamp)
     return PackedChains(
         compiled_form(model),
-        *model.batches(data, clamp),
+        batch,
+        tiles,
         data,
         states,
         substates=substates,
@@ -49,12 +51,12 @@ def log_likelihood(model: Any, data: Any) -> float:
     chains = chains_of(model, data, True)
     ((_, (terms,)),) = chains.run(_queries.log_terms)
     if np.isnan(terms).any():
-        place = chains.data._locate(int(np.isnan(terms).argmax()))
+        place = chains.data.locate(int(np.isnan(terms).argmax()))
         raise ValueError(
             f"The log-likelihood is NaN at {place}. Either a method of your own gives NaN or +inf "
             "there, or the parameters are too extreme for float32, and need JAX's float64."
         )
-    weights = chains.data._step_weights()
+    weights = chains.data.step_weights()
     if weights is not None:
         terms = weights * np.where(weights > 0, terms, 0)
     return float(terms.sum(dtype=float))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from seqppl.data._design import design_of
 from seqppl.emissions._emission import Emission
 from seqppl.models._hmm import HMM
-from seqppl.models._states import state_names
+from seqppl.models._states import checked_states
 from seqppl.parameters._declaration import Values
 from seqppl.transitions import Initial, Matrix, Regression
 from seqppl.transitions._assembly import require_state_order
@@ -51,7 +51,7 @@ class IOHMM(HMM):
         allowed: Any = None,
         sticky: float = 0,
     ) -> None:
-        states, settings = state_names(states), {"allowed": allowed, "sticky": sticky}
+        states, settings = checked_states(states), {"allowed": allowed, "sticky": sticky}
         require_state_order(states, initial=initial, transition=transition, allowed=allowed)
         if columns := design_of("transition_inputs", transition_inputs).chosen:
             part: Matrix = Regression(

@@ -18,7 +18,7 @@ from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
 from seqppl.models._batch import Batch, clamped, conditional_log_prob
 from seqppl.models._starting import starts_of_parts
-from seqppl.models._states import Order, custom_parts, named_by_labels, rearranged, state_names
+from seqppl.models._states import Order, checked_states, custom_parts, named_by_labels, rearranged
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
@@ -50,7 +50,7 @@ class Model(Part):
     ['calm', 'active']
     """
 
-    _states: tuple[Hashable, ...] = host_only()
+    state_names: tuple[Hashable, ...] = host_only()
     _fitted_columns: tuple[tuple[Hashable, ...] | None, Design] | None = host_only(init=False)
 
     conditional: ClassVar[bool] = False
@@ -82,10 +82,10 @@ class Model(Part):
             _subclassing.adopt_chain(cls)
 
     def __init__(self, states: Any, **fields: Any) -> None:
-        names, kind = state_names(states), type(self)
+        names, kind = checked_states(states), type(self)
         inputs = True if "inputs" in kind.__dataclass_fields__ else fields.pop("inputs", True)
         vars(self).update(_subclassing.initial_fields(kind, fields))
-        vars(self).update(_states=names, _fitted_columns=(None, design_of("inputs", inputs)))
+        vars(self).update(state_names=names, _fitted_columns=(None, design_of("inputs", inputs)))
         vars(self).update(vars(self.with_shapes(len(names))))
 
     def __check_init__(self) -> None:
@@ -95,18 +95,19 @@ class Model(Part):
                 f"{name} must define chain(self, observations, inputs), which returns a Chain "
                 "whose node has the shape (steps, states)."
             )
-        if self._states is None:
+        if self.state_names is None:
             raise TypeError(f"{name}.__init__ must call super().__init__(states, ...).")
 
     def __repr__(self) -> str:
         fields = {field.name: x for field, x in fields_of(self) if field.name[0] != "_"}
-        arguments = [f"states=[{listing(self._states)}]", *shown(fields)]
+        del fields["state_names"]
+        arguments = [f"states=[{listing(self.state_names)}]", *shown(fields)]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     @property
     def states(self) -> list[Hashable]:
         """The states' names. A state's code is its place in this list."""
-        return list(self._states)
+        return list(self.state_names)
 
     def chain(self, observations: Any = None, inputs: Any = None, *, length: Any = None) -> Chain:
         """The log-potentials of one sequence. The parameters and the arguments may be traced.
@@ -148,7 +149,7 @@ class Model(Part):
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
         """The posterior over each sequence's states. Labels count only with `clamp=True`."""
-        return Posterior(_inference.chains_of(self, data, clamp), self._states)
+        return Posterior(_inference.chains_of(self, data, clamp), self.state_names)
 
     def log_likelihood(self, data: Any) -> float:
         """The total over the sequences, each times its weight; `-inf` if impossible.
@@ -183,7 +184,7 @@ class Model(Part):
         >>> model.reorder(["active", "calm"])
         HMM(['active', 'calm'], Poisson(rate=[26.0, 15.0]))
         """
-        codes = state_order(self._states, order)
+        codes = state_order(self.state_names, order)
         if (np.diff(codes) > 0).all():
             return self
         for paths in custom_parts(self):
@@ -200,7 +201,7 @@ class Model(Part):
         >>> sp.HMM(2, sp.emissions.Poisson([15, 26])).rename({0: "calm", 1: "active"})
         HMM(['calm', 'active'], Poisson(rate=[15.0, 26.0]))
         """
-        return replace(self, _states=new_names(self._states, names))
+        return replace(self, state_names=new_names(self.state_names, names))
 
     # The rest is what the posterior and the fitters ask. Each default is right for any `chain`.
     # These first ones run in compiled code, on many sequences at once.
@@ -241,7 +242,7 @@ class Model(Part):
 
     def num_chain_states(self) -> int:
         """The number of states in the chain, hidden substates included."""
-        return len(self._states)
+        return len(self.state_names)
 
     # These turn data into batches.
 
@@ -268,7 +269,7 @@ class Model(Part):
             channels = data._channels or tuple(range(data._observations.shape[1]))
         if design == Design(True) and data._inputs is None:
             design = Design(False)
-        matched = _held.matched_parts(self, len(self._states), data)
+        matched = _held.matched_parts(self, len(self.state_names), data)
         return replace(matched, _fitted_columns=(channels, design.resolved(data)))
 
     def adapted_to(self, data: Sequences) -> Self:
@@ -277,7 +278,7 @@ class Model(Part):
         if not len(_rows.observed_rows(model, data)):
             lacking = "labels" if self.conditional else "observations"
             raise ValueError(f"There is nothing to fit: the data has no {lacking}.")
-        return replace(model, _states=named_by_labels(self._states, data))
+        return replace(model, state_names=named_by_labels(self.state_names, data))
 
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
@@ -317,10 +318,10 @@ class Model(Part):
         return {}
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        return super().axis_names() | dict.fromkeys(STATE_AXES, self._states)
+        return super().axis_names() | dict.fromkeys(STATE_AXES, self.state_names)
 
     def describe(self) -> str:
-        return f"{type(self).__name__}, {counted(len(self._states), 'state')}"
+        return f"{type(self).__name__}, {counted(len(self.state_names), 'state')}"
 
     def axis_orders(self, order: Order) -> dict[str, Order]:
         """How a new order of the states rearranges each axis of the parameters."""
@@ -334,4 +335,6 @@ class Model(Part):
             for path, value in values_of(self).items()
             if value is not None
         }
-        return replace(with_values(self, values), _states=tuple(self._states[k] for k in order))
+        return replace(
+            with_values(self, values), state_names=tuple(self.state_names[k] for k in order)
+        )

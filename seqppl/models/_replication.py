@@ -17,7 +17,7 @@ def can_simulate(model: Model) -> bool:
 
 def simulated_like(model: Model, data: Sequences, rng: np.random.Generator) -> Sequences:
     """`data` with new observations and labels. Each sequence is drawn by itself."""
-    layout, inputs, drawn = data._layout, input_rows(model, data), []
+    layout, inputs, drawn = data.layout, input_rows(model, data), []
     for rows in map(slice, layout.starts.tolist(), layout.ends.tolist()):
         if not (length := rows.stop - rows.start):
             continue
@@ -31,7 +31,7 @@ def simulated_like(model: Model, data: Sequences, rng: np.random.Generator) -> S
         drawn.append(one)
     if not drawn:
         return data
-    observations, labels = np.concatenate([x._cells() for x in drawn]), [x._labels for x in drawn]
+    observations, labels = np.concatenate([x.cells() for x in drawn]), [x._labels for x in drawn]
     known: Any = None if labels[0] is None else np.concatenate(labels)  # type: ignore[arg-type]
     names = (model._fitted_columns or [None])[0]
     channels = data._channels if names in (None, tuple(range(observations.shape[1]))) else names

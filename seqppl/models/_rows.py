@@ -25,7 +25,7 @@ _AS_THEY_ARE = "a chain of your own takes the data as it is"
 def outcomes(model: Any, data: Sequences) -> Shaped[np.ndarray, "N D"]:
     """What the model gives the likelihood of: the observations, or else the labels' codes."""
     if model.conditional:
-        return np.asarray(label_codes(model._states, data))[:, None]
+        return np.asarray(label_codes(model.state_names, data))[:, None]
     emission = model.node_emission()
     return observation_rows(model, data) if emission is None else read_once(emission, data).rows
 
@@ -72,23 +72,23 @@ def observation_rows(model: Any, data: Sequences) -> Float[np.ndarray, "N D"]:
         if channel in coded:
             return held_emission(model).read(data).values[:, channel]
         advice = "A chain of your own reads numbers, so give symbols as codes."
-        return to_numbers(data._cells()[:, d], lambda row: data._locate(row, d), advice)
+        return to_numbers(data.cells()[:, d], lambda row: data.locate(row, d), advice)
 
     def make() -> Float[np.ndarray, "N D"]:
         rows = np.stack([column(channel, d) for channel, d in enumerate(order)], 1)
         for row, channel in np.argwhere(np.isinf(rows))[:1]:
-            place = data._locate(row, order[channel])
+            place = data.locate(row, order[channel])
             raise ValueError(f"{rows[row, channel]} at {place} is not finite. Missing is NaN.")
-        require_resolvable([data._channel_names()[d] for d in order], rows, _AS_THEY_ARE)
+        require_resolvable([data.channel_names()[d] for d in order], rows, _AS_THEY_ARE)
         return rows
 
     reading = held_emission(model).encoding_key(data) if coded else None
-    return data._cached(("rows", order, tuple(coded), reading), make)
+    return data.cached(("rows", order, tuple(coded), reading), make)
 
 
 def by_position(model: Any, data: Sequences) -> Shaped[np.ndarray, "N D"]:
     """The observations, with each named column where the model looks for it in an array."""
-    places = _channel_order(model, Arrays(cells := data._cells()))  # type: ignore[arg-type]
+    places = _channel_order(model, Arrays(cells := data.cells()))
     return cells[:, np.array(_channel_order(model, data))[np.argsort(places)]]
 
 
@@ -139,7 +139,7 @@ def require_resolvable(names: Sequence[Hashable], rows: np.ndarray, reason: str)
     for d in np.flatnonzero(rounded.any(0)):
         seen = rows[np.isfinite(rows[:, d]), d, None]
         if np.ptp(seen):
-            require_resolved([names[d]], seen.mean(0), seen.std(0), reason)
+            require_resolved([names[int(d)]], seen.mean(0), seen.std(0), reason)
 
 
 def _reads_inputs(design: Design, given: Any) -> bool:

@@ -35,7 +35,7 @@ def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: 
         given = Sequences(inputs=[inputs]) if is_frame(inputs) else inputs
         data = given if isinstance(given, Sequences) else Sequences(inputs=given)
     data = emptied(model, data)
-    layout, states = data._layout, model._states
+    layout, states = data.layout, model.state_names
     model = (model if layout.size else model.matched_to(data)).with_origins(data)
     batch = Batch(None, None, layout.steps, inputs=model.packed_inputs(data))
     chains = PackedChains(
@@ -49,7 +49,7 @@ def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: 
 
 def emptied(model: Any, data: Sequences) -> Sequences:
     """The data's lengths and inputs, with every observation of the model's emission missing."""
-    nothing = np.broadcast_to(np.nan, (data._layout.size, model.emission.num_channels() or 1))
+    nothing = np.broadcast_to(np.nan, (data.layout.size, model.emission.num_channels() or 1))
     within_machine("simulate", 4 * nothing.size)
     return data._with(_observations=nothing, _channels=model.emission.channel_names, _labels=None)
 

@@ -20,11 +20,11 @@ from seqppl.runtime._arguments import listing
 
 def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator) -> Any:
     """The model with a starting value for each parameter that has none."""
-    start, given = Start(len(model._states), data, rng, attempt), values_of(model)
+    start, given = Start(len(model.state_names), data, rng, attempt), values_of(model)
     others = None
     if model._fitted_columns is not None:
         observations, inputs, _ = rows_of(model, data)
-        start = dataclasses.replace(start, observations=observations, inputs=inputs)  # type: ignore[arg-type]
+        start = dataclasses.replace(start, observations=observations, inputs=inputs)
         others = starts_of_parts(model, start) if is_overridden(model, "init") else None
     guess = starting_values(model, start, others=others)
     return with_values(model, {path: guess[path] for path, x in given.items() if x is None})
@@ -49,7 +49,7 @@ def starts_of_parts(model: Any, start: Start) -> Values:
         if all(x is not None for x in values_of(part).values()):
             continue
         if isinstance(part, Emission):
-            labels = label_codes(model._states, start.data)
+            labels = label_codes(model.state_names, start.data)
             own = guess_emission(part, start.states, start.data, labels, start.attempt, start.rng)
         else:
             reads = getattr(part, "input_encoder", None)

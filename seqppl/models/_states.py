@@ -18,7 +18,7 @@ Order = Int[np.ndarray, " n"]
 """For each new position along an axis, the old one."""
 
 
-def state_names(states: Any) -> tuple[Hashable, ...]:
+def checked_states(states: Any) -> tuple[Hashable, ...]:
     """From a count or a list of names."""
     if isinstance(states, Real):
         require_few(count := whole_number("states", states))

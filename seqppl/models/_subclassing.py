@@ -12,7 +12,7 @@ from seqppl.runtime._arguments import listing
 
 def initial_fields(kind: type, given: dict[str, Any]) -> dict[str, Any]:
     """What a dataclass's constructor would set."""
-    fields = {x.name: x for x in dataclasses.fields(kind) if x.init and x.name != "_states"}
+    fields = {x.name: x for x in dataclasses.fields(kind) if x.init and x.name != "state_names"}
     for name in given.keys() - fields.keys():
         raise TypeError(f"{kind.__name__} has no field {name!r}. It has {listing(fields)}.")
     found = {name: given.get(name, field.default) for name, field in fields.items()}

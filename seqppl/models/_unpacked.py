@@ -62,7 +62,7 @@ def packed_potentials(
     model: Any, buckets: Buckets, steps: Steps, fill: bool | Bool[Array, ""]
 ) -> Potentials:
     """What is the same for every step and sequence stays so, as `[K]` or `[K, K]`."""
-    substates = model.num_chain_states() // len(model._states)
+    substates = model.num_chain_states() // len(model.state_names)
     if not buckets.stacks:
         node = jnp.zeros((len(steps.real), model.num_chain_states(), steps.real.shape[1]))
         zero = node[0, :, 0]

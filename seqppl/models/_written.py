@@ -4,7 +4,6 @@ With concrete values, the chain is tried once for each data set. Where anything 
 tests run in the compiled code, and raise their errors from there.
 """
 
-from collections.abc import Hashable
 from typing import Any
 
 import equinox as eqx
@@ -68,56 +67,56 @@ def batches(model: Any, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batc
     traced = is_traced(model)
 
     def plain() -> Batch:
-        rows, layout = rows_of(model, data), data._layout
+        rows, layout = rows_of(model, data), data.layout
         if traced or not layout.size:
             buckets, handling = _untried(data, rows)
         else:
             start = started(model, data, 0, np.random.default_rng(0))
             buckets, handling = _tried(compiled_form(start), data, rows)
-        observed = None if model.conditional else Observed(layout.pack(rows.observations, np.nan))
+        observed = None if model.conditional else Observed(layout.pack(rows.observations, np.nan))  # type: ignore[arg-type]
         return Batch(observed, None, layout.steps, None, buckets, handling)
 
     def make() -> tuple[Batch, tuple[Batch, ...]]:
-        batch = data._cached(key, plain, structure)
-        batch = labelled(batch, model._states, data) if clamp else batch
+        batch = data.cached(key, plain, structure)
+        batch = labelled(batch, model.state_names, data) if clamp else batch
         return batch, jax.device_put(cut(batch, model.num_chain_states()))
 
-    key: Hashable = "chain", type(model), traced
+    key: Any = "chain", type(model), traced
     structure = jax.tree.structure(with_values(model, dict.fromkeys(values_of(model))))
-    return data._cached((key, clamp), make, structure)
+    return data.cached((key, clamp), make, structure)
 
 
 def _untried(data: Sequences, rows: Arrays) -> tuple[Buckets, Handling]:
     exact = len(_distinct_lengths(data)) <= 1
     handling = Handling(None if _has_missing(rows) else False, exact)
-    return buckets_of(data._layout, *rows[:2], exact), handling
+    return buckets_of(data.layout, *rows[:2], exact), handling
 
 
 def _tried(model: Any, data: Sequences, rows: Arrays) -> tuple[Buckets, Handling]:
     name, fill = type(model).__name__, False
-    buckets = buckets_of(data._layout, *rows[:2], exact=False)
+    buckets = buckets_of(data.layout, *rows[:2], exact=False)
     if not _ignores_padding(model, buckets, True):
         if len(_distinct_lengths(data)) > _MOST_LENGTHS:
             raise ValueError(_probes.PADDING.format(name))
-        buckets = buckets_of(data._layout, *rows[:2], exact=True)
+        buckets = buckets_of(data.layout, *rows[:2], exact=True)
     if _has_missing(rows):
         fill, mishandled = map(bool, _treatment_of_missing(model, buckets))
         if mishandled:
-            first = data._locate(int(np.isnan(rows.observations).any(1).argmax()))  # type: ignore[arg-type]
+            first = data.locate(int(np.isnan(rows.observations).any(1).argmax()))  # type: ignore[arg-type]
             raise ValueError(f"{_probes.MISSING.format(name)} The first is at {first}.")
         if not fill and not _has_gradient(model, buckets):
             warn(_probes.GRADIENT.format(name))
-    invalid = data._layout.unpack(_invalid_steps(model, buckets, data._layout.steps, fill))
+    invalid = data.layout.unpack(_invalid_steps(model, buckets, data.layout.steps, fill))
     for row in np.flatnonzero(invalid)[:1]:
         raise ValueError(
-            f"{name}.chain gives NaN or +inf at {data._locate(row)}. A log-potential is finite, "
+            f"{name}.chain gives NaN or +inf at {data.locate(row)}. A log-potential is finite, "
             "or -inf for what is impossible."
         )
     return buckets, Handling(fill, True)
 
 
 def _distinct_lengths(data: Sequences) -> np.ndarray:
-    return np.setdiff1d(data._layout.lengths, 0)
+    return np.setdiff1d(data.layout.lengths, 0)
 
 
 def _has_missing(rows: Arrays) -> bool:

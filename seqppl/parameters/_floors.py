@@ -64,7 +64,7 @@ class Intercepts(FlooredRows):
 def occasions(data: Sequences) -> Float[np.ndarray, "2 2"]:
     """The sequences and the steps, each counted once and then by its weight."""
     weights = np.ones(len(data)) if data._weights is None else np.asarray(data._weights, float)
-    lengths = data._layout.lengths
+    lengths = data.layout.lengths
     return np.array([lengths > 0, lengths], float) @ np.column_stack([weights > 0, weights])
 
 

@@ -14,16 +14,16 @@ from typing import Any, TypeVar
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def shortcut(*bypassed: str) -> Callable[[Method], Method]:
+def shortcut(*bypassed: str, called: str | None = None) -> Callable[[Method], Method]:
     """Mark a method that is right only while no subclass overrides one of `bypassed`."""
 
     def mark(method: Any) -> Any:
-        name = method.__name__
+        name = called or method.__name__
 
         @wraps(method)
         def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
             owner = next(x for x in type(self).__mro__ if vars(x).get(name) is guarded)
-            if not overrides(type(self), owner, bypassed):
+            if not overrides(self.__class__, owner, bypassed):
                 return method(self, *arguments, **options)
             return call_with_known(getattr(super(owner, self), name), *arguments, **options)
 
@@ -34,7 +34,7 @@ def shortcut(*bypassed: str) -> Callable[[Method], Method]:
 
 def is_overridden(part: Any, *names: str) -> bool:
     """Whether a class from outside this package defines one of these methods of `part`."""
-    return overrides(type(part), object, names)
+    return overrides(part.__class__, object, names)
 
 
 @cache

@@ -52,7 +52,7 @@ class Part(QuickModule):
         super().__init_subclass__(**options)
         if "shortcuts" not in vars(cls):  # The class that lists them has the general methods.
             for name in cls.shortcuts.keys() & vars(cls).keys():
-                setattr(cls, name, shortcut(*cls.shortcuts[name])(vars(cls)[name]))
+                setattr(cls, name, shortcut(*cls.shortcuts[name], called=name)(vars(cls)[name]))
         # A plain number or string is a setting, which compiled code may branch on.
         for name, kind in inspect.get_annotations(cls).items():
             default = vars(cls).get(name, MISSING)

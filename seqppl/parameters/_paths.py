@@ -68,7 +68,7 @@ def fields_of(part: Any, static: bool = True) -> list[tuple[Field, Any]]:
     held = vars(part)
     return [
         (field, held[field.name] if field.name in held else getattr(part, field.name))
-        for field in _declared_fields(type(part), static)
+        for field in _declared_fields(part.__class__, static)
     ]
 
 

@@ -52,7 +52,7 @@ class PackedChains:
 
     @property
     def layout(self) -> Layout:
-        return self.data._layout
+        return self.data.layout
 
     def run(
         self,
@@ -137,7 +137,7 @@ class PackedChains:
 
 def impossible(data: Sequences, row: int) -> ValueError:
     return ValueError(
-        f"The data is impossible under this model at {data._locate(row)}: no state that can be "
+        f"The data is impossible under this model at {data.locate(row)}: no state that can be "
         "reached there fits the observation, its label or the sequence's end. "
         "Look for a probability of 0 or a forbidden move, or for NaN from a method of your own."
     )

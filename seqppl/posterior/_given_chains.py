@@ -61,7 +61,7 @@ def packed_chains(given: Any, data: Any) -> PackedChains:
         chains = jax.tree.map(lambda x: x[None], chains)
     lengths = np.array([x.node.shape[1] if x.length is None else x.length[0] for x in chains], int)
     data = _sequences(lengths, data)
-    layout, (count, _, states) = data._layout, chains[0].node.shape
+    layout, (count, _, states) = data.layout, chains[0].node.shape
     within_machine("These chains", count * layout.cells * states)
 
     def packed(rows: Float[np.ndarray, "D N K"]) -> np.ndarray:
@@ -137,7 +137,7 @@ def _size(chain: Chain) -> str:
 
 def _sequences(lengths: Int[np.ndarray, " S"], data: Any) -> Sequences:
     if data is None:
-        return Sequences(labels=[[None]])._with(_layout=Layout(lengths), _labels=None)
+        return Sequences(labels=[[None]])._with(layout=Layout(lengths), _labels=None)
     data = as_sequences(data)
     if len(data) != len(lengths):
         raise ValueError(

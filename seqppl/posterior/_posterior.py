@@ -33,8 +33,8 @@ class Posterior:
         approximate: bool = False,
     ) -> None:
         self._mixture = ChainMixture(chains, reweight)
-        self._data, self._layout = chains.data, chains.layout
-        self._states, self._approximate = states, approximate
+        self._data, self.layout = chains.data, chains.layout
+        self.state_names, self._approximate = states, approximate
 
     @classmethod
     def from_chains(cls, chains: Any, states: Any = None, *, data: Any = None) -> Self:
@@ -62,7 +62,7 @@ class Posterior:
 
     @property
     def states(self) -> list[Hashable]:
-        return list(self._states)
+        return list(self.state_names)
 
     @property
     def exact(self) -> bool:
@@ -87,7 +87,7 @@ class Posterior:
     def top_k(self, k: int) -> list[tuple[np.ndarray, Float[np.ndarray, " k"]]]:
         """The k best paths `[k, T]` and their log-probabilities; fewer if fewer are possible."""
         k = whole_number("k", k)
-        layout, states = self._layout, len(self._states) * self._mixture.chains.substates
+        layout, states = self.layout, len(self.state_names) * self._mixture.chains.substates
         kept = layout.cells * (states + 32 * (not self.exact)) + 4 * len(self)
         within_memory(f"top_k({k})", k * (kept + 2 * layout.width * states**2))
         longest = min(int(layout.lengths.max(initial=0)), k.bit_length())
@@ -102,7 +102,7 @@ class Posterior:
         n = whole_number("n", n)
         named = self._named(np.zeros(0, np.int32)).itemsize // 4
         choices = 16 * (len(self) if self._mixture.reweight else 1)
-        within_memory(f"sample({n})", n * (self._layout.size * max(named, 1) + choices))
+        within_memory(f"sample({n})", n * (self.layout.size * max(named, 1) + choices))
         paths = self._mixture.sample(n, generator(seed))
         return [part.T for part in self._data._split(self._named(paths))]
 
@@ -112,7 +112,9 @@ class Posterior:
 
     def change_time(self, state: Hashable) -> list[Float[np.ndarray, " T+1"]]:
         """P(step t is the first in `state`). The last entry is the probability of never."""
-        return _patterns.change_times(self._mixture, state_code(state, self._states), self._data)
+        return _patterns.change_times(
+            self._mixture, state_code(state, self.state_names), self._data
+        )
 
     def segment_count(self, state: Hashable | None = None) -> list[Float[np.ndarray, " T+1"]]:
         """P(the path has n segments), for n from 0 to T. A segment is a run of one state.
@@ -120,11 +122,11 @@ class Posterior:
         With `state`, only its runs count. Each step with a tag such as `B-PER` begins an entity,
         and so counts by itself.
         """
-        codes = np.arange(len(self._states))
+        codes = np.arange(len(self.state_names))
         if state is None:
             return _patterns.segment_counts(self._mixture, codes >= 0, False)
-        code = state_code(state, self._states)
-        anew = is_always_new(self._states, code)
+        code = state_code(state, self.state_names)
+        anew = is_always_new(self.state_names, code)
         return _patterns.segment_counts(self._mixture, codes == code, anew)
 
     def span_probability(
@@ -144,16 +146,16 @@ class Posterior:
         pattern = list(state) if isinstance(state, list | np.ndarray) else [state]
         if len(pattern) not in (1, stop - start):
             raise ValueError(f"There are {len(pattern)} states for {stop - start} steps.")
-        codes = [state_code(x, self._states) for x in pattern]
-        allowed = np.ones((self._layout.size, 1, len(self._states)), bool)
+        codes = [state_code(x, self.state_names) for x in pattern]
+        allowed = np.ones((self.layout.size, 1, len(self.state_names)), bool)
         own = allowed[rows, 0]
-        steps = self._data._as_listed(self._layout.step)[rows][start:stop]
-        own[steps] = np.eye(len(self._states), dtype=bool)[codes]
+        steps = self._data._as_listed(self.layout.step)[rows][start:stop]
+        own[steps] = np.eye(len(self.state_names), dtype=bool)[codes]
         if segment:
             first, last = np.broadcast_to(codes, steps.shape)[[steps.argmin(), steps.argmax()]]
             start, stop = steps.min(), steps.max() + 1
-            own[max(start - 1, 0) : start] = ~Segments.of(self._states, [first]).joins[:, first]
-            own[stop : stop + 1] = ~Segments.of(self._states, [last]).joins[last]
+            own[max(start - 1, 0) : start] = ~Segments.of(self.state_names, [first]).joins[:, first]
+            own[stop : stop + 1] = ~Segments.of(self.state_names, [last]).joins[last]
         return float(_patterns.stays_within(self._mixture, allowed)[sequence, 0])
 
     def to_frame(self) -> pd.DataFrame:
@@ -179,7 +181,7 @@ class Posterior:
         times, path = self._times(rows), self._mixture.best_path()[rows]
         axes = _regimes.panels(times, self._time_name(), self._channels(rows), below=[1.6])
         for ax in axes[:-1]:
-            _regimes.shade(ax, times, path, len(self._states))
+            _regimes.shade(ax, times, path, len(self.state_names))
         self.plot(sequence, axes[-1])
         return axes
 
@@ -188,8 +190,8 @@ class Posterior:
 
     def __repr__(self) -> str:
         draws = "" if self._mixture.exact else f", over {counted(self._mixture.draws, 'draw')}"
-        size = f"{counted(len(self), 'sequence')}, {counted(self._layout.size, 'step')}"
-        return f"Posterior({size}, states {listing(self._states)}{draws})"
+        size = f"{counted(len(self), 'sequence')}, {counted(self.layout.size, 'step')}"
+        return f"Posterior({size}, states {listing(self.state_names)}{draws})"
 
     def _in_time(self) -> Self:
         """The same posterior, whose results are in order of time, however the rows were listed."""
@@ -200,29 +202,27 @@ class Posterior:
         return twin
 
     def _named(self, codes: Int[np.ndarray, "*shape"]) -> np.ndarray:
-        if all(type(state) is int and state == k for k, state in enumerate(self._states)):
+        if all(type(state) is int and state == k for k, state in enumerate(self.state_names)):
             return codes
-        return name_array(self._states)[codes]
+        return name_array(self.state_names)[codes]
 
     def _probability_columns(self) -> list[dict[Hashable, Any]]:
         marginals = self._mixture.marginals()
-        return [{f"p_{state}": marginals[:, k]} for k, state in enumerate(self._states)]
+        return [{f"p_{state}": marginals[:, k]} for k, state in enumerate(self.state_names)]
 
     def _rows_of(self, sequence: int) -> slice:
         if whole_number("sequence", sequence, 0) >= len(self):
             raise ValueError(f"sequence must be a position below {len(self)}, got {sequence}.")
-        if not self._layout.lengths[sequence]:
+        if not self.layout.lengths[sequence]:
             raise ValueError(f"Sequence {sequence} has no steps.")
-        return slice(self._layout.starts[sequence], self._layout.ends[sequence])
+        return slice(self.layout.starts[sequence], self.layout.ends[sequence])
 
     def _channels(self, rows: slice) -> dict[Hashable, np.ndarray]:
         """The observations to draw: numbers, or else text that is blank where missing."""
         channels: dict[Hashable, np.ndarray] = {}
         if self._data._observations is None:
             return channels
-        for name, cells in zip(
-            self._data._channel_names(), self._data._cells()[rows].T, strict=True
-        ):
+        for name, cells in zip(self._data.channel_names(), self._data.cells()[rows].T, strict=True):
             try:
                 channels[name] = to_numbers(cells, str, "")
             except ValueError:
@@ -242,4 +242,4 @@ class Posterior:
                 return times.dt.tz_localize(None).to_numpy()
             if times.dtype.kind in "iuf" and times.is_monotonic_increasing:
                 return times.to_numpy(float)
-        return self._layout.step[rows]
+        return self.layout.step[rows]

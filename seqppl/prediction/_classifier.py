@@ -126,13 +126,13 @@ def _classes(data: Sequences, y: Any) -> np.ndarray:
         if (classes := to_array(y)).shape != (len(data),):
             raise ValueError(f"y must hold one class for each of {counted(len(data), 'sequence')}.")
         return classes
-    (codes, found), layout = labels_found(data), data._layout
+    (codes, found), layout = labels_found(data), data.layout
     if not found:
         raise ValueError("Give each sequence's class, as y or as the labels of its steps.")
     own = np.full(len(data), -1)
     np.maximum.at(own, layout.sequence, codes)
     for row in np.flatnonzero((codes >= 0) & (codes != own[layout.sequence]))[:1]:
         raise ValueError(
-            f"A sequence has one class, but there are several in that of {data._locate(row)}."
+            f"A sequence has one class, but there are several in that of {data.locate(row)}."
         )
     return np.array([*found, None], object)[own]

@@ -69,7 +69,7 @@ class Filter:
             raise ValueError(f"There is no posterior before {counted(self.lag + 1, 'reading')}.")
         with np.errstate(divide="ignore"):
             return independent(
-                Sequences(labels=[[None]]), np.log(shares[None]), self._model._states
+                Sequences(labels=[[None]]), np.log(shares[None]), self._model.state_names
             )
 
     def reset(self) -> None:
@@ -101,7 +101,7 @@ class Filter:
         if before is not None and self.lag:
             self._back.append(np.exp(backward_kernel(before, edge)).transpose(2, 0, 1))
         if memory := self._model.emission.num_lags():
-            cells = data._cells()[None]
+            cells = data.cells()[None]
             unknown = np.full((1, memory, cells.shape[2]), np.nan)
             before = unknown if self._earlier is None else self._earlier
             self._earlier = np.concatenate([before[:, 1:], cells], 1)
@@ -118,7 +118,7 @@ class Filter:
         self._draws = jax.device_put(compiled_form(Fitted(self._model).stacked().draws))
 
     def _by_state(self, shares: Float[np.ndarray, "D K"]) -> Float[np.ndarray, " K"]:
-        return shares.sum(0).reshape(len(self._model._states), -1).sum(1)
+        return shares.sum(0).reshape(len(self._model.state_names), -1).sum(1)
 
 
 @jax.jit

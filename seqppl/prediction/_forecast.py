@@ -66,10 +66,10 @@ class Forecast:
         self._fitted, self._data, self._future = found, data, future
         self._emission, self._count, self._seed = found.model.emission, samples, seed
         self._columns = list(data_columns(self._emission, data))
-        self._names = [data._channel_names()[d] for d in self._columns]
+        self._names = [data.channel_names()[d] for d in self._columns]
         origin = self._origin()
         self._chains = self._resumed(data.lengths)
-        self.posterior = Posterior(self._chains, found.model._states)
+        self.posterior = Posterior(self._chains, found.model.state_names)
         self._simulated = self._resumed(origin) if (origin < data.lengths).any() else self._chains
         layout = self._simulated.layout
         self._ahead = layout.step >= (layout.lengths - future.lengths)[layout.sequence]
@@ -101,7 +101,7 @@ class Forecast:
                 columns |= {
                     f"{name}_{100 * q:g}%": x[:, d] for q, x in zip(quantiles, levels, strict=True)
                 }
-        ahead: dict[Hashable, Any] = {"ahead": self._future._layout.step + 1}
+        ahead: dict[Hashable, Any] = {"ahead": self._future.layout.step + 1}
         return self._future._step_frame(ahead, *self.posterior._probability_columns(), columns)
 
     def plot(self, sequence: int = 0, history: int | None = None) -> np.ndarray:
@@ -112,10 +112,10 @@ class Forecast:
         from seqppl.drawing import _fans
 
         rows = self.posterior._rows_of(sequence)
-        seen = Posterior(self._fitted.chains(self._data), self.posterior._states)
+        seen = Posterior(self._fitted.chains(self._data), self.posterior.state_names)
         default = max(3 * (rows.stop - rows.start), 50)
         shown = default if history is None else whole_number("history", history, 0)
-        layout = self._data._layout
+        layout = self._data.layout
         past = slice(
             max(layout.starts[sequence], layout.ends[sequence] - shown), layout.ends[sequence]
         )
@@ -147,10 +147,10 @@ class Forecast:
 
         An autoregression begins after its last complete lags, and draws what is missing since.
         """
-        layout, memory = self._data._layout, self._emission.num_lags()
+        layout, memory = self._data.layout, self._emission.num_lags()
         if not memory:
             return layout.lengths
-        gaps = np.flatnonzero(pd.isna(self._data._cells()).any(1))
+        gaps = np.flatnonzero(pd.isna(self._data.cells()).any(1))
         latest = np.full(layout.size, -1)
         latest[gaps] = gaps
         run = np.minimum(np.arange(layout.size) - np.maximum.accumulate(latest), layout.step + 1)
@@ -160,7 +160,7 @@ class Forecast:
 
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> PackedChains:
         """The chains of the steps from `origin` on, which continue from the filter there."""
-        past, layout = self._fitted.chains(self._data), self._data._layout
+        past, layout = self._fitted.chains(self._data), self._data.layout
         count, states = self._fitted.count, self._fitted.model.num_chain_states()
         within_memory(
             "This forecast", states * (len(origin) * max(3 * count, states) + layout.size)
@@ -209,4 +209,4 @@ class Forecast:
     def _split(self, rows: np.ndarray, axis: int) -> list[np.ndarray]:
         """With the channels in the order of the data."""
         rows = rows[..., 0] if rows.shape[-1] == 1 else rows[..., np.argsort(self._columns)]
-        return np.split(rows, self._future._layout.ends[:-1], axis) if len(self._future) else []
+        return np.split(rows, self._future.layout.ends[:-1], axis) if len(self._future) else []

@@ -40,25 +40,25 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
                 f"Sequence {i} has inputs for {counted(given.lengths[i], 'step')}, and the "
                 f"forecast needs {steps or 1}. They begin at the first step ahead."
             )
-        layout = layout if steps else given._layout
-        known = given._features().rows(given._layout.starts[layout.sequence] + layout.step)
+        layout = layout if steps else given.layout
+        known = given._features().rows(given.layout.starts[layout.sequence] + layout.step)
     times = (
         None
         if data._times is None
-        else times_ahead(data._times, data._frequency, data._layout, layout)
+        else times_ahead(data._times, data._frequency, data.layout, layout)
     )
     if times is None:
         times = pd.Series(data.lengths[layout.sequence] + layout.step, name="step")
-    nothing = np.full((layout.size, data._cells().shape[1]), np.nan)
+    nothing = np.full((layout.size, data.cells().shape[1]), np.nan)
     blank = {"_labels": None, "_rows": None, "_weights": None, "_listed": None}
-    return data._with(_layout=layout, _observations=nothing, _inputs=known, _times=times, **blank)
+    return data._with(layout=layout, _observations=nothing, _inputs=known, _times=times, **blank)
 
 
 def rewound(
     data: Sequences, future: Sequences, origin: Int[np.ndarray, " S"], memory: int
 ) -> Sequences:
     """The steps of `data` from `origin` on and then the future, with the `memory` steps before."""
-    cells, old = data._cells(), data._layout
+    cells, old = data.cells(), data.layout
     before = origin[:, None] + np.arange(-memory, 0)
     padded = np.vstack([cells, np.full((1, cells.shape[1]), np.nan)])
     earlier = padded[np.where(before < 0, -1, old.starts[:, None] + before)] if memory else None
@@ -74,7 +74,7 @@ def rewound(
         later = iter(_named_like(future._inputs, data._features()).as_dicts())
         inputs = read_inputs([[next(past if x < 0 else later) for x in ahead]], layout)
     return future._with(
-        _layout=layout, _observations=padded[rows], _inputs=inputs, _times=None, _earlier=earlier
+        layout=layout, _observations=padded[rows], _inputs=inputs, _times=None, _earlier=earlier
     )
 
 

@@ -41,7 +41,7 @@ def impute(
     else:
         rows = _queries.expected_values(chains, emission, 0, seed)
     missing = np.isnan(chains.layout.unpack(chains.batch.observed.values))
-    filled, cells = decode(emission, rows, drawn=False), data._cells().copy()
+    filled, cells = decode(emission, rows, drawn=False), data.cells().copy()
     if not missing.any():
         return data._with()
     cells = cells.astype(

@@ -12,7 +12,7 @@ from seqppl.emissions import Gaussian
 from seqppl.emissions._emission import Emission
 from seqppl.models._hmm import HMM
 from seqppl.models._rows import outcomes, symbolic_columns
-from seqppl.parameters._declaration import STATE_AXES
+from seqppl.parameters._declaration import STATE_AXES, Values
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import children_of
 from seqppl.prediction._impute import impute
@@ -54,7 +54,8 @@ def check_transitions(
     if not isinstance(transitions, Transitions):
         raise TypeError(f"transitions must be an instance of Transitions, got {transitions!r:.60}.")
     count = _num_states(transitions, states)
-    emission, uniform = Gaussian(3.0 * np.arange(count), 1), np.full(count, 1 / count)
+    values: Values = {"mean": 3 * np.arange(count), "scale": 1}
+    emission, uniform = Gaussian(**values), np.full(count, 1 / count)
     model = HMM(count, emission, initial=uniform, transition=transitions)
     if data is not None:
         given = model.as_sequences(data)
@@ -94,7 +95,7 @@ def mean(subject: Subject) -> None:
         return
     gaps = []
     for data in subject.replicates:
-        blank = data._with(_observations=np.full(data._cells().shape, np.nan))
+        blank = data._with(_observations=np.full(data.cells().shape, np.nan))
         filled = impute(subject.model, blank).observations
         gaps.append((np.concatenate(data.observations) - np.concatenate(filled)).mean(0))  # type: ignore[arg-type]
     allowed = 6 * np.std(gaps, 0) / np.sqrt(len(gaps)) + 0.1 * drawn.std(0)

@@ -177,12 +177,12 @@ def sampled_probabilities(
         return None
     rows, driving = None, np.ones(1, bool)
     if part.reads_inputs:
-        if data is None or not data._layout.size:
+        if data is None or not data.layout.size:
             return None
-        picked = np.linspace(0, data._layout.size - 1, _CHECKED_ROWS).astype(int)
+        picked = np.linspace(0, data.layout.size - 1, _CHECKED_ROWS).astype(int)
         columns = part.input_design.matrix(data)[picked]
         rows = as_working_dtype(part.input_encoder.standardised(columns))
-        driving = (data._layout.step[picked] == 0) == (part._role == "initial")
+        driving = (data.layout.step[picked] == 0) == (part._role == "initial")
     with jax.core.eval_context():
         found = np.asarray(_probabilities(compiled_form(part), rows), float)
     # An input that drives nothing, such as a first step's time gap, may well give NaN.

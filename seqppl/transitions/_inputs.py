@@ -32,12 +32,12 @@ class InputEncoder:
         design = self.design.resolved(data)
         count = len(design.names or ())
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
-        return data._cached(("shape", design), lambda: shape_of(moments_of(data, design.matrix)))
+        return data.cached(("shape", design), lambda: shape_of(moments_of(data, design.matrix)))
 
     def moments(self, data: Sequences, at_start: bool) -> Moments:
         """The moments of the encoded inputs at the sequences' first steps, or at all the others."""
 
         def rows(part: Sequences) -> Float[np.ndarray, "n F"]:
-            return self.rows(part)[(part._layout.step == 0) == at_start]
+            return self.rows(part)[(part.layout.step == 0) == at_start]
 
-        return data._cached(("moments", self, at_start), lambda: moments_of(data, rows))
+        return data.cached(("moments", self, at_start), lambda: moments_of(data, rows))

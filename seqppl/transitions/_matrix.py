@@ -86,7 +86,7 @@ class Matrix(Transitions):
         probs = _random_matrix(self._structure(), start.attempt, start.rng)
         final: Any = self.final if self.can_end else np.zeros(start.states)
         if final is None:
-            rate = min(len(start.data) / start.data._layout.size, 0.5)
+            rate = min(len(start.data) / start.data.layout.size, 0.5)
             final = np.where(probs.any(1), rate, 1)
         guess = {"probs": probs * (1 - final[:, None])}
         return guess | {"final": final} if self.can_end else guess

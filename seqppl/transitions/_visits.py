@@ -31,7 +31,7 @@ def counting(first: int, count: int) -> Sequences:
 
 def guess_from_path(duration: Family, ages: Sequences, start: Start) -> Values:
     """Starting values for `duration`, whose data is `ages`, from the visits on a guessed path."""
-    size = ages._layout.size
+    size = ages.layout.size
     weights = np.full((size, start.states), 1 / size)
     if start.guess_path is not None:
         states, lengths, _ = _runs(start.guess_path(), start.data)
@@ -66,7 +66,7 @@ def longest_for(visits: Visits, duration: Family, held: Values, least: int) -> i
 
 def _runs(path: Path, data: Sequences) -> tuple[Path, Path, Bool[np.ndarray, " n"]]:
     """For each visit: its state, its length, and whether it reaches the end of its sequence."""
-    first = data._layout.step == 0
+    first = data.layout.step == 0
     begins = np.flatnonzero(first | (path != np.roll(path, 1)))
     return path[begins], np.diff(begins, append=len(path)), np.roll(first[begins], -1)
 

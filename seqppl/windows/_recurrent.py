@@ -75,10 +75,10 @@ class RecurrentSlidingWindow(SlidingWindow):
         within_memory(f"A feedback of {count:,}", 2 * columns * (len(targets) + 512))
         self._lags = [sign * (i + 1) for i in range(count)]
         self._beam_width()
-        with_feedback = self._with_path(data._layout, table, targets)
+        with_feedback = self._with_path(data.layout, table, targets)
         if self.train_on == "predicted":
             with_feedback = self._with_path(
-                data._layout, table, self._out_of_fold(data, table, with_feedback, targets)
+                data.layout, table, self._out_of_fold(data, table, with_feedback, targets)
             )
         return super()._trained(data, with_feedback, targets)
 
@@ -86,7 +86,7 @@ class RecurrentSlidingWindow(SlidingWindow):
         self, data: Sequences, table: Table, with_feedback: Table, targets: Targets
     ) -> Targets:
         """On its own training data a window would predict too well to learn from its mistakes."""
-        layout, path = data._layout, np.full(len(targets), np.nan)
+        layout, path = data.layout, np.full(len(targets), np.nan)
         useful = np.flatnonzero(layout.totals(~np.isnan(targets)))
         if len(useful) < 2:
             raise ValueError('train_on="predicted" needs two or more labelled sequences.')
@@ -100,10 +100,10 @@ class RecurrentSlidingWindow(SlidingWindow):
         return path
 
     def _decoded(self, estimator: Any, data: Sequences, table: Table) -> Targets:
-        return self._predicted_path(estimator, data._layout, table)
+        return self._predicted_path(estimator, data.layout, table)
 
     def _completed(self, data: Sequences, table: Table) -> Table:
-        return self._with_path(data._layout, table, self._decoded(self.estimator_, data, table))
+        return self._with_path(data.layout, table, self._decoded(self.estimator_, data, table))
 
     def _with_path(self, layout: Layout, table: Table, path: Targets) -> Table:
         lagged = [layout.shifted(path, lag, np.nan, np.nan) for lag in self._lags]

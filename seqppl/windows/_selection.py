@@ -101,7 +101,7 @@ def select(
         data, classes, left, right, whole_number("feedback", feedback, 0)
     )
     known = ~np.isnan(targets)
-    x, targets, sequence = x[known], targets[known], data._layout.sequence[known]
+    x, targets, sequence = x[known], targets[known], data.layout.sequence[known]
     if len(targets) < 4 * _FOLDS or not np.ptp(targets):
         raise ValueError(f"Selection needs {4 * _FOLDS} labelled steps, whose labels vary.")
     # Beyond a sequence's ends, a column's mean says nothing, where a 0 may be an outlier.
@@ -162,9 +162,9 @@ def _candidates(
             f"The window has {real.sum():,} columns, and selection takes {_MOST_COLUMNS:,}. "
             "Narrow it, or give fewer inputs."
         )
-    within_memory("A dense table of windows", 8 * data._layout.size * len(places))
+    within_memory("A dense table of windows", 8 * data.layout.size * len(places))
     targets, table = window._targets(data), window._window.table(data)
     if isinstance(window, RecurrentSlidingWindow):
-        table = window._with_path(data._layout, table, targets)
+        table = window._with_path(data.layout, table, targets)
     dense = table.toarray() if issparse(table) else table  # type: ignore[union-attr]
     return places[real].astype({"offset": int}).rename_axis("column"), dense[:, real], targets

@@ -69,7 +69,7 @@ class SlidingWindow(BaseEstimator):
         )
         self._states = None if is_regressor(self.estimator) else labels_found(data)[1]
         within_memory(
-            "Scoring every label of every step", data._layout.size * len(self._states or ())
+            "Scoring every label of every step", data.layout.size * len(self._states or ())
         )
         targets = self._targets(data)
         vocabulary = Vocabulary().including(data._features())
@@ -85,7 +85,7 @@ class SlidingWindow(BaseEstimator):
     def predict(self, X: Any) -> list[np.ndarray]:
         """One array of labels, or of a regressor's numbers, for each sequence."""
         data, table = self._read(X)
-        found = self._decoded(self.estimator_, data, table) if data._layout.size else np.zeros(0)
+        found = self._decoded(self.estimator_, data, table) if data.layout.size else np.zeros(0)
         return data._split(found if self._states is None else self._named(found))
 
     def infer(self, X: Any, *, clamp: bool = False) -> Posterior:
@@ -94,7 +94,7 @@ class SlidingWindow(BaseEstimator):
         self._require_probabilities("infer")
         assert self._states is not None
         logs = np.zeros((0, len(self._states)))
-        if data._layout.size:
+        if data.layout.size:
             logs = self._log_probs(self.estimator_, self._completed(data, table))
         return independent(data, logs, self._states, clamp, self._approximate)
 
@@ -146,7 +146,7 @@ class SlidingWindow(BaseEstimator):
         return np.flatnonzero(kept | [name is None and at in offsets for name, at in places])
 
     def _trained(self, data: Sequences, table: Table, targets: Targets) -> Any:
-        known, weights = np.flatnonzero(~np.isnan(targets)), data._step_weights()
+        known, weights = np.flatnonzero(~np.isnan(targets)), data.step_weights()
         extra = {} if weights is None else {"sample_weight": weights[known]}
         if extra and not has_fit_parameter(self.estimator, "sample_weight"):
             raise ValueError(f"The data has weights, and {self.estimator!r:.40} takes none.")
@@ -171,7 +171,7 @@ class SlidingWindow(BaseEstimator):
             raise ValueError("A window needs labels, and the data has none.")
         if self._states is not None:
             return np.where((codes := labels_found(data)[0]) < 0, np.nan, codes)
-        return to_numbers(data._labels, data._locate, "For classes, use a classifier.")
+        return to_numbers(data._labels, data.locate, "For classes, use a classifier.")
 
     def _named(self, targets: Targets) -> np.ndarray:
         return name_array(self._states or ())[targets.astype(int)]

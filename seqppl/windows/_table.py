@@ -66,7 +66,7 @@ class Window:
         named = vstack([named, csr_array(outside[None])], "csr")[:, width:]
         steps, parts = self.joined([numbers, named]), []
         for offset in self.offsets:
-            rows = data._layout.shifted(np.arange(size), offset, size, size)
+            rows = data.layout.shifted(np.arange(size), offset, size, size)
             parts += [steps[rows], *[(rows == size)[:, None]] * bool(offset)]
         return self.joined(parts)
 

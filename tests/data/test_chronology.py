@@ -84,7 +84,7 @@ def test_inputs_and_labels_stay_with_their_rows():
 def test_a_column_of_dates_counts_only_if_it_never_rises():
     for rows, order in ((NEWEST_FIRST, range(8)), (SHUFFLED, SHUFFLED)):
         frame = pd.DataFrame({"day": DAYS[rows], "y": rows})
-        assert_array_equal(sp.Sequences.from_frame(frame, observations="y")._cells()[:, 0], order)
+        assert_array_equal(sp.Sequences.from_frame(frame, observations="y").cells()[:, 0], order)
 
 
 @pytest.mark.parametrize(
@@ -113,13 +113,13 @@ def test_the_command_orders_a_file_by_its_dates(tmp_path, rows, times):
         path := tmp_path / "file.csv", index=False
     )
     data = read(parser().parse_args(["segment", str(path), "--observe", "y"]), "gaussian")
-    assert_array_equal(data._numbers()[:, 0], range(8))
+    assert_array_equal(data.numbers()[:, 0], range(8))
     assert_array_equal(data.to_frame()["y"].astype(int), rows)
-    assert f"row {2 + rows.argmin()}" in data._locate(0)
+    assert f"row {2 + rows.argmin()}" in data.locate(0)
 
 
 def modelled(data):
-    return data._numbers()[:, 0].tolist()
+    return data.numbers()[:, 0].tolist()
 
 
 def test_the_labels_dates_do_not_order_inputs_that_have_none():

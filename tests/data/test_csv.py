@@ -58,7 +58,7 @@ def load(tmp_path):
 @pytest.mark.parametrize("text", VARIANTS.values(), ids=VARIANTS)
 def test_variants_read_as_the_clean_file(load, text):
     data = load(text, FLAGS)
-    assert_array_equal(data._numbers().ravel(), [1234.5, -0.25, nan, 7, nan])
+    assert_array_equal(data.numbers().ravel(), [1234.5, -0.25, nan, 7, nan])
     assert data.to_frame()["site"].tolist() == ["São"] * 4 + ["b"]
     assert data.to_frame()["day"].dt.day.tolist() == [13, 14, 15, 16, 13]
 
@@ -98,7 +98,7 @@ def test_other_encodings_must_be_named(load, encoding):
     ],
 )
 def test_values(load, text, flags, expected):
-    assert_array_equal(load(text, flags)._numbers().ravel(), expected)
+    assert_array_equal(load(text, flags).numbers().ravel(), expected)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_values(load, text, flags, expected):
 )
 def test_faults_are_named(load, text, flags, message):
     with pytest.raises(ValueError, match=message):
-        load(text, flags)._numbers()
+        load(text, flags).numbers()
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_faults_are_named(load, text, flags, message):
 )
 def test_doubtful_rows_warn(load, text, flags, message, expected):
     with pytest.warns(UserWarning, match=message):
-        assert_array_equal(load(text, flags)._numbers().ravel(), expected)
+        assert_array_equal(load(text, flags).numbers().ravel(), expected)
 
 
 def test_symbols_and_ids_keep_their_spelling(load):
@@ -168,7 +168,7 @@ def test_occupancy_has_row_names_and_jittered_minutes(reference_data, name, rows
     path = reference_data / "occupancy" / f"{name}.txt"
     data = sequences(path, "--time date --observe Light --observe CO2")
     assert data.lengths.tolist() == [rows]
-    np.testing.assert_allclose(data._numbers(), pd.read_csv(path)[["Light", "CO2"]])
+    np.testing.assert_allclose(data.numbers(), pd.read_csv(path)[["Light", "CO2"]])
 
 
 @pytest.mark.corpus
@@ -177,6 +177,6 @@ def test_nab_has_gaps_and_a_repeat(reference_data):
     expected = pd.read_csv(path, index_col=0, parse_dates=True).asfreq("h")
     data = sequences(path, "--time timestamp")
     assert data.to_frame()["timestamp"].tolist() == expected.index.tolist()
-    np.testing.assert_allclose(data._numbers(), expected)
+    np.testing.assert_allclose(data.numbers(), expected)
     with pytest.raises(ValueError, match="2014-01-07 02:00:00 is repeated"):
         sequences(path.with_name("machine_temperature_system_failure.csv"), "--time timestamp")

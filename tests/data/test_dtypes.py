@@ -77,7 +77,7 @@ def test_every_role(form):
     roles = {"observations": ["k", "x", "on"], "inputs": INPUTS, "labels": "on"}
     data = sequences(form(PLAIN[::-1]), **roles, group="month", weights="weight")
     expected = pd.concat([PLAIN[20:], PLAIN[:20]])
-    assert_array_equal(data._numbers(), expected[["k", "x", "on"]].astype(float))
+    assert_array_equal(data.numbers(), expected[["k", "x", "on"]].astype(float))
     assert data.inputs == sequences(expected, inputs=INPUTS).inputs
     assert set(data.inputs[0][0]) - {"word:dry", "word:wet"} == {"k", "x", "on"}
     assert np.concatenate(data.labels).tolist() == expected["on"].tolist()
@@ -91,7 +91,7 @@ def test_nulls_and_gaps(form):
     data = sequences(form(frame.drop(15)), observations=["k", "x", "on"], labels="word")
     expected = PLAIN[["k", "x", "on"]][:20].to_numpy(float)
     expected[[3, 15]] = np.nan
-    assert_array_equal(data._numbers(), expected)
+    assert_array_equal(data.numbers(), expected)
     assert np.flatnonzero(pd.isna(data.labels[0])).tolist() == [3, 15]
     assert str(data.to_frame()["time"][15]) == "2024-10-27 02:00:00+01:00"
 

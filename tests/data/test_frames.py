@@ -39,7 +39,7 @@ def test_rows_are_split_sorted_and_filled(frame):
         frame, observations=["count", "open"], labels="label", by="site", time="day", group="region"
     )
     assert data.lengths.tolist() == [4, 2]
-    assert_array_equal(data._numbers().T, [[1, nan, nan, 3, 10, 20], [0, 1, nan, 1, 1, nan]])
+    assert_array_equal(data.numbers().T, [[1, nan, nan, 3, 10, 20], [0, 1, nan, 1, 1, nan]])
     assert data.labels[0].tolist() == ["low", None, None, "high"]
     assert data._groups.tolist() == [7, 8] and data._groups.dtype.kind == "i"
     table = data.to_frame()

@@ -77,7 +77,7 @@ def attempt(parse, *arguments):
 
 def segment(path, flags="--by site --time day --observe level"):
     data = read(PARSER.parse_args(["segment", str(path), *flags.split()]), "gaussian")
-    return data.to_frame().assign(level=data._numbers()[:, 0])
+    return data.to_frame().assign(level=data.numbers()[:, 0])
 
 
 def monitor(path):

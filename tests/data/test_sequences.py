@@ -45,7 +45,7 @@ def model():
 def test_every_container_gives_the_same_numbers(given):
     data = Sequences(given)
     assert data.lengths.tolist() == [3]
-    assert_array_equal(data._numbers(), [[1], [nan], [0]])
+    assert_array_equal(data.numbers(), [[1], [nan], [0]])
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_rare_symbols_labels_and_levels_reach_a_small_sample(small):
     parts = {"code": em.Categorical(), "y": em.Regression(inputs=["site", "dose"])}
     columns = {"observations": ["y", "code"], "inputs": ["site", "dose"], "labels": "tag"}
     whole, chunks = tasks(sp.HMM(3, em.PerColumn(parts)), frame, **columns)
-    assert chunks.data._layout.size < 140
+    assert chunks.data.layout.size < 140
     assert chunks.model.states == ["alone", "low", "up"]
     assert chunks.model.emission["code"].symbols == (1, 2, 6)
     assert chunks.model.emission["y"].inputs == ["site:b", "site:c", "dose"]
@@ -135,7 +135,7 @@ def test_columns_go_by_name_in_every_chunk():
         sp.Sequences.from_frame(frame[30:], observations=["x", "y"], inputs=["x", "dose", "id"]),
     ]
     sample = Task(sp.HMM(1, em.Regression(inputs="x")), sp.Chunks(chunks), None, None, 0).data
-    assert_array_equal(sample._cells(), frame[["y", "x"]])
+    assert_array_equal(sample.cells(), frame[["y", "x"]])
     assert_array_equal(sample._inputs.dense, frame[["id", "x", "dose"]])
 
 

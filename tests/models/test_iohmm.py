@@ -212,8 +212,9 @@ def test_inputs_that_say_the_same_are_named():
     with pytest.warns(UserWarning, match="'one' are constant or follow"):
         sp.default_priors(model, from_frame(frame, inputs=["heat", "one"]))
     with pytest.warns(UserWarning, match="'heat', 'kelvin' are constant or follow"):
-        sp.HMM(2, Regression()).adapted_to(
-            from_frame(frame.assign(kelvin=frame["heat"] + 273), inputs=["heat", "day", "kelvin"])
+        sp.default_priors(
+            sp.HMM(2, Regression()),
+            from_frame(frame.assign(kelvin=frame["heat"] + 273), inputs=["heat", "day", "kelvin"]),
         )
 
 

@@ -64,7 +64,7 @@ def test_frames_keep_their_types(again):
         frame.set_index("naive"), observations="flag", labels="level", time="zoned"
     )
     pd.testing.assert_frame_equal(again(data).to_frame(), data.to_frame())
-    assert again(data)._locate(3) == data._locate(3)
+    assert again(data).locate(3) == data.locate(3)
     assert again(hours).freq == hours.freq
     with pytest.raises(ValueError, match="read-only"):
         again(data).labels[0][0] = "hi"

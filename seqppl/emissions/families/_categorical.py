@@ -184,7 +184,7 @@ class Categorical(Family):
         codes = recode(*_codes(data), symbols)
         for row in np.flatnonzero((codes == -2) & (self.unknown == "error"))[:1]:
             raise ValueError(
-                f"The symbol {plain(data._cells()[row, 0])!r} at {data._locate(row)} is not one of "
+                f"The symbol {plain(data.cells()[row, 0])!r} at {data.locate(row)} is not one of "
                 f"the model's: {listing(symbols)}. List them all with Categorical(symbols=...), "
                 'or skip the others with unknown="missing".'
             )
@@ -238,4 +238,4 @@ class Categorical(Family):
 
 
 def _codes(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
-    return data._cached("symbols", lambda: to_codes(data._cells()[:, 0]))
+    return data.cached("symbols", lambda: to_codes(data.cells()[:, 0]))

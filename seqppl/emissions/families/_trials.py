@@ -48,14 +48,14 @@ class Trials(Family):
     def _trials_in(self, data: Source) -> Float[Any, "N 1"]:
         """NaN where they are not known."""
         if not self.input_designs():
-            size = data.size if isinstance(data, Arrays) else data._layout.size
+            size = data.size if isinstance(data, Arrays) else data.layout.size
             return np.full((size, 1), self.trials or np.nan, float)
         trials = columns_of(data, self.input_designs()[0])
         if isinstance(data, Arrays):
             return trials
         for row in np.flatnonzero(((trials < 0) | (trials % 1 > 0)).any(1))[:1]:
             raise ValueError(
-                f"The input {self.trials!r} is {trials[row, 0]:g} at {data._locate(row)}, "
+                f"The input {self.trials!r} is {trials[row, 0]:g} at {data.locate(row)}, "
                 "which is not a number of trials."
             )
         return trials

@@ -97,7 +97,7 @@ class Autoregressive(Regression):
         """NaN where an earlier observation is not known."""
 
         def make() -> np.ndarray:
-            rows, layout = read_once(self._at_centre(), data).rows, data._layout
+            rows, layout = read_once(self._at_centre(), data).rows, data.layout
             within_machine(f"A table of {self.order:,} lags", 4 * self.order * rows.size)
             earlier: np.ndarray = np.full((len(data), self.order, rows.shape[1]), np.nan)
             if data._earlier is not None:
@@ -110,11 +110,11 @@ class Autoregressive(Regression):
                 lags[-1][early] = earlier[layout.sequence[early], layout.step[early] - lag]
             return np.hstack(lags)
 
-        return data._cached(("lags", self.order, data_columns(self, data)), make)
+        return data.cached(("lags", self.order, data_columns(self, data)), make)
 
     def _regressors(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         """An unknown lag is the mean of the fitted data, of its sequence, of the model, or 0."""
-        lags, inputs, layout = self._lags(data), super()._regressors(data), data._layout
+        lags, inputs, layout = self._lags(data), super()._regressors(data), data.layout
         if self._centre is None:
             counts = layout.totals(np.isfinite(lags))[layout.sequence]
             level = layout.totals(np.nan_to_num(lags))[layout.sequence] / counts.clip(1)
@@ -141,12 +141,10 @@ class Autoregressive(Regression):
 
     def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
         unfitted = self._centre is None and held is None and not is_traced(self)
-        if unfitted and data is not None and data._layout.size:
+        if unfitted and data is not None and data.layout.size:
             self._require_weights_for(self._regressor_names(data))
             key = "some lag unknown", self.order, data_columns(self, data)
-            if data._cached(
-                key, lambda: not data._layout.totals(~np.isnan(self._lags(data))).all()
-            ):
+            if data.cached(key, lambda: not data.layout.totals(~np.isnan(self._lags(data))).all()):
                 return Regression.with_origins(replace(self, _long_run=self._long_run_mean()), data)
         return super().with_origins(data, held)
 

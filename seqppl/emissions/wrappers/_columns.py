@@ -263,8 +263,8 @@ def _only(data: Source, columns: tuple[int, ...], names: tuple[Hashable, ...]) -
         return data._replace(observations=data.observations[:, np.array(columns)])  # type: ignore[index]
 
     def change(chunk: Sequences) -> Sequences:
-        cells, earlier = to_array(chunk._cells()[:, columns]), chunk._earlier
+        cells, earlier = to_array(chunk.cells()[:, columns]), chunk._earlier
         earlier = None if earlier is None else earlier[..., columns]
         return chunk._with(_observations=cells, _channels=names, _earlier=earlier)
 
-    return data._cached(("columns", columns, names), partial(derived, data, change))
+    return data.cached(("columns", columns, names), partial(derived, data, change))

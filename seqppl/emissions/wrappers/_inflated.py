@@ -182,10 +182,10 @@ def _nonzero(data: Sequences) -> Sequences:
     """The data with its zeros missing."""
 
     def make() -> Sequences:
-        rows = data._numbers()
+        rows = data.numbers()
         return data._with(_observations=np.where(rows == 0, np.nan, rows))
 
-    return data._cached("not zero", make)
+    return data.cached("not zero", make)
 
 
 def _of_any_channel(inputs: PyTree) -> PyTree:

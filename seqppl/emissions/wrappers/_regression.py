@@ -154,7 +154,7 @@ class Regression(LinearPredictor):
         count = len(self._regressor_names(data))
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
         key = "shape", self._regressors_key(data)
-        return data._cached(key, lambda: shape_of(moments_of(data, self._regressors)))
+        return data.cached(key, lambda: shape_of(moments_of(data, self._regressors)))
 
     def _scores(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
         shape = self._shape(data)
@@ -205,11 +205,11 @@ class Regression(LinearPredictor):
         if data is not None and held is not None:
             return self._centred_for_fit(data, held)
         keeps = is_traced(self) or is_overridden(self, *SEE_OBSERVATIONS)
-        if keeps or data is None or not data._layout.size:
+        if keeps or data is None or not data.layout.size:
             return self
         self._require_weights_for(self._regressor_names(data))
-        every, key = data._layout.size // _TYPICAL + 1, ("typical", self._regressors_key(data))
-        x = data._cached(key, lambda: self._regressors(data)[::every].copy())
+        every, key = data.layout.size // _TYPICAL + 1, ("typical", self._regressors_key(data))
+        x = data.cached(key, lambda: self._regressors(data)[::every].copy())
         origins = origins_for_lines(self.family, self.intercept, self.weight, x)
         return self._given_origins(*origins, data)
 

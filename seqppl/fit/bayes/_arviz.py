@@ -114,7 +114,7 @@ def _simulations(
     first = replace(draws, samples={path: x[:, :count] for path, x in draws.samples.items()})
     within_memory(f"{first.count:,} simulations for ArviZ", first.count * size)
     flat, parts = first.flat(), []
-    stride = max(_AT_ONCE // max(size, data._layout.size), 1)
+    stride = max(_AT_ONCE // max(size, data.layout.size), 1)
     for start in range(0, first.count, stride):
         some = replace(first, samples={p: x[None, start : start + stride] for p, x in flat.items()})
         parts.append(simulated_outcomes(some, data, rng)[:, seen])

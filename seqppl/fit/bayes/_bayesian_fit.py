@@ -78,7 +78,7 @@ class BayesianFit:
             raise ValueError("A CRF or MEMM cannot reweigh its draws by labels. Fit to them too.")
         chains = self._draws.fitted(draws, reweight).chains(data, clamp)
         # Inputs alone say nothing of a conditional model's parameters.
-        return Posterior(chains, self._model._states, reweight and not self._model.conditional)
+        return Posterior(chains, self._model.state_names, reweight and not self._model.conditional)
 
     def simulate(self, data: Any = None, *, draws: int = 100, seed: int = 0) -> list[Sequences]:
         """New data sets with their states as labels, each from its own draw of the parameters.
@@ -212,7 +212,9 @@ class BayesianFit:
     def _fitted_data(self, given: Any, method: str) -> Sequences:
         given = None if given is None else self._model.as_sequences(given)
         if self._data is not None:
-            return fitted_data(self._data, given, self._model._states, method, bool(self.groups))
+            return fitted_data(
+                self._data, given, self._model.state_names, method, bool(self.groups)
+            )
         if given is None:
             raise ValueError(
                 "This fit holds no data, for it is of a new group or of Chunks. Give some, as "
@@ -229,7 +231,7 @@ class BayesianFit:
         """One group's fit has no use for the names of the others, so they go too."""
         data, draws, notes = self._data, self._draws, self._notes
         if isinstance(data, Sequences):
-            data = Fingerprint.of(data, self._model._states, bool(draws.groups))
+            data = Fingerprint.of(data, self._model.state_names, bool(draws.groups))
         if not draws.groups:
             for name in draws.spec.groups:  # A note may be of an entry such as group.x[name, 0].
                 entry = rf"(\b{re.escape(GROUP)}[^[]*\[){re.escape(str(name))}(?=, |\])"

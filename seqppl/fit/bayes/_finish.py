@@ -38,7 +38,7 @@ def finish(
     if not task.model.conditional:
         medians = {path: np.asarray(np.median(x, (0, 1))) for path, x in draws.samples.items()}
         typical = with_values(task.model, medians)
-        notes += typical.fit_warnings(typical._states)
+        notes += typical.fit_warnings(typical.state_names)
         notes += resolution_notes(typical, task.data, task.declared)
         notes += _empty_state_notes(task, draws)
         notes += floor_notes(typical, task.collapsed_states(typical))
@@ -57,7 +57,7 @@ def _empty_state_notes(task: BayesianTask, draws: Draws) -> list[str]:
     some of the data in some draws.
     """
     model = draws.model
-    if len(model._states) == 1:
+    if len(model.state_names) == 1:
         return []
     found, count = draws.fitted(), min(draws.count, _PROBED)
     picked = np.arange(count) * draws.count // count
@@ -69,7 +69,8 @@ def _empty_state_notes(task: BayesianTask, draws: Draws) -> list[str]:
 
     shares = (task.summed(explained) < 0.5).mean(0)
     return [
-        f"State {listing([model._states[k]])} is empty in {shares[k]:.0%} of the draws: there it "
-        "explains none of the data, so its parameters follow their priors. Use fewer states."
+        f"State {listing([model.state_names[k]])} is empty in {shares[k]:.0%} of the draws: "
+        "there it explains none of the data, so its parameters follow their priors. "
+        "Use fewer states."
         for k in np.flatnonzero(shares >= _OFTEN)
     ]

@@ -38,11 +38,11 @@ def best_starts(task: BayesianTask, usual: list[Target]) -> list[Target]:
     """
     if not any(may_emit(task.declared[path]) for path in task.pooled):
         return usual
-    data, count = task.data, len(task.model._states)
+    data, count = task.data, len(task.model.state_names)
     seen, codes = observed_rows(task.model, data), to_codes(data._groups)[0]  # type: ignore[arg-type]
     steps = np.zeros((len(task.groups), count))
     marginals = task.named(usual[0].problem.model).infer(data, clamp=True)._mixture.marginals()
-    np.add.at(steps, codes[data._layout.sequence[seen]], marginals[seen])
+    np.add.at(steps, codes[data.layout.sequence[seen]], marginals[seen])
     large = np.flatnonzero(steps.sum(1) >= _FEWEST * count)
     if len(large) < 2 or (steps[large].min(1) > 0.1 * steps[large].mean(1)).all():
         return usual

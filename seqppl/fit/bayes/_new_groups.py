@@ -18,7 +18,7 @@ def resampled(draws: Draws, data: Sequences, rng: np.random.Generator) -> tuple[
     repeats = max(min(_CANDIDATES, 2**24 // draws.spec.entries()) // draws.count, 1)
     many = {path: x.repeat(repeats, 0)[None] for path, x in draws.flat().items()}
     candidates = replace(draws, samples=many).new_group(rng)
-    weights = 1 if data._weights is None else data._step_weights()
+    weights = 1 if data._weights is None else data.step_weights()
     terms = candidates.fitted().chains(data, True).run(_queries.log_terms)
     totals = np.concatenate([(x * weights).sum(1, dtype=float) for _, x in terms])
     totals = np.where(np.isnan(totals), -np.inf, totals)

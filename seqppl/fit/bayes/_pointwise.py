@@ -35,7 +35,7 @@ def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _
     """The observed steps and the sequences, less those whose weight is 0."""
     counts = np.ones(len(data), bool) if data._weights is None else data._weights > 0
     seen = observed_rows(model, data)
-    return {"step": seen[counts[data._layout.sequence[seen]]], "sequence": np.flatnonzero(counts)}
+    return {"step": seen[counts[data.layout.sequence[seen]]], "sequence": np.flatnonzero(counts)}
 
 
 def pointwise(chains: PackedChains, form: str, points: np.ndarray) -> Float[np.ndarray, "D n"]:
@@ -48,7 +48,7 @@ def pointwise(chains: PackedChains, form: str, points: np.ndarray) -> Float[np.n
         parts = (chains.layout.totals(terms.T).T for _, terms in chains.run(_queries.log_terms))
     else:
         within_memory(f"log_likelihood={form!r}", (chains.draws or 1) * len(points))
-        weights = chains.data._step_weights()
+        weights = chains.data.step_weights()
         query = _given_others if form == "leave_one_out" else _given_past
         parts = (values for _, values in chains.run(query))
     values = np.concatenate([part[:, points] for part in parts])

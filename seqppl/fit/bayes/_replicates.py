@@ -35,7 +35,7 @@ def simulated_data(
     if emission is not None and (not fitted or emission.num_lags()):
         data = emptied(model, data)
     paths, rows = replicates(draws.fitted(count, new_groups=True).chains(data), count, rng)
-    labels = name_array(model._states)[paths]
+    labels = name_array(model.state_names)[paths]
     if emission is None:
         return [data._with(_labels=path) for path in labels]
     cells = decode(emission, require_finite(rows))
@@ -69,14 +69,14 @@ def _one_by_one(
     names = data._by_group()[1]
     codes, values = to_codes(data._groups)[0], found.by_group(names)  # type: ignore[arg-type]
     parts = [data._only(np.flatnonzero(codes == g)) for g in range(len(names))]
-    rows = np.argsort(np.argsort(codes[data._layout.sequence], kind="stable"))
+    rows = np.argsort(np.argsort(codes[data.layout.sequence], kind="stable"))
     for i, model in picked:
         own = ({path: x[i, g, ...] for path, x in values.items()} for g in range(len(names)))
         each = [
             simulated_like(with_values(model, x), part, rng)
             for x, part in zip(own, parts, strict=True)
         ]
-        observations, labels = [x._cells() for x in each], [x._labels for x in each]
+        observations, labels = [x.cells() for x in each], [x._labels for x in each]
         yield data._with(
             _observations=np.concatenate(observations)[rows],
             _labels=None if labels[0] is None else np.concatenate(labels)[rows],  # type: ignore[arg-type]

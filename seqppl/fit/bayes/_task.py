@@ -97,7 +97,7 @@ class BayesianTask(Task):
     @cached_property
     def symmetric(self) -> bool:
         """The priors of the spreads, and a user's own default priors, may tell states apart too."""
-        problem, states = self.first_target.problem, len(self.model._states)
+        problem, states = self.first_target.problem, len(self.model.state_names)
         return (
             super().symmetric
             and self._spreads_are_symmetric()
@@ -115,7 +115,7 @@ class BayesianTask(Task):
         spreads = self.default_priors | self._default_spreads | self.spreads
         pool = pool_of(problem.space, self.pooled, len(self.groups), spreads)
         at_start.append(np.zeros(pool.space.size, bool))
-        return Target(problem, np.concatenate(at_start), pool, self.data._layout.lane_groups)
+        return Target(problem, np.concatenate(at_start), pool, self.data.layout.lane_groups)
 
     def draws(self, samples: Values, progress: bool) -> Draws:
         """A sampler's values, `[chain, draw, ...]`, in the user's units."""
@@ -209,7 +209,7 @@ class BayesianTask(Task):
             require_prior(path, prior)
 
     def _spreads_are_symmetric(self) -> bool:
-        pool, orders = self.first_target.pool, generators(len(self.model._states))
+        pool, orders = self.first_target.pool, generators(len(self.model.state_names))
         starts = pool.space.start() if pool else {}
         for path, prior in self.spreads.items():
             declared = self.declared[path.removeprefix(SPREAD)]

@@ -111,7 +111,7 @@ class Optax(NamedTuple):
         value, grad, _ = self._evaluate(data, problem, u)
         key = jax.random.key_data(jax.random.key(task.rng.integers(2**31)))
         start = State(u, value, grad, self._init(u), value, u, np.int32(0), key)  # type: ignore[arg-type]
-        state, losses, status = iterate([self], task.chunked, problem, start, max_iter, progress)
+        state, losses, status = iterate([self], task.chunked, problem, start, max_iter, progress)  # type: ignore[list-item]
         u = state.best_u if self.settings.batch_size else state.u
         return End(u, *self._evaluate(data, problem, u), losses[:-1], status)
 

@@ -90,7 +90,7 @@ class Fit:
                 "to Sequences that are all in one process's memory."
             )
         given = None if data is None else self.model.as_sequences(data)
-        data = fitted_data(self._arguments.data, given, self.model._states, "intervals")
+        data = fitted_data(self._arguments.data, given, self.model.state_names, "intervals")
         back = Relabelling.to_fitted(self.model, self._arguments.order)
         arguments = self._arguments._replace(data=back.data(data))
         return back.inverse().table(intervals(back.model(self.model), arguments, level))
@@ -122,7 +122,7 @@ class Fit:
     def _without_data(self) -> "Fit":
         if self._arguments is None or isinstance(data := self._arguments.data, Fingerprint):
             return self
-        known = Fingerprint.of(data, self.model._states)
+        known = Fingerprint.of(data, self.model.state_names)
         return replace(self, _arguments=self._arguments._replace(data=known))
 
 
@@ -204,7 +204,7 @@ def finish(
     best.model.batches(task.data, True)  # Refuses a user's rows that no longer sum to 1.
     order, sorted_by = task.sorting(best.model)
     model = task.in_order(best.model, order)
-    notes = model.fit_warnings(model._states)
+    notes = model.fit_warnings(model.state_names)
     if not model.conditional:
         notes += _empty_notes(model, occupancy_of(task, best)[order])
         notes += floor_notes(model, task.collapsed_states(best.model)[order])
@@ -236,7 +236,7 @@ def finish(
 
 def _empty_notes(model: Model, occupancy: Float[np.ndarray, " K"]) -> list[str]:
     return [
-        f"State {listing([model._states[k]])} is empty: it explains none of the data, so its "
+        f"State {listing([model.state_names[k]])} is empty: it explains none of the data, so its "
         "parameters are not estimates. Use fewer states or other starting values."
         for k in np.flatnonzero(occupancy < EMPTY)
     ]
@@ -244,7 +244,7 @@ def _empty_notes(model: Model, occupancy: Float[np.ndarray, " K"]) -> list[str]:
 
 def floor_notes(model: Model, collapsed: Bool[np.ndarray, " K"]) -> list[str]:
     return [
-        f"The variance of state {listing([model._states[k]])} is at its floor, so the "
+        f"The variance of state {listing([model.state_names[k]])} is at its floor, so the "
         "likelihood says little. Look for repeated values or for channels that copy each other."
         for k in np.flatnonzero(collapsed)
     ]

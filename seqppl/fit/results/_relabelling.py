@@ -33,7 +33,7 @@ class Relabelling(NamedTuple):
     @classmethod
     def by_order(cls, model: Model, order: Any, permutable: bool) -> Self:
         """`permutable` says that the model is the same when its state axes are permuted."""
-        change = cls(model, state_order(model._states, order), model._states)
+        change = cls(model, state_order(model.state_names, order), model.state_names)
         if change.moves and not permutable:
             raise ValueError(
                 "This model's own code tells its states apart, so permuting its parameters would "
@@ -43,23 +43,23 @@ class Relabelling(NamedTuple):
 
     @classmethod
     def by_names(cls, model: Model, names: Any) -> Self:
-        return cls(model, np.arange(len(model._states)), model.rename(names)._states)
+        return cls(model, np.arange(len(model.state_names)), model.rename(names).state_names)
 
     @classmethod
     def to_fitted(cls, model: Model, order: Sequence[int] | None) -> Self:
         """Back to the order that was fitted, under the present names."""
-        return cls(model, np.argsort(order or range(len(model._states))), model._states)
+        return cls(model, np.argsort(order or range(len(model.state_names))), model.state_names)
 
     @property
     def moves(self) -> bool:
         return bool((np.diff(self.order) < 0).any())
 
     def inverse(self) -> "Relabelling":
-        names = tuple(self.old._states[k] for k in self.order)
+        names = tuple(self.old.state_names[k] for k in self.order)
         return Relabelling(self.model(self.old), self.order.argsort(), names)
 
     def model(self, model: Model) -> Model:
-        renamed = replace(model, _states=self.names)
+        renamed = replace(model, state_names=self.names)
         return renamed.permuted_states(self.order) if self.moves else renamed
 
     def values(self, values: Values, batch_axes: int = 0) -> Values:
@@ -83,18 +83,18 @@ class Relabelling(NamedTuple):
         """Each label goes by its state's new name, even if it went by position."""
         if isinstance(data, Fingerprint):
             return data.reordered(self.order)
-        codes = label_codes(self.old._states, data) if isinstance(data, Sequences) else None
+        codes = label_codes(self.old.state_names, data) if isinstance(data, Sequences) else None
         if codes is None:
             return data
         return data._with(_labels=np.fromiter([*self.names, None], object)[codes])
 
     def notes(self, notes: Sequence[str], values: Values, groups: tuple = ()) -> list[str]:
         """With the new names of the states, and of the entries of `values`."""
-        if not notes or self.names == self.old._states:
+        if not notes or self.names == self.old.state_names:
             return list(notes)
-        models = self.old, replace(self.old, _states=self.names)
+        models = self.old, replace(self.old, state_names=self.names)
         old, new = (
-            [f"tate {listing([name])} " for name in x._states] + [*_labels(x, values, groups)]
+            [f"tate {listing([name])} " for name in x.state_names] + [*_labels(x, values, groups)]
             for x in models
         )
         text = "\n".join(notes)

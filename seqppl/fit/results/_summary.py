@@ -52,7 +52,7 @@ def parameter_tables(
     model: Model, declared: Mapping[str, Parameter], values: Values
 ) -> dict[str, pd.DataFrame]:
     """One table of the parameters that have a number per state, and one for each of the others."""
-    names, states = model.axis_names(), pd.Index(model._states, tupleize_cols=False)
+    names, states = model.axis_names(), pd.Index(model.state_names, tupleize_cols=False)
     by_state, scalars, tables = {}, {}, {}
     for path, axes in axes_by_path(declared, values).items():
         own, value = declared[path], values[path]

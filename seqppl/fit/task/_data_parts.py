@@ -137,7 +137,7 @@ class Chunked:
             for data, lanes, share, updates in self._planned(batch_size):
                 count, due = divmod(due + min(_MINIBATCHES_PER_PASS * share, updates), 1)
                 if count:
-                    batch, width = self.model.batches(data, True)[0], data._layout.width
+                    batch, width = self.model.batches(data, True)[0], data.layout.width
                     picks = rng.choice(width, (int(count), lanes), replace=False)
                     some = [batch] if lanes == width else [*map(jax.device_get(batch).lanes, picks)]
                     held += [(x, width / lanes / share) for x in some]
@@ -158,7 +158,7 @@ class Chunked:
 
         total = sum(plan(sequences, width)[1] for sequences, _, width in self._shapes)
         for data in self.each(lambda data: data):
-            lanes, updates = plan(len(data), data._layout.width)
+            lanes, updates = plan(len(data), data.layout.width)
             yield data, lanes, updates / total, updates
 
     def each(self, function: Callable[[Sequences], Any]) -> Iterator[Any]:
@@ -204,7 +204,7 @@ class Chunked:
         return f"{place} of process {process}" if several_processes() else place
 
     def _survey(self, data: Sequences) -> Survey:
-        codes, layout = label_codes(self.model._states, data), data._layout
+        codes, layout = label_codes(self.model.state_names, data), data.layout
         shape = len(data), layout.size, layout.width
         return observed_size(self.model, data), np.unique([-1] if codes is None else codes), [shape]
 
@@ -220,7 +220,7 @@ def _merged_surveys(one: Survey, other: Survey) -> Survey:
 
 def observed_size(model: Model, data: Sequences) -> float:
     """The number of observations, each times its weight."""
-    rows, weights = observed_rows(model, data), data._step_weights()
+    rows, weights = observed_rows(model, data), data.step_weights()
     return len(rows) if weights is None else float(weights[rows].sum())
 
 

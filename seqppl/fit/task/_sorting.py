@@ -71,7 +71,7 @@ def sorting(model: Model, data: Sequences, size: float) -> Sorting:
 
 
 def _order_by(model: Model, key: SortKey | None) -> Order:
-    return np.arange(len(model._states)) if key is None else key.values.argsort(kind="stable")
+    return np.arange(len(model.state_names)) if key is None else key.values.argsort(kind="stable")
 
 
 def _keys(model: Model) -> Iterator[SortKey]:
@@ -111,7 +111,7 @@ def _last_resorts(model: Model) -> Iterator[SortKey]:
             rows = value.diagonal(0, axes.index("state"), axes.index("next_state"))
         else:
             rows = np.moveaxis(value, axes.index("state"), -1)
-        rows = rows.reshape(-1, len(model._states))
+        rows = rows.reshape(-1, len(model.state_names))
         yield from (SortKey(path, (), row, None) for row in rows if np.ptp(row) > 0)
 
 
@@ -120,7 +120,7 @@ class _Distances:
 
     def __init__(self, model: Model, data: Sequences) -> None:
         self._model, (self._scores, self._observations) = model, _probes(model, data)
-        densities, log_shares = self._densities({}), np.zeros((len(model._states), 1))
+        densities, log_shares = self._densities({}), np.zeros((len(model.state_names), 1))
         for _ in range(10):  # EM for the states' shares of a mixture.
             self._shares = np.exp(_normalised(densities + log_shares, 0)).mean(1).clip(1e-12)
             log_shares = np.log(self._shares)[:, None]
@@ -179,11 +179,11 @@ def _normalised(logs: Logs, axis: int) -> Logs:
 
 def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Any], Any]:
     """At observed steps from all over the data: a model's log-densities, and the observations."""
-    rows, weights = observed_rows(model, data), data._step_weights()
+    rows, weights = observed_rows(model, data), data.step_weights()
     rows = rows if weights is None else rows[weights[rows] > 0]
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _PROBES), replace=False)
-    cells = np.resize(np.sort(data._layout._time_major[rows]), _PROBES)
-    steps, lanes = np.divmod(cells, data._layout.width)
+    cells = np.resize(np.sort(data.layout._time_major[rows]), _PROBES)
+    steps, lanes = np.divmod(cells, data.layout.width)
     if (emission := model.node_emission()) is None:
         batch = model.batches(data, False)[0]
         return lambda x: np.asarray(node_potentials(compiled_form(x), batch))[steps, :, lanes], None

@@ -77,10 +77,10 @@ class Task:
             self.labels, self.size = whole.labels, whole.size
         else:
             self.data = model.as_sequences(data)
-            if not self.data._layout.size:
+            if not self.data.layout.size:
                 raise ValueError("There is nothing to fit: the data has no steps.")
             self.model = model.adapted_to(self.data)
-            self.labels = label_codes(self.model._states, self.data)
+            self.labels = label_codes(self.model.state_names, self.data)
             self.size = observed_size(self.model, self.data)
         if not self.size:
             raise ValueError("There is nothing to fit: every sequence has a weight of 0.")
@@ -144,7 +144,7 @@ class Task:
             within_memory(f"{count:,} restarts", count * (2**12 + self.first.space.size))
             return count
         labelled = self.labels is not None and self.labels.min() >= 0
-        return 1 if labelled or not self._guessed or len(self.model._states) == 1 else RESTARTS
+        return 1 if labelled or not self._guessed or len(self.model.state_names) == 1 else RESTARTS
 
     def starts(
         self, count: int, default_priors: Mapping[str, Distribution] | None = None
@@ -224,7 +224,7 @@ class Task:
     def sorting(self, model: Model) -> Sorting:
         """The order in which to list a fitted model's states."""
         if not self.symmetric:
-            return Sorting(np.arange(len(model._states)), None)
+            return Sorting(np.arange(len(model.state_names)), None)
         return sorting(with_values(model, self.canonical(values_of(model))), self.data, self.size)
 
     def in_order(self, model: Model, order: np.ndarray) -> Model:
@@ -235,7 +235,7 @@ class Task:
     def collapsed_states(self, model: Model) -> Bool[np.ndarray, " K"]:
         """Those with a scale at its floor, or a concentration above its ceiling."""
         values, blocks = values_of(model), {paths[0]: x for paths, x in self.first.space.items()}
-        collapsed = np.zeros(len(model._states), bool)
+        collapsed = np.zeros(len(model.state_names), bool)
         for path, own in self.declared.items():
             if not may_emit(own):
                 continue
@@ -261,7 +261,7 @@ class Task:
 
         def differs(data: Sequences) -> bool:
             problem = self.first._replace(batch=self.model.batches(data, True)[0])
-            states = len(self.model._states)
+            states = len(self.model.state_names)
             return not _symmetry.potentials_follow_axes(problem, self.declared, states)
 
         return self.custom_paths is None or not self.summed(differs)
@@ -269,7 +269,7 @@ class Task:
     @cached_property
     def symmetric(self) -> bool:
         """Whether nothing tells the states apart: no label, value, mask, prior or structure."""
-        states, declared = len(self.model._states), self.declared
+        states, declared = len(self.model.state_names), self.declared
         if self.labels is not None or states == 1:
             return False
         given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}

@@ -46,7 +46,7 @@ class Shared(eqx.Module):
 def batch_of_data(
     structure: Structure, centrings: Centrings, data: Sequences, clamp: bool
 ) -> Batch:
-    layout, states = data._layout, len(structure.states)
+    layout, states = data.layout, len(structure.states)
 
     def pack() -> tuple[LaneInputs, tuple]:
         given = structure.linear_inputs(data)
@@ -67,7 +67,7 @@ def batch_of_data(
         return LaneInputs(nodes, edges, scorer), (node_table, edge_table, *rest)
 
     # Only the latest is kept, since each fit has a vocabulary of its own.
-    inputs, shared = data._cached("tagger", pack, (structure, centrings))
+    inputs, shared = data.cached("tagger", pack, (structure, centrings))
     codes = label_codes(structure.states, data) if clamp else None
     fully_labelled = codes is not None and bool(codes.min() >= 0)
     batch = Batch(None, None, layout.steps, None, inputs, Shared(*shared, fully_labelled))  # type: ignore[call-arg]
@@ -175,7 +175,7 @@ def _scorer_inputs(structure: Structure, network: Network, data: Sequences) -> A
     if wanted is not None and wanted != given:
         _require_scorer_inputs(given, wanted)
         rows = inputs.numbers[:, list(map(given.index, wanted))]
-    lanes = data._layout.pack(rows, 0)
-    network.require_scores(lanes, data._layout.steps.real, len(structure.states))
+    lanes = data.layout.pack(rows, 0)
+    network.require_scores(lanes, data.layout.steps.real, len(structure.states))
     require_known_ids(network, rows, data)
     return lanes

@@ -89,7 +89,7 @@ def numeric_features(structure: Structure, data: Sequences) -> list[Numeric]:
             for linear, own in zip(structure.linears, structure.linear_inputs(data), strict=True)
         ]
 
-    return data._cached("tagger numeric features", measure, structure)
+    return data.cached("tagger numeric features", measure, structure)
 
 
 def origin_for_inference(structure: Structure, data: Sequences) -> Origin | None:
@@ -128,7 +128,7 @@ def origin_for_fit(
             unit = min(2 * held.l2 / _STEP_CURVATURE, 1) ** -0.5
             centring = centring._replace(gauge=(unit, locally_normalised))
         if path in held.priors:
-            centring = _under_prior(centring, held.priors[path], data._layout.size)
+            centring = _under_prior(centring, held.priors[path], data.layout.size)
         centrings.append(centring)
     return Origin((centrings[0], centrings[1]))
 

@@ -71,12 +71,12 @@ def _wanted_weights(
 
     def counts_of(part: Sequences) -> tuple[Counts, ...]:
         labels = label_codes(structure.states, part)
-        labels = np.full(part._layout.size, -1) if labels is None else labels
+        labels = np.full(part.layout.size, -1) if labels is None else labels
         _require_allowed(labels, structure, part)
         before = np.roll(labels, 1)
         single = np.where(options.all_weights | (labels < 0), count, labels)
         pair = np.where((single == count) | (before < 0), count**2, before * count + labels)
-        columns = single, np.where(part._layout.step > 0, pair, -1)
+        columns = single, np.where(part.layout.step > 0, pair, -1)
         inputs = structure.linear_inputs(part)
         return tuple(
             _counts(own.encode(given)[1], column, count**axes + 1, part, options)
@@ -112,14 +112,14 @@ def _counts(
         return seen
     amounts = (features.data != 0).astype(float)
     if options.min_total is not None:
-        weights = data._step_weights()
+        weights = data.step_weights()
         amounts = features.data * (1 if weights is None else weights.repeat(entries))
     return csr_array((amounts[counted], cells), shape)
 
 
 def _require_allowed(labels: Int[np.ndarray, " N"], structure: Structure, data: Sequences) -> None:
     (first, transitions, last), states = structure.allowed(), structure.states
-    step, before = data._layout.step, np.roll(labels, 1)
+    step, before = data.layout.step, np.roll(labels, 1)
     breaks = {
         "come first": (step == 0) & ~first[labels],
         "follow {}": (step > 0) & (before >= 0) & ~transitions[before, labels],
@@ -128,7 +128,7 @@ def _require_allowed(labels: Int[np.ndarray, " N"], structure: Structure, data: 
     for action, broken in breaks.items():
         for row in np.flatnonzero(broken & (labels >= 0))[:1]:
             raise ValueError(
-                f"The label {states[labels[row]]!r} at {data._locate(row)} is not allowed to "
+                f"The label {states[labels[row]]!r} at {data.locate(row)} is not allowed to "
                 f"{action.format(repr(states[before[row]]))}. Mend it, or leave out allowed."
             )
 

@@ -19,7 +19,7 @@ from seqppl.data._values import name_array
 from seqppl.models._batch import Batch, require_room
 from seqppl.models._model import Model
 from seqppl.models._starting import require_values
-from seqppl.models._states import Order, state_names
+from seqppl.models._states import Order, checked_states
 from seqppl.models.tagging import _batches
 from seqppl.models.tagging import _centring_choice as choice
 from seqppl.models.tagging._centring import INTERCEPT_PATHS, UNCENTRED, Centrings, Origin
@@ -84,28 +84,28 @@ class Tagger(Model):
             raise ValueError("To give weights, give the states too.")
         if whole_sequence and scorer is None:
             raise ValueError("whole_sequence says how to call the scorer, and there is none.")
-        self._states = () if states is None else state_names(states)
+        self.state_names = () if states is None else checked_states(states)
         self._options = Options(
             states is None,
-            checked_allowed(allowed, self._states),
+            checked_allowed(allowed, self.state_names),
             bool(all_weights),
             whole_number("min_count", min_count),
             checked_transition_inputs(transition_inputs),
             min_total=non_negative("min_total", min_total) or None,
         )
         for name, value in given.items():
-            require_order(name, value, self._states)
-            shape = (len(self._states),) * (1 + (name == "transition"))
+            require_order(name, value, self.state_names)
+            shape = (len(self.state_names),) * (1 + (name == "transition"))
             value = np.zeros(shape) if value is None else checked(name, value)
             require_shape(name, value, shape)
             setattr(self, name, value)
         self._network = None if scorer is None else Network(scorer, bool(whole_sequence))
-        self._scorer = None if scorer is None else weights_of(scorer)
+        self._scorer = None if scorer is None else weights_of(scorer)  # type: ignore[assignment]
         self._nodes, self._edges = no_weights(1), no_weights(2)
         self.transition_weight = np.zeros(0)  # type: ignore[assignment]
         self.weight = None if scorer is None or states is None else np.zeros(0)  # type: ignore[assignment]
         if weight is not None:
-            self._nodes, self.weight = given_weights(weight, self._states)  # type: ignore[assignment]
+            self._nodes, self.weight = given_weights(weight, self.state_names)
         self._absent = ("transition_weight",) * (not self._options.transition_inputs)
         self._absent += ("scorer",) * (scorer is None)
 
@@ -120,9 +120,9 @@ class Tagger(Model):
         The columns are `feature`, `state` and `weight`, and `previous` with `transition_inputs`.
         """
         require_values(self)
-        frame = self._nodes.frame(self.weight, self._states)
+        frame = self._nodes.frame(self.weight, self.state_names)
         if self._options.transition_inputs:
-            edges = self._edges.frame(self.transition_weight, self._states)
+            edges = self._edges.frame(self.transition_weight, self.state_names)
             frame = pd.concat([frame, edges])[edges.columns]
         frame = frame[frame["weight"] != 0]
         return frame.sort_values("weight", key=lambda x: -x.abs(), kind="stable", ignore_index=True)
@@ -131,15 +131,16 @@ class Tagger(Model):
         """The data, with labels drawn from the model given its inputs."""
         posterior = self.infer(data)
         path = posterior._mixture.sample(1, generator(seed))
-        return posterior._data._with(_labels=name_array(self._states)[path[:, 0]])
+        return posterior._data._with(_labels=name_array(self.state_names)[path[:, 0]])
 
     def rename(self, names: Any) -> Self:
         """The same model with other names for its states: a list, or a dict from old to new."""
         renamed = super().rename(names)
         if not all(map(np.array_equal, self._structure.allowed(), renamed._structure.allowed())):
             raise ValueError(
-                f"Under allowed={self._options.allowed!r}, the names {listing(renamed._states)} "
-                "would change which transitions are legal. Keep each tag's prefix."
+                f"Under allowed={self._options.allowed!r}, the names "
+                f"{listing(renamed.state_names)} would change which transitions are legal. "
+                "Keep each tag's prefix."
             )
         return renamed
 
@@ -149,7 +150,7 @@ class Tagger(Model):
 
     @property
     def _structure(self) -> Structure:
-        return Structure(self._states, self._nodes, self._edges, self._network, self._options)
+        return Structure(self.state_names, self._nodes, self._edges, self._network, self._options)
 
     @property
     def _centrings(self) -> Centrings:
@@ -190,7 +191,7 @@ class Tagger(Model):
         batch = _batches.batch_of_data(*reading, data, clamp)
         if not clamp:
             return batch, ()
-        return batch, data._cached("tagger tiles", lambda: _batches.tiles_of(batch), reading)
+        return batch, data.cached("tagger tiles", lambda: _batches.tiles_of(batch), reading)
 
     def batch_of_arrays(self, arrays: Arrays) -> Batch:
         return _batches.batch_of_arrays(self._structure, arrays)
@@ -200,14 +201,14 @@ class Tagger(Model):
         if not labels_found(data)[1]:
             raise ValueError(f"A {type(self).__name__} is fitted to labels, and the data has none.")
         new, old_places = grown(self._structure, data)
-        added = len(new.states) - len(self._states)
+        added = len(new.states) - len(self.state_names)
         values: Values = {path: np.pad(getattr(self, path), (0, added)) for path in CHAIN_PATHS}
         for path, linear, places in zip(INTERCEPT_PATHS, new.linears, old_places, strict=True):
             values[path] = np.zeros(linear.size)
             values[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
         absent = tuple(path for path in self._absent if path != "weight")
         absent += ("weight",) * (not new.nodes.size)
-        values |= {"_states": new.states, "_nodes": new.nodes, "_edges": new.edges}
+        values |= {"state_names": new.states, "_nodes": new.nodes, "_edges": new.edges}
         return replace(self, _options=new.options, _absent=absent, _origin=None, **values)
 
     # Centring the features, which `_centring` explains.
@@ -249,7 +250,7 @@ class Tagger(Model):
         ):
             if path in declared:
                 declared[path] = declared[path]._replace(
-                    scale=centring.step_sizes(sizes[path], linear.cells, len(self._states)),
+                    scale=centring.step_sizes(sizes[path], linear.cells, len(self.state_names)),
                     redundant=partial(own.redundant, path, linear.cells),
                     offset=own.offset(),
                 )
@@ -292,7 +293,7 @@ class Tagger(Model):
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = super().axis_names()
         for axis, linear in (("feature_and_state", self._nodes), ("feature_and_move", self._edges)):
-            labels = zip(*linear.labels(self._states), strict=True)
+            labels = zip(*linear.labels(self.state_names), strict=True)
             names[axis] = tuple(", ".join(map(str, label)) for label in labels)
         return names | {"scorer_weight": tuple(range(len(self._scorer) if self._network else 0))}
 

@@ -41,10 +41,10 @@ def require_known_ids(
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(inputs.dtype))
         for row, *_ in np.argwhere((inputs < limits.min) | (inputs > limits.max))[:1]:
             raise ValueError(
-                f"The input {inputs[row].tolist()} at {data._locate(row)} is too large for a "
+                f"The input {inputs[row].tolist()} at {data.locate(row)} is too large for a "
                 f"scorer, which reads whole numbers as {limits.dtype}."
             )
-    layout = data._layout
+    layout = data.layout
     lanes = layout.pack(inputs, inputs[0])  # Padding that repeats a real step adds no failure.
     errors = jax.device_get(
         _lookups(network, as_working_dtype(network.start), lanes, layout.steps.real)
@@ -61,7 +61,7 @@ def require_known_ids(
         text = jax.tree.map(itemgetter(place), errors).get().partition(" (`check`")[0].strip(". ")
         # A network may well look past the end of its sequence, and mask what it finds there.
         if not network.whole or any(table in text for table in tables):
-            where = data._locate(row).partition(", step")[0] if network.whole else data._locate(row)
+            where = data.locate(row).partition(", step")[0] if network.whole else data.locate(row)
             raise ValueError(
                 f"The scorer cannot read {where}: {text}. Give unknown tokens an id of their own."
             )

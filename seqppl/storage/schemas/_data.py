@@ -13,7 +13,7 @@ from seqppl.storage._values import Form
 
 
 def _check_sequences(data: Any) -> None:
-    lengths, inputs = data._layout.lengths, data._inputs
+    lengths, inputs = data.layout.lengths, data._inputs
     require(are_indices(lengths, 2**62), "A sequence's length must be a whole number from 0")
     by_step = data._observations, data._labels, data._times, data._rows, *(inputs or ())[1:]
     for parts, size in ((by_step, lengths.sum()), ((data._ids, data._groups), len(lengths))):
@@ -42,7 +42,7 @@ SCHEMAS = [
     Schema(
         "Sequences",
         "data._sequences",
-        "_layout _observations _channels _labels _inputs _weights _ids _times _groups _rows "
+        "_layout=layout _observations _channels _labels _inputs _weights _ids _times _groups _rows "
         "_cache _frequency _listed",
         defaults={"_frequency": None, "_listed": None},
         check=_check_sequences,

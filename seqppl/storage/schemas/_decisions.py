@@ -20,7 +20,7 @@ def _check_tables(tables: Any) -> None:
 
 def _check_alarm(alarm: Any) -> None:
     whole_number("horizon", alarm.horizon)
-    known = are_indices(alarm._state, len(alarm._model._states))
+    known = are_indices(alarm._state, len(alarm._model.state_names))
     require(known, "The model lacks the alarm's state")
     non_negative("level", alarm.level)
 

@@ -11,7 +11,7 @@ from seqppl.storage.schemas._parameters import check_values
 
 
 def _check_order(model: Any, order: tuple[int, ...] | None) -> None:
-    sound = order is None or sorted(order) == list(range(len(model._states)))
+    sound = order is None or sorted(order) == list(range(len(model.state_names)))
     require(sound, "A fit's order must hold each of its states once")
 
 

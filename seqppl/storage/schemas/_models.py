@@ -136,15 +136,15 @@ def _exactly_tied(model: Any) -> Values:
 
 
 def _check_hmm(model: Any) -> None:
-    if model._states is None:  # The form that compiled code sees has no names.
+    if model.state_names is None:  # The form that compiled code sees has no names.
         return
     model = with_values(model, _exactly_tied(model))
     initial, transitions = model.initial_part, model.transitions
-    counts = {initial._num_states, transitions._num_states, len(model._states)}
+    counts = {initial._num_states, transitions._num_states, len(model.state_names)}
     require(len(counts) == 1, "The model's parts have different numbers of states")
     if isinstance(transitions, Durations):
         transitions = replace(transitions, _may_grow=False)
-    HMM(model._states, model.emission, initial=initial, transition=transitions)
+    HMM(model.state_names, model.emission, initial=initial, transition=transitions)
 
 
 _HMM = Schema(

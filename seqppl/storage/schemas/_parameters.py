@@ -9,7 +9,7 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from seqppl.models._model import Model
-from seqppl.models._states import state_names
+from seqppl.models._states import checked_states
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
 from seqppl.parameters._given import checked, require_shape
 from seqppl.parameters._network import Network
@@ -58,9 +58,12 @@ def _check_part(part: Any) -> None:
 
 def _check_state_axes(model: Any) -> None:
     """A constructor would spread one number over the states, but a file's are used as they are."""
-    if model._states is None:  # The form that compiled code sees has no names.
+    if model.state_names is None:  # The form that compiled code sees has no names.
         return
-    declared, count = model.declarations(), len(model._states and state_names(model._states))
+    declared, count = (
+        model.declarations(),
+        len(model.state_names and checked_states(model.state_names)),
+    )
     for path, value in values_of(model).items():
         places = [i for i, axis in enumerate(declared[path].axes) if axis in STATE_AXES]
         if value is not None and any(value.shape[i : i + 1] != (count,) for i in places):
@@ -75,7 +78,7 @@ PART = Schema("Part", "parameters._part", abstract=True, check=_check_part)
 MODEL = Schema(
     "Model",
     "models._model",
-    "_states _fitted_columns",
+    "_states=state_names _fitted_columns",
     extends=PART,
     abstract=True,
     defaults={"_fitted_columns": None},

@@ -12,13 +12,13 @@ from seqppl.storage.schemas._parameters import MODEL
 
 def _check_tagger(model: Any) -> None:
     """Compiled code does not check an index, and would read some other weight."""
-    if model._states is None:  # The form that compiled code sees has no names.
+    if model.state_names is None:  # The form that compiled code sees has no names.
         return
-    checked_allowed(model._options.allowed, model._states)
+    checked_allowed(model._options.allowed, model.state_names)
     whole_number("min_count", model._options.min_count)
     for path, linear in (("weight", model._nodes), ("transition_weight", model._edges)):
         require_shape(path, getattr(model, path), (linear.size,))
-        sizes = len(linear.vocabulary.names), *[len(model._states)] * (len(linear.cells) - 1)
+        sizes = len(linear.vocabulary.names), *[len(model.state_names)] * (len(linear.cells) - 1)
         if any(((x < 0) | (x >= n)).any() for x, n in zip(linear.cells, sizes, strict=True)):
             raise ValueError(f"{path} belongs to a feature or a state that the model lacks")
     if model._network is not None:
