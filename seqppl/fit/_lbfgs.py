@@ -114,7 +114,10 @@ def advance(
     length = jnp.where(accepted, 1, old.length * shorter)
     points = zip((old.trial, value, grad), (old.u, old.value, old.grad), strict=True)
     u, value, grad = (jnp.where(accepted, tried, kept) for tried, kept in points)
-    curvature = old.curvature.including(s, y, accepted & ~first)
+    # A second refusal suggests a corner, as a Laplace density has at each observation. Shorter
+    # steps would only creep up to it. Its change in the gradient turns the search along it.
+    corner = finite & (old.refusals > 0) & (matmul(s, y) > 0)
+    curvature = old.curvature.including(s, y, (accepted & ~first) | corner)
 
     slope = pseudo_gradient(u, grad, l1)
     direction = curvature.inverse_hessian_times(slope)

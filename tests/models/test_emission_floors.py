@@ -39,8 +39,11 @@ def test_a_refit_raises_a_rate_from_its_floor():
 
 
 @pytest.mark.slow
-def test_a_family_of_ones_own_has_a_floor_under_its_scale():
-    y = np.where(PATH, np.random.default_rng(0).normal(9, 1, 120), 0)
+@pytest.mark.parametrize("seed", range(6))
+def test_a_family_of_ones_own_is_fitted_along_a_corner_to_the_floor_of_its_scale(seed):
+    y = np.where(PATH, np.random.default_rng(seed).normal(9, 1, 120), 0)
     with pytest.warns(UserWarning, match="at its floor"):
         fit = sp.fit_em(sp.HMM(2, Laplace()), y, restarts=1, progress=False)
+    wet = y[PATH == 1]
     assert fit.model.emission.scale[0] > 1e-4
+    assert fit.model.emission.scale[1] == pytest.approx(np.abs(wet - np.median(wet)).mean(), 0.01)
