@@ -128,6 +128,7 @@ import json, os, signal
 os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
 import numpy as np
 import seqppl as sp
+from seqppl.runtime._machine import CORES
 
 def in_child(work):
     if not (child := os.fork()):
@@ -143,7 +144,7 @@ def model(initial=(0.5, 0.5)):
     return sp.HMM(2, sp.emissions.Poisson([1, 5]), initial=initial, transition=[[0.9, 0.1]] * 2)
 
 data = sp.Sequences(np.arange(20))
-found = {"cores": sp._machine.CORES, "early": in_child(lambda: model().log_likelihood(data))}
+found = {"cores": CORES, "early": in_child(lambda: model().log_likelihood(data))}
 model().log_likelihood(data)
 found["compiled"] = in_child(lambda: model().log_likelihood(data))
 found["fit"] = in_child(lambda: sp.fit_em(model(), data))

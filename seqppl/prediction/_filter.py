@@ -99,13 +99,14 @@ class Filter:
             if not np.isfinite(log_scale):
                 raise impossible(data, 0)
         if before is not None and self.lag:
-            self._back.append(np.exp(backward_kernel(before, edge)).transpose(2, 0, 1))
+            self._back.append(np.exp(backward_kernel(before, edge)).transpose(2, 0, 1).copy())
         if memory := self._model.emission.num_lags():
             cells = data.cells()[None]
             unknown = np.full((1, memory, cells.shape[2]), np.nan)
             before = unknown if self._earlier is None else self._earlier
             self._earlier = np.concatenate([before[:, 1:], cells], 1)
-        self._belief, self._time = belief.reshape(node.shape).T, time
+        # Copies are in C order, as they are after loading, so that sums round alike.
+        self._belief, self._time = belief.reshape(node.shape).T.copy(), time
         self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + float(log_scale)
         return self._by_state(np.exp(self._belief))
 

@@ -74,7 +74,8 @@ class Subject:
 
     def _simulated(self, seed: int) -> Sequences:
         model: Any = self.model
-        if not model.input_designs() or (self._given is None and model.writes_chain):
+        reads_inputs = model.conditional or model.input_designs()
+        if not reads_inputs or (self._given is None and model.writes_chain):
             return model.simulate(_STEPS, seed=seed)
         if self._given is None:
             raise TypeError(f"{self.name} reads inputs, so give the check some data with them.")
