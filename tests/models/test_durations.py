@@ -105,7 +105,7 @@ def test_geometric_durations_make_an_hmm_however_few_ages_are_counted(longest):
     ("fitter", "duration"),
     [
         (sp.fit_em, NegativeBinomial()),
-        (sp.fit_gradient, Poisson()),
+        thorough(sp.fit_gradient, Poisson()),
         thorough(sp.fit_em, Poisson()),
         thorough(sp.fit_gradient, NegativeBinomial()),
         *(thorough(fitter, Categorical()) for fitter in POINT_FITTERS),

@@ -61,7 +61,7 @@ def test_ragged_gappy_data_has_scipys_likelihood(case):
     )
 
 
-@cases(QUICK, pytest.mark.slow, pytest.mark.thorough)
+@thorough_but_for_some
 @pytest.mark.optimised
 def test_em_recovers_the_parameters_and_the_start_does_not(case):
     data = with_gaps(case.simulate([700] * 12 + [1, 300]), 0.05, whole_rows=case.whole_rows)
@@ -95,7 +95,7 @@ def test_residuals_of_the_true_model_are_standard_normal_and_independent(case):
         assert abs(scores.autocorr()) < 0.1
 
 
-@thorough_but_for_some
+@cases(["vector_autoregression"], pytest.mark.slow, pytest.mark.thorough)
 @pytest.mark.optimised
 def test_forecasts_cover_the_future_and_their_means_are_those_of_their_samples(case):
     data, model = case.simulate([12] * 400), case.model()

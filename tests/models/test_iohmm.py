@@ -160,7 +160,8 @@ def test_with_every_state_labelled_the_moves_are_a_logistic_regression(x64):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "fitter", [sp.fit_em, thorough(sp.fit_gradient), partial(sp.fit_gradient, batch_size=10)]
+    "fitter",
+    [sp.fit_em, thorough(sp.fit_gradient), thorough(partial(sp.fit_gradient, batch_size=10))],
 )
 @pytest.mark.optimised
 def test_a_network_learns_what_a_line_cannot(fitter):

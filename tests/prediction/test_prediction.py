@@ -109,7 +109,7 @@ def test_the_frame_has_the_users_ids_and_the_next_times():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["regression", "vector_autoregression", thorough("student")],
+    ["regression", thorough("vector_autoregression"), thorough("student")],
 )
 @pytest.mark.optimised
 def test_ninety_percent_intervals_of_a_fitted_model_cover_ninety_percent(name):
