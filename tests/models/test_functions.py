@@ -31,7 +31,7 @@ def test_concrete_data_far_from_zero_is_exact_or_refused():
     assert jax.jit(lambda moves: hmm(far, moves).log_prob(1e9 + Y))(TRANSITION) == exact
     with pytest.raises(ValueError, match="float32 cannot resolve"):
         jax.eval_shape(lambda mean: hmm(Gaussian(mean, 1)).log_prob(1e9 + Y), 1e9 + MEAN)
-    with pytest.raises(ValueError, match="float32 cannot resolve"):
+    with pytest.raises(ValueError, match="too far for float32 to resolve"):
         jax.eval_shape(lambda n: hmm(far).log_prob(1e9 + Y, length=n), 3)
 
     def regressed(weight):
