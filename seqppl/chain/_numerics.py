@@ -58,8 +58,21 @@ def total(x: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
 def apply(matrix: Float[Array, "K K"], x: Float[Array, "K B"]) -> Float[Array, "K B"]:
     """`matrix @ x`, which with few states is written out for the same reason."""
     if len(x) > FEW_STATES:
-        return matmul(matrix, x)
+        return _times_column(matrix, x) if x.shape[1] == 1 else matmul(matrix, x)
     return reduce(lax.add, (matrix[:, k, None] * x[k] for k in range(len(x))))
+
+
+@jax.custom_batching.custom_vmap
+def _times_column(matrix: Float[Array, "K K"], x: Float[Array, "K 1"]) -> Float[Array, "K 1"]:
+    return matmul(matrix, x)
+
+
+@_times_column.def_vmap
+def _(size: int, batched: list[bool], matrix: Array, x: Array) -> tuple[Array, bool]:
+    """Many sequences' messages as rows, which spares a recursion two transposes in each step."""
+    if batched[0]:
+        return jax.vmap(matmul, (0, 0 if batched[1] else None))(matrix, x), True
+    return matmul(x[..., 0], matrix.T)[..., None], True
 
 
 def outer_sum(a: Float[Array, "T K B"], b: Float[Array, "T K B"]) -> Float[Array, "K K"]:

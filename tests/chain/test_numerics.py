@@ -59,6 +59,20 @@ def test_forbidden_moves_keep_the_fast_kernel_when_the_data_obey_them():
     assert_allclose(chain.marginals(), marginals, atol=1e-6)
 
 
+@pytest.mark.slow
+def test_many_states_under_vmap_over_nodes_and_over_edges():
+    rng = np.random.default_rng(0)
+    nodes, edges = rng.normal(size=(3, 5, 8)), rng.normal(size=(2, 8, 8))
+
+    def marginals(node, edge):
+        return Chain(np.zeros(8), node, edge).marginals()
+
+    found = jax.jit(jax.vmap(jax.vmap(marginals, (0, None)), (None, 0)))(nodes, edges)
+    expected = [[plain_forward_backward(np.zeros(8), x, edge)[1] for x in nodes] for edge in edges]
+    assert_allclose(found, expected, atol=1e-5)
+    assert_allclose(jax.jit(jax.vmap(marginals))(nodes[:2], edges)[1], expected[1][1], atol=1e-5)
+
+
 def test_vmap_still_runs_only_one_kernel():
     def log_z(node, edge):
         return Chain(np.zeros(2), node, edge).log_normalizer()
