@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -36,11 +37,22 @@ def device():
 
 
 def isolated(function, *arguments, x64=False):
-    """Call it in a new process, so that nothing is compiled yet and the peak memory is its own."""
-    settings = {"JAX_ENABLE_X64": str(int(x64)), "PYTHONWARNINGS": "ignore"}
-    spawn = multiprocessing.get_context("spawn")
-    with patch.dict(os.environ, settings), ProcessPoolExecutor(1, spawn) as pool:
-        return pool.submit(function, *arguments).result()
+    """Call it for the first time ever: in a new process, with nothing compiled yet."""
+    return in_new_processes(1, function, *arguments, x64=x64)[0]
+
+
+def in_new_processes(count, function, *arguments, x64=False):
+    """Its results in that many processes in turn, which share a cache that starts empty."""
+    spawn, results = multiprocessing.get_context("spawn"), []
+    with tempfile.TemporaryDirectory() as cache:
+        settings = {"JAX_ENABLE_X64": str(int(x64)), "PYTHONWARNINGS": "ignore"}
+        for _ in range(count):
+            with (
+                patch.dict(os.environ, settings, SEQPPL_CACHE=cache),
+                ProcessPoolExecutor(1, spawn) as pool,
+            ):
+                results.append(pool.submit(function, *arguments).result())
+    return results
 
 
 @contextmanager

@@ -49,6 +49,7 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="seqppl-compiled-")
         config.add_cleanup(folder.cleanup)
         set_option("jax_compilation_cache_dir", folder.name)
+    os.environ.setdefault("SEQPPL_CACHE", os.environ["JAX_COMPILATION_CACHE_DIR"])
     set_option("jax_persistent_cache_min_compile_time_secs", 0)
     set_option("jax_traceback_in_locations_limit", 0)
 
@@ -110,6 +111,13 @@ def closed_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True)
+def patched_code_is_not_kept(request):
+    """A program's key knows the package's files, and not what a test has put in their place."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setenv("SEQPPL_CACHE", "off")
 
 
 @pytest.fixture

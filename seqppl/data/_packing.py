@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from seqppl.chain._lanes import Steps
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import over_lanes, own_devices
 from seqppl.runtime._machine import require_unforked
 
@@ -202,7 +203,7 @@ class Layout:
         return sums - sums[first] + rows[first]
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(compiled, static_argnums=1)
 def _lane_by_lane(lanes: Array, lead: int) -> Array:
     return jax.lax.collapse(jax.numpy.moveaxis(lanes, -1, lead), lead, lead + 2)
 

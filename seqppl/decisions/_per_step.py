@@ -18,6 +18,7 @@ from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_
 from seqppl.parameters._given import distinct_names
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, plain
+from seqppl.runtime._compiled import compiled
 
 
 class CostMatrix(PathLoss):
@@ -181,7 +182,7 @@ def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, l
     return list(costs), truths, [[row[truth] for truth in truths] for row in rows]
 
 
-@jax.jit
+@compiled
 def _risks(
     marginals: Float[Array, "T K B"], costs: Float[Array, "#T A K #B"], columns: Int[Array, " K"]
 ) -> Float[Array, "T A B"]:
@@ -192,7 +193,7 @@ def _risks(
     return reduce(jnp.add, (costs[:, :, k] * marginals[:, k, None] for k in range(len(columns))))
 
 
-@jax.jit
+@compiled
 def _cheapest(
     marginals: Array, costs: Array, columns: Array
 ) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
@@ -207,13 +208,13 @@ def _stands_for(actions: tuple, states: tuple) -> Bool[np.ndarray, "A K"]:
     return own | ~own.any(0)
 
 
-@jax.jit
+@compiled
 def _along(path: Int[Array, "T B"], choices: Array, savings: Array) -> tuple[Array, Array]:
     action, saving = (jnp.take_along_axis(x, path[:, None], 1)[:, 0] for x in (choices, savings))
     return action, 0 - saving
 
 
-@jax.jit
+@compiled
 def _stand_ins(risks: Float[Array, "T A B"], stands_for: Bool[Array, "A K"]) -> tuple[Array, Array]:
     def offer(action: Any) -> Float[Array, "T K B"]:
         return jnp.where(stands_for[action, :, None], -risks[:, action, None], -jnp.inf)

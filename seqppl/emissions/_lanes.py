@@ -22,6 +22,7 @@ from seqppl.emissions._steps import (
     step_sample,
     step_statistics,
 )
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import on_cpu
 
 _BLOCK = 64  # Steps added at once, so that narrow lanes still fill a vector.
@@ -101,7 +102,7 @@ def completed(
     return jax.vmap(lane, -1, -1)(observed._replace(shared=None), first, *more)
 
 
-@jax.jit
+@compiled
 def emitted(
     emission: Any,
     observed: Observed,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -22,6 +21,7 @@ from seqppl.parameters._origins import (
 from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import compiled_form
+from seqppl.runtime._compiled import compiled
 
 SEE_OBSERVATIONS = ("log_prob", "sample", "statistics", "m_step", "mean", "cdf")
 """A subclass that overrides one of these expects the user's units, and so takes no origin."""
@@ -71,7 +71,7 @@ def _moves_with_first_field(family: Any) -> bool:
     return bool(_is_unchanged_by_shift(compiled_form(with_origin(example_of(family), None))))
 
 
-@jax.jit
+@compiled
 def _is_unchanged_by_shift(example: Any) -> Bool[Array, ""]:
     y = jnp.array(_POINTS)[:, None, None] * jnp.array([1, 0.5])
     moved = example.with_prediction(values_of(example)[first_field(example)[0]] + _SHIFT)

@@ -18,6 +18,7 @@ from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.task._data_parts import OneBatch, Parts
 from seqppl.fit.task._problem import Problem
 from seqppl.parameters._precision import is_traced
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import on_cpu
 
 RUNNING, CONVERGED, DIVERGED = np.arange(3, dtype=np.int32)
@@ -75,7 +76,7 @@ def iterate(
     return state, records["steps"], "interrupted" if stopped_early else _STATUS_NAMES[status]
 
 
-@jax.jit
+@compiled
 def _compiled_steps(step: Step, problem: Problem, state: Any, count: Array) -> tuple:
     def body(carry: tuple) -> tuple:
         state, records, done, _ = carry

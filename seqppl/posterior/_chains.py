@@ -15,9 +15,10 @@ from seqppl.posterior import _queries
 from seqppl.posterior._groups import by_lane
 from seqppl.posterior._tiles import are_folded, joined, linked
 from seqppl.runtime._arguments import within_machine
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._machine import CORES, require_unforked
 from seqppl.runtime._progress import tracked
-from seqppl.runtime._threads import for_threads, in_threads
+from seqppl.runtime._threads import in_threads
 
 CHUNK_ENTRIES = 2**21
 """Draws run together up to this many numbers, so that memory does not grow with their count."""
@@ -172,4 +173,4 @@ def _query(
     return (jax.vmap(one) if over_draws else one)(model, seed)
 
 
-_run, _run_tile = jax.jit(_query, static_argnums=(0, 1, 2)), for_threads(_query, (0, 1, 2))
+_run, _run_tile = compiled(_query, (0, 1, 2)), compiled(_query, (0, 1, 2), one_core=True)

@@ -9,7 +9,8 @@ from jaxtyping import PyTree
 
 from seqppl.chain._blocked import Summary, link, summarise, unfold
 from seqppl.chain._lanes import Links
-from seqppl.runtime._threads import for_threads, in_threads
+from seqppl.runtime._compiled import compiled
+from seqppl.runtime._threads import in_threads
 
 
 def are_folded(tiles: tuple[Any, ...]) -> bool:
@@ -33,18 +34,18 @@ def joined(results: list[PyTree], width: int | None) -> PyTree:
     return jax.tree.map(lambda *parts: _whole(parts, width), *results)
 
 
-@partial(for_threads, static=(0,))
+@partial(compiled, static_argnums=0, one_core=True)
 def _summary(best: bool, model: Any, tile: Any) -> Summary:
     return summarise(model.potentials(tile).lanes(), best)
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(compiled, static_argnums=1)
 def _links(summaries: list[Summary], best: bool) -> list[Links]:
     links = link(jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), *summaries), best)
     return list(map(Links, *(jnp.split(x, len(summaries), -1) for x in jax.tree.leaves(links))))
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(compiled, static_argnums=1)
 def _whole(parts: tuple[Any, ...], width: int | None) -> Any:
     if width == 1:
         return jnp.concatenate([unfold(part, 1) for part in parts])

@@ -25,10 +25,10 @@ _SETTINGS: list[tuple[Any, Callable[[], Any]]] = [
 ]
 """Each option that is a context manager, such as `jax.debug_nans`, and how to read its value."""
 
-_ONE_CORE = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
-}
+
+def settings() -> tuple[Any, ...]:
+    """The values that this thread has for the options that a `with` block can change."""
+    return tuple([read() for _, read in _SETTINGS])
 
 
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
@@ -74,7 +74,7 @@ def meanwhile(function: Callable[[], Any]) -> Iterator[None]:
 
 def as_here(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under the caller's settings of JAX and NumPy, which may be local to its thread."""
-    values, variables = [read() for _, read in _SETTINGS], copy_context()
+    values, variables = settings(), copy_context()
 
     def call(*each: Any) -> Any:
         with ExitStack() as stack:
@@ -90,6 +90,12 @@ def as_here(function: Callable[..., Any]) -> Callable[..., Any]:
 def _pool(process: int) -> ThreadPoolExecutor:
     """A forked process inherits no threads, and needs its own."""
     return ThreadPoolExecutor(CORES, "seqppl")
+
+
+_ONE_CORE = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
+}
 
 
 def for_threads(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:

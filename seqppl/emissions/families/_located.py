@@ -17,6 +17,7 @@ from seqppl.emissions._guesses import response_spread
 from seqppl.emissions._reading import Rows, Spread
 from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._precision import as_working_dtype, compiled_form
+from seqppl.runtime._compiled import compiled
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -77,6 +78,6 @@ def pooled(estimates: Array, counts: Array) -> Array:
     return jnp.broadcast_to(total, estimates.shape)
 
 
-@jax.jit
+@compiled
 def _draw(family: Family, path: Int[Array, " N"], key: PRNGKeyArray) -> Array:
     return jax.tree.map(lambda field: field[path], family).distribution().sample(key)

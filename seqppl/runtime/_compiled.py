@@ -1,0 +1,178 @@
+"""`compiled`: `jax.jit`, with programs that later processes load without tracing or compiling."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property, update_wrapper
+from types import MethodType
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+from jax.sharding import SingleDeviceSharding
+from jax.stages import Compiled, Lowered
+
+from seqppl.runtime import _cache, _executables
+from seqppl.runtime._devices import chosen_devices, on_cpu
+from seqppl.runtime._machine import require_unforked
+from seqppl.runtime._program_key import NoKeyError, program_key
+from seqppl.runtime._threads import settings
+
+_ONE_CORE = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
+}
+
+with jax.core.eval_context():
+    _NOT_TRACING = get_opaque_trace_state()
+
+
+class Call(NamedTuple):
+    """All that a program depends on. `kinds` has the shape, type and device of each leaf."""
+
+    static: tuple[tuple[int, Any], ...]
+    structure: Any
+    kinds: tuple[Any, ...]
+    settings: tuple[Any, ...]
+    on_cpu: bool
+
+
+class compiled:
+    """`jax.jit` for a function whose data all arrive as arrays among its arguments.
+
+    With `one_core`, XLA does not share a call out among the cores, as each of them has its own.
+    A call goes to `jax.jit` itself where it is being traced, where it spans several devices, and
+    where it involves the user's own code.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: int | tuple[int, ...] = (),
+        donate_argnums: int | tuple[int, ...] = (),
+        one_core: bool = False,
+    ) -> None:
+        update_wrapper(self, function)
+        self._function, self._one_core = function, one_core
+        self._static = tuple(np.atleast_1d(static_argnums).tolist())
+        self._donated = tuple(np.atleast_1d(donate_argnums).tolist())
+        self._lock = threading.RLock()
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        return self if owner is None else MethodType(self, owner)
+
+    def __reduce__(self) -> tuple:
+        return compiled, (self._function, self._static, self._donated, self._one_core)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if get_opaque_trace_state() != _NOT_TRACING or jax.config.jax_disable_jit:
+            return self.jitted(*arguments, **keywords)
+        static = tuple((i, x) for i, x in enumerate(arguments) if i in self._static)
+        dynamic = [None if i in self._static else x for i, x in enumerate(arguments)]
+        leaves, structure = jax.tree.flatten((dynamic, keywords))
+        call = Call(static, structure, tuple(map(_kind_of, leaves)), settings(), on_cpu())
+        programs = _programs()
+        if (program := programs.get((self, call), self)) is self:
+            with self._lock:  # Threads that need one program wait for the first to make it.
+                if (self, call) not in programs:
+                    programs[self, call] = self._program(call, leaves)
+                program = programs[self, call]
+        return self.jitted(*arguments, **keywords) if program is None else program(*leaves)
+
+    @cached_property
+    def jitted(self) -> Any:
+        return self._jit(self._function, self._static, self._donated)
+
+    def _jit(self, function: Callable[..., Any], static: Any, donated: Any) -> Any:
+        options = _one_core_options() if self._one_core else None
+        return jax.jit(
+            function, static_argnums=static, donate_argnums=donated, compiler_options=options
+        )
+
+    def _program(self, call: Call, leaves: list[Any]) -> Compiled | None:
+        """From the disk, or compiled now and kept there. None leaves the call to `jax.jit`."""
+        require_unforked()
+        debugging = jax.debug_nans.value or jax.debug_infs.value
+        if debugging or chosen_devices.value or None in call.kinds:
+            return None
+        committed = (device for *_, device in call.kinds if device)
+        device = next(committed, None) or _default_device()
+        try:
+            key, objects = program_key(
+                (self._function, self._donated, self._one_core, call), device
+            )
+        except (NoKeyError, RecursionError):
+            return None
+        place = _cache.folder()
+        if place and (kept := _cache.read(place, key)):
+            with suppress(Exception):  # Whatever is wrong with it, compiling is the remedy.
+                return _executables.loaded(kept, objects, device)
+        lowered = self._lowered(call, leaves)
+        program, is_new = _executables.built(lowered)
+        if place and is_new:
+            with suppress(Exception):  # Each device and callback refuses in its own way.
+                _cache.write(place, key, _executables.dumped(lowered, program, objects))
+        return program
+
+    def _lowered(self, call: Call, leaves: list[Any]) -> Lowered:
+        """As a function of leaves, so that the program holds no names of columns or states."""
+
+        def of_leaves(*leaves: Any) -> Any:
+            dynamic, keywords = call.structure.unflatten(leaves)
+            static = dict(call.static)
+            return self._function(*(static.get(i, x) for i, x in enumerate(dynamic)), **keywords)
+
+        of_leaves.__name__ = getattr(self._function, "__name__", "program")
+        arguments = call.structure.children()[0].children()
+        owners = [i for i, each in enumerate(arguments) for _ in range(each.num_leaves)]
+        donated = [leaf for leaf, i in enumerate(owners) if i in self._donated]
+        return self._jit(of_leaves, (), donated).lower(*leaves)
+
+
+def _kind_of(leaf: Any) -> tuple | None:
+    """Its shape, type and weakness, and any device that it is bound to. None if that is not all."""
+    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+        return leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype), False, None
+    if type(leaf) in (bool, int, float):
+        return (), type(leaf), True, None
+    if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array):
+        return None
+    if not isinstance(leaf.sharding, SingleDeviceSharding):
+        return None
+    if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.extended):  # A random key.
+        return leaf.shape, str(leaf.dtype), False, leaf.device if leaf.committed else None
+    return leaf.shape, leaf.dtype, leaf.weak_type, leaf.device if leaf.committed else None
+
+
+def _default_device() -> Any:
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+@jax.tree_util.register_static
+class _Programs:
+    """The loaded programs. Only JAX's own cache holds them, so `jax.clear_caches` frees them."""
+
+    latest: ClassVar[Callable[[], "_Programs | None"]] = staticmethod(lambda: None)
+
+    def __init__(self) -> None:
+        self.by_call: dict[tuple[compiled, Call], Any] = {}
+
+
+def _programs() -> dict[tuple[compiled, Call], Any]:
+    if (programs := _Programs.latest()) is None:
+        programs = jax.eval_shape(_Programs)
+        _Programs.latest = weakref.ref(programs)
+    return programs.by_call
+
+
+@cache
+def _one_core_options() -> dict[str, Any]:
+    """XLA does not promise to keep an option, and these only add speed."""
+    try:
+        jax.jit(lambda: None, compiler_options=_ONE_CORE).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _ONE_CORE
