@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Shaped
 
+from seqppl.graphs._layers import Layers
 from seqppl.graphs._order import Indices, depths, on_a_cycle, reached
 from seqppl.graphs._weights import Weights, padded, part_of, traced
 from seqppl.runtime._arguments import counted, plain, whole_number, within_memory
@@ -27,19 +28,6 @@ class Arcs(NamedTuple):
 
     def take(self, arcs: Indices) -> "Arcs":
         return Arcs._make(x[arcs] for x in self)
-
-
-class Layers(NamedTuple):
-    """A graph's useful arcs, between a new root, which is node 0, and a new sink, the last node.
-
-    `own` is each one's position in the graph, or -1 for those at the root or the sink.
-    """
-
-    source: Indices
-    target: Indices
-    own: Indices
-    weights: Weights
-    depth: Indices
 
 
 class Graph:
@@ -103,7 +91,8 @@ class Graph:
 
     @property
     def weights(self) -> Float[Array, " A"]:
-        return part_of(self._arcs.weights.recipe(padded(len(self)))(), slice(len(self)))
+        recipe = self._arcs.weights.recipe((padded(len(self)),), np.arange(len(self)))
+        return part_of(recipe(), slice(len(self)))
 
     def reweighted(self, weights: Any, *, add: bool = False) -> "Graph":
         """The same arcs with other weights or, with `add`, with these added to their own."""
@@ -178,8 +167,13 @@ class Graph:
                 f"has a cycle through node {node}, and so endless paths. Compose it with an "
                 "acyclic graph first. A cycle of empty labels outlasts even that."
             )
-        own = np.pad(own, (0, len(source) - len(own)), constant_values=-1)
-        return Layers(source, target, own, self._arcs.weights[own], depth)
+        order = np.argsort(target, kind="stable")
+        own = np.append(own, np.full(len(source) - len(own), -1))[order]
+        return Layers(source[order], target[order], own, self._arcs.weights[own], depth)
+
+    @cached_property
+    def _merged_layers(self) -> Layers:
+        return self._layers.merged()
 
 
 def as_labels(values: Iterable[Any]) -> Labels:

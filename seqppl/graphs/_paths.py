@@ -43,22 +43,17 @@ def top_k(graphs: Any, k: int) -> Any:
 def sample(graphs: Any, n: int, seed: int = 0) -> Any:
     """A list of n independent paths, each with a chance in proportion to exp(score)."""
     batch, n = Batch(graphs), whole_number("n", n)
-    plan, count, rng = (
-        batch.plan,
-        len(batch.graphs),
-        generator(seed),
-    )
+    plan, count, rng = batch.plan, len(batch.graphs), generator(seed)
     within_memory(f"sample({n})", 16 * n * sum(int(x._layers.depth[-1]) for x in batch.graphs))
     weights = on_host(batch)
     found, shares = _sweeps.shares(plan, weights)
     batch.require_paths(found)
-    below = np.append(0, np.cumsum(np.asarray(shares), dtype=float))
+    running = np.cumsum(np.asarray(shares), axis=0, dtype=float)
 
     def back(nodes: Indices) -> tuple[Indices, Indices]:
-        first, last = (np.searchsorted(plan.target, nodes, side) for side in ("left", "right"))
-        drawn = np.searchsorted(below, rng.uniform(below[first], below[last]), "right")
-        arcs = np.minimum(drawn, last) - 1
-        return arcs, plan.source[arcs]
+        sums = running[:, nodes]
+        slots = (sums < (1 - rng.random(len(nodes))) * sums[-1]).sum(0)
+        return slots * running.shape[1] + nodes, plan.source[slots, nodes]
 
     owners = np.repeat(np.arange(count), n)
     return batch.results(_walked(batch, weights, owners, plan.sinks[owners], back))
@@ -74,9 +69,10 @@ def on_host(batch: Batch) -> Array:
 
 
 def best_paths(batch: Batch, weights: Array, k: int) -> list[list[Path]]:
-    size, count = len(weights), len(batch.graphs)
+    size, count = weights.shape[1], len(batch.graphs)
     within_memory(f"top_k({k})", 4 * round_up(k) * size)
-    scores, arcs, before = map(np.asarray, _sweeps.k_best(batch.plan, weights, k, round_up(k)))
+    found = _sweeps.k_best(batch.plan, weights, np.uint32(k), round_up(k))
+    scores, arcs, before = map(np.asarray, found)
     ends = batch.plan.sinks[:count, None] + size * np.arange(k)
     batch.require_paths(scores[ends[:, 0]])
     owners, ranks = np.nonzero(scores[ends] > -np.inf)
@@ -98,13 +94,13 @@ def _walked(
         taken.append(arcs)
         walking, ends = (x[ends >= len(batch.graphs)] for x in (walking, ends))
     walker, places = np.concatenate(walkers[::-1]), np.concatenate(taken[::-1])
-    scores = np.bincount(walker, np.asarray(weights)[places]).tolist()
-    own = batch.own[places[np.argsort(walker, kind="stable")]]
+    scores = np.bincount(walker, np.asarray(weights).take(places)).tolist()
+    own = batch.own.take(places[np.argsort(walker, kind="stable")])
     found: list[list[Path]] = [[] for _ in batch.graphs]
     for i, score, arcs in zip(
         owners, scores, np.split(own, np.bincount(walker).cumsum()), strict=False
     ):
-        arcs, graph = arcs[1:-1], batch.graphs[i]._arcs
+        arcs, graph = arcs[arcs >= 0], batch.graphs[i]._arcs
         read, written = (tuple(x for x in side[arcs] if x is not None) for side in graph[2:4])
         found[i].append(Path(read, written, score, tuple(arcs.tolist())))
     return found

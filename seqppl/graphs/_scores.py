@@ -17,7 +17,7 @@ def forward_score(graphs: Any) -> Float[Array, "*G"]:
     >>> round(float(np.exp(forward_score(steps(np.zeros((3, 2)))))))
     8
     """
-    return scored(Batch(graphs), False)
+    return scored(Batch(graphs, merged=True), False)
 
 
 def viterbi_score(graphs: Any) -> Float[Array, "*G"]:

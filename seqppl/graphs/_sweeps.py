@@ -1,72 +1,88 @@
 """The compiled passes over a batch of acyclic graphs.
 
-The batch is one graph whose nodes are in order of depth, and whose arcs are in order of target. A
-step of a pass takes up to `width` arcs into nodes of one depth, so the work is linear in the arcs.
+A step of a pass takes `width` nodes of a `Schedule`, and touches only their slots, so the work is
+linear in the arcs. Where a step has fewer nodes, it also computes some later ones too early, and
+their own steps overwrite that.
 """
 
 from functools import partial
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.ops import segment_max, segment_min, segment_sum
-from jaxtyping import Array, Float, Int
+from jax.ops import segment_sum
+from jaxtyping import Array, Float, UInt32
 
-from seqppl.chain._numerics import divide, or_zero, safe_log
+from seqppl.chain._numerics import divide, first_largest, largest, or_zero, safe_log, total
+from seqppl.graphs._schedule import Schedule
 
-Values = Float[Array, " size"]
-Places = Int[Array, " size"]
-
-
-class Schedule(eqx.Module):
-    """Step t takes the arcs from `cuts[t]` to `cuts[t + 1]`. The first `graphs` nodes are roots.
-
-    Every array is padded to one size, so that it and `width` are all that a pass is compiled for.
-    Padding belongs to the last node. `owner` is each arc's graph, and `sinks` each graph's end.
-    """
-
-    source: Places
-    target: Places
-    owner: Places
-    sinks: Places
-    cuts: Places
-    steps: Int[Array, ""]
-    graphs: Int[Array, ""]
-    width: int = eqx.field(static=True)
-
-    def at(self, t: Array, *arrays: Array) -> tuple[Array, ...]:
-        """Which of the step's places hold an arc, and those places of each array."""
-        real = jnp.arange(self.width) < self.cuts[t + 1] - self.cuts[t]
-        return real, *(lax.dynamic_slice(x, [self.cuts[t]], [self.width]) for x in arrays)
+Scores = Float[Array, " G"]
+BySlot = Float[Array, "slots size"]
 
 
-def _roots(plan: Schedule, weights: Values, rows: int = 1) -> Array:
-    return jnp.where(jnp.arange(rows * len(weights)) < plan.graphs, 0, -jnp.inf).astype(
-        weights.dtype
-    )
+def _block(plan: Schedule, t: Array, x: Array) -> Array:
+    """The part of `x`, along its last axis, that step t takes."""
+    return lax.dynamic_slice_in_dim(x, plan.cuts[t], plan.width, -1)
 
 
-def _forward(
-    plan: Schedule, weights: Values, best: bool, alpha: Array, source: Places, row: Array | int = 0
+def _peak(x: Float[Array, "slots n"]) -> Float[Array, " n"]:
+    """What to subtract before `exp`."""
+    return or_zero(largest(lax.stop_gradient(x).__getitem__, len(x)))
+
+
+def _roots(plan: Schedule, weights: BySlot, ranks: int = 1) -> Array:
+    is_root = jnp.arange(ranks * weights.shape[1], dtype=jnp.uint32) < plan.cuts[0]
+    return jnp.where(is_root, 0, -jnp.inf).astype(weights.dtype)
+
+
+def _viterbi(
+    plan: Schedule, weights: BySlot, alpha: Array, source: Array, offset: Array | int = 0
 ) -> Array:
-    """alpha[node] = the sum, or the `best`, over its arcs of alpha[source] * weight, in logs."""
+    """alpha[offset + node] = the best, over its arcs, of alpha[source] + weight."""
 
     def step(t: Array, alpha: Array) -> Array:
-        real, before, after, own = plan.at(t, source, plan.target, weights)
-        offers = jnp.where(real, alpha[before] + own, -jnp.inf)
-        place, local = [row + after[0]], jnp.where(real, after - after[0], 0)
-        old = lax.dynamic_slice(alpha, place, [plan.width])  # A node's arcs may span two steps.
-        new = old.at[local].max(offers)
-        if not best:
-            peak = or_zero(lax.stop_gradient(new))
-            new = peak + safe_log(jnp.exp(old - peak).at[local].add(jnp.exp(offers - peak[local])))
-        return lax.dynamic_update_slice(alpha, new, place)
+        offers = alpha[_block(plan, t, source)] + _block(plan, t, weights)
+        return lax.dynamic_update_slice(alpha, offers.max(0), [offset + plan.cuts[t]])
 
-    return lax.fori_loop(0, plan.steps, step, alpha)
+    return lax.fori_loop(jnp.uint32(0), plan.steps, step, alpha)
 
 
-def _backward(plan: Schedule, shares: Values, best: bool) -> Values:
+def _best_offers(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
+    """The Viterbi scores, and the best score with which each arc reaches its target."""
+    alpha = _viterbi(plan, weights, _roots(plan, weights), plan.source)
+    return alpha[plan.sinks], alpha[plan.source] + weights
+
+
+def _forward(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
+    """The forward scores, and the chance that a path reaches each arc's target by that arc.
+
+    A node's log alpha is kept as two numbers, the rounded value and what rounding left out, or a
+    long graph's small terms would be lost.
+    """
+
+    def step(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        alpha, shares = carry
+        before, own = alpha[_block(plan, t, plan.source)], _block(plan, t, weights)
+        base = _peak(before[..., 0] + own)
+        offers = (before[..., 0] - base) + own + before[..., 1]
+        peak = _peak(offers)
+        odds = jnp.exp(offers - peak)
+        mass = total(odds)
+        gain = peak + safe_log(mass)
+        rounded = lax.stop_gradient(base + gain)
+        rest = jnp.where(mass == 0, 0, gain - (rounded - base))
+        return (
+            lax.dynamic_update_slice_in_dim(alpha, jnp.stack([rounded, rest], 1), plan.cuts[t], 0),
+            lax.dynamic_update_slice_in_dim(shares, divide(odds, mass), plan.cuts[t], 1),
+        )
+
+    roots = _roots(plan, weights)
+    start = jnp.stack([roots, jnp.zeros_like(roots)], 1), jnp.zeros_like(weights)
+    alpha, shares = lax.fori_loop(jnp.uint32(0), plan.steps, step, start)
+    return total(alpha[plan.sinks].T), shares
+
+
+def _backward(plan: Schedule, shares: BySlot, best: bool) -> BySlot:
     """From 1 at the sinks, each node passes on what it holds, to each of its arcs its share.
 
     With `best`, the shares are logs, and a node holds the most that any arc passes it.
@@ -76,127 +92,104 @@ def _backward(plan: Schedule, shares: Values, best: bool) -> Values:
     def passed(held: Array, shares: Array) -> Array:
         return held + shares if best else held * shares
 
-    def step(t: Array, held: Array) -> Array:
-        real, before, after, own = plan.at(plan.steps - 1 - t, plan.source, plan.target, shares)
-        flow = jnp.where(real, passed(held[after], own), none)
+    def step(done: Array, held: Array) -> Array:
+        t = plan.steps - 1 - done
+        real = jnp.arange(plan.width, dtype=jnp.uint32) < plan.cuts[t + 1] - plan.cuts[t]
+        # Nodes past the step's own pass to an index out of bounds, which is dropped.
+        dropped = jnp.where(real, 0, jnp.uint32(len(held)))
+        before = jnp.maximum(_block(plan, t, plan.source), dropped)
+        flow = passed(_block(plan, t, held), _block(plan, t, shares))
+        # XLA vectorises these only if they are kept apart from the scatter's flattening.
+        before, flow = lax.optimization_barrier((before, flow))
         return held.at[before].max(flow) if best else held.at[before].add(flow)
 
-    held = lax.fori_loop(0, plan.steps, step, jnp.full_like(shares, none).at[plan.sinks].set(whole))
-    return passed(held[plan.target], shares)
+    start = jnp.full_like(shares[0], none).at[plan.sinks].set(whole)
+    return passed(lax.fori_loop(jnp.uint32(0), plan.steps, step, start), shares)
 
 
-def _behind(plan: Schedule, offers: Values) -> Values:
-    """How far each arc's offer is behind the best to its target."""
-    peak = segment_max(lax.stop_gradient(offers), plan.target, len(offers))
-    return offers - or_zero(peak)[plan.target]
+@jax.jit
+def shares(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
+    """The forward scores, and the chance that a path reaches each arc's target by that arc."""
+    return _forward(plan, weights)
 
 
-def _winners(plan: Schedule, offers: Values) -> Places:
-    """Each node's best arc, and the first of equals. The last place, for a node that has none."""
-    size = len(offers)
-    places = jnp.where(_behind(plan, offers) == 0, jnp.arange(size, dtype=jnp.int32), size - 1)
-    return jnp.minimum(segment_min(places, plan.target, size), size - 1)
-
-
-def _ahead(plan: Schedule, weights: Values, best: bool) -> tuple[Values, Values]:
-    """The graphs' scores, and each arc's offer to its target, up to a constant for each target."""
-    roots = _roots(plan, weights)
-    alpha = _forward(plan, lax.stop_gradient(weights), True, roots, plan.source)
-    if best:
-        return alpha[plan.sinks], alpha[plan.source] + weights
-    # Sums are taken relative to the best ways in, or a long graph's small terms would round away.
-    # Where even those sums grow large, a second pass is relative to the first.
-
-    def refine(carry: tuple) -> tuple:
-        passes, level, alpha, _ = carry
-        level = level + or_zero(lax.stop_gradient(alpha))
-        own = weights + (level[plan.source] - level[plan.target])
-        return passes + 1, level, _forward(plan, own, False, roots, plan.source), own
-
-    def rough(carry: tuple) -> Array:
-        return (carry[0] == 0) | (carry[0] == 1) & (or_zero(carry[2]).max() > 256)
-
-    _, level, alpha, own = lax.while_loop(rough, refine, (0, jnp.zeros_like(alpha), alpha, weights))
-    return (level + alpha)[plan.sinks], alpha[plan.source] + own
-
-
-def _shares(plan: Schedule, weights: Values, best: bool) -> tuple[Values, Values]:
-    """The graphs' scores, and the chance that a path reaches each arc's target by that arc."""
-    found, offers = _ahead(plan, weights, best)
-    if best:
-        won = _winners(plan, offers)[plan.target] == jnp.arange(len(offers))
-        return found, (won & (offers > -jnp.inf)).astype(weights.dtype)
-    odds = jnp.exp(_behind(plan, offers))
-    return found, divide(odds, segment_sum(odds, plan.target, len(odds))[plan.target])
-
-
-shares = jax.jit(partial(_shares, best=False))
-
-
-@partial(jax.jit, static_argnames="best")
-def usage(plan: Schedule, weights: Values, best: bool = False) -> tuple[Values, Values]:
+@partial(jax.jit, static_argnums=2)
+def usage(plan: Schedule, weights: BySlot, best: bool) -> tuple[Scores, BySlot]:
     """The scores, and each arc's posterior or, with `best`, 1 on the best path."""
-    found, own = _shares(plan, weights, best)
+    if best:
+        found, offers = _best_offers(plan, weights)
+        won = first_largest(offers) == jnp.arange(len(offers))[:, None]
+        own = (won & (offers > -jnp.inf)).astype(weights.dtype)
+    else:
+        found, own = _forward(plan, weights)
     return found, _backward(plan, own, False)
 
 
 @jax.custom_vjp
-def posteriors(plan: Schedule, weights: Values) -> tuple[Values, Values]:
+def posteriors(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
     """`usage`, for `grad`, which cannot go back through a loop of unknown length."""
-    return usage(plan, weights)
+    return usage(plan, weights, False)
 
 
 @jax.jit
-def _pulled_back(given: tuple, cotangents: tuple) -> tuple[None, Values]:
+def _pulled_back(given: tuple, cotangents: tuple) -> tuple[None, BySlot]:
     """The posteriors' Jacobian is a Hessian, and so is its own transpose."""
     plan, weights = given
-    used, change = jax.jvp(lambda x: usage(plan, x)[1], [weights], [cotangents[1]])
+    used, change = jax.jvp(lambda x: usage(plan, x, False)[1], [weights], [cotangents[1]])
     return None, change + used * cotangents[0][plan.owner]
 
 
-posteriors.defvjp(lambda *given: (usage(*given), given), _pulled_back)
+posteriors.defvjp(lambda *given: (usage(*given, False), given), _pulled_back)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _scores(plan: Schedule, weights: Values, best: bool) -> Values:
-    return _ahead(plan, weights, best)[0]
+def _scores(plan: Schedule, weights: BySlot, best: bool) -> Scores:
+    return (_best_offers if best else _forward)(plan, weights)[0]
 
 
 @_scores.defjvp
-def _scores_jvp(best: bool, primals: tuple, tangents: tuple) -> tuple[Values, Values]:
+def _scores_jvp(best: bool, primals: tuple, tangents: tuple) -> tuple[Scores, Scores]:
     plan, weights = primals
     found, used = usage(plan, weights, best)
-    return found, segment_sum(used * tangents[1], plan.owner, len(used))
+    by_node = (used * lax.optimization_barrier(tangents[1])).sum(0)
+    change = segment_sum(by_node, plan.owner, len(found), mode="promise_in_bounds")
+    # Without the barrier, XLA would compute a graph's cotangent again for each of its nodes.
+    return found, lax.optimization_barrier(change)
 
 
-scores = jax.jit(_scores, static_argnums=2)
-"""Each graph's forward score or, with `best`, its Viterbi score. The gradient is `usage`."""
+@partial(jax.jit, static_argnums=2)
+def scores(plan: Schedule, weights: BySlot, best: bool) -> Scores:
+    """Each graph's forward score or, with `best`, its Viterbi score. The gradient is `usage`."""
+    return _scores(plan, weights, best)
 
 
 @jax.jit
-def regrets(plan: Schedule, weights: Values) -> tuple[Values, Values]:
+def regrets(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
     """The Viterbi scores, and how far below that the best path through each arc is."""
-    found, offers = _ahead(plan, weights, True)
-    return found, -_backward(plan, _behind(plan, offers), True)
+    found, offers = _best_offers(plan, weights)
+    return found, -_backward(plan, offers - or_zero(offers.max(0)), True)
 
 
-@partial(jax.jit, static_argnames="rows")
-def k_best(plan: Schedule, weights: Values, k: int, rows: int) -> tuple[Array, Array, Array]:
+@partial(jax.jit, static_argnums=3)
+def k_best(
+    plan: Schedule, weights: BySlot, k: UInt32[Array, ""], ranks: int
+) -> tuple[Array, Array, Array]:
     """For each rank and node: the score, the last arc, and the rank and node before it, flattened.
 
     Pass r finds every node's r-th best way in. An arc offers its source's best that it has not yet
     won with.
     """
-    size = len(weights)
+    slots, size = weights.shape
 
     def one(r: Array, carry: tuple) -> tuple:
         alpha, arcs, before, source = carry
-        alpha = _forward(plan, weights, True, alpha, source, r * size)
-        won = _winners(plan, alpha[source] + weights)
-        after = source.at[won].add(jnp.where(won < size - 1, size, 0))
-        return alpha, arcs.at[r].set(won), before.at[r].set(source[won]), after
+        alpha = _viterbi(plan, weights, alpha, source, r * size)
+        slot = first_largest(alpha[source] + weights)
+        won = slot * size + jnp.arange(size, dtype=jnp.int32)
+        after = jnp.where(slot == jnp.arange(slots)[:, None], source + size, source)
+        return alpha, arcs.at[r].set(won), before.at[r].set(source.ravel()[won]), after
 
-    blank = jnp.zeros((rows, size), jnp.int32)
-    start = _roots(plan, weights, rows), blank, blank, plan.source
-    alpha, arcs, before, _ = lax.fori_loop(jnp.int32(0), jnp.int32(k), one, start)
+    blanks = (jnp.zeros((ranks, size), x) for x in (jnp.int32, jnp.uint32))
+    start = _roots(plan, weights, ranks), *blanks, plan.source
+    alpha, arcs, before, _ = lax.fori_loop(jnp.uint32(0), k, one, start)
     return alpha, arcs.ravel(), before.ravel()

@@ -20,6 +20,7 @@ from seqppl.graphs._answers import writing
 from seqppl.graphs._batch import Batch
 from seqppl.graphs._graph import Graph
 from seqppl.graphs._reader import graph_of, listed
+from seqppl.graphs._schedule import Schedule
 from seqppl.graphs._scores import scored
 from seqppl.graphs._weights import Recipe, traced
 from seqppl.runtime._arguments import generator, one_of, whole_number
@@ -166,9 +167,7 @@ def _gradient(
 
 @eqx.filter_jit
 @eqx.filter_value_and_grad
-def _signed_sum(
-    learnt: PyTree, recipe: Recipe, plan: _sweeps.Schedule, signs: Any, best: bool
-) -> Array:
+def _signed_sum(learnt: PyTree, recipe: Recipe, plan: Schedule, signs: Any, best: bool) -> Array:
     leaves = jax.tree.leaves(learnt)
     recipe = jax.tree.map(lambda x: leaves[x.position] if isinstance(x, _Leaf) else x, recipe)
     return (jnp.where(signs == 0, 0, _sweeps.scores(plan, recipe(), best)) * signs).sum()
@@ -194,4 +193,5 @@ def _batch(pairs: list[Pair], kind: str, examples: Sequence[int]) -> Batch:
     """The right paths of each example, and then, if the loss needs them, all its paths."""
     sides = ["right answer"] if kind == "viterbi" else ["right answer", "graph"]
     graphs = [pair[side] for side in range(len(sides)) for pair in pairs]
-    return Batch(graphs, [f"Example {i}'s {side}" for side in sides for i in examples])
+    names = [f"Example {i}'s {side}" for side in sides for i in examples]
+    return Batch(graphs, names, merged="viterbi" not in kind)

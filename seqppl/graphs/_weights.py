@@ -12,12 +12,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt32
 
 from seqppl.data._packing import round_up
 
 _ENTRY = 32  # A term has its source's position above this many bits, and its entry below.
 _SMALLEST = 2048  # Small graphs are padded to this, and share their compiled code.
+_ZEROS = 16  # Arcs without a term take these in turn, as a gradient adds slowly to just one place.
 
 
 class Source(NamedTuple):
@@ -71,12 +72,15 @@ class Weights:
         sources, terms = _shared([self, other])
         return Weights(self.fixed + other.fixed, np.hstack(terms), sources)
 
-    def recipe(self, size: int) -> "Recipe":
-        """Padded to `size` with `-inf`. The rows of one module are pooled, for it to run once."""
+    def recipe(self, shape: tuple[int, ...], places: Int[np.ndarray, " A"]) -> "Recipe":
+        """For an array with the weights at these flat `places`, and `-inf` elsewhere.
+
+        The rows of one module are pooled, for it to run once.
+        """
         pools: dict[int, list[int]] = {}
         for i, source in enumerate(self.sources):
             pools.setdefault(id(source.values), []).append(i)
-        sources, offsets, end = [], np.zeros(len(self.sources) + 1, int), 1
+        sources, offsets, end = [], np.zeros(len(self.sources) + 1, int), _ZEROS
         for members in pools.values():
             values, rows, width = self.sources[members[0]]
             if rows is None:
@@ -89,28 +93,31 @@ class Weights:
                 rows = np.resize(rows, (round_up(max(len(rows), 64), 1), *rows.shape[1:]))
                 offsets[members], end = end + width * counts[:-1], end + width * len(rows)
             sources.append(Source(values, rows, width))
-        entries = np.zeros((self.terms.shape[1], size), np.int32)
-        own = offsets[self.terms >> _ENTRY] + (self.terms & (2**_ENTRY - 1))
-        entries[:, : len(own)] = np.where(self.terms < 0, 0, own).T
-        fixed = np.pad(self.fixed, (0, size - len(own)), constant_values=-np.inf)
-        return Recipe(fixed, entries, tuple(sources))
+        fixed = np.full(shape, -np.inf)
+        fixed.put(places, self.fixed)
+        spare = np.arange(fixed.size, dtype=np.uint32) % _ZEROS
+        entries = np.tile(spare, (self.terms.shape[1], 1))
+        for row, terms in zip(entries, self.terms.T, strict=True):
+            named = terms[terms >= 0]
+            row[places[terms >= 0]] = offsets[named >> _ENTRY] + (named & (2**_ENTRY - 1))
+        return Recipe(fixed, entries.reshape(len(entries), *shape), tuple(sources))
 
 
 class Recipe(NamedTuple):
-    """`entries` index the sources' numbers laid end to end, after one 0."""
+    """`entries` index the sources' numbers laid end to end, after some zeros."""
 
-    fixed: Float[np.ndarray, " size"]
-    entries: Int[np.ndarray, "J size"]
+    fixed: Float[np.ndarray, "*shape"]
+    entries: UInt32[np.ndarray, "J *shape"]
     sources: tuple[Source, ...]
 
-    def __call__(self) -> Float[Array, " size"]:
+    def __call__(self) -> Float[Array, "*shape"]:
         parts = [x if rows is None else _applied(x, rows) for x, rows, _ in self.sources]
         # Joined by NumPy where that is possible, as JAX would compile for each list of shapes.
         xp: Any = jnp if any(map(traced, parts)) else np
-        table = xp.concatenate([np.zeros(1), *(xp.asarray(x).ravel() for x in parts)])
-        return _summed(
-            self.fixed, self.entries, xp.pad(table, (0, padded(len(table)) - len(table)))
-        )
+        parts = [np.zeros(_ZEROS), *(xp.asarray(x).ravel() for x in parts)]
+        size = sum(map(len, parts))
+        table = xp.concatenate([*parts, np.zeros(padded(size) - size)])
+        return _summed(self.fixed, self.entries, table)
 
 
 def padded(size: int) -> int:
