@@ -17,7 +17,7 @@ import hmm
 import numpy as np
 import nuts
 import scale
-from measuring import figure, isolated, peak_megabytes, row, table
+from measuring import figure, in_new_processes, isolated, peak_megabytes, row, table
 from peers import Problem
 
 HERE = Path(__file__).parents[1]
@@ -75,6 +75,22 @@ def in_checkout(checkout, function, *arguments):
     return found
 
 
+def first_calls(checkouts, chosen):
+    table("row", "first ever s", "ratio", "next process s", "ratio")
+    for name, call in {"the README": first.readme, "seqppl segment": first.segment}.items():
+        if any(part in name for part in chosen.only):
+            turns = [
+                [in_new_processes(2, in_checkout, x, call) for x in checkouts]
+                for _ in range(chosen.repeats)
+            ]
+            print_ratios(name, *np.min(turns, 0))
+
+
+def print_ratios(name, ours, theirs):
+    cells = [(figure(a), f"{a / b:.2f}") for a, b in zip(ours, theirs, strict=True)]
+    row(name, *("" if cell == "nan" else cell for pair in cells for cell in pair))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
@@ -83,6 +99,7 @@ def main():
     parser.add_argument("--bits", type=int, choices=(32, 64), default=32)
     chosen = parser.parse_args()
     checkouts = HERE.resolve(), chosen.other.resolve()
+    first_calls(checkouts, chosen)
     table("row", "cold s", "ratio", "warm ms", "ratio", "peak MB", "ratio")
     with tempfile.TemporaryDirectory() as scratch:
         for name, *call in rows(scratch):
@@ -94,9 +111,7 @@ def main():
                 [isolated(in_checkout, x, *call, x64=chosen.bits == 64) for x in checkouts]
                 for _ in range(chosen.repeats)
             ]
-            ours, theirs = np.min(turns, 0) * [1, 1000, 1]
-            cells = [(figure(a), f"{a / b:.2f}") for a, b in zip(ours, theirs, strict=True)]
-            row(name, *("" if cell == "nan" else cell for pair in cells for cell in pair))
+            print_ratios(name, *np.min(turns, 0) * [1, 1000, 1])
 
 
 if __name__ == "__main__":

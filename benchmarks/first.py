@@ -1,14 +1,16 @@
 """What a notebook's first calls cost. `run.py` calls these."""
 
+import io
 import time
+from contextlib import redirect_stdout
 from importlib import import_module
 
 import numpy as np
-from measuring import figure, isolated, row, table, timed
+from measuring import figure, in_new_processes, isolated, row, table, timed
 from peers import LIBRARIES, Problem
 
 SMALL = Problem(3, 1, 300)
-SIZES = (4, 1), (4, 10), (4, 100), (4, 1000), (4, 4000), (16, 1000)  # States and sequences.
+SIZES = (4, 1), (4, 10), (4, 100), (4, 1000), (16, 1000)  # States and sequences.
 MODULES = {"seqppl": "seqppl", "dynamax": "dynamax.hidden_markov_model", "hmmlearn": "hmmlearn.hmm"}
 
 
@@ -18,6 +20,29 @@ def import_time():
     start = time.perf_counter()
     import seqppl  # noqa: F401
 
+    return time.perf_counter() - start
+
+
+def readme():
+    """The seconds of the README's fit, decision and best path, after the import."""
+    import seqppl as sp
+
+    start = time.perf_counter()
+    data = sp.Sequences.from_frame(sp.datasets.earthquakes(), observations="count", time="year")
+    posterior = sp.fit_em(sp.HMM(["calm", "active"], sp.emissions.Poisson()), data).infer(data)
+    costs = {"relax": {"calm": 0, "active": 5}, "prepare": {"calm": 1, "active": 1}}
+    sp.decide(posterior, sp.losses.CostMatrix(costs))
+    posterior.best_path()
+    return time.perf_counter() - start
+
+
+def segment():
+    """The seconds of `seqppl segment` on its example, after the imports."""
+    from seqppl.cli import main
+
+    start = time.perf_counter()
+    with redirect_stdout(io.StringIO()):
+        main(["segment"])
     return time.perf_counter() - start
 
 
@@ -53,10 +78,11 @@ def report():
     table(f"ten EM steps: {SMALL}", "first s", *parts, "second s", *parts)
     for library in MODULES:
         row(library, *isolated(first_two_fits, library))
-    table("ten EM steps", "hmmlearn ms", "cold ms", "ratio", "warm ms", "ratio")
+    calls = "first ever ms", "ratio", "next process ms", "ratio", "warm ms", "ratio"
+    table("ten EM steps", "hmmlearn ms", *calls)
     for states, sequences in SIZES:
         problem = Problem(states, sequences, 200)
-        (cold, warm), (_, peer) = (isolated(ten_steps, x, problem) for x in ("seqppl", "hmmlearn"))
-        row(
-            problem, *map(figure, [1000 * peer, 1000 * cold, peer / cold, 1000 * warm, peer / warm])
-        )
+        peer = isolated(ten_steps, "hmmlearn", problem)[1]
+        (cold, _), (kept, warm) = in_new_processes(2, ten_steps, "seqppl", problem)
+        cells = (figure(x) for own in (cold, kept, warm) for x in (1000 * own, peer / own))
+        row(problem, figure(1000 * peer), *cells)

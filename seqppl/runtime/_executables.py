@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import threading
 from typing import Any
 
@@ -34,6 +35,9 @@ jax.monitoring.register_event_listener(_note_cache_hit)
 
 def dumped(lowered: Lowered, program: Compiled, objects: list[Any]) -> bytes:
     """`objects` come with every call, as names of columns do, and are kept only by their places."""
+    external_calls = " ".join(re.findall(r"custom_call @(\w+)", lowered.as_text()))
+    if "callback" in external_calls:
+        raise pickle.PicklingError("The program calls back into this process.")
     executable, arguments, result = serialize(program)
     places = {_identity(x): place for place, x in enumerate(objects)}
 
@@ -42,7 +46,7 @@ def dumped(lowered: Lowered, program: Compiled, objects: list[Any]) -> bytes:
             return None if x is None or isinstance(x, int) else places.get(_identity(x))
 
     file = io.BytesIO()
-    Pickler(file).dump((executable, arguments, result, "lapack_" in lowered.as_text()))
+    Pickler(file).dump((executable, arguments, result, "lapack_" in external_calls))
     if _unpickled(file.getvalue(), objects)[2] != result:
         raise pickle.PicklingError("The result's structure would come back changed.")
     return file.getvalue()

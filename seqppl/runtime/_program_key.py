@@ -42,7 +42,8 @@ def program_key(program: Any, device: Any) -> tuple[str, list[Any]]:
     if _source_files() != _IMPORTED_FILES:
         raise NoKeyError("The package's files have changed since it was imported.")
     options = {k: v for k, v in jax.config.values.items() if "cache" not in k and "_log" not in k}
-    software = sys.version, _VERSIONS, _IMPORTED_FILES, options, os.environ.get("XLA_FLAGS")
+    flags = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_F", "EQX_")))
+    software = sys.version, _VERSIONS, _IMPORTED_FILES, options, flags
     hardware = (
         _processor(),
         CORES,
@@ -100,9 +101,12 @@ def _parts(x: Any) -> list[Any]:
         cells = [cell.cell_contents for cell in x.__closure__ or ()]
         return [*place, x.__code__.co_firstlineno, x.__defaults__, x.__kwdefaults__, cells]
     try:
-        return [type(x), x.__reduce_ex__(4)]  # What `copy` would make it from.
+        recipe = x.__reduce_ex__(4)  # What `copy` would make it from.
     except TypeError:
         raise NoKeyError(x) from None
+    if isinstance(recipe, str):  # A bare name, as of a user's function under `functools.cache`.
+        raise NoKeyError(x)
+    return [type(x), recipe]
 
 
 def _published_name(x: Any) -> str | None:
