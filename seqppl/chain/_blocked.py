@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl.chain._forward import predict, predict_best
+from seqppl.chain._edges import dense, mapped
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
-from seqppl.chain._numerics import first_largest, largest, normalise, or_zero
+from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
 from seqppl.chain._scans import in_parallel, prefixes, shifted, traceback_scan
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._devices import on_cpu, time_scan
@@ -110,11 +110,11 @@ def unfolded(query: Callable[[Lanes], Result]) -> Callable[[Lanes], Result]:
 
 def _each_step(change: Callable[[Array], Array], tree: Any, by_step: bool | None = None) -> Any:
     """Change the arrays of lanes or of a query's results that have a time axis, but not `steps`."""
-    by_step = tree.by_step if by_step is None else by_step
-    names = ["steps"] if by_step else ["steps", "edge"]
-    kept = {name: getattr(tree, name) for name in names if hasattr(tree, name)}
+    kept = {name: getattr(tree, name) for name in ("steps", "edge") if hasattr(tree, name)}
     if not kept:
         return jax.tree.map(change, tree)
+    if tree.by_step if by_step is None else by_step:
+        kept["edge"] = mapped(change, tree.edge)
     return jax.tree.map(change, tree._replace(**dict.fromkeys(kept)))._replace(**kept)
 
 
@@ -161,8 +161,8 @@ def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
 
     def step(t: Time, old: Summary) -> Summary:
         node = at(lanes.node, t)
-        edge = jnp.where(at(lanes.steps.first, t), 0, lanes.edge_into(t))
-        rows = jax.vmap(_predictor(best), (0, None))(old.rows, edge)
+        edge = jnp.where(at(lanes.steps.first, t), 0, dense(lanes.edge_into(t)))
+        rows = _join(lambda k: old.rows[:, k, None] + edge[k], states, best)
         rows += node - or_zero(largest(lambda j: node[j], states))
         peaks = largest(lambda j: rows[:, j], states)
         sizes = old.sizes + peaks
@@ -186,10 +186,10 @@ def link(summary: Summary, best: bool) -> Links:
 
     def forward(before: Array, block: Summary) -> tuple[Array, Array]:
         entered = _peak_at_zero(before + block.sizes, block.sizes)
-        return _peak_at_zero(_predictor(best)(entered, block.rows)), before
+        return _peak_at_zero(_join(lambda i: entered[i] + block.rows[i], states, best)), before
 
     def backward(after: Array, block: Summary) -> tuple[Array, Array]:
-        onward = _predictor(best)(after, block.rows.T)
+        onward = _join(lambda j: block.rows[:, j] + after[j], states, best)
         return _peak_at_zero(block.sizes + onward, block.sizes), after
 
     def messages(step: Callable, reverse: bool) -> Float[Array, "B K"]:
@@ -222,7 +222,8 @@ def _compose(a: Summary, b: Summary, best: bool) -> Summary:
     states = len(a.sizes)
     entered = a.rows + b.sizes
     level = or_zero(largest(lambda k: entered[:, k], states))
-    rows = jax.vmap(_predictor(best), (0, None))(entered - level[:, None], b.rows)
+    entered -= level[:, None]
+    rows = _join(lambda k: entered[:, k, None] + b.rows[k], states, best)
     peaks = largest(lambda j: rows[:, j], states)
     sizes = a.sizes + level + peaks
     top = largest(lambda i: sizes[i], states)
@@ -236,5 +237,13 @@ def _peak_at_zero(message: Message, otherwise: Any = 0) -> Message:
     return jnp.where(peak > -jnp.inf, message - peak, otherwise)
 
 
-def _predictor(best: bool) -> Callable[[Array, Array], Array]:
-    return predict_best if best else predict
+def _join(term: Callable[[Any], Array], count: int, best: bool) -> Array:
+    """The largest of some log weights, or the log of their sum.
+
+    Unlike `predict` it has no guard for gradients, with which XLA would fuse the logarithm into
+    each kernel that reads it, and work it out again there.
+    """
+    peak = largest(term, count)
+    if best:
+        return peak
+    return peak + jnp.log(total(jnp.exp(jax.vmap(term)(jnp.arange(count)) - or_zero(peak))))

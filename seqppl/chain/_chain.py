@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seqppl.chain import _log_space, _paths, _smoothing, _viterbi
+from seqppl.chain._edges import dense, is_shared
 from seqppl.chain._lanes import Lanes, Potentials, Steps, path_scores
 from seqppl.chain._numerics import or_zero
 from seqppl.runtime._arguments import whole_number, within_machine, within_memory
@@ -64,9 +65,9 @@ class Chain(eqx.Module):
 
     @classmethod
     def from_potentials(cls, lane: Potentials, length: ArrayLike | None = None) -> Self:
-        """The reverse of `potentials`."""
+        """The reverse of `potentials`. A sparse edge becomes a matrix."""
         start = lane.start if lane.start.ndim == 1 else lane.start[0, :, 0]
-        edge = lane.edge if lane.edge.ndim == 2 else lane.edge[1:, ..., 0]
+        edge = dense(lane.edge) if is_shared(lane.edge) else dense(lane.edge, 1)[1:, ..., 0]
         return cls(start, lane.node[..., 0], edge, lane.stop, length, substates=lane.substates)
 
     def potentials(self) -> Potentials:

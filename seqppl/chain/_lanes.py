@@ -5,17 +5,30 @@ starts afresh wherever a new chain begins.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._edges import (
+    Edge,
+    entries_between,
+    mapped,
+    neighbours,
+    pair_axes,
+    rank,
+    values_of,
+)
+from seqppl.chain._numerics import unanimous
 from seqppl.chain._scans import scan
+from seqppl.chain._sparse import Sparse
 
 Time = Int[Array, ""]
 Message = Float[Array, "K B"]
-Edges = Float[Array, "K K"] | Float[Array, "T K K B"] | Float[Array, "G K K"]
+Edges = Float[Array, "K K"] | Float[Array, "T K K B"] | Float[Array, "G K K"] | Sparse
 
 
 class Links(NamedTuple):
@@ -44,7 +57,7 @@ class Lanes(NamedTuple):
     `edge` is one shared matrix, or has the transition into each step t at `edge[t]`. With
     `edge_index` it is a table of matrices, of which each step names one; expected transitions and
     gradients are then not available. With `weights`, which are constant within a chain, log Z and
-    the expectations are weighted.
+    the expectations are weighted. Each kind of edge may be `Sparse`.
     """
 
     node: Float[Array, "T K B"]
@@ -55,32 +68,67 @@ class Lanes(NamedTuple):
 
     @property
     def shared(self) -> bool:
-        return self.edge.ndim == 2
+        return rank(self.edge) == 2
 
     @property
     def by_step(self) -> bool:
-        return self.edge.ndim == 4
+        return rank(self.edge) == 4
 
     def weighted(self, t: Time, x: Float[Array, "*shape B"]) -> Float[Array, "*shape B"]:
         return x if self.weights is None else x * at(self.weights, t)
 
-    def edge_into(self, t: Time) -> Float[Array, "K K #B"]:
-        """Past the end this repeats the last edge, which `steps.last` makes unused."""
-        if self.edge_index is not None:
-            return jnp.moveaxis(self.edge.take(at(self.edge_index, t), 0, mode="clip"), 0, -1)
-        return self.edge[..., None] if self.shared else at(self.edge, t)
+    def edge_into(self, t: Time) -> Edge:
+        """`[K, K, #B]`. Past the end it is the last edge, which `steps.last` makes unused."""
 
-    def edges_by_step(self) -> Float[Array, "T K K B"]:
-        """The transition into every step, for results of this size. It is 0 into a first step."""
-        edge = self.edge[..., None] if self.shared else self.edge
-        if self.edge_index is not None:
-            edge = jnp.moveaxis(self.edge[self.edge_index], 1, -1)
-        return jnp.where(self.steps.first[:, None, None], 0, edge)
+        def into(values: Array) -> Array:
+            if self.edge_index is not None:
+                return jnp.moveaxis(values.take(at(self.edge_index, t), 0, mode="clip"), 0, -1)
+            return values[..., None] if self.shared else at(values, t)
 
-    def edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
-        """The edge from each state at step t to `state` at t + 1; 0 where a chain ends."""
-        if self.shared and len(self.edge) <= 16:  # Selects vectorise, and a gather does not.
-            columns = [column.reshape(-1, *[1] * state.ndim) for column in self.edge.T]
+        return mapped(into, self.edge)
+
+    def edges_by_step(self) -> Edge:
+        """`[T, K, K, B]`, for results of this size. It is 0 into a first step."""
+        edge = mapped(lambda x: x[..., None], self.edge) if self.shared else self.edge
+        if self.edge_index is not None:
+            edge = mapped(lambda x: jnp.moveaxis(x[self.edge_index], 1, -1), edge)
+        return _zero_into(self.steps.first, edge)
+
+    def trace_back(
+        self, t: Time, message: Message, later: Int[Array, "*N B"], choose: Callable[[Array], Any]
+    ) -> Any:
+        """The states at step t that go before `later`, or that end a chain.
+
+        `choose` takes scores `[D, *N, B]`, which are `message` plus the edge to `later`. It returns
+        arrays of rows, in which -1 stands for none, and these are returned as states.
+        """
+        edge, linked = self.edge, self.steps.links is not None
+        ending = message if later.ndim == 1 else message[:, None]
+        if not isinstance(edge, Sparse):
+            onward = self._edge_to(t, later)
+            onward = jnp.where(t == len(self.node) - 1, self.after(), onward) if linked else onward
+            return choose(ending + onward)
+        sources, onward = neighbours(self.edge_into(t + 1), later)
+        rows = choose(message[sources, jnp.arange(later.shape[-1])] + onward)
+        inner = jax.tree.map(
+            lambda row: jnp.where(row < 0, row, jnp.take_along_axis(sources, row[None], 0)[0]), rows
+        )
+        last = at(self.steps.last, t)
+        if linked:
+            last |= t == len(self.node) - 1
+            ending += jnp.where(t == len(self.node) - 1, self.after(), 0)
+        # Only a chain's last step chooses among all the states.
+        return lax.cond(
+            unanimous(~last.any()),
+            lambda: inner,
+            lambda: jax.tree.map(partial(jnp.where, last), choose(ending), inner),
+        )
+
+    def _edge_to(self, t: Time, state: Int[Array, "*N B"]) -> Float[Array, "K *N B"]:
+        """The dense edge from each state at step t to `state` at t + 1; 0 where a chain ends."""
+        edge: Edge = self.edge
+        if self.shared and len(edge) <= 16:  # Selects vectorise, and a gather does not.
+            columns = [column.reshape(-1, *[1] * state.ndim) for column in edge.T]
             for bit in range((len(columns) - 1).bit_length()):
                 pairs = zip(columns[::2], [*columns[1::2], columns[-1]], strict=False)
                 columns = [jnp.where(state & 1 << bit, odd, even) for even, odd in pairs]
@@ -130,7 +178,7 @@ class Potentials(NamedTuple):
         if ending and self.stop is not None:
             stop = self.stop[:, None] if self.stop.ndim == 1 else self.stop
             node = node + jnp.where(last, stop, 0)
-        edge = jnp.where(first[:, None], 0, self.edge) if self.edge.ndim == 4 else self.edge
+        edge = _zero_into(self.steps.first, self.edge) if rank(self.edge) == 4 else self.edge
         return Lanes(jnp.where(real, node, 0), edge, self.steps, None, self.edge_index)
 
     def state_of_substate(self) -> Int[Array, " K"]:
@@ -140,6 +188,15 @@ class Potentials(NamedTuple):
     def sum_substates(self, x: Array, axis: int = 1) -> Array:
         """Probabilities of the chain's states, as those of the model's."""
         return sum_substates(x, self.substates, axis)
+
+    def sum_pairs(self, pairs: Edge) -> Float[Array, "K K B"]:
+        """Likewise for the probabilities of one step's transitions."""
+        if not isinstance(pairs, Sparse):
+            return self.sum_substates(self.sum_substates(pairs, 0), 1)
+        source, target = (x // self.substates for x in pairs.pattern[:2])
+        states, width = pairs.pattern.states // self.substates, pairs.values.shape[1]
+        sums = jnp.zeros((states, states, width), pairs.values.dtype)
+        return sums.at[source, target].add(pairs.values)
 
     def repeat_substates(self, x: Array, axis: int = 1) -> Array:
         """A value for each of the model's states, as one for each of the chain's."""
@@ -161,6 +218,10 @@ def sum_substates(x: Array, substates: int, axis: int = 1) -> Array:
     return x.reshape(*x.shape[:axis], -1, substates, *x.shape[axis + 1 :]).sum(axis + 1)
 
 
+def _zero_into(first: Bool[Array, "T B"], edge: Edge) -> Edge:
+    return mapped(partial(jnp.where, jnp.expand_dims(first, pair_axes(edge, 1)), 0), edge)
+
+
 def at(array: Array, t: Time) -> Array:
     """`array[t]`, clamped to the ends."""
     return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
@@ -172,8 +233,13 @@ def path_scores(lanes: Lanes, paths: Int[Array, "T N B"]) -> Float[Array, "T N B
     length, _, width = lanes.node.shape
     t, lane = jnp.arange(length)[:, None, None], jnp.arange(width)
     before = jnp.roll(paths, 1, axis=0)
+    values, pair = values_of(lanes.edge), [before, paths]
+    if isinstance(lanes.edge, Sparse):
+        pair = [entries_between(lanes.edge.pattern, before, paths)]
     if lanes.edge_index is not None:
-        edge = lanes.edge[lanes.edge_index[:, None], before, paths]
+        edge = values[lanes.edge_index[:, None], *pair]
     else:
-        edge = lanes.edge[before, paths] if lanes.shared else lanes.edge[t, before, paths, lane]
+        edge = values[*pair] if lanes.shared else values[t, *pair, lane]
+    if isinstance(lanes.edge, Sparse):
+        edge = jnp.where(pair[0] < len(lanes.edge.pattern.source), edge, -jnp.inf)
     return jnp.where(real, lanes.node[t, paths, lane] + jnp.where(first, 0, edge), 0)

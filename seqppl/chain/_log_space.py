@@ -7,6 +7,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from seqppl.chain._edges import (
+    Edge,
+    at_target,
+    mapped,
+    normalise_sources,
+    plus_source,
+    sum_over_sources,
+    times_edge,
+    transposed,
+    values_of,
+    with_values,
+)
 from seqppl.chain._forward import backward_kernel, predict, transition_weights, update
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import divide, normalise, or_zero, total
@@ -28,7 +40,7 @@ class LogForward(NamedTuple):
     def alpha(self, t: Time) -> Message:
         return jnp.exp(at(self.log_alpha, t))
 
-    def backward_kernel(self, t: Time) -> Float[Array, "K K B"]:
+    def backward_kernel(self, t: Time) -> Edge:
         """log P(state i at t | state j at t + 1, evidence up to t)."""
         return backward_kernel(at(self.log_alpha, t), self.lanes.edge_into(t + 1))
 
@@ -48,17 +60,19 @@ class LogForward(NamedTuple):
             if lanes.steps.links is not None:
                 earlier = jnp.where(t == 0, lanes.before(), earlier)
             weights = transition_weights(earlier, lanes.edge_into(t))[0]
-            xi = weights * jnp.where(first, 0, divide(gamma, total(weights)))
+            share = jnp.where(first, 0, divide(gamma, sum_over_sources(weights)))
+            xi = values_of(weights) * at_target(weights, share)
             counts = lanes.weighted(t, xi)
-            counts = counts.sum(2) if lanes.shared else counts if lanes.by_step else None  # type: ignore[assignment]
-            return total(xi.swapaxes(0, 1)), (lanes.weighted(t, gamma), counts)
+            counts = counts.sum(-1) if lanes.shared else counts if lanes.by_step else None  # type: ignore[assignment]
+            carried = sum_over_sources(transposed(with_values(weights, xi)))
+            return carried, (lanes.weighted(t, gamma), counts)
 
         ending = jnp.exp(normalise(self.log_alpha[-1] + lanes.after())[0])
         return _scan_back_with_counts(lanes, step, ending)
 
     def mean_over_previous(self, t: Time, earlier: Message) -> Message:
         """The mean of `earlier` over the state at t, given each state at t + 1."""
-        return (jnp.exp(self.backward_kernel(t)) * earlier[:, None]).sum(0)
+        return times_edge(earlier, mapped(jnp.exp, self.backward_kernel(t)))
 
 
 def forward(lanes: Lanes, differentiable: bool = True) -> LogForward:
@@ -97,7 +111,7 @@ def backward(lanes: Lanes, stop: Message) -> tuple[Float[Array, "T K B"], Float[
 
     def step(log_beta: Message, t: Time) -> tuple[Message, tuple[Message, Array]]:
         onward = at(node, t + 1) + log_beta
-        _, leaving = normalise(lanes.edge_into(t + 1).swapaxes(0, 1) + onward[:, None])
+        _, leaving = normalise_sources(plus_source(transposed(lanes.edge_into(t + 1)), onward))
         last = at(lanes.steps.last, t)
         log_beta, log_scale = normalise(jnp.where(last, stop, leaving))
         return log_beta, (log_beta, log_scale + jnp.where(last, 0, at(peak, t + 1)))
@@ -122,7 +136,8 @@ def _scan_back_with_counts(
         return (state, carry[1] + jnp.where(t < length, counts, 0)), message
 
     def block(state: Message, times: Int[Array, " n"]) -> tuple[Message, tuple[Array, Array]]:
-        (state, counts), messages = scan(add, (state, jnp.zeros_like(lanes.edge)), times, True)
+        zero = jnp.zeros_like(values_of(lanes.edge))
+        (state, counts), messages = scan(add, (state, zero), times, True)
         return state, (messages, counts)
 
     if length <= _SHORT or lanes.steps.links is not None:

@@ -1,10 +1,13 @@
 """Queries about whole paths. Given the evidence, the states are a Markov chain run backwards."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seqppl.chain import _log_space
+from seqppl.chain._edges import mapped, sum_over_sources
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._scans import affine_scan, in_parallel, traceback_scan
@@ -17,12 +20,14 @@ def sample(forward: _log_space.LogForward, key: PRNGKeyArray, n: int) -> Int[Arr
     length, states, width = lanes.node.shape
     uniforms = 1 - jax.random.uniform(key, (length, n, width), lanes.node.dtype)
 
-    def step(later: Int[Array, "N B"], t: Time) -> tuple[Array, Array]:
-        scores = at(forward.log_alpha, t)[:, None] + lanes.edge_to(t, later)
+    def draw(t: Time, scores: Float[Array, "D #N B"]) -> Int[Array, "N B"]:
         weights = jnp.exp(scores - or_zero(scores.max(0)))
         # Rounding in the running sum must not make a state of weight 0 drawable.
         reached = jnp.where(weights > 0, jnp.cumsum(weights, 0), -1)
-        state = (reached >= at(uniforms, t) * reached.max(0)).argmax(0).astype(jnp.int32)
+        return (reached >= at(uniforms, t) * reached.max(0)).argmax(0).astype(jnp.int32)
+
+    def step(later: Int[Array, "N B"], t: Time) -> tuple[Array, Array]:
+        state = lanes.trace_back(t, at(forward.log_alpha, t), later, partial(draw, t))
         return state, state
 
     return traceback_scan(step, (n, width), states, length)
@@ -37,12 +42,14 @@ def entropies(lanes: Lanes) -> tuple[Float[Array, "T B"], Float[Array, "T B"]]:
     forward = _log_space.forward(lanes)
     marginals = smooth(forward).node
 
-    def entropy(log_p: Float[Array, "K *rest"]) -> Float[Array, "*rest"]:
-        return -(jnp.exp(log_p) * or_zero(log_p)).sum(0)
+    def p_log_p(log_p: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        return jnp.exp(log_p) * or_zero(log_p)
 
     def step(_: None, t: Time) -> tuple[None, Array]:
-        inner = (entropy(forward.backward_kernel(t)) * at(marginals, t + 1)).sum(0)
-        return None, jnp.where(at(lanes.steps.last, t), entropy(at(forward.log_alpha, t)), inner)
+        given_next = sum_over_sources(mapped(p_log_p, forward.backward_kernel(t)), unroll=False)
+        inner = (given_next * at(marginals, t + 1)).sum(0)
+        ending = p_log_p(at(forward.log_alpha, t)).sum(0)
+        return None, -jnp.where(at(lanes.steps.last, t), ending, inner)
 
     return jnp.where(lanes.steps.real, lanes.scan(step, None)[1], 0), forward.log_scale
 

@@ -4,12 +4,15 @@ Each carries forward P(pattern so far | state at t, evidence up to t), on which 
 no bearing, and weighs it by the marginals. Each also returns the log scales.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain import _log_space
-from seqppl.chain._lanes import Lanes, Time, at
+from seqppl.chain._edges import at_source, at_target, mapped, sum_over_sources
+from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import running_sums
 from seqppl.chain._smoothing import Forward, expectations, log_scales, with_fallback
 
@@ -71,14 +74,19 @@ def segment_counts(
     With `anew`, every step in `counted` is a run of its own.
     """
     forward = _log_space.forward(lanes)
-    opens = (counted & ((state_of[:, None] != state_of) | anew))[..., None]
+    source, target = partial(at_source, lanes.edge), partial(at_target, lanes.edge)
+    opens = (target(counted) & ((source(state_of) != target(state_of)) | anew))[..., None]
     fresh = (jnp.arange(bins)[:, None] == counted)[..., None]
 
     def step(counts: Bank, t: Time) -> tuple[Bank, Array]:
-        reverse = jnp.exp(forward.backward_kernel(t - 1))
+        reverse = mapped(jnp.exp, forward.backward_kernel(t - 1))
+
+        def carried(more: Message, same: Message) -> Message:
+            before = jnp.where(opens, source(more), source(same))
+            return sum_over_sources(mapped(lambda x: before * x, reverse), unroll=False)
+
         more = jnp.roll(counts, 1, axis=0).at[0].set(0).at[-1].add(counts[-1])
-        counts = (jnp.where(opens, more[:, :, None], counts[:, :, None]) * reverse).sum(1)
-        counts = jnp.where(at(lanes.steps.first, t), fresh, counts)
+        counts = jnp.where(at(lanes.steps.first, t), fresh, jax.vmap(carried)(more, counts))
         return counts, (counts * forward.alpha(t)).sum(1)
 
     blank = jnp.zeros((bins, *lanes.node.shape[1:]), lanes.node.dtype)

@@ -6,14 +6,25 @@ later. `is_exact` proves that this made no difference, or says that it may have.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._edges import (
+    Edge,
+    at_source,
+    at_target,
+    edge_times,
+    mapped,
+    pair_axes,
+    times_edge,
+    values_of,
+    with_values,
+)
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import (
     FEW_STATES,
-    apply,
     divide,
     largest,
     matmul,
@@ -22,9 +33,11 @@ from seqppl.chain._numerics import (
     unanimous,
 )
 from seqppl.chain._scans import fixed_point_scan
+from seqppl.chain._sparse import Sparse
 from seqppl.runtime._devices import on_cpu
 
 _LONGEST_SUM = 4096  # A longer running sum would lose digits in float32.
+_SHORT_SUM = 512
 
 
 class RescaledForward(NamedTuple):
@@ -73,12 +86,15 @@ class RescaledForward(NamedTuple):
         gamma = self.predicted * share[:, None] * onward
         if lanes.edge_index is not None:
             return gamma, None
-        return gamma, lanes.edge * self._pair_products(onward, jnp.where(first, 0, share))
+        products = self._pair_products(onward, jnp.where(first, 0, share))
+        return gamma, values_of(lanes.edge) * products
 
     def _pair_products(self, onward: Float[Array, "T K B"], share: Float[Array, "T B"]) -> Array:
         """alpha[t - 1, i] * onward[t, j] * share[t], summed if the edge is shared."""
         length, states, width = onward.shape
         opening, entering = jnp.exp(self.lanes.before())[None], onward * share[:, None]
+        if isinstance(self.lanes.edge, Sparse):
+            return self._listed_products(onward, share)
         if not self.lanes.shared:
             return jnp.concatenate([opening, self.alphas()[:-1]])[:, :, None] * entering[:, None]
         products = 0 if self.lanes.steps.links is None else outer_sum(opening, entering[:1])
@@ -95,6 +111,27 @@ class RescaledForward(NamedTuple):
         zero = jnp.zeros((states, states, width if few else 1), onward.dtype)
         return products + lax.fori_loop(0, length - 1, add, zero).sum(2)
 
+    def _listed_products(self, onward: Float[Array, "T K B"], share: Float[Array, "T B"]) -> Array:
+        """The same for the entries of a sparse edge."""
+        lanes, length = self.lanes, len(onward)
+
+        def product(earlier: Message, t: Time) -> Float[Array, "E B"]:
+            return at_source(lanes.edge, earlier) * at_target(lanes.edge, at(onward, t))
+
+        def into(t: Time) -> Float[Array, "E B"]:
+            return product(self.alpha(t - 1) * at(share, t), t)
+
+        opening = product(jnp.exp(lanes.before()) * share[0], jnp.int32(0))
+        if not lanes.shared:
+            return jnp.concatenate([opening[None], jax.vmap(into)(jnp.arange(1, length))])
+
+        def add_block(block: Int[Array, ""], sums: Array) -> Array:
+            start = 1 + block * _SHORT_SUM
+            stop, zero = jnp.minimum(start + _SHORT_SUM, length), jnp.zeros_like(opening)
+            return sums + lax.fori_loop(start, stop, lambda t, part: part + into(t), zero)
+
+        return lax.fori_loop(0, -(-length // _SHORT_SUM), add_block, opening).sum(1)
+
     def mean_over_previous(self, t: Time, earlier: Message) -> Message:
         lanes, alpha = self.lanes, self.alpha(t)
         return divide(_times_edge(lanes, t + 1, alpha * earlier), _times_edge(lanes, t + 1, alpha))
@@ -104,8 +141,10 @@ def forward(logs: Lanes) -> RescaledForward:
     """The step of `_forward` on probabilities: update, and then predict the next step."""
     first, last, real, links = logs.steps
     node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
-    edge_peak = logs.edge.max() if logs.shared else logs.edge.max((1, 2))
-    edge = jnp.exp(logs.edge - (edge_peak if logs.shared else edge_peak[:, None, None]))
+    values, pairs = values_of(logs.edge), pair_axes(logs.edge, 1)
+    edge_peak = values.max(None if logs.shared else pairs)
+    values = values - (edge_peak if logs.shared else jnp.expand_dims(edge_peak, pairs))
+    edge = with_values(logs.edge, jnp.exp(values))
     edge_peak = edge_peak if logs.edge_index is None else edge_peak[logs.edge_index]
     lanes = logs._replace(node=jnp.exp(logs.node - node_peak[:, None]), edge=edge)
 
@@ -152,10 +191,11 @@ def _sensitivity(result: RescaledForward) -> Float[Array, ""]:
     """A bound on the share of Z that one unit of weight, lost at any state and step, would earn.
 
     That share is the scaled backward message, here rounded up wherever it could underflow itself.
-    An impossible chain gives NaN, which fails every comparison.
+    The transitions that a sparse edge leaves out are exactly 0, and need no rounding up. An
+    impossible chain gives NaN, which fails every comparison.
     """
     tiny = jnp.finfo(result.scale.dtype).tiny
-    lanes = result.lanes._replace(edge=result.lanes.edge + tiny)
+    lanes = result.lanes._replace(edge=mapped(lambda x: x + tiny, result.lanes.edge))
 
     def step(beta: Message, t: Time) -> tuple[Message, Array]:
         gain = (beta + len(beta) * tiny) / at(result.scale, t)
@@ -179,9 +219,14 @@ def _safe_sensitivity(like: Array) -> float:
 
 def _times_edge(lanes: Lanes, t: Time, x: Message) -> Message:
     """`x @ edge`, with the transition into step t."""
-    return apply(lanes.edge.T, x) if lanes.shared else (lanes.edge_into(t) * x[:, None]).sum(0)
+    return times_edge(x, _edge_into(lanes, t))
 
 
 def _edge_times(lanes: Lanes, t: Time, x: Message) -> Message:
     """`edge @ x`, likewise."""
-    return apply(lanes.edge, x) if lanes.shared else (lanes.edge_into(t) * x).sum(1)
+    return edge_times(_edge_into(lanes, t), x)
+
+
+def _edge_into(lanes: Lanes, t: Time) -> Edge:
+    """A shared edge stays a matrix, whose products are faster."""
+    return lanes.edge if lanes.shared else lanes.edge_into(t)

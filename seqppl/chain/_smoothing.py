@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from seqppl.chain import _log_space, _rescaled
 from seqppl.chain._blocked import in_blocks, unfolded
+from seqppl.chain._edges import values_of
 from seqppl.chain._lanes import Lanes
 
 Forward = _rescaled.RescaledForward | _log_space.LogForward
@@ -17,11 +18,14 @@ Result = TypeVar("Result")
 
 
 class Expectations(NamedTuple):
-    """Rabiner's gamma and xi: the marginals of states and transitions, shaped as the potentials."""
+    """Rabiner's gamma and xi: the marginals of states and transitions, shaped as the potentials.
+
+    For a sparse edge, `edge` is an array in the shape of its values.
+    """
 
     log_scale: Float[Array, "T B"]
     node: Float[Array, "T K B"]
-    edge: Float[Array, "K K"] | Float[Array, "T K K B"]
+    edge: Float[Array, "*pairs"] | Float[Array, "T *pairs B"]
 
 
 def with_fallback(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
@@ -92,7 +96,7 @@ def _(primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Array, Array]:
     (lanes,), (change,) = primals, tangents
     expected = expectations(lanes)
     node = expected.node * jnp.where(lanes.node == -jnp.inf, 0, change.node)
-    edge = expected.edge * jnp.where(lanes.edge == -jnp.inf, 0, change.edge)
+    edge = expected.edge * jnp.where(values_of(lanes.edge) == -jnp.inf, 0, values_of(change.edge))
     return expected.log_scale.sum(), node.sum() + edge.sum()
 
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.sparse import csr_array
 
 from seqppl.runtime._arguments import within_memory
 
@@ -88,6 +89,14 @@ class Sparse:
         matrix = np.full(shape, fill, values.dtype)
         matrix[index] = values
         return matrix
+
+    def block_diagonal(self) -> csr_array:
+        """On the host, from probabilities `[E, D]`: a matrix with a block for each of D chains."""
+        states, count = self.pattern.states, self.values.shape[1]
+        rows, columns = (np.add.outer(x, states * np.arange(count)) for x in self.pattern[:2])
+        return csr_array(
+            (self.values.ravel(), (rows.ravel(), columns.ravel())), [count * states] * 2
+        )
 
 
 def _tables(

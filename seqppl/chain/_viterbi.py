@@ -5,10 +5,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._blocked import in_blocks
-from seqppl.chain._forward import predict_best
+from seqppl.chain._edges import Edge, at_source, by_target, max_product
 from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import first_largest, largest, or_zero
 from seqppl.chain._scans import fixed_point_scan, traceback_scan
+from seqppl.chain._sparse import Sparse, Table
 
 
 @in_blocks(best=True)
@@ -21,7 +22,7 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
     length, states, width = lanes.node.shape
 
     def forward(delta: Message, t: Time) -> tuple[Message, Message]:
-        best = predict_best(delta, lanes.edge_into(t))
+        best = max_product(delta, lanes.edge_into(t))
         # Scores are kept near 0, or float32 could not tell paths apart late in a long chain.
         level = or_zero(largest(lambda i: delta[i], states))
         delta = jnp.where(at(lanes.steps.first, t), 0, best - level) + at(lanes.node, t)
@@ -29,13 +30,12 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
 
     deltas = fixed_point_scan(forward, lanes.before(), lambda t: lanes.zeros(), length, logs=True)
 
+    def choose(scores: Float[Array, "D B"]) -> tuple[Array, Array]:
+        row = first_largest(scores)
+        return row, jnp.where((row == 0) & ~(scores[0] > -jnp.inf), -1, row)
+
     def backtrack(later: Int[Array, " B"], t: Time) -> tuple[Array, Array]:
-        onward = lanes.edge_to(t, later)
-        if lanes.steps.links is not None:
-            onward = jnp.where(t == length - 1, lanes.after(), onward)
-        scores = at(deltas, t) + onward
-        state = first_largest(scores)
-        return state, jnp.where((state == 0) & ~(scores[0] > -jnp.inf), -1, state)
+        return lanes.trace_back(t, at(deltas, t), later, choose)
 
     return traceback_scan(backtrack, (width,), states, length)
 
@@ -47,8 +47,7 @@ def k_best(lanes: Lanes, k: int) -> tuple[Int[Array, "T k B"], Bool[Array, "T k 
     fresh = jnp.where(jnp.arange(k) == 0, 0, -jnp.inf).astype(lanes.node.dtype)
 
     def forward(delta: Float[Array, "B K k"], t: Time) -> tuple[Array, tuple[Array, Array, Array]]:
-        candidates = delta[:, None] + lanes.edge_into(t).T[..., None]
-        best, origin = lax.top_k(candidates.reshape(width, states, -1), k)
+        best, origin = _best_arrivals(delta, lanes.edge_into(t))
         first = at(lanes.steps.first, t)[:, None, None]
         delta = jnp.where(first, fresh, best) + at(lanes.node, t).T[..., None]
         ranked, ending = lax.top_k(delta.reshape(width, -1), k)
@@ -64,3 +63,23 @@ def k_best(lanes: Lanes, k: int) -> tuple[Int[Array, "T k B"], Bool[Array, "T k 
         return (at(origins, t)[lane, slot // k, slot % k], exists), (slot // k, exists)
 
     return lanes.scan(backtrack, (endings[0], possible[0]), reverse=True)[1]
+
+
+def _best_arrivals(
+    delta: Float[Array, "B K k"], edge: Edge
+) -> tuple[Float[Array, "B K k"], Int[Array, "B K k"]]:
+    """The k best scores into each state, and the origin of each as state * k + rank."""
+    width, states, k = delta.shape
+    if not isinstance(edge, Sparse):
+        return lax.top_k((delta[:, None] + edge.T[..., None]).reshape(width, states, -1), k)
+
+    def best(candidates: Float[Array, "D n B k"], table: Table) -> tuple[Array, Array]:
+        scores, slot = lax.top_k(lax.collapse(candidates.transpose(1, 2, 0, 3), 2), k)
+        if table.neighbour is None:
+            return scores, slot
+        source = jnp.take_along_axis(table.neighbour.T[:, None], slot // k, 2)
+        return scores, source * k + slot % k
+
+    candidates = at_source(edge, delta.swapaxes(0, 1)) + edge.values[..., None]
+    scores, origin = by_target(Sparse(candidates, edge.pattern), -jnp.inf, best)
+    return scores.swapaxes(0, 1), origin.swapaxes(0, 1)

@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
+from seqppl.chain._edges import mapped, with_one_pattern
+from seqppl.chain._sparse import Sparse
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.data._values import state_code
@@ -160,10 +162,14 @@ class Alarm:
             return int(course.lengths[0])
         state_of = np.arange(self._model.num_chain_states()) // self._model.substates_per_state()
         unchanged = state_of != self._state
-        start, edge = (np.exp(np.asarray(x, float)) for x in transitions_by_draw(self._draws)[:2])
-        waiting, staying, horizon = (start * unchanged)[:, None], edge * unchanged, 1
-        while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(edge)):
-            waiting, horizon = waiting @ staying, horizon + 1
+        start, edge, _ = jax.device_get(transitions_by_draw(self._draws))
+        edge = mapped(lambda x: np.exp(x, dtype=float), with_one_pattern(edge))
+        waiting, horizon = (np.exp(start, dtype=float) * unchanged)[:, None], 1
+        if isinstance(edge, Sparse):
+            edge = mapped(np.transpose, edge).block_diagonal()
+            waiting, unchanged = waiting.ravel(), np.tile(unchanged, len(start))
+        while horizon < _LONGEST_HORIZON and (horizon < 20 or waiting.sum() > 0.01 * len(start)):
+            waiting, horizon = (waiting @ edge) * unchanged, horizon + 1
         return horizon
 
     def _simulated(

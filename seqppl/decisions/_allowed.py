@@ -3,15 +3,26 @@
 from functools import cached_property, partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._edges import (
+    Edge,
+    at_source,
+    at_target,
+    best_source,
+    dense,
+    mapped,
+    plus_source,
+    values_of,
+)
 from seqppl.chain._lanes import Lanes, Steps, Time, at
+from seqppl.chain._sparse import Pattern, Sparse, is_sparse
 from seqppl.chain._viterbi import viterbi
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._compiled import compiled
 
 
 class Allowed:
@@ -27,12 +38,12 @@ class Allowed:
         self._count, self._only_allowed = len(posterior.state_names), only_allowed
 
     @cached_property
-    def _transitions(self) -> tuple[Bool[np.ndarray, "G W W"], Int[np.ndarray, " N"]]:
-        """The distinct tables of allowed transitions, and the one that leads into each row."""
+    def _transitions(self) -> tuple[Edge, Int[np.ndarray, " N"]]:
+        """The distinct tables `[G, W, W]` of allowed transitions, and the one into each row."""
         count, chains = self._count, self._mixture.chains
         which = np.broadcast_to(np.int32(0), self.layout.size)
         if not self._only_allowed:
-            return np.ones((1, count, count), bool), which
+            return np.broadcast_to(True, (1, count, count)), which
         tables, index = chains.possible_transitions()
         if index is not None:
             used = np.unique(index[self.layout.step > 0]) if self.layout.step.any() else [0]
@@ -41,13 +52,21 @@ class Allowed:
             _, firsts, distinct = np.unique(keys, return_index=True, return_inverse=True)
             tables = tables[used][firsts]
             which = distinct[np.searchsorted(used, index).clip(0, len(used) - 1)].astype(np.int32)
+        if tables.ndim == 2:
+            listed = np.asarray(chains.run_first(_queries.listed_transitions))[0, ..., 0]
+            return _sparse_tables(tables, *listed, count, chains.substates), which
         by_age = tables.reshape(-1, count, chains.substates, count, chains.substates).max(4)
         ageless = (by_age == by_age[:, :, :1]).all()
         return by_age[:, :, 0] if ageless else tables, which
 
-    @property
+    @cached_property
     def moves(self) -> Bool[np.ndarray, "G W W"]:
-        return self._transitions[0]
+        return dense(self._transitions[0], 1, fill=False)
+
+    @property
+    def _every_move(self) -> bool:
+        tables = self._transitions[0]
+        return not isinstance(tables, Sparse) and bool(tables.all())
 
     @property
     def move_index(self) -> Int[np.ndarray, " N"]:
@@ -55,7 +74,9 @@ class Allowed:
 
     @property
     def substates(self) -> int:
-        return self.moves.shape[1] // self._count
+        tables = self._transitions[0]
+        states = tables.pattern.states if isinstance(tables, Sparse) else tables.shape[1]
+        return states // self._count
 
     @cached_property
     def states(self) -> Bool[Array, "T W B"]:
@@ -67,22 +88,22 @@ class Allowed:
 
     @property
     def everything(self) -> bool:
-        return not self._only_allowed or bool(self.moves.all() and np.asarray(self.states).all())
+        return not self._only_allowed or bool(self._every_move and np.asarray(self.states).all())
 
     def surely_holds(self, actions: Int[Array, "T B"], stands_for: Bool[np.ndarray, "A K"]) -> bool:
         """A check that needs no pass over the data, and that a model with no zeros passes."""
         if not self._only_allowed:
             return True
         marginals, real = self._mixture.packed_marginals, self.layout.steps.real
-        return bool(self.moves.all() and _have_mass(actions, stands_for, marginals, real))
+        return bool(self._every_move and _have_mass(actions, stands_for, marginals, real))
 
     def best(
         self, node: Float[Array, "T K B"], edge: Float[Array, "T K K B"] | None = None
     ) -> Int[Array, "T B"]:
         """The allowed paths of greatest reward. Without `edge`, an impossible one holds a -1."""
-        layout, varies = self.layout, len(self.moves) > 1
-        index = layout.pack(self.move_index, 0) if varies else None
-        return _best(self.states, self.moves, index, layout.steps, node, edge, self.substates)
+        layout, tables = self.layout, self._transitions[0]
+        index = layout.pack(self.move_index, 0) if len(values_of(tables)) > 1 else None
+        return _best(self.states, tables, index, layout.steps, node, edge, self.substates)
 
     def most_probable_states(self) -> Int[np.ndarray, " N"]:
         """The allowed paths with the most steps right, in expectation."""
@@ -176,7 +197,31 @@ class AllowedPaths(NamedTuple):
         return node, np.where(self.moves, 0, -np.inf)
 
 
-@partial(jax.jit, static_argnums=2)
+def _sparse_tables(
+    tables: Bool[np.ndarray, "G E"],
+    source: Int[np.ndarray, " E"],
+    target: Int[np.ndarray, " E"],
+    count: int,
+    substates: int,
+) -> Edge:
+    """Over the model's states, if a state's age makes no difference to where it may go."""
+    states = count * substates
+    table, entry = np.nonzero(tables)
+    reach = np.ravel_multi_index(
+        (table, source[entry], target[entry] // substates), (len(tables), states, count)
+    )
+    table, old, new = np.unravel_index(np.unique(reach), (len(tables), states, count))
+    pair = old // substates * count + new
+    if (np.unique(table * count**2 + pair, return_counts=True)[1] == substates).all() and len(pair):
+        pairs, entry = np.unique(pair, return_inverse=True)
+        (source, target), states = np.divmod(pairs, count), count
+        tables = np.zeros((len(tables), len(pairs)), bool)
+        tables[table, entry] = True
+    edge = Sparse(tables, Pattern.of(source, target, states))
+    return edge if is_sparse(states, len(source)) else edge.dense(1, fill=False)
+
+
+@partial(compiled, static_argnums=2)
 def _of_any_draw(
     first_draw: Bool[Array, "T V B"], marginals: Float[Array, "T K B"], substates: int
 ) -> Bool[Array, "T W B"]:
@@ -188,7 +233,7 @@ def _of_any_draw(
     return ((by_age if substates > 1 else at_any_age) | in_another_draw).reshape(length, -1, width)
 
 
-@jax.jit
+@compiled
 def _have_mass(
     actions: Int[Array, "T B"],
     stands_for: Bool[Array, "A K"],
@@ -198,10 +243,10 @@ def _have_mass(
     return ((stands_for[actions].mT & (marginals > 0)).any(1) | ~real).all()
 
 
-@partial(jax.jit, static_argnums=6)
+@partial(compiled, static_argnums=6)
 def _best(
     states: Bool[Array, "T W B"],
-    moves: Bool[Array, "G W W"],
+    moves: Edge,
     move_index: Int[Array, "T B"] | None,
     steps: Steps,
     node: Float[Array, "T K B"],
@@ -209,11 +254,12 @@ def _best(
     substates: int,
 ) -> Int[Array, "T B"]:
     node = jnp.where(states, jnp.repeat(node, substates, 1), -jnp.inf)
-    tables = jnp.where(moves, 0, -jnp.inf).astype(node.dtype)
-    lanes = Lanes(node, tables[0] if move_index is None else tables, steps, None, move_index)
+    tables = mapped(lambda x: jnp.where(x, 0, -jnp.inf).astype(node.dtype), moves)
+    tables = mapped(lambda x: x[0], tables) if move_index is None else tables
+    lanes = Lanes(node, tables, steps, None, move_index)
     if edge is None:
         return viterbi(lanes) // substates
-    if substates == 1:
+    if substates == 1 and not isinstance(moves, Sparse):
         edge = jnp.where(steps.first[:, None, None], 0, edge + lanes.edges_by_step())
         return viterbi(lanes._replace(edge=edge, edge_index=None))
     return _viterbi_of_substates(lanes, edge, substates) // substates
@@ -223,13 +269,14 @@ def _viterbi_of_substates(
     lanes: Lanes, edge: Float[Array, "T K K B"], substates: int
 ) -> Int[Array, "T B"]:
     """`edge` is spread over the substates a step at a time, as all steps' would not fit."""
-    lane = jnp.arange(lanes.node.shape[2])
+    lane, state_of = jnp.arange(lanes.node.shape[2]), jnp.arange(lanes.node.shape[1]) // substates
 
     def ahead(delta: Float[Array, "W B"], t: Time) -> tuple[Array, tuple[Array, Array]]:
-        rewards = jnp.repeat(jnp.repeat(at(edge, t), substates, 0), substates, 1)
-        options = (delta - delta.max(0))[:, None] + lanes.edge_into(t) + rewards
-        delta = jnp.where(at(lanes.steps.first, t), 0, options.max(0)) + at(lanes.node, t)
-        return delta, (options.argmax(0), delta.argmax(0))
+        rewards = at(edge, t)[at_source(lanes.edge, state_of), at_target(lanes.edge, state_of)]
+        options = plus_source(lanes.edge_into(t), delta - delta.max(0))
+        best, origin = best_source(mapped(lambda x: x + rewards, options))
+        delta = jnp.where(at(lanes.steps.first, t), 0, best) + at(lanes.node, t)
+        return delta, (origin, delta.argmax(0).astype(origin.dtype))
 
     origins, leaders = lanes.scan(ahead, lanes.zeros())[1]
 

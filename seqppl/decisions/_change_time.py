@@ -17,6 +17,7 @@ from seqppl.decisions._inputs import StepCosts, finite_costs, in_state
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import on_cpu
 from seqppl.runtime._progress import tracked
 
@@ -128,7 +129,7 @@ class _Tables:
         return TimeDecision(posterior, costs, True, steps)
 
 
-@jax.jit
+@compiled
 def _best_times(
     visits: Float[Array, "T 2 B"], early: Array, late: Array, steps: Steps
 ) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:

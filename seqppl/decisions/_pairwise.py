@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -15,6 +14,7 @@ from seqppl.decisions._inputs import both_paths, finite_costs, price
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import within_memory
+from seqppl.runtime._compiled import compiled
 
 
 class Pairwise(PathLoss):
@@ -81,7 +81,7 @@ class Pairwise(PathLoss):
         return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)
 
 
-@jax.jit
+@compiled
 def _cheapest(
     marginals: Float[Array, "T K B"],
     pairs: Float[Array, "T K K B"],
@@ -101,6 +101,6 @@ def _cheapest(
     return lanes, viterbi(lanes)
 
 
-@jax.jit
+@compiled
 def _step_costs(savings: Lanes, path: Int[Array, "T B"]) -> Float[Array, "T B"]:
     return 0 - path_scores(savings, path[:, None])[:, 0]

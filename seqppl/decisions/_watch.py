@@ -8,10 +8,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.chain._edges import Edge, at_target, mapped, rank, sum_over_sources, transposed
 from seqppl.chain._forward import predict, update
 from seqppl.chain._numerics import normalise
 from seqppl.emissions._lanes import log_densities
 from seqppl.models._fitted import transitions_by_draw
+from seqppl.runtime._compiled import compiled
 
 Belief = Float[Array, "2 D K B"]
 """log P(not yet changed or changed, draw of the parameters, state)."""
@@ -25,7 +27,7 @@ class Watched(NamedTuple):
     log_scale: Float[Array, "T B"]
 
 
-@jax.jit
+@compiled
 def watch(
     draws: Any,
     batch: Any,
@@ -76,7 +78,7 @@ def watch(
     return last, watched
 
 
-@jax.jit
+@compiled
 def earliness(
     draws: Any, state: Int[Array, ""], early: Float[Array, " H"], inputs: Any = None
 ) -> Float[Array, "H D K"]:
@@ -88,22 +90,28 @@ def earliness(
     start, shared = _start_and_edge(draws, jax.tree.map(lambda x: x[0], inputs))
     inside = jnp.arange(start.shape[1]) // draws.substates_per_state() == state
 
+    def while_unchanged(edge: Edge, later: Float[Array, " K"]) -> Float[Array, " K"]:
+        onward = at_target(edge, jnp.where(inside, 0, later))
+        terms = mapped(lambda x: jnp.exp(x[..., 0]) * onward, edge)
+        return sum_over_sources(transposed(terms), unroll=False)
+
     def step(later: Float[Array, "D K"], now: tuple) -> tuple[Array, Array]:
         price, next_inputs = now
         edge = shared if inputs is None else _start_and_edge(draws, next_inputs)[1]
-        expected = price + (jnp.where(inside, 0, jnp.exp(edge[..., 0])) * later[:, None]).sum(2)
+        expected = price + jax.vmap(while_unchanged)(edge, later)
         return expected, expected
 
     return lax.scan(step, jnp.zeros_like(start[..., 0]), (early, _next(inputs)), reverse=True)[1]
 
 
-def _start_and_edge(
-    draws: Any, inputs: Any
-) -> tuple[Float[Array, "D K #B"], Float[Array, "D K K #B"]]:
-    """Given one step's inputs. Those of every step and draw at once might not fit in memory."""
+def _start_and_edge(draws: Any, inputs: Any) -> tuple[Float[Array, "D K #B"], Edge]:
+    """Given one step's inputs. Those of every step and draw at once might not fit in memory.
+
+    The edge is `[D, K, K, #B]`.
+    """
     start, edge, _ = transitions_by_draw(draws, jax.tree.map(lambda x: x[None], inputs))
     start = start[..., None] if start.ndim == 2 else start[:, 0]
-    return start, edge[..., None] if edge.ndim == 3 else edge[:, 0]
+    return start, mapped(lambda x: x[..., None] if rank(edge) == 3 else x[:, 0], edge)
 
 
 def _next(inputs: Any) -> Any:

@@ -17,6 +17,7 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from seqppl.chain._chain import Chain
+from seqppl.chain._edges import is_shared, mapped
 from seqppl.chain._lanes import Steps
 from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks
@@ -38,6 +39,7 @@ from seqppl.parameters._origins import require_resolved_without_origins
 from seqppl.parameters._overrides import is_ours
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.runtime._arguments import whole_number
+from seqppl.runtime._compiled import compiled
 
 _IMPOSSIBLE = 2**30  # No state has this code, so as a label it rules them all out.
 
@@ -80,12 +82,12 @@ def inherited_chain(model: Any, observations: Any, inputs: Any, length: Any) -> 
     return _as_chain(unwrap(parent.potentials)(model, batch), length, size)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(compiled, static_argnums=3)
 def _chain(model: Any, source: Batch | Traced, length: Any, size: int) -> Chain:
     return _as_chain(model.potentials(_first_lane(source, length)), length, size)
 
 
-@jax.jit
+@compiled
 def _log_prob(model: Any, source: Batch | Traced, length: Any, labels: Any) -> Float[Array, ""]:
     batch = source
     if isinstance(batch, Traced) or labels is not None:
@@ -115,7 +117,7 @@ def _first_lane(source: Batch | Traced, length: Any) -> Batch:
 
 
 def _as_chain(lane: Any, length: Any, size: int) -> Chain:
-    edge = lane.edge if lane.edge.ndim == 2 else _resized(lane.edge, size)
+    edge = lane.edge if is_shared(lane.edge) else mapped(lambda x: _resized(x, size), lane.edge)
     return Chain.from_potentials(lane._replace(node=_resized(lane.node, size), edge=edge), length)
 
 

@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp, softmax
 
+from seqppl.chain._sparse import is_sparse
 from seqppl.data._packing import round_up
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import CHUNK_ENTRIES, PackedChains, Query
+from seqppl.posterior._groups import by_lane
 
 _REPRESENTATIVES = 16  # The number of draws whose best paths are a mixture's candidates.
 _ENTROPY_SAMPLES = 128
@@ -37,6 +41,24 @@ class ChainMixture:
         if not self.reweight:
             return np.full((self.draws, 1), 1 / self.draws)
         return softmax(self.log_likelihoods(), axis=0)
+
+    @cached_property
+    def num_transitions(self) -> int:
+        """How many entries one step's edge has, found without running anything."""
+        chains = self.chains
+        if not is_sparse(states := chains.states * chains.substates, 0):
+            return states**2
+
+        def flags(model: Any, batch: Any, _: Any = None) -> Array:
+            return _queries.possible_transitions(model, batch)[0, 0, ..., 0]
+
+        def of_first_draw(model: Any, batch: Any) -> Array:
+            model = model if chains.draws is None else jax.tree.map(lambda x: x[0], model)
+            if chains.groups is None:
+                return flags(model, batch)
+            return by_lane(flags, model, batch, jnp.asarray(chains.groups))[..., 0]
+
+        return jax.eval_shape(of_first_draw, chains.model, chains.batch).size
 
     @cached_property
     def packed_marginals(self) -> Float[Array, "T K B"]:

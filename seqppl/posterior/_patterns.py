@@ -35,7 +35,7 @@ def segment_counts(
 ) -> list[np.ndarray]:
     """The distribution of the count, in bins that double until the last holds next to nothing."""
     layout, bins = mixture.layout, _likely_bins(mixture, counted, anew)
-    pairs = layout.width * (mixture.chains.states * mixture.chains.substates) ** 2
+    pairs = layout.width * mixture.num_transitions
     while True:
         within_memory(f"Counting up to {bins:,} segments", bins * max(4 * layout.cells, pairs))
         lanes = mixture.packed(_queries.segment_counts, counted, anew, bins=bins, width=bins)

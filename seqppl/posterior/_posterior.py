@@ -89,7 +89,7 @@ class Posterior:
         k = whole_number("k", k)
         layout, states = self.layout, len(self.state_names) * self._mixture.chains.substates
         kept = layout.cells * (states + 32 * (not self.exact)) + 4 * len(self)
-        within_memory(f"top_k({k})", k * (kept + 2 * layout.width * states**2))
+        within_memory(f"top_k({k})", k * (kept + 2 * layout.width * self._mixture.num_transitions))
         longest = min(int(layout.lengths.max(initial=0)), k.bit_length())
         paths, log_probs = self._mixture.top_k(min(k, states**longest))  # There are no more.
         return [

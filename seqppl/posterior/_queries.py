@@ -12,8 +12,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from seqppl.chain import _log_space, _paths, _patterns, _smoothing, _viterbi
+from seqppl.chain._edges import (
+    at_target,
+    best_source,
+    dense,
+    mapped,
+    pair_axes,
+    values_of,
+    with_values,
+)
 from seqppl.chain._lanes import Potentials, at, path_scores
 from seqppl.chain._numerics import normalise
+from seqppl.chain._sparse import Sparse
 
 
 class Model(Protocol):
@@ -104,17 +114,20 @@ def pair_marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     """Of the transition into each step."""
     chain = model.potentials(batch)
     lanes = chain.lanes()
-    if chain.substates > 1:  # Summed step by step, as the substates' pairs would not fit in memory.
-        forward = _log_space.forward(lanes)
-        smoothed = jnp.where(lanes.steps.first[:, None], 0, forward.smooth()[0])
+    if chain.substates == 1:
+        lanes = lanes._replace(edge=lanes.edges_by_step(), edge_index=None)
+        expected = _smoothing.expectations(lanes)
+        return dense(with_values(lanes.edge, expected.edge), 1, fill=0), expected.log_scale
+    # Summed step by step, as the substates' pairs would not fit in memory.
+    forward = _log_space.forward(lanes)
+    smoothed = jnp.where(lanes.steps.first[:, None], 0, forward.smooth()[0])
 
-        def step(_: None, t: Array) -> tuple[None, Array]:
-            pairs = jnp.exp(forward.backward_kernel(t - 1)) * at(smoothed, t)
-            return None, chain.sum_substates(chain.sum_substates(pairs, 0), 1)
+    def step(_: None, t: Array) -> tuple[None, Array]:
+        later = at_target(lanes.edge, at(smoothed, t))
+        pairs = mapped(lambda x: jnp.exp(x) * later, forward.backward_kernel(t - 1))
+        return None, chain.sum_pairs(pairs)
 
-        return lanes.scan(step, None)[1], forward.log_scale
-    expected = _smoothing.expectations(lanes._replace(edge=lanes.edges_by_step(), edge_index=None))
-    return expected.edge, expected.log_scale
+    return lanes.scan(step, None)[1], forward.log_scale
 
 
 def rewarded_path(model: Model, batch: Any, reward: Float[Array, "T K B"]) -> Array:
@@ -131,21 +144,37 @@ def possible_states(model: Model, batch: Any) -> Bool[Array, "T K B"]:
     """The chain's states that nothing at their own step rules out."""
     lanes = model.potentials(batch).lanes()
     possible = lanes.node > -jnp.inf
-    return possible & (lanes.edge > -jnp.inf).any(1) if lanes.by_step else possible
+    if not lanes.by_step:
+        return possible
+    if not isinstance(lanes.edge, Sparse):
+        return possible & (lanes.edge > -jnp.inf).any(1)
+    entered = jax.vmap(lambda x: best_source(with_values(lanes.edge, x))[0])(lanes.edge.values)
+    return possible & ((entered > -jnp.inf) | lanes.steps.first[:, None])
 
 
-def possible_transitions(model: Model, batch: Any) -> Bool[Array, "1 2 K K 1"]:
-    """Those among the chain's states that are possible at some step, and those at every step."""
+def possible_transitions(model: Model, batch: Any) -> Bool[Array, "1 2 *pairs 1"]:
+    """Those among the chain's states that are possible at some step, and those at every step.
+
+    For a sparse edge, the flags are those of its `listed_transitions`.
+    """
     lanes = model.potentials(batch).lanes()
-    ever = always = lanes.edge > -jnp.inf
+    ever = always = values_of(lanes.edge) > -jnp.inf
     if not lanes.shared:
-        possible, first = lanes.edges_by_step() > -jnp.inf, lanes.steps.first[:, None, None]
-        ever, always = (possible & ~first).any((0, 3)), (possible | first).all((0, 3))
+        possible = values_of(lanes.edges_by_step()) > -jnp.inf
+        first = jnp.expand_dims(lanes.steps.first, pair_axes(lanes.edge, 1))
+        ever, always = (possible & ~first).any((0, -1)), (possible | first).all((0, -1))
     return jnp.stack([ever, always])[None, ..., None]
 
 
-def possible_transitions_by_step(model: Model, batch: Any) -> Bool[Array, "T K K B"]:
-    return model.potentials(batch).lanes().edges_by_step() > -jnp.inf
+def possible_transitions_by_step(model: Model, batch: Any) -> Bool[Array, "T *pairs B"]:
+    return values_of(model.potentials(batch).lanes().edges_by_step()) > -jnp.inf
+
+
+def listed_transitions(model: Model, batch: Any) -> Int[Array, "1 2 E 1"]:
+    """The sources and the targets of a sparse edge."""
+    edge = model.potentials(batch).edge
+    assert isinstance(edge, Sparse)
+    return jnp.stack([edge.pattern.source, edge.pattern.target])[None, ..., None]
 
 
 def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> tuple[Array, Array]:
@@ -178,7 +207,15 @@ def discounted_marginals(
     return chain.sum_substates(discounted), scales
 
 
-SMALL_RESULTS = log_scales, log_terms, best_path, entropies, first_visit, possible_transitions
+SMALL_RESULTS = (
+    log_scales,
+    log_terms,
+    best_path,
+    entropies,
+    first_visit,
+    possible_transitions,
+    listed_transitions,
+)
 """The queries whose results do not grow with steps times states."""
 
 IN_BLOCKS: dict[Any, bool] = dict.fromkeys([log_scales, log_terms, marginals, filtered], False)

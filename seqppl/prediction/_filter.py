@@ -5,10 +5,14 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.sparse import csr_array
 
+from seqppl.chain._edges import Edge, is_shared, mapped, with_one_pattern
 from seqppl.chain._forward import backward_kernel, predict, update
+from seqppl.chain._sparse import Sparse
 from seqppl.data._chronology import time_of_reading
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
@@ -18,6 +22,7 @@ from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._chains import impossible
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, whole_number, within_memory
+from seqppl.runtime._compiled import compiled
 
 
 class Filter:
@@ -59,7 +64,10 @@ class Filter:
             return None
         shares = np.exp(self._belief)
         for back in reversed(self._back):
-            shares = np.einsum("dij,dj->di", back, shares)
+            if isinstance(back, csr_array):
+                shares = (back @ shares.ravel()).reshape(shares.shape)
+            else:
+                shares = np.einsum("dij,dj->di", back, shares)
         return self._by_state(shares)
 
     @property
@@ -76,7 +84,7 @@ class Filter:
         """Start a new sequence."""
         self.steps, self.log_likelihood, self._time = 0, 0.0, None
         self._belief: Float[np.ndarray, "D K"] | None = None
-        self._back: deque[Float[np.ndarray, "D K K"]] = deque(maxlen=self.lag)
+        self._back: deque[Float[np.ndarray, "D K K"] | csr_array] = deque(maxlen=self.lag)
         self._earlier: np.ndarray | None = None
 
     def update(self, reading: Any, inputs: Any = None) -> Float[np.ndarray, " K"]:
@@ -91,7 +99,7 @@ class Filter:
             if self.steps <= self._model.emission.num_lags() and num_draws(self._draws) == 1:
                 self._centre_on(data)
             batch = self._model.batches(data, False)[0]
-            start, edge, node = (np.asarray(x, float) for x in _first_step(self._draws, batch))
+            start, edge, node = jax.tree.map(_on_host, _first_step(self._draws, batch))
             before = None if self._belief is None else self._belief.T
             predicted = start - np.log(start.shape[1]) if before is None else predict(before, edge)
             # The draws and the states are normalised together, which reweighs the draws.
@@ -99,7 +107,9 @@ class Filter:
             if not np.isfinite(log_scale):
                 raise impossible(data, 0)
         if before is not None and self.lag:
-            self._back.append(np.exp(backward_kernel(before, edge)).transpose(2, 0, 1).copy())
+            back = mapped(np.exp, backward_kernel(before, edge))
+            sparse = isinstance(back, Sparse)
+            self._back.append(back.block_diagonal() if sparse else back.transpose(2, 0, 1).copy())
         if memory := self._model.emission.num_lags():
             cells = data.cells()[None]
             unknown = np.full((1, memory, cells.shape[2]), np.nan)
@@ -122,16 +132,22 @@ class Filter:
         return shares.sum(0).reshape(len(self._model.state_names), -1).sum(1)
 
 
-@jax.jit
-def _first_step(draws: Any, batch: Batch) -> tuple[Array, Array, Array]:
+def _on_host(x: Array) -> np.ndarray:
+    """Scores in float64. The indices of a sparse edge stay integers."""
+    return np.asarray(x, float if x.dtype.kind == "f" else None)
+
+
+@compiled
+def _first_step(draws: Any, batch: Batch) -> tuple[Array, Edge, Array]:
     """The start, edge and node at a batch's only step, with the draws as their last axis."""
 
-    def of(model: Any) -> tuple[Array, Array, Array]:
+    def of(model: Any) -> tuple[Array, Edge, Array]:
         start, node, edge, *_ = model.potentials(batch)
         return (
             start if start.ndim == 1 else start[0, :, 0],
-            edge if edge.ndim == 2 else edge[0, ..., 0],
+            edge if is_shared(edge) else mapped(lambda x: x[0, ..., 0], edge),
             node[0, :, 0],
         )
 
-    return jax.vmap(of, out_axes=-1)(draws)
+    start, edge, node = jax.vmap(of)(draws)
+    return start.T, mapped(lambda x: jnp.moveaxis(x, 0, -1), with_one_pattern(edge)), node.T

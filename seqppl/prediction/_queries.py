@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
 from seqppl.chain import _log_space
+from seqppl.chain._edges import is_shared, mapped, values_of, with_values
 from seqppl.chain._forward import predict
 from seqppl.chain._lanes import Potentials
 from seqppl.emissions._lanes import completed, emitted, require_finite, state_cdfs, state_means
@@ -38,10 +39,12 @@ class Resumed(eqx.Module):
     def potentials(self, batch: Batch) -> Potentials:
         sequence, inputs = batch.inputs
         chain = self.model.potentials(batch._replace(inputs=inputs))
-        if chain.edge.ndim == 2:
-            predicted = predict(self.belief.T, chain.edge[..., None]).T[sequence].mT
+        edge = chain.edge
+        if is_shared(edge):
+            predicted = predict(self.belief.T, mapped(lambda x: x[..., None], edge)).T[sequence].mT
         else:
-            predicted = jax.vmap(predict)(self.belief[sequence].mT, chain.edge)
+            at_every_step = jax.vmap(lambda belief, x: predict(belief, with_values(edge, x)))
+            predicted = at_every_step(self.belief[sequence].mT, values_of(edge))
         fresh = (self.belief == -jnp.inf).all(1)[sequence][:, None]
         start = chain.start[:, None] if chain.start.ndim == 1 else chain.start
         return chain._replace(start=jnp.where(fresh, start, predicted), stop=None)
