@@ -43,6 +43,8 @@ class BayesianTask(Task):
     `spreads` holds the priors that were given for their spreads.
     """
 
+    compacts = False  # The draws have the shapes of the user's parameters.
+
     def __init__(
         self,
         model: Any,
