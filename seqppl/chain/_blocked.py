@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl.chain._edges import dense, mapped
+from seqppl.chain._edges import dense, mapped, max_product
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
 from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
 from seqppl.chain._scans import in_parallel, prefixes, shifted, traceback_scan
@@ -162,7 +162,7 @@ def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
     def step(t: Time, old: Summary) -> Summary:
         node = at(lanes.node, t)
         edge = jnp.where(at(lanes.steps.first, t), 0, dense(lanes.edge_into(t)))
-        rows = _join(lambda k: old.rows[:, k, None] + edge[k], states, best)
+        rows = jax.vmap(partial(_join, edge=edge, best=best))(old.rows)
         rows += node - or_zero(largest(lambda j: node[j], states))
         peaks = largest(lambda j: rows[:, j], states)
         sizes = old.sizes + peaks
@@ -186,10 +186,10 @@ def link(summary: Summary, best: bool) -> Links:
 
     def forward(before: Array, block: Summary) -> tuple[Array, Array]:
         entered = _peak_at_zero(before + block.sizes, block.sizes)
-        return _peak_at_zero(_join(lambda i: entered[i] + block.rows[i], states, best)), before
+        return _peak_at_zero(_join(entered, block.rows, best)), before
 
     def backward(after: Array, block: Summary) -> tuple[Array, Array]:
-        onward = _join(lambda j: block.rows[:, j] + after[j], states, best)
+        onward = _join(after, block.rows.T, best)
         return _peak_at_zero(block.sizes + onward, block.sizes), after
 
     def messages(step: Callable, reverse: bool) -> Float[Array, "B K"]:
@@ -222,8 +222,7 @@ def _compose(a: Summary, b: Summary, best: bool) -> Summary:
     states = len(a.sizes)
     entered = a.rows + b.sizes
     level = or_zero(largest(lambda k: entered[:, k], states))
-    entered -= level[:, None]
-    rows = _join(lambda k: entered[:, k, None] + b.rows[k], states, best)
+    rows = jax.vmap(partial(_join, edge=b.rows, best=best))(entered - level[:, None])
     peaks = largest(lambda j: rows[:, j], states)
     sizes = a.sizes + level + peaks
     top = largest(lambda i: sizes[i], states)
@@ -237,13 +236,12 @@ def _peak_at_zero(message: Message, otherwise: Any = 0) -> Message:
     return jnp.where(peak > -jnp.inf, message - peak, otherwise)
 
 
-def _join(term: Callable[[Any], Array], count: int, best: bool) -> Array:
-    """The largest of some log weights, or the log of their sum.
+def _join(x: Float[Array, "K *chains"], edge: Float[Array, "K K *chains"], best: bool) -> Array:
+    """The largest of `x[i] + edge[i, j]` over i, or `predict` without its guards for gradients.
 
-    Unlike `predict` it has no guard for gradients, with which XLA would fuse the logarithm into
-    each kernel that reads it, and work it out again there.
+    With those guards XLA splits it into more kernels, and stores every term between them.
     """
-    peak = largest(term, count)
+    peak = max_product(x, edge)
     if best:
         return peak
-    return peak + jnp.log(total(jnp.exp(jax.vmap(term)(jnp.arange(count)) - or_zero(peak))))
+    return peak + jnp.log(total(jnp.exp(x[:, None] + edge - or_zero(peak))))
