@@ -4,7 +4,7 @@ A formula over pairs of states is written once, on `values_of(edge)`, with `at_s
 `at_target` to line messages up with those. One step's edge is `[K, K, *chains]` or `[E, *chains]`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -149,61 +149,75 @@ def by_target(edge: Sparse, missing: float, result: Callable[[Array, Table], PyT
     Where a table is padded its values are `missing`.
     """
 
-    def of(table: Table) -> PyTree:
-        listed = _leading(table.entry < len(edge.values), edge.values.ndim + 1)
-        return result(jnp.where(listed, _rows(edge.values, table.entry), missing), table)
-
     def merged(column: Int[Array, " K"], own: Array, others: Array) -> Array:
         return jnp.where(_leading(column >= 0, own.ndim), _rows(own, column), others)
 
     first, *further = edge.pattern.incoming
-    found = of(first)
+    found = result(_listed(edge, first, missing), first)
     for table in further:
-        found = jax.tree.map(partial(merged, table.column), of(table), found)
+        own = result(_listed(edge, table, missing), table)
+        found = jax.tree.map(partial(merged, table.column), own, found)
     return found
 
 
 def neighbours(
-    edge: Sparse, state: Int[Array, "*N B"]
+    edge: Sparse, state: Int[Array, "*N B"], message: Float[Array, "K B"] | None = None
 ) -> tuple[Int[Array, "D *N B"], Float[Array, "D *N B"]]:
     """The states that lead to `state`, in rising order, and the log-potentials from them.
 
-    The values are `[E, #B]`. The lists are padded with transitions of `-inf`.
+    The edge's values are `[E, #B]`. Any `message` is added at each source, and `-inf` pads.
     """
-    source, entry = _entries_into(edge.pattern, state)
-    lane = jnp.arange(edge.values.shape[1])
-    return source, edge.values.at[entry, lane].get(mode="fill", fill_value=-jnp.inf)
+    sources, scores = [], []
+    for table, source, values in _columns(edge, state, -jnp.inf):
+        if message is not None and table.neighbour is None:
+            values += jnp.expand_dims(message, range(1, state.ndim))
+        elif message is not None:
+            values += message[source, jnp.arange(state.shape[-1])]
+        sources.append(source)
+        scores.append(values)
+    return jnp.concatenate(sources), jnp.concatenate(scores)
 
 
 def entries_between(
-    pattern: Pattern, source: Int[Array, "T *N"], target: Int[Array, "T *N"]
-) -> Int[Array, "T *N"]:
+    pattern: Pattern, source: Int[Array, "T *N B"], target: Int[Array, "T *N B"]
+) -> Int[Array, "T *N B"]:
     """The place of each transition among the E, or E if it is not listed."""
-    depths = (sum(len(table.entry) for table in x) for x in (pattern.outgoing, pattern.incoming))
-    if next(depths) < next(depths):
-        pattern, source, target = pattern._replace(incoming=pattern.outgoing), target, source
+    count = len(pattern.source)
+    places = Sparse(jnp.arange(count)[:, None], pattern)
+    if _depth(pattern.outgoing) < _depth(pattern.incoming):
+        places, source, target = transposed(places), target, source
 
     def find(pair: tuple[Array, Array]) -> Array:
-        sources, entries = _entries_into(pattern, pair[1])
-        return jnp.where(sources == pair[0], entries, len(pattern.source)).min(0)
+        columns = _columns(places, pair[1], count)
+        return reduce(
+            jnp.minimum, (jnp.where(i == pair[0], e, count).min(0) for _, i, e in columns)
+        )
 
     return lax.map(find, (source, target))
 
 
-def _entries_into(
-    pattern: Pattern, state: Int[Array, "*N"]
-) -> tuple[Int[Array, "D *N"], Int[Array, "D *N"]]:
-    """The sources and the entries in the state's column, with padding for the other tables."""
-    sources, entries = [], []
-    for table in pattern.incoming:
+def _columns(
+    edge: Sparse, state: Int[Array, "*N B"], missing: float
+) -> Iterator[tuple[Table, Int[Array, "D *N B"], Array]]:
+    """Each table, with the sources and the values that it has for `state`, if any."""
+    lane = jnp.arange(edge.values.shape[1])
+    for table in edge.pattern.incoming:
         column = state if table.column is None else _rows(table.column, state)
-        entry = jnp.take(table.entry, column, 1, mode="clip")
-        entries.append(jnp.where(column >= 0, entry, len(pattern.source)))
+        values = jnp.where(column >= 0, _listed(edge, table, missing)[:, column, lane], missing)
         if table.neighbour is None:
-            sources.append(lax.broadcasted_iota(jnp.int32, entry.shape, 0))
+            yield table, lax.broadcasted_iota(jnp.int32, values.shape, 0), values
         else:
-            sources.append(jnp.take(table.neighbour, column, 1, mode="clip"))
-    return jnp.concatenate(sources), jnp.concatenate(entries)
+            yield table, jnp.take(table.neighbour, column, 1, mode="clip"), values
+
+
+def _listed(edge: Sparse, table: Table, missing: float) -> Float[Array, "D n *chains"]:
+    """The values in the places of a table's entries. XLA moves a shared edge's out of the loop."""
+    listed = _leading(table.entry < len(edge.values), edge.values.ndim + 1)
+    return jnp.where(listed, _rows(edge.values, table.entry), missing)
+
+
+def _depth(tables: tuple[Table, ...]) -> int:
+    return sum(len(table.entry) for table in tables)
 
 
 def _combined(

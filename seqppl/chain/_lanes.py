@@ -108,8 +108,8 @@ class Lanes(NamedTuple):
             onward = self._edge_to(t, later)
             onward = jnp.where(t == len(self.node) - 1, self.after(), onward) if linked else onward
             return choose(ending + onward)
-        sources, onward = neighbours(self.edge_into(t + 1), later)
-        rows = choose(message[sources, jnp.arange(later.shape[-1])] + onward)
+        sources, scores = neighbours(self.edge_into(t + 1), later, message)
+        rows = choose(scores)
         inner = jax.tree.map(
             lambda row: jnp.where(row < 0, row, jnp.take_along_axis(sources, row[None], 0)[0]), rows
         )
