@@ -1,5 +1,6 @@
 """What a model's transitions imply: where it spends its time, and for how long at a visit."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from seqppl.chain._sparse import Sparse
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences, as_sequences
 from seqppl.models._fitted import Fitted, fitted, transitions_by_draw
@@ -34,20 +36,21 @@ def stationary(source: Any, inputs: Mapping[Hashable, Any] | None = None) -> Rep
     [[0.8, 10.0], [0.2, 2.5]]
     """
     found = fitted(source, _DRAWS)
-    states, substates = found.model.state_names, found.model.substates_per_state()
-    matrices = _matrices(found, [inputs or {}])[:, 0]
+    states, moves = found.model.state_names, _moves(found, [inputs or {}])[:, 0]
     if found.model.can_end:
         raise ValueError("A chain that ends has no stationary distribution. See dwell_times.")
+    stay = _staying(moves)
+    steps = np.cumprod(np.concatenate([np.ones_like(stay[..., :1]), stay[..., :-1]], -1), -1)
+    with np.errstate(divide="ignore"):  # From the last age on, the dwell time is geometric.
+        steps[..., -1] /= np.where(steps[..., -1] > 0, 1 - stay[..., -1], 1)
+    # A state's ages, each weighted by the steps that a visit spends at it, make a plain chain.
+    weights = np.where(np.isinf(steps[..., -1:]), np.isinf(steps), steps)
+    matrices = np.einsum("dka,dkaj->dkj", weights / weights.sum(-1, keepdims=True), moves)
     _transitions.require_one_stationary(matrices[0] > 0)
     with jax.enable_x64():
         shares = np.asarray(jax.vmap(_transitions.stationary)(matrices))
-    stay = _staying(matrices, substates)
-    reached = np.cumprod(np.concatenate([np.ones_like(stay[..., :1]), stay[..., :-1]], -1), -1)
-    with np.errstate(divide="ignore"):  # From the last age on, the dwell time is geometric.
-        tail = reached[..., -1] / np.where(reached[..., -1] > 0, 1 - stay[..., -1], 1)
-    shares = shares.reshape(len(matrices), -1, substates).sum(2)
     columns = {}
-    for name, x in {"probability": shares, "mean_dwell": reached[..., :-1].sum(-1) + tail}.items():
+    for name, x in {"probability": shares, "mean_dwell": steps.sum(-1)}.items():
         columns[name] = x.mean(0)
         if found.count > 1:
             columns |= {f"{name}_{q:.0%}": np.quantile(x, q, 0, method="nearest") for q in _BAND}
@@ -83,9 +86,8 @@ def dwell_times(
     """
     found = fitted(source, _DRAWS)
     data = None if data is None else as_sequences(data)
-    states, matrices = found.model.state_names, _matrices(found, [inputs or {}], data)[:, 0]
-    stay = _staying(matrices, found.model.substates_per_state())
-    ages = 5000 if longest is None else whole_number("longest", longest)
+    states, stay = found.model.state_names, _staying(_moves(found, [inputs or {}], data)[:, 0])
+    ages = max(5000, stay.shape[2]) if longest is None else whole_number("longest", longest)
     within_memory(f"longest={longest}", 4 * (longest or 1) * stay[..., 0].size)
     stay = stay[..., np.minimum(np.arange(ages), stay.shape[2] - 1)]
     outlasts = np.cumprod(stay, -1).mean(0)
@@ -125,8 +127,8 @@ def transitions(
     if not (levelled := bool(grid)):
         x = design.matrix(data)[:, _place(model.transitions.input_names, input)]
         grid = np.linspace(x.min(), x.max(), _POINTS)
-    matrices = _matrices(found, [{**(inputs or {}), input: value} for value in grid], data)
-    matrices = _between_states(matrices, len(states))
+    settings = [{**(inputs or {}), input: value} for value in grid]
+    matrices = _between_states(_moves(found, settings, data))
     rows = pd.MultiIndex.from_product([grid, states, states], names=[input, "from", "to"])
     frame = pd.DataFrame({"probability": matrices.mean(0).ravel()}, rows)
     band = np.quantile(matrices, _BAND, axis=0) if found.count > 1 else None
@@ -147,20 +149,28 @@ def _place(names: list[Hashable], name: Hashable) -> int:
     return names.index(name)
 
 
-def _matrices(
+def _moves(
     found: Fitted, settings: list[Mapping[Hashable, Any]], data: Sequences | None = None
-) -> Float[np.ndarray, "D n K K"]:
-    """The chain's transition matrix under each draw, at each setting of the inputs."""
+) -> Float[np.ndarray, "D n K ages K"]:
+    """Under each draw and setting of the inputs: from each age of each state, to each state."""
     model = found.model
+    states, ages = len(model.state_names), model.substates_per_state()
+    shape = found.count, len(settings), states, ages, states
+    within_memory(f"A check of the transitions among {states:,} states", 4 * math.prod(shape))
     with jax.enable_x64():
-        draws = compiled_form(found.stacked().draws)
-        if not model.transitions.reads_inputs:
-            if settings[0]:
-                raise ValueError("No input drives this model's transitions. Leave inputs out.")
-            return np.exp(np.asarray(transitions_by_draw(draws)[1]))[:, None]
-        rows = np.array([_input_row(model.transitions, x, data) for x in settings])
-        edges = transitions_by_draw(draws, model.transition_inputs_at(rows))[1]
-        return np.exp(np.asarray(edges))[..., 0]
+        draws, inputs = compiled_form(found.stacked().draws), None
+        if model.transitions.reads_inputs:
+            rows = np.array([_input_row(model.transitions, x, data) for x in settings])
+            inputs = model.transition_inputs_at(rows)
+        elif settings[0]:
+            raise ValueError("No input drives this model's transitions. Leave inputs out.")
+        edge = jax.device_get(transitions_by_draw(draws, inputs)[1])
+    if not isinstance(edge, Sparse):
+        return np.exp(edge).reshape(*shape, ages).sum(-1)
+    moves = np.zeros((*shape[:2], states * ages, states))
+    places = ..., edge.pattern.source[0], edge.pattern.target[0] // ages
+    np.add.at(moves, places, np.exp(edge.values).reshape(*shape[:2], -1))
+    return moves.reshape(shape)
 
 
 def _input_row(part: Any, setting: Mapping[Hashable, Any], data: Sequences | None) -> np.ndarray:
@@ -186,21 +196,19 @@ def _input_row(part: Any, setting: Mapping[Hashable, Any], data: Sequences | Non
     return row
 
 
-def _between_states(matrices: Float[np.ndarray, "D n W W"], states: int) -> np.ndarray:
-    """From substates to the state that follows each visit. One that is never left stays."""
-    if matrices.shape[-1] == states:
-        return matrices
-    substates, same = matrices.shape[-1] // states, np.eye(states)
-    blocks = matrices.reshape(*matrices.shape[:2], states, substates, states, substates)
-    leaving = blocks.sum((3, 5)) * (1 - same)
+def _between_states(moves: Float[np.ndarray, "D n K ages K"]) -> Float[np.ndarray, "D n K K"]:
+    """With durations, the state that follows each visit. One that is never left stays."""
+    if moves.shape[-2] == 1:
+        return moves[..., 0, :]
+    same = np.eye(moves.shape[-1])
+    leaving = moves.sum(-2) * (1 - same)
     leaving = np.where(leaving.any(-1, keepdims=True), leaving, same)
     return leaving / leaving.sum(-1, keepdims=True)
 
 
-def _staying(matrices: Float[np.ndarray, "D W W"], substates: int) -> Float[np.ndarray, "D K ages"]:
+def _staying(moves: Float[np.ndarray, "D K ages K"]) -> Float[np.ndarray, "D K ages"]:
     """The probability of staying, at each age of each state. The last stands for all later ages."""
-    own = np.arange(matrices.shape[1]).reshape(-1, substates)
-    return matrices[:, own, np.minimum(own + 1, own[:, -1:])]
+    return np.einsum("dkak->dka", moves)
 
 
 def _visits(found: Fitted, data: Any, longest: int, seed: int) -> Float[np.ndarray, "K longest"]:

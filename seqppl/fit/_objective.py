@@ -21,6 +21,7 @@ from seqppl.parameters._blocks import Entries, untied
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._compiled import compiled
 
 ValueAndGrad = tuple[Float[Array, ""], Vector]
 
@@ -107,13 +108,13 @@ def require_gradient(task: Task, problem: Problem, paths: Collection[str]) -> No
             )
 
 
-@jax.jit
+@compiled
 @partial(jax.value_and_grad, argnums=1)
 def _likelihood_term(problem: Problem, u: Vector, batch: Batch) -> Float[Array, ""]:
     return -problem.at(u).batch_log_prob(batch) / problem.size
 
 
-@jax.jit
+@compiled
 def regularised(
     problem: Problem, penalty: Penalty, u: Vector, term: ValueAndGrad
 ) -> tuple[Float[Array, ""], Vector, Float[Array, ""]]:

@@ -19,6 +19,7 @@ from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import Observed
 from seqppl.runtime._arguments import within_machine
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import on_cpu
 from seqppl.runtime._machine import CORES
 
@@ -60,7 +61,7 @@ class Batch(NamedTuple):
         return part._replace(observed=observed, shared=self.shared)
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(compiled, static_argnums=1)
 def _folded(batch: Batch, size: int) -> Batch:
     blocks = batch._mapped(partial(fold, size=size))
     return blocks._replace(steps=blocks.steps._replace(links=Links()))
@@ -92,15 +93,16 @@ def conditional_log_prob(free: Potentials, batch: Batch) -> Float[Array, ""]:
     return known - or_zero(every)
 
 
-def require_room(steps: Steps, states: int, each: int = 1) -> None:
+def require_room(steps: Steps, states: int, each: int = 1, entries: int | None = None) -> None:
     """Refuse a pass over a batch that memory cannot hold, with `each` scores a step and state.
 
+    `entries` counts the transitions out of a state, if the edge is sparse.
     Only a CPU needs it: an accelerator's allocator refuses by itself, and may have more room.
     """
     length, width = steps.real.shape
     if on_cpu():
         request = f"Scoring {length * width:,} steps in {states:,} states"
-        within_machine(request, width * states * max(2 * length * each, states))
+        within_machine(request, width * states * max(2 * length * each, entries or states))
 
 
 def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Batch:

@@ -17,10 +17,11 @@ from seqppl.models._starting import require_values
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import values_of, with_values
-from seqppl.parameters._precision import as_working_dtype, compiled_form
+from seqppl.parameters._precision import as_working_dtype, compiled_form, with_structure
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._groups import ByGroup
 from seqppl.runtime._arguments import listing, warn
+from seqppl.runtime._compiled import compiled
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Fitted:
 
     def stacked(self, progress: bool = True) -> "Fitted":
         """With a first axis on every leaf of `draws`. A single model becomes one draw."""
-        count = self.count
-        draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), self.model)
+        count, model = self.count, with_structure(self.model)
+        draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), model)
         draws = draws if self.draws is None else with_values(draws, values_of(self.draws))
         return replace(self, draws=draws, progress=progress)
 
@@ -122,8 +123,8 @@ def fitted(source: Any, draws: int | None, chains_only: bool = False) -> Fitted:
     return found
 
 
-@jax.jit
-def transitions_by_draw(draws: HMM, inputs: Any = None) -> tuple[Array, Array, Array | None]:
+@compiled
+def transitions_by_draw(draws: HMM, inputs: Any = None) -> tuple[Array, Any, Array | None]:
     """The log-potentials of the start, the edge and the stop, each with a first axis of draws."""
     return jax.vmap(lambda model: model.transition_potentials(inputs))(draws)
 

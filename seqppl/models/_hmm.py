@@ -7,8 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+import pandas as pd
+from jaxtyping import Array, Float, Int
 from numpyro.distributions import constraints
+from scipy.sparse import issparse
 
 from seqppl.chain._lanes import Potentials, Steps, sum_substates
 from seqppl.chain._smoothing import Expectations
@@ -20,12 +22,13 @@ from seqppl.emissions._encoding import encode_arrays, encoded, require_fittable
 from seqppl.emissions._lanes import log_densities, summed_statistics
 from seqppl.models import _simulation
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
-from seqppl.models._hmm_start import hmm_start, sized_transitions
+from seqppl.models._hmm_start import at_origins_for_fit, hmm_start, sized_transitions
 from seqppl.models._model import Model
 from seqppl.models._states import Order, checked_states, named_by_labels
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._given import require_ties, shown
 from seqppl.parameters._origins import Held
+from seqppl.parameters._overrides import is_ours
 from seqppl.parameters._paths import Child, prefixed, replace, values_of
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import counted, listing
@@ -34,6 +37,7 @@ from seqppl.transitions import Initial, Matrix, Transitions
 from seqppl.transitions._assembly import chosen_parts, initial_probs
 from seqppl.transitions._inputs import InputEncoder
 from seqppl.transitions._lanes import ChainInputs, chain_potentials, chain_statistics
+from seqppl.transitions._successors import Successors
 
 _INITIAL_PATHS = {"probs": "initial", "weight": "initial_weight"}
 _SHORT_PATHS = {"probs": "transition", "weight": "transition_weight", "network.weights": "network"}
@@ -49,6 +53,9 @@ class HMM(Model):
     staying or going to the next. `sticky` is a prior that adds so many steps of staying in each
     state. A parameter left out gets a starting value from the data; one given is the starting
     value, and a probability given as 0 stays 0.
+
+    The chain skips what is impossible. With a `scipy.sparse` matrix for `transition` or `allowed`,
+    the parameter does too: it is then `[K, W]`, with a column for each of a state's `successors`.
 
     `transition` may instead be a part from `transitions`, with paths such as "transition.weight",
     and `initial` may be an `Initial`. `transitions` and `initial_part` always hold the parts.
@@ -78,7 +85,7 @@ class HMM(Model):
         allowed: Any = None,
         sticky: float = 0,
     ) -> None:
-        self.state_names = checked_states(states)
+        self.state_names = checked_states(states, dense=False)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
         self.emission = emission.with_shapes(len(self.state_names))
@@ -99,8 +106,14 @@ class HMM(Model):
 
     @property
     def transition(self) -> Any:
-        """The transition matrix, or the part that was given in its place."""
-        return self.transitions.probs if self._has_short_paths() else self.transitions  # type: ignore[attr-defined]
+        """The transition matrix, which may be sparse, or the part that was given in its place."""
+        return self.transitions.probs_by_state() if self._has_short_paths() else self.transitions  # type: ignore[attr-defined]
+
+    @property
+    def successors(self) -> Int[np.ndarray, "K W"] | None:
+        """For compact transitions, the state that each column of a row stands for, or -1."""
+        part = self.transitions.between_visits()
+        return part.successor_table() if part.is_compact else None
 
     @property
     def final(self) -> Any:
@@ -108,10 +121,10 @@ class HMM(Model):
         return getattr(self.transitions, "final", None) if self.can_end else None
 
     @property
-    def allowed(self) -> Bool[np.ndarray, "K K"] | None:
-        """False for each transition that was forbidden, or None."""
-        allowed = getattr(self.transitions, "allowed", None)
-        return None if allowed is None else np.array(allowed, bool)
+    def allowed(self) -> Any:
+        """False for each transition that was forbidden, or None. It may be sparse."""
+        part = self.transitions.between_visits()
+        return part.allowed_matrix() if isinstance(part, Matrix) else None
 
     @property
     def can_end(self) -> bool:
@@ -128,6 +141,12 @@ class HMM(Model):
         on them.
         """
         return _simulation.simulate(self, length, sequences, inputs, seed)
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        if isinstance(values, Mapping) and (table := self.successors) is not None:
+            rows = Successors(table).rows_of
+            values = {path: rows(path, x) if issparse(x) else x for path, x in values.items()}
+        return super().with_parameters(values)
 
     def __repr__(self) -> str:
         name = type(self).__name__
@@ -166,13 +185,13 @@ class HMM(Model):
 
     def transition_potentials(
         self, inputs: ChainInputs | None = None, steps: Steps | None = None
-    ) -> tuple[Array, Array, Array | None]:
+    ) -> tuple[Array, Any, Array | None]:
         """The chain's start, edge and stop, over its substates, given a batch's `inputs`."""
         return chain_potentials(self.initial_part, self.transitions, inputs, steps)
 
     def potentials(self, batch: Batch) -> Potentials:
         states, substates = self.num_chain_states(), self.substates_per_state()
-        require_room(batch.steps, states, self.scores_per_state(batch, states))
+        self._require_room(batch, batch.steps)
         start, edge, stop = self.transition_potentials(batch.inputs, batch.steps)
         if batch.observed is None:
             length, width = batch.steps.real.shape
@@ -211,12 +230,26 @@ class HMM(Model):
     def num_chain_states(self) -> int:
         return self.transitions.num_chain_states()
 
-    def scores_per_state(self, batch: Batch, states: int) -> int:
-        """How many numbers each step needs for each state of the chain."""
+    def num_transitions(self) -> int:
+        return self.transitions.num_transitions()
+
+    def _require_room(self, batch: Batch, steps: Steps) -> None:
         emitted = 1 if batch.observed is None else self.emission.scores_per_state()
-        return max(emitted, states if self.transitions.reads_inputs else 1)
+        entries = -(-self.num_transitions() // self.num_chain_states())
+        each = max(emitted, entries if self.transitions.reads_inputs else 1)
+        require_room(steps, self.num_chain_states(), each, entries)
 
     # These run on the host.
+
+    def compacted(self) -> Self:
+        """Neither a stationary start nor a subclass's own methods can do without the matrix."""
+        if self.initial_part.is_stationary or not is_ours(type(self)):
+            return self
+        part = self.transitions.compacted()
+        return self if part is self.transitions else replace(self, transitions=part)
+
+    def expanded(self, original: Self) -> Self:
+        return replace(self, transitions=self.transitions.expanded(original.transitions))  # type: ignore[attr-defined]
 
     def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
         def make() -> tuple[Batch, tuple[Batch, ...]]:
@@ -224,8 +257,7 @@ class HMM(Model):
             batch = Batch(observed, None, data.layout.steps, inputs=self.packed_inputs(data))
             batch = labelled(batch, self.state_names, data) if clamp else batch
             tiles = cut(folded(self, batch), states)
-            steps = (tiles[0] if tiles else batch).steps
-            require_room(steps, states, self.scores_per_state(batch, states))
+            self._require_room(batch, (tiles[0] if tiles else batch).steps)
             return batch, jax.device_put(tiles)
 
         if not data.layout.size and any(x.names is None for x in self.input_designs()):
@@ -283,18 +315,10 @@ class HMM(Model):
         return self if sized is self.transitions else replace(self, transitions=sized)
 
     def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
-        if data is None or held is None:
-            emission = self.emission.with_origins(data)
-            return self if emission is self.emission else replace(self, emission=emission)
-        emission = self.emission.with_origins(data, held.under("emission"))
-        parts = []
-        for child in reversed(self._chain_parts()):
-            fixed, priors = child.inward(held.fixed), child.inward(held.priors)
-            if self.initial_part.is_stationary:  # It depends on every value, as a prior would.
-                priors = dict.fromkeys(values_of(child.part)) | priors
-            own = held._replace(fixed=fixed, priors=priors)
-            parts.append(child.part.with_origins_for_fit(data, own))
-        return replace(self, emission=emission, transitions=parts[0], initial_part=parts[1])
+        if data is not None and held is not None:
+            return at_origins_for_fit(self, data, held)
+        emission = self.emission.with_origins(data)
+        return self if emission is self.emission else replace(self, emission=emission)
 
     def init(self, start: Start) -> Values:
         return hmm_start(self, start, HMM)
@@ -315,6 +339,12 @@ class HMM(Model):
         if not self.initial_part.is_stationary:
             return {}
         return {"initial": (Parameter(constraints.simplex, ("state",)), self.initial)}
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        if (table := self.successors) is None:
+            return {}
+        names = np.fromiter([*self.state_names, ""], object)[table]
+        return {"successors": pd.DataFrame(names, pd.Index(self.states, tupleize_cols=False))}
 
     def permuted_states(self, order: Order) -> Self:
         permuted = super().permuted_states(order)

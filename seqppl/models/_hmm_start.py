@@ -1,6 +1,6 @@
-"""What an HMM takes from the data before a fit: starting values, and its transitions' sizes.
+"""What an HMM takes from the data before a fit: origins, starting values, and sizes.
 
-Both may need the best paths of a plainer model, which `build`, the constructor of `HMM`, makes.
+Some need the best paths of a plainer model, which `build`, the constructor of `HMM`, makes.
 """
 
 import dataclasses
@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int
+from scipy.sparse import eye_array
 
 from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._starts import guess_emission
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._paths import prefixed, under, values_of, with_values
+from seqppl.parameters._origins import Held
+from seqppl.parameters._paths import prefixed, replace, under, values_of, with_values
 from seqppl.parameters._start import Start
 from seqppl.transitions import Transitions
 from seqppl.transitions._assembly import starting_values
+from seqppl.transitions._successors import or_staying
 
 Build = Callable[..., Model]
 
@@ -40,7 +43,7 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         return {name: guess[name] if x is None else x for name, x in given.items()}
 
     def guess_path() -> Int[np.ndarray, " N"]:
-        initial, sticky = np.full(count, 1 / count), 0.9 * np.eye(count) + 0.1 / count
+        initial, sticky = np.full(count, 1 / count), _sticky(model.transitions.between_visits())
         started = with_values(model.emission, emission())
         return _best_path(
             build(model.state_names, started, initial=initial, transition=sticky), data
@@ -66,6 +69,27 @@ def sized_transitions(
 
     _, child = model._chain_parts()
     return child.part.sized_for_fit(with_simpler, child.inward(fixed), child.inward(priors))
+
+
+def at_origins_for_fit(model: Any, data: Sequences, held: Held) -> Any:
+    """With the origins that suit the data, as far as what is `held` allows."""
+    emission, parts = model.emission.with_origins(data, held.under("emission")), []
+    for child in reversed(model._chain_parts()):
+        fixed, priors = child.inward(held.fixed), child.inward(held.priors)
+        if model.initial_part.is_stationary:  # It depends on every value, as a prior would.
+            priors = dict.fromkeys(values_of(child.part)) | priors
+        own = held._replace(fixed=fixed, priors=priors)
+        parts.append(child.part.with_origins_for_fit(data, own))
+    return replace(model, emission=emission, transitions=parts[0], initial_part=parts[1])
+
+
+def _sticky(part: Transitions) -> Any:
+    """A matrix under which states persist. For a compact part, it is as sparse as that is."""
+    count = part._num_states
+    if not part.is_compact:
+        return 0.9 * np.eye(count) + 0.1 / count
+    possible = or_staying(part.possible_transitions())
+    return 0.9 * eye_array(count) + possible.multiply(0.1 / possible.sum(1)[:, None])
 
 
 def _best_path(model: Model, data: Sequences) -> Int[np.ndarray, " N"]:

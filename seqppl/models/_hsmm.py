@@ -17,9 +17,9 @@ class HSMM(HMM):
     `duration` is a family of counts, such as `Poisson()` or `NegativeBinomial()`, for the number
     of steps after a state's first. A `Categorical` gives each length from 1 its own probability.
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
-    By default it is at least 40, and enough to follow the durations given or, in a fit, the data's
+    By default it is at least 64, and enough to follow the durations given or, in a fit, the data's
     visits. Traced durations cannot be read, so they need `longest`.
-    Time and memory grow with the square of `longest` times the states.
+    Time and memory grow in proportion to `longest`.
 
     `transition` has 0 on its diagonal, or 1 for a state that is never left. The first state
     begins at the first observation, and the last may outlast the sequence.
@@ -43,7 +43,7 @@ class HSMM(HMM):
         transition: Any = None,
         allowed: Any = None,
     ) -> None:
-        states = checked_states(states)
+        states = checked_states(states, dense=False)
         require_state_order(states, transition=transition, allowed=allowed)
         part = Durations(duration, Matrix(transition, allowed=allowed), longest=longest)
         super().__init__(states, emission, initial=initial, transition=part)

@@ -23,7 +23,7 @@ def chains_of(model: Any, data: Any, clamp: bool) -> PackedChains:
             "chain and log_prob."
         )
     data = model.as_sequences(data)
-    return chains_at_origins(model.with_origins(data), data, clamp)
+    return chains_at_origins(model.compacted().with_origins(data), data, clamp)
 
 
 def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:

@@ -51,7 +51,10 @@ class IOHMM(HMM):
         allowed: Any = None,
         sticky: float = 0,
     ) -> None:
-        states, settings = checked_states(states), {"allowed": allowed, "sticky": sticky}
+        states, settings = (
+            checked_states(states, dense=False),
+            {"allowed": allowed, "sticky": sticky},
+        )
         require_state_order(states, initial=initial, transition=transition, allowed=allowed)
         if columns := design_of("transition_inputs", transition_inputs).chosen:
             part: Matrix = Regression(

@@ -227,15 +227,6 @@ class Model(Part):
         """What `m_step` needs of the data. Those of several batches are added up."""
         return None
 
-    def m_step(self, statistics: PyTree, current: Self) -> Values:
-        """By path, the best value of each parameter that has a closed form.
-
-        `self` took the statistics, and `current` holds the newest values of the other parameters.
-        For a row of probabilities, return the expected counts. EM takes gradient steps for the
-        parameters that are left out.
-        """
-        return {}
-
     def penalised_values(self, batch: Batch) -> Values:
         """The values on which `l1` and `l2` act: in the user's units, whatever the origins."""
         return values_of(self)
@@ -303,6 +294,14 @@ class Model(Part):
         `pilot(simpler, fixed, priors, measure)` fits another model to the data by EM, and returns
         the sum of `measure(fitted, data)` over the data's chunks.
         """
+        return self
+
+    def compacted(self) -> Self:
+        """The same model, with parameters that leave out what is impossible, if that pays."""
+        return self
+
+    def expanded(self, original: Self) -> Self:
+        """Undo `original.compacted()`, but keep the values."""
         return self
 
     def node_emission(self) -> Any:

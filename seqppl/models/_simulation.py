@@ -24,6 +24,7 @@ from seqppl.transitions._probabilities import draw_lengths
 def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: int) -> Sequences:
     """`HMM.simulate`. A path is a draw from the posterior given only the inputs and the length."""
     require_values(model)
+    model = model.compacted()
     sequences = None if sequences is None else whole_number("sequences", sequences)
     rng = generator(seed)
     if inputs is None:
@@ -63,7 +64,9 @@ def _lengths(
         lengths = checked_lengths(length, sequences)
     elif model.can_end:
         _require_room(sequences or 1, 0)
-        matrix = np.asarray(model.transitions.constant_matrix(), float)[:, :-1]
+        matrix = model.transitions.rows_by_state(
+            np.asarray(model.transitions.constant_matrix(), float)
+        )
         initial = model.initial
         if not is_built_in(model.initial_part):
             initial = np.exp(compiled_form(model).transition_potentials()[0])

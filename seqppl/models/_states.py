@@ -13,17 +13,24 @@ from seqppl.parameters._given import distinct_names
 from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import children_of, values_of
 from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.transitions._successors import require_sparse
 
 Order = Int[np.ndarray, " n"]
 """For each new position along an axis, the old one."""
 
 
-def checked_states(states: Any) -> tuple[Hashable, ...]:
-    """From a count or a list of names."""
+def checked_states(states: Any, dense: bool = True) -> tuple[Hashable, ...]:
+    """From a count or a list of names. There may be more if the transitions need not be `dense`."""
+
+    def require_room(count: int) -> None:
+        if dense:
+            require_few(count)
+        require_sparse(f"A model of {count:,} states", count)
+
     if isinstance(states, Real):
-        require_few(count := whole_number("states", states))
+        require_room(count := whole_number("states", states))
         states = range(count)
-    require_few(len(names := distinct_names("states", states)))
+    require_room(len(names := distinct_names("states", states)))
     return names
 
 

@@ -26,6 +26,7 @@ from seqppl.models._unpacked import over_sequences, packed_potentials
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.runtime._arguments import warn
+from seqppl.runtime._compiled import compiled
 
 _MOST_LENGTHS = 32  # Without padding, each length is compiled separately.
 
@@ -136,13 +137,13 @@ def _treatment_if_missing(model: Any, buckets: Buckets) -> _probes.Missing:
     )
 
 
-@jax.jit
+@compiled
 def _invalid_steps(model: Any, buckets: Buckets, steps: Any, fill: Any) -> Bool[Array, "T B"]:
     lanes = packed_potentials(model, buckets, steps, fill).lanes()
     edge = (lanes.edge < jnp.inf).all(None if lanes.edge.ndim == 2 else (1, 2))
     return ~((lanes.node < jnp.inf).all(1) & (edge | steps.first))
 
 
-_ignores_padding = jax.jit(_probes.ignores_padding)
-_treatment_of_missing = jax.jit(_probes.treatment_of_missing)
-_has_gradient = jax.jit(_probes.has_gradient)
+_ignores_padding = compiled(_probes.ignores_padding)
+_treatment_of_missing = compiled(_probes.treatment_of_missing)
+_has_gradient = compiled(_probes.has_gradient)

@@ -13,6 +13,8 @@ Values = dict[str, Any]
 """Something for each parameter, by path."""
 
 STATE_AXES = ("state", "next_state")
+SUCCESSOR = "successor"
+"""The axis along a state's possible next states, which differ from one state to another."""
 SHARPNESS = constraints.interval(0.0, 1e8)
 """For a positive field whose best value may be infinite."""
 
@@ -157,6 +159,14 @@ def host_only(default: Any = None, init: bool = True) -> Any:
     return eqx.field(
         static=True, default=default, init=init, kw_only=True, metadata={"host_only": True}
     )
+
+
+def compiled_only() -> Any:
+    """A field for the arrays of a part's `chain_structure()`, which only compiled code is given.
+
+    They are whole numbers, so a model that held them could not be differentiated.
+    """
+    return eqx.field(default=None, init=False, metadata={"compiled_only": True})
 
 
 def inline() -> Any:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
@@ -119,10 +119,20 @@ class Part(QuickModule):
         for field, value in fields_of(self, static=False):
             if field.parameter and value is not None:
                 name, own = f"{type(self).__name__}'s {field.path}", field.parameter
+                own = own._replace(axes=declared.get(field.path, own).axes)
                 value = checked_value(name, value, own, states)
                 is_row = own.constraint is constraints.simplex and field.path not in joined
                 changes[field.name] = summing_to_one(name, value) if is_row else value
         return with_children(self, lambda child: child.part.with_shapes(states), **changes)
+
+    def m_step(self, statistics: PyTree, current: Self) -> Values:
+        """By path, the best value of each parameter that has a closed form.
+
+        `self` took the statistics, and `current` holds the newest values of the other parameters.
+        For a row of probabilities, return the expected counts. EM takes gradient steps for the
+        parameters that are left out.
+        """
+        return {}
 
     def default_priors(self, data: Sequences) -> Values:
         """Weak priors by path, for a Bayesian fit. A parameter left out gets one from its size."""

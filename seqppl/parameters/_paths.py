@@ -59,12 +59,12 @@ def _declared_fields(kind: type, static: bool) -> tuple[Field, ...]:
     return tuple(
         Field(x.name, x.name.lstrip("_"), x.metadata.get("parameter"), dict(x.metadata))
         for x in dataclasses.fields(kind)
-        if static or not x.metadata.get("static")
+        if static or not (x.metadata.get("static") or "compiled_only" in x.metadata)
     )
 
 
 def fields_of(part: Any, static: bool = True) -> list[tuple[Field, Any]]:
-    """Static fields hold neither parameters nor parts, so most walks leave them out."""
+    """Static fields and structures hold no parameters or parts, so most walks leave them out."""
     held = vars(part)
     return [
         (field, held[field.name] if field.name in held else getattr(part, field.name))

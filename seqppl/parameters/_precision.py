@@ -54,7 +54,22 @@ def compiled_form(part: Module) -> Module:
             changes[field.name] = None if value is None else as_working_dtype(value)
         elif "host_only" in field.metadata:
             changes[field.name] = None
+    changes |= _structures(part)
     return with_children(part, lambda child: compiled_form(child.part), **changes)
+
+
+def with_structure(part: Module) -> Module:
+    """With the arrays that `compiled_form` would add, so that they can be stacked with the rest."""
+    if getattr(part, "writes_chain", False):
+        return part
+    return with_children(part, lambda child: with_structure(child.part), **_structures(part))
+
+
+def _structures(part: Any) -> Values:
+    lacking = (field for field, x in fields_of(part) if x is None)
+    return {
+        field.name: part.chain_structure() for field in lacking if "compiled_only" in field.metadata
+    }
 
 
 def require_precision(part: Any) -> None:

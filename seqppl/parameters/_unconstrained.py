@@ -17,6 +17,7 @@ from seqppl.parameters._paths import Module, replace, values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, is_traced, uncentred
 from seqppl.parameters._space import Space, join, space_of
 from seqppl.runtime._arguments import listing
+from seqppl.runtime._compiled import compiled
 
 
 def unconstrained(
@@ -42,7 +43,7 @@ def unconstrained(
     return _unconstrain(space, jax.tree.map(as_working_dtype, values)), constrained
 
 
-_constrain, _unconstrain = jax.jit(Space.constrain), jax.jit(Space.unconstrain)
+_constrain, _unconstrain = compiled(Space.constrain), compiled(Space.unconstrain)
 
 
 def _space_of(part: Any, values: Values, fixed: Any) -> Space:

@@ -19,7 +19,8 @@ from seqppl.transitions._durations import Durations
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._matrix import Matrix
 from seqppl.transitions._probabilities import require_one_stationary, stationary
-from seqppl.transitions._transitions import Transitions
+from seqppl.transitions._successors import MOST_DENSE_STATES
+from seqppl.transitions._transitions import Transitions, square_matrix
 
 
 def require_state_order(states: tuple[Hashable, ...], **tables: Any) -> None:
@@ -63,7 +64,7 @@ def chosen_parts(
     if initial.is_stationary:
         _require_stationary(transition)
     elif transition.left_to_right and initial.probs is None:
-        initial = replace(initial, probs=np.eye(len(states))[0])
+        initial = replace(initial, probs=np.eye(1, len(states))[0])
     return initial, transition
 
 
@@ -76,9 +77,9 @@ def initial_probs(initial: Initial, transitions: Transitions) -> Any:
     if any(x is None for x in needed):
         return None
     if is_traced(transitions):
-        return stationary(compiled_form(transitions).constant_matrix())
+        return stationary(square_matrix(compiled_form(transitions)))
     with jax.core.eval_context():
-        return np.asarray(stationary(compiled_form(transitions).constant_matrix()))
+        return np.asarray(stationary(square_matrix(compiled_form(transitions))))
 
 
 def starting_values(part: StateDistribution, start: Start) -> Values:
@@ -103,6 +104,11 @@ def _require_stationary(transitions: Transitions) -> None:
     if transitions.substates > 1 or isinstance(transitions, Durations):
         raise ValueError(
             "An HSMM's first state begins at the first step. Give initial as probabilities."
+        )
+    if transitions.num_chain_states() > MOST_DENSE_STATES:
+        raise ValueError(
+            f"A stationary start is for up to {MOST_DENSE_STATES:,} states. Give initial as "
+            "probabilities, or leave it out."
         )
     if transitions.reads_inputs:
         transitions.constant_matrix()  # The default refuses.

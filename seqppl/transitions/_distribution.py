@@ -21,6 +21,7 @@ from seqppl.parameters._part import Part
 from seqppl.parameters._paths import children_of, replace, values_of
 from seqppl.parameters._precision import as_working_dtype, compiled_form, is_traced
 from seqppl.parameters._start import Start
+from seqppl.runtime._compiled import compiled
 from seqppl.transitions._inputs import InputEncoder
 
 StepInputs = Float[Array, " F"] | None
@@ -78,15 +79,6 @@ class StateDistribution(Part):
         """
         return counts
 
-    def m_step(self, statistics: PyTree, current: Self) -> Values:
-        """By name, the best value of each parameter that has a closed form.
-
-        `self` took the statistics, and `current` holds the newest values of the other parameters.
-        For a row of probabilities, return the expected counts. EM takes gradient steps for the
-        parameters that are left out.
-        """
-        return {}
-
     # The rest run on the host.
 
     def init(self, start: Start) -> Values:
@@ -128,8 +120,10 @@ class StateDistribution(Part):
 
     def require_valid(self, data: Sequences | None) -> None:
         """Refuse concrete values that do not give probabilities, at some of the data's inputs."""
-        if is_built_in(self) or (probabilities := sampled_probabilities(self, data)) is None:
-            return
+        if not is_built_in(self) and (found := sampled_probabilities(self, data)) is not None:
+            self._require_probabilities(found)
+
+    def _require_probabilities(self, probabilities: Float[np.ndarray, "n *K K"]) -> None:
         totals = probabilities.sum(-1)
         for place in np.argwhere(~(np.abs(totals - 1) <= _TOLERANCE))[:1]:
             what = f"row {place[1]}" if totals.ndim > 1 else "it"
@@ -189,7 +183,7 @@ def sampled_probabilities(
     return found[driving | ~np.isnan(found).reshape(len(found), -1).any(1)]
 
 
-@jax.jit
+@compiled
 def _probabilities(part: StateDistribution, rows: Float[Array, "n F"] | None) -> Array:
     if rows is None:
         return jnp.exp(step_potentials(part, None))[None]

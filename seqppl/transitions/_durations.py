@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from seqppl.chain._lanes import sum_substates
+from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import Categorical
 from seqppl.emissions._family import Family
@@ -22,7 +23,7 @@ from seqppl.parameters._declaration import (
 )
 from seqppl.parameters._given import require_ties
 from seqppl.parameters._origins import Held
-from seqppl.parameters._overrides import is_overridden
+from seqppl.parameters._overrides import is_ours, is_overridden
 from seqppl.parameters._paths import prefixed, replace, under, values_of
 from seqppl.parameters._precision import is_traced
 from seqppl.parameters._start import Start
@@ -36,7 +37,23 @@ from seqppl.transitions._distribution import (
 )
 from seqppl.transitions._hazards import FEWEST_AGES, enough_ages, hazards, tail_error, too_long
 from seqppl.transitions._matrix import Matrix
-from seqppl.transitions._transitions import Pilot, Transitions
+from seqppl.transitions._structure import Structure, visit_structure
+from seqppl.transitions._successors import (
+    MOST_DENSE_STATES,
+    Successors,
+    every_successor,
+    narrowed,
+    or_staying,
+    require_sparse,
+    widened,
+)
+from seqppl.transitions._transitions import (
+    Pilot,
+    Possible,
+    Transitions,
+    table_potentials,
+    table_statistics,
+)
 from seqppl.transitions._visits import count_visits, counting, guess_from_path, longest_for
 
 # Errors in total variation, from the geometric durations beyond `longest`.
@@ -53,7 +70,7 @@ class Durations(Transitions):
     names. It has 0 on its diagonal, or 1 for a state that is never left.
 
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
-    By default it is at least 40, and enough to follow the durations given or, in a fit, the data's
+    By default it is at least 64, and enough to follow the durations given or, in a fit, the data's
     visits. Traced durations cannot be read, so they need `longest`.
 
     >>> import seqppl as sp
@@ -105,9 +122,12 @@ class Durations(Transitions):
 
     def potentials(self, inputs: StepInputs) -> Float[Array, "S S"]:
         edge = step_potentials(self.between, inputs)
-        stay, leave = hazards(self.duration, self.longest)
-        absorbing = (jnp.diag(edge) > -jnp.inf)[:, None]
-        stay, leave = jnp.where(absorbing, 0, stay), jnp.where(absorbing, -jnp.inf, leave)
+        edge = (
+            widened(edge, self.between.successor_table(), -jnp.inf)
+            if self.between.is_compact
+            else edge
+        )
+        stay, leave = self._hazards(jnp.diag(edge) > -jnp.inf)
         state, age = np.divmod(np.arange(len(edge) * self.longest), self.longest)
         older = (state[:, None] == state) & (np.minimum(age + 1, self.longest - 1)[:, None] == age)
         entered = jnp.where(age == 0, leave.reshape(-1, 1) + edge[state][:, state], -jnp.inf)
@@ -115,7 +135,41 @@ class Durations(Transitions):
 
     def statistics(self, counts: Float[Array, "S S"], inputs: StepInputs) -> PyTree:
         entries = sum_substates(counts[:, :: self.longest], self.longest, 0)
-        return self.between.statistics(entries * (1 - np.eye(len(entries))), inputs)
+        entries *= 1 - np.eye(len(entries))
+        entries = (
+            narrowed(entries, self.between.successor_table())
+            if self.between.is_compact
+            else entries
+        )
+        return self.between.statistics(entries, inputs)
+
+    def chain_structure(self) -> Structure | None:
+        if is_overridden(self, "potentials", "statistics") or not self._num_states:
+            return None
+        successors, count = self._successors(), self.num_chain_states()
+        if count > MOST_DENSE_STATES or is_sparse(count, self._entries(successors)):
+            return visit_structure(successors, self.longest)
+        return None
+
+    def entry_potentials(self, inputs: StepInputs) -> Float[Array, " E"]:
+        assert self._structure is not None
+        table, places, _ = self._structure
+        rows = table_potentials(self.between, table, inputs)
+        staying = table == np.arange(len(table))[:, None]
+        stay, leave = self._hazards((staying & (rows > -jnp.inf)).any(1))
+        return jnp.append(stay, leave[places // table.shape[1]] + rows.ravel()[places, None])
+
+    def entry_statistics(self, counts: Float[Array, " E"], inputs: StepInputs) -> PyTree:
+        assert self._structure is not None
+        changes = counts[self.num_chain_states() :].reshape(-1, self.longest).sum(1)
+        return table_statistics(self.between, self._structure, changes, inputs)
+
+    def compacted(self) -> Self:
+        between = self.between.compacted()
+        return self if between is self.between or not is_ours(type(self)) else self._around(between)
+
+    def expanded(self, original: Self) -> Self:
+        return self._around(self.between.expanded(original.between))  # type: ignore[attr-defined]
 
     def m_step(self, statistics: PyTree, current: Self) -> Values:
         return self.between.m_step(statistics, current.between)
@@ -129,6 +183,9 @@ class Durations(Transitions):
     @property
     def substates(self) -> int:
         return self.longest
+
+    def between_visits(self) -> Transitions:
+        return self.between
 
     @property
     def input_names(self) -> list[Hashable]:
@@ -146,7 +203,7 @@ class Durations(Transitions):
         duration = self.duration.with_shapes(states, 1)
         require_ties(duration)
         part = replace(self._around(between), duration=duration, _num_states=states)
-        _require_few_ages(states, self.longest)
+        part._require_room(self.longest)
         if isinstance(duration, Categorical):
             lengths = tuple(
                 range(1, 1 + (self.longest if duration.probs is None else duration.probs.shape[-1]))
@@ -158,7 +215,7 @@ class Durations(Transitions):
             return part
         if (longest := enough_ages(duration, self.longest, _EXACT, ~part._absorbing())) is None:
             raise too_long(states, f"Visits as long as {duration!r} makes them")
-        return replace(part, longest=longest)
+        return part._with_longest(longest)
 
     def sized_for_fit(
         self, pilot: Pilot, fixed: Mapping[str, Any], priors: Mapping[str, Any]
@@ -173,7 +230,7 @@ class Durations(Transitions):
         held = {name: x for name, x in given.items() if x is not None and masks.get(name) is True}
         if held.keys() == given.keys():
             return self
-        allowed = self.between.possible_transitions() | np.eye(self._num_states, dtype=bool)
+        allowed = or_staying(self.between.possible_transitions())
         matrix = replace(Matrix(allowed=allowed), left_to_right=self.left_to_right)
         visits = pilot(matrix, partial(count_visits, self._num_states))
         visits[:, self._absorbing()] = 0
@@ -193,9 +250,8 @@ class Durations(Transitions):
         if not is_built_in(self.between):
             found = sampled_probabilities(self.between, data)
             if found is not None:
-                _require_leaving(
-                    f"exp({type(self.between).__name__}.potentials)", found.max(0, initial=0) > 0
-                )
+                possible = self.between.rows_by_state(found.max(0, initial=0) > 0)
+                _require_leaving(f"exp({type(self.between).__name__}.potentials)", possible)
         if is_overridden(self, "potentials"):
             super().require_valid(data)
 
@@ -230,10 +286,30 @@ class Durations(Transitions):
         shared = "inputs", "input_encoder", "reads_inputs", "left_to_right"
         return replace(self, between=between, **{name: getattr(between, name) for name in shared})
 
+    def _hazards(self, absorbing: Bool[Array, " K"]) -> tuple[Float[Array, "K L"], ...]:
+        """At each age, the log-probabilities of staying and of leaving."""
+        (stay, leave), absorbing = hazards(self.duration, self.longest), absorbing[:, None]
+        return jnp.where(absorbing, 0, stay), jnp.where(absorbing, -jnp.inf, leave)
+
+    def _successors(self) -> Successors:
+        return self.between.possible_successors() or every_successor(self._num_states)
+
+    def _entries(self, successors: Successors) -> int:
+        """The chain's transitions: from each substate to the next, and to each other state."""
+        changes = successors.entries - np.count_nonzero(successors.staying())
+        return self.longest * (self._num_states + changes)
+
+    def _require_room(self, longest: int) -> None:
+        request, count = f"longest={longest:,}", self._num_states * longest
+        if is_overridden(self, "potentials", "statistics"):
+            within_memory(request, 64 * count**2)
+        require_sparse(request, count)
+        within_memory(request, 64 * replace(self, longest=longest)._entries(self._successors()))
+
     def _absorbing(self) -> Bool[np.ndarray, " K"]:
         """The states that are never left, and so have no duration."""
         possible = self.between.possible_transitions()
-        return np.diag(possible) & (possible.sum(1) == 1)
+        return possible.diagonal() & (possible.sum(1) == 1)
 
     def _absorbing_entries(self, name: str) -> Bool[np.ndarray, "K *shape"]:
         return np.broadcast_to(self._absorbing(), values_of(self.duration)[name].T.shape).T
@@ -245,7 +321,7 @@ class Durations(Transitions):
 
     def _with_longest(self, longest: int) -> Self:
         """A `Categorical` lists every length, so it can grow only once, before it has values."""
-        _require_few_ages(self._num_states, longest)
+        self._require_room(longest)
         if not isinstance(self.duration, Categorical):
             return replace(self, longest=longest)
         duration = replace(self.duration, symbols=tuple(range(1, longest + 1)))
@@ -261,10 +337,6 @@ def _listed_lengths(duration: Family) -> int | None:
     return None if duration.symbols is None else len(duration.symbols)
 
 
-def _require_leaving(name: str, possible: Bool[np.ndarray, "K K"]) -> None:
-    for k in np.flatnonzero(np.diag(possible) & (possible.sum(1) > 1))[:1]:
+def _require_leaving(name: str, possible: Possible) -> None:
+    for k in np.flatnonzero(possible.diagonal() & (possible.sum(1) > 1))[:1]:
         raise ValueError(f"{name}[{k}, {k}] must be 0, since duration says how long a state stays.")
-
-
-def _require_few_ages(states: int, longest: int) -> None:
-    within_memory(f"longest={longest:,}", 64 * (states * longest) ** 2)

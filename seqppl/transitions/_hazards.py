@@ -1,7 +1,6 @@
 """A family of durations as hazards by age, and how many ages it takes to follow that family."""
 
 from collections.abc import Iterator
-from math import isqrt
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,10 @@ from seqppl.data._packing import round_up
 from seqppl.emissions import Categorical
 from seqppl.emissions._family import Family
 from seqppl.parameters._precision import compiled_form
-from seqppl.runtime._arguments import MAX_ENTRIES
+from seqppl.runtime._compiled import compiled
+from seqppl.transitions._successors import MOST_STATES
 
-FEWEST_AGES = 40
-MOST_SUBSTATES = isqrt(MAX_ENTRIES // 64)
+FEWEST_AGES = 64
 
 
 def hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
@@ -29,9 +28,10 @@ def hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[
     distance = np.arange(old.shape[1])
     tail, excess = jnp.split(_log_sums(old, np.stack([distance >= 0, distance])), 2, 1)
     leave = jnp.concatenate([young, tail], 1)
-    alive = _log_sums(leave, ~np.tri(longest, k=-1, dtype=bool))
+    beyond = jnp.full_like(tail[:, 0], -jnp.inf)
+    alive = jax.lax.scan(_with_earlier_age, beyond, leave.T, reverse=True)[1].T
     stay = jnp.concatenate([alive[:, 1:], excess], 1)
-    total = or_zero(_log_sums(jnp.stack([stay, leave], -1), np.ones((1, 2)))[..., 0])
+    total = or_zero(_log_add(stay, leave))
     return stay - total, jnp.where(alive > -jnp.inf, leave - total, 0)
 
 
@@ -61,7 +61,7 @@ def enough_ages(
 
 def lengths_to_try(states: int, least: int = FEWEST_AGES) -> Iterator[int]:
     """Values of `longest` up to the limit: few enough that models often share compiled code."""
-    most = MOST_SUBSTATES // states
+    most = MOST_STATES // states
     while least < most:
         yield least
         least = round_up(least + 1, 2)
@@ -71,7 +71,7 @@ def lengths_to_try(states: int, least: int = FEWEST_AGES) -> Iterator[int]:
 def too_long(states: int, visits: str) -> ValueError:
     return ValueError(
         f"{visits} are too long for an HSMM of {states:,} states, which can count "
-        f"{MOST_SUBSTATES // states:,} steps of a visit. Use coarser steps or an HMM, or give a "
+        f"{MOST_STATES // states:,} steps of a visit. Use coarser steps or an HMM, or give a "
         "family of counts and longest, to accept geometric durations beyond it."
     )
 
@@ -90,7 +90,19 @@ def _log_pmf(duration: Family, ages: int) -> Float[Array, "K ages"]:
     return jax.vmap(duration.log_prob, (0, None), 1)(jnp.arange(ages, dtype=float)[:, None], None)
 
 
-_compiled_log_pmf = jax.jit(_log_pmf, static_argnums=1)
+_compiled_log_pmf = compiled(_log_pmf, static_argnums=1)
+
+
+def _with_earlier_age(alive: Float[Array, " K"], leave: Float[Array, " K"]) -> tuple[Array, Array]:
+    """The log-probability of reaching an age, from those of the next age and of leaving before."""
+    alive = _log_add(alive, leave)
+    return alive, alive
+
+
+def _log_add(one: Array, other: Array) -> Array:
+    """`logaddexp`, with finite gradients at -inf."""
+    peak = or_zero(jax.lax.stop_gradient(jnp.maximum(one, other)))
+    return peak + safe_log(jnp.exp(one - peak) + jnp.exp(other - peak))
 
 
 def _log_sums(logs: Float[Array, "*K n"], shares: np.ndarray) -> Float[Array, "*K m"]:

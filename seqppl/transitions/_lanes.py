@@ -10,10 +10,12 @@ from jaxtyping import Array, Bool, Float, PyTree
 from seqppl.chain._lanes import Steps, sum_substates
 from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
+from seqppl.chain._sparse import Sparse
+from seqppl.parameters._precision import with_structure
 from seqppl.transitions._distribution import StateDistribution, is_built_in, step_potentials
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._probabilities import stationary
-from seqppl.transitions._transitions import Transitions
+from seqppl.transitions._transitions import Transitions, square_matrix
 
 Lanes = Float[Array, "T F B"] | None
 Mask = Bool[Array, "T B"]
@@ -28,11 +30,15 @@ class ChainInputs(NamedTuple):
 
 def chain_potentials(
     initial: Initial, transitions: Transitions, inputs: ChainInputs | None, steps: Steps | None
-) -> tuple[Array, Array, Array | None]:
-    """The start `[S]` or `[T, S, B]`, the edge `[S, S]` or `[T, S, S, B]`, and the stop `[S]`."""
+) -> tuple[Array, Array | Sparse, Array | None]:
+    """The start `[S]` or `[T, S, B]`, the edge `[S, S]` or `[T, S, S, B]`, and the stop `[S]`.
+
+    The edge is `Sparse` if the transitions have a structure.
+    """
     inputs = inputs or ChainInputs()
+    transitions = with_structure(transitions) if transitions.is_compact else transitions
     if initial.is_stationary:
-        start = safe_log(stationary(transitions.constant_matrix()))
+        start = safe_log(stationary(square_matrix(transitions)))
     else:
         start = _potentials(initial, inputs.initial, steps and steps.first & steps.real)
     if (substates := transitions.substates) > 1:
@@ -41,7 +47,12 @@ def chain_potentials(
         start = jnp.repeat(start, substates, axis)
         start = jnp.where(first_age[:, None] if axis else first_age, start, -jnp.inf)
     edge = _potentials(transitions, inputs.transition, steps and ~steps.first)
-    return (start, edge[:, :-1], edge[:, -1]) if transitions.can_end else (start, edge, None)
+    if (structure := transitions._structure) is None:
+        return (start, edge[:, :-1], edge[:, -1]) if transitions.can_end else (start, edge, None)
+    if not transitions.can_end:
+        return start, Sparse(edge, structure.pattern), None
+    entries = len(structure.pattern.source)
+    return start, Sparse(edge[:entries], structure.pattern), edge[entries:]
 
 
 def chain_statistics(
@@ -57,7 +68,7 @@ def chain_statistics(
     starts = sum_steps(starts) if inputs.initial is None else starts
     if transitions.can_end:
         endings = sum_steps(jnp.where(steps.last[:, None], expected.node, 0))
-        counts = jnp.column_stack([counts, endings])
+        counts = (jnp.column_stack if counts.ndim == 2 else jnp.concatenate)([counts, endings])
     return (
         _statistics(initial, starts, inputs.initial, steps.first & steps.real),
         _statistics(transitions, counts, inputs.transition, ~steps.first),
@@ -72,7 +83,7 @@ def _at_every_step(function: Callable[..., Any]) -> Callable[..., Any]:
 def _potentials(part: StateDistribution, inputs: Lanes, driving: Mask | None) -> Array:
     """`driving` marks the steps whose potentials enter the likelihood."""
     if inputs is None:
-        return step_potentials(part, None)
+        return _one_step(part, None)
     if driving is None or is_built_in(part):
         return _mapped(part, inputs)
     # The other steps have no gradient. But their inputs, such as padding or a first step's gap of
@@ -82,8 +93,16 @@ def _potentials(part: StateDistribution, inputs: Lanes, driving: Mask | None) ->
     return _mapped_safely(part, inputs, stand_ins)
 
 
+def _is_structured(part: Any) -> bool:
+    return isinstance(part, Transitions) and part._structure is not None
+
+
+def _one_step(part: Any, inputs: Array | None) -> Array:
+    return part.entry_potentials(inputs) if _is_structured(part) else step_potentials(part, inputs)
+
+
 def _mapped(part: StateDistribution, inputs: Lanes) -> Array:
-    return _at_every_step(lambda step: step_potentials(part, step))(inputs)
+    return _at_every_step(lambda step: _one_step(part, step))(inputs)
 
 
 @jax.custom_jvp
@@ -96,11 +115,12 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return jax.jvp(_mapped, primals[::2], tangents[::2])
 
 
-def _statistics(part: StateDistribution, counts: Array, inputs: Lanes, driving: Mask) -> PyTree:
+def _statistics(part: Any, counts: Array, inputs: Lanes, driving: Mask) -> PyTree:
+    statistics = part.entry_statistics if _is_structured(part) else part.statistics
     if inputs is None:
-        return part.statistics(counts, None)
+        return statistics(counts, None)
 
     def counted(counts: Array, step: Array, counts_here: Array) -> PyTree:
-        return jax.tree.map(lambda x: jnp.where(counts_here, x, 0), part.statistics(counts, step))
+        return jax.tree.map(lambda x: jnp.where(counts_here, x, 0), statistics(counts, step))
 
     return jax.tree.map(sum_steps, _at_every_step(counted)(counts, inputs, driving))

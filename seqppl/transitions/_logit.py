@@ -50,13 +50,15 @@ class Logit(StateDistribution):
         return {name: centre[i] if centre else 0.0 for i, name in enumerate(self.input_names)}
 
     def with_shapes(self, states: int) -> Self:
-        lead = self._leading_shape(states)
+        # A base class may settle the layout, which the weights must then have.
+        part = super(Logit, replace(self, weight=None)).with_shapes(states)
+        lead = part._leading_shape(states)
         if self.weight is not None and self.weight.shape[:-1] != lead:
             raise ValueError(
                 f"{self._role}_weight must have shape ({', '.join(map(str, lead))}, inputs), "
                 f"got {self.weight.shape}."
             )
-        return super().with_shapes(states)
+        return replace(part, weight=self.weight)
 
     def matched_to(self, data: Sequences) -> Self:
         """Weights that are still to be fitted act on inputs less their means."""
@@ -132,7 +134,11 @@ class Logit(StateDistribution):
         return inputs
 
     def _leading_shape(self, states: int) -> tuple[int, ...]:
-        return (states,) if self._role == "initial" else (states, states)
+        return (states,)
+
+    def _staying(self) -> Any:
+        """True for the transitions of a state to itself."""
+        return False
 
     def _zero_weight(self, data: Sequences) -> Float[np.ndarray, "*K K F"]:
         inputs = len(self.input_design.resolved(data).names or ())
@@ -143,8 +149,8 @@ class Logit(StateDistribution):
     def _reference_entries(self) -> Bool[np.ndarray, "*K K F"]:
         """What is impossible, and each row's reference: staying if it can, or else the first."""
         possible = np.asarray(self.probs) > 0
-        preference = possible * (1 + np.eye(len(possible)) if possible.ndim > 1 else 1)
-        reference = np.arange(len(possible)) == preference.argmax(-1)[..., None]
+        preference = possible * (1 + self._staying())
+        reference = np.arange(possible.shape[-1]) == preference.argmax(-1)[..., None]
         return np.broadcast_to((reference | ~possible)[..., None], self.weight.shape)
 
     def _width_error(self, width: int) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,14 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._numerics import matmul
 from seqppl.parameters._given import checked, require_shape
+from seqppl.runtime._compiled import compiled
 
 _LONGEST = 1_000_000
-
-
-def left_to_right(name: str, states: int) -> Bool[np.ndarray, "K K"]:
-    if name != "left_to_right":
-        raise ValueError(f'allowed must be a matrix or "left_to_right", got {name!r}.')
-    return np.eye(states, dtype=bool) | np.eye(states, k=1, dtype=bool)
 
 
 def checked_allowed(allowed: Any, states: int, ends: bool) -> Bool[np.ndarray, "K K"] | None:
@@ -25,29 +19,38 @@ def checked_allowed(allowed: Any, states: int, ends: bool) -> Bool[np.ndarray, "
     if allowed is None:
         return None
     require_shape("allowed", allowed, (states, states))
-    if not np.isin(allowed, (0, 1)).all():
-        raise ValueError("allowed must hold True for each possible move, and False elsewhere.")
-    if not (ends or allowed.any(1).all()):
-        raise ValueError(
-            f"Row {allowed.any(1).argmin()} of allowed has no move. Let that state stay as it is, "
-            "or let sequences end there with final=True."
-        )
+    require_truths(allowed)
+    require_moves(allowed.any(1), ends)
     return allowed.astype(bool)
 
 
-def require_one_stationary(possible: Bool[np.ndarray, "K K"]) -> None:
+def require_truths(allowed: np.ndarray) -> None:
+    if allowed.dtype != bool and not np.isin(allowed, (0, 1)).all():
+        raise ValueError("allowed must hold True for each possible move, and False elsewhere.")
+
+
+def require_moves(moves: Bool[np.ndarray, " K"], ends: bool) -> None:
+    if not (ends or moves.all()):
+        raise ValueError(
+            f"Row {moves.argmin()} of allowed has no move. Let that state stay as it is, "
+            "or let sequences end there with final=True."
+        )
+
+
+def require_one_stationary(possible: Any) -> None:
+    """`possible` is a matrix, dense or sparse, that is False for an impossible transition."""
     from scipy.sparse.csgraph import connected_components
 
     count, group = connected_components(possible, connection="strong")
-    leaking = group[(possible & (group[:, None] != group)).any(1)]
-    if count - len(set(leaking)) > 1:
+    source, target = (group[x] for x in possible.nonzero())
+    if count - len(np.unique(source[source != target])) > 1:
         raise ValueError(
             "These transitions have more than one stationary distribution, because they hold "
             "several sets of states that cannot be left. Give initial as probabilities."
         )
 
 
-@jax.jit
+@compiled
 def stationary(transition: Float[Array, "K K"]) -> Float[Array, " K"]:
     """The stationary distribution, as a row of a very high power of the matrix.
 
@@ -64,7 +67,7 @@ def stationary(transition: Float[Array, "K K"]) -> Float[Array, " K"]:
 
 
 def draw_lengths(
-    initial: np.ndarray, transition: np.ndarray, count: int, rng: np.random.Generator
+    initial: np.ndarray, transition: Any, count: int, rng: np.random.Generator
 ) -> Int[np.ndarray, " S"]:
     """Lengths of sequences that end by chance, drawn by inverting their survival function."""
     uniforms, alive = 1 - rng.random(count), np.asarray(initial, float)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, Values, host_only, parameter
 from seqppl.parameters._given import checked
 from seqppl.parameters._network import Network, weights_of
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._part import NetworkPart
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._start import Start
@@ -35,7 +36,8 @@ class Regression(Logit, Matrix):
     sets it to the inputs' means if no weights are given, or if the inputs lie far from it.
 
     `network`, an Equinox module, turns a step's standardised inputs into the vector that the
-    weights act on, and is fitted too. `allowed` and `sticky` are as for a `Matrix`.
+    weights act on, and is fitted too. `allowed` and `sticky` are as for a `Matrix`. In a
+    compact part, `weight` is `[K, W, inputs]`.
 
     >>> import seqppl as sp
     >>> part = Regression([[0.999, 0.001], [0.001, 0.999]], [[[0], [20]], [[0], [0]]])
@@ -50,6 +52,9 @@ class Regression(Logit, Matrix):
     _: KW_ONLY
     inputs: Any = host_only(True)
     network: Any = None
+
+    _by_next_state: ClassVar[tuple[str, ...]] = ("probs", "weight")
+    _staying = Matrix._staying
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +79,9 @@ class Regression(Logit, Matrix):
             raise TypeError("A network's transitions need inputs.")
         return safe_log(self.probs)
 
+    def statistics(self, counts: Float[Array, "K K"], inputs: StepInputs) -> Any:
+        return counts if is_overridden(self, "m_step") else None
+
     def m_step(self, statistics: Any, current: Self) -> Values:
         return {}
 
@@ -90,6 +98,9 @@ class Regression(Logit, Matrix):
         if self.network is None:
             return super().axis_names()
         return super().axis_names() | {"network_weight": tuple(range(len(self.network.weights)))}
+
+    def _leading_shape(self, states: int) -> tuple[int, ...]:
+        return self.allowed.table.shape if self._compact else (states, states)
 
     def _has_network(self) -> bool:
         return self.network is not None

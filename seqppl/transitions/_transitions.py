@@ -7,12 +7,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
+from scipy.sparse import csr_array
 
+from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
-from seqppl.parameters._declaration import host_only
+from seqppl.parameters._declaration import compiled_only, host_only
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._precision import compiled_form
-from seqppl.transitions._distribution import StateDistribution, has_concrete_values, step_potentials
+from seqppl.runtime._compiled import compiled
+from seqppl.transitions._distribution import (
+    StateDistribution,
+    StepInputs,
+    has_concrete_values,
+    step_potentials,
+)
+from seqppl.transitions._structure import Structure, plain_structure
+from seqppl.transitions._successors import Successors, Table, narrowed, require_dense, widened
+
+Possible = Bool[np.ndarray, "K K"] | csr_array
 
 
 class Pilot(Protocol):
@@ -31,6 +44,8 @@ class Transitions(StateDistribution):
     names columns, and otherwise None. `init(start)` gives starting values by name. For a
     closed-form EM step, write `m_step` too, and `statistics` if it needs more than the counts.
 
+    If few transitions are possible, write `successors` too. Then nothing is of size K by K.
+
     >>> import seqppl as sp
     >>> from numpyro.distributions import constraints
     >>> class Switch(Transitions):
@@ -48,6 +63,7 @@ class Transitions(StateDistribution):
     """Whether sequences end by chance. The potentials then have a last column for ending."""
     left_to_right: bool = host_only(False, init=False)
     """Whether every sequence starts in the first state and goes through the rest in order."""
+    _structure: Structure | None = compiled_only()
 
     _role = "transition"
     required_methods: ClassVar[dict[str, str]] = {
@@ -56,6 +72,20 @@ class Transitions(StateDistribution):
     shortcuts: ClassVar[dict[str, tuple[str, ...]]] = dict.fromkeys(
         ["m_step", "constant_matrix"], ("potentials",)
     )
+
+    def successors(self, states: int) -> Table | None:
+        """The states that may follow each state, `[K, W]`, with -1 to pad a short row.
+
+        `potentials` then gives `[K, W]` too: the log-probability of each, and `-inf` for a -1. The
+        counts of `statistics` and `m_step` have that shape. This runs on the host, and may read
+        settings but no parameters.
+        """
+        return None
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether the potentials' columns are each state's `successors`, and not all the states."""
+        return is_overridden(self, "successors")
 
     @property
     def substates(self) -> int:
@@ -66,12 +96,24 @@ class Transitions(StateDistribution):
         """
         return 1
 
+    def between_visits(self) -> "Transitions":
+        """The part that chooses the next state. It is this one, unless it only adds durations."""
+        return self
+
     def num_chain_states(self) -> int:
         """The number of states, substates included, once the part is in a model."""
         return self._num_states * self.substates
 
+    def with_shapes(self, states: int) -> Self:
+        if not self.is_compact:
+            require_dense(states)
+        return super().with_shapes(states)
+
     def constant_matrix(self) -> Float[Any, "K K"]:
-        """The probabilities where no input acts, from which a stationary start is worked out."""
+        """The probabilities where no input acts, laid out as the potentials are.
+
+        A stationary start is worked out from them.
+        """
         if self.reads_inputs:
             raise ValueError(
                 f"{type(self).__name__} reads inputs, so it has no one stationary distribution. "
@@ -79,13 +121,63 @@ class Transitions(StateDistribution):
             )
         return jnp.exp(step_potentials(self, None))
 
-    def possible_transitions(self) -> Bool[np.ndarray, "K K"]:
-        """False for each transition that is known to be impossible."""
-        count = self.num_chain_states()
+    def possible_transitions(self) -> Possible:
+        """False for each transition that is known to be impossible. Sparse, if the part is."""
+        shape = self._potentials_shape()
         if self.reads_inputs or not has_concrete_values(self):
-            return np.ones((count, count), bool)
+            return self.rows_by_state(np.ones(shape, bool))
         with jax.core.eval_context():
-            return np.asarray(_constant_matrix(compiled_form(self)))[:, :count] > 0
+            return self.rows_by_state(np.asarray(_constant_matrix(compiled_form(self))) > 0)
+
+    def rows_by_state(self, rows: np.ndarray) -> Any:
+        """From the layout of the potentials to a matrix `[K, K]`, sparse if the part is compact."""
+        rows = rows[:, : rows.shape[1] - self.can_end]
+        return Successors(self.successor_table()).sparse(rows) if self.is_compact else rows
+
+    def successor_table(self) -> Table:
+        """The successors of a compact part, in compiled code too."""
+        return (self._structure or self.possible_successors()).table  # type: ignore[union-attr]
+
+    def possible_successors(self) -> Successors | None:
+        """All that may follow each state, whatever the free values. None may stand for all."""
+        if not self.is_compact:
+            return None
+        states = self.num_chain_states()
+        name = f"{type(self).__name__}.successors"
+        return Successors.checked(name, self.successors(states), states)
+
+    def chain_structure(self) -> Structure | None:
+        """What lets the chain skip the impossible transitions, if that pays."""
+        states = self.num_chain_states()
+        if not (self.is_compact or is_sparse(states, states)):
+            return None
+        found = self.possible_successors()
+        if found and found.entries and (self.is_compact or is_sparse(states, found.entries)):
+            return plain_structure(found, self.can_end)
+        return None
+
+    def num_transitions(self) -> int:
+        """The number of entries in one step's edge."""
+        structure = self._structure or self.chain_structure()
+        return structure.pattern.source.shape[-1] if structure else self.num_chain_states() ** 2
+
+    def narrowed(self, table: Table) -> Self:
+        """A compact part with these successors and the same potentials, if there is one."""
+        return self
+
+    def compacted(self) -> Self:
+        """A compact part that is the same model, if there is one and it pays."""
+        return self
+
+    def entry_potentials(self, inputs: StepInputs) -> Float[Array, " E"]:
+        """The potentials of the entries of the `structure`, and then of any endings."""
+        assert self._structure is not None
+        return table_potentials(self, self._structure.table, inputs).ravel()[self._structure.places]
+
+    def entry_statistics(self, counts: Float[Array, " E"], inputs: StepInputs) -> PyTree:
+        """`statistics`, from counts that are laid out as `entry_potentials` are."""
+        assert self._structure is not None
+        return table_statistics(self, self._structure, counts, inputs)
 
     def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
         """The part with its settings in a new order of the states. The model moves the values."""
@@ -104,9 +196,48 @@ class Transitions(StateDistribution):
         return f"{type(self).__name__} transitions"
 
     def _potentials_shape(self) -> tuple[int, ...]:
-        return self.num_chain_states(), self.num_chain_states() + self.can_end
+        return self.num_chain_states(), self._row_length() + self.can_end
+
+    def _row_length(self) -> int:
+        return self.successor_table().shape[-1] if self.is_compact else self.num_chain_states()
+
+    def _require_probabilities(self, probabilities: Float[np.ndarray, "n K W"]) -> None:
+        super()._require_probabilities(probabilities)
+        if not self.is_compact:
+            return
+        padding = self.successor_table() < 0
+        for row, column in np.argwhere(probabilities.any(0)[:, : padding.shape[1]] & padding)[:1]:
+            raise ValueError(
+                f"{type(self).__name__}.potentials must give -inf at [{row}, {column}], where "
+                "successors has -1."
+            )
 
 
-@jax.jit
+def table_potentials(part: Transitions, table: Table, inputs: StepInputs) -> Float[Array, "K W"]:
+    """One step's potentials, laid out by a table that covers the part's possible transitions."""
+    part = part.narrowed(table)
+    found = step_potentials(part, inputs)
+    return found if part.is_compact else narrowed(found, table, -jnp.inf)
+
+
+def table_statistics(
+    part: Transitions, structure: Structure, counts: Float[Array, " n"], inputs: StepInputs
+) -> PyTree:
+    """The part's statistics, from the counts at the structure's `places`."""
+    states, width = structure.table.shape
+    rows = jnp.zeros(states * (width + part.can_end), counts.dtype).at[structure.places].set(counts)
+    rows = rows.reshape(states, -1)
+    if not part.is_compact:
+        rows = jnp.concatenate([widened(rows[:, :width], structure.table), rows[:, width:]], 1)
+    return part.statistics(rows, inputs)
+
+
+def square_matrix(part: Transitions) -> Float[Array, "K K"]:
+    """The `constant_matrix` of a part that cannot end, with a column for every state."""
+    rows = part.constant_matrix()
+    return widened(rows, part.successor_table()) if part.is_compact else rows
+
+
+@compiled
 def _constant_matrix(part: Transitions) -> Float[Any, "K K"]:
     return part.constant_matrix()

@@ -12,7 +12,8 @@ from seqppl.emissions._starts import starting_values
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import with_values
 from seqppl.parameters._start import Start
-from seqppl.transitions._hazards import MOST_SUBSTATES, enough_ages, lengths_to_try, too_long
+from seqppl.transitions._hazards import enough_ages, lengths_to_try, too_long
+from seqppl.transitions._successors import MOST_STATES
 
 _MARGIN = 1.15  # A model with durations may find visits somewhat longer than the pilot did.
 _LISTED_MARGIN = 1.5  # A `Categorical` has no tail, so later data must fit within it too.
@@ -44,7 +45,7 @@ def guess_from_path(duration: Family, ages: Sequences, start: Start) -> Values:
 
 
 def count_visits(states: int, path: Path, data: Sequences) -> Visits:
-    visits = np.zeros((2, states, 2 * MOST_SUBSTATES // states))
+    visits = np.zeros((2, states, 2 * MOST_STATES // states))
     visited, lengths, censored = _runs(path, data)
     np.add.at(visits, (censored.astype(int), visited, np.minimum(lengths, visits.shape[2]) - 1), 1)
     return visits
@@ -54,10 +55,10 @@ def longest_for(visits: Visits, duration: Family, held: Values, least: int) -> i
     """The `longest`, from `least` on, that suits these visits. `held` has the fixed values."""
     seen, states = 1 + np.flatnonzero(visits.any((0, 1))).max(initial=0), visits.shape[1]
     if isinstance(duration, Categorical):
-        wanted = max(min(_LISTED_MARGIN * seen, MOST_SUBSTATES // states), seen)
+        wanted = max(min(_LISTED_MARGIN * seen, MOST_STATES // states), seen)
         longest = next((x for x in lengths_to_try(states) if x >= wanted), None)
     else:
-        guess = with_values(duration, _guess_from_visits(duration, visits) | held)
+        guess = with_values(duration, _guess_from_visits(duration, visits[..., : seen + 1]) | held)
         longest = enough_ages(guess, least, _TOLERANCE, visits[0].any(1))
     if longest is None:
         raise too_long(states, f"The data's visits, which reach at least {seen:,} steps,")

@@ -28,14 +28,14 @@ def test_given_durations_are_the_ones_that_the_model_has(duration, reference):
 
 
 def test_no_more_steps_are_counted_than_the_durations_need():
-    assert sp.HSMM(2, Gaussian(), NegativeBinomial([60, 5], 1)).longest == 40
-    assert sp.HSMM(2, Gaussian(), Poisson([5, 10**6]), allowed="left_to_right").longest == 40
+    assert sp.HSMM(2, Gaussian(), NegativeBinomial([60, 5], 1)).longest == 64
+    assert sp.HSMM(2, Gaussian(), Poisson([5, 10**6]), allowed="left_to_right").longest == 64
     assert sp.HSMM(2, Gaussian(), Poisson([99, 5]), longest=10).longest == 10
 
 
 def test_durations_past_the_limit_are_refused():
-    with pytest.raises(ValueError, match="can count 2,048 steps"):
-        sp.HSMM(2, Gaussian(), Poisson([5000, 5]))
+    with pytest.raises(ValueError, match="can count 64 steps"):
+        sp.HSMM(4096, Gaussian(), Poisson(np.full(4096, 70)), allowed="left_to_right")
 
 
 @pytest.mark.slow
@@ -55,6 +55,7 @@ def test_listed_lengths_cover_the_visits_of_every_chunk():
 
 @pytest.mark.slow
 def test_data_whose_visits_are_past_the_limit_is_refused():
-    data = sp.Sequences([np.repeat([0, 9], [3000, 10])], labels=[np.repeat([0, 1], [3000, 10])])
-    with pytest.raises(ValueError, match="at least 3,000 steps"):
+    states = np.repeat([0, 1], [140_000, 10])
+    data = sp.Sequences([9 * states], labels=[states])
+    with pytest.raises(ValueError, match="at least 140,000 steps"):
         sp.fit_em(sp.HSMM(2, Poisson(), Poisson()), data)

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
@@ -21,6 +20,7 @@ from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._compiled import compiled
 
 
 class State(NamedTuple):
@@ -73,7 +73,7 @@ def em_step(
     return select(finite, new._replace(log_scales=log_scales), old), gain, status
 
 
-@jax.jit
+@compiled
 def _after_e_step(
     plan: Plan, tol: Array, problem: Problem, old: State, sums: Sums, increase: Array
 ) -> tuple[State, Float[Array, ""], Status, Bool[Array, ""], Bool[Array, ""]]:

@@ -8,6 +8,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float
 
+from seqppl.chain import _edges
 from seqppl.fit._lbfgs import MAX_STEP, Curvature, Search, Vector, advance
 from seqppl.fit._loop import while_loop
 from seqppl.fit.em._steps import Counts, Plan, expected_sums
@@ -18,6 +19,7 @@ from seqppl.models._model import Model
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space
+from seqppl.runtime._compiled import compiled
 
 _MAX_EVALUATIONS = 12
 # L-BFGS stops when it predicts under this share of its gain so far. An E-step is then worth more.
@@ -51,11 +53,11 @@ class Q(NamedTuple):
     def _space(self) -> Space:
         return self.problem.space.only(self.plan.numerical)
 
-    @jax.jit
+    @compiled
     def _start(self) -> Vector:
         return self._space().unconstrain(values_of(self.current))
 
-    @jax.jit
+    @compiled
     def _at(self, u: Vector) -> Model:
         return with_values(self.current, self._space().constrain(u))
 
@@ -63,7 +65,8 @@ class Q(NamedTuple):
         """-Q per observation, as far as `counts` has its terms."""
         chain = model.potentials(batch)
         # A state's substates emit alike. XLA cancels a mean against their repetition, not a slice.
-        scores = chain._asdict() | {"node": chain.sum_substates(chain.node) / chain.substates}
+        node = chain.sum_substates(chain.node) / chain.substates
+        scores = chain._asdict() | {"node": node, "edge": _edges.values_of(chain.edge)}
         terms = ((n * jnp.where(n > 0, scores[kind], 0)).sum() for kind, n in counts.items())
         return -sum(terms) / self.problem.size
 
@@ -73,7 +76,7 @@ class Q(NamedTuple):
         counts = self.plan.needed(sums.counts)
         return jax.value_and_grad(lambda u: self._loss(self._at(u), counts, batch))(u)
 
-    @jax.jit
+    @compiled
     def _after_trial(
         self, old: Search, gained: Array, evaluations: Array, recounted: tuple
     ) -> tuple[Search, Array, Array, Bool[Array, ""]]:

@@ -1,24 +1,24 @@
 """Before a run of EM: find which parameters have a closed form, and how to pass over the data."""
 
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass
 
-import jax
 import numpy as np
+from jax.tree_util import register_static
 from jaxtyping import Bool
 from numpyro.distributions import constraints
 
 from seqppl.fit._objective import require_gradient
-from seqppl.fit.em._steps import Counts, Plan, closed_forms, expected_sums
+from seqppl.fit.em._steps import Plan, closed_forms, expected_sums
 from seqppl.fit.task._data_parts import Parts
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import untied
-from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._declaration import Parameter
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import listing
+from seqppl.runtime._compiled import compiled
 
 # The transitions' parameters enter a stationary start and the stop too, so these go together.
 _TRANSITIONS = ("start", "edge", "stop")
@@ -31,15 +31,14 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     """
     parts, whole = task.parts, problem
     problem = problem._replace(batch=parts.example()) if parts else task.folded(problem)
-    leaves, structure = jax.tree.flatten((problem.model, problem.batch))
-    estimates, counts = _output_shapes(structure, tuple((x.shape, x.dtype) for x in leaves))
+    outputs = _outputs(problem.model, problem.batch)
     numerical = [
         paths
         for paths, block in problem.space.items()
         if getattr(untied(block), "prior", None) is not None
         # A Dirichlet prior adds to counts, and a user's `m_step` may return probabilities.
         or paths[0] in task.priors.keys() & (task.custom_paths or ())
-        or not estimates.keys() >= set(paths)
+        or not set(paths) <= set(outputs.closed_forms)
         or not _allows_fixing(task.declared[paths[0]], np.asarray(untied(block).free))
     ]
     require_gradient(task, whole, [paths[0] for paths in numerical])
@@ -47,7 +46,7 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     entered = {task.declared[p].potential if known else None for paths in numerical for p in paths}
     potentials = ("node",) * bool(entered & {"node", None})
     potentials += _TRANSITIONS * bool(entered - {"node"})
-    by_step = any(n.ndim == 3 + (k == "edge") for k, n in counts.items() if k in potentials)
+    by_step = any(kind in outputs.by_step for kind in potentials)
     if by_step and parts and not task.chunked:
         # One batch can keep its counts for all the steps of L-BFGS, which is quicker than tiles.
         parts, problem = None, task.folded(whole)
@@ -56,13 +55,18 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     return [Plan(paths, potentials, recount, x) for x in (True, False)], parts, problem
 
 
-@lru_cache(64)  # Even a cached trace would add a twentieth to the time of a small fit.
-def _output_shapes(structure: Any, leaves: tuple) -> tuple[Values, Counts]:
-    return jax.eval_shape(_outputs, *structure.unflatten(jax.ShapeDtypeStruct(*x) for x in leaves))
+@register_static
+@dataclass(frozen=True)
+class _Outputs:
+    """The paths that have a closed form, and the potentials whose counts vary by step."""
+
+    closed_forms: tuple[str, ...]
+    by_step: tuple[str, ...]
 
 
-def _outputs(model: Model, batch: Batch) -> tuple[Values, Counts]:
-    """The closed forms and the expected counts. The run reuses the traces of both functions."""
+@compiled
+def _outputs(model: Model, batch: Batch) -> _Outputs:
+    """Only shapes matter, so nothing is computed. The run reuses the traces of both functions."""
     _, sums = expected_sums(True, model, batch)
     estimates, values = closed_forms(model, sums.statistics, model), values_of(model)
     method = f"{type(model).__name__}.m_step"
@@ -76,7 +80,7 @@ def _outputs(model: Model, batch: Batch) -> tuple[Values, Counts]:
                 f"{method} must give {path!r} the shape {values[path].shape}, "
                 f"got {np.shape(estimate)}."
             )
-    return estimates, sums.counts
+    return _Outputs(tuple(estimates), tuple(k for k, n in sums.counts.items() if n.ndim >= 3))
 
 
 def _allows_fixing(declared: Parameter, free: Bool[np.ndarray, "*shape"]) -> bool:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.tree_util import register_static
 from jaxtyping import Array, Bool, Float, PyTree
 
+from seqppl.chain import _edges
 from seqppl.chain._numerics import sum_steps
 from seqppl.chain._smoothing import expectations, rescaled_expectations
 from seqppl.models._batch import Batch
@@ -16,6 +16,7 @@ from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._space import Space, join, separate
+from seqppl.runtime._compiled import compiled
 
 Counts = dict[str, Array]
 """The expected count of each entry of the "start", "edge", "stop" and "node" potentials."""
@@ -53,7 +54,7 @@ def e_step(plan: Plan, model: Model, batch: Batch) -> tuple[Float[Array, "T B"],
     return log_scales, sums._replace(counts={} if plan.recount else plan.needed(sums.counts))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static_argnums=0)
 def expected_sums(
     rescaled_only: bool, model: Model, batch: Batch
 ) -> tuple[Float[Array, "T B"], Sums]:
@@ -70,12 +71,15 @@ def expected_sums(
     counts = {"start": start, "edge": edge, "node": chain.sum_substates(expected.node)}
     if chain.stop is not None:
         counts["stop"] = at(batch.steps.last, chain.stop)
-    shared = start.ndim == 1 and edge.ndim == 2  # Then no further pass over the steps is needed.
-    occupancy = chain.sum_substates(start + edge.sum(0), 0) if shared else sum_steps(counts["node"])
+    if start.ndim == 1 and _edges.is_shared(chain.edge):  # Then it takes no pass over the steps.
+        arrivals = _edges.sum_over_sources(_edges.with_values(chain.edge, edge), unroll=False)
+        occupancy = chain.sum_substates(start + arrivals, 0)
+    else:
+        occupancy = sum_steps(counts["node"])
     return expected.log_scale, Sums(occupancy, model.statistics(batch, expected), counts)
 
 
-@jax.jit
+@compiled
 def closed_forms(model: Model, statistics: PyTree, current: Model) -> Values:
     """Jitted, so that it is traced once for all the parameters."""
     return model.m_step(statistics, current)

@@ -30,6 +30,7 @@ from seqppl.runtime._arguments import counted, listing, warn
 from seqppl.runtime._progress import progress_bar
 
 EMPTY = 0.01  # A state that explains fewer steps than this is empty.
+_MOST_NOTES = 12  # More states than this with one fault share a note.
 _ADVICE = {
     "max_iter": "The fit reached max_iter before it converged. Raise max_iter.",
     "interrupted": "The fit was stopped before it converged.",
@@ -166,13 +167,14 @@ def best_of(
 def _as_record(task: Task, run: Run) -> Records:
     """With the state of the random numbers, on which the later starts depend."""
     own = run._asdict() | {"model": None, "rng": json.dumps(task.rng.bit_generator.state)}
-    own |= prefixed("model", values_of(run.model))
+    own |= prefixed("model", values_of(task.original.expanded(run.model)))
     return {name: np.asarray(x) for name, x in own.items() if x is not None}
 
 
 def _from_record(task: Task, kept: Records) -> Run:
     task.rng.bit_generator.state = json.loads(str(kept["rng"]))
-    model, level = with_values(task.model, under("model", kept)), float(kept["log_likelihood"])
+    model = with_values(task.model, task.original.narrowed(under("model", kept)))
+    level = float(kept["log_likelihood"])
     return Run(model, level, kept["history"], str(kept["status"]), kept.get("occupancy"))
 
 
@@ -227,22 +229,35 @@ def finish(
     if sorted_by:
         facts["states"] = sorted_by
     if task.fixed:
-        facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in task.fixed.items())
-    arguments = FitArguments(task.data._with(), task.fixed, task.asked_priors, l1, l2)
+        masks = task.original.fixed.items()
+        facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in masks)
+    arguments = FitArguments(task.data._with(), task.original.fixed, task.asked_priors, l1, l2)
+    model = task.original.expanded(model)
     results = model, best.log_likelihood, objective, best.history, best.status, aic, bic
     kept = None if task.chunked else arguments
     return Fit(*results, facts, tuple(notes), free, kept, task.permutable)
 
 
 def _empty_notes(model: Model, occupancy: Float[np.ndarray, " K"]) -> list[str]:
+    empty = [model.state_names[k] for k in np.flatnonzero(occupancy < EMPTY)]
+    if len(empty) > _MOST_NOTES:
+        return [
+            f"{len(empty):,} states are empty: they explain none of the data, so their parameters "
+            "are not estimates. Use fewer states, more data or other starting values."
+        ]
     return [
-        f"State {listing([model.state_names[k]])} is empty: it explains none of the data, so its "
+        f"State {listing([name])} is empty: it explains none of the data, so its "
         "parameters are not estimates. Use fewer states or other starting values."
-        for k in np.flatnonzero(occupancy < EMPTY)
+        for name in empty
     ]
 
 
 def floor_notes(model: Model, collapsed: Bool[np.ndarray, " K"]) -> list[str]:
+    if collapsed.sum() > _MOST_NOTES:
+        return [
+            f"The variance of {collapsed.sum():,} states is at its floor, so the likelihood says "
+            "little. Look for states with few steps, or for repeated values."
+        ]
     return [
         f"The variance of state {listing([model.state_names[k]])} is at its floor, so the "
         "likelihood says little. Look for repeated values or for channels that copy each other."

@@ -24,6 +24,7 @@ from seqppl.parameters._floors import PSEUDOCOUNT
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._space import bounds_of
 from seqppl.runtime._arguments import counted, non_negative
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._progress import tracked
 
 _MOST = 2000
@@ -47,13 +48,17 @@ class FitArguments(NamedTuple):
     order: tuple[int, ...] | None = None
 
 
+class _WholeTask(Task):
+    compacts = False  # The table has a row for every entry of the user's parameters.
+
+
 def intervals(model: Model, arguments: FitArguments, level: float) -> pd.DataFrame:
     if not 0 < non_negative("level", level) < 1:
         raise ValueError(f"level must be between 0 and 1, as 0.95 is. Got {level}.")
     if arguments.l1:
         raise ValueError("A fit under l1 has corners, and no standard errors. Use l2 or fit_nuts.")
     with jax.enable_x64():
-        task = Task(
+        task = _WholeTask(
             model, arguments.data, arguments.fixed, arguments.priors, 0, penalties=(0, arguments.l2)
         )
         problem = task.first
@@ -105,7 +110,7 @@ def intervals(model: Model, arguments: FitArguments, level: float) -> pd.DataFra
     )
 
 
-@jax.jit
+@compiled
 def _probe(problem: Problem, penalty: Penalty, u: Vector) -> tuple[Float[Array, " n"], Values]:
     grad, (model, _) = jax.grad(loss, 2, has_aux=True)(problem, penalty, u)
     return grad, values_of(model)

@@ -10,6 +10,7 @@ from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._space import Space
+from seqppl.runtime._compiled import compiled
 
 
 class Problem(NamedTuple):
@@ -35,16 +36,16 @@ def perturbed(problem: Problem, noise: Float[np.ndarray, " n"]) -> Model:
     return jax.device_get(_perturbed(problem._replace(batch=None), noise))  # type: ignore[arg-type]
 
 
-@jax.jit
+@compiled
 def _perturbed(problem: Problem, noise: Float[Array, " n"]) -> Model:
     return problem.at(problem.start() + noise)
 
 
-@jax.jit
+@compiled
 def node_potentials(model: Model, batch: Batch) -> Float[Array, "T K B"]:
     """Those of each state's first substate."""
     chain = model.potentials(batch)
     return chain.node[:, :: chain.substates]
 
 
-model_at, start_of = jax.jit(Problem.at), jax.jit(Problem.start)
+model_at, start_of = compiled(Problem.at), compiled(Problem.start)

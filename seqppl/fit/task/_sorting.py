@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from numpyro.distributions import constraints
@@ -26,6 +25,7 @@ from seqppl.models._states import Order
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import children_of, values_of, with_values
 from seqppl.parameters._precision import compiled_form
+from seqppl.runtime._compiled import compiled
 
 _PROBES = 1024  # The steps at which states are compared. A constant number compiles only once.
 _SMALL, _LARGE = 0.5, 1.0  # A distance between these counts if it is `_ERRORS` standard errors.
@@ -192,7 +192,7 @@ def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Any], Any]
     return lambda x: _log_densities(compiled_form(x.node_emission()), probes), probes.values
 
 
-_log_densities = jax.jit(log_densities)
+_log_densities = compiled(log_densities)
 
 
 def _described(model: Model, keys: list[SortKey]) -> str:

@@ -5,19 +5,23 @@ Every order of the states is a product of one swap and one rotation, so each che
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array
 from numpyro.distributions import Distribution, constraints
 
+from seqppl.chain._sparse import Sparse
 from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.models._states import Order
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._paths import permuted, values_of, with_values
+from seqppl.parameters._precision import compiled_form
 from seqppl.parameters._space import Space, bounds_of
+from seqppl.runtime._compiled import compiled
 
 Declared = Mapping[str, Parameter]
 
@@ -62,27 +66,47 @@ def priors_are_symmetric(
     return all(np.isclose(own, float(x), rtol=2e-6, atol=1e-5) for x in others)
 
 
-def potentials_follow_axes(problem: Problem, declared: Declared, states: int) -> bool:
+def potentials_follow_axes(problem: Problem, declared: Declared, start: Model) -> bool:
     """Whether permuting the parameters' state axes permutes the chain's log-potentials alike.
 
     It is tried at jittered values, since equal ones could hide a difference between the states,
-    and on every lane, since the inputs that single out a state may occur in only a few.
+    and on every lane, since the inputs that single out a state may occur in only a few. `start` is
+    the problem's model with its names and settings.
     """
     values, width = _jittered(problem, 0.3), problem.batch.steps.real.shape[1]
+    states = len(start.state_names)
 
-    def potentials(values: Values, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        return jax.device_get(_potentials(with_values(problem.model, values), batch))
+    def potentials(model: Model, values: Values, batch: Batch) -> tuple[np.ndarray, Any]:
+        return jax.device_get(_potentials(with_values(model, values), batch))
 
     for first in range(0, width, _LANES):
         batch = problem.batch.lanes((first + np.arange(min(width, _LANES))) % width)
-        node, edge = potentials(values, batch)
+        node, edge = potentials(problem.model, values, batch)
         for order in generators(states):
             inner = np.arange(node.shape[1]).reshape(states, -1)[order].ravel()  # With substates.
-            expected = node[:, inner], edge[:, inner][:, :, inner]
-            found = potentials(reordered(declared, values, order), batch)
-            if not all(np.allclose(a, b, 1e-4, 1e-4) for a, b in zip(expected, found, strict=True)):
+            is_sparse = isinstance(edge, Sparse)  # Then the structure must move with the states.
+            moved = compiled_form(start.permuted_states(order)) if is_sparse else problem.model
+            new_node, new_edge = potentials(moved, reordered(declared, values, order), batch)
+            expected = node[:, inner], *_in_order(edge, inner)
+            found = new_node, *_in_order(new_edge, np.arange(len(inner)))
+            if not all(map(_are_close, expected, found)):
                 return False
     return True
+
+
+def _in_order(edge: Any, order: Order) -> tuple[np.ndarray, ...]:
+    """Arrays that describe an edge with its states in `order`, however it lists its entries."""
+    if not isinstance(edge, Sparse):
+        edge = edge[None] if edge.ndim == 2 else edge
+        return (edge[:, order][:, :, order],)
+    source, target = (order.argsort()[x] for x in edge.pattern[:2])
+    entries = np.lexsort((target, source))
+    return source[entries], target[entries], edge.values.take(entries, edge.values.ndim // 2)
+
+
+def _are_close(one: np.ndarray, other: np.ndarray) -> bool:
+    tolerance = 1e-4 * (one.dtype.kind == "f")
+    return one.shape == other.shape and np.allclose(one, other, tolerance, tolerance)
 
 
 def _jittered(problem: Problem, size: float) -> Values:
@@ -90,11 +114,11 @@ def _jittered(problem: Problem, size: float) -> Values:
     return values_of(perturbed(problem, noise))
 
 
-@jax.jit
-def _potentials(model: Model, batch: Batch) -> tuple[Array, Array]:
-    """The nodes, with the start and stop, and the edges. The states follow a first axis of time."""
+@compiled
+def _potentials(model: Model, batch: Batch) -> tuple[Array, Any]:
+    """The nodes, with the start and stop, and the edges."""
     lanes = model.potentials(batch._replace(labels=None)).lanes()
-    return lanes.node, lanes.edge[None] if lanes.shared else lanes.edge
+    return lanes.node, lanes.edge
 
 
-_log_prior = jax.jit(Space.log_prior)
+_log_prior = compiled(Space.log_prior)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from jaxtyping import Bool
@@ -19,13 +19,14 @@ from seqppl.fit.task._arguments import checked_priors
 from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import in_user_units
 from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
+from seqppl.fit.task._original import Original, compact_form
 from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.fit.task._sorting import Sorting, sorting
 from seqppl.models._batch import folded
 from seqppl.models._model import Model
 from seqppl.models._starting import started
 from seqppl.models._states import custom_parts
-from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._declaration import SUCCESSOR, Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, free_entries
 from seqppl.parameters._floors import floored, occasions
 from seqppl.parameters._origins import AtCentre, Held
@@ -45,7 +46,12 @@ class Task:
     `size` counts the observations, `declared` holds the declarations at the first start, and
     `first` is that start. Where the data is `chunked`, `data` and `batch` are only a sample of
     it. `sparse` keeps one coordinate to each weight, as L1 needs.
+
+    Where few transitions are possible, `model` is compact, and `original` leads back to the user's.
     """
+
+    compacts: ClassVar[bool] = True
+    """False for a task whose results must have the shapes of the user's parameters throughout."""
 
     def __init__(
         self,
@@ -63,6 +69,7 @@ class Task:
         self.rng = np.random.default_rng(self.seed)
         self._adapt_model(model, data, progress)
         self._check_arguments(fixed, priors)
+        self._compact_model()
         self._encode_data(*penalties)
         self._make_first_start()
 
@@ -91,6 +98,13 @@ class Task:
         self.priors = checked_priors(priors, self.model.declarations())
         self.asked_priors = dict(priors or {})
         self.user_given = {p for p, x in self.given.items() if x is not None} | set(self.priors)
+
+    def _compact_model(self) -> None:
+        compact = compact_form(self.model, self.asked_priors) if self.compacts else None
+        self.original = Original(self.model, self.fixed, self.priors, compact)
+        if compact is not None:
+            self.model = compact
+            self._check_arguments(self.original.narrowed(self.fixed), self.asked_priors)
 
     def _encode_data(self, l1: float, l2: float) -> None:
         """Measured from the origins that suit this fit, and packed into lanes."""
@@ -180,8 +194,9 @@ class Task:
         self, work: Callable[[Checkpointer], Result], checkpoint: Any, *options: Any
     ) -> Result:
         """`options` are the fitter's own, which a checkpoint must share."""
-        asked, data = (self.fixed, self.priors, self.seed), self.chunked or self.data
-        call = Call(self.model, asked, options, data, self.labels, self.size)
+        asked = self.original.fixed, self.original.priors, self.seed
+        model, data = self.original.expanded(self.model), self.chunked or self.data
+        call = Call(model, asked, options, data, self.labels, self.size)
         return checkpointed(work, self.rng, checkpoint, call.identity, call.usable_of_older)
 
     def lanes_for(self, batch_size: int) -> int:
@@ -261,8 +276,8 @@ class Task:
 
         def differs(data: Sequences) -> bool:
             problem = self.first._replace(batch=self.model.batches(data, True)[0])
-            states = len(self.model.state_names)
-            return not _symmetry.potentials_follow_axes(problem, self.declared, states)
+            start = self.named(self.first.model)
+            return not _symmetry.potentials_follow_axes(problem, self.declared, start)
 
         return self.custom_paths is None or not self.summed(differs)
 
@@ -271,6 +286,8 @@ class Task:
         """Whether nothing tells the states apart: no label, value, mask, prior or structure."""
         states, declared = len(self.model.state_names), self.declared
         if self.labels is not None or states == 1:
+            return False
+        if any(SUCCESSOR in x.axes for x in declared.values()):
             return False
         given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}
         allowed = {p: x.allowed for p, x in declared.items() if x.allowed is not None}

@@ -5,6 +5,7 @@ from typing import Any
 from seqppl.decisions._inputs import finite_costs
 from seqppl.runtime._arguments import non_negative, whole_number
 from seqppl.storage._schema import Schema, are_indices, options_of, require
+from seqppl.storage.schemas._models import restored_draws
 
 
 def _as_given(costs: Any) -> Any:
@@ -104,6 +105,7 @@ SCHEMAS = [
         "standard_error step probability _belief _seen _time",
         defaults={"_time": None},
         stacked="_draws",
+        make=restored_draws,
         check=_check_alarm,
     ),
 ]

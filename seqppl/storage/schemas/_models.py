@@ -7,18 +7,23 @@ own keys. Any other part is saved as itself, under the key "transition" or "_ini
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from seqppl.data._design import Design
+from seqppl.models._fitted import num_draws
 from seqppl.models._hmm import HMM
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._part import NetworkPart
 from seqppl.parameters._paths import replace, values_of, with_values
+from seqppl.parameters._precision import compiled_form
 from seqppl.runtime._arguments import non_negative, whole_number
 from seqppl.storage._schema import Keys, Schema, require
 from seqppl.storage.schemas._parameters import MODEL, PART
 from seqppl.transitions import Durations, Initial, Matrix, Regression, Transitions
 from seqppl.transitions._inputs import InputEncoder
+from seqppl.transitions._rows import checked_successors
+from seqppl.transitions._successors import Successors
 
 
 def _flat_keys(model: HMM) -> Keys:
@@ -31,10 +36,25 @@ def _flat_keys(model: HMM) -> Keys:
         "_initial": initial.probs if plain else initial,
         "transition": matrix.probs if flat else transitions,
         "final": matrix.final,
-        "_allowed": matrix.allowed,
+        "_allowed": _allowed_key(matrix),
         "_in_order": matrix.left_to_right,
         "_sticky": matrix.sticky,
     }
+
+
+def _allowed_key(matrix: Matrix) -> Any:
+    """A compact matrix has its table of successors, and any other its mask as nested tuples."""
+    if not isinstance(matrix.allowed, Successors):
+        return matrix.allowed
+    if matrix.is_compact:
+        return matrix.allowed.table
+    return tuple(map(tuple, matrix.allowed.dense().tolist()))
+
+
+def _allowed_fields(key: Any) -> Keys:
+    if isinstance(key, np.ndarray):
+        return {"allowed": Successors.checked("allowed", key, len(key)), "_compact": True}
+    return {"allowed": key if isinstance(key, str) else checked_successors(key), "_compact": False}
 
 
 def _iohmm_keys(model: Any) -> Keys:
@@ -73,7 +93,7 @@ def _input_fields(keys: Keys, index: int, weight: str) -> Keys:
     """The fields that every part has. The form that compiled code sees has no encoders."""
     if keys["_states"] is None:
         count, encoder = getattr(keys["transition"], "_num_states", None), None
-        count = count or np.shape(keys["transition"])[-1]
+        count = count or np.shape(keys["transition"])[-2]
     else:
         count = len(keys["_states"])
         encoder = keys["_drivers"][index] if "_drivers" in keys else InputEncoder(Design(False))
@@ -104,7 +124,7 @@ def _transitions_from(keys: Keys) -> Transitions:
     fields = shared | {
         "probs": keys["transition"],
         "final": keys["final"],
-        "allowed": keys["_allowed"],
+        **_allowed_fields(keys["_allowed"]),
         "sticky": _checked_sticky(keys["_sticky"]),
         "can_end": "final" not in keys["_unused"],
         "_must_leave": None if keys["_states"] is None else "duration" in keys,
@@ -123,6 +143,16 @@ def _transitions_from(keys: Keys) -> Transitions:
 def _checked_sticky(sticky: Any) -> Any:
     """The declarations build a prior from it, so it is checked before them."""
     return sticky and non_negative("sticky", sticky)
+
+
+def restored_draws(keys: Keys) -> Keys:
+    """A stream's "_draws" as compiled code takes them, with the structure of its "_model"."""
+    part, draws = compiled_form(keys["_model"].transitions), keys["_draws"]
+    if part._structure is None and not part.between_visits().is_compact:
+        return {}
+    stacked = jax.tree.map(lambda x: np.broadcast_to(x, (num_draws(draws), *np.shape(x))), part)
+    part = jax.device_put(with_values(stacked, values_of(draws.transitions)))
+    return {"_draws": replace(draws, transitions=part)}
 
 
 def _exactly_tied(model: Any) -> Values:
@@ -171,13 +201,20 @@ _TRANSITIONS = Schema(
     "can_end left_to_right",
     extends=_STATE_DISTRIBUTION,
     abstract=True,
+    unsaved="_structure",
+    make=lambda keys: {"_structure": None},
 )
 _MATRIX = Schema(
     "Matrix",
     "transitions._matrix",
-    "probs final allowed sticky _must_leave",
+    "probs final sticky _must_leave",
     extends=_TRANSITIONS,
-    make=lambda keys: {"sticky": _checked_sticky(keys["sticky"])},
+    derived="allowed",
+    take=lambda x: {"allowed": _allowed_key(x)},
+    unsaved="allowed _compact",
+    make=lambda keys: (
+        {"sticky": _checked_sticky(keys["sticky"])} | _allowed_fields(keys["allowed"])
+    ),
 )
 SCHEMAS = [
     _HMM,

@@ -62,7 +62,7 @@ def _check_state_axes(model: Any) -> None:
         return
     declared, count = (
         model.declarations(),
-        len(model.state_names and checked_states(model.state_names)),
+        len(model.state_names and checked_states(model.state_names, dense=False)),
     )
     for path, value in values_of(model).items():
         places = [i for i, axis in enumerate(declared[path].axes) if axis in STATE_AXES]

@@ -8,6 +8,7 @@ from seqppl.models._fitted import num_draws
 from seqppl.parameters._given import require_shape
 from seqppl.runtime._arguments import whole_number
 from seqppl.storage._schema import Schema, require
+from seqppl.storage.schemas._models import restored_draws
 
 
 def _check_filter(stream: Any) -> None:
@@ -37,6 +38,7 @@ SCHEMAS = [
         "_model _draws lag steps log_likelihood _time _belief _back _earlier",
         defaults={"_time": None},
         stacked="_draws",
+        make=restored_draws,
         check=_check_filter,
     ),
     Schema(
