@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.data._packing import Layout, round_up
+from seqppl.runtime._compiled import compiled
 
 Totals = Float[np.ndarray, "W+1 n"]
 """In each sample, the most that some alarms save on the events before each step of a window."""
@@ -96,7 +97,7 @@ def best_alarms(
     return useful[chosen[::-1]]
 
 
-@jax.jit
+@compiled
 def _survivors(
     places: Int[Array, " M"],
     gains: Float[Array, " M"],

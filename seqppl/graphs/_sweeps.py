@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, UInt32
 
 from seqppl.chain._numerics import divide, first_largest, largest, or_zero, safe_log, total
 from seqppl.graphs._schedule import Schedule
+from seqppl.runtime._compiled import compiled
 
 Scores = Float[Array, " G"]
 BySlot = Float[Array, "slots size"]
@@ -107,13 +108,13 @@ def _backward(plan: Schedule, shares: BySlot, best: bool) -> BySlot:
     return passed(lax.fori_loop(jnp.uint32(0), plan.steps, step, start), shares)
 
 
-@jax.jit
+@compiled
 def shares(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
     """The forward scores, and the chance that a path reaches each arc's target by that arc."""
     return _forward(plan, weights)
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(compiled, static_argnums=2)
 def usage(plan: Schedule, weights: BySlot, best: bool) -> tuple[Scores, BySlot]:
     """The scores, and each arc's posterior or, with `best`, 1 on the best path."""
     if best:
@@ -131,7 +132,7 @@ def posteriors(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
     return usage(plan, weights, False)
 
 
-@jax.jit
+@compiled
 def _pulled_back(given: tuple, cotangents: tuple) -> tuple[None, BySlot]:
     """The posteriors' Jacobian is a Hessian, and so is its own transpose."""
     plan, weights = given
@@ -157,20 +158,20 @@ def _scores_jvp(best: bool, primals: tuple, tangents: tuple) -> tuple[Scores, Sc
     return found, lax.optimization_barrier(change)
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(compiled, static_argnums=2)
 def scores(plan: Schedule, weights: BySlot, best: bool) -> Scores:
     """Each graph's forward score or, with `best`, its Viterbi score. The gradient is `usage`."""
     return _scores(plan, weights, best)
 
 
-@jax.jit
+@compiled
 def regrets(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
     """The Viterbi scores, and how far below that the best path through each arc is."""
     found, offers = _best_offers(plan, weights)
     return found, -_backward(plan, offers - or_zero(offers.max(0)), True)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(compiled, static_argnums=3)
 def k_best(
     plan: Schedule, weights: BySlot, k: UInt32[Array, ""], ranks: int
 ) -> tuple[Array, Array, Array]:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from seqppl.data._packing import round_up
+from seqppl.runtime._compiled import compiled
 
 _ENTRY = 32  # A term has its source's position above this many bits, and its entry below.
 _SMALLEST = 2048  # Small graphs are padded to this, and share their compiled code.
@@ -155,6 +156,6 @@ def _applied(module: Any, rows: Any) -> Float[Array, "rows width"]:
     return jax.vmap(module)(rows)
 
 
-@jax.jit
+@compiled
 def _summed(fixed: Array, entries: Array, table: Array) -> Array:
     return sum((table[row] for row in entries), fixed)
