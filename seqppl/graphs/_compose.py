@@ -1,6 +1,8 @@
 """Composition, a whole frontier of nodes at a time."""
 
+from collections import defaultdict
 from functools import reduce
+from itertools import count, islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,8 +41,8 @@ class _Index(NamedTuple):
     def find(self, nodes: Indices, codes: Indices | int) -> tuple[Indices, Indices]:
         """Where in `order` the arcs begin, and how many. Code 0 is the empty label's."""
         keys = nodes * (len(self.codes) + 2) + codes
-        first = np.searchsorted(self.keys, keys)
-        return first, np.searchsorted(self.keys, keys, "right") - first
+        first = self.keys.searchsorted(keys)
+        return first, self.keys.searchsorted(keys, "right") - first
 
 
 _INDEXED: WeakKeyDictionary[Graph, _Index] = WeakKeyDictionary()  # A grammar is used again.
@@ -59,20 +61,19 @@ def _pair(a: Graph, b: Graph, most: int) -> Graph:
     """A node is a pair of nodes, and a flag that `b` has just moved alone.
 
     Between two matches, `a` makes its lone moves first, so that only one of their orders counts.
+    A new arc is a column of its source, its target, and its arcs i of `a` and j of `b`, or -1.
     """
     index, (order, bounds) = _indexed(b), grouped(a._arcs.source, a._nodes)
     found, labels = pd.factorize(a._arcs.output)
     codes = np.array([*(index.codes.get(x, len(index.codes) + 1) for x in labels), 0])[found]
     degree, has_lone = np.diff(bounds), np.bincount(a._arcs.source[codes == 0], None, a._nodes) > 0
-    numbers: dict[int, int] = {}
+    numbers: dict[int, int] = defaultdict(count().__next__)
     nodes: list[int] = []
 
-    def numbered(p: Indices, q: Indices, flag: np.ndarray | int) -> Indices:
-        where, keys = pd.factorize((p * b._nodes + q) * 2 + flag)
-        for key in keys.tolist():
-            if numbers.setdefault(key, len(nodes)) == len(nodes):
-                nodes.append(key)
-        return np.array([numbers[key] for key in keys.tolist()], int)[where]
+    def numbered(keys: Indices) -> Indices:
+        found = np.fromiter(map(numbers.__getitem__, keys.tolist()), int, len(keys))
+        nodes.extend([*islice(reversed(numbers), len(numbers) - len(nodes))][::-1])
+        return found
 
     def check(arcs: int) -> None:
         if arcs > most:
@@ -82,35 +83,51 @@ def _pair(a: Graph, b: Graph, most: int) -> Graph:
             )
 
     check(len(a._start) * len(b._start))
-    start = numbered(a._start.repeat(len(b._start)), np.tile(b._start, len(a._start)), 0)
+    # The key of the node (p, q, flag) is p * stride + 2 * q + flag.
+    stride = 2 * b._nodes
+    after_a, after_b = a._arcs.target * stride, 2 * b._arcs.target[index.order]
+    start = numbered((a._start[:, None] * stride + 2 * b._start).ravel())
+    a_moves_alone, b_moves_alone = has_lone.any(), pd.isna(b._arcs.input).any()
     parts, done, total = [np.zeros((4, 0), int)], 0, 0
     while done < len(nodes):
         keys = np.array(nodes[done : done + max(_AT_ONCE // (len(a) // a._nodes + 1), 1)])
-        (p, q), flag = np.divmod(keys // 2, b._nodes), keys % 2
-        count = max(int(np.searchsorted(degree[p].cumsum(), _AT_ONCE)), 1)
-        p, q = p[:count], q[:count]
+        keys = keys[: max(degree[keys // stride].cumsum().searchsorted(_AT_ONCE), 1)]
+        p, q = np.divmod(keys // 2, b._nodes)
         places, at = spans(bounds[p], degree[p])
         arcs = order[places]
-        lone = codes[arcs] == 0
         first, matches = index.find(q[at], codes[arcs])
-        matches[lone], free, empty = 0, lone & (flag[at] == 0), index.find(q, 0)
-        check(total := total + matches.sum() + free.sum() + empty[1].sum())
-        (both, which), (alone, here) = spans(first, matches), spans(*empty)
-        source = np.concatenate([at[which], at[free], here])
-        i = np.concatenate([arcs[which], arcs[free], np.full(len(here), -1)])
-        j = np.concatenate([index.order[both], np.full(free.sum(), -1), index.order[alone]])
-        p, q = _picked(a._arcs.target, i, p[source]), _picked(b._arcs.target, j, q[source])
-        parts.append(np.stack([done + source, numbered(p, q, (i < 0) & has_lone[p]), i, j]))
-        done += min(count, len(keys))
+        moves = []
+        if a_moves_alone:
+            lone = codes[arcs] == 0
+            matches[lone], free = 0, lone & (keys[at] % 2 == 0)
+            here, i = at[free], arcs[free]
+            moves.append((here, after_a[i] + 2 * q[here], i, np.full(len(i), -1)))
+            total += len(i)
+        if b_moves_alone:
+            empty = index.find(q, 0)
+            check(total := total + empty[1].sum())
+            j, here = spans(*empty)
+            target = p[here] * stride + after_b[j] + has_lone[p[here]]
+            moves.append((here, target, np.full(len(j), -1), index.order[j]))
+        check(total := total + matches.sum())
+        j, which = spans(first, matches)
+        i = arcs[which]
+        both = at[which], after_a[i] + after_b[j], i, index.order[j]
+        part = np.concatenate([both, *moves], axis=1)
+        part[0] += done
+        part[1] = numbered(part[1])
+        parts.append(part)
+        done += len(keys)
     source, target, i, j = np.hstack(parts)
     p, q = np.divmod(np.array(nodes, int) // 2, b._nodes)
-    blank = np.full(len(i), None)
-    sides = _picked(a._arcs.input, i, blank), _picked(b._arcs.output, j, blank)
+    sides = _labels_of(a._arcs.input, i), _labels_of(b._arcs.output, j)
     joined = Arcs(source, target, *sides, a._arcs.weights[i] + b._arcs.weights[j])
     final = np.flatnonzero(np.isin(p, a._final) & np.isin(q, b._final))
-    return Graph._of(joined, start, final)._trimmed()
+    return Graph._of(joined, start, final)._trimmed(accessible=True)
 
 
-def _picked(values: Indices | Labels, arcs: Indices, otherwise: np.ndarray) -> np.ndarray:
-    """Each arc's value, and `otherwise` for the arc -1."""
-    return np.where(arcs >= 0, values[arcs], otherwise) if len(values) else otherwise
+def _labels_of(labels: Labels, arcs: Indices) -> Labels:
+    """The arc -1 has the empty one."""
+    found = np.full(len(arcs), None)
+    found[arcs >= 0] = labels[arcs[arcs >= 0]]
+    return found

@@ -66,8 +66,9 @@ class Graph:
         self._set(own, first, _nodes("final", last))
 
     @classmethod
-    def _of(cls, arcs: Arcs, start: Any, final: Any) -> "Graph":
+    def _of(cls, arcs: Arcs, start: Any, final: Any, is_trim: bool = False) -> "Graph":
         graph = cls.__new__(cls)
+        graph._is_trim = is_trim
         graph._set(arcs, np.array(start, int, ndmin=1), np.array(final, int, ndmin=1))
         return graph
 
@@ -133,20 +134,32 @@ class Graph:
         return self._nodes <= _DRAWN_NODES and len(np.unique(pairs)) <= _DRAWN_PAIRS
 
     def _with(self, **changes: Any) -> "Graph":
-        return Graph._of(self._arcs._replace(**changes), self._start, self._final)
+        """With other labels or weights."""
+        return Graph._of(self._arcs._replace(**changes), self._start, self._final, self._is_trim)
 
-    def _useful(self) -> tuple[Indices, Indices]:
-        """The arcs that lie on a path, and the nodes' numbers among such nodes, or -1."""
+    @cached_property
+    def _is_trim(self) -> bool:
+        """Whether every node is known to lie on a path. Like any cache, it is not saved."""
+        return False
+
+    def _useful(self, accessible: bool = False) -> tuple[Indices, Indices]:
+        """The arcs that lie on a path, and the nodes' numbers among such nodes, or -1.
+
+        `accessible` says that a start is known to lead to every node.
+        """
+        if self._is_trim:
+            return np.arange(len(self)), np.arange(self._nodes)
         source, target = self._arcs[:2]
-        kept = reached(source, target, self._start, self._nodes)
-        kept &= reached(target, source, self._final, self._nodes)
+        kept = reached(target, source, self._final, self._nodes)
+        if not accessible:
+            kept &= reached(source, target, self._start, self._nodes)
         return np.flatnonzero(kept[source] & kept[target]), np.where(kept, kept.cumsum() - 1, -1)
 
-    def _trimmed(self) -> "Graph":
-        own, number = self._useful()
+    def _trimmed(self, accessible: bool = False) -> "Graph":
+        own, number = self._useful(accessible)
         arcs, start, final = self._arcs.take(own), number[self._start], number[self._final]
         arcs = arcs._replace(source=number[arcs.source], target=number[arcs.target])
-        return Graph._of(arcs, start[start >= 0], final[final >= 0])
+        return Graph._of(arcs, start[start >= 0], final[final >= 0], is_trim=True)
 
     @cached_property
     def _layers(self) -> Layers:
@@ -182,6 +195,8 @@ def as_labels(values: Iterable[Any]) -> Labels:
         raise TypeError(f"Expected a string or a list of labels, got {values!r}.")
     if traced(values):
         raise TypeError("Labels shape a graph, so they cannot be arguments of jit or vmap.")
+    if isinstance(values, str | range):
+        return np.fromiter(values, object)
     listed = values.tolist() if hasattr(values, "tolist") else values
     labels = np.fromiter((plain(x) for x in listed), object)
     for label in labels:

@@ -8,8 +8,8 @@ Indices = Int[np.ndarray, " n"]
 
 def spans(first: Indices, counts: Indices) -> tuple[Indices, Indices]:
     """The members of several ranges, one after another, and which range each is from."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return np.arange(len(owner)) + (first - np.cumsum(counts) + counts)[owner], owner
+    owner = np.arange(len(counts)).repeat(counts)
+    return np.arange(len(owner)) + (first - counts.cumsum() + counts)[owner], owner
 
 
 def grouped(keys: Indices, count: int) -> tuple[Indices, Indices]:

@@ -132,7 +132,8 @@ class Recognizer(eqx.Module):
         source = Source(self._scorer, self._windows(segments), count)
         weights = arcs.weights + Weights.taken(source, np.where(row < 0, -1, row * count + code))
         output = np.where(row < 0, arcs.output, as_labels(self.labels)[code])
-        return Graph._of(arcs._replace(output=output, weights=weights), graph._start, graph._final)
+        arcs = arcs._replace(output=output, weights=weights)
+        return Graph._of(arcs, graph._start, graph._final, graph._is_trim)
 
     def _windows(self, segments: np.ndarray) -> Float[np.ndarray, "S width ..."]:
         if not all(isinstance(segment, Segment) for segment in segments):

@@ -18,7 +18,7 @@ from tests.graphs.cases import assert_same_paths, paths, posteriors, random_grap
 
 @pytest.fixture(scope="module")
 def graphs():
-    """Some have arcs of weight -inf, or more arcs into one node than a step of a pass takes."""
+    """Some have arcs of weight -inf, or more arcs into one node than it has slots."""
     found = [random_graph(seed, nodes=3 + seed % 4, arcs=4 + seed) for seed in range(14)]
     found += [random_graph(20, nodes=3, arcs=120), sg.Graph([])]
     return found + [x.reweighted([0, 0, -np.inf] + [0] * (len(x) - 3), add=True) for x in found[:6]]
@@ -90,6 +90,38 @@ def test_tied_paths_are_each_given_once():
     tied = sg.steps(np.zeros((3, 2)))
     assert len({path.output for path in sg.top_k(tied, 20)}) == len(sg.top_k(tied, 20)) == 8
     assert jax.grad(lambda w: sg.viterbi_score(tied.reweighted(w)))(tied.weights).sum() == 3
+
+
+@pytest.mark.parametrize("count", [2, 4, 10, 29])
+def test_of_many_equal_arcs_the_first_wins(count):
+    tied = sg.steps(np.zeros((1, count)))
+    assert [path.arcs for path in sg.top_k(tied, 20)] == [(i,) for i in range(min(count, 20))]
+
+
+def test_only_nodes_with_the_same_arcs_out_are_merged():
+    """Nodes 2 and 7 are alike. 3 has another fixed weight, and 4 has their entries exchanged."""
+    arcs = [(0, 1, "a"), (1, 2, "b"), (0, 2, "c"), (0, 3, "d"), (0, 4, "e"), (5, 6, "f")]
+    arcs += [(node, target, "x") for node in (7, 2, 3, 4) for target in (5, 6)] + [(0, 7, "g")]
+    entries = np.array([0, 1, 2, 3, 4, 5, 6, 7, 6, 7, 6, 7, 7, 6, 8])
+    values = jnp.asarray(np.random.default_rng(0).normal(size=9))
+
+    def built(values):
+        picked = sg.Graph([(0, 0, entry) for entry in range(9)], values)
+        ends = [(a, b, label, entry) for (a, b, label), entry in zip(arcs, entries, strict=True)]
+        return sg.compose(sg.Graph(ends, np.arange(15) == 10, final=6), picked)
+
+    graph = built(values)
+    assert len(graph._merged_layers.depth) == len(graph._layers.depth) - 1
+    score, gradient = jax.value_and_grad(lambda x: sg.forward_score(built(x)))(values)
+    assert_allclose(score, np.logaddexp.reduce([x.score for x in paths(graph)]), atol=1e-5)
+    used = np.bincount([arc[3] for arc in graph.arcs], posteriors(graph))
+    assert_allclose(gradient, used, atol=1e-5)
+
+
+def test_a_huge_weight_on_every_path_leaves_the_posteriors_as_they_are():
+    scores = np.random.default_rng(0).normal(size=(6, 4))
+    graph = sg.concatenate(sg.string("a", [-1e30]), sg.steps(scores))
+    assert_allclose(sg.arc_posteriors(graph)[1:25], softmax(scores, 1).ravel(), atol=1e-5)
 
 
 def test_samples_turn_up_as_often_as_they_should(graphs):
