@@ -1,18 +1,24 @@
-"""Decisions beside the marginals that they rest on: `python benchmarks/decisions.py`.
+"""Decisions: `python benchmarks/decisions.py [events] [passes]`.
 
-Each job and size gets a new process, and each call starts from `infer`. Memory is how far the
-process's peak rose once a small copy of the job had run, and includes the data.
+`events` is the search for alarms at ten times the steps, and `passes` the exact decisions beside
+the marginals that they rest on. Each job and size gets a new process, and each call starts from
+`infer`. Memory is how far the process's peak rose once a small copy of the job had run, and
+includes the data.
 """
 
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 
-from measuring import peak_megabytes, timed
+from measuring import figure, isolated, peak_megabytes, row, table, timed
 from peers import Problem, Seqppl
 from tqdm import tqdm
 
 SIZES = [(1000, 1000), (1, 1_000_000), (1, 2_000_000), (1, 4_000_000)]
 JOBS = ["marginals", "CostMatrix", "ChangeTime"]
+EVENTS = [(2, 1000), (2, 10_000), (20, 500)]
+"""Each tolerance, and the shorter of its two lengths."""
 
 
 def measure(job, size):
@@ -36,7 +42,25 @@ def measure(job, size):
     return cold, warm, peak_megabytes() - before
 
 
-def main():
+def measure_events(tolerance, steps):
+    import seqppl as sp
+
+    ours = Seqppl(*Problem(4, 1, steps).drawn())
+    loss = sp.losses.Events(1, miss=5, false_alarm=1, tolerance=tolerance, timing=0.2)
+    return timed(lambda: sp.decide(ours.model.infer(ours.data), loss), seconds=1, calls=3)[1:]
+
+
+def events(jobs=EVENTS):
+    table("tolerance", "steps", "warm ms", "ten times the steps", "cold s", "ten times the steps")
+    measured = cache(partial(isolated, measure_events))
+    for tolerance, steps in jobs:
+        (cold, warm), large = measured(tolerance, steps), measured(tolerance, 10 * steps)
+        times = map(figure, (1e3 * warm, large[1] / warm, cold, large[0] / cold))
+        row(tolerance, f"{steps:,}", *times)
+
+
+def passes():
+    print()
     print("| sequences x steps | job | warm ms | ratio | cold s | ratio | MB | bytes a step |")
     print("|---|---|" + "--:|" * 6)
     with ProcessPoolExecutor(
@@ -52,4 +76,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (events, passes)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

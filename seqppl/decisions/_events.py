@@ -8,10 +8,10 @@ from jaxtyping import Bool, Float, Int
 
 from seqppl.data._segments import is_always_new
 from seqppl.data._values import state_code
+from seqppl.decisions._close_alarms import CloseAlarms, crowded
 from seqppl.decisions._decision import Decision, EventDecision, Loss
 from seqppl.decisions._inputs import in_state, price, with_names
-from seqppl.decisions._matching import best_alarms, matching_gains, on_time_line, overlaps
-from seqppl.decisions._wide_windows import WIDE, improved_alarms
+from seqppl.decisions._matching import best_alarms, matching_gains
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number, within_memory
@@ -91,60 +91,26 @@ class Events(Loss):
         worth = self._worth(int(layout.lengths.max(initial=0)))
         anew = is_always_new(posterior.state_names, state)
         chances, gains = _lone_gains(posterior, state, anew, worth)
-        expected_events, wide = layout.totals(chances), len(worth) > WIDE
         gains -= self._false_alarm
         # Other alarms can only take from what one gains alone, so the rest never pay.
-        useful = np.flatnonzero(gains > 1e-6 * worth.max())
-        places = (
-            np.arange(layout.size) + len(worth) * layout.sequence
-        )  # No window spans two sequences.
-        exact = bool((np.diff(places[useful]) >= len(worth)).all())
-
-        def chosen(events: Bool[np.ndarray, "N n"] | None) -> Bool[np.ndarray, " N"]:
-            alarms = np.zeros(layout.size, bool)
-            if exact:
-                alarms[useful] = True
-            elif events is None or not wide:
-                alarms[best_alarms(useful, places, gains, worth, events)] = True
-            else:
-                # One alarm for each event that is expected, at the middle of its share of them.
-                start = np.diff(np.round(np.cumsum(chances[useful], dtype=float)), prepend=0) > 0
-                line, progress = on_time_line(events, places, 0), posterior._mixture.chains.progress
-                found = improved_alarms(
-                    places[useful[start]], places[useful], line, worth, self._false_alarm, progress
-                )
-                alarms[np.searchsorted(places, found)] = True
-            return alarms
-
-        def costs(alarms: np.ndarray, events: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            """Exact but for what close alarms take from each other, which is sampled."""
-            cost = self._miss * expected_events - layout.totals(gains * alarms)
-            lost = (
-                np.zeros((len(cost), 2))
-                if events is None
-                else overlaps(layout, alarms, events, worth)
-            )
-            return np.maximum(cost + lost.mean(1), 0), lost.std(1, ddof=1) / np.sqrt(lost.shape[1])
-
-        def sampled() -> Bool[np.ndarray, "N n"]:
-            inside = posterior._mixture.sample(count, rng) == state
-            return inside & ((anew | (layout.step == 0))[:, None] | ~np.roll(inside, 1, axis=0))
-
-        alarms, fresh = chosen(None), None
+        alarms = gains > 1e-6 * worth.max()
+        rivals, places = crowded(layout, alarms, len(worth))
+        unaided = self._miss * layout.totals(chances)
+        lost, error, exact = np.zeros(len(unaided)), np.zeros(len(unaided)), not len(rivals)
         if not exact:
+            alarms[rivals] = False
+            closer = alarms.copy()
+            alarms[rivals[best_alarms(places, gains[rivals], worth, None)]] = True
             rng = np.random.default_rng(self._seed)
-            # In a wide window, the sweeps come to about as much as 256 survivors would.
-            work = max(len(useful), 32) * len(worth) * (256 if wide else len(worth))
-            affordable = min(2**26 // max(layout.cells, int(places[-1])), 2**32 // work)
-            count = min(self._samples, max(affordable, 32))
-            closer = chosen(sampled())
-            if (closer != alarms).any():
-                # The search flatters what it finds, so that must win on new samples too.
-                cost, error = costs(closer, sampled())
-                wins = cost + 2 * error < costs(alarms, None)[0]
-                alarms = np.where(wins[layout.sequence], closer, alarms)
-                fresh = sampled() if wins.any() else None
-        cost, error = costs(alarms, fresh)
+            close = CloseAlarms(posterior._mixture, state, anew, worth, self._samples, rng)
+            closer[close.best(rivals, gains, chances, self._false_alarm)] = True
+            # The search flatters what it finds, so that must win on new samples too.
+            lost, error = close.overlaps(closer)
+            wins = lost + 2 * error < layout.totals(gains * closer - gains * alarms)
+            alarms = np.where(wins[layout.sequence], closer, alarms)
+            lost, error = close.overlaps(alarms)
+        # This is exact but for what close alarms take from each other, which is sampled.
+        cost = np.maximum(unaided - layout.totals(gains * alarms) + lost, 0)
         decision = EventDecision(posterior, cost, exact, alarms)
         decision.standard_error = error
         return decision

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl.data._packing import Layout, round_up
+from seqppl.data._packing import round_up
 from seqppl.runtime._compiled import compiled
 
 Totals = Float[np.ndarray, "W+1 n"]
@@ -38,22 +38,12 @@ def matched(totals: Totals, offers: Float[np.ndarray, "W n"]) -> Totals:
     return np.vstack([totals[:1], np.maximum(totals[1:], taken)])
 
 
-def overlaps(
-    layout: Layout,
-    alarms: Bool[np.ndarray, " N"],
-    events: Bool[np.ndarray, "N n"],
-    worth: np.ndarray,
-) -> Float[np.ndarray, "S n"]:
-    """By how much each sequence's alarms save less together than each would alone."""
-    lost = np.zeros((len(layout.lengths), events.shape[1]))
-    for total, flags, own in zip(lost, layout.split(alarms), layout.split(events), strict=True):
-        steps = np.flatnonzero(flags)
-        close = np.diff(steps) < len(worth)
-        if close.any():
-            steps = steps[np.append(close, False) | np.append(False, close)]
-            alone = sum(offers_at(step, own, worth).max(0) for step in steps)
-            total += alone - matching_gains(steps, own, worth)
-    return lost
+def overlap(
+    alarms: Int[np.ndarray, " A"], events: Bool[np.ndarray, "T n"], worth: Float[np.ndarray, " W"]
+) -> Float[np.ndarray, " n"]:
+    """By how much the alarms save less together than each would alone."""
+    alone = sum(offers_at(alarm, events, worth).max(0) for alarm in alarms)
+    return alone - matching_gains(alarms, events, worth)
 
 
 def offers_at(
@@ -64,62 +54,50 @@ def offers_at(
     return (worth * inside)[:, None] * events.take(window, axis=0, mode="clip")
 
 
-def on_time_line(
-    events: Bool[np.ndarray, "N n"], places: Int[np.ndarray, " N"], spare: int
-) -> Bool[np.ndarray, "T n"]:
-    """The rows at their `places`, with at least `spare` empty steps after the last."""
-    line = np.zeros((round_up(int(places[-1]) + spare + 1, 2), events.shape[1]), bool)
-    line[places] = events
-    return line
-
-
 def best_alarms(
-    useful: Int[np.ndarray, " M"],
-    places: Int[np.ndarray, " N"],
-    gains: Float[np.ndarray, " N"],
+    places: Int[np.ndarray, " M"],
+    gains: Float[np.ndarray, " M"],
     worth: Float[np.ndarray, " W"],
-    events: Bool[np.ndarray, "N n"] | None,
+    events: Bool[np.ndarray, "T n"] | None,
 ) -> Int[np.ndarray, " A"]:
-    """The rows among `useful` with the greatest total gain, on the time line that `places` gives.
+    """The positions among `places` of the alarms with the greatest total gain.
 
     Without sampled `events`, only alarms whose windows do not overlap, which is exact among those.
+    The events must cover every window.
     """
-    width, spare = len(worth), round_up(len(useful)) - len(useful)
-    line = None if events is None else on_time_line(events, places + width // 2, width)
-    padded = np.pad(gains[useful], (0, spare), constant_values=-np.inf)
-    origins, last = jax.device_get(
-        _survivors(np.pad(places[useful], (0, spare), "edge"), padded, worth, line)
-    )
+    padded = (np.pad(x, (0, round_up(len(x)) - len(x))) for x in (places, gains))
+    origins, last = jax.device_get(_survivors(*padded, np.int32(len(places)), worth, events))
     chosen = []
     while last >= 0:
         chosen.append(last)
         last = origins[last]
-    return useful[chosen[::-1]]
+    return np.array(chosen[::-1], int)
 
 
 @compiled
 def _survivors(
     places: Int[Array, " M"],
     gains: Float[Array, " M"],
+    count: Int[Array, ""],
     worth: Float[Array, " W"],
     line: Array | None,
 ) -> tuple[Int[Array, " M"], Int[Array, ""]]:
     """Viterbi over "the latest alarm is here". Each survivor carries its matching on the samples.
 
     Slot 0 holds the best survivor too old to interact, and the others the latest W - 1. Returns
-    each alarm's best predecessor, and the best last alarm; -1 is none.
+    the best predecessor of each of the first `count` alarms, and the best last alarm; -1 is none.
     """
     width, samples = len(worth), 0 if line is None else line.shape[1]
     far = jnp.full(width, -width, places.dtype)
 
-    def step(carry: tuple, m: Array) -> tuple[tuple, Array]:
-        scores, owners, where, tables = carry
+    def step(m: Array, carry: tuple) -> tuple:
+        scores, owners, where, tables, origins = carry
         gaps = places[m] - where
         if line is None:
             lost, table = jnp.where(gaps < width, jnp.inf, 0), tables[0]
             origin = (scores - lost).argmax()
         else:
-            offers = worth[:, None] * lax.dynamic_slice_in_dim(line, places[m], width)
+            offers = worth[:, None] * lax.dynamic_slice_in_dim(line, places[m] - width // 2, width)
             shifted = jax.vmap(lambda x, gap: x[jnp.minimum(jnp.arange(width + 1) + gap, width)])(
                 tables, gaps
             )
@@ -130,17 +108,16 @@ def _survivors(
         slot = 1 + m % (width - 1)
         retired = jnp.where(scores[slot] > scores[0], slot, 0)
         scores = scores.at[0].set(scores[retired]).at[slot].set(score)
-        new = (
+        return (
             scores - scores.max(),
             owners.at[0].set(owners[retired]).at[slot].set(m),
             where.at[slot].set(places[m]),
             tables.at[slot].set(table - table[-1]),
+            origins.at[m].set(owners[origin]),
         )
-        return new, owners[origin]
 
     scores = jnp.where(jnp.arange(width) == 0, 0, -jnp.inf).astype(gains.dtype)
-    start = scores, jnp.full_like(far, -1), far, jnp.zeros((width, width + 1, samples), gains.dtype)
-    (scores, owners, *_), origins = lax.scan(
-        step, start, jnp.arange(len(places), dtype=places.dtype)
-    )
+    tables = jnp.zeros((width, width + 1, samples), gains.dtype)
+    start = scores, jnp.full_like(far, -1), far, tables, jnp.zeros_like(places)
+    scores, owners, *_, origins = lax.fori_loop(jnp.int32(0), count, step, start)
     return origins, owners[scores.argmax()]

@@ -18,6 +18,7 @@ from seqppl.runtime._progress import tracked
 WIDE = 32
 """The width of a window beyond which this search takes over from the recursion."""
 _MOST_SWEEPS = 6
+_REACH = 2  # In windows: how far from a change the alarms are searched again.
 _BLOCK = 64  # The later alarms' totals are held for so many at a time, and look as far past them.
 
 
@@ -41,9 +42,10 @@ def improved_alarms(
 ) -> Int[np.ndarray, " B"]:
     """Steps among `useful` that cost no more on the sampled `events` than `start` does."""
     search, alarms = _Search(useful, events, worth.astype(np.float32), false_alarm), start.tolist()
+    changed = useful
     for _ in tracked(range(_MOST_SWEEPS), "Searching", progress):
-        before, alarms = alarms, search.sweep(alarms)
-        if alarms == before:
+        before, alarms = alarms, search.sweep(alarms, changed)
+        if not len(changed := np.setxor1d(before, alarms)):
             break
     return np.array(alarms, int)
 
@@ -54,11 +56,21 @@ class _Search(NamedTuple):
     worth: Float[np.ndarray, " W"]
     false_alarm: float
 
-    def sweep(self, alarms: list[int]) -> list[int]:
-        """Offer each gap a new alarm, and put each old one where it gains most, if anywhere."""
+    def sweep(self, alarms: list[int], changed: Int[np.ndarray, " C"]) -> list[int]:
+        """Offer each gap a new alarm, and put each old one where it gains most, if anywhere.
+
+        It looks only near what `changed` in the sweep before, or has in this one. So a long
+        sequence is not searched all over again for the sake of its slowest part.
+        """
         kept, earlier = [], self._nothing(-1)
+        reach, latest = _REACH * len(self.worth), -np.inf
         for later, old in self._gaps(alarms):
-            if (place := self._best_between(earlier, later, old)) is not None:
+            low, high = np.searchsorted(changed, [earlier.place - reach, later.place + reach])
+            settled = low == high and latest < earlier.place - reach
+            place = old if settled else self._best_between(earlier, later, old)
+            if place != old:
+                latest = max(place or 0, old or 0)
+            if place is not None:
                 kept.append(place)
                 earlier = self._joined(earlier, place, 1)
         return kept
