@@ -16,14 +16,14 @@ from seqppl.runtime._progress import counting
 
 def chains_of(model: Any, data: Any, clamp: bool) -> PackedChains:
     """With the origins that suit the model and the data."""
-    require_values(model)
+    require_values(model := model.compacted())
     if is_traced(model):
         raise TypeError(
             "infer and log_likelihood need concrete parameters. Under jit, grad or vmap, use "
             "chain and log_prob."
         )
     data = model.as_sequences(data)
-    return chains_at_origins(model.compacted().with_origins(data), data, clamp)
+    return chains_at_origins(model.with_origins(data), data, clamp)
 
 
 def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:

@@ -23,8 +23,7 @@ from seqppl.transitions._probabilities import draw_lengths
 
 def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: int) -> Sequences:
     """`HMM.simulate`. A path is a draw from the posterior given only the inputs and the length."""
-    require_values(model)
-    model = model.compacted()
+    require_values(model := model.compacted())
     sequences = None if sequences is None else whole_number("sequences", sequences)
     rng = generator(seed)
     if inputs is None:

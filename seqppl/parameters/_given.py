@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 from numpyro.distributions import constraints
+from scipy.sparse import issparse
 
 from seqppl.data._values import state_code
 from seqppl.parameters._declaration import SHARPNESS, STATE_AXES, Parameter, Values
@@ -201,6 +202,8 @@ def shown(arguments: Mapping[str, Any]) -> list[str]:
             return repr(value)
         if is_traced(value):
             return f"<traced {value.shape}>"
+        if issparse(value):
+            return f"<sparse {value.shape}>"
         value = np.asarray(value)
         if not value.ndim and value.dtype.kind != "f":
             return repr(value.item())

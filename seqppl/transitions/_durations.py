@@ -121,6 +121,7 @@ class Durations(Transitions):
         return {"duration": self.duration, "between": self.between, "longest": self.longest}
 
     def potentials(self, inputs: StepInputs) -> Float[Array, "S S"]:
+        within_memory(f"longest={self.longest:,}", 64 * self.num_chain_states() ** 2)
         edge = step_potentials(self.between, inputs)
         edge = (
             widened(edge, self.between.successor_table(), -jnp.inf)

@@ -158,7 +158,8 @@ class Transitions(StateDistribution):
 
     def num_transitions(self) -> int:
         """The number of entries in one step's edge."""
-        structure = self._structure or self.chain_structure()
+        is_compiled = self.input_encoder is None  # Then it has whatever structure it will get.
+        structure = self._structure if is_compiled else self.chain_structure()
         return structure.pattern.source.shape[-1] if structure else self.num_chain_states() ** 2
 
     def narrowed(self, table: Table) -> Self:
