@@ -1,5 +1,6 @@
 """A fit's data as something to sum a function over: one batch, tiles, or chunks and processes."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from itertools import chain, islice
@@ -20,10 +21,11 @@ from seqppl.models._model import Model
 from seqppl.models._rows import observed_rows, symbolic_columns
 from seqppl.posterior._tiles import are_folded, linked
 from seqppl.runtime._arguments import counted, whole_number
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import several_processes
 from seqppl.runtime._processes import from_all
 from seqppl.runtime._progress import counting
-from seqppl.runtime._threads import for_threads, in_threads
+from seqppl.runtime._threads import in_threads
 
 _MINIBATCHES_PER_PASS = 100
 _MAX_BYTES_SHUFFLED = 2**25
@@ -59,18 +61,38 @@ class Tiles(NamedTuple):
     tiles: tuple[Batch, ...]
 
     def total(self, function: Partial, model: Callable[[], Model]) -> tuple[Any, PyTree]:
-        def of_tile(tile: Batch) -> tuple[np.float64, PyTree]:
+        def add(place: int, tile: Batch) -> None:
             terms, sums = _call_on_one_core(function, tile)
-            return np.asarray(terms).sum(dtype=float), sums
+            running.add(place, (np.asarray(terms).sum(dtype=float), sums))
 
+        running = _RunningSum()
         tiles = linked(model(), self.tiles) if are_folded(self.tiles) else self.tiles
-        return added(in_threads(of_tile, tiles), dtype=None)
+        in_threads(add, range(len(tiles)), tiles)
+        return running.total
 
     def example(self) -> Batch:
         return self.tiles[0]
 
 
-_call_on_one_core = for_threads(lambda function, batch: function(batch))
+@partial(compiled, one_core=True)
+def _call_on_one_core(function: Partial, batch: Batch) -> tuple[Any, PyTree]:
+    return function(batch)
+
+
+class _RunningSum:
+    """Adds results as threads bring them, so that few are held, yet always in one order."""
+
+    def __init__(self) -> None:
+        self.total: PyTree = None
+        self._waiting: dict[int, PyTree] = {}
+        self._next, self._lock = 0, threading.Lock()
+
+    def add(self, place: int, tree: PyTree) -> None:
+        with self._lock:
+            self._waiting[place] = tree
+            while self._next in self._waiting:
+                self.total = _plus(self.total, self._waiting.pop(self._next), None)
+                self._next += 1
 
 
 class Chunked:
@@ -229,10 +251,13 @@ def lanes_for(batch_size: int, sequences: int, width: int) -> int:
     return min(max(round(whole_number("batch_size", batch_size) * width / sequences), 1), width)
 
 
-def added(trees: Iterable[PyTree], dtype: Any = float) -> PyTree:
-    """Their sum on the host, in `dtype` or, with None, in their own. A tree of None is skipped."""
-    rest = (tree for tree in trees if tree is not None)
-    total = jax.tree.map(partial(np.array, dtype=dtype), next(rest, None))
-    for tree in rest:
-        jax.tree.map(lambda sums, terms: np.add(sums, np.asarray(terms), out=sums), total, tree)
-    return total
+def added(trees: Iterable[PyTree]) -> PyTree:
+    """Their sum on the host, in float64. A tree of None is skipped."""
+    return reduce(partial(_plus, dtype=float), (x for x in trees if x is not None), None)
+
+
+def _plus(total: PyTree, tree: PyTree, dtype: Any) -> PyTree:
+    """Adds in place. A `total` of None begins a sum in `dtype` or, with None, in the tree's own."""
+    if total is None:
+        return jax.tree.map(partial(np.array, dtype=dtype), tree)
+    return jax.tree.map(lambda sums, terms: np.add(sums, np.asarray(terms), out=sums), total, tree)
