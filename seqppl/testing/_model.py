@@ -26,11 +26,16 @@ _LARGEST_T = 6  # Student's t passes this about once in a million, with so many 
 
 
 class Subject:
-    """A model under test, with its data. `name` is that of the class that failures blame."""
+    """A model under test, with its data. `name` is that of the class that failures blame.
 
-    def __init__(self, model: Model, data: Any, name: str, method: str) -> None:
+    `fixed` lists the paths that the check of the M-step leaves as they are.
+    """
+
+    def __init__(
+        self, model: Model, data: Any, name: str, method: str, fixed: Collection[str] = ()
+    ) -> None:
         require_values(model)
-        self.name, self.method = name, method
+        self.name, self.method, self.fixed = name, method, fixed
         self._given = None if data is None else model.as_sequences(data)
         self.model = model if self._given is None else model.matched_to(self._given)
         self.vector, self.constrained = self.model.unconstrained()
@@ -161,12 +166,14 @@ def m_step(subject: Subject) -> None:
         return
     data = subject.data
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        fit = fit_em(subject.model, data, restarts=1, max_iter=300, progress=False)
+        fit = fit_em(
+            subject.model, data, fixed=subject.fixed, restarts=1, max_iter=300, progress=False
+        )
     if any(x.prior is not None for x in fit.model.declarations().values()):
         return
     loss = subject.model.log_likelihood(data) - fit.log_likelihood
     subject.require(loss < 0.05, f"lowers the log-likelihood by {loss:.3g}.", "m_step")
-    vector, constrained = fit.model.unconstrained()
+    vector, constrained = fit.model.unconstrained(subject.fixed)
     level, slopes = jax.value_and_grad(lambda x: constrained(x).log_prob(data))(vector)
     direction = slopes / (np.linalg.norm(slopes) or 1)
     ahead = [constrained(vector + x * direction).log_prob(data) for x in np.logspace(-3, 0, 7)]

@@ -61,7 +61,9 @@ def check_transitions(
         given = model.as_sequences(data)
         inputs = given._with(_observations=None, _channels=None)
         data = model.simulate(inputs=inputs) if model.input_designs() else None
-    run(Subject(model, data, type(transitions).__name__, "potentials"), CHECKS, skip)
+    # Among many states, some have so few steps that their scales would fall to the floor.
+    fixed = ["emission.scale"]
+    run(Subject(model, data, type(transitions).__name__, "potentials", fixed), CHECKS, skip)
 
 
 def density(subject: Subject) -> None:

@@ -200,9 +200,9 @@ class Matrix(Transitions):
         return replace(self._with_tables(lambda x: narrowed(x, table)), _compact=True)
 
     def compacted(self) -> Self:
-        if self._compact or not is_ours(type(self)) or not (structure := self.chain_structure()):
+        if self._compact or not is_ours(type(self)) or not (found := self._sparse_successors()):
             return self
-        return replace(self.narrowed(structure.table), allowed=Successors(structure.table))
+        return replace(self.narrowed(found.table), allowed=found)
 
     def expanded(self, original: Self) -> Self:
         """Undo `original.compacted()`, but keep the values."""

@@ -148,13 +148,8 @@ class Transitions(StateDistribution):
 
     def chain_structure(self) -> Structure | None:
         """What lets the chain skip the impossible transitions, if that pays."""
-        states = self.num_chain_states()
-        if not (self.is_compact or is_sparse(states, states)):
-            return None
-        found = self.possible_successors()
-        if found and found.entries and (self.is_compact or is_sparse(states, found.entries)):
-            return plain_structure(found, self.can_end)
-        return None
+        found = self._sparse_successors()
+        return found and plain_structure(found, self.can_end)
 
     def num_transitions(self) -> int:
         """The number of entries in one step's edge."""
@@ -171,7 +166,7 @@ class Transitions(StateDistribution):
         return self
 
     def entry_potentials(self, inputs: StepInputs) -> Float[Array, " E"]:
-        """The potentials of the entries of the `structure`, and then of any endings."""
+        """The potentials of the entries of the structure, and then of any endings."""
         assert self._structure is not None
         return table_potentials(self, self._structure.table, inputs).ravel()[self._structure.places]
 
@@ -195,6 +190,14 @@ class Transitions(StateDistribution):
 
     def describe(self) -> str:
         return f"{type(self).__name__} transitions"
+
+    def _sparse_successors(self) -> Successors | None:
+        """Those of a compact part, or of one that has so few that the chain gains by them."""
+        if self.is_compact:
+            return self.possible_successors()
+        states = self.num_chain_states()
+        found = self.possible_successors() if is_sparse(states, states) else None
+        return found if found and found.entries and is_sparse(states, found.entries) else None
 
     def _potentials_shape(self) -> tuple[int, ...]:
         return self.num_chain_states(), self._row_length() + self.can_end

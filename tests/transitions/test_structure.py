@@ -19,6 +19,7 @@ from seqppl.emissions import Gaussian, Poisson
 from seqppl.parameters._precision import compiled_form
 from seqppl.transitions import Durations, Matrix, Regression, Transitions
 from tests.enumeration import log
+from tests.marks import slow, thorough
 
 K = 40
 RING = sum(np.roll(np.eye(K, dtype=int), shift, 1) for shift in (0, 1, 3)) > 0
@@ -83,7 +84,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", [*list(FORMS)[:4], pytest.param("own", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("form", [*list(FORMS)[:4], slow("own")])
 def test_a_step_of_em_takes_the_expected_transitions(form):
     model, (total, counts) = hmm(**FORMS[form]), smoothed(MOVES)
     assert edge_of(model).values.shape == (RING.sum(),)
@@ -164,8 +165,8 @@ class WholeDurations(Durations):
     "between",
     [
         Matrix(JUMPS),
-        pytest.param(Matrix(csr_array(JUMPS)), marks=pytest.mark.slow),
-        pytest.param(Regression(JUMPS, WEIGHT[:3, :3]), marks=pytest.mark.slow),
+        thorough(Matrix(csr_array(JUMPS))),
+        slow(Regression(JUMPS, WEIGHT[:3, :3])),
     ],
     ids=["matrix", "sparse", "regression"],
 )
@@ -230,6 +231,11 @@ def test_twenty_thousand_states_need_no_square_array(tmp_path):
     assert set(np.diff(drawn)) <= {0, 1, 2}
     row = fit.model.transition[[15_001], 15_001:15_004].toarray()
     assert_allclose(row, [[2 / 3, 1 / 3, 0]], atol=1e-4)
+
+
+@pytest.mark.thorough
+def test_a_part_with_successors_keeps_the_contract():
+    sp.testing.check_transitions(Ring(probs=ROWS))
 
 
 def ring(table):
