@@ -35,7 +35,7 @@ class Curvature(NamedTuple):
     @classmethod
     def unknown(cls, size: int) -> "Curvature":
         shapes = (_MEMORY, size), (_MEMORY, size), _MEMORY
-        return cls(np.int32(0), *(np.zeros(x, as_working_dtype(0).dtype) for x in shapes))  # type: ignore[arg-type]
+        return cls(np.int32(0), *(np.broadcast_to(as_working_dtype(0), x) for x in shapes))  # type: ignore[arg-type]
 
     def including(self, s: Vector, y: Vector, wanted: Bool[Array, ""]) -> "Curvature":
         # Where the function curves downward, a slight upward curve keeps the estimate positive.

@@ -19,6 +19,7 @@ from seqppl.fit.task._data_parts import Chunked, Data, OneBatch
 from seqppl.fit.task._problem import Problem, start_of
 from seqppl.fit.task._task import Task
 from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._compiled import compiled
 
 _PATIENCE = 10  # A run has converged after this many small gains in a row.
 _MAX_REFUSALS = 20
@@ -45,7 +46,9 @@ class Lbfgs(NamedTuple):
     def run(self, task: Task, problem: Problem, max_iter: int, progress: Progress) -> End:
         u = np.asarray(start_of(problem))
         start = Search.starting_at(u, Curvature.unknown(len(u))), as_working_dtype(0), np.int32(0)
-        step, problem, start = jax.device_put((self, problem, start))
+        # The start stays on the host, so that its history takes no memory while the data's pass
+        # is being compiled.
+        step, problem = jax.device_put((self, problem))
         # The first step only evaluates the start.
         state, losses, status = iterate([step], task.parts, problem, start, max_iter + 1, progress)
         search, regulariser, _ = state
@@ -61,7 +64,7 @@ class Lbfgs(NamedTuple):
         new, _, status = while_loop(lambda carry: carry[1], attempt, (old, np.True_, RUNNING))
         return new, new[0].value, status
 
-    @partial(jax.jit, donate_argnames="old")
+    @partial(compiled, donate_argnums=2)
     def _after_trial(self, problem: Problem, old: tuple, term: ValueAndGrad) -> tuple:
         """The state, whether the line search goes on, and the status."""
         before, _, small_gains = old
@@ -137,13 +140,13 @@ class Optax(NamedTuple):
     def _evaluate(self, data: Data, problem: Problem, u: Vector) -> tuple[Array, Vector, Array]:
         return regularised(problem, self.penalty, u, likelihood_term(data, problem, u))
 
-    @jax.jit
+    @compiled
     def _init(self, u: Vector) -> Any:
         """With the types that an update returns, so that every call compiles to the same code."""
         state = self.settings.optimizer.init(u)
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
 
-    @jax.jit
+    @compiled
     def _update(self, problem: Problem, old: State) -> State:
         def value_fn(u: Vector) -> Array:
             return loss(problem, self.penalty, u)[0]
@@ -154,7 +157,7 @@ class Optax(NamedTuple):
         )
         return old._replace(u=within_orthant(old.u, change, slope, l1), optimizer=state)
 
-    @partial(jax.jit, static_argnames="lanes")
+    @partial(compiled, static_argnums=3)
     def _epoch(self, problem: Problem, old: State, lanes: int, factor: float) -> State:
         """One pass over the problem's batch, which stands for `factor` times as much data."""
         width = problem.batch.steps.real.shape[1]
@@ -169,7 +172,7 @@ class Optax(NamedTuple):
         new, _ = lax.scan(update, old, order.reshape(-1, lanes))
         return old._replace(u=new.u, optimizer=new.optimizer, key=key)
 
-    @jax.jit
+    @compiled
     def _with_status(self, old: State, new: State) -> tuple[State, Array, Status]:
         # Minibatches never settle, so for them a gain is a new best.
         noisy, tol = self.settings.batch_size is not None, self.tol
