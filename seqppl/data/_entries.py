@@ -1,6 +1,7 @@
 """Arguments that hold one entry per sequence, checked and joined end to end."""
 
 from collections.abc import Hashable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,9 @@ def _nested(array: np.ndarray) -> bool:
 
 
 def join_labels(entries: list[Any], lengths: np.ndarray) -> Shaped[np.ndarray, " N"]:
+    lists = entries and set(map(type, entries)) == {list}
+    if lists and set(map(type, chain.from_iterable(entries))) == {str}:  # Nothing to convert.
+        return np.fromiter(chain.from_iterable(entries), object, lengths.sum())
     parts = []
     for i, (entry, length) in enumerate(zip(entries, lengths, strict=True)):
         array = np.full(length, None) if entry is None else to_array(entry)

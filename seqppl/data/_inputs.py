@@ -1,14 +1,16 @@
 """Inputs in all the forms that users bring, as one table of named features."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import chain, count
+from itertools import chain, count, islice
 from numbers import Real
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int, Shaped
+from jaxtyping import Float, Int, Shaped
 from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from seqppl.data._entries import length_of
@@ -18,6 +20,7 @@ from seqppl.runtime._arguments import listing
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _MIXED = "a mix of text and numbers", "Name the numbers in a dict."
+_RUN = 4096  # So many items are looked up in one call, and stay in the processor's cache.
 
 
 class Inputs(NamedTuple):
@@ -55,6 +58,8 @@ class Inputs(NamedTuple):
     def only(self, columns: Int[np.ndarray, " n"]) -> "Inputs":
         """Some of the columns, given in rising order."""
         dense, sparse = columns[columns < self.width], columns[columns >= self.width] - self.width
+        if not len(columns):  # SciPy would pass over every entry.
+            return _blank(len(self.dense))._replace(dense=self.numbers[:, :0])
         names = tuple(self.names[i] for i in columns.tolist())
         return Inputs(names, self.numbers[:, dense], self.sparse[:, sparse])
 
@@ -98,16 +103,31 @@ def indicators(
     names: Iterable[Hashable], codes: np.ndarray, counts: np.ndarray, values: Any = None
 ) -> Inputs:
     """Sparse features: each row has `counts` of `codes`, with `values` or else 1."""
-    names, values = tuple(names), np.ones(len(codes)) if values is None else values
+    names, values = tuple(names), ones(len(codes)) if values is None else values
     starts = np.append(0, np.cumsum(counts)).astype(np.int32 if len(codes) < 2**31 else int)
     sparse = csr_array((values, codes, starts), (len(counts), len(names)))
     return Inputs(names, np.zeros((len(counts), 0)), sparse)
 
 
+def ones(size: int) -> Float[np.ndarray, " size"]:
+    """The values of indicators, which take no memory."""
+    return np.broadcast_to(1.0, size)
+
+
+def are_indicators(matrix: csr_array) -> bool:
+    """Whether every entry is 1. Those made by `ones` are all one number."""
+    return bool((matrix.data[: None if any(matrix.data.strides) else 1] == 1).all())
+
+
 def factorise(items: Iterable[Hashable], size: int) -> tuple[Int[np.ndarray, " n"], list[Any]]:
     """Codes, and the different items in order of appearance."""
     places: dict[Hashable, int] = defaultdict(count().__next__)
-    return np.fromiter(map(places.__getitem__, items), np.int32, size), list(places)
+    codes, rest = np.empty(size, np.int32), iter(items)
+    for start in range(0, size, _RUN):
+        length = min(_RUN, size - start)
+        found = itemgetter(*islice(rest, length))(places)
+        struct.pack_into(f"{length}i", codes.data, 4 * start, *(found if length > 1 else [found]))
+    return codes, list(places)
 
 
 def _blank(rows: int) -> Inputs:
@@ -215,7 +235,8 @@ def _bags_of_text(steps: list[Any], counts: np.ndarray, prefix: str) -> Inputs |
         return None
     try:
         codes, found = factorise(chain.from_iterable(steps), int(counts.sum()))
-        names = tuple(map(prefix.__add__, found))
+        are_names = not prefix and set(map(type, found)) == {str}
+        names = found if are_names else list(map(prefix.__add__, found))
     except TypeError:
         return None
     return indicators(names, codes, counts)
@@ -235,7 +256,7 @@ def _bags(items: Iterable[Any], counts: np.ndarray, prefix: str) -> Inputs:
             row = np.searchsorted(np.cumsum(counts), (codes == i).argmax(), "right")
             raise _Unreadable(row, f"{key!r}: {value!r:.40}", "A value is text or a number.")
     recoded, names = factorise(named, len(named))
-    return indicators(names, recoded[codes], counts, values[codes])
+    return indicators(names, recoded[codes], counts, None if (values == 1).all() else values[codes])
 
 
 def _nested(steps: list[Any], prefix: str) -> Inputs:
@@ -275,7 +296,7 @@ def _nested(steps: list[Any], prefix: str) -> Inputs:
 def _require_finite(inputs: Inputs) -> None:
     sparse = inputs.sparse
     found = np.argwhere(~np.isfinite(inputs.numbers))[:1].tolist()
-    for entry in np.flatnonzero(~np.isfinite(sparse.data))[:1]:
+    for entry in () if are_indicators(sparse) else np.flatnonzero(~np.isfinite(sparse.data))[:1]:
         row = np.searchsorted(sparse.indptr, entry, "right") - 1
         found.append([row, inputs.width + sparse.indices[entry]])
     if found:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array, hstack
 
-from seqppl.data._inputs import Inputs
+from seqppl.data._inputs import Inputs, are_indicators, ones
 from seqppl.runtime._arguments import counted, listing, warn
 
 _SURPRISING = 8  # This many features, all unknown, look like a mistake.
@@ -33,6 +33,8 @@ class Vocabulary:
 
     def places(self, names: tuple[Hashable, ...]) -> Int[np.ndarray, " n"]:
         """-1 for a name that is unknown. A fit asks for the same names several times."""
+        if not names or not self.names:
+            return np.full(len(names), -1, np.int32)
         asked, found = self._latest
         if asked is not names:
             found = np.fromiter(map(self._places.get, names, repeat(-1)), np.int32, len(names))
@@ -49,7 +51,10 @@ class Vocabulary:
         dense = names[: np.searchsorted(new, inputs.width)]
         sparse = [*self.names[self.width :], *names[len(dense) :]]
         by_text: Any = None if len(set(map(type, sparse))) == 1 else str
-        return Vocabulary([*self.names[: self.width], *dense], sorted(sparse, key=by_text))
+        grown = Vocabulary([*self.names[: self.width], *dense], sorted(sparse, key=by_text))
+        grown.places(inputs.names)
+        del grown._places  # A fit asks for no other names, and needs the memory.
+        return grown
 
     def only(self, wanted: Bool[np.ndarray, " F"]) -> tuple["Vocabulary", Int[np.ndarray, " F"]]:
         """Some of the sparse features, and their new places. A matrix keeps all its columns."""
@@ -105,7 +110,8 @@ def moved(matrix: csr_array, places: Int[np.ndarray, " F"], width: int) -> csr_a
     """Each column at its new place, or dropped where that is -1."""
     columns, values, starts = places[matrix.indices], matrix.data, matrix.indptr
     if not (kept := columns >= 0).all():
-        columns, values = columns[kept], values[kept]
+        columns = columns[kept]
+        values = ones(len(columns)) if are_indicators(matrix) else values[kept]
         starts = (starts - np.searchsorted(np.flatnonzero(~kept), starts)).astype(starts.dtype)
     return csr_array((values, columns, starts), (matrix.shape[0], width))
 

@@ -11,6 +11,9 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 import seqppl as sp
+from seqppl.data._packing import Layout
+from seqppl.models.tagging._feature_table import packed
+from seqppl.models.tagging._tile_tables import tile_tables
 
 KEY = jax.random.key(0)
 TEXTS = ["ab"] * 4 + ["ba", "ccc", "ac"]
@@ -60,6 +63,49 @@ def test_one_crowded_step_does_not_pad_the_others():
     np.testing.assert_allclose(model.infer(data).marginals()[0], softmax(x @ weight, 1), atol=1e-5)
     held = sum(leaf.size for leaf in jax.tree.leaves(model.batches(data, False)))
     assert held < 10 * x.nnz
+
+
+@pytest.mark.parametrize(("axes", "indicators"), [(1, True), (2, False)])
+def test_the_tables_of_tiles_multiply_as_scipy_does(axes, indicators):
+    """Two features are dense, a few frequent and most rare. One step has too many for the slots."""
+    rng, layout, features, states = np.random.default_rng(0), Layout(np.full(32, 16)), 4000, 3
+    rows = np.r_[np.arange(layout.size).repeat(4), [5] * (features - 2)]
+    columns = np.r_[2 + rng.zipf(1.2, 4 * layout.size) % (features - 2), 2:features]
+    sparse = csr_array((rng.normal(size=len(rows)), (rows, columns)))
+    sparse.data = np.ones(sparse.nnz) if indicators else sparse.data
+    dense, exists = (
+        rng.normal(size=(layout.size, 2)),
+        rng.random((features, *[states] * axes)) < 0.5,
+    )
+    exists[:2] = True
+    weight = rng.normal(size=exists.shape) * exists
+    change = rng.normal(size=(layout.size, *exists.shape[1:]))
+
+    whole, table = jax.device_get(packed(dense, sparse, np.argwhere(exists).T, layout, states))
+    halves = slice(layout.width // 2), slice(layout.width // 2, None)
+    parts = [jax.tree.map(lambda x, lanes=lanes: x[..., lanes], whole) for lanes in halves]
+    scores, grad = [], 0
+    for lanes, (part, own) in zip(halves, tile_tables(table, parts), strict=True):
+        assert own.terms and own.overflow
+        found = scores_and_gradient(own, part, weight[exists], layout.pack(change, 0)[..., lanes])
+        scores, grad = [*scores, found[0]], grad + found[1]
+
+    x = np.hstack([dense, sparse.toarray()[:, 2:]])
+    scores = layout.unpack(np.concatenate(scores, -1))
+    np.testing.assert_allclose(scores, np.tensordot(x, weight, 1), atol=1e-3)
+    np.testing.assert_allclose(grad, np.tensordot(x.T, change, 1)[exists], atol=1e-4)
+
+
+@jax.jit
+def scores_and_gradient(table, features, weight, change):
+    scores, back = jax.vjp(lambda weight: table.scores(weight, features), weight)
+    return scores, *back(change)
+
+
+@pytest.mark.parametrize("size", [4096, 4097])
+def test_a_long_list_of_features_is_read_to_its_end(size):
+    steps = [[f"word {i % 1000}"] for i in range(size)]
+    assert sp.Sequences(inputs=[steps]).inputs == [[{word: 1} for (word,) in steps]]
 
 
 class Nested(eqx.Module):

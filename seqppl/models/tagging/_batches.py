@@ -1,7 +1,7 @@
 """Data as a tagger's compiled code reads it: from `Sequences`, or from one sequence of arrays."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -20,6 +20,7 @@ from seqppl.models.tagging._feature_table import Packed, Table, packed, packed_d
 from seqppl.models.tagging._gauge import Allowed
 from seqppl.models.tagging._linear import Linear
 from seqppl.models.tagging._structure import Structure
+from seqppl.models.tagging._tile_tables import tile_tables
 from seqppl.models.tagging._token_ids import require_known_ids
 from seqppl.parameters._network import Network
 from seqppl.runtime._arguments import counted, listing, within_memory
@@ -79,10 +80,10 @@ def tiles_of(batch: Batch) -> tuple[Batch, ...]:
     parts, shared = cut(batch, len(batch.shared.allowed[0])), jax.device_get(batch.shared)
     if not parts:
         return ()
-    nodes = shared.nodes.narrowed([part.inputs.nodes for part in parts])
-    edges = [(None, None)] * len(parts)
+    nodes = tile_tables(shared.nodes, [part.inputs.nodes for part in parts])
+    edges: Iterable[tuple] = [(None, None)] * len(parts)
     if shared.edges is not None:
-        edges = shared.edges.narrowed([part.inputs.edges for part in parts])
+        edges = tile_tables(shared.edges, [part.inputs.edges for part in parts])
     return tuple(
         jax.device_put(
             part._replace(

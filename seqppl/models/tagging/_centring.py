@@ -79,6 +79,8 @@ class Centring(NamedTuple):
         The likelihood curves by the `sizes` of the features. The penalty curves by how far the
         step moves the user's parameters: the weight itself, and the intercept that follows it.
         """
+        if not self.features and (sizes == 1).all():
+            return sizes
         followers = np.zeros(len(self.features))  # The sum of their squared changes.
         if self.in_chain:
             followers += np.square(self.centres) * (states + 1 if len(cells) == 2 else 1)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution
 
-from seqppl.data._inputs import Inputs
+from seqppl.data._inputs import Inputs, are_indicators
 from seqppl.data._sequences import Sequences
 from seqppl.models.tagging._centring import (
     INTERCEPT_PATHS,
@@ -150,7 +150,7 @@ def l1_corners(structure: Structure, centrings: Centrings) -> Values:
 
 def _has_numbers(inputs: Inputs) -> bool:
     """Whether any feature is more than an indicator."""
-    return bool(inputs.width or (inputs.sparse.data != 1).any())
+    return bool(inputs.width) or not are_indicators(inputs.sparse)
 
 
 def _for_fit(

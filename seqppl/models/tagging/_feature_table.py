@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Int, Shaped, UInt
 from scipy.sparse import csr_array, diags_array
 
 from seqppl.chain._lanes import at
+from seqppl.data._inputs import are_indicators
 from seqppl.data._packing import Layout, round_up
 from seqppl.data._vocabulary import moved
 from seqppl.parameters._paths import replace
@@ -25,17 +26,19 @@ from seqppl.runtime._devices import on_cpu
 
 _UNROLL_SLOTS = 32
 _SMALL_PADDING = 2**20  # Padding that takes fewer numbers than this is not worth avoiding.
-_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_CLIP: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
+_DROP, _UNCHECKED = _CLIP | {"mode": "drop"}, _CLIP | {"mode": "promise_in_bounds"}
 
 
 class Packed(NamedTuple):
-    """Each step's features. An unused slot points to the table's last row, which is zero.
+    """Each step's features. An unused slot points just past the table, whose last row is zero.
 
+    So a gather reads zeros for it, and a scatter skips it.
     `values` is None if every sparse feature is an indicator.
     """
 
     dense: Float[Array, "T D B"]
-    slots: Int[Array, "S T B"]
+    slots: UInt[Array, "S T B"]
     values: Float[Array, "S T B"] | None
 
 
@@ -52,26 +55,40 @@ class Overflow(NamedTuple):
 
     def padded(self, size: int) -> "Overflow":
         """With further entries that add nothing."""
-        return jax.device_put(Overflow(*(np.pad(x, (0, size - len(x))) for x in self)))
+        return jax.device_put(Overflow(*(padded(np.asarray(x), size) for x in self)))
+
+
+class Terms(NamedTuple):
+    """Weights that skip the table. Each, times `value`, adds to the flat score at `target`.
+
+    `value` is None if all are 1. As these name their lanes, a batch that has them stays whole.
+    """
+
+    target: Int[Array, " m"]
+    value: Float[Array, " m"] | None
 
 
 class Table(eqx.Module):
     """Where the weights go in a table that has rows only for the features in the data.
 
-    The weight `source[i]` goes to the flat position `target[i]`. A `source` of None is all of them.
+    The weight `source[i]` goes to the flat position `target[i]`, and any further ones of `source`
+    are those of the `terms`. A `source` of None is all the weights.
     """
 
-    source: Int[Array, " m"] | None
+    source: Int[Array, " m+terms"] | None
     target: Int[Array, " m"]
     shape: tuple[int, ...] = eqx.field(static=True)
     overflow: Overflow | None = None
+    terms: Terms | None = None
 
     def scores(self, weight: Float[Array, " n"], packed: Packed) -> Float[Array, "T *states B"]:
-        weight = weight if self.source is None else weight.take(self.source, mode="clip")
+        if self.source is not None:
+            weight = jnp.asarray(weight).at[self.source].get(**_UNCHECKED)
+        weight, direct = jnp.split(weight, [len(self.target)])
         columns = int(np.prod(self.shape[1:]))
-        table = jnp.zeros(self.shape[0] * _stride(self.shape), weight.dtype)
+        table = jnp.zeros(self.shape[0] * stride_of(self.shape), weight.dtype)
         table = table.at[self.target].set(
-            weight, mode="drop", indices_are_sorted=True, unique_indices=True
+            weight, indices_are_sorted=True, unique_indices=True, **_DROP
         )
         table = table.reshape(self.shape[0], -1)
         if self.overflow is not None:
@@ -80,36 +97,15 @@ class Table(eqx.Module):
         dense = table[: packed.dense.shape[1], :columns]
         scores = jnp.einsum("tdb,dk->tkb", packed.dense, dense, precision="highest")
         if len(packed.slots):
-            scores += _summed_rows(table, packed.slots, packed.values)[..., :columns].mT
+            sums = _summed_rows(table, packed.slots, packed.values)
+            if self.terms is not None:
+                target, value = self.terms
+                direct = direct if value is None else direct * value
+                flat = sums.ravel().at[target].add(direct, **_DROP)
+                # Without the barrier, XLA transposes the gradient once for each of its two uses.
+                sums = lax.optimization_barrier(flat.reshape(sums.shape))
+            scores += sums[..., :columns].mT
         return scores.reshape(len(scores), *self.shape[1:], -1)
-
-    def narrowed(self, parts: list[Packed]) -> list[tuple[Packed, "Table"]]:
-        """For each part of the data, a table of only the rows that it reads. All have one shape."""
-        columns = _stride(self.shape)
-        row, column = np.divmod(np.asarray(self.target), columns)
-        source = np.arange(len(row)) if self.source is None else np.asarray(self.source)
-        used = np.zeros((len(parts), self.shape[0] + 1), bool)
-        for own, part in zip(used, parts, strict=True):
-            own[part.slots], own[: part.dense.shape[1]] = True, True
-            if self.overflow is not None:
-                own[self.overflow.feature[own[self.overflow.step]]] = True
-        kept = [np.flatnonzero(own[row.clip(0, self.shape[0])]) for own in used]
-        shape = (round_up(int(used.sum(1).max()) + 1, 3), *self.shape[1:])
-        size, places = round_up(max(1, *map(len, kept)), 3), used.cumsum(1, np.int32) - 1
-        tables = [
-            _padded(source[cells], place[row[cells]] * columns + column[cells], shape, size)
-            for place, cells in zip(places, kept, strict=True)
-        ]
-        if self.overflow is not None:
-            step, feature, value = self.overflow
-            most = round_up(max(1, *(int(own[step].sum()) for own in used)), 3)
-            for i, (own, place) in enumerate(zip(used[:, step], places, strict=True)):
-                overflow = Overflow(place[step[own]], place[feature[own]], value[own])
-                tables[i] = replace(tables[i], overflow=overflow.padded(most))
-        return [
-            (part._replace(slots=place[part.slots]), table)
-            for part, place, table in zip(parts, places, tables, strict=True)
-        ]
 
 
 def packed(
@@ -123,42 +119,53 @@ def packed(
     size, features = sparse.shape[1], cells[0]
     used, weighted = np.zeros((2, size), bool)
     used[sparse.indices], used[: dense.shape[1]], weighted[features] = True, True, True
-    used &= weighted
-    rows = np.where(used, np.cumsum(used, dtype=np.int32) - 1, -1)
-    source = np.flatnonzero(used[features])
+    if (used & ~weighted).any():
+        sparse = moved(sparse, np.where(weighted, np.arange(size, dtype=np.int32), -1), size)
+        used &= weighted
+    rows, count = np.cumsum(used, dtype=np.int32) - 1, int(np.count_nonzero(used))
+    source = np.flatnonzero(used.take(features))
     every_weight = len(source) == len(features)
-    sparse, axes = moved(sparse, rows, size), [states] * (len(cells) - 1)
-    counts = np.diff(sparse.indptr)
-    crowded = np.flatnonzero(counts > _most_slots(counts, layout.cells, _stride((1, *axes))))
-    height = int(used.sum()) + len(crowded) + 1
+    axes, counts = [states] * (len(cells) - 1), np.diff(sparse.indptr)
+    stride = stride_of((1, *axes))
+    crowded = np.flatnonzero(counts > _most_slots(counts, layout.cells, stride))
+    height = count + len(crowded) + 1
     # Sizes are rounded up, so that other data seldom compiles again.
     height = height if every_weight else round_up(max(height, 1024))
-    shape = (height, *axes)
-    target = np.ravel_multi_index(tuple(cells[1:, source]), shape[1:])
-    target += rows[features[source]] * _stride(shape)
+    shape, own = (height, *axes), cells if every_weight else cells.take(source, 1)
+    target = _flat_positions(rows.take(own[0]), own[1:], shape)
     if every_weight:
-        table = Table(None, jax.device_put(target.astype(np.int32)), shape)
+        table = Table(None, jax.device_put(target), shape)
     else:
-        table = _padded(source, target, shape, round_up(max(len(source), 4 * height)))
+        length = round_up(max(len(source), 4 * height))
+        arrays = padded(source.astype(np.int32), length), past(target, height * stride, length)
+        table = Table(*jax.device_put(arrays), shape)  # type: ignore[call-arg]
     if len(crowded):
-        wide = csr_array((sparse.data, sparse.indices, sparse.indptr), (len(counts), height))
-        sparse, overflow = _with_rows_for(crowded, wide, int(used.sum()))
-        within_memory("The steps with the most features", len(overflow.step) * _stride(shape))
+        sparse, overflow = _with_rows_for(crowded, moved(sparse, rows, height), count)
+        within_memory("The steps with the most features", len(overflow.step) * stride)
         table = replace(table, overflow=overflow.padded(round_up(len(overflow.step), 1)))
-        counts = np.diff(sparse.indptr)
+        rows, counts = np.arange(height), np.diff(sparse.indptr)
     slots = int(counts.max(initial=0))
     slots = slots if every_weight else round_up(max(slots, 4), 1) * (size > dense.shape[1])
     within_memory(f"Up to {slots:,} features a step", 2 * slots * layout.cells)
-    filled = np.arange(slots) < counts[:, None]
+    return Packed(layout.pack(dense, 0), *_by_slot(sparse, rows, height, slots, layout)), table
 
-    def by_slot(entries: np.ndarray, padding: Any) -> Array:
-        padded = np.full(filled.shape, padding, entries.dtype)
-        padded[filled] = entries
-        return layout.pack(padded, padding, lead=True)
 
-    values = None if (sparse.data == 1).all() else by_slot(sparse.data, 0)
-    indices = by_slot(sparse.indices.astype(np.int32), height - 1)
-    return Packed(layout.pack(dense, 0), indices, values), table
+def _by_slot(
+    sparse: csr_array, rows: Int[np.ndarray, " F"], height: int, count: int, layout: Layout
+) -> tuple[UInt[Array, "S T B"], Float[Array, "S T B"] | None]:
+    """The `rows` and values of each step's features. A slot at a time takes the least memory."""
+    step = np.asarray(layout.pack(np.arange(layout.size), layout.size))
+    starts, ends = sparse.indptr.take(step), sparse.indptr.take(step + 1, mode="clip")
+    slots = np.full((count, *step.shape), height, slot_dtype(height))
+    values = None if are_indicators(sparse) else np.zeros(slots.shape, as_working_dtype(0).dtype)
+    rows = rows.astype(slots.dtype)
+    for slot in range((ends - starts).max()):
+        entry = np.add(starts, slot, dtype=np.intp)
+        filled = entry < ends
+        np.copyto(slots[slot], rows.take(sparse.indices.take(entry, mode="clip")), where=filled)
+        if values is not None:
+            np.copyto(values[slot], sparse.data.take(entry, mode="clip"), where=filled)
+    return layout.placed(slots), None if values is None else layout.placed(values)
 
 
 def packed_dense(
@@ -166,17 +173,37 @@ def packed_dense(
 ) -> tuple[Packed, Table]:
     """One lane that has a column for every feature. It may be traced."""
     shape = (dense.shape[1] + 1, *[states] * (len(cells) - 1))
-    target = cells[0] * _stride(shape) + np.ravel_multi_index(tuple(cells[1:]), shape[1:])
-    no_slots = jnp.zeros((0, len(dense), 1), int)
-    return Packed(dense.astype(float)[..., None], no_slots, None), Table(
-        None, jnp.asarray(target), shape
-    )
+    no_slots = np.zeros((0, len(dense), 1), slot_dtype(0))
+    features = Packed(dense.astype(float)[..., None], no_slots, None)  # type: ignore[arg-type]
+    return features, Table(None, _flat_positions(cells[0], cells[1:], shape), shape)  # type: ignore[arg-type]
 
 
-def _stride(shape: tuple[int, ...]) -> int:
+def stride_of(shape: tuple[int, ...]) -> int:
     """The length of a table's rows, padded to whole vector registers, which add twice as fast."""
     columns = int(np.prod(shape[1:]))
     return round_up(columns) if columns < 8 else -(-columns // 8) * 8
+
+
+def slot_dtype(height: int) -> type:
+    """Unsigned, since XLA then checks an index against one bound and not two."""
+    return np.uint16 if height < 2**16 else np.uint32
+
+
+def padded(entries: np.ndarray, size: int) -> np.ndarray:
+    """With zeros, up to `size`."""
+    return np.concatenate([entries, np.zeros(size - len(entries), entries.dtype)])
+
+
+def past(positions: Int[np.ndarray, " n"], end: int, size: int) -> Int[np.ndarray, " size"]:
+    """With further positions up to `size`, which lie past the `end` and so are dropped."""
+    return np.concatenate([positions, np.arange(end, end + size - len(positions), dtype=np.int32)])
+
+
+def _flat_positions(
+    rows: Int[np.ndarray, " n"], states: Int[np.ndarray, "axes n"], shape: tuple[int, ...]
+) -> Int[np.ndarray, " n"]:
+    columns = states[0] if len(states) == 1 else states[0] * shape[2] + states[1]
+    return rows.astype(np.int32) * stride_of(shape) + columns.astype(np.int32)
 
 
 def _most_slots(counts: Int[np.ndarray, " N"], cells: int, stride: int) -> int:
@@ -203,19 +230,8 @@ def _with_rows_for(
     return diags_array(others, format="csr") @ sparse + new, overflow
 
 
-def _padded(source: np.ndarray, target: np.ndarray, shape: tuple[int, ...], size: int) -> Table:
-    """With `size` entries. The added ones point past the end of the table, and are dropped."""
-    spare = np.arange(size - len(source))
-    source, target = (
-        np.append(source, 0 * spare),
-        np.append(target, shape[0] * _stride(shape) + spare),
-    )
-    source, target = jax.device_put((source.astype(np.int32), target.astype(np.int32)))
-    return Table(source, target, shape)  # type: ignore[arg-type]
-
-
 def _gather_and_sum(
-    table: Float[Array, "F K"], slots: Int[Array, "S T B"], values: Float[Array, "S T B"] | None
+    table: Float[Array, "F K"], slots: UInt[Array, "S T B"], values: Float[Array, "S T B"] | None
 ) -> Float[Array, "T B K"]:
     """The sum of the rows that each step's slots point to.
 
@@ -224,14 +240,14 @@ def _gather_and_sum(
     uses it, and stores every gather after all. A GPU fuses the single gather with its sum.
     """
     if not on_cpu():
-        every = table.at[slots].get(**_UNCHECKED)
+        every = table.at[slots].get(**_CLIP)
         return (every if values is None else every * values[..., None]).sum(0)
 
     def step(t: Array) -> Array:
         own = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, t, 1, False), (slots, values))
 
         def rows(s: Any) -> Array:
-            return _times(table.at[at(own[0], s)].get(**_UNCHECKED), own[1], s)
+            return _times(table.at[at(own[0], s)].get(**_CLIP), own[1], s)
 
         if len(slots) <= _UNROLL_SLOTS:
             return sum(map(rows, range(1, len(slots))), rows(0))
@@ -247,7 +263,7 @@ def _scatter_back(saved: tuple, change: Float[Array, "T B K"]) -> tuple[Array, N
     change = lax.collapse(change, 0, 2)
 
     def add(s: Array, total: Array) -> Array:
-        return total.at[at(slots, s)].add(_times(change, values, s), **_UNCHECKED)
+        return total.at[at(slots, s)].add(_times(change, values, s), **_DROP)
 
     return lax.fori_loop(0, len(slots), add, jnp.zeros_like(table)), None, None
 

@@ -103,7 +103,7 @@ def _counts(
 ) -> Counts:
     """A step whose `column` is -1 is skipped. Without a cutoff, only presence is noted."""
     shape, entries = (features.shape[1], width), np.diff(features.indptr)
-    column = column.repeat(entries)
+    column = column.astype(np.min_scalar_type(-width)).repeat(entries)
     counted = slice(None) if column.min(initial=0) >= 0 else column >= 0
     cells = features.indices[counted], column[counted]
     if options.min_total is None and options.min_count == 1:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from seqppl.data._inputs import Inputs
+from seqppl.data._inputs import Inputs, are_indicators, ones
 from seqppl.data._values import state_code
 from seqppl.data._vocabulary import Vocabulary
 from seqppl.models.tagging._centring import Centring
@@ -65,9 +65,11 @@ class Linear:
 
         It is 0 for a constant that centring has removed, and 1 for any other absent feature.
         """
+        if not inputs.width and not centring.features and are_indicators(inputs.sparse):
+            return ones(self.size)
         dense, sparse = centring.centred(self.vocabulary.encode(inputs))
         squares, counts = np.zeros((2, sparse.shape[1]))
-        if (sparse.data != 1).any():
+        if not are_indicators(sparse):
             squares += np.bincount(sparse.indices, sparse.data**2, len(squares))
             counts += np.bincount(sparse.indices, sparse.data != 0, len(squares))
         squares[: dense.shape[1]], counts[: dense.shape[1]] = (dense**2).sum(0), (dense != 0).sum(0)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Shaped
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._network import Network
 from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._compiled import compiled
 
 _OUTSIDE = "it looks up the id {} in an embedding with the ids 0 to {}"
 
@@ -67,7 +68,7 @@ def require_known_ids(
             )
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static_argnums=0)
 def _lookups(
     network: Network, weight: Array, inputs: Shaped[Array, "T *D B"], real: Bool[Array, "T B"]
 ) -> Any:
