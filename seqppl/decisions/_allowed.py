@@ -90,8 +90,13 @@ class Allowed:
     def everything(self) -> bool:
         return not self._only_allowed or bool(self._every_move and np.asarray(self.states).all())
 
-    def surely_holds(self, actions: Int[Array, "T B"], stands_for: Bool[np.ndarray, "A K"]) -> bool:
-        """A check that needs no pass over the data, and that a model with no zeros passes."""
+    def surely_holds(
+        self, actions: Int[Array, "T B"], stands_for: Bool[np.ndarray, "A K"] | None = None
+    ) -> bool:
+        """A check that needs no pass over the data, and that a model with no zeros passes.
+
+        Without `stands_for`, the actions are the states.
+        """
         if not self._only_allowed:
             return True
         marginals, real = self._mixture.packed_marginals, self.layout.steps.real
@@ -236,11 +241,15 @@ def _of_any_draw(
 @compiled
 def _have_mass(
     actions: Int[Array, "T B"],
-    stands_for: Bool[Array, "A K"],
+    stands_for: Bool[Array, "A K"] | None,
     marginals: Float[Array, "T K B"],
     real: Bool[Array, "T B"],
 ) -> Bool[Array, ""]:
-    return ((stands_for[actions].mT & (marginals > 0)).any(1) | ~real).all()
+    if stands_for is None:
+        chosen = actions[:, None] == jnp.arange(marginals.shape[1])[:, None]
+    else:
+        chosen = stands_for[actions].mT
+    return ((chosen & (marginals > 0)).any(1) | ~real).all()
 
 
 @partial(compiled, static_argnums=6)

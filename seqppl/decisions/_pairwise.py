@@ -75,7 +75,7 @@ class Pairwise(PathLoss):
             mixture.packed_marginals, pairs, layout.steps, table, *self._prices.values()
         )
         allowed = Allowed(posterior, self._only_allowed)
-        if not allowed.surely_holds(path, np.eye(states, dtype=bool)):
+        if not allowed.surely_holds(path):
             path = allowed.best(savings.node, savings.edge)
         codes, costs = layout.unpack(path), layout.unpack(_step_costs(savings, path))
         return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)

@@ -150,7 +150,7 @@ class Posterior:
         allowed = np.ones((self.layout.size, 1, len(self.state_names)), bool)
         own = allowed[rows, 0]
         steps = self._data._as_listed(self.layout.step)[rows][start:stop]
-        own[steps] = np.eye(len(self.state_names), dtype=bool)[codes]
+        own[steps] = np.equal.outer(codes, np.arange(len(self.state_names)))
         if segment:
             first, last = np.broadcast_to(codes, steps.shape)[[steps.argmin(), steps.argmax()]]
             start, stop = steps.min(), steps.max() + 1

@@ -46,7 +46,7 @@ class Filter:
         found = fitted(source, draws).of_one_group().stacked()
         self._model, self._draws = found.model, jax.device_put(compiled_form(found.draws))
         self.lag = whole_number("lag", lag, 0)
-        pairs = found.count * self._model.num_chain_states() ** 2
+        pairs = found.count * self._model.num_transitions()
         within_memory(f"A filter with a lag of {lag:,}", 2 * (self.lag + 4) * (pairs + 16))
         self.reset()
 

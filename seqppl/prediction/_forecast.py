@@ -162,9 +162,8 @@ class Forecast:
         """The chains of the steps from `origin` on, which continue from the filter there."""
         past, layout = self._fitted.chains(self._data), self._data.layout
         count, states = self._fitted.count, self._fitted.model.num_chain_states()
-        within_memory(
-            "This forecast", states * (len(origin) * max(3 * count, states) + layout.size)
-        )
+        each = max(3 * count * states, self._fitted.model.num_transitions())
+        within_memory("This forecast", len(origin) * each + states * layout.size)
         belief = np.full((count, max(len(origin), 1), states), -np.inf)
         for draws, (beliefs, scales) in past.run(_queries.beliefs):
             past.require_possible(scales)
