@@ -199,6 +199,8 @@ def test_a_method_put_into_our_class_has_no_key(monkeypatch):
 
 SESSION = """
 import json, sys, jax, numpy as np, pandas as pd, seqppl as sp
+from numpyro.distributions import Normal
+from seqppl.runtime._compiled import compiled
 
 work = []
 jax.monitoring.register_event_duration_secs_listener(
@@ -211,7 +213,10 @@ data = sp.Sequences.from_frame(pd.DataFrame(values, columns=columns), observatio
 model = sp.HMM([word + "-low", word + "-high"], sp.emissions.MultivariateGaussian())
 fit = sp.fit_em(model, data, restarts=2)
 path = sp.decide(fit.infer(data), sp.losses.Hamming()).actions[0].tolist()
-print(json.dumps({"answers": [fit.log_likelihood, path], "work": work}))
+prior = Normal(np.float32(100), np.float32(1), validate_args=False)
+half = float(compiled(Normal.cdf)(prior, 100.0))
+order = [float(x) for x in jax.tree.leaves(prior)]
+print(json.dumps({"answers": [fit.log_likelihood, path, half], "work": work, "order": order}))
 """
 
 
@@ -219,7 +224,7 @@ print(json.dumps({"answers": [fit.log_likelihood, path], "work": work}))
 def test_a_later_process_compiles_nothing_and_finds_no_trace_of_the_data(tmp_path):
     def session(word, seed, cache="own", **settings):
         environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-        environment |= {"SEQPPL_CACHE": str(tmp_path / cache), **settings}
+        environment |= {"SEQPPL_CACHE": str(tmp_path / cache), "PYTHONHASHSEED": "0"} | settings
         command = [sys.executable, "-c", SESSION, word, str(seed)]
         return json.loads(subprocess.check_output(command, env=environment))
 
@@ -227,7 +232,8 @@ def test_a_later_process_compiles_nothing_and_finds_no_trace_of_the_data(tmp_pat
     first = session("walrus", 1, **users_own)
     files = {x: x.read_bytes() for x in tmp_path.glob("own/programs/*")}
     assert files and not any(b"walrus" in x for x in files.values())
-    again, other = session("walrus", 1), session("narwhal", 2)
+    again, other = session("walrus", 1, PYTHONHASHSEED="1"), session("narwhal", 2)
+    assert again["order"] != first["order"] and again["answers"][2] == 0.5
     assert again["answers"] == first["answers"] and other["answers"][1][0] == "narwhal-low"
     assert len(first["work"]) > 9
     assert again["work"] == other["work"] == [{"fun_name": "_Programs"}]  # That is an empty table.

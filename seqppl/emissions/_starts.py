@@ -19,6 +19,7 @@ from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing
 
 _SAMPLE = 4000
+_MANY_GROUPS = 256  # The time of k-means++ grows with their square.
 _WINDOW = np.arange(-4, 5)
 
 
@@ -41,7 +42,8 @@ def guess_emission(
         picked = np.union1d(picked, _subsample(source.seen[labels[source.seen] >= 0], rng))
 
     def guess(groups: np.ndarray) -> Values:
-        weights = np.eye(states)[groups] + 0.1 / len(groups)  # So that no state is empty.
+        weights = np.full((len(groups), states), 0.1 / len(groups))  # So that no state is empty.
+        weights[np.arange(len(groups)), groups] += 1
         return starting_values(emission, Start(states, data, rng, attempt, picked, weights))
 
     if in_order:
@@ -148,10 +150,12 @@ def k_means(
 ) -> Int[np.ndarray, " n"]:
     from scipy.cluster.vq import kmeans2
 
+    if groups > max(len(points), _MANY_GROUPS):
+        return rng.permutation(groups)[: len(points)]
     # Repeated and blurred, so that there are always enough different points.
     enough = np.resize(points, (max(len(points), groups), points.shape[1]))
     enough = enough + 1e-6 * rng.standard_normal(enough.shape)
-    seeding = "++" if rounds > 1 else "points"
+    seeding = "++" if rounds > 1 and groups <= _MANY_GROUPS else "points"
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of an empty cluster.
         return kmeans2(enough, groups, rounds, minit=seeding, rng=rng)[1][: len(points)]
 
@@ -160,6 +164,8 @@ def _follow_labels(groups: np.ndarray, labels: np.ndarray, states: int) -> np.nd
     """Give each group the state whose labels it holds most of; a labelled step keeps its own."""
     from scipy.optimize import linear_sum_assignment
 
+    if labels.min() >= 0 or states > _SAMPLE:  # With so many, hardly a group holds two rows.
+        return np.where(labels >= 0, labels, groups)
     agreement = np.zeros((states, states))
     np.add.at(agreement, (groups[labels >= 0], labels[labels >= 0]), 1)
     return np.where(labels >= 0, labels, linear_sum_assignment(-agreement)[1][groups])

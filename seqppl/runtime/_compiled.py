@@ -11,19 +11,19 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
-from jax.sharding import SingleDeviceSharding
 from jax.stages import Compiled, Lowered
 
 from seqppl.runtime import _cache, _executables
 from seqppl.runtime._devices import chosen_devices, on_cpu
-from seqppl.runtime._machine import require_unforked
-from seqppl.runtime._program_key import NoKeyError, program_key
+from seqppl.runtime._machine import require_unforked, return_freed_memory
+from seqppl.runtime._program_key import NoKeyError, leaf_order, program_key
 from seqppl.runtime._threads import settings
 
 _ONE_CORE = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
 }
+_LARGE = 2**20  # Beside this many numbers, the compiler's 100 MB are worth returning.
 
 with jax.core.eval_context():
     _NOT_TRACING = get_opaque_trace_state()
@@ -74,12 +74,16 @@ class compiled:
         leaves, structure = jax.tree.flatten((dynamic, keywords))
         call = Call(static, structure, tuple(map(_kind_of, leaves)), settings(), on_cpu())
         programs = _programs()
-        if (program := programs.get((self, call), self)) is self:
+        if (kept := programs.get((self, call))) is None:
             with self._lock:  # Threads that need one program wait for the first to make it.
                 if (self, call) not in programs:
-                    programs[self, call] = self._program(call, leaves)
-                program = programs[self, call]
-        return self.jitted(*arguments, **keywords) if program is None else program(*leaves)
+                    order = leaf_order(structure)
+                    programs[self, call] = self._program(call, leaves, order), order
+                kept = programs[self, call]
+        program, order = kept
+        if program is None:
+            return self.jitted(*arguments, **keywords)
+        return program(*map(leaves.__getitem__, order))
 
     @cached_property
     def jitted(self) -> Any:
@@ -91,7 +95,7 @@ class compiled:
             function, static_argnums=static, donate_argnums=donated, compiler_options=options
         )
 
-    def _program(self, call: Call, leaves: list[Any]) -> Compiled | None:
+    def _program(self, call: Call, leaves: list[Any], order: list[int]) -> Compiled | None:
         """From the disk, or compiled now and kept there. None leaves the call to `jax.jit`."""
         require_unforked()
         debugging = jax.debug_nans.value or jax.debug_infs.value
@@ -99,9 +103,10 @@ class compiled:
             return None
         committed = (device for *_, device in call.kinds if device)
         device = next(committed, None) or _default_device()
+        shared = call._replace(kinds=tuple(call.kinds[i] for i in order))
         try:
             key, objects = program_key(
-                (self._function, self._donated, self._one_core, call), device
+                (self._function, self._donated, self._one_core, shared), device
             )
         except (NoKeyError, RecursionError):
             return None
@@ -109,18 +114,20 @@ class compiled:
         if place and (kept := _cache.read(place, key)):
             with suppress(Exception):  # Whatever is wrong with it, compiling is the remedy.
                 return _executables.loaded(kept, objects, device)
-        lowered = self._lowered(call, leaves)
+        lowered = self._lowered(call, leaves, order)
         program, is_new = _executables.built(lowered)
+        if sum(map(np.size, leaves)) > _LARGE:
+            return_freed_memory()
         if place and is_new:
             with suppress(Exception):  # Each device and callback refuses in its own way.
                 _cache.write(place, key, _executables.dumped(lowered, program, objects))
         return program
 
-    def _lowered(self, call: Call, leaves: list[Any]) -> Lowered:
-        """As a function of leaves, so that the program holds no names of columns or states."""
+    def _lowered(self, call: Call, leaves: list[Any], order: list[int]) -> Lowered:
+        """As a function of the leaves in `order`, which holds no names of columns or states."""
 
-        def of_leaves(*leaves: Any) -> Any:
-            dynamic, keywords = call.structure.unflatten(leaves)
+        def of_leaves(*ordered: Any) -> Any:
+            dynamic, keywords = call.structure.unflatten(ordered[i] for i in np.argsort(order))
             static = dict(call.static)
             return self._function(*(static.get(i, x) for i, x in enumerate(dynamic)), **keywords)
 
@@ -128,7 +135,7 @@ class compiled:
         arguments = call.structure.children()[0].children()
         owners = [i for i, each in enumerate(arguments) for _ in range(each.num_leaves)]
         donated = [leaf for leaf, i in enumerate(owners) if i in self._donated]
-        return self._jit(of_leaves, (), donated).lower(*leaves)
+        return self._jit(of_leaves, (), donated).lower(*(leaves[i] for i in order))
 
 
 def _kind_of(leaf: Any) -> tuple | None:
@@ -139,7 +146,7 @@ def _kind_of(leaf: Any) -> tuple | None:
         return (), type(leaf), True, None
     if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array):
         return None
-    if not isinstance(leaf.sharding, SingleDeviceSharding):
+    if hasattr(leaf.sharding, "mesh"):
         return None
     if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.extended):  # A random key.
         return leaf.shape, str(leaf.dtype), False, leaf.device if leaf.committed else None

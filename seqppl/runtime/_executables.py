@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled, Lowered
+from numpyro.distributions import Distribution
 
 _this_thread = threading.local()
 
@@ -43,6 +44,8 @@ def dumped(lowered: Lowered, program: Compiled, objects: list[Any]) -> bytes:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, x: Any) -> int | None:
+            if isinstance(x, type) and issubclass(x, Distribution):
+                raise pickle.PicklingError("Its fields have another order in each process.")
             return None if x is None or isinstance(x, int) else places.get(_identity(x))
 
     file = io.BytesIO()

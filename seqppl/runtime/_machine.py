@@ -1,6 +1,8 @@
 """What this process may use: its cores, its memory and, unless it was forked, JAX."""
 
+import ctypes
 import os
+import sys
 import traceback
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,12 @@ def usable_bytes(root: Path = Path("/")) -> int:
 
 def _text(path: Path) -> str:
     return path.read_text().strip() if os.access(path, os.R_OK) else ""
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread alone. Other systems need no call."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 def require_unforked() -> None:

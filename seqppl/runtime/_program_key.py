@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping, Set
 from enum import Enum
 from functools import cache, partial, reduce
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from pathlib import Path
 from types import FunctionType, MethodType, NoneType
 from typing import Any
@@ -19,9 +19,9 @@ from typing import Any
 import equinox  # noqa: F401
 import jax
 import numpy as np
-import numpyro  # noqa: F401
 import optax  # noqa: F401
 import scipy  # noqa: F401
+from numpyro.distributions import Distribution
 
 from seqppl.runtime._arguments import MACHINE_BYTES
 from seqppl.runtime._machine import CORES
@@ -77,7 +77,12 @@ def _described(x: Any, objects: list[Any]) -> Iterator[str]:
 def _parts(x: Any) -> list[Any]:
     """The simpler things that stand for `x`."""
     if isinstance(x, jax.tree_util.PyTreeDef):
-        return [x.node_data(), *x.children()]
+        node, children = x.node_data(), x.children()
+        if _is_distribution(x):
+            if node[0].tree_flatten is not Distribution.tree_flatten:
+                raise NoKeyError(x)
+            node = node[0], sorted(zip(node[0].gather_pytree_aux_fields(), node[1], strict=True))
+        return [node, *(children[i] for i in _child_order(x))]
     if isinstance(x, type) or _package_of(type(x)) not in _KNOWN:
         raise NoKeyError(x)
     if isinstance(x, bytes) or hasattr(x, "__array__"):  # It would be compiled into the program.
@@ -107,6 +112,29 @@ def _parts(x: Any) -> list[Any]:
     if isinstance(recipe, str):  # A bare name, as of a user's function under `functools.cache`.
         raise NoKeyError(x)
     return [type(x), recipe]
+
+
+def leaf_order(structure: Any) -> list[int]:
+    """The places of a tree's leaves, in an order that every process shares."""
+    if structure.node_data() is None:
+        return [0]
+    children = structure.children()
+    firsts = [0, *accumulate(child.num_leaves for child in children)]
+    return [firsts[i] + j for i in _child_order(structure) for j in leaf_order(children[i])]
+
+
+def _child_order(structure: Any) -> list[int]:
+    """NumPyro takes a distribution's fields from a set, whose order differs in each process."""
+    places = range(len(structure.children()))
+    if not _is_distribution(structure):
+        return list(places)
+    fields = structure.node_data()[0].gather_pytree_data_fields()
+    return sorted(places, key=lambda i: fields[i : i + 1])
+
+
+def _is_distribution(structure: Any) -> bool:
+    node = structure.node_data()
+    return node is not None and issubclass(node[0], Distribution)
 
 
 def _published_name(x: Any) -> str | None:
