@@ -197,48 +197,54 @@ def test_a_method_put_into_our_class_has_no_key(monkeypatch):
         key_of(structure)
 
 
+def test_what_jaxs_own_cache_hands_back_is_not_kept(kept):
+    """It has lost its machine code, and would fail in the next process."""
+    use_jaxs_own_cache(True)
+    for _ in range(2):
+        log(X)
+        for file in (files := kept()):
+            file.unlink()
+    assert not files
+
+
 SESSION = """
 import json, sys, jax, numpy as np, pandas as pd, seqppl as sp
 from numpyro.distributions import Normal
 from seqppl.runtime._compiled import compiled
 
-work = []
+def answers(word):
+    seed, columns = len(word), [word + "-1", word + "-2"]
+    values = np.random.default_rng(seed).normal(np.repeat([0, 40], 40)[:, None], seed, (80, 2))
+    data = sp.Sequences.from_frame(pd.DataFrame(values, columns=columns), observations=columns)
+    model = sp.HMM([word + "-low", word + "-high"], sp.emissions.MultivariateGaussian())
+    fit = sp.fit_em(model, data, restarts=2)
+    return fit.log_likelihood, sp.decide(fit.infer(data), sp.losses.Hamming()).actions[0].tolist()
+
+work = set()
 jax.monitoring.register_event_duration_secs_listener(
-    lambda name, *_, **details: work.append(details) if "/compile/" in name else None
+    lambda name, *_, **details: "/compile/" in name and work.add(details["fun_name"])
 )
-word, seed = sys.argv[1], int(sys.argv[2])
-values = np.random.default_rng(seed).normal(np.repeat([0, 4], 40)[:, None], seed, (80, 2))
-columns = [word + "-1", word + "-2"]
-data = sp.Sequences.from_frame(pd.DataFrame(values, columns=columns), observations=columns)
-model = sp.HMM([word + "-low", word + "-high"], sp.emissions.MultivariateGaussian())
-fit = sp.fit_em(model, data, restarts=2)
-path = sp.decide(fit.infer(data), sp.losses.Hamming()).actions[0].tolist()
 prior = Normal(np.float32(100), np.float32(1), validate_args=False)
-half = float(compiled(Normal.cdf)(prior, 100.0))
-order = [float(x) for x in jax.tree.leaves(prior)]
-print(json.dumps({"answers": [fit.log_likelihood, path, half], "work": work, "order": order}))
+found = {word: answers(word) for word in sys.argv[1:]}
+found["half"] = float(compiled(Normal.cdf)(prior, 100.0))
+print(json.dumps(found | {"work": list(work), "order": str(jax.tree.leaves(prior))}))
 """
 
 
 @pytest.mark.slow
 def test_a_later_process_compiles_nothing_and_finds_no_trace_of_the_data(tmp_path):
-    def session(word, seed, cache="own", **settings):
+    def session(hash_seed, *words):
         environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-        environment |= {"SEQPPL_CACHE": str(tmp_path / cache), "PYTHONHASHSEED": "0"} | settings
-        command = [sys.executable, "-c", SESSION, word, str(seed)]
-        return json.loads(subprocess.check_output(command, env=environment))
+        environment |= {"SEQPPL_CACHE": str(tmp_path), "PYTHONHASHSEED": hash_seed}
+        printed = subprocess.check_output([sys.executable, "-c", SESSION, *words], env=environment)
+        return json.loads(printed), {x: x.read_bytes() for x in tmp_path.glob("programs/*")}
 
-    users_own = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax")}
-    first = session("walrus", 1, **users_own)
-    files = {x: x.read_bytes() for x in tmp_path.glob("own/programs/*")}
-    assert files and not any(b"walrus" in x for x in files.values())
-    again, other = session("walrus", 1, PYTHONHASHSEED="1"), session("narwhal", 2)
-    assert again["order"] != first["order"] and again["answers"][2] == 0.5
-    assert again["answers"] == first["answers"] and other["answers"][1][0] == "narwhal-low"
-    assert len(first["work"]) > 9
-    assert again["work"] == other["work"] == [{"fun_name": "_Programs"}]  # That is an empty table.
-    assert {x: x.read_bytes() for x in tmp_path.glob("own/programs/*")} == files
-
-    # What JAX's own cache hands back cannot be kept again, and would fail in the next process.
-    assert session("walrus", 1, "second", **users_own)["answers"] == first["answers"]
-    assert not list(tmp_path.glob("second/programs/*"))
+    first, files = session("0", "walrus")
+    assert len(first["work"]) > 5 and not any(b"walrus" in x for x in files.values())
+    later, later_files = session("1", "walrus", "narwhal")
+    assert later["walrus"] == first["walrus"] and later_files == files
+    assert later["narwhal"][1] == ["narwhal-low"] * 40 + ["narwhal-high"] * 40
+    # The table of programs and the link to LAPACK are all that it traces.
+    assert set(later["work"]) <= {"_Programs", "cholesky", "jit(cholesky)"}
+    # NumPyro orders a distribution's fields by their hashes.
+    assert later["order"] != first["order"] and later["half"] == 0.5

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
+from numpy.lib.stride_tricks import sliding_window_view
 
 from seqppl.data._tags import Tags, is_tag
 
@@ -25,7 +26,9 @@ class Segments(NamedTuple):
         codes = np.arange(len(states))
         tags = _as_tags(states)
         if tags is None or not tags.inside[list(named)].all():
-            return cls(np.where(np.isin(codes, named), codes, -1), codes[:, None] == codes)
+            # The identity matrix as windows on one row, which takes no room for many states.
+            same = sliding_window_view(np.arange(1 - len(codes), len(codes)) == 0, len(codes))[::-1]
+            return cls(np.where(np.isin(codes, named), codes, -1), same)
         counted = tags.inside & np.isin(tags.types, tags.types[list(named)])
         kinds = np.unique(tags.types, return_inverse=True)[1]
         return cls(np.where(counted, kinds, -1), tags.joins, tags)
@@ -58,6 +61,8 @@ def _as_tags(states: Sequence[Hashable]) -> Tags | None:
     Among tags, a name that is no tag is outside every entity, as "O" is.
     """
     names = [str(state) if is_tag(state, "BILOU") else "O" for state in states]
+    if set(names) == {"O"} and len(names) > 1:
+        return None
     tags = Tags(names, "BILOU" if any(name[0] in "LUES" for name in names) else "BIO")
     begins, typed = tags.open & ~tags.continues, tags.types != ""
     carried_on = begins & tags.joins.any(1)

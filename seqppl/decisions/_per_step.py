@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl.chain._numerics import first_largest, largest
+from seqppl.chain._numerics import first_largest, largest, total
 from seqppl.data._values import name_array, recode, state_code
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
@@ -154,15 +154,21 @@ class Hamming(PathLoss):
         return f"Hamming({self._freedom().removeprefix(', ')})"
 
     def _decide(self, posterior: Posterior) -> Decision:
-        return self._matrix(posterior)._decide(posterior)
+        layout, marginals = posterior.layout, posterior._mixture.packed_marginals
+        allowed, lanes = Allowed(posterior, self._only_allowed), _errors(marginals, None)
+        if not allowed.surely_holds(lanes[0]):
+            lanes = _errors(marginals, allowed.best(marginals))
+        codes, costs = map(layout.unpack, lanes)
+        return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)
 
     def _realised(
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
     ) -> Float[np.ndarray, " S"]:
-        return self._matrix(posterior)._realised(posterior, actions, truths)
-
-    def _matrix(self, posterior: Posterior) -> CostMatrix:
-        return CostMatrix(1 - np.eye(len(posterior.state_names)), only_allowed=self._only_allowed)
+        if not truths or list(map(np.shape, actions)) != list(map(np.shape, truths)):
+            return super()._realised(posterior, actions, truths)
+        joined = np.concatenate(actions), np.concatenate(truths)
+        taken, truth, _ = both_paths(*joined, posterior.state_names)
+        return posterior.layout.totals((taken != truth).astype(float))
 
 
 def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:
@@ -199,6 +205,16 @@ def _cheapest(
 ) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
     savings = -_risks(marginals, costs, columns).swapaxes(0, 1)
     return first_largest(savings), 0 - largest(lambda a: savings[a], len(savings))
+
+
+@compiled
+def _errors(
+    marginals: Float[Array, "T K B"], path: Int[Array, "T B"] | None
+) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
+    """The path, by default of the likeliest states, and the chance that each step is wrong."""
+    path = first_largest(marginals.swapaxes(0, 1)) if path is None else path
+    others = path != jnp.arange(marginals.shape[1])[:, None, None]
+    return path, total(jnp.where(others, marginals.swapaxes(0, 1), 0))
 
 
 def _stands_for(actions: tuple, states: tuple) -> Bool[np.ndarray, "A K"]:

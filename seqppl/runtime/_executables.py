@@ -4,10 +4,10 @@ import io
 import pickle
 import re
 import threading
+from functools import cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled, Lowered
@@ -57,9 +57,15 @@ def dumped(lowered: Lowered, program: Compiled, objects: list[Any]) -> bytes:
 
 def loaded(contents: bytes, objects: list[Any], device: Any) -> Compiled:
     executable, arguments, result, calls_lapack = _unpickled(contents, objects)
-    if calls_lapack:  # JAX links LAPACK only when it first lowers a call to it.
-        jax.jit(jnp.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
+    if calls_lapack:
+        _link_lapack()
     return deserialize_and_load(executable, arguments, result, device.client, [device])
+
+
+@cache
+def _link_lapack() -> None:
+    """JAX does that only when it first lowers a call to LAPACK."""
+    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
 
 
 def _unpickled(contents: bytes, objects: list[Any]) -> Any:
