@@ -37,14 +37,14 @@ def results(share=slice(None)):
 def on_devices():
     with sp.execution(devices=jax.devices()):
         counts = sp.datasets.earthquakes()["count"]
-        placed, advance = set(), sp.fit.bayes._nuts._advance
+        placed, advance = set(), sp.fit.bayes._trajectories._advance
 
         def spy(*arguments):
-            state, records = advance(*arguments)
-            placed.update(state.z.devices())
-            return state, records
+            results = advance(*arguments)
+            placed.update(results[0].devices())
+            return results
 
-        sp.fit.bayes._nuts._advance = spy
+        sp.fit.bayes._trajectories._advance = spy
         fit = sp.fit_nuts(sp.HMM(2, sp.emissions.Poisson()), counts, chains=3)
         rates = fit.samples["emission.rate"].mean((0, 1))
         return results() | {"rates": rates, "chains' devices": len(placed)}

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import arviz as az
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Gaussian, MultivariateGaussian, Poisson
+from seqppl.fit.bayes import _label_switching
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._label_switching import aligned, sorted_together
 from seqppl.fit.bayes._task import BayesianTask
@@ -61,6 +64,23 @@ def test_draws_with_shuffled_states_are_aligned_again(quakes):
         assert same.mean() > 0.999
 
 
+def test_chains_that_never_switch_are_aligned_by_a_few_draws(quakes, monkeypatch):
+    narrow = {path: (x + 19 * x.mean((0, 1))) / 20 for path, x in quakes.samples.items()}
+    task = BayesianTask(THREE, COUNTS, None, None, None, 0)
+    orders = np.repeat([[2, 0, 1], [1, 0, 2], [0, 1, 2], [1, 2, 0]], 1000, axis=0)
+    probes = Mock(wraps=_label_switching._probes)
+    monkeypatch.setattr(_label_switching, "_probes", probes)
+    again = aligned(Draws(task.spec, narrow, False).reordered(orders), task.data, 2500).samples
+    for path, expected in narrow.items():
+        assert_array_equal(again[path], expected)
+    assert sum(len(call.args[1]) for call in probes.call_args_list) < 200
+
+
+def test_an_effective_draw_takes_few_gradients(quakes):
+    gradients = quakes.to_arviz(None, predictive=0).sample_stats["n_steps"].sum()
+    assert gradients / quakes.summary().to_frame()["ess"].min() < 25
+
+
 def test_an_asymmetric_decision_follows_the_names(quakes):
     costs = sp.losses.CostMatrix([[0, 1, 5], [1, 0, 5], [1, 1, 0]])
     actions = sp.decide(quakes.infer(COUNTS, draws=200), costs).actions[0]
@@ -68,7 +88,7 @@ def test_an_asymmetric_decision_follows_the_names(quakes):
 
 
 def test_a_second_fit_compiles_nothing(quakes, compilations):
-    sp.fit_nuts(sp.HMM(3, Poisson()), COUNTS[:3:-1], seed=1)
+    sp.fit_nuts(sp.HMM(3, Poisson()), COUNTS[:3:-1], seed=1, warmup=500, target_accept=0.92)
     assert not compilations
 
 

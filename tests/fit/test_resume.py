@@ -18,6 +18,7 @@ import pytest
 from numpyro import distributions as nd
 
 import seqppl as sp
+from seqppl import _archive
 from seqppl import emissions as em
 from seqppl.fit.checkpoints import _checkpointer
 
@@ -108,6 +109,27 @@ def test_a_fit_goes_on_from_where_it_was_interrupted(name, monkeypatch, tmp_path
     # The Bayesian fits find their starts again, by short runs of EM.
     assert in_memory == from_file == finished + whole[stop_at:]
     assert len(finished) < stop_at < len(whole)
+
+
+@pytest.mark.slow
+def test_nuts_goes_on_from_a_state_that_numpyro_made(monkeypatch, tmp_path):
+    """The file was written after 50 draws. It is no use if its coordinates mean something else."""
+    (fit, _), older = FITS["nuts"], Path(__file__).parent / "nuts.format3.checkpoint"
+    with watched(monkeypatch) as turns:
+        found = fit(checkpoint=shutil.copy(older, tmp_path)).to_arviz(None, predictive=0)
+    assert turns[-5:] == [200, 250, 300, 350, 400]
+    assert 150 not in turns
+    steps = found.sample_stats["step_size"].to_numpy()
+    assert (steps == steps[:, :1]).all()
+    assert found.sample_stats["acceptance_rate"][:, 50:].mean() > 0.85
+    rates = found.posterior["emission.rate"].mean(("chain", "draw"))
+    np.testing.assert_allclose(rates, [15.4, 26], atol=0.4)
+
+    manifest, arrays = _archive.read(older)
+    position = f"state/{manifest['names'].index('[1].z')}"
+    _archive.write(tmp_path / "moved", manifest, {**arrays, position: -arrays[position]})
+    with pytest.warns(UserWarning, match="its last run starts again"):
+        assert_same(fit(checkpoint=tmp_path / "moved"), fit())
 
 
 def test_an_interrupted_fit_gives_what_it_has_reached_and_can_still_go_on(monkeypatch):

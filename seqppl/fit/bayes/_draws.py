@@ -46,9 +46,13 @@ class Specification:
     permutable: bool = True
 
     def entries(self) -> int:
-        """The numbers in one draw, roughly."""
-        varying = sum(self.start[path].size for path in self.pooled)
-        return sum(x.size for x in self.start.values()) + (1 + len(self.groups)) * varying
+        return entries_of(self.start, self.pooled, len(self.groups))
+
+
+def entries_of(values: Values, pooled: list[str], groups: int) -> int:
+    """The numbers in one draw, roughly."""
+    varying = sum(values[path].size for path in pooled)
+    return sum(x.size for x in values.values()) + (1 + groups) * varying
 
 
 @dataclass(frozen=True)

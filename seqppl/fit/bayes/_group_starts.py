@@ -25,6 +25,7 @@ from seqppl.parameters._blocks import Entries, Tied, untied
 from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred
 from seqppl.parameters._space import Space, _sheared
+from seqppl.runtime._compiled import compiled
 
 _STEPS = 300
 _CLEARLY = 5.0  # The nats by which the groups' own guesses must win.
@@ -102,7 +103,7 @@ def _finer(space: Space, shrinks: dict[str, float]) -> Space:
     return replace(space, blocks=tuple(blocks))
 
 
-@jax.jit
+@compiled
 def _optimised_density(target: Target) -> Float[Array, ""]:
     """The log density after a few steps of Adam from the start."""
     adam = optax.adam(optax.cosine_decay_schedule(0.03, _STEPS))

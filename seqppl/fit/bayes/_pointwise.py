@@ -19,6 +19,7 @@ from seqppl.parameters._space import Space
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
 from seqppl.runtime._arguments import within_memory
+from seqppl.runtime._compiled import compiled
 
 _FORMS = ("leave_one_out", "one_step_ahead", "sequence")
 
@@ -75,7 +76,7 @@ def log_priors(draws: Draws) -> Values:
     return {path: np.array(terms[path]).reshape(draws.shape) for path in spaces}
 
 
-@jax.jit
+@compiled
 def _log_priors(spaces: dict[str, Space], flat: Values) -> Values:
     return {path: jax.vmap(space.log_prior)(flat) for path, space in spaces.items()}
 

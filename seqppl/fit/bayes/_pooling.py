@@ -18,6 +18,7 @@ from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import prefixed, under
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Shear, Space, entries_block, join, separate
+from seqppl.runtime._compiled import compiled
 
 OFFSET = "offset."  # The prefix of the standard normals, which only the sampler sees.
 
@@ -68,7 +69,7 @@ class Pool(eqx.Module):
         }
 
 
-each_reported = jax.jit(jax.vmap(Pool.reported, (None, 0, 0)))
+each_reported = compiled(jax.vmap(Pool.reported, (None, 0, 0)))
 
 
 def pool_of(

@@ -23,6 +23,7 @@ from seqppl.parameters._given import shown
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space, separate
 from seqppl.runtime._arguments import within_memory
+from seqppl.runtime._compiled import compiled
 
 _MOST_TRIES = 200
 
@@ -144,6 +145,6 @@ def _until_accepted(
     raise UnsamplableError(f"The prior on {path!r} lies mostly outside the parameter's range.")
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(compiled, static_argnums=2)
 def _sampled(prior: Distribution, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     return prior.expand(shape).sample(key)

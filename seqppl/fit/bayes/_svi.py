@@ -30,6 +30,7 @@ from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._progress import progress_bar
 
 _STRIDE = 100
@@ -78,9 +79,9 @@ def fit_svi(
     if has_line_search(transformation):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
     task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)
-    usual = int(np.clip(_ROOM // task.spec.entries(), 20, 1000))
+    usual = int(np.clip(_ROOM // task.entries, 20, 1000))
     draws = whole_number("draws", usual if draws is None else draws)
-    within_memory(f"{draws:,} draws", draws * task.spec.entries())
+    within_memory(f"{draws:,} draws", draws * task.entries)
     size, lanes = task.first_target.size, None if batch_size is None else task.lanes_for(batch_size)
     dense = autoguide.AutoMultivariateNormal if size <= MOST_DENSE else autoguide.AutoNormal
     guide = dense if guide is None else guide
@@ -186,7 +187,7 @@ def _strongly_typed(x: Any) -> Array:
     return x if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else jnp.asarray(x, x.dtype)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(compiled, static_argnums=(0, 1))
 def _advance(
     svi: SVI, lanes: int | None, target: Target, state: Any, count: int
 ) -> tuple[Any, Array]:
@@ -200,7 +201,7 @@ def _advance(
     return lax.fori_loop(0, count, step, (state, jnp.zeros(_STRIDE, start.dtype)))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static_argnums=0)
 def _draw(svi: SVI, target: Target, state: Any, keys: PRNGKeyArray) -> Values:
     def one(key: PRNGKeyArray) -> Values:
         move = svi.guide.sample_posterior(key, svi.get_params(state))["move"]

@@ -13,6 +13,7 @@ from seqppl.fit.task._problem import Problem
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import under, values_of, with_values
 from seqppl.posterior._groups import ByGroup, by_lane
+from seqppl.runtime._compiled import compiled
 
 MOST_DENSE = 100  # Beyond this many coordinates, their correlations are too many to learn.
 
@@ -41,11 +42,11 @@ class Target(NamedTuple):
         space = self.pool.space
         return jnp.append(u, space.unconstrain(space.start()))
 
-    def variances(self) -> Vector:
-        """A guess at the posterior's, times the number of observations."""
+    def variances(self) -> Float[np.ndarray, " n"]:
+        """A guess at the posterior's, times the number of observations. On the host."""
         steps = self.problem.batch.steps
-        length = self.problem.size / (steps.first & steps.real).sum()
-        return jnp.where(self.at_start, length, 1)
+        sequences = (np.asarray(steps.first) & np.asarray(steps.real)).sum()
+        return np.where(self.at_start, float(self.problem.size) / sequences, 1)
 
     def values(self, u: Vector) -> Values:
         size = self.problem.space.size
@@ -71,3 +72,6 @@ class Target(NamedTuple):
             jnp.asarray(groups if lanes is None else groups[lanes]),
         )
         return prior + self.pool.space.log_density(u[size:]) + scale * terms.sum()
+
+
+start_of = compiled(Target.start)

@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._chunks import Chunks
 from seqppl.fit._loop import Progress
-from seqppl.fit.bayes._draws import Draws, Specification
+from seqppl.fit.bayes._draws import Draws, Specification, entries_of
 from seqppl.fit.bayes._pooling import draws_in_user_units, pool_of
 from seqppl.fit.bayes._target import Target
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
@@ -79,6 +79,7 @@ class BayesianTask(Task):
         self.first_target = self.target(self.named(self.first.model))
         if pool := self.first_target.pool:
             self._default_spreads = pool.spread_priors()  # Every chain has the same.
+        self.entries = entries_of(values_of(self.first.model), self.pooled, len(self.groups))
 
     @cached_property
     def spec(self) -> Specification:

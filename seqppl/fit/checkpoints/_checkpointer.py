@@ -93,6 +93,12 @@ class Checkpointer:
             raise KeyboardInterrupt
         return reached.state, _joined(parts)
 
+    def upgrade(self, convert: Callable[[dict[str, np.ndarray]], PyTree | None]) -> None:
+        """`convert` takes the kept state's leaves by name. It gives None unless they are older."""
+        kept = self._current
+        if kept.names and (state := convert(dict(zip(kept.names, kept.leaves, strict=True)))):
+            self._current = Progress.of(state, kept.records)
+
     def finish(self, summary: Records) -> None:
         """End the present run, which is kept from now on only as its `summary`."""
         self.finished, self._current = [*self.finished, summary], Progress()

@@ -34,6 +34,7 @@ class Call(NamedTuple):
         """How much this call may use of a checkpoint of an older format, with the digest `written`.
 
         Only EM keeps its run under way as parameters, whose meaning stays from release to release.
+        From format 3 on, the others' states have names, which show whether they still fit.
         """
         if version == 1:
             matches = self._matches_format_1(written, finished)
@@ -41,7 +42,7 @@ class Call(NamedTuple):
             matches = digest(self.identity()) == written
         if not matches:
             return "nothing"
-        return "all" if self.options[0] == "EM" else "finished runs"
+        return "all" if self.options[0] == "EM" or version >= 3 else "finished runs"
 
     def _matches_format_1(self, written: str, finished: list[Records]) -> bool:
         """That format's digest saw only the first chunk, and only the numbers in an optimiser.
