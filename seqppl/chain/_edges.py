@@ -149,7 +149,7 @@ def by_target(edge: Sparse, missing: float, result: Callable[[Array, Table], PyT
     Where a table is padded its values are `missing`.
     """
 
-    def merged(column: Int[Array, " K"], own: Array, others: Array) -> Array:
+    def merged(column: Int[Any, " K"], own: Array, others: Array) -> Array:
         return jnp.where(_leading(column >= 0, own.ndim), _rows(own, column), others)
 
     first, *further = edge.pattern.incoming

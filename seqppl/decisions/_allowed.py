@@ -52,9 +52,9 @@ class Allowed:
             _, firsts, distinct = np.unique(keys, return_index=True, return_inverse=True)
             tables = tables[used][firsts]
             which = distinct[np.searchsorted(used, index).clip(0, len(used) - 1)].astype(np.int32)
-        if tables.ndim == 2:
-            listed = np.asarray(chains.run_first(_queries.listed_transitions))[0, ..., 0]
-            return _sparse_tables(tables, *listed, count, chains.substates), which
+        if tables.ndim == 2:  # The flags of a sparse edge's entries.
+            source, target = np.asarray(chains.run_first(_queries.listed_transitions))[0, ..., 0]
+            return _sparse_tables(tables, source, target, count, chains.substates), which
         by_age = tables.reshape(-1, count, chains.substates, count, chains.substates).max(4)
         ageless = (by_age == by_age[:, :, :1]).all()
         return by_age[:, :, 0] if ageless else tables, which
@@ -209,7 +209,10 @@ def _sparse_tables(
     count: int,
     substates: int,
 ) -> Edge:
-    """Over the model's states, if a state's age makes no difference to where it may go."""
+    """Over the model's states, if a state's age makes no difference to where it may go.
+
+    That is so if each state that some age may go to is one that every age may go to.
+    """
     states = count * substates
     table, entry = np.nonzero(tables)
     reach = np.ravel_multi_index(
