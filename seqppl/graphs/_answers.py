@@ -93,7 +93,7 @@ def answered(batch: Batch, candidates: int) -> Answers:
 def _scores(graphs: list[Graph], answers: list[list[Answer]]) -> Iterator[np.ndarray]:
     """The forward score of each of a graph's answers, from one composition with all of them."""
     batch = Batch([writing(x, _numbering(own)) for x, own in zip(graphs, answers, strict=True)])
-    totals, used = map(np.asarray, _sweeps.usage(batch.plan, batch.weights(), False))
+    totals, used = map(np.asarray, _sweeps.posteriors(batch.plan, batch.weights()))
     for graph, places, total in zip(batch.graphs, batch.places(), totals, strict=False):
         ends = pd.notna(graph._arcs.output)
         shares = np.bincount(graph._arcs.output[ends].astype(int), used[places][ends])

@@ -42,7 +42,7 @@ def pruned(batch: Batch, posterior: Any, beam: Any, k: Any) -> Any:
     if k:
         return batch.results(list(map(_branches, batch.graphs, paths)))
     if beam is None:
-        kept = np.asarray(_sweeps.usage(batch.plan, weights, False)[1]) >= posterior
+        kept = np.asarray(_sweeps.posteriors(batch.plan, weights)[1]) >= posterior
     else:
         kept = np.asarray(_sweeps.regrets(batch.plan, weights)[1]) <= beam
     found = []

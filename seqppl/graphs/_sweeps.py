@@ -114,8 +114,7 @@ def shares(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
     return _forward(plan, weights)
 
 
-@partial(compiled, static_argnums=2)
-def usage(plan: Schedule, weights: BySlot, best: bool) -> tuple[Scores, BySlot]:
+def _usage(plan: Schedule, weights: BySlot, best: bool) -> tuple[Scores, BySlot]:
     """The scores, and each arc's posterior or, with `best`, 1 on the best path."""
     if best:
         found, offers = _best_offers(plan, weights)
@@ -127,20 +126,27 @@ def usage(plan: Schedule, weights: BySlot, best: bool) -> tuple[Scores, BySlot]:
 
 
 @jax.custom_vjp
-def posteriors(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
-    """`usage`, for `grad`, which cannot go back through a loop of unknown length."""
-    return usage(plan, weights, False)
+def _posteriors(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
+    return _usage(plan, weights, False)
 
 
-@compiled
 def _pulled_back(given: tuple, cotangents: tuple) -> tuple[None, BySlot]:
-    """The posteriors' Jacobian is a Hessian, and so is its own transpose."""
+    """`grad` cannot go back through a loop of unknown length.
+
+    But the posteriors' Jacobian is a Hessian, and so is its own transpose.
+    """
     plan, weights = given
-    used, change = jax.jvp(lambda x: usage(plan, x, False)[1], [weights], [cotangents[1]])
+    used, change = jax.jvp(lambda x: _usage(plan, x, False)[1], [weights], [cotangents[1]])
     return None, change + used * cotangents[0][plan.owner]
 
 
-posteriors.defvjp(lambda *given: (usage(*given, False), given), _pulled_back)
+_posteriors.defvjp(lambda plan, x: (_usage(plan, x, False), (plan, x)), _pulled_back)
+
+
+@compiled
+def posteriors(plan: Schedule, weights: BySlot) -> tuple[Scores, BySlot]:
+    """The forward scores and the arcs' posteriors, which `grad` can go back through."""
+    return _posteriors(plan, weights)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
@@ -151,16 +157,17 @@ def _scores(plan: Schedule, weights: BySlot, best: bool) -> Scores:
 @_scores.defjvp
 def _scores_jvp(best: bool, primals: tuple, tangents: tuple) -> tuple[Scores, Scores]:
     plan, weights = primals
-    found, used = usage(plan, weights, best)
+    found, used = _usage(plan, weights, best)
+    # Without the barriers, XLA would compute a graph's cotangent again for each of its nodes, and
+    # would not vectorise the product.
     by_node = (used * lax.optimization_barrier(tangents[1])).sum(0)
     change = segment_sum(by_node, plan.owner, len(found), mode="promise_in_bounds")
-    # Without the barrier, XLA would compute a graph's cotangent again for each of its nodes.
     return found, lax.optimization_barrier(change)
 
 
 @partial(compiled, static_argnums=2)
 def scores(plan: Schedule, weights: BySlot, best: bool) -> Scores:
-    """Each graph's forward score or, with `best`, its Viterbi score. The gradient is `usage`."""
+    """Each graph's forward score or, with `best`, its Viterbi score. The gradient is `_usage`."""
     return _scores(plan, weights, best)
 
 

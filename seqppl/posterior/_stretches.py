@@ -40,8 +40,8 @@ def sample_stretches(
         return mixture.sample(n, rng)[rows]
     layout = Layout(lengths)
     layout.devices = whole.devices
-    cells = whole.unpack(np.arange(whole.cells).reshape(whole.length, whole.width))[rows]
-    batch = _Batch(chains.batch, layout.steps, layout.pack(cells, 0))
+    cells: Any = np.arange(whole.cells).reshape(whole.length, whole.width)
+    batch = _Batch(chains.batch, layout.steps, layout.pack(whole.unpack(cells)[rows], 0))
     data = Sequences(labels=[[None]])._with(layout=layout, _labels=None)
     short = ChainMixture(
         replace(chains, model=_Stretches(chains.model), batch=batch, tiles=(), data=data),
