@@ -16,6 +16,7 @@ from scipy.special import logsumexp, softmax
 import seqppl as sp
 from seqppl.chain._sparse import Sparse
 from seqppl.emissions import Gaussian, Poisson
+from seqppl.fit.task._task import Task
 from seqppl.parameters._precision import compiled_form
 from seqppl.transitions import Durations, Matrix, Regression, Transitions
 from tests.enumeration import log
@@ -184,6 +185,25 @@ def test_durations_and_their_gradient_are_those_of_the_dense_chain(between):
     assert model(WholeDurations).num_transitions() == 48**2
     for found, expected in zip(*map(value_and_slopes, (Durations, WholeDurations)), strict=True):
         assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+class OwnGaussian(Gaussian):
+    """A method of the user's own, so that a fit must verify that the states can be permuted."""
+
+    def log_prob(self, y, inputs):
+        return super().log_prob(y, inputs)
+
+
+@pytest.mark.slow
+def test_a_structure_that_singles_out_states_is_told_from_one_that_does_not():
+    def task(model):
+        return Task(model, [Y], None, None, 0)
+
+    assert task(sp.HSMM(3, OwnGaussian(), Poisson(), longest=16)).symmetric
+    ring = task(sp.HMM(K, OwnGaussian(MEANS), allowed=RING))
+    assert ring.permutable
+    assert not ring.symmetric
+    assert not task(sp.HMM(K, Gaussian(MEANS), transition=Ring())).permutable
 
 
 def test_a_sparse_model_is_reordered_changed_and_saved(tmp_path):
