@@ -1,7 +1,7 @@
 """What a model's transitions imply: where it spends its time, and for how long at a visit."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -150,7 +150,7 @@ def _place(names: list[Hashable], name: Hashable) -> int:
 
 
 def _moves(
-    found: Fitted, settings: list[Mapping[Hashable, Any]], data: Sequences | None = None
+    found: Fitted, settings: Sequence[Mapping[Hashable, Any]], data: Sequences | None = None
 ) -> Float[np.ndarray, "D n K ages K"]:
     """Under each draw and setting of the inputs: from each age of each state, to each state."""
     model = found.model
@@ -168,7 +168,7 @@ def _moves(
     if not isinstance(edge, Sparse):
         return np.exp(edge).reshape(*shape, ages).sum(-1)
     moves = np.zeros((*shape[:2], states * ages, states))
-    places = ..., edge.pattern.source[0], edge.pattern.target[0] // ages
+    places: Any = ..., edge.pattern.source[0], edge.pattern.target[0] // ages
     np.add.at(moves, places, np.exp(edge.values).reshape(*shape[:2], -1))
     return moves.reshape(shape)
 

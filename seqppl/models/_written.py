@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from seqppl.chain import _edges
 from seqppl.chain._lanes import Potentials
 from seqppl.chain._numerics import unanimous
 from seqppl.data._arrays import Arrays
@@ -140,7 +141,7 @@ def _treatment_if_missing(model: Any, buckets: Buckets) -> _probes.Missing:
 @compiled
 def _invalid_steps(model: Any, buckets: Buckets, steps: Any, fill: Any) -> Bool[Array, "T B"]:
     lanes = packed_potentials(model, buckets, steps, fill).lanes()
-    edge = (lanes.edge < jnp.inf).all(None if lanes.edge.ndim == 2 else (1, 2))
+    edge = (_edges.values_of(lanes.edge) < jnp.inf).all(None if lanes.shared else (1, 2))
     return ~((lanes.node < jnp.inf).all(1) & (edge | steps.first))
 
 

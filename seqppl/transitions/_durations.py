@@ -148,7 +148,7 @@ class Durations(Transitions):
         if is_overridden(self, "potentials", "statistics") or not self._num_states:
             return None
         successors, count = self._successors(), self.num_chain_states()
-        if count > MOST_DENSE_STATES or is_sparse(count, self._entries(successors)):
+        if count > MOST_DENSE_STATES or is_sparse(count, self._entries(successors, self.longest)):
             return visit_structure(successors, self.longest)
         return None
 
@@ -295,17 +295,17 @@ class Durations(Transitions):
     def _successors(self) -> Successors:
         return self.between.possible_successors() or every_successor(self._num_states)
 
-    def _entries(self, successors: Successors) -> int:
+    def _entries(self, successors: Successors, longest: int) -> int:
         """The chain's transitions: from each substate to the next, and to each other state."""
-        changes = successors.entries - np.count_nonzero(successors.staying())
-        return self.longest * (self._num_states + changes)
+        changes = successors.entries - int(successors.staying().sum())
+        return longest * (self._num_states + changes)
 
     def _require_room(self, longest: int) -> None:
         request, count = f"longest={longest:,}", self._num_states * longest
         if is_overridden(self, "potentials", "statistics"):
             within_memory(request, 64 * count**2)
         require_sparse(request, count)
-        within_memory(request, 64 * replace(self, longest=longest)._entries(self._successors()))
+        within_memory(request, 64 * self._entries(self._successors(), longest))
 
     def _absorbing(self) -> Bool[np.ndarray, " K"]:
         """The states that are never left, and so have no duration."""

@@ -29,7 +29,7 @@ def require_truths(allowed: np.ndarray) -> None:
         raise ValueError("allowed must hold True for each possible move, and False elsewhere.")
 
 
-def require_moves(moves: Bool[np.ndarray, " K"], ends: bool) -> None:
+def require_moves(moves: Bool[Any, " K"], ends: bool) -> None:
     if not (ends or moves.all()):
         raise ValueError(
             f"Row {moves.argmin()} of allowed has no move. Let that state stay as it is, "

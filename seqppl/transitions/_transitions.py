@@ -7,8 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
-from scipy.sparse import csr_array
+from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
@@ -25,7 +24,8 @@ from seqppl.transitions._distribution import (
 from seqppl.transitions._structure import Structure, plain_structure
 from seqppl.transitions._successors import Successors, Table, narrowed, require_dense, widened
 
-Possible = Bool[np.ndarray, "K K"] | csr_array
+Possible = Any
+"""A matrix `[K, K]` of booleans: an array or, for a compact part, a `csr_array`."""
 
 
 class Pilot(Protocol):
@@ -149,7 +149,7 @@ class Transitions(StateDistribution):
     def chain_structure(self) -> Structure | None:
         """What lets the chain skip the impossible transitions, if that pays."""
         found = self._sparse_successors()
-        return found and plain_structure(found, self.can_end)
+        return plain_structure(found, self.can_end) if found else None
 
     def num_transitions(self) -> int:
         """The number of entries in one step's edge."""
@@ -210,7 +210,7 @@ class Transitions(StateDistribution):
         if not self.is_compact:
             return
         padding = self.successor_table() < 0
-        for row, column in np.argwhere(probabilities.any(0)[:, : padding.shape[1]] & padding)[:1]:
+        for _, row, column in np.argwhere(probabilities[..., : padding.shape[1]] * padding)[:1]:
             raise ValueError(
                 f"{type(self).__name__}.potentials must give -inf at [{row}, {column}], where "
                 "successors has -1."
