@@ -13,7 +13,7 @@ from seqppl.emissions._emission import Emission
 from seqppl.emissions._reading import Observed, data_columns, read_once
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._given import checked
-from seqppl.parameters._overrides import is_overridden
+from seqppl.parameters._overrides import is_overridden, noting_absent_inputs
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing
@@ -70,7 +70,9 @@ def starting_values(emission: Emission, start: Start) -> Values:
     """`emission.init(start)`. A user's is given the observations of the rows, and is checked."""
     if not is_overridden(emission, "init"):
         return emission.init(start)
-    values, given = emission.init(_with_observations(emission, start)), values_of(emission)
+    start = _with_observations(emission, start)
+    with noting_absent_inputs(emission, "init", start.inputs):
+        values, given = emission.init(start), values_of(emission)
     name, wanted = f"{type(emission).__name__}.init", [p for p, x in given.items() if x is None]
     if not isinstance(values, Mapping) or not set(wanted) <= values.keys() <= given.keys():
         found = list(values) if isinstance(values, Mapping) else values

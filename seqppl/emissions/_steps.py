@@ -18,7 +18,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.data._arrays import Arrays
 from seqppl.emissions._reading import Observed, Shared, Source, array_module, data_columns
-from seqppl.parameters._overrides import call_with_known, is_overridden, overrides, takes
+from seqppl.parameters._overrides import (
+    call_with_known,
+    is_overridden,
+    noting_absent_inputs,
+    overrides,
+    takes,
+)
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import counted
 
@@ -99,7 +105,8 @@ def step_log_prob(
         return jnp.where(missing[..., None], 0, densities)
     if y.ndim > 1 and not takes_many_steps(emission):
         return at_each_step(partial(step_log_prob, emission), y, inputs)
-    return _checked(emission, "log_prob", emission.log_prob(y, inputs), y.shape[:-1])
+    with noting_absent_inputs(emission, "log_prob", inputs):
+        return _checked(emission, "log_prob", emission.log_prob(y, inputs), y.shape[:-1])
 
 
 def at_each_step(function: Callable[..., Any], y: Float[Array, "M N D"], inputs: PyTree) -> Any:
@@ -127,7 +134,8 @@ def step_sample(
 ) -> Float[Array, " D"]:
     """A draw from one state. `given` is the step's observation, which may be partly missing."""
     emission = jax.tree.map(jnp.asarray, emission)
-    draw = jnp.asarray(call_with_known(emission.sample, key, state, _own(inputs), given=given))
+    with noting_absent_inputs(emission, "sample", _own(inputs)):
+        draw = jnp.asarray(call_with_known(emission.sample, key, state, _own(inputs), given=given))
     if draw.ndim != 1 or (given is not None and draw.shape != given.shape):
         expected = "(channels,)" if given is None else given.shape
         raise ValueError(
@@ -181,7 +189,8 @@ def drawn_shape(emission: Any, inputs: PyTree) -> jax.ShapeDtypeStruct:
     """The shape and the dtype of what `sample` returns, without drawing."""
 
     def draw(emission: Any, state: Array, inputs: PyTree) -> Array:
-        return jnp.asarray(emission.sample(jax.random.key(0), state, inputs))
+        with noting_absent_inputs(emission, "sample", inputs):
+            return jnp.asarray(emission.sample(jax.random.key(0), state, inputs))
 
     return jax.eval_shape(draw, emission, np.int32(0), _own(inputs))
 

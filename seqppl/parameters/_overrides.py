@@ -7,7 +7,8 @@ to the base class's general method in a subclass that overrides it.
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, TypeVar
 
@@ -54,6 +55,18 @@ def is_ours(kind: type) -> bool:
 def call_with_known(method: Any, *arguments: Any, **options: Any) -> Any:
     """Call a bound method, without the optional keywords that it does not take."""
     return method(*arguments, **{k: x for k, x in options.items() if takes(method, k)})
+
+
+@contextmanager
+def noting_absent_inputs(part: Any, method: str, inputs: Any) -> Iterator[None]:
+    """If a user's method stumbles over inputs that are None, say why they are."""
+    try:
+        yield
+    except (TypeError, AttributeError, ValueError) as error:
+        if inputs is None and "None" in str(error) and is_overridden(part, method):
+            name = type(part).__name__
+            error.add_note(f"{name}.{method} is given None for inputs, unless it has inputs=.")
+        raise
 
 
 def takes(method: Any, keyword: str) -> bool:

@@ -16,7 +16,7 @@ from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
 from seqppl.parameters._given import shown
 from seqppl.parameters._origins import Held, require_resolved
-from seqppl.parameters._overrides import is_overridden
+from seqppl.parameters._overrides import is_overridden, noting_absent_inputs
 from seqppl.parameters._part import Part
 from seqppl.parameters._paths import children_of, replace, values_of
 from seqppl.parameters._precision import as_working_dtype, compiled_form, is_traced
@@ -151,12 +151,8 @@ def has_concrete_values(part: Part) -> bool:
 def step_potentials(part: StateDistribution, inputs: StepInputs) -> Float[Array, "*K K"]:
     """The part's potentials for one step, with their shape checked."""
     name, expected = type(part).__name__, part._potentials_shape()
-    try:
+    with noting_absent_inputs(part, "potentials", inputs):
         found = part.potentials(inputs)
-    except (TypeError, AttributeError) as error:
-        if inputs is None and "None" in str(error):
-            error.add_note(f"{name}.potentials is given None for inputs, unless it has inputs=.")
-        raise
     if (shape := getattr(found, "shape", None)) != expected:
         got = type(found).__name__ if shape is None else shape
         raise ValueError(f"{name}.potentials must return an array of shape {expected}, got {got}.")

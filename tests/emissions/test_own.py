@@ -151,6 +151,10 @@ def test_a_mistake_names_the_class_the_method_and_the_shape():
         Unfinished()
     with pytest.raises(ValueError, match=r"Exposed.sample must .* has 2 channels"):
         alone(Exposed(rate=1, inputs=True)).log_likelihood(sp.Sequences([np.ones((1, 2))], [[1.0]]))
+    with pytest.raises(TypeError, match=r"Exposed.sample is given None for inputs"):
+        alone(Exposed(rate=1)).log_likelihood([[1.0]])
+    with pytest.raises(AttributeError, match=r"Exposed.init is given None for inputs"):
+        sp.fit_em(sp.HMM(1, Exposed()), [[1.0, 2]])
 
 
 QUICK, VARIED = ("vector_autoregression",), ("binomial", "per_column")
