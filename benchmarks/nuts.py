@@ -1,14 +1,15 @@
 """Effective samples a second beside a NumPyro model written by hand. `run.py` calls this.
 
 Both have 3 Gaussian states, 2,000 steps, the same priors, and 4 chains of 1,000 draws after 1,000
-of warm-up, on all cores. Each gets a new process, and cold includes compilation. The size is the
-least bulk effective size of any parameter. The run fails if the posteriors differ.
+of warm-up, on all cores. Each gets a new process, and the first call includes compilation. NumPyro
+keeps nothing on disk, so its next process is as its first. The size is the least bulk effective
+size of any parameter. The run fails if the posteriors differ.
 """
 
 import time
 
 import numpy as np
-from measuring import figure, isolated, peak_megabytes, row, table
+from measuring import figure, in_new_processes, isolated, peak_megabytes, row, table
 
 STATES, STEPS, CHAINS, DRAWS = 3, 2000, 4, 1000
 MEANS = np.array([-2.5, 0, 2.5])
@@ -80,16 +81,22 @@ def measure(library):
 
 
 def compare(x64):
-    results, ratios = [isolated(measure, library, x64=x64) for library in (ours, by_hand)], []
+    (first, warm), (following, _) = in_new_processes(2, measure, ours, x64=x64)
+    their_first, their_warm = isolated(measure, by_hand, x64=x64)
+    pairs = {
+        "first ever": (first, their_first),
+        "next process": (following, their_first),
+        "warm": (warm, their_warm),
+    }
     import arviz
 
     table("call", "seqppl s", "size", "by hand s", "size", "ratio", "peak MB", "ratio")
-    for call, pair in zip(("cold", "warm"), zip(*results, strict=True), strict=True):
-        (mine, seconds, peak), (other, slower, their_peak) = pair
+    ratios = {}
+    for call, ((mine, seconds, peak), (other, slower, their_peak)) in pairs.items():
         size, theirs = (min(map(arviz.ess, np.moveaxis(x, 2, 0))) for x in (mine, other))
-        ratios.append(size / seconds / (theirs / slower))
-        cells = seconds, size, slower, theirs, ratios[-1], peak, their_peak / peak
+        ratios[call] = size / seconds / (theirs / slower)
+        cells = seconds, size, slower, theirs, ratios[call], peak, their_peak / peak
         row(call, *map(figure, cells))
         gap = np.abs(mine.mean((0, 1)) - other.mean((0, 1))) / other.std((0, 1))
         np.testing.assert_array_less(gap, 0.15)
-    return [("NUTS, effective samples a second", *ratios[::-1])]
+    return [("NUTS, effective samples a second", ratios["warm"], ratios["first ever"])]

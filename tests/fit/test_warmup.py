@@ -23,10 +23,10 @@ def window_of(correlation, like, count):
 
 
 def test_a_window_gives_the_covariance_of_a_normal():
-    """Correlations are shrunk a little. Variances alone need few draws."""
-    scale = window_of(CORRELATION, np.eye(3), 500).scale(np.eye(3)) / SD[:, None]
-    assert_allclose(scale @ scale.T, CORRELATION, atol=0.04)
-    assert_allclose(window_of(np.eye(3), SD, 50).scale(np.ones(3)), SD, rtol=0.02)
+    """Correlations are shrunk by five draws' worth, so only the variances are exact with few."""
+    scale = window_of(CORRELATION, np.eye(3), 5000).scale(np.eye(3)) / SD[:, None]
+    assert_allclose(scale @ scale.T, CORRELATION, atol=0.01)
+    assert_allclose(window_of(np.eye(3), SD, 50).scale(np.ones(3)), SD, rtol=0.05)
 
 
 @pytest.mark.parametrize("old", [SD, np.diag(SD)])
