@@ -75,7 +75,9 @@ class _Estimator(BaseEstimator):
 
     def predict(self, X: Any) -> list[list[Hashable]]:
         """The most probable labels of each sequence."""
-        return [path.tolist() for path in self.infer(X).best_path()]
+        posterior = self.infer(X)
+        labels = self.classes_.astype(object)  # Each is then made once, and not for every step.
+        return [x.tolist() for x in posterior._data._split(labels[posterior._mixture.best_path()])]
 
     def predict_marginals(self, X: Any) -> list[list[dict[Hashable, float]]]:
         """For each step of each sequence, the probability of each label."""

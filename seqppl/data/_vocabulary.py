@@ -1,8 +1,10 @@
 """The features that a model knows, and new data in its terms."""
 
+import struct
 from collections.abc import Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import compress, repeat
+from operator import iconcat
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from seqppl.data._inputs import Inputs, are_indicators, ones
 from seqppl.runtime._arguments import counted, listing, warn
 
 _SURPRISING = 8  # This many features, all unknown, look like a mistake.
+_RUN = 256  # The features of so many steps stay in the processor's cache while they are looked up.
 
 
 class Vocabulary:
@@ -41,6 +44,35 @@ class Vocabulary:
             self._latest = names, found
         return found
 
+    def known_features(self, steps: list[Any]) -> Inputs | None:
+        """Each step's list of names, less the unknown ones, with one look-up for each name.
+
+        It is None for steps in any other form, or with no known name. These are left to
+        `read_inputs` and `encode`, which also say what is wrong with them.
+        """
+        if self.width or not set(map(type, steps)) <= {list, tuple} or not self._is_text:
+            return None
+        starts = np.append(0, np.fromiter(map(len, steps), int, len(steps)).cumsum())
+        columns = np.empty(starts[-1], np.int32)
+        for first in range(0, len(steps), _RUN):
+            names: list[Any] = reduce(iconcat, steps[first : first + _RUN], [])
+            found = columns[starts[first] :][: len(names)]
+            try:
+                pack = struct.Struct(f"{len(names)}i").pack
+                found[:] = np.frombuffer(pack(*map(self._places.get, names, repeat(-1))), np.int32)
+            except TypeError:
+                return None
+            unknown = map(names.__getitem__, np.flatnonzero(found < 0).tolist())
+            if not set(map(type, unknown)) <= {str}:
+                return None
+        starts = starts.astype(np.int32 if len(columns) < 2**31 else int)
+        sparse = _without_unknown(None, columns, starts, len(self.names))
+        return Inputs(self.names, np.zeros((len(steps), 0)), sparse) if sparse.nnz else None
+
+    @cached_property
+    def _is_text(self) -> bool:
+        return set(map(type, self.names)) == {str}
+
     def including(self, inputs: Inputs) -> "Vocabulary":
         """With the new features too. Dense ones keep the data's order, and the rest are sorted."""
         self._require_same_form(inputs)
@@ -65,9 +97,11 @@ class Vocabulary:
 
     def encode(self, inputs: Inputs) -> tuple[Float[np.ndarray, "N D"], csr_array]:
         """The dense columns, and the others at their places among all the names."""
+        if inputs.names is self.names:  # As from `known_features`.
+            return inputs.numbers.astype(float), inputs.sparse
         rows, places = len(inputs.dense), self.places(inputs.names)
         self._require_same_form(inputs)
-        missing = np.setdiff1d(np.arange(self.width), places)
+        missing = np.setdiff1d(np.arange(self.width), places[places < self.width])
         if rows and len(missing):
             raise ValueError(
                 f"The data lacks the inputs {listing(self.names[i] for i in missing)}."
@@ -108,12 +142,22 @@ class Vocabulary:
 
 def moved(matrix: csr_array, places: Int[np.ndarray, " F"], width: int) -> csr_array:
     """Each column at its new place, or dropped where that is -1."""
-    columns, values, starts = places[matrix.indices], matrix.data, matrix.indptr
+    values = None if are_indicators(matrix) else matrix.data
+    return _without_unknown(values, places[matrix.indices], matrix.indptr, width)
+
+
+def _without_unknown(
+    values: Float[np.ndarray, " n"] | None,
+    columns: Int[np.ndarray, " n"],
+    starts: Int[np.ndarray, " N+1"],
+    width: int,
+) -> csr_array:
+    """The entries whose column is not -1. With no `values`, they are indicators."""
     if not (kept := columns >= 0).all():
-        columns = columns[kept]
-        values = ones(len(columns)) if are_indicators(matrix) else values[kept]
+        columns, values = columns[kept], None if values is None else values[kept]
         starts = (starts - np.searchsorted(np.flatnonzero(~kept), starts)).astype(starts.dtype)
-    return csr_array((values, columns, starts), (matrix.shape[0], width))
+    values = ones(len(columns)) if values is None else values
+    return csr_array((values, columns, starts), (len(starts) - 1, width))
 
 
 def _by_position(names: tuple[Hashable, ...]) -> bool:

@@ -108,6 +108,24 @@ def test_a_long_list_of_features_is_read_to_its_end(size):
     assert sp.Sequences(inputs=[steps]).inputs == [[{word: 1} for (word,) in steps]]
 
 
+def test_plain_lists_are_tagged_as_sequences_are_and_as_strictly():
+    """Lists take a shorter way. Some steps here are empty, or hold unknown or repeated names."""
+    rng = np.random.default_rng(0)
+    weight = {f"f{i}": dict(enumerate(rng.normal(size=2))) for i in range(40)}
+    steps = [[f"f{i}" for i in rng.integers(50, size=rng.integers(4))] for _ in range(600)]
+    model, lists = sp.CRF(2, weight=weight), [steps[:100], [], steps[100:]]
+    scores = [[sum(weight[f][k] for f in x if f in weight) for k in (0, 1)] for x in steps]
+    for data in (lists, sp.Sequences(inputs=lists)):
+        marginals = model.infer(data).marginals()
+        assert list(map(len, marginals)) == [100, 0, 500]
+        np.testing.assert_allclose(np.concatenate(marginals), softmax(scores, 1), atol=1e-5)
+    for bad, message in ((1.5, "a mix of text and numbers"), (None, "NaN"), ([], "a mix of text")):
+        with pytest.raises(ValueError, match=f"sequence 3 hold {message}.* at step 1"):
+            model.infer([*lists, [["f1"], ["f2", bad]]])
+    with pytest.warns(UserWarning, match="None of the data's features"):
+        model.infer([[list("abcdefgh")]])
+
+
 class Nested(eqx.Module):
     """Its ids start at 1, and come with a number that may be negative."""
 

@@ -25,6 +25,7 @@ from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._devices import on_cpu
 
 _UNROLL_SLOTS = 32
+_RUN = 2**14  # So many slots are filled at once, which keeps the work in the processor's cache.
 _SMALL_PADDING = 2**20  # Padding that takes fewer numbers than this is not worth avoiding.
 _CLIP: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
 _DROP, _UNCHECKED = _CLIP | {"mode": "drop"}, _CLIP | {"mode": "promise_in_bounds"}
@@ -153,19 +154,21 @@ def packed(
 def _by_slot(
     sparse: csr_array, rows: Int[np.ndarray, " F"], height: int, count: int, layout: Layout
 ) -> tuple[UInt[Array, "S T B"], Float[Array, "S T B"] | None]:
-    """The `rows` and values of each step's features. A slot at a time takes the least memory."""
-    step = np.asarray(layout.pack(np.arange(layout.size), layout.size))
+    """The `rows` and the values of each step's features, in `count` slots."""
+    step = np.asarray(layout.pack(np.arange(layout.size), layout.size)).ravel()
     starts, ends = sparse.indptr.take(step), sparse.indptr.take(step + 1, mode="clip")
-    slots = np.full((count, *step.shape), height, slot_dtype(height))
+    slots = np.full((count, len(step)), height, slot_dtype(height))
     values = None if are_indicators(sparse) else np.zeros(slots.shape, as_working_dtype(0).dtype)
-    rows = rows.astype(slots.dtype)
-    for slot in range((ends - starts).max()):
-        entry = np.add(starts, slot, dtype=np.intp)
-        filled = entry < ends
-        np.copyto(slots[slot], rows.take(sparse.indices.take(entry, mode="clip")), where=filled)
+    rows, used = rows.astype(slots.dtype), int((ends - starts).max())
+    size = _RUN // max(used, 1) + 1
+    for run in (slice(first, first + size) for first in range(0, len(step) * bool(used), size)):
+        entry = starts[run] + np.arange(used)[:, None]
+        filled, features = entry < ends[run], sparse.indices.take(entry, mode="clip")
+        np.copyto(slots[:used, run], rows.take(features), where=filled)
         if values is not None:
-            np.copyto(values[slot], sparse.data.take(entry, mode="clip"), where=filled)
-    return layout.placed(slots), None if values is None else layout.placed(values)
+            np.copyto(values[:used, run], sparse.data.take(entry, mode="clip"), where=filled)
+    shape = count, layout.length, layout.width
+    return jax.tree.map(lambda x: layout.placed(x.reshape(shape)), (slots, values))
 
 
 def packed_dense(

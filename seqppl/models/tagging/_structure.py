@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
 from seqppl.data._inputs import Inputs
+from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import SCHEMES, Tags
 from seqppl.models.tagging._centring import INTERCEPT_PATHS, Centrings, Coordinates
@@ -77,6 +79,17 @@ class Structure(NamedTuple):
             return nodes, inputs
         return nodes, inputs.only(self.transition_columns(inputs.names))
 
+    def known_inputs(self, data: Any) -> Sequences | None:
+        """Plain lists of features, read straight into the vocabulary. None for any other data."""
+        if self.network is not None or self.options.transition_inputs:
+            return None
+        if type(data) is not list or set(map(type, data)) != {list}:
+            return None
+        if (inputs := self.nodes.vocabulary.known_features([*chain.from_iterable(data)])) is None:
+            return None
+        layout = Layout(np.fromiter(map(len, data), int, len(data)))
+        return Sequences(inputs=[[]])._with(layout=layout, _inputs=inputs)
+
     def transition_columns(self, names: tuple[Hashable, ...]) -> np.ndarray:
         """The positions of the `names` that `transition_inputs` picks."""
         chosen = self.options.transition_inputs
@@ -86,11 +99,11 @@ class Structure(NamedTuple):
 
     def coordinates(self, centrings: Centrings) -> Coordinates:
         allowed, shifts = self.allowed(), {}
-        for (path, chain), centring, linear in zip(
+        for (path, holders), centring, linear in zip(
             INTERCEPT_PATHS.items(), centrings, self.linears, strict=True
         ):
             if centring.features:
-                masks = {name: allowed[CHAIN_PATHS.index(name)] for name in chain}
+                masks = {name: allowed[CHAIN_PATHS.index(name)] for name in holders}
                 shifts[path] = centring.intercept_shift(linear.cells, masks)
         gauge = centrings[0].gauge or centrings[1].gauge
         return Coordinates(shifts, None if gauge is None else gauge_of(allowed, *gauge))

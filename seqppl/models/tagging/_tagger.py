@@ -38,6 +38,7 @@ from seqppl.parameters._network import Network, weights_of
 from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import as_working_dtype
+from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, generator, listing, non_negative, whole_number
 
 _PRIOR_SCALE = 2.5
@@ -127,9 +128,13 @@ class Tagger(Model):
         frame = frame[frame["weight"] != 0]
         return frame.sort_values("weight", key=lambda x: -x.abs(), kind="stable", ignore_index=True)
 
+    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
+        """The posterior over each sequence's labels. Known ones count only with `clamp=True`."""
+        return super().infer(self._structure.known_inputs(data) or data, clamp=clamp)
+
     def simulate(self, data: Any, *, seed: int = 0) -> Sequences:
         """The data, with labels drawn from the model given its inputs."""
-        posterior = self.infer(data)
+        posterior = self.infer(self.as_sequences(data))
         path = posterior._mixture.sample(1, generator(seed))
         return posterior._data._with(_labels=name_array(self.state_names)[path[:, 0]])
 
