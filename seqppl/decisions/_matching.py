@@ -69,8 +69,9 @@ def best_alarms(
     origins, last = jax.device_get(_survivors(*padded, np.int32(len(places)), worth, events))
     chosen = []
     while last >= 0:
-        chosen.append(last)
-        last = origins[last]
+        place, kind = divmod(last, origins.shape[1])
+        chosen.append(place)
+        last = origins[place, kind]
     return np.array(chosen[::-1], int)
 
 
@@ -81,43 +82,49 @@ def _survivors(
     count: Int[Array, ""],
     worth: Float[Array, " W"],
     line: Array | None,
-) -> tuple[Int[Array, " M"], Int[Array, ""]]:
+) -> tuple[Int[Array, "M kinds"], Int[Array, ""]]:
     """Viterbi over "the latest alarm is here". Each survivor carries its matching on the samples.
 
-    Slot 0 holds the best survivor too old to interact, and the others the latest W - 1. Returns
-    the best predecessor of each of the first `count` alarms, and the best last alarm; -1 is none.
+    With samples, a place has two survivors. One has the past that is best if no alarm follows, and
+    the other the past that is best if later alarms take all the later events. The first slots hold
+    the best survivor too old to interact, and the others those of the latest W - 1 places. Returns
+    the predecessor of each survivor and the best last one, as flat positions; -1 is none.
     """
     width, samples = len(worth), 0 if line is None else line.shape[1]
-    far = jnp.full(width, -width, places.dtype)
+    kinds = np.arange(1 if line is None else 2, dtype=np.int32)
+    far = jnp.full(width * len(kinds), -width, places.dtype)
 
     def step(m: Array, carry: tuple) -> tuple:
         scores, owners, where, tables, origins = carry
         gaps = places[m] - where
         if line is None:
-            lost, table = jnp.where(gaps < width, jnp.inf, 0), tables[0]
-            origin = (scores - lost).argmax()
+            lost, table = jnp.where(gaps < width, jnp.inf, 0), tables[:1]
+            origin = (scores - lost).argmax(keepdims=True)
         else:
             offers = worth[:, None] * lax.dynamic_slice_in_dim(line, places[m] - width // 2, width)
             shifted = jax.vmap(lambda x, gap: x[jnp.minimum(jnp.arange(width + 1) + gap, width)])(
                 tables, gaps
             )
-            lost = (offers.max(0) - jnp.maximum((shifted[:, :-1] + offers).max(1), 0)).mean(1)
-            origin = (scores - lost).argmax()
-            table = shifted[origin].at[1:].max(lax.cummax(shifted[origin, :-1] + offers))
+            taken, half = shifted[:, :-1] + offers, width // 2 + 1
+            lost = (offers.max(0) - jnp.maximum(taken.max(1), 0)).mean(1)
+            so_far = jnp.maximum(taken[:, :half].max(1), shifted[:, half]).mean(1)
+            origin = jnp.stack([scores - lost, scores + so_far]).argmax(1)
+            table = shifted[origin].at[:, 1:].max(lax.cummax(shifted[origin, :-1] + offers, 1))
         score = scores[origin] - lost[origin] + gains[m]
-        slot = 1 + m % (width - 1)
-        retired = jnp.where(scores[slot] > scores[0], slot, 0)
-        scores = scores.at[0].set(scores[retired]).at[slot].set(score)
+        slots = len(kinds) * (1 + m % (width - 1)) + kinds
+        retired = jnp.where(scores[slots[0]] > scores[0], slots[0], 0)
+        scores = scores.at[0].set(scores[retired]).at[slots].set(score)
         return (
             scores - scores.max(),
-            owners.at[0].set(owners[retired]).at[slot].set(m),
-            where.at[slot].set(places[m]),
-            tables.at[slot].set(table - table[-1]),
+            owners.at[0].set(owners[retired]).at[slots].set(len(kinds) * m + kinds),
+            where.at[slots].set(places[m]),
+            tables.at[slots].set(table - table[:, -1:]),
             origins.at[m].set(owners[origin]),
         )
 
-    scores = jnp.where(jnp.arange(width) == 0, 0, -jnp.inf).astype(gains.dtype)
-    tables = jnp.zeros((width, width + 1, samples), gains.dtype)
-    start = scores, jnp.full_like(far, -1), far, tables, jnp.zeros_like(places)
+    scores = jnp.where(jnp.arange(len(far)) == 0, 0, -jnp.inf).astype(gains.dtype)
+    tables = jnp.zeros((len(far), width + 1, samples), gains.dtype)
+    origins = jnp.zeros((len(places), len(kinds)), places.dtype)
+    start = scores, jnp.full_like(far, -1), far, tables, origins
     scores, owners, *_, origins = lax.fori_loop(jnp.int32(0), count, step, start)
     return origins, owners[scores.argmax()]

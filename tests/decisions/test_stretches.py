@@ -68,3 +68,16 @@ def test_a_sweep_searches_only_near_the_last_changes():
     alarms = [53, 130, 203, 280, 353]
     assert search.sweep(alarms, np.arange(400)) == [50, 200, 350]
     assert search.sweep(alarms, np.array([353]))[:2] == [53, 130]
+
+
+@pytest.mark.parametrize("tolerance", [2, slow(5)])
+def test_events_that_are_certain_get_their_own_steps_however_close(tolerance):
+    model = sp.HMM(
+        2, sp.emissions.Gaussian([0, 9], 1), initial=[1, 0], transition=[[0.7, 0.3], [0.7, 0.3]]
+    )
+    events, readings = [20, 22, 50, 52, 54, 56, 59, 61, 63, 67, 69], np.zeros(100)
+    readings[events] = 9
+    loss = sp.losses.Events(1, miss=5, false_alarm=1, tolerance=tolerance, timing=1)
+    decision = sp.decide(model.infer(readings), loss)
+    assert decision.actions[0].tolist() == events
+    assert_allclose(decision.expected_cost, 0, atol=1e-3)
