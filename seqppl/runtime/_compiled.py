@@ -115,8 +115,10 @@ class compiled:
             with suppress(Exception):  # Whatever is wrong with it, compiling is the remedy.
                 return _executables.loaded(kept, objects, device)
         lowered = self._lowered(call, leaves, order)
+        if is_large := sum(map(np.size, leaves)) > _LARGE:
+            return_freed_memory()
         program, is_new = _executables.built(lowered)
-        if sum(map(np.size, leaves)) > _LARGE:
+        if is_large:
             return_freed_memory()
         if place and is_new:
             with suppress(Exception):  # Each device and callback refuses in its own way.
