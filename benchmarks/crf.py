@@ -2,7 +2,8 @@
 
 Each library gets a new process and the same Python lists of features. A fit runs from those lists
 to a model, with default stopping, compilation included. Tagging runs from lists to labels. Memory
-is the peak of the whole process, the lists included.
+is the peak of the whole process, the lists included. seqppl runs for the first time ever, and then
+in the next process, which finds its programs on disk.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import tempfile
 import time
 from functools import cache
 
-from measuring import isolated, peak_megabytes, row, table, timed
+from measuring import in_new_processes, isolated, peak_megabytes, row, table, timed
 
 CORPORA = {"conll2000": False, "ewt": False, "ocr": True}  # Whether all weights exist.
 
@@ -67,25 +68,30 @@ def measure(library, name, lists):
 
 
 @cache
-def result(library, name, x64):
+def results(library, name, x64, processes):
     with tempfile.TemporaryDirectory() as scratch:
         isolated(save_lists, name, lists := os.path.join(scratch, name))
-        return isolated(measure, library, name, lists, x64=x64)
+        return in_new_processes(processes, measure, library, name, lists, x64=x64)
 
 
-def compare(names, x64):
-    """Returns the last corpus's ratio of the times to fit."""
+def compare(names, x64, processes=2):
+    """Returns the last corpus's ratio of the times to fit, for the first time ever."""
     columns = "objective", "accuracy %", "fit s", "tag, cold s", "tag, warm s", "peak MB"
     table("corpus", "", *columns, left=2)
+
+    def show(name, library, found):
+        row(name, library, *(f"{x:.2f}" for x in found[:-1]), f"{found[-1]:.0f}")
+
     for name in names:
-        ours, theirs = result(seqppl, name, x64), result(crfsuite, name, True)
-        for library, found in ("seqppl", ours), ("CRFsuite", theirs):
-            row(name, library, *(f"{x:.2f}" for x in found[:-1]), f"{found[-1]:.0f}")
-        ratios = [b / a for a, b in zip(ours[2:], theirs[2:], strict=True)]
-        row(name, "ratio", "", "", *(f"{x:.2f}" for x in ratios))
-        if ours[0] > 1.001 * theirs[0] or ours[1] < theirs[1] - 0.1:
-            raise SystemExit("seqppl's fit is worse than CRFsuite's.")
-    return ratios[0]
+        (theirs,), runs = results(crfsuite, name, True, 1), results(seqppl, name, x64, processes)
+        show(name, "CRFsuite", theirs)
+        for library, ours in zip(("seqppl", "seqppl, next process"), runs, strict=False):
+            show(name, library, ours)
+            ratios = (b / a for a, b in zip(ours[2:], theirs[2:], strict=True))
+            row(name, "ratio", "", "", *(f"{x:.2f}" for x in ratios))
+            if ours[0] > 1.001 * theirs[0] or ours[1] < theirs[1] - 0.1:
+                raise SystemExit("seqppl's fit is worse than CRFsuite's.")
+    return theirs[2] / runs[0][2]
 
 
 def headline(x64):
@@ -93,7 +99,7 @@ def headline(x64):
     if "SEQPPL_DATA" not in os.environ:
         print("Skipped: set SEQPPL_DATA to a folder that holds CoNLL-2000.")
         return []
-    return [("CRF, CoNLL-2000", float("nan"), compare(["conll2000"], x64))]
+    return [("CRF, CoNLL-2000", float("nan"), compare(["conll2000"], x64, 1))]
 
 
 if __name__ == "__main__":
