@@ -81,7 +81,7 @@ class MEMM(Tagger):
         if lanes.shared:
             edges = _edge_per_lane(lanes)[jnp.arange(before.shape[1]), before].mT
         else:
-            edges = jnp.take_along_axis(lanes.edge, before[:, None, None], 1)[:, 0]
+            edges = jnp.take_along_axis(_edge(lanes), before[:, None, None], 1)[:, 0]
         scores = lanes.node + jnp.where(lanes.steps.first[:, None], 0, edges)
         terms = _at_labels(normalise(scores.swapaxes(0, 1))[0].swapaxes(0, 1), batch.labels)
         return sum_steps(terms if batch.weights is None else terms * batch.weights)
@@ -90,7 +90,7 @@ class MEMM(Tagger):
         """log p(label | previous label, inputs) on the edges, and at a first step on the node."""
         lanes = self._scores(batch).lanes()
         within_memory("Scoring every move of every step", 4 * lanes.node.size * len(self.initial))
-        edge = lanes.node[:, None] + (lanes.edge[..., None] if lanes.shared else lanes.edge)
+        edge = lanes.node[:, None] + (_edge(lanes)[..., None] if lanes.shared else _edge(lanes))
         edge = jnp.moveaxis(normalise(jnp.moveaxis(edge, 2, 0))[0], 0, 2)
         first = normalise(lanes.node.swapaxes(0, 1))[0].swapaxes(0, 1)
         node = jnp.where(lanes.steps.first[:, None], first, 0)
@@ -104,14 +104,19 @@ def _labelled_path_scores(lanes: Lanes, labels: Int[Array, "T B"]) -> Float[Arra
     edges = (
         _edge_per_lane(lanes)[lane, before, after]
         if lanes.shared
-        else lanes.edge[t, before, after, lane]
+        else _edge(lanes)[t, before, after, lane]
     )
     return _at_labels(lanes.node, labels) + jnp.where(lanes.steps.first, 0, edges)
 
 
+def _edge(lanes: Lanes) -> Float[Array, "K K"] | Float[Array, "T K K B"]:
+    """A tagger's edge is always a plain array."""
+    return jnp.asarray(lanes.edge)
+
+
 def _edge_per_lane(lanes: Lanes) -> Float[Array, "B K K"]:
     """A copy for each lane, so that the gradient is many short sums, which round less than one."""
-    return jnp.broadcast_to(lanes.edge, (lanes.node.shape[2], *lanes.edge.shape))
+    return jnp.broadcast_to(_edge(lanes), (lanes.node.shape[2], *_edge(lanes).shape))
 
 
 def _at_labels(scores: Float[Array, "T K B"], labels: Int[Array, "T B"]) -> Float[Array, "T B"]:

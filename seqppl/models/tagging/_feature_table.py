@@ -3,6 +3,7 @@
 The weights are scattered into a table with a row for each feature and a column for each state or
 transition. Dense features multiply its first rows. A step lists its sparse features as row numbers,
 one to a slot, and those rows are gathered and summed. Every step has the same number of slots.
+`_tile_tables` refines this layout for the tiles of a large batch.
 """
 
 from typing import Any, NamedTuple
@@ -28,14 +29,15 @@ _UNROLL_SLOTS = 32
 _RUN = 2**14  # So many slots are filled at once, which keeps the work in the processor's cache.
 _SMALL_PADDING = 2**20  # Padding that takes fewer numbers than this is not worth avoiding.
 _CLIP: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
-_DROP, _UNCHECKED = _CLIP | {"mode": "drop"}, _CLIP | {"mode": "promise_in_bounds"}
+_DROP: dict[str, Any] = _CLIP | {"mode": "drop"}
+_UNCHECKED: dict[str, Any] = _CLIP | {"mode": "promise_in_bounds"}
 
 
 class Packed(NamedTuple):
     """Each step's features. An unused slot points just past the table, whose last row is zero.
 
-    So a gather reads zeros for it, and a scatter skips it.
-    `values` is None if every sparse feature is an indicator.
+    So a gather reads zeros for it, and a scatter skips it. `values` is None if every sparse feature
+    is an indicator.
     """
 
     dense: Float[Array, "T D B"]
@@ -100,9 +102,8 @@ class Table(eqx.Module):
         if len(packed.slots):
             sums = _summed_rows(table, packed.slots, packed.values)
             if self.terms is not None:
-                target, value = self.terms
-                direct = direct if value is None else direct * value
-                flat = sums.ravel().at[target].add(direct, **_DROP)
+                direct = direct if self.terms.value is None else direct * self.terms.value
+                flat = sums.ravel().at[self.terms.target].add(direct, **_DROP)
                 # Without the barrier, XLA transposes the gradient once for each of its two uses.
                 sums = lax.optimization_barrier(flat.reshape(sums.shape))
             scores += sums[..., :columns].mT
@@ -144,7 +145,7 @@ def packed(
         sparse, overflow = _with_rows_for(crowded, moved(sparse, rows, height), count)
         within_memory("The steps with the most features", len(overflow.step) * stride)
         table = replace(table, overflow=overflow.padded(round_up(len(overflow.step), 1)))
-        rows, counts = np.arange(height), np.diff(sparse.indptr)
+        rows, counts = np.arange(height, dtype=np.int32), np.diff(sparse.indptr)
     slots = int(counts.max(initial=0))
     slots = slots if every_weight else round_up(max(slots, 4), 1) * (size > dense.shape[1])
     within_memory(f"Up to {slots:,} features a step", 2 * slots * layout.cells)
@@ -161,7 +162,7 @@ def _by_slot(
     values = None if are_indicators(sparse) else np.zeros(slots.shape, as_working_dtype(0).dtype)
     rows, used = rows.astype(slots.dtype), int((ends - starts).max())
     size = _RUN // max(used, 1) + 1
-    for run in (slice(first, first + size) for first in range(0, len(step) * bool(used), size)):
+    for run in (slice(first, first + size) for first in range(0, len(step), size)):
         entry = starts[run] + np.arange(used)[:, None]
         filled, features = entry < ends[run], sparse.indices.take(entry, mode="clip")
         np.copyto(slots[:used, run], rows.take(features), where=filled)
@@ -176,8 +177,7 @@ def packed_dense(
 ) -> tuple[Packed, Table]:
     """One lane that has a column for every feature. It may be traced."""
     shape = (dense.shape[1] + 1, *[states] * (len(cells) - 1))
-    no_slots = np.zeros((0, len(dense), 1), slot_dtype(0))
-    features = Packed(dense.astype(float)[..., None], no_slots, None)  # type: ignore[arg-type]
+    features = Packed(dense.astype(float)[..., None], jnp.zeros((0, len(dense), 1), int), None)
     return features, Table(None, _flat_positions(cells[0], cells[1:], shape), shape)  # type: ignore[arg-type]
 
 
@@ -187,7 +187,7 @@ def stride_of(shape: tuple[int, ...]) -> int:
     return round_up(columns) if columns < 8 else -(-columns // 8) * 8
 
 
-def slot_dtype(height: int) -> type:
+def slot_dtype(height: int) -> type[np.unsignedinteger]:
     """Unsigned, since XLA then checks an index against one bound and not two."""
     return np.uint16 if height < 2**16 else np.uint32
 

@@ -23,7 +23,7 @@ from seqppl.models.tagging._feature_table import (
     stride_of,
 )
 
-# In the instructions that one term takes, for each column of the table.
+# What it costs to keep a row, and to use it once: for each of its columns, and relative to a term.
 _ROW_COST, _USE_COST = 1 / 4, 1 / 32
 
 
@@ -127,5 +127,5 @@ def _deserves_row(uses: Int[np.ndarray, " rows"], weights: _Weights) -> Bool[np.
 def _unused_last(part: Packed, slots: UInt[np.ndarray, "S T B"], unused: int) -> Packed:
     """With each step's unused `slots` last, so that the processor foresees which it will skip."""
     order = np.argsort(slots == unused, 0, kind="stable")
-    values = None if part.values is None else np.take_along_axis(part.values, order, 0)
+    values = None if part.values is None else np.take_along_axis(np.asarray(part.values), order, 0)
     return Packed(part.dense, np.take_along_axis(slots, order, 0), values)  # type: ignore[arg-type]
