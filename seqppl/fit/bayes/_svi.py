@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import repeat
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 import numpyro
 import optax
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, UInt32
 from numpyro.distributions import ImproperUniform, constraints
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 
@@ -95,16 +95,15 @@ def fit_svi(
 
     def work(checkpointer: Checkpointer) -> BayesianFit:
         with task.placed():
-            svi = _svi(guide, transformation or _adam(rate, steps), size, as_working_dtype(0).dtype)
+            recipe = _Recipe(guide, transformation or _adam(rate, steps), size)
             target = jax.device_put(best_starts(task, task.targets(1, RESTARTS, progress))[0])
-            keys = jax.random.split(jax.random.key(task.rng.integers(2**31)), 1 + draws)
+            own_seed = np.uint32(task.rng.integers(2**31))
             batches = _minibatches(task, target, batch_size, lanes)
             with progress_bar("SVI", steps, " steps", progress) as bar:
-                state, history = _minimise(
-                    svi, batches, keys[0], steps, Progress(checkpointer, bar)
-                )
+                shown = Progress(checkpointer, bar)
+                state, history = _minimise(recipe, batches, own_seed, steps, shown)
             chunks = np.array_split(np.arange(draws), -(-draws * size // 2**22))
-            parts = [jax.device_get(_draw(svi, target, state, keys[1 + x])) for x in chunks]
+            parts = [jax.device_get(_draw(recipe, target, state, own_seed, x)) for x in chunks]
         samples = jax.tree.map(lambda *x: np.concatenate(x)[None], *parts)
         return _finished(task, task.draws(samples, progress), method, history)
 
@@ -129,25 +128,37 @@ def _finished(
 @lru_cache(8)
 def _adam(rate: float, steps: int) -> optax.GradientTransformation:
     """It forgets early gradients soon, as they are far larger than the later ones."""
-    return optax.adam(optax.cosine_decay_schedule(rate, steps, alpha=1e-3, exponent=2), b2=0.99)
+    # The schedule would turn its steps into a float when first called, and so change its key.
+    schedule = optax.cosine_decay_schedule(rate, float(steps), alpha=1e-3, exponent=2)
+    return optax.adam(schedule, b2=0.99)
 
 
-@lru_cache(8)
-def _svi(guide: Any, optimizer: Any, size: int, dtype: Any) -> SVI:
-    """The guide is over the move from the start, so one serves every problem of a size."""
+class _Recipe(NamedTuple):
+    """Each program makes NumPyro's `SVI` anew from this, as one that has begun holds arrays.
 
-    def model(
-        target: Target | None = None, start: Array | None = None, lanes: int | None = None
+    The guide is over the move from the start, so one serves every problem of a size.
+    """
+
+    guide: Any
+    optimizer: Any
+    size: int
+
+    def begun(self, seed: UInt32[Array, ""] | int = 0) -> tuple[SVI, Any]:
+        """With its first state."""
+        at_start = init_to_value(values={"move": as_working_dtype(np.zeros(self.size))})
+        guide = self.guide(self._model, init_loc_fn=at_start)
+        svi = SVI(self._model, guide, self.optimizer, Trace_ELBO())
+        return svi, svi.init(jax.random.fold_in(jax.random.key(seed), 0))
+
+    def _model(
+        self, target: Target | None = None, start: Array | None = None, lanes: int | None = None
     ) -> None:
-        move = numpyro.sample("move", ImproperUniform(constraints.real_vector, (), (size,)))
+        move = numpyro.sample("move", ImproperUniform(constraints.real_vector, (), (self.size,)))
         if target is not None:
             width, some = target.problem.batch.steps.real.shape[1], None
             if lanes is not None and lanes < width:
                 some = jax.random.permutation(numpyro.prng_key(), width)[:lanes]
             numpyro.factor("density", target.log_density(start + move, some))
-
-    at_start = init_to_value(values={"move": np.zeros(size, dtype)})
-    return SVI(model, guide(model, init_loc_fn=at_start), optimizer, Trace_ELBO())
 
 
 def _minibatches(
@@ -163,7 +174,7 @@ def _minibatches(
 
 
 def _minimise(
-    svi: SVI, minibatches: Iterator[tuple], key: PRNGKeyArray, steps: int, shown: Progress
+    recipe: _Recipe, minibatches: Iterator[tuple], seed: np.uint32, steps: int, shown: Progress
 ) -> tuple[Any, Float[np.ndarray, " steps"]]:
     reached = 0
 
@@ -173,13 +184,16 @@ def _minimise(
             target, lanes, count = next(minibatches)
             reached += count
         count = min(reached, steps) - done
-        state, losses = _advance(svi, lanes, target, state, count)
+        state, losses = _advance(recipe, lanes, target, state, count)
         return state, {"loss": np.asarray(losses, float)[:count]}
 
-    state, records = shown.checkpointer.loop(
-        advance, jax.tree.map(_strongly_typed, svi.init(key)), steps, shown.bar
-    )
+    state, records = shown.checkpointer.loop(advance, _begin(recipe, seed), steps, shown.bar)
     return state, records["loss"]
+
+
+@partial(compiled, static_argnums=0)
+def _begin(recipe: _Recipe, seed: UInt32[Array, ""]) -> Any:
+    return jax.tree.map(_strongly_typed, recipe.begun(seed)[1])
 
 
 def _strongly_typed(x: Any) -> Array:
@@ -189,10 +203,10 @@ def _strongly_typed(x: Any) -> Array:
 
 @partial(compiled, static_argnums=(0, 1))
 def _advance(
-    svi: SVI, lanes: int | None, target: Target, state: Any, count: int
+    recipe: _Recipe, lanes: int | None, target: Target, state: Any, count: int
 ) -> tuple[Any, Array]:
     """A step whose objective is not finite is skipped."""
-    start = target.start()
+    svi, start = recipe.begun()[0], target.start()
 
     def step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state, loss = svi.stable_update(carry[0], target, start, lanes)
@@ -202,12 +216,17 @@ def _advance(
 
 
 @partial(compiled, static_argnums=0)
-def _draw(svi: SVI, target: Target, state: Any, keys: PRNGKeyArray) -> Values:
-    def one(key: PRNGKeyArray) -> Values:
+def _draw(
+    recipe: _Recipe, target: Target, state: Any, seed: UInt32[Array, ""], numbers: Int[Array, " D"]
+) -> Values:
+    svi = recipe.begun()[0]
+
+    def one(number: Int[Array, ""]) -> Values:
+        key = jax.random.fold_in(jax.random.key(seed), 1 + number)
         move = svi.guide.sample_posterior(key, svi.get_params(state))["move"]
         return target.values(target.start() + move)
 
-    return jax.vmap(one)(keys)
+    return jax.vmap(one)(numbers)
 
 
 def _notes(history: np.ndarray, size: int) -> list[str]:
