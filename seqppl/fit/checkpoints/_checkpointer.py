@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -199,23 +200,29 @@ def checkpointed(
         checkpointer = Checkpointer(
             _archive.as_path("checkpoint", checkpoint), digest(identity()), older
         )
-    start = rng.bit_generator.state
+    return _attempt(work, checkpointer, rng, rng.bit_generator.state)
 
-    def attempt() -> Result:
-        require_unforked()
-        rng.bit_generator.state = start
-        try:
-            return work(checkpointer)
-        except KeyboardInterrupt as stop:
-            if not several_processes():
-                _INTERRUPTED[:] = [(checkpointer, as_here(attempt))]
-                stop.add_note("seqppl.resume() goes on with this fit, or ends it with stop=True.")
-            raise
-        finally:
-            if not checkpointer.halted:
-                checkpointer.write()
 
-    return attempt()
+def _attempt(
+    work: Callable[[Checkpointer], Result],
+    checkpointer: Checkpointer,
+    rng: np.random.Generator,
+    start: Any,
+) -> Result:
+    """A closure would refer to itself, and hold the fit's data until a garbage collection."""
+    require_unforked()
+    rng.bit_generator.state = start
+    try:
+        return work(checkpointer)
+    except KeyboardInterrupt as stop:
+        if not several_processes():
+            again = partial(_attempt, work, checkpointer, rng, start)
+            _INTERRUPTED[:] = [(checkpointer, as_here(again))]
+            stop.add_note("seqppl.resume() goes on with this fit, or ends it with stop=True.")
+        raise
+    finally:
+        if not checkpointer.halted:
+            checkpointer.write()
 
 
 def resume(*, stop: bool = False) -> Any:
