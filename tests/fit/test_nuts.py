@@ -38,7 +38,7 @@ def test_earthquakes(quakes):
     rates = quakes.samples["emission.rate"]
     assert rates.shape == (4, 1000, 3)
     assert_allclose(rates.mean((0, 1)), [13.1, 19.7, 29.8], atol=0.3)
-    assert (az.rhat(quakes.to_arviz(None))["emission.rate"] <= 1.01).all()
+    assert quakes.summary().to_frame()["r_hat"].max() <= 1.01
 
 
 def test_diagnostics_equal_those_of_arviz(quakes):

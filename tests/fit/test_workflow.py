@@ -68,12 +68,9 @@ def test_ranks_show_a_wrong_prior():
 
 
 @slow
-@pytest.mark.parametrize("states", [2, 3])
 @pytest.mark.optimised
-def test_the_earthquakes_converge_by_default(states):
-    assert (
-        sp.fit_nuts(sp.HMM(states, Poisson()), COUNTS).summary().to_frame()["r_hat"].max() <= 1.01
-    )
+def test_the_earthquakes_converge_by_default():
+    assert sp.fit_nuts(sp.HMM(2, Poisson()), COUNTS).summary().to_frame()["r_hat"].max() <= 1.01
 
 
 @pytest.mark.corpus
