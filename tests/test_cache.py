@@ -16,6 +16,8 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import seqppl as sp
 from seqppl.chain._numerics import safe_log
+from seqppl.parameters._paths import values_of
+from seqppl.parameters._precision import compiled_form
 from seqppl.runtime import _cache, _compiled, _program_key
 from seqppl.runtime._compiled import compiled
 
@@ -61,6 +63,17 @@ def test_a_program_that_calls_back_is_not_kept(kept):
     checked = compiled(eqx.error_if, static_argnums=2)
     np.testing.assert_array_equal(checked(X, np.False_, "It is wrong."), X)
     assert not kept()
+
+
+def test_a_path_in_a_result_leaves_no_name_of_a_column(kept, compilations):
+    family = sp.emissions.PerColumn({"okapis.seen": sp.emissions.Poisson([1.0, 2.0])})
+    model = compiled_form(sp.HMM(2, family))
+    assert "emission.okapis.seen.rate" in (values := compiled(values_of))(model)
+    (file,) = kept()
+    assert b"okapis" not in file.read_bytes()
+    before = len(compilations)
+    assert values(model)["emission.okapis.seen.rate"].tolist() == [1, 2]
+    assert len(compilations) == before
 
 
 def test_the_files_are_private(kept):

@@ -83,7 +83,7 @@ class compiled:
         program, order = kept
         if program is None:
             return self.jitted(*arguments, **keywords)
-        return program(*map(leaves.__getitem__, order))
+        return program(*map(leaves.__getitem__, order)).result
 
     @cached_property
     def jitted(self) -> Any:
@@ -108,7 +108,7 @@ class compiled:
             key, objects = program_key(
                 (self._function, self._donated, self._one_core, shared), device
             )
-        except (NoKeyError, RecursionError):
+        except (NoKeyError, RecursionError, OSError):
             return None
         place = _cache.folder()
         if place and (kept := _cache.read(place, key)):
@@ -131,13 +131,29 @@ class compiled:
         def of_leaves(*ordered: Any) -> Any:
             dynamic, keywords = call.structure.unflatten(ordered[i] for i in np.argsort(order))
             static = dict(call.static)
-            return self._function(*(static.get(i, x) for i, x in enumerate(dynamic)), **keywords)
+            arguments = (static.get(i, x) for i, x in enumerate(dynamic))
+            return _Nameless(self._function(*arguments, **keywords))
 
         of_leaves.__name__ = getattr(self._function, "__name__", "program")
         arguments = call.structure.children()[0].children()
         owners = [i for i, each in enumerate(arguments) for _ in range(each.num_leaves)]
         donated = [leaf for leaf, i in enumerate(owners) if i in self._donated]
         return self._jit(of_leaves, (), donated).lower(*(leaves[i] for i in order))
+
+
+@jax.tree_util.register_pytree_node_class
+class _Nameless:
+    """A result whose keys JAX cannot write into the program, as they may name columns."""
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+
+    def tree_flatten(self) -> tuple[list[Any], Any]:
+        return jax.tree.flatten(self.result)
+
+    @classmethod
+    def tree_unflatten(cls, structure: Any, leaves: Any) -> "_Nameless":
+        return cls(structure.unflatten(leaves))
 
 
 def _kind_of(leaf: Any) -> tuple | None:

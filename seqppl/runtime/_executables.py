@@ -41,11 +41,15 @@ def dumped(lowered: Lowered, program: Compiled, objects: list[Any]) -> bytes:
         raise pickle.PicklingError("The program calls back into this process.")
     executable, arguments, result = serialize(program)
     places = {_identity(x): place for place, x in enumerate(objects)}
+    names = sorted((x for x in places if type(x) is str), key=len, reverse=True)
+    in_path = re.compile(rf"(?<![^.])({'|'.join(map(re.escape, names))})(?![^.])")
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, x: Any) -> int | None:
+        def persistent_id(self, x: Any) -> int | list | None:
             if isinstance(x, type) and issubclass(x, Distribution):
                 raise pickle.PicklingError("Its fields have another order in each process.")
+            if type(x) is str and x not in places and len(pieces := in_path.split(x)) > 1:
+                return [places.get(piece, piece) for piece in pieces]  # As "emission.rain.mean".
             return None if x is None or isinstance(x, int) else places.get(_identity(x))
 
     file = io.BytesIO()
@@ -70,7 +74,9 @@ def _link_lapack() -> None:
 
 def _unpickled(contents: bytes, objects: list[Any]) -> Any:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> Any:
+        def persistent_load(self, place: int | list) -> Any:
+            if isinstance(place, list):
+                return "".join(objects[x] if isinstance(x, int) else x for x in place)
             return objects[place]
 
     return Unpickler(io.BytesIO(contents)).load()
