@@ -295,3 +295,15 @@ sp.fit_em(MODEL, CHUNKS, restarts=2, checkpoint={str(tmp_path / "progress")!r})
         found = fit(checkpoint=tmp_path / "progress")
     assert turns[0] == 4
     assert_same(found, fit())
+
+
+@pytest.mark.slow
+def test_a_checkpoint_whose_longest_was_chosen_is_of_the_fit_that_gives_it(tmp_path):
+    def fit(longest):
+        model = sp.HSMM(2, em.Poisson([15, 26]), em.Poisson([9, 9]), longest=longest)
+        return sp.fit_em(model, COUNTS, max_iter=2, tol=0, checkpoint=tmp_path / "fit")
+
+    chosen = fit(None)
+    with pytest.raises(ValueError, match="not a checkpoint of this fit"):
+        fit(chosen.model.longest + 1)
+    assert fit(chosen.model.longest).log_likelihood == chosen.log_likelihood

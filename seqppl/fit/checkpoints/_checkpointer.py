@@ -142,8 +142,10 @@ class Checkpointer:
                 )
             self._current = Progress(records, leaves, manifest.get("names"))
             usable = "all" if written == self._digest else "nothing"
-            if manifest["version"] < _archive.VERSION:
-                usable = older(manifest["version"], written, self.finished) if older else usable
+            is_older = manifest["version"] < _archive.VERSION
+            if older and (is_older or usable == "nothing"):
+                usable = older(manifest["version"], written, self.finished)
+            if is_older:
                 advice = " An earlier seqppl wrote it, and may have recorded too little to tell."
         if usable == "nothing":
             raise ValueError(

@@ -1,6 +1,7 @@
 """What a checkpoint must share with the call of a fitter that takes it up."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from seqppl.data._sequences import Sequences
 from seqppl.fit.checkpoints._checkpointer import Records, Usable
 from seqppl.fit.checkpoints._digest import digest
 from seqppl.models._model import Model
-from seqppl.parameters._paths import under, with_values
+from seqppl.parameters._paths import replace, under, with_values
+from seqppl.transitions import Durations
 
 
 class Call(NamedTuple):
@@ -39,10 +41,17 @@ class Call(NamedTuple):
         if version == 1:
             matches = self._matches_format_1(written, finished)
         else:
-            matches = digest(self.identity()) == written
+            matches = any(digest(x.identity()) == written for x in self._equivalents())
         if not matches:
             return "nothing"
         return "all" if self.options[0] == "EM" or version >= 3 else "finished runs"
+
+    def _equivalents(self) -> Iterator["Call"]:
+        """To give `longest` is the same fit as to have had it chosen, perhaps by an older rule."""
+        yield self
+        if isinstance(part := getattr(self.model, "transitions", None), Durations):
+            chosen = replace(part, _may_grow=True)
+            yield self._replace(model=replace(self.model, transitions=chosen))
 
     def _matches_format_1(self, written: str, finished: list[Records]) -> bool:
         """That format's digest saw only the first chunk, and only the numbers in an optimiser.
