@@ -23,12 +23,12 @@ def first_scale(target: Target) -> Scale:
 
 
 class Window(NamedTuple):
-    """The mean and scatter of `count` positions, and the scatter of their gradients about 0.
+    """The mean and scatter of so many `draws`, and the scatter of their gradients about 0.
 
     A scatter is a matrix or a diagonal, as the scale is.
     """
 
-    count: int
+    draws: int
     mean: Float[np.ndarray, " n"]
     scatter: Scale
     gradient_scatter: Scale
@@ -42,9 +42,9 @@ class Window(NamedTuple):
             return rows.T @ rows if self.scatter.ndim == 2 else (rows**2).sum(0)
 
         positions, gradients = points.position.astype(float), points.gradient.astype(float)
-        count = self.count + len(positions)
+        count = self.draws + len(positions)
         mean = self.mean + (positions - self.mean).sum(0) / count
-        about_new_mean = self.scatter + self.count * squares((mean - self.mean)[None])
+        about_new_mean = self.scatter + self.draws * squares((mean - self.mean)[None])
         scatter = about_new_mean + squares(positions - mean)
         return Window(count, mean, scatter, self.gradient_scatter + squares(gradients))
 
@@ -59,7 +59,7 @@ class Window(NamedTuple):
             return sd
         # In these units the two scatters have the same diagonal.
         units, ridge = np.outer(sd, sd), np.diag(np.sqrt(spread * slope))
-        ridge *= _UNCORRELATED / self.count
+        ridge *= _UNCORRELATED / self.draws
         root = _power(self.gradient_scatter * units + ridge, 0.5)
         middle = _power(root @ (self.scatter / units + ridge) @ root, 0.25)
         return sd[:, None] * np.linalg.solve(root, middle)

@@ -117,7 +117,7 @@ def _sample(
     targets = [_folded(task, target) for target in targets]
     if devices:
         targets = list(map(jax.device_put, targets, cycle(devices)))
-    seeds = [task.rng.integers(2**31) for _ in targets]
+    seeds = [int(task.rng.integers(2**31)) for _ in targets]
     chains = list(map(started, targets, map(np.random.default_rng, seeds)))
 
     def advance(chains: list[Chain], done: int) -> tuple[list[Chain], Values]:

@@ -99,7 +99,7 @@ def _leapfrog(
     target: Target, scale: Scale, step_size: Array, _: Any, state: IntegratorState
 ) -> IntegratorState:
     """The momentum is kept times L', so that it is standard normal and the tree needs no mass."""
-    times = matmul if scale.ndim == 2 else jnp.multiply
+    times: Any = matmul if scale.ndim == 2 else jnp.multiply
     position, momentum, _, gradient = state
     momentum -= step_size / 2 * times(gradient, scale)
     position += step_size * times(scale, momentum)
