@@ -3,6 +3,7 @@ import itertools
 import os
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from random import Random
 
@@ -52,6 +53,9 @@ def pytest_configure(config):
     os.environ.setdefault("SEQPPL_CACHE", os.environ["JAX_COMPILATION_CACHE_DIR"])
     set_option("jax_persistent_cache_min_compile_time_secs", 0)
     set_option("jax_traceback_in_locations_limit", 0)
+
+    # Enumeration needs tiny data, which must here take the kernels that real data takes.
+    import_module("seqppl.runtime._compiled")._BRIEF_ON = ()
 
     # Tracing makes millions of lasting objects, which Python would search for cycles too often.
     gc.set_threshold(100_000, 50, 100)

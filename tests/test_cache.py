@@ -76,6 +76,22 @@ def test_a_path_in_a_result_leaves_no_name_of_a_column(kept, compilations):
     assert len(compilations) == before
 
 
+def test_tiny_data_gets_one_kernel_and_the_same_results(kept, monkeypatch):
+    data = sp.Sequences([[1, 0, np.nan, 9, 14, 2], [300, 11]])
+    model = sp.HMM(2, sp.emissions.Poisson([2, 9]), initial=[1, 0], transition=[[0.5, 0.5], [0, 1]])
+
+    def results():
+        fit = sp.fit_em(model, data, max_iter=3, tol=0)
+        return fit.model.emission.rate, *model.infer(data).marginals()
+
+    usual = results()
+    kept()
+    monkeypatch.setattr(_compiled, "_BRIEF_ON", ("cpu",))
+    monkeypatch.setattr("seqppl.chain._rescaled.forward", None)
+    for brief, expected in zip(results(), usual, strict=True):
+        np.testing.assert_allclose(brief, expected, rtol=1e-4, atol=1e-6)
+
+
 def test_the_files_are_private(kept):
     log(X)
     (file,) = kept()

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._edges import dense, mapped, max_product
 from seqppl.chain._lanes import Lanes, Links, Message, Steps, Time, at
-from seqppl.chain._numerics import first_largest, largest, normalise, or_zero, total
+from seqppl.chain._numerics import first_largest, maximum, normalise, or_zero, total
 from seqppl.chain._scans import in_parallel, prefixes, shifted, traceback_scan
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._devices import on_cpu, time_scan
@@ -146,7 +146,7 @@ def summarise(lanes: Lanes, best: bool) -> Summary:
 
 def _has_forgotten(rows: Float[Array, "K K B"]) -> Bool[Array, ""]:
     """Whether all the rows that are possible are the same, to rounding."""
-    top = largest(lambda i: rows[i], len(rows))
+    top = maximum(rows)
     close = (rows == top) | (top - rows <= 8 * jnp.finfo(rows.dtype).eps * (1 - top))
     return (close.all(1) | (rows == -jnp.inf).all(1)).all()
 
@@ -163,10 +163,10 @@ def _product(lanes: Lanes, best: bool, start: Any, stop: Any) -> Summary:
         node = at(lanes.node, t)
         edge = jnp.where(at(lanes.steps.first, t), 0, dense(lanes.edge_into(t)))
         rows = jax.vmap(partial(_join, edge=edge, best=best))(old.rows)
-        rows += node - or_zero(largest(lambda j: node[j], states))
-        peaks = largest(lambda j: rows[:, j], states)
+        rows += node - or_zero(maximum(node))
+        peaks = maximum(rows, 1)
         sizes = old.sizes + peaks
-        top = largest(lambda i: sizes[i], states)
+        top = maximum(sizes)
         new = Summary(sizes - top, rows - or_zero(peaks)[:, None])
         return jax.tree.map(partial(jnp.where, top > -jnp.inf), new, old)
 
@@ -219,20 +219,19 @@ def link(summary: Summary, best: bool) -> Links:
 
 def _compose(a: Summary, b: Summary, best: bool) -> Summary:
     """One block and then the next, in one lane. If no path runs through both, the next alone."""
-    states = len(a.sizes)
     entered = a.rows + b.sizes
-    level = or_zero(largest(lambda k: entered[:, k], states))
+    level = or_zero(maximum(entered, 1))
     rows = jax.vmap(partial(_join, edge=b.rows, best=best))(entered - level[:, None])
-    peaks = largest(lambda j: rows[:, j], states)
+    peaks = maximum(rows, 1)
     sizes = a.sizes + level + peaks
-    top = largest(lambda i: sizes[i], states)
+    top = maximum(sizes)
     both = Summary(sizes - top, rows - or_zero(peaks)[:, None])
     return jax.tree.map(partial(jnp.where, top > -jnp.inf), both, b)
 
 
 def _peak_at_zero(message: Message, otherwise: Any = 0) -> Message:
     """With a peak of 0. An impossible chain's is replaced, for the sake of its neighbours."""
-    peak = largest(lambda i: message[i], len(message))
+    peak = maximum(message)
     return jnp.where(peak > -jnp.inf, message - peak, otherwise)
 
 

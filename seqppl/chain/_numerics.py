@@ -99,6 +99,20 @@ def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[A
     return best
 
 
+def maximum(x: Float[Array, "..."], axis: int = 0) -> Float[Array, "..."]:
+    """`x.max(axis)`."""
+    if x.shape[axis] > _unroll_limit():
+        return x.max(axis)
+    return largest(lambda i: lax.index_in_dim(x, i, axis, keepdims=False), x.shape[axis])
+
+
+def minimum(x: Float[Array, "..."], axis: int = 0) -> Float[Array, "..."]:
+    """`x.min(axis)`."""
+    if x.shape[axis] > _unroll_limit():
+        return x.min(axis)
+    return -largest(lambda i: -lax.index_in_dim(x, i, axis, keepdims=False), x.shape[axis])
+
+
 def first_largest(values: Float[Array, "K *shape"]) -> Int[Array, "*shape"]:
     """`values.argmax(0)`."""
     if len(values) > _unroll_limit():

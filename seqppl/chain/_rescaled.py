@@ -26,8 +26,9 @@ from seqppl.chain._lanes import Lanes, Message, Time, at
 from seqppl.chain._numerics import (
     FEW_STATES,
     divide,
-    largest,
     matmul,
+    maximum,
+    minimum,
     outer_sum,
     total,
     unanimous,
@@ -140,7 +141,7 @@ class RescaledForward(NamedTuple):
 def forward(logs: Lanes) -> RescaledForward:
     """The step of `_forward` on probabilities: update, and then predict the next step."""
     first, last, real, links = logs.steps
-    node_peak = largest(lambda k: logs.node[:, k], logs.node.shape[1])
+    node_peak = maximum(logs.node, 1)
     values, pairs = values_of(logs.edge), pair_axes(logs.edge, 1)
     edge_peak = values.max(None if logs.shared else pairs)
     values = values - (edge_peak if logs.shared else jnp.expand_dims(edge_peak, pairs))
@@ -169,7 +170,7 @@ def messages_are_exact(result: RescaledForward) -> Bool[Array, ""]:
     from it. In float32 that holds whenever the edges span at most 27 nats.
     """
     predicted, scale = result.predicted, result.scale
-    least = -largest(lambda k: -predicted[:, k], predicted.shape[1])
+    least = minimum(predicted, 1)
     enough = 1 / _safe_sensitivity(scale)
     ends = (least[0] >= enough) & (scale[-1] >= enough * _ending(result.lanes))
     # One reduction over the steps, since each takes XLA long to compile.

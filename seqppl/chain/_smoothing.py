@@ -12,6 +12,7 @@ from seqppl.chain import _log_space, _rescaled
 from seqppl.chain._blocked import in_blocks, unfolded
 from seqppl.chain._edges import values_of
 from seqppl.chain._lanes import Lanes
+from seqppl.runtime._devices import is_brief
 
 Forward = _rescaled.RescaledForward | _log_space.LogForward
 Result = TypeVar("Result")
@@ -30,6 +31,8 @@ class Expectations(NamedTuple):
 
 def with_fallback(lanes: Lanes, query: Callable[[Forward], Result]) -> Result:
     """Answer `query` from the fastest forward pass that is exact. Not differentiable."""
+    if is_brief.value:  # One kernel compiles in half the time of two and their guard.
+        return query(_log_space.forward(lanes, differentiable=False))
     fast = _rescaled.forward(lanes)
     return lax.cond(
         _rescaled.is_exact(fast),
@@ -66,6 +69,8 @@ def _expectations(lanes: Lanes) -> Expectations:
 @in_blocks()
 def rescaled_expectations(lanes: Lanes) -> Expectations:
     """On the rescaled kernel alone, which compiles faster. If inexact, the log scales are NaN."""
+    if is_brief.value:
+        return with_fallback(lanes, smooth)
     fast = _rescaled.forward(lanes)
     found = smooth(fast)
     return found._replace(log_scale=jnp.where(_rescaled.is_exact(fast), found.log_scale, jnp.nan))

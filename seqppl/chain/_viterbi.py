@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqppl.chain._blocked import in_blocks
 from seqppl.chain._edges import Edge, at_source, by_target, max_product
 from seqppl.chain._lanes import Lanes, Message, Time, at
-from seqppl.chain._numerics import first_largest, largest, or_zero
+from seqppl.chain._numerics import first_largest, maximum, or_zero
 from seqppl.chain._scans import fixed_point_scan, traceback_scan
 from seqppl.chain._sparse import Sparse, Table
 
@@ -24,7 +24,7 @@ def viterbi(lanes: Lanes) -> Int[Array, "T B"]:
     def forward(delta: Message, t: Time) -> tuple[Message, Message]:
         best = max_product(delta, lanes.edge_into(t))
         # Scores are kept near 0, or float32 could not tell paths apart late in a long chain.
-        level = or_zero(largest(lambda i: delta[i], states))
+        level = or_zero(maximum(delta))
         delta = jnp.where(at(lanes.steps.first, t), 0, best - level) + at(lanes.node, t)
         return delta, delta
 

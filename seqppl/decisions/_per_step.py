@@ -1,7 +1,7 @@
 """Losses that add up over steps, for which the marginals are enough."""
 
 from collections.abc import Hashable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl.chain._numerics import first_largest, largest, total
+from seqppl.chain._numerics import first_largest, largest, maximum, total
 from seqppl.data._values import name_array, recode, state_code
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
@@ -199,15 +199,15 @@ def _risks(
     return reduce(jnp.add, (costs[:, :, k] * marginals[:, k, None] for k in range(len(columns))))
 
 
-@compiled
+@partial(compiled, brief_below=2**12)
 def _cheapest(
     marginals: Array, costs: Array, columns: Array
 ) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:
     savings = -_risks(marginals, costs, columns).swapaxes(0, 1)
-    return first_largest(savings), 0 - largest(lambda a: savings[a], len(savings))
+    return first_largest(savings), 0 - maximum(savings)
 
 
-@compiled
+@partial(compiled, brief_below=2**12)
 def _errors(
     marginals: Float[Array, "T K B"], path: Int[Array, "T B"] | None
 ) -> tuple[Int[Array, "T B"], Float[Array, "T B"]]:

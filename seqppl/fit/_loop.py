@@ -24,6 +24,7 @@ from seqppl.runtime._devices import on_cpu
 RUNNING, CONVERGED, DIVERGED = np.arange(3, dtype=np.int32)
 _STATUS_NAMES = ("max_iter", "converged", "diverged")
 _MAX_STEPS_PER_CALL = 64  # Between calls the host shows progress and notices an interrupt.
+BRIEF_FIT = 2**10  # With fewer numbers, a fit's time is Python's, however its steps are compiled.
 
 Status = Int[Array, ""]
 Step = Callable[[Any, Problem, Any], tuple[Any, Float[Array, ""], Status]]
@@ -76,7 +77,7 @@ def iterate(
     return state, records["steps"], "interrupted" if stopped_early else _STATUS_NAMES[status]
 
 
-@compiled
+@partial(compiled, brief_below=BRIEF_FIT)
 def _compiled_steps(step: Step, problem: Problem, state: Any, count: Array) -> tuple:
     def body(carry: tuple) -> tuple:
         state, records, done, _ = carry

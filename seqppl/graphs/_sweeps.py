@@ -13,7 +13,7 @@ from jax import lax
 from jax.ops import segment_sum
 from jaxtyping import Array, Float, UInt32
 
-from seqppl.chain._numerics import divide, first_largest, largest, or_zero, safe_log, total
+from seqppl.chain._numerics import divide, first_largest, maximum, or_zero, safe_log, total
 from seqppl.graphs._schedule import Schedule
 from seqppl.runtime._compiled import compiled
 
@@ -28,7 +28,7 @@ def _block(plan: Schedule, t: Array, x: Array) -> Array:
 
 def _peak(x: Float[Array, "slots n"]) -> Float[Array, " n"]:
     """What to subtract before `exp`."""
-    return or_zero(largest(lax.stop_gradient(x).__getitem__, len(x)))
+    return or_zero(maximum(lax.stop_gradient(x)))
 
 
 def _roots(plan: Schedule, weights: BySlot, ranks: int = 1) -> Array:

@@ -26,6 +26,7 @@ from seqppl.runtime._machine import CORES
 _TILE = 2**19  # The steps times states of one tile.
 _LARGE = 2**19  # And of the smallest batch that is cut into tiles.
 _NARROWEST = 32  # The fewest lanes of a tile.
+_NARROWEST_SPARSE = 8  # And where so many states fill the cache, with no matrix product to feed.
 
 
 class Batch(NamedTuple):
@@ -114,7 +115,7 @@ def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Bat
     )
 
 
-def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
+def cut(batch: Batch, states: int, sparse: bool = False) -> tuple[Batch, ...]:
     """A large batch as tiles, which are equal groups of its lanes for threads. Else nothing.
 
     Each is small enough for the allocator to reuse its memory, where faulting in fresh pages would
@@ -124,7 +125,8 @@ def cut(batch: Batch, states: int) -> tuple[Batch, ...]:
     device, *others = batch.steps.real.devices()
     # A product with many states wants wide tiles.
     wanted = round_up(max(-(-length * width * states // (_TILE << (states > 32))), CORES))
-    count = math.gcd(width, min(wanted, round_up(width // _NARROWEST + 1) // 2 or 1))
+    narrowest = _NARROWEST_SPARSE if sparse and states > 512 else _NARROWEST
+    count = math.gcd(width, min(wanted, round_up(width // narrowest + 1) // 2 or 1))
     if count == 1 or length * width * states < _LARGE or others or device.platform != "cpu":
         return ()
     host = jax.device_get(batch)

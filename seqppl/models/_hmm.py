@@ -256,7 +256,7 @@ class HMM(Model):
             observed = encoded(self.emission, data)
             batch = Batch(observed, None, data.layout.steps, inputs=self.packed_inputs(data))
             batch = labelled(batch, self.state_names, data) if clamp else batch
-            tiles = cut(folded(self, batch), states)
+            tiles = cut(folded(self, batch), states, self.num_transitions() < states**2)
             self._require_room(batch, (tiles[0] if tiles else batch).steps)
             return batch, jax.device_put(tiles)
 

@@ -110,7 +110,8 @@ class PackedChains:
             query not in _queries.IN_BLOCKS if folded else any(np.ndim(x) > 1 for x in shared)
         )
         if needs_whole or not self.tiles:
-            return _run(query, settings, False, model, self.batch, (), shared, self.groups)
+            run = _run if settings else _run_once  # A setting, such as k, multiplies the work.
+            return run(query, settings, False, model, self.batch, (), shared, self.groups)
         if query not in _queries.SMALL_RESULTS:
             request = f"A result for {self.layout.cells:,} steps in {self.states:,} states"
             within_machine(request, 2 * self.layout.cells * self.states)
@@ -173,4 +174,6 @@ def _query(
     return (jax.vmap(one) if over_draws else one)(model, seed)
 
 
-_run, _run_tile = compiled(_query, (0, 1, 2)), compiled(_query, (0, 1, 2), one_core=True)
+_run = compiled(_query, (0, 1, 2))
+_run_once = compiled(_query, (0, 1, 2), brief_below=2**12)
+_run_tile = compiled(_query, (0, 1, 2), one_core=True)

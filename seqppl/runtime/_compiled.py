@@ -14,7 +14,7 @@ from jax.extend.core import get_opaque_trace_state
 from jax.stages import Compiled, Lowered
 
 from seqppl.runtime import _cache, _executables
-from seqppl.runtime._devices import chosen_devices, on_cpu
+from seqppl.runtime._devices import chosen_devices, is_brief, on_cpu
 from seqppl.runtime._machine import require_unforked, return_freed_memory
 from seqppl.runtime._program_key import NoKeyError, leaf_order, program_key
 from seqppl.runtime._threads import settings
@@ -23,6 +23,11 @@ _ONE_CORE = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
 }
+_SOONEST = {
+    "xla_backend_optimization_level": 0,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
+_BRIEF_ON = ("cpu",)  # The platforms where that has been seen to pay.
 _LARGE = 2**20  # Beside this many numbers, the compiler's 100 MB are worth returning.
 
 with jax.core.eval_context():
@@ -43,6 +48,9 @@ class compiled:
     """`jax.jit` for a function whose data all arrive as arrays among its arguments.
 
     With `one_core`, XLA does not share a call out among the cores, as each of them has its own.
+    A call with fewer numbers than `brief_below` is so brief that it gets the program which
+    compiles soonest, and not the one which runs fastest.
+
     A call goes to `jax.jit` itself where it is being traced, where it spans several devices, and
     where it involves the user's own code.
     """
@@ -53,9 +61,10 @@ class compiled:
         static_argnums: int | tuple[int, ...] = (),
         donate_argnums: int | tuple[int, ...] = (),
         one_core: bool = False,
+        brief_below: int = 0,
     ) -> None:
         update_wrapper(self, function)
-        self._function, self._one_core = function, one_core
+        self._function, self._one_core, self._brief_below = function, one_core, brief_below
         self._static = tuple(np.atleast_1d(static_argnums).tolist())
         self._donated = tuple(np.atleast_1d(donate_argnums).tolist())
         self._lock = threading.RLock()
@@ -64,7 +73,8 @@ class compiled:
         return self if owner is None else MethodType(self, owner)
 
     def __reduce__(self) -> tuple:
-        return compiled, (self._function, self._static, self._donated, self._one_core)
+        options = self._static, self._donated, self._one_core, self._brief_below
+        return compiled, (self._function, *options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if get_opaque_trace_state() != _NOT_TRACING or jax.config.jax_disable_jit:
@@ -89,8 +99,8 @@ class compiled:
     def jitted(self) -> Any:
         return self._jit(self._function, self._static, self._donated)
 
-    def _jit(self, function: Callable[..., Any], static: Any, donated: Any) -> Any:
-        options = _one_core_options() if self._one_core else None
+    def _jit(self, function: Callable[..., Any], static: Any, donated: Any, **more: Any) -> Any:
+        options = (_one_core_options() if self._one_core else {}) | more or None
         return jax.jit(
             function, static_argnums=static, donate_argnums=donated, compiler_options=options
         )
@@ -103,22 +113,24 @@ class compiled:
             return None
         committed = (device for *_, device in call.kinds if device)
         device = next(committed, None) or _default_device()
+        size = sum(map(np.size, leaves))
+        brief = size < self._brief_below and device.platform in _BRIEF_ON
         shared = call._replace(kinds=tuple(call.kinds[i] for i in order))
         try:
-            key, objects = program_key(
-                (self._function, self._donated, self._one_core, shared), device
-            )
+            identity = self._function, self._donated, self._one_core, brief, shared
+            key, objects = program_key(identity, device)
         except (NoKeyError, RecursionError, OSError):
             return None
         place = _cache.folder()
         if place and (kept := _cache.read(place, key)):
             with suppress(Exception):  # Whatever is wrong with it, compiling is the remedy.
                 return _executables.loaded(kept, objects, device)
-        lowered = self._lowered(call, leaves, order)
-        if is_large := sum(map(np.size, leaves)) > _LARGE:
+        with is_brief(brief):
+            lowered = self._lowered(call, leaves, order)
+        if size > _LARGE:
             return_freed_memory()
         program, is_new = _executables.built(lowered)
-        if is_large:
+        if size > _LARGE:
             return_freed_memory()
         if place and is_new:
             with suppress(Exception):  # Each device and callback refuses in its own way.
@@ -138,7 +150,8 @@ class compiled:
         arguments = call.structure.children()[0].children()
         owners = [i for i, each in enumerate(arguments) for _ in range(each.num_leaves)]
         donated = [leaf for leaf, i in enumerate(owners) if i in self._donated]
-        return self._jit(of_leaves, (), donated).lower(*(leaves[i] for i in order))
+        options = _SOONEST if is_brief.value else {}
+        return self._jit(of_leaves, (), donated, **options).lower(*(leaves[i] for i in order))
 
 
 @jax.tree_util.register_pytree_node_class

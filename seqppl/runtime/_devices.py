@@ -14,6 +14,7 @@ _FEW_SCORES, _FEW_PARAMETERS = 2**16, 2**12
 # Compiled code is kept apart by the values of these. Each thread has its own.
 time_scan = jax.make_user_context("auto")
 chosen_devices = jax.make_user_context(())
+is_brief = jax.make_user_context(False)  # Whether compiling far outlasts running.
 
 
 @contextmanager

@@ -90,25 +90,3 @@ def as_here(function: Callable[..., Any]) -> Callable[..., Any]:
 def _pool(process: int) -> ThreadPoolExecutor:
     """A forked process inherits no threads, and needs its own."""
     return ThreadPoolExecutor(CORES, "seqppl")
-
-
-_ONE_CORE = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
-}
-
-
-def for_threads(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
-    """`jax.jit` for calls that each have one core: XLA must not share them out again."""
-    jitted = cache(lambda: jax.jit(function, static_argnums=static, compiler_options=_one_core()))
-    return lambda *arguments: jitted()(*arguments)
-
-
-@cache
-def _one_core() -> dict[str, Any]:
-    """XLA does not promise to keep an option, and these only add speed."""
-    try:
-        jax.jit(lambda: None, compiler_options=_ONE_CORE).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return _ONE_CORE

@@ -1,12 +1,14 @@
 """Before a run of EM: find which parameters have a closed form, and how to pass over the data."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jax.tree_util import register_static
 from jaxtyping import Bool
 from numpyro.distributions import constraints
 
+from seqppl.fit._loop import BRIEF_FIT
 from seqppl.fit._objective import require_gradient
 from seqppl.fit.em._steps import Plan, closed_forms, expected_sums
 from seqppl.fit.task._data_parts import Parts
@@ -64,7 +66,7 @@ class _Outputs:
     by_step: tuple[str, ...]
 
 
-@compiled
+@partial(compiled, brief_below=BRIEF_FIT)
 def _outputs(model: Model, batch: Batch) -> _Outputs:
     """Only shapes matter, so nothing is computed. The run reuses the traces of both functions."""
     _, sums = expected_sums(True, model, batch)
