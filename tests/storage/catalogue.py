@@ -18,6 +18,7 @@ import pandas as pd
 from jax.scipy.special import logit
 from jax.scipy.stats import cauchy, norm
 from numpyro import distributions as nd
+from scipy.sparse import csr_array
 from sklearn.base import is_classifier
 
 import seqppl as sp
@@ -128,6 +129,8 @@ def objects():
         poisson, GROUPED, pooled=["emission.rate"], priors=spread, steps=50, draws=8
     )
     network = eqx.nn.MLP(2, 4, 3, 1, jax.nn.tanh, key=key)
+    ring = csr_array((np.eye(40) + np.roll(np.eye(40), 1, 1)) / 2)
+    band = sp.HMM(40, em.Poisson(np.arange(1, 41)), initial=np.full(40, 1 / 40), transition=ring)
     lagged = sp.HMM(2, em.Autoregressive(1))
     reader = graphs.Reader(
         graphs.Segmenter(1, 2),
@@ -223,6 +226,7 @@ def objects():
             ),
             transitions.Matrix([[0.8, 0.2], [0, 0.75]], final=True),
         ],
+        "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
         "own parts' prior": sp.sample_prior(own, DRIVEN, draws=4),
         "own model": sp.fit_em(Levels(states=2), DRIVEN, restarts=1, max_iter=2),
@@ -295,6 +299,7 @@ RESULTS = {
     "far pooled": lambda x: (x.new_group().samples, x.group("b").samples),
     "far tagger": lambda x: _model(x, FAR_LABELS),
     "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
+    "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
     "own parts": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
     "own parts' prior": lambda x: (x.samples, x.infer(DRIVEN).marginals()),
     "own model": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
@@ -303,6 +308,7 @@ RESULTS = {
 FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | dict.fromkeys(
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
+FIRST_FORMAT["compact"] = 4
 """For the objects that earlier fixtures lack."""
 
 

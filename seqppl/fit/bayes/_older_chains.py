@@ -1,4 +1,4 @@
-"""The chains in a checkpoint that keeps each as NumPyro's `HMCState`, as format 3 first did."""
+"""The chains in a checkpoint that keeps each as NumPyro's `HMCState`, as format 3 does."""
 
 import numpy as np
 

@@ -147,6 +147,8 @@ def _checked_sticky(sticky: Any) -> Any:
 
 def restored_draws(keys: Keys) -> Keys:
     """A stream's "_draws" as compiled code takes them, with the structure of its "_model"."""
+    if "_model" not in keys:
+        return {}  # The schema's own checks name what is wrong with such a file.
     part, draws = compiled_form(keys["_model"].transitions), keys["_draws"]
     if part._structure is None and not part.between_visits().is_compact:
         return {}
