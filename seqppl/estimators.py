@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from seqppl.checks._metrics import accuracy
+from seqppl.data._arguments import as_labelled
 from seqppl.data._labels import labels_found
-from seqppl.data._sequences import Sequences, as_labelled
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.fit.gradient._fit_gradient import fit_gradient
 from seqppl.models.tagging import _crf

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._arguments import as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import is_generative
 from seqppl.models._hmm import HMM

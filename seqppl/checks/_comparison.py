@@ -9,7 +9,8 @@ import pandas as pd
 
 from seqppl.checks._common_steps import common_steps
 from seqppl.checks._report import Report
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._arguments import as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.results._fit import Fit
 from seqppl.models._fitted import is_generative

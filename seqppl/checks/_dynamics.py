@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from seqppl.chain._sparse import Sparse
 from seqppl.checks._report import Report
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._arguments import as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.models._fitted import Fitted, fitted, transitions_by_draw
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._mixture import ChainMixture

@@ -10,8 +10,9 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from seqppl.checks._report import Report
+from seqppl.data._arguments import as_sequences
 from seqppl.data._packing import Layout
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import data_columns, read_once
 from seqppl.models._fitted import fitted
 from seqppl.posterior._mixture import ChainMixture

@@ -8,7 +8,8 @@ import pandas as pd
 
 from seqppl.checks._observations import autocorrelation, observed_channel
 from seqppl.checks._report import Report
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._arguments import as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns, read_once
 from seqppl.models._fitted import fitted

@@ -13,7 +13,7 @@ from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
-from seqppl.data._values import is_frame, to_array, to_codes, to_numbers, to_pandas
+from seqppl.data._values import to_array, to_codes, to_numbers, to_pandas
 from seqppl.runtime._arguments import counted, one_of, plain
 from seqppl.runtime._devices import own_devices
 
@@ -337,26 +337,3 @@ class Sequences:
         if self._ids is None:
             return {"sequence": sequences}
         return dict(self._ids.iloc[sequences].reset_index(drop=True).items())
-
-
-def as_sequences(data: Any, role: str = "observations") -> Sequences:
-    if isinstance(data, Sequences):
-        return data._placed()
-    if isinstance(data, list | tuple) and any(isinstance(x, Sequences) for x in data[:1]):
-        raise TypeError("This is a list of Sequences. To fit them all, give Chunks(that list).")
-    if is_frame(data):
-        raise TypeError(
-            "Say which columns of the frame to use: "
-            f"Sequences.from_frame(frame, {role}=..., by=..., time=...)."
-        )
-    return Sequences(**{role: data})
-
-
-def as_labelled(X: Any, y: Any, weights: Any = None) -> Sequences:
-    """scikit-learn's arguments: labelled `Sequences`, or inputs and labels."""
-    if not isinstance(X, Sequences) and not is_frame(X):
-        return Sequences(inputs=X, labels=y, weights=weights)
-    data = as_sequences(X, "inputs")
-    if y is not None or weights is not None:
-        raise TypeError("Sequences carry their own labels and weights. Give them there.")
-    return data

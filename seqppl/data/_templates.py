@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from seqppl.data._arguments import as_sequences
 from seqppl.data._inputs import Inputs, beside, indicators
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_codes
 from seqppl.runtime._arguments import listing, whole_number, within_machine, within_memory
 

@@ -9,8 +9,9 @@ from scipy.special import expit, logit
 
 from seqppl.chain._edges import mapped, with_one_pattern
 from seqppl.chain._sparse import Sparse
+from seqppl.data._arguments import as_sequences
 from seqppl.data._chronology import time_of_reading
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Decision, TimeDecision

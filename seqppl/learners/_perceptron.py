@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state
 from seqppl.data._packing import round_up
 from seqppl.learners._table import Indicators, Learner, Table, Targets
 from seqppl.runtime._arguments import non_negative, whole_number, within_memory
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._devices import suited_device
 from seqppl.runtime._machine import require_unforked
 from seqppl.runtime._progress import tracked
@@ -118,7 +119,7 @@ def _output(layers: Layers, x: Any, sigmoid: Any) -> Any:
     return (x @ layers[-1][0] + layers[-1][1])[:, 0]
 
 
-@jax.jit
+@compiled
 def _one_pass(
     state: tuple[Layers, Any],
     data: Float[Array, "N W+1"],

@@ -11,10 +11,11 @@ from seqppl.chain._chain import Chain
 from seqppl.chain._lanes import Potentials
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import Expectations, log_normalizer, log_scales
+from seqppl.data._arguments import as_sequences
 from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks
 from seqppl.data._design import Design, design_of
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
 from seqppl.models._batch import Batch, clamped, conditional_log_prob
 from seqppl.models._starting import starts_of_parts

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._chain import Chain, check_chain
 from seqppl.chain._lanes import Potentials, Steps
+from seqppl.data._arguments import as_sequences
 from seqppl.data._packing import Layout, round_up
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.posterior._chains import PackedChains
 from seqppl.runtime._arguments import counted, within_machine
 

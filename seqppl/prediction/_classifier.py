@@ -9,8 +9,9 @@ from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from seqppl.data._arguments import as_sequences
 from seqppl.data._labels import labels_found
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_array, to_codes
 from seqppl.decisions._decision import decide
 from seqppl.decisions._per_step import CostMatrix

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._arguments import as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns

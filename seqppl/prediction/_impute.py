@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from seqppl.data._sequences import Sequences, as_sequences
+from seqppl.data._arguments import as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_array
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite

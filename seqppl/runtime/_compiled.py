@@ -77,7 +77,7 @@ class compiled:
         return compiled, (self._function, *options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if get_opaque_trace_state() != _NOT_TRACING or jax.config.jax_disable_jit:
+        if get_opaque_trace_state() != _NOT_TRACING or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return self.jitted(*arguments, **keywords)
         static = tuple((i, x) for i, x in enumerate(arguments) if i in self._static)
         dynamic = [None if i in self._static else x for i, x in enumerate(arguments)]

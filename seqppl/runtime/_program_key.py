@@ -141,7 +141,7 @@ def _published_name(x: Any) -> str | None:
     """The name under which a known package offers this function or class, if it does."""
     if not hasattr(x, "__qualname__") or _package_of(x) not in _KNOWN:
         return None
-    module = sys.modules.get(getattr(x, "__module__", ""))
+    module: Any = sys.modules.get(getattr(x, "__module__", ""))
     found = reduce(
         lambda owner, name: getattr(owner, name, None), x.__qualname__.split("."), module
     )

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from seqppl.chain._chain import Chain
 from seqppl.chain._forward import predict
 from seqppl.data._packing import round_up
+from seqppl.runtime._compiled import compiled
 from seqppl.runtime._machine import require_unforked
 from seqppl.sensors._healthy import Evidence
 
@@ -156,7 +157,7 @@ def _padded(node: np.ndarray, least: int = 64) -> np.ndarray:
     return np.pad(node, ((0, 0), (0, round_up(max(steps, least * (steps > 1))) - steps), (0, 0)))
 
 
-@jax.jit
+@compiled
 @jax.vmap
 def _filtered(belief: Array, node: Array, edge: Array) -> Array:
     return Chain(predict(belief, edge), node, edge).forward()[0]

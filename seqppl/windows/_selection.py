@@ -11,8 +11,9 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold
 
+from seqppl.data._arguments import as_labelled
 from seqppl.data._labels import labels_found
-from seqppl.data._sequences import Sequences, as_labelled
+from seqppl.data._sequences import Sequences
 from seqppl.runtime._arguments import listing, one_of, whole_number, within_memory
 from seqppl.windows import _relevance
 from seqppl.windows._recurrent import RecurrentSlidingWindow

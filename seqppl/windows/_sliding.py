@@ -13,8 +13,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from seqppl.checks._metrics import accuracy
+from seqppl.data._arguments import as_labelled, as_sequences
 from seqppl.data._labels import labels_found
-from seqppl.data._sequences import Sequences, as_labelled, as_sequences
+from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, recode, to_codes, to_numbers
 from seqppl.data._vocabulary import Vocabulary
 from seqppl.models._independent import independent
