@@ -100,7 +100,7 @@ class compiled:
         return self._jit(self._function, self._static, self._donated)
 
     def _jit(self, function: Callable[..., Any], static: Any, donated: Any, **more: Any) -> Any:
-        options = (_one_core_options() if self._one_core else {}) | more or None
+        options = _accepted(**(_ONE_CORE if self._one_core else {}), **more)
         return jax.jit(
             function, static_argnums=static, donate_argnums=donated, compiler_options=options
         )
@@ -207,10 +207,10 @@ def _programs() -> dict[tuple[compiled, Call], Any]:
 
 
 @cache
-def _one_core_options() -> dict[str, Any]:
+def _accepted(**options: Any) -> dict[str, Any] | None:
     """XLA does not promise to keep an option, and these only add speed."""
-    try:
-        jax.jit(lambda: None, compiler_options=_ONE_CORE).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return _ONE_CORE
+    if options:
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: None, compiler_options=options).lower().compile()
+            return options
+    return None

@@ -98,7 +98,9 @@ def fields_by_class(path):
 def test_another_process_gets_identical_results_from_a_file_in_the_latest_format(tmp_path):
     """If the fields differ, raise the version, give the schema a default, and add a fixture."""
     path = tmp_path / "new.seqppl"
-    command = [sys.executable, "-m", "tests.storage.catalogue", path]
+    same_kernels = "from seqppl.runtime import _compiled; _compiled._BRIEF_ON = ()"
+    script = f"{same_kernels}; from tests.storage import catalogue; catalogue.write({str(path)!r})"
+    command = [sys.executable, "-c", script]
     subprocess.run(command, cwd=HERE.parents[1], check=True)
     objects, results = sp.load(path, classes=catalogue.OWN), sp.load(f"{path}.results")
     for name, thing in objects.items():
