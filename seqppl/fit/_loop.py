@@ -56,7 +56,7 @@ def iterate(
             state, record, status = step(parts, problem, state)
             return state, np.array([record], float), int(status)
         scores = problem.batch.steps.real.size * problem.model.num_chain_states()
-        affordable = max((2**25 if on_cpu() else 2**32) // scores, 1)
+        affordable = max((2**27 if on_cpu() else 2**32) // scores, 1)
         count = min(remaining, affordable, _MAX_STEPS_PER_CALL)
         state, *results = _compiled_steps(step, problem, state, count)
         records, done, status = jax.device_get(results)

@@ -26,7 +26,7 @@ from seqppl.runtime._machine import CORES
 _TILE = 2**19  # The steps times states of one tile.
 _LARGE = 2**19  # And of the smallest batch that is cut into tiles.
 _NARROWEST = 32  # The fewest lanes of a tile.
-_NARROWEST_SPARSE = 8  # And where so many states fill the cache, with no matrix product to feed.
+_NARROWEST_SPARSE = 8  # Or of a narrow batch with very many states, and no dense product.
 
 
 class Batch(NamedTuple):
@@ -125,10 +125,16 @@ def cut(batch: Batch, states: int, sparse: bool = False) -> tuple[Batch, ...]:
     device, *others = batch.steps.real.devices()
     # A product with many states wants wide tiles.
     wanted = round_up(max(-(-length * width * states // (_TILE << (states > 32))), CORES))
-    narrowest = _NARROWEST_SPARSE if sparse and states > 512 else _NARROWEST
+    crowded = sparse and states > 512 and width < 2 * _NARROWEST
+    narrowest = _NARROWEST_SPARSE if crowded else _NARROWEST
     count = math.gcd(width, min(wanted, round_up(width // narrowest + 1) // 2 or 1))
     if count == 1 or length * width * states < _LARGE or others or device.platform != "cpu":
         return ()
     host = jax.device_get(batch)
     size = width // count
     return tuple(host.lanes(slice(start, start + size)) for start in range(0, width, size))
+
+
+def are_narrow(tiles: tuple[Batch, ...]) -> bool:
+    """Such tiles suit one query. A fit is faster on the whole, in a loop that keeps its memory."""
+    return sum(tile.steps.real.shape[1] for tile in tiles) < 2 * _NARROWEST

@@ -22,7 +22,7 @@ from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
 from seqppl.fit.task._original import Original, compact_form
 from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.fit.task._sorting import Sorting, sorting
-from seqppl.models._batch import folded
+from seqppl.models._batch import are_narrow, folded
 from seqppl.models._model import Model
 from seqppl.models._starting import started
 from seqppl.models._states import custom_parts
@@ -112,7 +112,8 @@ class Task:
         held = Held(self.fixed, priors, l1 / self.size, l2 / self.size)
         self.model = self.model.with_origins(self.data, held)
         self.batch, tiles = self.model.batches(self.data, True)
-        self.parts = self.chunked or (Tiles(tiles) if tiles else None)
+        tiled = tiles and not are_narrow(tiles)
+        self.parts = self.chunked or (Tiles(tiles) if tiled else None)
         self._occasions = None if self.model.conditional else self.summed(occasions)
 
     def _make_first_start(self) -> None:
