@@ -14,6 +14,7 @@ from seqppl.runtime._devices import on_cpu
 # XLA's CPU backend runs a chain of selects three times as fast as a max-reduction, which must
 # also propagate NaN. Past this many states the chain takes too long to compile.
 _UNROLL_STATES = 64
+_GROUP = 32  # So more are taken this many at a time, and their terms are never stored.
 FEW_STATES = 6
 
 
@@ -90,13 +91,20 @@ def _unroll_limit() -> int:
 
 def largest(row: Callable[[Any], Float[Array, "*shape"]], count: int) -> Float[Array, "*shape"]:
     """The entrywise maximum of `row(0)` to `row(count - 1)`."""
-    if count > _unroll_limit():
-        return jax.vmap(row)(jnp.arange(count)).max(0)
-    best = row(0)
-    for i in range(1, count):
+
+    def larger(best: Array, i: Any) -> Array:
         candidate = row(i)
-        best = lax.select(candidate > best, candidate, best)
-    return best
+        return lax.select(candidate > best, candidate, best)
+
+    def with_group(group: Array, best: Array) -> Array:
+        first = jnp.minimum(group * _GROUP, count - _GROUP).astype(jnp.uint32)
+        return reduce(larger, (first + i for i in range(_GROUP)), best)
+
+    if count <= _unroll_limit():
+        return reduce(larger, range(1, count), row(0))
+    if not on_cpu():
+        return jax.vmap(row)(jnp.arange(count)).max(0)
+    return lax.fori_loop(0, -(-count // _GROUP), with_group, row(0))
 
 
 def maximum(x: Float[Array, "..."], axis: int = 0) -> Float[Array, "..."]:
