@@ -236,7 +236,7 @@ def test_what_jaxs_own_cache_hands_back_is_not_kept(kept):
     assert not files
 
 
-SESSION = """
+SCRIPT = """
 import json, sys, jax, numpy as np, pandas as pd, seqppl as sp
 from numpyro.distributions import Normal
 from seqppl.runtime._compiled import compiled
@@ -262,15 +262,15 @@ print(json.dumps(found | {"work": list(work), "order": str(jax.tree.leaves(prior
 
 @pytest.mark.slow
 def test_a_later_process_compiles_nothing_and_finds_no_trace_of_the_data(tmp_path):
-    def session(hash_seed, *words):
+    def process(hash_seed, *words):
         environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
         environment |= {"SEQPPL_CACHE": str(tmp_path), "PYTHONHASHSEED": hash_seed}
-        printed = subprocess.check_output([sys.executable, "-c", SESSION, *words], env=environment)
+        printed = subprocess.check_output([sys.executable, "-c", SCRIPT, *words], env=environment)
         return json.loads(printed), {x: x.read_bytes() for x in tmp_path.glob("programs/*")}
 
-    first, files = session("0", "walrus")
+    first, files = process("0", "walrus")
     assert len(first["work"]) > 5 and not any(b"walrus" in x for x in files.values())
-    later, later_files = session("1", "walrus", "narwhal")
+    later, later_files = process("1", "walrus", "narwhal")
     assert later["walrus"] == first["walrus"] and later_files == files
     assert later["narwhal"][1] == ["narwhal-low"] * 40 + ["narwhal-high"] * 40
     # The table of programs and the link to LAPACK are all that it traces.
