@@ -72,6 +72,11 @@ class Posterior:
         """
         return self._mixture.exact_paths and not self._approximate
 
+    @property
+    def uncalibrated(self) -> "Posterior":
+        """The posterior of the source that `calibrate` repaired. Any other is its own."""
+        return self
+
     def marginals(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the whole sequence."""
         return self._data._split(self._mixture.marginals())
