@@ -152,6 +152,18 @@ class Model(Part):
         """The posterior over each sequence's states. Labels count only with `clamp=True`."""
         return Posterior(_inference.chains_of(self, data, clamp), self.state_names)
 
+    def emission_scores(self, data: Any) -> list[Float[np.ndarray, "T K"]]:
+        """For each sequence, log p(observation at t | state k, inputs, earlier observations).
+
+        A missing observation scores 0. A tagger, or a model of your own, gives its node's scores.
+
+        >>> import seqppl as sp
+        >>> model = sp.HMM(2, sp.emissions.Poisson([1, 3]), initial=[1, 0], transition=np.eye(2))
+        >>> model.emission_scores([[0, None]])[0].round(3).tolist()
+        [[-1.0, -3.0], [0.0, 0.0]]
+        """
+        return self.infer(data).emission_scores()
+
     def log_likelihood(self, data: Any) -> float:
         """The total over the sequences, each times its weight; `-inf` if impossible.
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -25,16 +24,16 @@ class _Batch(NamedTuple):
 
 
 class _LogPotentials(eqx.Module):
-    """Takes the place of a model. Each sequence's start is added into its first node."""
+    """Takes the place of a model."""
 
+    start: Float[Array, " K"] | Float[Array, "T K B"]
     node: Float[Array, "T K B"]
     edge: Float[Array, "K K"] | Float[Array, "G K K"]
     stop: Float[Array, "T K B"] | None
     substates: int = eqx.field(static=True)
 
     def potentials(self, batch: _Batch) -> Potentials:
-        start = jnp.zeros_like(self.node[0, :, 0])
-        chain = start, self.node, self.edge, self.stop
+        chain = self.start, self.node, self.edge, self.stop
         return Potentials(*chain, batch.steps, self.substates, batch.edge_index)
 
 
@@ -69,14 +68,15 @@ def packed_chains(given: Any, data: Any) -> PackedChains:
         return np.moveaxis(np.asarray(layout.pack(rows.swapaxes(0, 1), 0)), 1, 0)
 
     node = np.concatenate([x.node[:, :n] for x, n in zip(chains, lengths, strict=True)], 1)
-    node[:, layout.starts[lengths > 0]] += np.stack([x.start for x in chains], 1)[:, lengths > 0]
+    starts = np.stack([x.start for x in chains], 1)
+    start = starts[:, 0] if (starts == starts[:, :1]).all() else packed(starts[:, layout.sequence])
     stop = None
     if any(x.stop is not None for x in chains):
         stops = [np.zeros_like(x.start) if x.stop is None else x.stop for x in chains]
         stop = packed(np.stack(stops, 1)[:, layout.sequence])
     edge, edge_index = _edge_table(chains, layout)
     substates = chains[0].substates
-    model = _LogPotentials(packed(node), edge, stop, substates)  # type: ignore[arg-type]
+    model = _LogPotentials(start, packed(node), edge, stop, substates)  # type: ignore[arg-type]
     return _GivenChains(
         model if draws else jax.device_put(jax.tree.map(lambda x: x[0], model)),
         _Batch(layout.steps, edge_index),

@@ -1,6 +1,7 @@
 """`ChainMixture`: the posterior averaged over draws of the parameters, in codes and rows."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -108,6 +109,21 @@ class ChainMixture:
             added = np.einsum("cn,cnk->nk", np.exp(log_weights - log_total), values)
             mean = mean * np.exp(before - log_total)[:, None] + added
         return mean.astype(values.dtype)
+
+    def emission_scores(self) -> Float[np.ndarray, "N K"]:
+        """The log of the mean density. The draws count equally, so that no step sees another."""
+        peak: Any = -np.inf
+        total: Any = 0
+        for _, scores in replace(self.chains, tiles=()).run(_queries.emission_scores):
+            for row in np.flatnonzero(~(scores < np.inf).all((0, 2)))[:1]:
+                raise ValueError(f"An emission score at {self.chains.data.locate(row)} is NaN.")
+            if self.exact:
+                return scores[0]
+            before, peak = peak, np.maximum(peak, scores.max(0))
+            shift = np.where(peak > -np.inf, peak, 0).astype(float)
+            total = total * np.exp(before - shift) + np.exp(scores - shift).sum(0)
+        with np.errstate(divide="ignore"):
+            return (peak + np.log(total / self.draws)).astype(scores.dtype)
 
     def log_probs(self, paths: Int[np.ndarray, "N n"]) -> Float[np.ndarray, "S n"]:
         """The log-probability of each sequence's part of each of n paths."""

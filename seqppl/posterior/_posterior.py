@@ -85,6 +85,14 @@ class Posterior:
         """P(state k at step t), given the sequence up to t."""
         return self._data._split(self._mixture.filtered())
 
+    def emission_scores(self) -> list[Float[np.ndarray, "T K"]]:
+        """log p(observation at t | state k, inputs, earlier observations), and 0 if it is missing.
+
+        For a tagger or a chain of your own they are the node's scores. Over parameter draws they
+        are the log of the mean density. Labels never count.
+        """
+        return self._data._split(self._mixture.emission_scores())
+
     def best_path(self) -> list[np.ndarray]:
         """The most probable path. Over parameter draws, the most probable of some candidates."""
         return self._data._split(self._named(self._mixture.best_path()))

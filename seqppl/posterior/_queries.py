@@ -39,6 +39,17 @@ def log_terms(model: Any, batch: Any) -> Array:
     return model.step_log_probs(batch)
 
 
+def emission_scores(model: Model, batch: Any) -> Float[Array, "T K B"]:
+    """The node potentials without any labels. A state has the greatest of its substates'.
+
+    A model whose potentials move these scores elsewhere, as a tagger's may, has `node_scores`.
+    """
+    batch = batch._replace(labels=None)
+    chain = model.potentials(batch)
+    node = model.node_scores(batch) if hasattr(model, "node_scores") else chain.node
+    return node.reshape(len(node), -1, chain.substates, node.shape[2]).max(2)
+
+
 def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
     chain = model.potentials(batch)
     expected = _smoothing.expectations(chain.lanes())

@@ -80,6 +80,12 @@ class BayesianFit:
         # Inputs alone say nothing of a conditional model's parameters.
         return Posterior(chains, self._model.state_names, reweight and not self._model.conditional)
 
+    def emission_scores(
+        self, data: Any, *, draws: int | None = None
+    ) -> list[Float[np.ndarray, "T K"]]:
+        """The log of each step's density in each state, averaged over the draws, or so many."""
+        return self.infer(data, draws=draws).emission_scores()
+
     def simulate(self, data: Any = None, *, draws: int = 100, seed: int = 0) -> list[Sequences]:
         """New data sets with their states as labels, each from its own draw of the parameters.
 

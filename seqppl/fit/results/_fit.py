@@ -68,6 +68,10 @@ class Fit:
         """The fitted model's posterior over the states of `data`."""
         return self.model.infer(data, clamp=clamp)
 
+    def emission_scores(self, data: Any) -> list[Float[np.ndarray, "T K"]]:
+        """The fitted model's log-density of each step's observation in each state."""
+        return self.model.emission_scores(data)
+
     def summary(self) -> Summary:
         """How the fit went, and the parameters."""
         model = self.model

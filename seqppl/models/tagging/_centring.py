@@ -155,6 +155,12 @@ class InterceptShift(NamedTuple):
             )
         return changed
 
+    def held_by_chain(self, weight: Float[Any, " n"]) -> Float[Any, " C"]:
+        """The part of each score that centring has moved to the chain. `weight` is centred."""
+        if self.pivot is None:
+            return bool(self.chain) * (weight[self.places] * self.ratios).sum(0)
+        return bool(self.chain) * self.pivot_centre * weight[self.pivot]
+
 
 class Coordinates(NamedTuple):
     """The whole linear map from the user's values to the centred ones that a fit works on."""

@@ -178,6 +178,13 @@ class Tagger(Model):
             edge = edge[..., None] + shared.edges.scores(self.transition_weight, inputs.edges)
         return Potentials(start, node, edge, stop, batch.steps)
 
+    def node_scores(self, batch: Batch) -> Float[Array, "T K B"]:
+        """What each step's inputs add to each state: before normalising, and without centring."""
+        if self.writes_chain:
+            return self.potentials(batch).node
+        node, shift = self._scores(batch).node, batch.shared.coordinates.shifts.get("weight")
+        return node if shift is None else node + shift.held_by_chain(self.weight)[:, None]
+
     def num_chain_states(self) -> int:
         return len(self.initial)
 
