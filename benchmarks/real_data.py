@@ -41,7 +41,7 @@ def occupancy(folder):
         fit = sp.fit_em(model, office(folder, ["datatraining"], columns), progress=False)
         posterior = fit.infer(office(folder, ["datatest", "datatest2"], columns))
         for name, loss in LOSSES.items():
-            ours, viterbi = sp.checks.judge(posterior, loss).to_frame().itertuples()
+            ours, viterbi, _ = sp.checks.judge(posterior, loss).to_frame().itertuples()
             rows.append([sensors, name, ours.expected, ours.realised, viterbi.realised])
     return pd.DataFrame(rows, columns=["sensors", "loss", "expected", "realised", "Viterbi"])
 

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
-from seqppl.decisions._inputs import both_paths, price
+from seqppl.decisions._inputs import both_paths, price, wrong_steps
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 
@@ -38,6 +38,12 @@ class Blend(PathLoss):
 
     def __repr__(self) -> str:
         return f"Blend({self._whole}{self._freedom()})"
+
+    def _realised(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " S"]:
+        errors = posterior.layout.totals(wrong_steps(actions, truths, posterior.state_names))
+        return (1 - self._whole) * errors + self._whole * (errors > 0)
 
     def _cost(self, errors: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
         return (1 - self._whole) * errors - self._whole * np.expm1(np.minimum(log_prob, 0))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from seqppl.chain._lanes import Steps
 from seqppl.chain._numerics import running_sums
 from seqppl.data._values import state_code
-from seqppl.decisions._decision import Decision, Loss, TimeDecision
+from seqppl.decisions._decision import Constants, Decision, Loss, TimeDecision
 from seqppl.decisions._inputs import StepCosts, finite_costs, in_state
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
@@ -75,6 +75,10 @@ class ChangeTime(Loss):
             layout.unpack_ends(x, 0) for x in _best_times(visits, *prices, layout.steps)
         )
         return TimeDecision(posterior, costs.astype(float), True, steps)
+
+    def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
+        yield "never", posterior.layout.lengths.tolist()
+        yield "at once", [0] * len(posterior)
 
     def _trusting(self, path: np.ndarray, states: tuple) -> int:
         return int(np.append(in_state("path", path, self._state, states), True).argmax())

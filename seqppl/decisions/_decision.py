@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,8 +18,13 @@ from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted
 from seqppl.runtime._progress import tracked
 
+Constants = Iterator[tuple[str, list[Any]]]
+"""Rules that ignore the data: each one's description, and its action for every sequence."""
+
 
 class Loss(ABC):
+    _stepwise = False  # Whether each step's cost depends on no label but its own.
+
     @abstractmethod
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
         """The realised cost. `states` is needed where paths hold names and the costs do not."""
@@ -31,9 +36,22 @@ class Loss(ABC):
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
     ) -> Float[np.ndarray, " S"]:
         """What each sequence's action costs, given its true path."""
+        if (by_step := self._realised_by_step(posterior, actions, truths)) is not None:
+            return posterior.layout.totals(by_step)
         each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
         states = posterior.state_names
         return np.array([self._for_sequence(i)(actions[i], truths[i], states) for i in each])
+
+    def _realised_by_step(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " N"] | None:
+        """Those costs at the steps where they arise, or None if they belong to whole sequences."""
+        return None
+
+    def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
+        """Constant actions, among which is the best on these labels. An unknown one is -1."""
+        for state in posterior.state_names:
+            yield always(posterior, state)
 
     def _trusting(self, path: np.ndarray, states: tuple) -> Any:
         """The action of someone who takes `path`, in names, for the truth."""
@@ -68,6 +86,11 @@ class PathLoss(Loss):
         return "" if self._only_allowed else ", only_allowed=False"
 
 
+def always(posterior: Posterior, action: Hashable) -> tuple[str, list[np.ndarray]]:
+    layout = posterior.layout
+    return f"always {action!r}", layout.split(name_array([action]).repeat(layout.size))
+
+
 def decide(posterior: Any, loss: Loss) -> "Decision":
     """For each sequence, the action whose loss has the least expectation under the posterior.
 
@@ -86,11 +109,15 @@ def decide(posterior: Any, loss: Loss) -> "Decision":
     first = posterior[0] if isinstance(posterior, list | tuple) and posterior else posterior
     posterior = Posterior.from_chains(posterior) if is_chain(first) else posterior
     require_posterior(posterior)
-    if not isinstance(loss, Loss):
-        raise TypeError(f"loss must be one from seqppl.losses, such as Hamming(), got {loss!r}.")
+    require_loss(loss)
     decision = loss._in_time(posterior._data)._decide(posterior._in_time())
     decision._posterior = posterior
     return decision
+
+
+def require_loss(loss: Any) -> None:
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be one from seqppl.losses, such as Hamming(), got {loss!r}.")
 
 
 def require_posterior(posterior: Any) -> None:

@@ -9,12 +9,13 @@ from jaxtyping import Bool, Float, Int
 from seqppl.data._segments import is_always_new
 from seqppl.data._values import state_code
 from seqppl.decisions._close_alarms import CloseAlarms, crowded
-from seqppl.decisions._decision import Decision, EventDecision, Loss
+from seqppl.decisions._decision import Constants, Decision, EventDecision, Loss
 from seqppl.decisions._inputs import in_state, price, with_names
-from seqppl.decisions._matching import best_alarms, matching_gains
+from seqppl.decisions._matching import best_alarms, matched_events
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.runtime._progress import tracked
 
 
 class Events(Loss):
@@ -50,6 +51,10 @@ class Events(Loss):
         )
 
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+        return float(self._by_step(action, true_path, states).sum())
+
+    def _by_step(self, action: Any, true_path: Any, states: Any) -> Float[np.ndarray, " T"]:
+        """A miss or an error of timing falls on the event's step, and a false alarm on its own."""
         events = self._events("true_path", true_path, states)
         alarms = np.asarray(action)
         steps = alarms.ndim == 1 and (alarms.dtype.kind in "iu" or not alarms.size)
@@ -57,16 +62,28 @@ class Events(Loss):
             raise ValueError(
                 f"action must list steps from 0 to {len(events) - 1}, got {action!r:.60}."
             )
-        saved = matching_gains(
-            np.sort(alarms).astype(int), events[:, None], self._worth(len(events))
-        )
-        return float(self._miss * events.sum() + self._false_alarm * len(alarms) - saved[0])
+        alarms = np.sort(alarms).astype(int)
+        found = matched_events(alarms, events, self._worth(len(events)))
+        costs, hit = self._miss * events, found >= 0
+        costs[found[hit]] = self._timing * np.abs(alarms - found)[hit]
+        np.add.at(costs, alarms[~hit], self._false_alarm)
+        return costs
 
     def __repr__(self) -> str:
         return (
             f"Events({self._state!r}, miss={self._miss}, false_alarm={self._false_alarm}, "
             f"tolerance={self._tolerance}, timing={self._timing})"
         )
+
+    def _realised_by_step(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " N"]:
+        each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
+        states = posterior.state_names
+        return np.concatenate([self._by_step(actions[i], truths[i], states) for i in each])
+
+    def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
+        yield "no alarm", [np.zeros(0, int)] * len(posterior)
 
     def _trusting(self, path: np.ndarray, states: tuple) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self._events("path", path, states))

@@ -154,6 +154,21 @@ def both_paths(
     return path_codes("action", taken, states), path_codes("true_path", truth, states), states
 
 
+def end_to_end(actions: list[Any], truths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """All the sequences' actions as one path, and all their true paths as another."""
+    for action, truth in zip(actions, truths, strict=True):
+        if np.shape(action) != truth.shape:
+            require_same_length(as_path("action", action), truth)
+    return np.concatenate(actions), np.concatenate(truths)
+
+
+def wrong_steps(
+    actions: list[Any], truths: list[np.ndarray], states: Any
+) -> Bool[np.ndarray, " N"]:
+    taken, truth, _ = both_paths(*end_to_end(actions, truths), states)
+    return taken != truth
+
+
 def in_state(name: str, path: Any, state: Hashable, states: Any) -> Bool[np.ndarray, " T"]:
     if states is not None:
         states = tuple(map(plain, states))

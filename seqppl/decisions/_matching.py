@@ -27,6 +27,25 @@ def matching_gains(
     return best[-1]
 
 
+def matched_events(
+    alarms: Int[np.ndarray, " A"], events: Bool[np.ndarray, " T"], worth: Float[np.ndarray, " W"]
+) -> Int[np.ndarray, " A"]:
+    """The step of each alarm's event in the best matching, or -1 for a false alarm."""
+    best, history = np.zeros((len(worth) + 1, 1)), []
+    for alarm, gap in zip(alarms, np.diff(alarms, prepend=0), strict=True):
+        before, offers = shifted(best, gap), offers_at(alarm, events[:, None], worth)
+        best = matched(before, offers)
+        history.append((before[:, 0], offers[:, 0]))
+    found, limit = np.full(len(alarms), -1), len(events)
+    for i, (before, offers) in reversed(list(enumerate(history))):
+        first = alarms[i] - len(worth) // 2
+        free = min(limit - first, len(worth))  # Later alarms have taken the rest of the window.
+        options = before[:free] + offers[:free]
+        if free and options.max() > before[free]:
+            found[i] = limit = first + options.argmax()
+    return found
+
+
 def shifted(totals: Totals, steps: int) -> Totals:
     """For the window of an alarm so many steps later."""
     return totals.take(np.arange(len(totals)) + steps, axis=0, mode="clip")

@@ -10,7 +10,7 @@ from seqppl.chain._lanes import Lanes, Steps, path_scores
 from seqppl.chain._viterbi import viterbi
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
-from seqppl.decisions._inputs import both_paths, finite_costs, price
+from seqppl.decisions._inputs import both_paths, end_to_end, finite_costs, price
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import within_memory
@@ -48,18 +48,30 @@ class Pairwise(PathLoss):
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
         if states is None and self._table is not None:
             states = range(len(self._table))
-        taken, truth, states = both_paths(action, true_path, states)
-        switched, changed = np.diff(taken) != 0, np.diff(truth) != 0
-        counts = (switched & ~changed).sum(), (changed & ~switched).sum(), (taken != truth).sum()
-        cost = np.dot(counts, list(self._prices.values()))
-        if (table := self._checked_table(len(states))) is not None:
-            cost += table[taken[:-1], taken[1:], truth[:-1], truth[1:]].sum()
-        return float(cost)
+        return float(self._by_step(*both_paths(action, true_path, states), starts=0).sum())
 
     def __repr__(self) -> str:
         prices = ", ".join(f"{name}={value}" for name, value in self._prices.items())
         table = ", costs=<table>" * (self._table is not None)
         return f"Pairwise({prices}{table}{self._freedom()})"
+
+    def _realised_by_step(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " N"]:
+        paths = both_paths(*end_to_end(actions, truths), posterior.state_names)
+        return self._by_step(*paths, starts=posterior.layout.starts)
+
+    def _by_step(
+        self, taken: Int[np.ndarray, " N"], truth: Int[np.ndarray, " N"], states: tuple, starts: Any
+    ) -> Float[np.ndarray, " N"]:
+        """A pair's cost falls on its later step. No pair ends at one of the sequences' `starts`."""
+        false_switch, missed_switch, wrong_step = self._prices.values()
+        taken_before, truth_before = np.roll(taken, 1), np.roll(truth, 1)
+        switched, changed = taken != taken_before, truth != truth_before
+        pairs = false_switch * (switched & ~changed) + missed_switch * (changed & ~switched)
+        if (table := self._checked_table(len(states))) is not None:
+            pairs += table[taken_before, taken, truth_before, truth]
+        return pairs * ~np.isin(np.arange(len(truth)), starts) + wrong_step * (taken != truth)
 
     def _checked_table(self, states: int) -> np.ndarray | None:
         if self._table is not None and self._table.shape != (states,) * 4:

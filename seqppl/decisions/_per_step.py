@@ -13,8 +13,15 @@ from jaxtyping import Array, Bool, Float, Int
 from seqppl.chain._numerics import first_largest, largest, maximum, total
 from seqppl.data._values import name_array, recode, state_code
 from seqppl.decisions._allowed import Allowed
-from seqppl.decisions._decision import Decision, PathLoss, StepDecision
-from seqppl.decisions._inputs import StepCosts, both_paths, path_codes, require_same_length
+from seqppl.decisions._decision import Constants, Decision, PathLoss, StepDecision, always
+from seqppl.decisions._inputs import (
+    StepCosts,
+    both_paths,
+    end_to_end,
+    path_codes,
+    require_same_length,
+    wrong_steps,
+)
 from seqppl.parameters._given import distinct_names
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, plain
@@ -36,6 +43,8 @@ class CostMatrix(PathLoss):
     >>> loss(["go", "go", "wait"], ["dry", "wet", "wet"])
     10.0
     """
+
+    _stepwise = True
 
     def __init__(self, costs: Any, *, actions: Any = None, only_allowed: bool = True) -> None:
         self._only_allowed = bool(only_allowed)
@@ -73,14 +82,21 @@ class CostMatrix(PathLoss):
         codes, costs = map(layout.unpack, lanes)
         return StepDecision(posterior, layout.totals(costs), True, codes, names, costs)
 
-    def _realised(
+    def _realised_by_step(
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
-    ) -> Float[np.ndarray, " S"]:
-        layout = posterior.layout
-        if not truths or list(map(np.shape, actions)) != list(map(np.shape, truths)):
-            return super()._realised(posterior, actions, truths)
-        joined = np.concatenate(actions), np.concatenate(truths)
-        return layout.totals(self._by_step(*joined, posterior.state_names, layout.lengths))
+    ) -> Float[np.ndarray, " N"]:
+        joined = end_to_end(actions, truths)
+        return self._by_step(*joined, posterior.state_names, posterior.layout.lengths)
+
+    def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
+        names, columns = self._aligned(posterior.state_names)
+        rows = np.flatnonzero(labels >= 0)
+        truths = columns[labels[rows]]
+        if self._costs.constant:
+            totals = self._costs.parts[0] @ np.bincount(truths, minlength=len(columns))
+        else:
+            totals = self._costs.rows(posterior.layout.lengths)[rows, :, truths].sum(0)
+        yield always(posterior, names[totals.argmin()])
 
     def _by_step(
         self, action: Any, true_path: Any, states: Any, lengths: np.ndarray | None = None
@@ -143,6 +159,8 @@ class Hamming(PathLoss):
     1.0
     """
 
+    _stepwise = True
+
     def __init__(self, *, only_allowed: bool = True) -> None:
         self._only_allowed = bool(only_allowed)
 
@@ -161,14 +179,13 @@ class Hamming(PathLoss):
         codes, costs = map(layout.unpack, lanes)
         return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)
 
-    def _realised(
+    def _realised_by_step(
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
-    ) -> Float[np.ndarray, " S"]:
-        if not truths or list(map(np.shape, actions)) != list(map(np.shape, truths)):
-            return super()._realised(posterior, actions, truths)
-        joined = np.concatenate(actions), np.concatenate(truths)
-        taken, truth, _ = both_paths(*joined, posterior.state_names)
-        return posterior.layout.totals((taken != truth).astype(float))
+    ) -> Float[np.ndarray, " N"]:
+        return wrong_steps(actions, truths, posterior.state_names).astype(float)
+
+    def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
+        yield always(posterior, posterior.state_names[np.bincount(labels[labels >= 0]).argmax()])
 
 
 def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:

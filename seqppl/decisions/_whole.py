@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from seqppl.decisions._decision import Decision, Loss, StepDecision
-from seqppl.decisions._inputs import both_paths
+from seqppl.decisions._inputs import both_paths, wrong_steps
 from seqppl.posterior._posterior import Posterior
 
 
@@ -22,6 +23,12 @@ class WholeSequence(Loss):
 
     def __repr__(self) -> str:
         return "WholeSequence()"
+
+    def _realised(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " S"]:
+        errors = posterior.layout.totals(wrong_steps(actions, truths, posterior.state_names))
+        return (errors > 0).astype(float)
 
     def _decide(self, posterior: Posterior) -> Decision:
         paths, log_probs = posterior._mixture.top_k(1)

@@ -13,13 +13,20 @@ from seqppl.drawing._regimes import colour, literal, or_new
 def costs(
     ax: Axes | None,
     rules: Sequence[str],
-    expected: np.ndarray,
-    realised: np.ndarray,
-    errors: np.ndarray,
+    expected: Float[np.ndarray, " R"],
+    realised: Float[np.ndarray, " R"],
+    bounds: Float[np.ndarray, "R 2"],
+    level: float,
 ) -> Axes:
-    ax = or_new(ax, (6, 2))
-    ax.barh(rules, realised, xerr=np.nan_to_num(errors), color=colour(0), label="realised")
-    ax.plot(expected, rules, "D", color=colour(1), label="expected")
+    """The first rule is the decision. Another differs from it if its `bounds` miss that line."""
+    ax, places = or_new(ax, (7, 1 + 0.45 * len(rules))), np.arange(len(rules))
+    ax.barh(places, realised, color=[colour(0)] + ["0.75"] * (len(rules) - 1), label="realised")
+    ax.axvline(realised[0], color=colour(0), ls="--", lw=1)
+    ax.plot(expected, places, "D", color=colour(1), label="expected")
+    if (known := np.isfinite(bounds).all(1)).any():
+        label = f"{100 * level:g}% interval, against\nthe decision's cost"
+        ax.hlines(places[known], *bounds[known].T, color="black", label=label)
+    ax.set_yticks(places, [literal(rule) for rule in rules])
     ax.set(xlabel="total cost")
     ax.invert_yaxis()
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))

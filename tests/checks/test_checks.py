@@ -45,9 +45,9 @@ def posterior():
 )
 @pytest.mark.slow
 def test_on_the_models_own_data_realised_cost_matches_expected(posterior, loss):
-    ours, viterbi = checks.judge(posterior, loss).to_frame().itertuples()
+    ours, viterbi, constant = checks.judge(posterior, loss).to_frame().itertuples()
     assert ours.realised == pytest.approx(ours.expected, abs=3.5 * ours.standard_error)
-    assert ours.realised <= viterbi.realised + ours.standard_error
+    assert ours.realised <= min(viterbi.realised, constant.realised) + ours.standard_error
 
 
 def test_judge_and_trade_off_count_the_errors(posterior):
@@ -59,8 +59,9 @@ def test_judge_and_trade_off_count_the_errors(posterior):
         assert (row["miss"], row["false_alarm"]) == ((truth & ~on).sum(), (on & ~truth).sum())
         assert row["Viterbi"] == ratio * (truth & ~viterbi).sum() + (viterbi & ~truth).sum()
     judged = checks.judge(posterior, asymmetric(4, 1))
-    assert judged.to_frame()["realised"].tolist() == [row["realised"], row["Viterbi"]]
-    assert [bar.get_width() for bar in judged.plot().patches] == [row["realised"], row["Viterbi"]]
+    totals = [row["realised"], row["Viterbi"], min(4 * truth.sum(), (~truth).sum())]
+    assert judged.to_frame()["realised"].tolist() == totals
+    assert [bar.get_width() for bar in judged.plot().patches] == totals
     assert report.plot().lines[0].get_xdata().tolist() == report.to_frame()["miss"].tolist()
 
 
@@ -87,7 +88,7 @@ def test_missing_or_leaked_labels_are_reported():
         checks.judge(MODEL.infer([[0.0]]), losses.Hamming())
     partial = sp.Sequences([[0.0, 1.0]], labels=[["on", None]])
     with pytest.raises(ValueError, match="sequence 0, step 1 is unknown"):
-        checks.judge(MODEL.infer(partial), losses.Hamming())
+        checks.judge(MODEL.infer(partial), losses.WholeSequence())
     with pytest.warns(UserWarning, match="clamped"):
         assert (
             checks.calibration(MODEL.infer(partial, clamp=True), "on").to_frame()["count"].sum()
