@@ -1,119 +1,153 @@
-"""The filter behind an alarm: has the chain been in a state yet, given only the past?"""
+"""The filter behind an alarm: has the chain been in a state yet, given only the past?
 
-from typing import Any, NamedTuple
+It follows two copies of the chain's states, for the paths that have not yet changed and those that
+have. It reads only log-potentials: a stream's one step at a time, or those of whole chains.
+"""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqppl.chain._edges import Edge, at_target, mapped, rank, sum_over_sources, transposed
+from seqppl.chain._edges import (
+    at_source,
+    mapped,
+    normalise_sources,
+    plus_source,
+    sum_over_sources,
+    transposed,
+)
 from seqppl.chain._forward import predict, update
-from seqppl.chain._numerics import normalise
-from seqppl.emissions._lanes import log_densities
-from seqppl.models._fitted import transitions_by_draw
-from seqppl.runtime._compiled import compiled
+from seqppl.chain._lanes import Message, Time, at
+from seqppl.chain._numerics import normalise, or_zero, safe_log
+from seqppl.models._stream import Step
+from seqppl.posterior._chains import PackedChains
+from seqppl.posterior._queries import Model
 
-Belief = Float[Array, "2 D K B"]
-"""log P(not yet changed or changed, draw of the parameters, state)."""
+Belief = Float[np.ndarray, "2 K D"]
+"""log P(not yet changed or changed, state, draw of the parameters)."""
 
-
-class Watched(NamedTuple):
-    """`regret` is the expected cost of being early, if the alarm rang at that step."""
-
-    log_odds: Float[Array, "T B"]
-    regret: Float[Array, "T B"]
-    log_scale: Float[Array, "T B"]
+Outlook = Float[np.ndarray, "D H K"]
+"""From each step and state, the expected sum of `early` until the chain changes or ends."""
 
 
-@compiled
-def watch(
-    draws: Any,
+def watch_step(before: Belief | None, step: Step, inside: Bool[np.ndarray, " K"]) -> Belief:
+    """The belief after one more reading. `inside` marks the chain's states that are watched."""
+    if before is None:
+        waiting, changed = step.predicted(None), np.full(step.node.shape, -np.inf)
+    else:
+        waiting, changed = map(step.predicted, before)
+    return step.updated(_entered(np, waiting, changed, inside[:, None]))[0]
+
+
+def log_odds_of(belief: Belief) -> float:
+    waiting, changed = np.logaddexp.reduce(belief.reshape(2, -1), 1)
+    return float(changed - waiting)
+
+
+def log_odds(chains: PackedChains, state: int) -> Float[np.ndarray, " N"]:
+    """At each step, in order of time, the log odds that `state` has come, given the past."""
+    waiting, changed = _over_draws(chains, _changes, state).T
+    return changed - waiting
+
+
+def log_odds_and_regrets(
+    chains: PackedChains, state: int, outlook: Outlook
+) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " N"]]:
+    """A step's regret is the expected cost of being early, if the alarm rang there."""
+    positions = chains.layout.pack(chains.layout.step, 0)
+    # `seeds` is how a query gets an argument of its own draw.
+    waiting, changed, regret = _over_draws(chains, _regrets, state, positions, seeds=outlook).T
+    return changed - waiting, np.exp(regret - np.logaddexp(waiting, changed))
+
+
+def earliness(blank: PackedChains, state: int, early: Float[np.ndarray, " H"]) -> Outlook:
+    """`blank` is one sequence of H steps, with its inputs and nothing observed."""
+    found = blank.run(_earliness, state, blank.layout.pack(early, 0))
+    return np.concatenate([outlook for _, outlook in found])
+
+
+def _entered(xp: Any, waiting: Any, changed: Any, inside: Any) -> Any:
+    """Whatever enters the watched state has changed. `xp` is NumPy or its counterpart in JAX."""
+    changed = xp.where(inside, xp.logaddexp(waiting, changed), changed)
+    return xp.stack([xp.where(inside, -np.inf, waiting), changed])
+
+
+def _over_draws(
+    chains: PackedChains, query: Any, *arguments: Any, **options: Any
+) -> Float[np.ndarray, "N n"]:
+    """The log of a query's sum over the draws, each times the likelihood of the steps so far."""
+    total: Any = -np.inf
+    for _, (logs, log_scales) in chains.run(query, *arguments, **options):
+        chains.require_possible(log_scales)
+        if chains.draws is None:
+            return logs[0].astype(float)
+        for own, log_scale in zip(logs, log_scales, strict=True):
+            total = np.logaddexp(total, own + chains.layout.running(log_scale)[:, None])
+    return total
+
+
+def _changes(
+    model: Model, batch: Any, state: Int[Array, ""], ahead: Any = None
+) -> tuple[Float[Array, "T n B"], Float[Array, "T B"]]:
+    """The log-probabilities of not yet and of changed, and the forward pass's log scales.
+
+    With `ahead`, which gives a step's outlook, the log of the regret comes third.
+    """
+    chain = model.potentials(batch)
+    lanes, inside = chain.lanes(ending=False), (chain.state_of_substate() == state)[:, None]
+    opening = jnp.stack([lanes.zeros(), lanes.zeros() - jnp.inf])
+
+    def step(predicted: Float[Array, "2 K B"], t: Time) -> tuple[Array, tuple[Array, Array]]:
+        waiting, changed = jnp.where(at(lanes.steps.first, t), opening, predicted)
+        both = jax.lax.collapse(_entered(jnp, waiting, changed, inside), 0, 2)
+        belief, log_scale = update(both, jnp.tile(at(lanes.node, t), (2, 1)))
+        belief = belief.reshape(opening.shape)
+        logs = normalise(belief.swapaxes(0, 1))[1]
+        if ahead is not None:
+            regret = (jnp.exp(belief[0]) * ahead(t)).sum(0, keepdims=True)
+            logs = jnp.concatenate([logs, safe_log(regret)])
+        return jax.vmap(predict, (0, None))(belief, lanes.edge_into(t + 1)), (logs, log_scale)
+
+    return lanes.scan(step, opening)[1]
+
+
+def _regrets(
+    model: Model,
     batch: Any,
+    outlook: Float[Array, "H K"],
     state: Int[Array, ""],
-    belief: Belief | None = None,
-    outlook: tuple[Float[Array, "H D K"], Int[Array, "T B"]] | None = None,
-) -> tuple[Belief, Watched]:
-    """Filter on from `belief`, or afresh. `outlook` is `earliness`, and each row's step."""
-    first_inputs, substates = (
-        jax.tree.map(lambda x: x[0], batch.inputs),
-        draws.substates_per_state(),
-    )
-    at_first = _start_and_edge(draws, first_inputs)
-    count, states, _ = at_first[0].shape
-    inside: Bool[Array, "K 1"] = (jnp.arange(states) // substates == state)[:, None]
-    first = batch.steps.first & (belief is None)
-
-    def with_prediction(belief: Belief, inputs: Any) -> tuple[Belief, Belief]:
-        """The loop carries both, or XLA would work the prediction out again for each use."""
-        _, edge = at_first if inputs is None else _start_and_edge(draws, inputs)
-        return belief, jax.vmap(jax.vmap(predict), (0, None))(belief, edge)
-
-    def step(carry: tuple[Belief, Belief], now: tuple) -> tuple[tuple, Watched]:
-        (old, predicted), (observed, inputs, next_inputs, first, real, position) = carry, now
-        start, _ = at_first if inputs is None else _start_and_edge(draws, inputs)
-        opening = jnp.stack([start - np.log(count), jnp.full_like(start, -jnp.inf)])
-        one = jax.tree.map(lambda x: x[None], observed)._replace(shared=batch.observed.shared)
-        node = jax.vmap(lambda emission: log_densities(emission, one)[0])(draws.emission)
-        node = jnp.repeat(node, substates, 1)
-        waiting, changed = jnp.where(first, opening, predicted)
-        # Whatever enters the watched state has changed.
-        changed = jnp.where(inside, normalise(jnp.stack([waiting, changed]))[1], changed)
-        both = jnp.stack([jnp.where(inside, -jnp.inf, waiting), changed])
-        flat, log_scale = update(*(lax.collapse(x, 0, 3) for x in jnp.broadcast_arrays(both, node)))
-        new = flat.reshape(old.shape)
-        _, (no, yes) = normalise(lax.collapse(new, 1, 3).swapaxes(0, 1))
-        regret = jnp.zeros_like(log_scale)
-        if outlook is not None:
-            regret = (jnp.exp(new[0]) * jnp.moveaxis(outlook[0][position], 0, -1)).sum((0, 1))
-        watched = Watched(yes - no, regret, jnp.where(real, log_scale, 0))
-        return with_prediction(jnp.where(real, new, old), next_inputs), watched
-
-    belief = jnp.zeros((2, count, states, first.shape[1])) if belief is None else belief
-    carry = with_prediction(belief, first_inputs)
-    observed, positions = batch.observed._replace(shared=None), outlook and outlook[1]
-    steps = observed, batch.inputs, _next(batch.inputs), first, batch.steps.real, positions
-    (last, _), watched = lax.scan(step, carry, steps)
-    return last, watched
+    positions: Int[Array, "T B"],
+) -> tuple[Float[Array, "T 3 B"], Float[Array, "T B"]]:
+    return _changes(model, batch, state, lambda t: outlook[at(positions, t)].T)
 
 
-@compiled
-def earliness(
-    draws: Any, state: Int[Array, ""], early: Float[Array, " H"], inputs: Any = None
-) -> Float[Array, "H D K"]:
-    """From each step and state, the expected sum of `early` until the chain changes or ends.
+def _earliness(
+    model: Model, batch: Any, state: Int[Array, ""], early: Float[Array, "T B"]
+) -> Float[Array, "T K B"]:
+    """A backward pass turns potentials into the chances of each transition, and of ending.
 
-    `inputs` are those of a batch whose first lane has the H steps.
+    An HMM's potentials are those chances already, and its backward messages are all 1.
     """
-    inputs = jax.tree.map(lambda x: x[: len(early), ..., :1], inputs)
-    start, shared = _start_and_edge(draws, jax.tree.map(lambda x: x[0], inputs))
-    inside = jnp.arange(start.shape[1]) // draws.substates_per_state() == state
+    chain = model.potentials(batch)
+    lanes, inside = chain.lanes(ending=False), (chain.state_of_substate() == state)[:, None]
 
-    def while_unchanged(edge: Edge, later: Float[Array, " K"]) -> Float[Array, " K"]:
-        onward = at_target(edge, jnp.where(inside, 0, later))
-        terms = mapped(lambda x: jnp.exp(x[..., 0]) * onward, edge)
-        return sum_over_sources(transposed(terms), unroll=False)
+    def step(carry: tuple[Message, Message], t: Time) -> tuple[tuple, Message]:
+        log_beta, later = carry
+        scores = plus_source(transposed(lanes.edge_into(t + 1)), at(lanes.node, t + 1) + log_beta)
+        chances, going_on = normalise_sources(scores)
+        onward = at_source(chances, jnp.where(inside, 0, later))
+        expected = sum_over_sources(mapped(lambda x: jnp.exp(x) * onward, chances), unroll=False)
+        if chain.stop is None:
+            log_beta = going_on - or_zero(going_on.max(0))
+        else:
+            stop = chain.stop[:, None] if chain.stop.ndim == 1 else at(chain.stop, t)
+            log_beta = jnp.logaddexp(going_on, stop)
+            expected *= jnp.exp(going_on - or_zero(log_beta))
+        last = at(lanes.steps.last, t)
+        expected = at(early, t) + jnp.where(last, 0, expected)
+        return (jnp.where(last, 0, log_beta), expected), expected
 
-    def step(later: Float[Array, "D K"], now: tuple) -> tuple[Array, Array]:
-        price, next_inputs = now
-        edge = shared if inputs is None else _start_and_edge(draws, next_inputs)[1]
-        expected = price + jax.vmap(while_unchanged)(edge, later)
-        return expected, expected
-
-    return lax.scan(step, jnp.zeros_like(start[..., 0]), (early, _next(inputs)), reverse=True)[1]
-
-
-def _start_and_edge(draws: Any, inputs: Any) -> tuple[Float[Array, "D K #B"], Edge]:
-    """Given one step's inputs. Those of every step and draw at once might not fit in memory.
-
-    The edge is `[D, K, K, #B]`.
-    """
-    start, edge, _ = transitions_by_draw(draws, jax.tree.map(lambda x: x[None], inputs))
-    start = start[..., None] if start.ndim == 2 else start[:, 0]
-    return start, mapped(lambda x: x[..., None] if rank(edge) == 3 else x[:, 0], edge)
-
-
-def _next(inputs: Any) -> Any:
-    """Those of each step's successor. The last step, which has none, keeps its own."""
-    return jax.tree.map(lambda x: jnp.concatenate([x[1:], x[-1:]]), inputs)
+    return lanes.scan(step, (lanes.zeros(), lanes.zeros()), reverse=True)[1]

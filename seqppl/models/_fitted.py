@@ -1,7 +1,6 @@
 """One form for a model, a point fit and a Bayesian fit, which predictions and checks take."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -127,29 +126,3 @@ def fitted(source: Any, draws: int | None, chains_only: bool = False) -> Fitted:
 def transitions_by_draw(draws: HMM, inputs: Any = None) -> tuple[Array, Any, Array | None]:
     """The log-potentials of the start, the edge and the stop, each with a first axis of draws."""
     return jax.vmap(lambda model: model.transition_potentials(inputs))(draws)
-
-
-def one_step(model: HMM, reading: Any, inputs: Any = None) -> Sequences:
-    """A reading is one value, or one per channel: in order, or by name and then with any inputs."""
-    designs = model.input_designs()
-    if hasattr(reading, "keys"):
-        names = model.emission.channel_names or tuple(reading.keys())
-        if missing := [name for name in names if name not in reading]:
-            raise ValueError(f"The reading has no {missing[0]!r}. A missing value is NaN.")
-        rest = {key: x for key, x in reading.items() if key not in names}
-        reading, inputs = [reading[name] for name in names], rest if inputs is None else inputs
-    if hasattr(inputs, "keys"):
-        inputs = {key: x for design in designs for key, x in design.picked(inputs).items()} or None
-    if designs and inputs is None:
-        raise ValueError("This model reads inputs. Give them with the reading, or as inputs=.")
-    observations = [[reading if np.ndim(reading) == 0 else list(reading)]]
-    return Sequences(observations, [[inputs]] if designs else None)
-
-
-@contextmanager
-def at_step(step: int) -> Iterator[None]:
-    """An error about `one_step`'s data names the reading's place in its stream."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(str(error).replace("sequence 0, step 0", f"step {step}")) from None

@@ -32,8 +32,7 @@ def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: 
     elif length is not None or sequences is not None:
         raise ValueError("The inputs say how long the sequences are. Give them or a length.")
     else:
-        given = Sequences(inputs=[inputs]) if is_frame(inputs) else inputs
-        data = given if isinstance(given, Sequences) else Sequences(inputs=given)
+        data = given_inputs(inputs)
     data = emptied(model, data)
     layout, states = data.layout, model.state_names
     model = (model if layout.size else model.matched_to(data)).with_origins(data)
@@ -45,6 +44,12 @@ def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: 
     observations = model.emission.draw_observations(path, rng, data)
     drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
     return data._with(_observations=drawn._observations, _labels=drawn._labels)
+
+
+def given_inputs(inputs: Any) -> Sequences:
+    """From `Sequences`, one sequence's frame, or a list with an entry for each sequence."""
+    given = Sequences(inputs=[inputs]) if is_frame(inputs) else inputs
+    return given if isinstance(given, Sequences) else Sequences(inputs=given)
 
 
 def emptied(model: Any, data: Sequences) -> Sequences:
@@ -62,18 +67,27 @@ def _lengths(
     if length is not None:
         lengths = checked_lengths(length, sequences)
     elif model.can_end:
-        _require_room(sequences or 1, 0)
-        matrix = model.transitions.rows_by_state(
-            np.asarray(model.transitions.constant_matrix(), float)
-        )
-        initial = model.initial
-        if not is_built_in(model.initial_part):
-            initial = np.exp(compiled_form(model).transition_potentials()[0])
-        lengths = draw_lengths(initial, matrix, sequences or 1, rng)
+        lengths = drawn_lengths(model, sequences or 1, rng)
     else:
         raise ValueError("Give simulate a length: without final, sequences never end.")
     _require_room(len(lengths), int(lengths.sum()), model.num_chain_states())
     return lengths
+
+
+def drawn_lengths(
+    model: Any, count: int, rng: np.random.Generator, like: Sequences | None = None
+) -> Int[np.ndarray, " count"]:
+    """For a model with `final`. If its start reads inputs, it takes those of one sequence."""
+    _require_room(count, 0)
+    matrix = model.transitions.rows_by_state(np.asarray(model.transitions.constant_matrix(), float))
+    if model.initial_part.reads_inputs:
+        starts = compiled_form(model).transition_potentials(model.packed_inputs(like))[0]
+        initial = np.exp(starts[0, :, 0])
+    elif is_built_in(model.initial_part):
+        initial = model.initial
+    else:
+        initial = np.exp(compiled_form(model).transition_potentials()[0])
+    return draw_lengths(initial, matrix, count, rng)
 
 
 def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]:

@@ -134,12 +134,12 @@ class PackedChains:
 
     def require_possible(self, log_scales: Float[np.ndarray, "C N"]) -> None:
         if not np.isfinite(log_scales).all():
-            raise impossible(self.data, int(np.isfinite(log_scales).all(0).argmin()))
+            raise impossible(self.data.locate(int(np.isfinite(log_scales).all(0).argmin())))
 
 
-def impossible(data: Sequences, row: int) -> ValueError:
+def impossible(place: str) -> ValueError:
     return ValueError(
-        f"The data is impossible under this model at {data.locate(row)}: no state that can be "
+        f"The data is impossible under this model at {place}: no state that can be "
         "reached there fits the observation, its label or the sequence's end. "
         "Look for a probability of 0 or a forbidden move, or for NaN from a method of your own."
     )

@@ -13,6 +13,7 @@ from scipy.sparse import diags_array
 import seqppl as sp
 from seqppl import losses
 from seqppl.chain import _sparse
+from seqppl.decisions._simulated_runs import SimulatedRuns
 from seqppl.decisions._watch import earliness
 from seqppl.emissions import Categorical, Gaussian
 from seqppl.transitions import Regression
@@ -109,10 +110,10 @@ def test_alarms(name):
 
     def results(model, data):
         inputs = X[0] if name == "driven ring" else None
-        with patch.object(sp.Alarm, "_simulated_costs", lambda *_: np.zeros((2, 1))):
+        with patch.object(SimulatedRuns, "_costs", lambda *_: np.zeros((2, 1))):
             alarm = sp.Alarm(model, losses.ChangeTime(2, 5, 1), level=0.5, inputs=inputs)
-        course = alarm._fitted.chains(data).batch.inputs
-        outlook = earliness(alarm._draws, alarm._state, np.ones(5, "f"), course)
+        blank = sp.Sequences([np.full(12, np.nan)], None if inputs is None else [inputs])
+        outlook = earliness(alarm._chains(blank), 2, np.ones(12))
         return alarm.horizon, alarm.run(data).expected_cost, outlook
 
     assert_as_dense(results, name)

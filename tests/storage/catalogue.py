@@ -51,6 +51,7 @@ FAR = sp.Sequences(
 FAR_LABELS = sp.Sequences(
     inputs=[np.column_stack([1e6 + x, np.ones(12)]) for x in _STEPS], labels=list(_STEPS > 0.3)
 )
+FAILURES = sp.Sequences(list(_STEPS + 3 * (np.arange(12) > 5)), labels=[[0] * 6 + [1] * 6] * 2)
 NEWEST_FIRST = pd.Series(np.arange(4.0), pd.date_range("2024-01-01", periods=4, freq="15min"))[::-1]
 
 
@@ -138,6 +139,9 @@ def objects():
         graphs.Grammar(graphs.lexicon(["ab", "ba", "aab"]), learn=True),
     )
     change = losses.ChangeTime("active", early=1, late=5)
+    drift = em.Autoregressive(1, em.Gaussian(scale=1), intercept=[0, 2], weight=[[0.5]] * 2)
+    wearing = sp.HMM(2, drift, initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
+    worn = losses.ChangeTime(1, early=1, late=2)
     tree = learners.ModelTree()
     numbers = [TABLE[["x"]].to_numpy()], [TARGET]
     rows = [row for _, row in LATER.iloc[:14].iterrows()]
@@ -173,6 +177,7 @@ def objects():
         "filter": _streamed(sp.Filter(nuts, lag=2), [12, None, 30]),
         "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
+        "alarm from runs": _streamed(sp.Alarm(wearing, worn, runs=FAILURES), [0.2, 0.9]),
         "losses": [
             change,
             losses.ChangeTime("active", costs=np.abs(np.subtract.outer(range(5), range(5)))),
@@ -276,6 +281,7 @@ RESULTS = {
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
+    "alarm from runs": lambda x: (x.update(3.1), x.probability, x.level, x.expected_cost),
     "losses": lambda x: [
         loss(2 if i < 2 else [1] if i == 5 else _PATHS[0], _PATHS[1], ["calm", "active"])
         for i, loss in enumerate(x)
@@ -309,6 +315,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
 FIRST_FORMAT["compact"] = 4
+FIRST_FORMAT["alarm from runs"] = 5
 """For the objects that earlier fixtures lack."""
 
 

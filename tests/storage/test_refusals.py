@@ -136,11 +136,12 @@ def test_every_draw_is_checked_in_a_fit_and_in_a_stream(edited):
         edited(fit, "group.emission.scale", put((0, 4, 1), -1))
     alarm = sp.Alarm(GAUSSIAN, losses.ChangeTime("b", 1, 5), horizon=4, level=0.9)
     assert edited(alarm, "horizon", 5).horizon == 5
-    with pytest.raises(ValueError, match="mean is not finite"):
-        edited(alarm, "draws", put((0, 1), np.nan))
+    alarm.update(1.0)
+    with pytest.raises(ValueError, match="sum to 1"):
+        edited(alarm, "_belief", put((0, 1, 0), 2))
     stream = sp.Filter(fit.group("x"))
     with pytest.raises(ValueError, match="mean is not finite"):
-        edited(stream, "_draws", put((4, 1), np.nan))
+        edited(stream, "draws", put((4, 1), np.nan))
 
 
 @pytest.mark.parametrize(

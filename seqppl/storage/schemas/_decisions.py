@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from seqppl.decisions._inputs import finite_costs
+from seqppl.models._stream import ModelStream
 from seqppl.runtime._arguments import non_negative, whole_number
-from seqppl.storage._schema import Schema, are_indices, options_of, require
-from seqppl.storage.schemas._models import restored_draws
+from seqppl.storage._schema import Keys, Schema, are_indices, options_of, require
+from seqppl.storage.schemas._prediction import check_belief
 
 
 def _as_given(costs: Any) -> Any:
@@ -20,10 +23,24 @@ def _check_tables(tables: Any) -> None:
 
 
 def _check_alarm(alarm: Any) -> None:
-    whole_number("horizon", alarm.horizon)
-    known = are_indices(alarm._state, len(alarm._model.state_names))
+    check_belief(alarm._stream, alarm._belief, lambda states, draws: (2, states, draws))
+    if alarm.horizon is not None:
+        whole_number("horizon", alarm.horizon)
+    known = are_indices(alarm._state, len(alarm._stream.state_names))
     require(known, "The model lacks the alarm's state")
     non_negative("level", alarm.level)
+
+
+def _alarm_with_stream(keys: Keys) -> Keys:
+    """Up to format 4 an alarm held the stream's parts, and its belief was `[2, D, K, 1]`."""
+    if "_fitted" not in keys:
+        return keys
+    keys = {key: x for key, x in keys.items() if key not in ("_model", "_draws")}
+    memory = {"steps": keys.pop("_seen"), "time": keys.pop("_time", None)}
+    if keys["_belief"] is not None:
+        keys["_belief"] = np.asarray(keys["_belief"], float)[..., 0].swapaxes(1, 2).copy()
+    stream = ModelStream.of(keys.pop("_fitted"), **memory)
+    return keys | {"_stream": stream, "_method": f"by simulation of {keys['horizon']:,} steps"}
 
 
 _PATH_LOSS = Schema(
@@ -101,11 +118,10 @@ SCHEMAS = [
     Schema(
         "Alarm",
         "decisions._alarm",
-        "_fitted _model _draws _loss _state _progress horizon _log_odds expected_cost "
-        "standard_error step probability _belief _seen _time",
-        defaults={"_time": None},
-        stacked="_draws",
-        make=restored_draws,
+        "_stream _loss _state _progress horizon _log_odds _method expected_cost standard_error "
+        "step probability _belief",
+        upgrades={4: _alarm_with_stream},
+        stacked="_draws",  # A key of the older formats.
         check=_check_alarm,
     ),
 ]

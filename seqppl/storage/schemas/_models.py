@@ -7,16 +7,13 @@ own keys. Any other part is saved as itself, under the key "transition" or "_ini
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from seqppl.data._design import Design
-from seqppl.models._fitted import num_draws
 from seqppl.models._hmm import HMM
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._part import NetworkPart
 from seqppl.parameters._paths import replace, values_of, with_values
-from seqppl.parameters._precision import compiled_form
 from seqppl.runtime._arguments import non_negative, whole_number
 from seqppl.storage._schema import Keys, Schema, require
 from seqppl.storage.schemas._parameters import MODEL, PART
@@ -143,18 +140,6 @@ def _transitions_from(keys: Keys) -> Transitions:
 def _checked_sticky(sticky: Any) -> Any:
     """The declarations build a prior from it, so it is checked before them."""
     return sticky and non_negative("sticky", sticky)
-
-
-def restored_draws(keys: Keys) -> Keys:
-    """A stream's "_draws" as compiled code takes them, with the structure of its "_model"."""
-    if "_model" not in keys:
-        return {}  # The schema's own checks name what is wrong with such a file.
-    part, draws = compiled_form(keys["_model"].transitions), keys["_draws"]
-    if part._structure is None and not part.between_visits().is_compact:
-        return {}
-    stacked = jax.tree.map(lambda x: np.broadcast_to(x, (num_draws(draws), *np.shape(x))), part)
-    part = jax.device_put(with_values(stacked, values_of(draws.transitions)))
-    return {"_draws": replace(draws, transitions=part)}
 
 
 def _exactly_tied(model: Any) -> Values:
