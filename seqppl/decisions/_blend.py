@@ -25,6 +25,8 @@ class Blend(PathLoss):
     1.25
     """
 
+    _train_instead = 'Hamming() or, if whole is near 1, for "conditional"'
+
     def __init__(self, whole: float, *, only_allowed: bool = True) -> None:
         self._only_allowed = bool(only_allowed)
         self._whole = price("whole", whole)

@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from seqppl.chain._lanes import Steps
 from seqppl.chain._numerics import running_sums
+from seqppl.data._packing import Layout
 from seqppl.data._values import state_code
 from seqppl.decisions._decision import Constants, Decision, Loss, TimeDecision
 from seqppl.decisions._inputs import StepCosts, finite_costs, in_state
+from seqppl.decisions._smoothed import Smoothed, change_time_terms, mean_mistake
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number
@@ -79,6 +82,18 @@ class ChangeTime(Loss):
     def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
         yield "never", posterior.layout.lengths.tolist()
         yield "at once", [0] * len(posterior)
+
+    def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
+        if self._tables:
+            raise ValueError(
+                "ChangeTime with a table of costs has no smoothed form for fit_gradient. Train for "
+                "one with early and late, and then decide with this loss."
+            )
+        both, state = (self._early, self._late), np.int32(state_code(self._state, states))
+        rows = np.stack([x.rows(layout.lengths) for x in both], 1)
+        unit = mean_mistake(rows)
+        prices = layout.pack(rows / unit, 0) if self._varies_by_step() else rows[:1, :, None] / unit
+        return Smoothed(Partial(change_time_terms, state), prices, unit)
 
     def _trusting(self, path: np.ndarray, states: tuple) -> int:
         return int(np.append(in_state("path", path, self._state, states), True).argmax())

@@ -4,15 +4,17 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._inputs import StepCosts
+from seqppl.decisions._smoothed import Smoothed
 from seqppl.posterior._given_chains import is_chain
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted
@@ -24,6 +26,7 @@ Constants = Iterator[tuple[str, list[Any]]]
 
 class Loss(ABC):
     _stepwise = False  # Whether each step's cost depends on no label but its own.
+    _train_instead: ClassVar[str] = 'a CostMatrix that comes near it, or for "conditional"'
 
     @abstractmethod
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
@@ -56,6 +59,16 @@ class Loss(ABC):
     def _trusting(self, path: np.ndarray, states: tuple) -> Any:
         """The action of someone who takes `path`, in names, for the truth."""
         return path
+
+    def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
+        """The differentiable form that `fit_gradient` minimises, for data in this layout."""
+        raise ValueError(
+            f"{type(self).__name__} has no smoothed form for fit_gradient. Train for "
+            f"{self._train_instead}, and then decide with this loss."
+        )
+
+    def _varies_by_step(self) -> bool:
+        return any(isinstance(x, StepCosts) and not x.constant for x in vars(self).values())
 
     def _for_sequence(self, index: int) -> Self:
         """The loss with only one sequence's costs, if they differ by sequence."""

@@ -4,14 +4,17 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
+from seqppl.data._packing import Layout
 from seqppl.data._segments import is_always_new
 from seqppl.data._values import state_code
 from seqppl.decisions._close_alarms import CloseAlarms, crowded
 from seqppl.decisions._decision import Constants, Decision, EventDecision, Loss
 from seqppl.decisions._inputs import in_state, price, with_names
 from seqppl.decisions._matching import best_alarms, matched_events
+from seqppl.decisions._smoothed import Smoothed, events_terms, mean_mistake
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number, within_memory
@@ -102,6 +105,14 @@ class Events(Loss):
         reach = min(self._tolerance, max(longest - 1, 0))
         worth = self._miss + self._false_alarm - self._timing * np.abs(np.arange(-reach, reach + 1))
         return worth[worth > 0] if worth[reach] > 0 else np.zeros(1)
+
+    def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
+        within_memory(f"A tolerance of {self._tolerance} steps", 8 * self._tolerance * layout.cells)
+        state, worth = state_code(self._state, states), self._worth(self._tolerance + 1)
+        unit = mean_mistake([self._miss, self._false_alarm])
+        terms = Partial(events_terms, np.int32(state), np.bool_(is_always_new(states, state)))
+        prices = self._miss / unit, self._false_alarm / unit, worth / unit
+        return Smoothed(terms, prices, unit)
 
     def _decide(self, posterior: Posterior) -> Decision:
         layout, state = posterior.layout, state_code(self._state, posterior.state_names)

@@ -45,6 +45,8 @@ class FScore(PathLoss):
     1.0
     """
 
+    _train_instead = '"marginal" if it is over steps, and for "conditional" if over spans'
+
     def __init__(
         self,
         state: Any,

@@ -4,17 +4,23 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
+from seqppl.chain._differentiable import Beliefs, beliefs
 from seqppl.chain._lanes import Lanes, Steps, path_scores
 from seqppl.chain._viterbi import viterbi
+from seqppl.data._packing import Layout
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Decision, PathLoss, StepDecision
 from seqppl.decisions._inputs import both_paths, end_to_end, finite_costs, price
+from seqppl.decisions._smoothed import Labels, Smoothed, Terms, mean_mistake, one_hot
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._compiled import compiled
+
+_TEMPERATURE = 1 / 16  # Of the softened decision, in units of the mean mistake.
 
 
 class Pairwise(PathLoss):
@@ -92,9 +98,16 @@ class Pairwise(PathLoss):
         codes, costs = layout.unpack(path), layout.unpack(_step_costs(savings, path))
         return StepDecision(posterior, layout.totals(costs), True, codes, step_costs=costs)
 
+    def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
+        table, prices = self._checked_table(len(states)), list(self._prices.values())
+        within_memory("Pairwise", 8 * layout.cells * len(states) ** 2)
+        regrets = np.zeros(0) if table is None else np.ravel(table - table.min((0, 1)))
+        unit = mean_mistake([*prices, *regrets])
+        scaled = None if table is None else table / unit, *(x / unit for x in prices)
+        return Smoothed(Partial(_smoothed_terms), scaled, unit)
 
-@compiled
-def _cheapest(
+
+def _savings(
     marginals: Float[Array, "T K B"],
     pairs: Float[Array, "T K K B"],
     steps: Steps,
@@ -102,15 +115,33 @@ def _cheapest(
     false_switch: float,
     missed_switch: float,
     wrong_step: float,
-) -> tuple[Lanes, Int[Array, "T B"]]:
-    """The expected costs are a chain's potentials, and Viterbi finds the cheapest path."""
+) -> Lanes:
+    """The expected costs, negated, as the potentials of a chain of actions."""
     same = jnp.eye(marginals.shape[1], dtype=bool)[..., None]
     stays, moves = (jnp.where(mask, pairs, 0).sum((1, 2), keepdims=True) for mask in (same, ~same))
     edge = jnp.where(same, missed_switch * moves, false_switch * stays)
     if table is not None:
         edge += jnp.einsum("abyz,tyzl->tabl", table, pairs, precision="highest")
-    lanes = Lanes(-wrong_step * (1 - marginals), -edge, steps)
+    return Lanes(-wrong_step * (1 - marginals), -edge, steps)
+
+
+@compiled
+def _cheapest(*arguments: Any) -> tuple[Lanes, Int[Array, "T B"]]:
+    """The `_savings`, and the cheapest path, which Viterbi finds."""
+    lanes = _savings(*arguments)
     return lanes, viterbi(lanes)
+
+
+def _smoothed_terms(found: Beliefs, labels: Labels, prices: tuple) -> Terms:
+    """The softened decision is a softmax over all paths, of their negated expected costs."""
+    steps, each, marginals = found.lanes.steps, jnp.eye(found.states, dtype=bool), found.marginals()
+    node, edge, *_ = _savings(marginals, found.pair_marginals(each), steps, *prices)
+    policy = beliefs(Lanes(node / _TEMPERATURE, jnp.asarray(edge) / _TEMPERATURE, steps))
+    truth = one_hot(labels, found.states).astype(marginals.dtype)
+    before = jnp.where(steps.first[:, None], 0, jnp.roll(truth, 1, 0))
+    node, edge, *_ = _savings(truth, before[:, :, None] * truth[:, None], steps, *prices)
+    at_steps = jnp.where(labels >= 0, (policy.marginals() * node).sum(1), 0)
+    return -at_steps - (policy.pair_marginals(each) * jnp.asarray(edge)).sum((1, 2))
 
 
 @compiled

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._numerics import first_largest, largest, maximum, total
+from seqppl.data._packing import Layout
 from seqppl.data._values import name_array, recode, state_code
 from seqppl.decisions._allowed import Allowed
 from seqppl.decisions._decision import Constants, Decision, PathLoss, StepDecision, always
@@ -22,6 +24,7 @@ from seqppl.decisions._inputs import (
     require_same_length,
     wrong_steps,
 )
+from seqppl.decisions._smoothed import Smoothed, cost_matrix_terms, hamming_terms, mean_mistake
 from seqppl.parameters._given import distinct_names
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, plain
@@ -97,6 +100,12 @@ class CostMatrix(PathLoss):
         else:
             totals = self._costs.rows(posterior.layout.lengths)[rows, :, truths].sum(0)
         yield always(posterior, names[totals.argmin()])
+
+    def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
+        columns = self._aligned(states)[1]
+        costs = self._costs.packed(layout)[:, :, columns]
+        unit = mean_mistake(costs - costs.min(1, keepdims=True))
+        return Smoothed(Partial(cost_matrix_terms), costs / unit, unit)
 
     def _by_step(
         self, action: Any, true_path: Any, states: Any, lengths: np.ndarray | None = None
@@ -186,6 +195,9 @@ class Hamming(PathLoss):
 
     def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
         yield always(posterior, posterior.state_names[np.bincount(labels[labels >= 0]).argmax()])
+
+    def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
+        return Smoothed(Partial(hamming_terms), None, 1)
 
 
 def _by_name(costs: Any) -> tuple[list[Hashable], tuple[Hashable, ...] | None, list[list[Any]]]:

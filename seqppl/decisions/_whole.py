@@ -17,6 +17,8 @@ class WholeSequence(Loss):
     1.0
     """
 
+    _train_instead = '"conditional", which is the likelihood of the whole path'
+
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
         taken, truth, _ = both_paths(action, true_path, states)
         return float((taken != truth).any())

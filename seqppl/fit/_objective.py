@@ -1,4 +1,4 @@
-"""What `fit_gradient` minimises: the negative log posterior plus penalties, per observation."""
+"""What `fit_gradient` minimises: the misfit, with priors and penalties, per observation."""
 
 from collections.abc import Collection
 from functools import partial
@@ -62,7 +62,7 @@ def _l1_units(problem: Problem, huber_widths: Values) -> Float[np.ndarray, " n"]
 
 
 def regulariser(problem: Problem, penalty: Penalty, model: Model) -> Float[Array, ""]:
-    """All of the objective but the likelihood: the penalties, less the log prior."""
+    """All of the objective but the misfit: the penalties, less the log prior."""
     total = -problem.space.log_prior(values_of(model))
     values = model.penalised_values(problem.batch)
     for path, declared in model.declarations().items():
@@ -85,11 +85,11 @@ def loss(
     """
     model = problem.at(u)
     extra = regulariser(problem, penalty, model)
-    return (extra - scale * problem.log_likelihood(model)) / problem.size, (model, extra)
+    return (extra + scale * problem.misfit(model, problem.batch)) / problem.size, (model, extra)
 
 
 def likelihood_term(data: Data, problem: Problem, u: Vector) -> ValueAndGrad:
-    """The negative log-likelihood of all the data, per observation, and its gradient."""
+    """The misfit of all the data, per observation, and its gradient."""
     return data.total(Partial(_likelihood_term, problem, u), partial(model_at, problem, u))
 
 
@@ -111,7 +111,7 @@ def require_gradient(task: Task, problem: Problem, paths: Collection[str]) -> No
 @compiled
 @partial(jax.value_and_grad, argnums=1)
 def _likelihood_term(problem: Problem, u: Vector, batch: Batch) -> Float[Array, ""]:
-    return -problem.at(u).batch_log_prob(batch) / problem.size
+    return problem.misfit(problem.at(u), batch) / problem.size
 
 
 @compiled

@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
     `labels` are codes, with -1 for unknown, and `weights` repeats each sequence's at its steps.
     The model chooses the rest: the arrays in `inputs` have the lanes as their last axis, and those
-    in `shared` are the same for all lanes.
+    in `shared` are the same for all lanes. A fit to a loss adds its `costs`, if they vary by step.
     """
 
     observed: Observed | None
@@ -43,6 +43,7 @@ class Batch(NamedTuple):
     weights: Float[Array, "T B"] | None = None
     inputs: PyTree = None
     shared: PyTree = None
+    costs: PyTree = None
 
     def lanes(self, index: Int[Array | np.ndarray, " b"] | slice) -> "Batch":
         """Some of the lanes. Unless the batch is folded, each holds whole sequences."""

@@ -1,6 +1,7 @@
 """`fit_gradient`: direct minimisation, by L-BFGS or an optax optimiser."""
 
 import warnings
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from seqppl.decisions._decision import Loss
 from seqppl.fit._lbfgs import MAX_STEP, pseudo_gradient
 from seqppl.fit._loop import Progress
 from seqppl.fit._objective import penalty_of, require_gradient
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._visits import with_room
+from seqppl.fit.gradient._criteria import Criterion, criteria, is_likelihood
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
 from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
 from seqppl.fit.results._fit import Fit, Run, best_of, finish
@@ -21,6 +24,7 @@ from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._arguments import non_negative, warn, whole_number
 
 # Made once, because each new optimiser object compiles anew.
@@ -34,6 +38,7 @@ def fit_gradient(
     model: Model,
     data: Any,
     *,
+    objective: str | Loss = "likelihood",
     fixed: Any = None,
     priors: Any = None,
     optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
@@ -47,43 +52,59 @@ def fit_gradient(
     progress: bool = True,
     checkpoint: str | PathLike | None = None,
 ) -> Fit:
-    """Minimise the negative log-likelihood by L-BFGS, or with any optax optimiser.
+    """Minimise the negative log-likelihood, or a loss, by L-BFGS or with any optax optimiser.
+
+    With labels, `objective` may be "conditional" for their likelihood given the observations,
+    "marginal" for the sum of each one's log marginal, or a loss from `seqppl.losses` for the cost
+    of a softened decision. Unless the model gives every value, these begin from its ordinary fit.
 
     The optimiser sees the objective per observation, as a function of unconstrained parameters.
     With `batch_size`, each update uses about that many sequences, an iteration is one pass over the
     data, the default is Adam, and the best pass is returned. A run stops after ten iterations in a
-    row that each gain less than `tol` per observation: by default 1e-7, or 1e-6 for a CRF or MEMM.
-    `l1` times the sum of `|w|` and `l2` times the sum of w² are added for regression and feature
-    weights, in the inputs' own units. `l2` defaults to 1 for a CRF or MEMM, and otherwise to 0. The
-    other arguments are those of `fit_em`.
+    row that each gain less than `tol` per observation: by default 1e-7, or 1e-6 per label for a
+    CRF, an MEMM or another `objective`. `l1` times the sum of `|w|` and `l2` times the sum of w²
+    are added for regression and feature weights, in the inputs' own units. `l2` defaults to 1 for a
+    CRF or MEMM, and otherwise to 0. The other arguments are those of `fit_em`.
 
     >>> import seqppl as sp
     >>> fit = fit_gradient(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
     >>> fit.status, round(fit.log_likelihood, 2)
     ('converged', -341.88)
     """
+    ordinary = is_likelihood(objective, model)
     model, data = with_room(model, data, fixed, priors, progress)
     if l2 is None:
         l2 = isinstance(model, Model) and model.conditional and _has_weights(model)
     l1, l2 = non_negative("l1", l1), non_negative("l2", l2)
     task = Task(model, data, fixed, priors, seed, l1 > 0, progress, (l1, l2))
     max_iter = whole_number("max_iter", max_iter)
-    tol = non_negative("tol", (1e-6 if model.conditional else 1e-7) if tol is None else tol)
+    usual_tol = 1e-7 if ordinary and not model.conditional else 1e-6
+    tol = non_negative("tol", usual_tol if tol is None else tol)
+    stages = criteria(task, objective)
+    if not ordinary:
+        stages = stages[1:] if _gives_every_value(model) else stages
+        task.keep_sequences_whole(stages[-1].step_costs)
     weighted = _has_weights(task.model)
     if l1 + l2 and not weighted:
         warn("l1 and l2 change nothing, as this model has no regression weights. Use priors.")
     settings = _settings(task, as_transformation(optimizer), batch_size, l1 * weighted)
     name = "gradient descent" if settings.optimizer else "L-BFGS"
 
-    def minimise(task: Task, problem: Problem, shown: Progress, width: float = 0) -> Run:
+    def minimise(
+        task: Task, criterion: Criterion, problem: Problem, shown: Progress, width: float = 0
+    ) -> Run:
+        problem = problem._replace(
+            criterion=criterion.misfit, size=as_working_dtype(criterion.size)
+        )
         widths = _huber_widths(task, width) if l1 else None
         penalty = penalty_of(problem, l1 * weighted, l2, widths)
-        problem = task.folded(problem) if batch_size is None else problem
+        problem = task.folded(problem) if ordinary and batch_size is None else problem
         lbfgs = Lbfgs(penalty, tol, None if weighted else MAX_STEP)  # Weights may be of any size.
         method = Optax(penalty, tol, settings) if settings.optimizer else lbfgs
-        return _as_run(task, problem, method, method.run(task, problem, max_iter, shown))
+        end = method.run(task, problem, max_iter, shown)
+        return _as_run(task, criterion, problem, method, end)
 
-    def run(problem: Problem, shown: Progress) -> Run:
+    def run(criterion: Criterion, problem: Problem, shown: Progress) -> Run:
         """Under L1, runs with ever sharper corners may have to lead up to the real one."""
         if widths := _continuation_widths(task, l1):
             start = task.named(problem.model)
@@ -91,22 +112,40 @@ def fit_gradient(
                 as_curved = 0, l2 + l1 / (2 * width)  # The L2 penalty that curves as much.
                 with warnings.catch_warnings(action="ignore"):  # The fit's own task has warned.
                     smooth = Task(start, data, fixed, priors, seed, True, progress, as_curved)
+                if not ordinary:
+                    smooth.keep_sequences_whole(stages[-1].step_costs)
                 unrecorded = Progress(Checkpointer(), shown.bar)
-                start = minimise(smooth, smooth.first, unrecorded, width).model
+                start = minimise(smooth, criterion, smooth.first, unrecorded, width).model
                 if not any(np.isinf(x).any() for x in _huber_widths(smooth, np.inf).values()):
                     break  # No intercept is rounded, so a narrower width would change nothing.
             problem = task.problem(with_values(task.model, values_of(start)))
-        return minimise(task, problem, shown)
+        return minimise(task, criterion, problem, shown)
 
     starts = task.restarts(restarts)
     require_gradient(task, task.first, task.declared)
 
     def work(checkpointer: Checkpointer) -> Fit:
-        runs = best_of(task, "Gradient", starts, progress, checkpointer, run)
-        return finish(task, name, *runs, tol > 0, l1 * weighted, l2)
+        first, last = partial(run, stages[0]), stages[-1]
+        best, runs = best_of(task, "Gradient", starts, progress, checkpointer, first)
+        for earlier, criterion in enumerate(stages[1:], starts):
+            if len(checkpointer.finished) < earlier:  # The fit was ended in an earlier stage.
+                checkpointer = Checkpointer()
+                checkpointer.halted = True
+            label, later = f"Stage {earlier - starts + 2} of {len(stages)}", partial(run, criterion)
+            start = with_values(task.model, values_of(best.model))
+            best, runs = best_of(task, label, 1, progress, checkpointer, later, start, earlier)
+        return finish(task, name, best, runs, tol > 0, l1 * weighted, l2, last.description)
 
     asked = starts, max_iter, tol, l1, l2, batch_size, optimizer
-    return task.checkpointed(work, checkpoint, name, *asked)
+    return task.checkpointed(work, checkpoint, name if ordinary else (name, objective), *asked)
+
+
+def _gives_every_value(model: Model) -> bool:
+    """Zeros throughout, beside a network's random weights, are a new tagger's and do not count."""
+    values, declared = values_of(model), model.declarations()
+    if any(x is None for x in values.values()):
+        return False
+    return any(np.any(x) for path, x in values.items() if not declared[path].network)
 
 
 def _has_weights(model: Model) -> bool:
@@ -145,16 +184,22 @@ def _continuation_widths(task: Task, l1: float) -> list[float]:
     return (10.0 ** np.arange(np.floor(np.log10(largest)), -2, -1)).tolist()
 
 
-def _as_run(task: Task, problem: Problem, method: Lbfgs | Optax, end: End) -> Run:
+def _as_run(
+    task: Task, criterion: Criterion, problem: Problem, method: Lbfgs | Optax, end: End
+) -> Run:
     if not np.isfinite(end.loss):
         task.explain_impossible(problem)
     slope = np.abs(np.asarray(pseudo_gradient(end.u, end.grad, method.penalty.l1_slopes))).max()
     noisy = isinstance(method, Optax) and method.settings.batch_size
     stalled = end.status == "converged" and slope > (_STEEP_WITH_MINIBATCHES if noisy else _STEEP)
     model, regulariser = task.named(model_at(problem, end.u)), float(end.regulariser)
+    status = "stalled" if stalled else end.status
+    if criterion.misfit is not None:
+        history = np.append(end.losses, end.loss) * criterion.size * criterion.unit
+        return Run(model, float(task.summed(model.log_likelihood)), history, status, None)
     if isinstance(method, Lbfgs) and (task.chunked or _has_weights(model)):
         log_likelihood = regulariser - float(end.loss) * task.size
     else:  # One more pass gives the total in float64, which these fits can afford.
         log_likelihood = float(task.summed(model.log_likelihood))
     history = np.append(end.losses * task.size, regulariser - log_likelihood)
-    return Run(model, log_likelihood, history, "stalled" if stalled else end.status, None)
+    return Run(model, log_likelihood, history, status, None)

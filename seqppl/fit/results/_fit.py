@@ -49,6 +49,10 @@ class Fit:
     log prior. `history` holds its value after each iteration. `status` is "converged", "max_iter",
     "stalled", "diverged" or "interrupted". `aic` and `bic` count the free parameters and the
     observed steps.
+
+    After `fit_gradient` with another `objective`, that takes the place of the negative
+    log-likelihood in `objective` and `history`. `log_likelihood` keeps its meaning, but is no
+    maximum. So `aic` and `bic` are NaN, and `intervals` is refused.
     """
 
     model: Any
@@ -89,6 +93,11 @@ class Fit:
         Where there is none, the numbers are NaN and `note` says why. A fit that was saved without
         its `data` must be given the same again.
         """
+        if "trained for" in self._facts:
+            raise ValueError(
+                "These standard errors hold at a maximum of the likelihood, and this fit was "
+                f"trained for {self._facts['trained for']}. Refit to resampled sequences instead."
+            )
         if self._arguments is None:
             raise ValueError(
                 "Standard errors need the data, and this fit does not hold it. Fit its model again "
@@ -148,14 +157,19 @@ def best_of(
     progress: bool,
     checkpointer: Checkpointer,
     run: Callable[[Problem, Progress], Run],
+    start: Model | None = None,
+    earlier: int = 0,
 ) -> tuple[Run, list[Run]]:
-    """The best of `count` runs, and all of them. Those that are checkpointed do not run again."""
+    """The best of `count` runs, and all of them. Those that are checkpointed do not run again.
+
+    A later stage of a fit has one run, from `start`, and follows so many `earlier` runs.
+    """
     runs: list[Run] = []
     with task.placed(), progress_bar(label, None, " iterations", progress) as bar:
-        for i, problem in enumerate(task.starts(count)):
+        for i, problem in enumerate(task.starts(count) if start is None else [task.problem(start)]):
             bar.set_description_str(f"{label}, start {i + 1} of {count}", refresh=False)
-            if i < len(checkpointer.finished):
-                runs.append(_from_record(task, checkpointer.finished[i]))
+            if earlier + i < len(checkpointer.finished):
+                runs.append(_from_record(task, checkpointer.finished[earlier + i]))
             elif checkpointer.halted:
                 if checkpointer.done or not runs:
                     runs.append(run(problem, Progress(checkpointer, bar)))
@@ -205,8 +219,12 @@ def finish(
     warn_of_cap: bool,
     l1: float = 0,
     l2: float = 0,
+    trained_for: str = "",
 ) -> Fit:
-    """The best run as a `Fit`, with its states sorted and a warning for each fault."""
+    """The best run as a `Fit`, with its states sorted and a warning for each fault.
+
+    `trained_for` describes the objective, unless that was the likelihood.
+    """
     best.model.batches(task.data, True)  # Refuses a user's rows that no longer sum to 1.
     order, sorted_by = task.sorting(best.model)
     model = task.in_order(best.model, order)
@@ -230,6 +248,12 @@ def finish(
         "log-likelihood": f"{best.log_likelihood:.3f}",
         "AIC, BIC": f"{aic:.2f}, {bic:.2f} ({counted(free, 'free parameter')})",
     }
+    if trained_for:
+        aic = bic = math.nan
+        facts["AIC, BIC"] = (
+            f"none, off the likelihood's maximum ({counted(free, 'free parameter')})"
+        )
+        facts |= {"trained for": trained_for, "objective": f"{objective:.6g}"}
     if sorted_by:
         facts["states"] = sorted_by
     if task.fixed:

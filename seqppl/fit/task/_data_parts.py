@@ -73,6 +73,13 @@ class Tiles(NamedTuple):
     def example(self) -> Batch:
         return self.tiles[0]
 
+    def with_costs(self, costs: Any) -> "Tiles":
+        """Each tile gets its own lanes of the whole batch's `costs`."""
+        if costs is None:
+            return self
+        parts = jax.device_put(np.split(np.asarray(costs), len(self.tiles), -1))
+        return Tiles(tuple(x._replace(costs=y) for x, y in zip(self.tiles, parts, strict=True)))
+
 
 @partial(compiled, one_core=True)
 def _call_on_one_core(function: Partial, batch: Batch) -> tuple[Any, PyTree]:
@@ -99,8 +106,11 @@ class Chunked:
     """Data in chunks, or shared among processes, or both.
 
     `pilot` is a sample of it, which stands for the whole in starting values and scales.
-    `model` is ready for all of it. `labels` holds each code that occurs.
+    `model` is ready for all of it. `labels` holds each code that occurs. Unless it `folds`,
+    every lane holds whole sequences.
     """
+
+    folds = True
 
     def __init__(self, model: Model, data: Any, progress: bool) -> None:
         self.passes = Passes(
@@ -140,6 +150,8 @@ class Chunked:
 
     def _tiles(self, data: Sequences) -> Tiles:
         batch, tiles = self.model.batches(data, True)
+        if not self.folds:
+            return Tiles(tiles if tiles and not are_folded(tiles) else (batch,))
         return Tiles(tiles or (folded(self.model, batch),))
 
     def minibatches(self, batch_size: int, lanes: int) -> Iterator[tuple[Batch, int, float]]:

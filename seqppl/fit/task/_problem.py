@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from seqppl.models._batch import Batch
@@ -14,12 +15,16 @@ from seqppl.runtime._compiled import compiled
 
 
 class Problem(NamedTuple):
-    """`space` maps the free parameters to one vector, and `size` counts the observations."""
+    """`space` maps the free parameters to one vector, and `size` counts the observations.
+
+    `criterion(model, batch)`, if there is one, takes the place of the negative log-likelihood.
+    """
 
     model: Model
     space: Space
     batch: Batch
     size: Float[Array, ""]
+    criterion: Partial | None = None
 
     def at(self, u: Float[Array, " n"]) -> Model:
         return with_values(self.model, self.space.constrain(u))
@@ -27,8 +32,10 @@ class Problem(NamedTuple):
     def start(self) -> Float[Array, " n"]:
         return self.space.unconstrain(values_of(self.model))
 
-    def log_likelihood(self, model: Model) -> Float[Array, ""]:
-        return model.batch_log_prob(self.batch)
+    def misfit(self, model: Model, batch: Batch) -> Float[Array, ""]:
+        if self.criterion is None:
+            return -model.batch_log_prob(batch)
+        return self.criterion(model, batch)
 
 
 def perturbed(problem: Problem, noise: Float[np.ndarray, " n"]) -> Model:

@@ -33,6 +33,7 @@ from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred, compiled_form, require_precision
 from seqppl.parameters._space import space_of
+from seqppl.posterior._tiles import are_folded
 from seqppl.runtime._arguments import whole_number, within_memory
 from seqppl.runtime._devices import several_processes, suited_device
 from seqppl.runtime._machine import require_unforked
@@ -209,6 +210,18 @@ class Task:
     def folded(self, problem: Problem, often: bool = False) -> Problem:
         """With long sequences split into blocks, for a fitter that takes all the lanes at once."""
         return problem._replace(batch=folded(self.model, problem.batch, often))
+
+    def keep_sequences_whole(self, costs: Any = None) -> None:
+        """Fold no tile or chunk, as the messages that link the blocks serve only the likelihood.
+
+        The batch and its tiles take on any `costs`, `[T, ..., B]`.
+        """
+        self.batch = self.batch._replace(costs=costs)
+        self.first = self.first._replace(batch=self.batch)
+        if self.chunked:
+            self.chunked.folds = False
+        elif isinstance(self.parts, Tiles):
+            self.parts = None if are_folded(self.parts.tiles) else self.parts.with_costs(costs)
 
     def summed(self, function: Callable[[Sequences], Any]) -> Any:
         """The sum of `function` over all the parts of the data."""
