@@ -7,11 +7,13 @@ from seqppl.checks._dynamics import dwell_times, stationary, transitions
 from seqppl.checks._judging import judge, trade_off
 from seqppl.checks._metrics import accuracy, sequence_accuracy, span_scores, token_scores
 from seqppl.checks._observations import emission_fit, residuals
+from seqppl.checks._overcounting import Residuals
 from seqppl.checks._predictive import predictive
 from seqppl.checks._report import Report
 
 __all__ = [
     "Report",
+    "Residuals",
     "accuracy",
     "calibration",
     "common_steps",

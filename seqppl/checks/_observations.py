@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import ndtri
 
+from seqppl.checks._overcounting import COLUMN, Residuals, integrated_autocorrelation_time
 from seqppl.checks._report import Report
 from seqppl.data._arguments import as_sequences
 from seqppl.data._packing import Layout
@@ -23,12 +24,17 @@ _FARTHEST = 8.0  # A probability nearer to 1 than this is lost in rounding.
 _REPLICATES = 200_000
 
 
-def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed: int = 0) -> Report:
+def residuals(
+    source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed: int = 0
+) -> Residuals:
     """One-step pseudo-residuals: each observation's rank in its forecast, as a normal score.
 
     Under the model they are standard normal, and independent along each channel. A count or a
     symbol takes a random rank among its ties. The report prints a summary, `to_frame()` has one row
     per step, and `plot()` draws the QQ plot and the autocorrelation up to `lags`, on two axes.
+
+    `times_counted` is their integrated autocorrelation time: how many times over the model counts
+    the evidence. It is about 1 for a right model, and does not depend on `lags`.
 
     >>> import seqppl as sp
     >>> model = sp.HMM(1, sp.emissions.Gaussian(10, 2), initial=[1], transition=[[1]])
@@ -59,13 +65,16 @@ def residuals(source: Any, data: Any, *, lags: int = 20, draws: int = 100, seed:
         "skew": table.skew(),
     }
     summary |= {"excess kurtosis": table.kurt(), "lag-1 autocorrelation": correlations[0]}
+    summary[COLUMN] = [
+        integrated_autocorrelation_time(x, data.layout.sequence) for x in table.to_numpy().T
+    ]
 
     def draw(axes: Any) -> Any:
         from seqppl.drawing import _adequacy
 
         return _adequacy.residuals(axes, names, table.to_numpy(), correlations)
 
-    return Report(data._step_frame(dict(table.items())), draw, pd.DataFrame(summary), "{:.3f}")
+    return Residuals(data._step_frame(dict(table.items())), draw, pd.DataFrame(summary))
 
 
 def emission_fit(

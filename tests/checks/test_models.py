@@ -52,8 +52,8 @@ def test_residuals_are_ranks_in_the_one_step_forecast():
 
 def test_residuals_show_missed_dynamics_but_not_across_sequences():
     model = sp.HMM(1, Gaussian(0, 1), initial=[1], transition=[[1]])
-    assert checks.residuals(model, np.repeat([-1.0, 1], 50))._shown.iloc[0, -1] > 0.9
-    assert checks.residuals(model, [[1.0, -1], [-1.0, 1]] * 9)._shown.iloc[0, -1] == pytest.approx(
+    assert checks.residuals(model, np.repeat([-1.0, 1], 50))._shown.iloc[0, -2] > 0.9
+    assert checks.residuals(model, [[1.0, -1], [-1.0, 1]] * 9)._shown.iloc[0, -2] == pytest.approx(
         -1
     )
 
