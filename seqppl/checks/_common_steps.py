@@ -61,8 +61,8 @@ def _lags_of(model: Model, data: Sequences) -> _Lags:
         return _Lags(order, reads)
     columns = np.array(data_columns(model.emission, data))
     for part, span in model.emission.independent_parts():
-        order[columns[span]] = part.num_lags()
-        reads[np.ix_(columns[span], columns[span])] = part.num_lags() > 0
+        order[columns[span]] = part.num_required_lags()
+        reads[np.ix_(columns[span], columns[span])] = part.num_required_lags() > 0
     return _Lags(order, reads)
 
 

@@ -18,6 +18,7 @@ from seqppl.emissions.families._student import StudentT
 from seqppl.emissions.families._von_mises import VonMises
 from seqppl.emissions.wrappers._autoregressive import Autoregressive
 from seqppl.emissions.wrappers._columns import PerColumn
+from seqppl.emissions.wrappers._drifting import Drifting
 from seqppl.emissions.wrappers._inflated import ZeroInflated
 from seqppl.emissions.wrappers._mixture import Mixture
 from seqppl.emissions.wrappers._regression import Regression
@@ -29,6 +30,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Drifting",
     "Emission",
     "Family",
     "Gamma",

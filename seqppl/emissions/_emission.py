@@ -239,6 +239,10 @@ class Emission(Part):
         """How many earlier observations a step depends on."""
         return 0
 
+    def num_required_lags(self) -> int:
+        """How many of those must be known. A step that lacks one is taken as given."""
+        return self.num_lags()
+
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
         return [self._design or Design(self.inputs)] if self.inputs else []

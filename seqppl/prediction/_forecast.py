@@ -148,7 +148,7 @@ class Forecast:
 
         An autoregression begins after its last complete lags, and draws what is missing since.
         """
-        layout, memory = self._data.layout, self._emission.num_lags()
+        layout, memory = self._data.layout, self._emission.num_required_lags()
         if not memory:
             return layout.lengths
         gaps = np.flatnonzero(pd.isna(self._data.cells()).any(1))

@@ -142,6 +142,8 @@ def objects():
     drift = em.Autoregressive(1, em.Gaussian(scale=1), intercept=[0, 2], weight=[[0.5]] * 2)
     wearing = sp.HMM(2, drift, initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
     worn = losses.ChangeTime(1, early=1, late=2)
+    level = em.Drifting(em.Gaussian([0, 2], 1), timescale=9, noise_share=0.3, memory=3)
+    wandering = sp.HMM(2, level, initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
     tree = learners.ModelTree()
     numbers = [TABLE[["x"]].to_numpy()], [TARGET]
     rows = [row for _, row in LATER.iloc[:14].iterrows()]
@@ -232,6 +234,7 @@ def objects():
             transitions.Matrix([[0.8, 0.2], [0, 0.75]], final=True),
         ],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
+        "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
         "own parts' prior": sp.sample_prior(own, DRIVEN, draws=4),
         "own model": sp.fit_em(Levels(states=2), DRIVEN, restarts=1, max_iter=2),
@@ -306,6 +309,7 @@ RESULTS = {
     "far tagger": lambda x: _model(x, FAR_LABELS),
     "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
+    "drifting": lambda x: (x.update(1.4), x.log_likelihood),
     "own parts": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
     "own parts' prior": lambda x: (x.samples, x.infer(DRIVEN).marginals()),
     "own model": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
@@ -315,6 +319,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
 FIRST_FORMAT["compact"] = 4
+FIRST_FORMAT["drifting"] = 5
 FIRST_FORMAT["alarm from runs"] = 5
 """For the objects that earlier fixtures lack."""
 

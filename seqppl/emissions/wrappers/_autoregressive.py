@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from seqppl.data._arrays import Arrays
 from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import to_numbers
 from seqppl.emissions._family import Family
+from seqppl.emissions._lags import lag_table, traced_lag_table
 from seqppl.emissions._reading import Encoded, Source, by_channel, data_columns, read_once
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._multivariate import MultivariateGaussian
@@ -22,7 +22,7 @@ from seqppl.parameters._declaration import host_only, static
 from seqppl.parameters._origins import Held, Origin, as_origin
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import is_traced
-from seqppl.runtime._arguments import whole_number, within_machine, within_memory
+from seqppl.runtime._arguments import whole_number, within_memory
 
 
 class Autoregressive(Regression):
@@ -97,18 +97,9 @@ class Autoregressive(Regression):
         """NaN where an earlier observation is not known."""
 
         def make() -> np.ndarray:
-            rows, layout = read_once(self._at_centre(), data).rows, data.layout
-            within_machine(f"A table of {self.order:,} lags", 4 * self.order * rows.size)
-            earlier: np.ndarray = np.full((len(data), self.order, rows.shape[1]), np.nan)
-            if data._earlier is not None:
-                cells = data._earlier[:, -self.order :, list(data_columns(self, data))]
-                earlier = to_numbers(cells.ravel(), str, "").reshape(cells.shape)
-            lags = []
-            for lag in range(1, self.order + 1):
-                lags.append(np.roll(rows, lag, 0))
-                early = layout.step < lag
-                lags[-1][early] = earlier[layout.sequence[early], layout.step[early] - lag]
-            return np.hstack(lags)
+            rows = read_once(self._at_centre(), data).rows
+            lags = lag_table(rows, data, data_columns(self, data), self.order)
+            return lags.reshape(len(rows), self.order * rows.shape[1])
 
         return data.cached(("lags", self.order, data_columns(self, data)), make)
 
@@ -183,13 +174,9 @@ class Autoregressive(Regression):
         inputs = inputs if isinstance(inputs, Regressors) else Regressors(inputs)
         if not isinstance(data, Arrays):
             return inputs._replace(known=~np.isnan(self._lags(data)))
-        lags = self._traced_lags(y)
+        lags = traced_lag_table(y, self.order).reshape(len(y), self.order * y.shape[1])
         x = jnp.hstack([jnp.nan_to_num(lags), inputs.x[:, lags.shape[1] :]])
         return inputs._replace(x=x, known=~jnp.isnan(lags))
-
-    def _traced_lags(self, y: Float[Array, "T D"]) -> Float[Array, "T L"]:
-        earlier = jnp.pad(y, ((self.order, 0), (0, 0)), constant_values=jnp.nan)
-        return jnp.hstack([earlier[self.order - lag : -lag] for lag in range(1, self.order + 1)])
 
     def _traced_regressors(self, y: Float[Array, "T D"], arrays: Arrays) -> Float[Array, "T F"]:
         """With room for the lags, which `encode` takes from `y` as that has its origin."""

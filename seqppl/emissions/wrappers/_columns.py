@@ -204,6 +204,9 @@ class PerColumn(Composite):
     def num_lags(self) -> int:
         return max(part.num_lags() for part in self._parts)
 
+    def num_required_lags(self) -> int:
+        return max(part.num_required_lags() for part in self._parts)
+
     def input_designs(self) -> list[Design]:
         return [design for part in self._parts for design in part.input_designs()]
 

@@ -87,6 +87,13 @@ SCHEMAS = [
         extends=PART,
         check=lambda x: whole_number("components", x.components),
     ),
+    Schema(
+        "Drifting",
+        "emissions.wrappers._drifting",
+        "_channels family timescale noise_share memory",
+        extends=PART,
+        check=lambda x: whole_number("memory", x.memory),
+    ),
     REGRESSION,
     Schema(
         "Autoregressive",
