@@ -56,7 +56,7 @@ class Runs:
 
     @property
     def count(self) -> int:
-        return np.count_nonzero(self.weights)
+        return int(np.count_nonzero(self.weights))
 
     def without(self, runs: Int[np.ndarray, " n"]) -> Self:
         weights = self.weights.copy()

@@ -76,7 +76,8 @@ class SimulatedRuns:
         models = [model.rename(numbered) for model in self._stream.generator.each()]
         early, late = (x.rows([self.horizon]) for x in (self._loss._early, self._loss._late))
         runs = np.clip(10**7 // (self.horizon * len(models)), 256, 4000)
-        each = max(min(runs, self._steps_at_once() // self.horizon) // len(models), 1)
+        at_once = np.clip(self._steps_at_once() // self.horizon, 1, runs)
+        each = int(-(-at_once // len(models)))
         costs, outlook = [], None
         for _ in tracked(range(-(-runs // (each * len(models)))), "Simulating", self._progress):
             data = self._simulated(models, each)

@@ -98,6 +98,22 @@ def test_labels_need_only_settle_the_change_and_rows_may_be_newest_first():
         sp.Alarm(recovering, LOSS, runs=data)
 
 
+@pytest.mark.thorough
+def test_a_sparse_chain_says_which_state_is_never_left():
+    moves = (np.eye(40) + np.eye(40, k=1)) / 2
+    moves[-1, -1] = 1
+    model = sp.HMM(40, em.Gaussian(np.arange(40), 1), initial=np.full(40, 0.025), transition=moves)
+    runs = sp.Sequences([[37.0, 38, 39]] * 2, labels=[[None, 38, 39]] * 2)
+    assert model.num_transitions() < 100
+    assert sp.Alarm(model, ChangeTime(39, 1, 1), runs=runs).run(runs).actions == [2, 2]
+    with pytest.raises(ValueError, match="may have reached 38"):
+        sp.Alarm(
+            model,
+            ChangeTime(38, 1, 1),
+            runs=sp.Sequences([[37.0] * 3] * 2, labels=[[None, 37, 38]] * 2),
+        )
+
+
 @pytest.mark.parametrize(
     ("labels", "options", "message"),
     [

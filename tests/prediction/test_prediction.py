@@ -187,6 +187,13 @@ def test_the_stream_keeps_nothing_that_grows_and_compiles_once(compilations):
     assert_array_equal(stream.probabilities, before)
 
 
+@pytest.mark.slow
+def test_a_stream_of_one_draw_follows_that_draw():
+    fit = sp.sample_prior(sp.HMM(2, em.Gaussian()), y := np.array([0.3, 2.0, -1.0]), draws=4)
+    stream = sp.Filter(fit, draws=1)
+    assert_allclose([stream.update(x) for x in y], fit.infer([y], draws=1).filtered()[0], atol=1e-5)
+
+
 def test_an_unknown_lag_takes_nothing_from_another_sequence():
     emission = em.Autoregressive(1, em.Gaussian(scale=1), intercept=[1], weight=[[0.5]])
     model = sp.HMM(1, emission, initial=[1], transition=[[1]])
