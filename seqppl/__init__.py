@@ -18,6 +18,7 @@ from seqppl.fit.checkpoints._checkpointer import resume
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.gradient._fit_gradient import fit_gradient
 from seqppl.fit.results._fit import Fit
+from seqppl.guarantees._guarantee import Guarantee, guarantee
 from seqppl.models._hmm import HMM
 from seqppl.models._hsmm import HSMM
 from seqppl.models._iohmm import IOHMM
@@ -49,6 +50,7 @@ __all__ = [
     "Filter",
     "Fit",
     "Forecast",
+    "Guarantee",
     "Model",
     "Posterior",
     "Sequences",
@@ -67,6 +69,7 @@ __all__ = [
     "fit_svi",
     "forecast",
     "graphs",
+    "guarantee",
     "impute",
     "learners",
     "load",

@@ -94,8 +94,8 @@ def judge(
 
         names = [f"constant: {constant}" if rule == "constant" else rule for rule in rows]
         bounds = ours.total + frame[["lower", "upper"]].to_numpy()
-        totals = frame[["expected", "realised"]].to_numpy().T
-        return _checks.costs(ax, names, *totals, bounds, level)
+        expected, realised = frame[["expected", "realised"]].to_numpy().T
+        return _checks.costs(ax, names, expected, realised, bounds, level)
 
     return Judgement(frame, draw, notes)
 

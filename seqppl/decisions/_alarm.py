@@ -1,6 +1,7 @@
 """`Alarm`: the change-time loss, decided as the readings arrive."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from scipy.special import expit, logit
 from seqppl.data._arguments import as_sequences
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
+from seqppl.decisions._conformal import allowed_errors, checked_share
 from seqppl.decisions._decision import Decision, TimeDecision
-from seqppl.decisions._runs import Runs, cheapest_level, cross_validated_costs
+from seqppl.decisions._runs import Runs, cheapest_level, cross_validated_costs, promised_level
 from seqppl.decisions._simulated_runs import SimulatedRuns
 from seqppl.decisions._watch import Belief, log_odds, log_odds_of, watch_step
 from seqppl.models._stream import open_stream
@@ -29,6 +31,7 @@ class Alarm:
 
     With `runs`, which are labelled `Sequences`, the level is the one that would have cost least on
     them, and its expected cost is cross-validated. That holds even where the model is wrong.
+    With `false_alarms=0.05` too, it is the cheapest that rings early in at most 1 of 20 new runs.
 
     Without them, the level is the one of least mean cost on sequences of `horizon` steps drawn from
     the model, and fresh ones price it. By default the horizon is long enough for 99% of sequences
@@ -50,6 +53,7 @@ class Alarm:
         loss: ChangeTime,
         *,
         runs: Any = None,
+        false_alarms: float | None = None,
         horizon: int | None = None,
         level: float | None = None,
         draws: int = 32,
@@ -72,6 +76,10 @@ class Alarm:
         if level is not None and non_negative("level", level) > 1:
             raise ValueError(f"level is a probability, got {level}.")
         given = None if level is None else float(logit(level))
+        if false_alarms is not None:
+            false_alarms = checked_share("false_alarms", false_alarms)
+            if runs is None or level is not None:
+                raise TypeError("false_alarms sets the level from runs. Give runs=, and no level.")
         self.horizon: int | None = None
         self.expected_cost: float | None = None
         self.standard_error: float | None = None
@@ -79,7 +87,8 @@ class Alarm:
         if runs is not None:
             if simulates:
                 raise TypeError("horizon and inputs are for simulation, which runs replaces.")
-            self._set_from_runs(Runs.of(self._chains(runs), stream.state_names, loss), given)
+            labelled = Runs.of(self._chains(runs), stream.state_names, loss)
+            self._set_from_runs(labelled, given, false_alarms)
         elif given is not None and not simulates and stream.generator.model.input_designs():
             self._log_odds, self._method = given, "given"
         else:
@@ -138,11 +147,17 @@ class Alarm:
     def _chains(self, data: Any) -> PackedChains:
         return replace(self._stream.chains(as_sequences(data)), progress=self._progress)
 
-    def _set_from_runs(self, runs: Runs, given: float | None) -> None:
+    def _set_from_runs(self, runs: Runs, given: float | None, false_alarms: float | None) -> None:
         described = f"{runs.count:,} labelled runs"
         if given is not None:
             self._log_odds, self._method = given, f"given, and priced on {described}"
             costs = runs.costs(given)
+        elif false_alarms is not None:
+            allowed = allowed_errors(np.ones(runs.count, int), false_alarms, "runs")
+            choose = partial(promised_level, allowed=allowed)
+            self._log_odds, costs = choose(runs), cross_validated_costs(runs, choose)
+            promise = f"a false alarm in at most {100 * false_alarms:.4g}% of runs"
+            self._method = f"for {promise}, from {described}"
         elif (runs.changes == runs.layout.lengths)[runs.weights > 0].all():
             raise ValueError(
                 f"No run is labelled {self._loss._state!r} anywhere, so the cheapest alarm on "

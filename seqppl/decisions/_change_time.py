@@ -71,13 +71,41 @@ class ChangeTime(Loss):
         layout = posterior.layout
         state = state_code(self._state, posterior.state_names)
         if self._tables:
-            return self._tables.decide(posterior, posterior.change_time(self._state))
+            risks = self._tables.risks(posterior.change_time(self._state))
+            best = np.array([risk.argmin() for risk in risks], int)
+            return TimeDecision(posterior, np.array([risk.min() for risk in risks]), True, best)
         prices = self._early.packed(layout), self._late.packed(layout)
         visits = posterior._mixture.packed(_queries.first_visit, state)
         steps, costs = (
             layout.unpack_ends(x, 0) for x in _best_times(visits, *prices, layout.steps)
         )
         return TimeDecision(posterior, costs.astype(float), True, steps)
+
+    def _realised(
+        self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
+    ) -> Float[np.ndarray, " S"]:
+        layout = posterior.layout
+        steps = np.array([x if isinstance(x, int | np.integer) else -1 for x in actions])
+        if self._tables or ((steps < 0) | (steps > layout.lengths)).any():
+            return super()._realised(posterior, actions, truths)  # Which names a bad action.
+        inside = in_state("true_path", np.concatenate(truths), self._state, posterior.state_names)
+        changed, called = layout.running(inside) > 0, layout.step >= steps[layout.sequence]
+        early, late = self._early.rows(layout.lengths), self._late.rows(layout.lengths)
+        return layout.totals(early * (called & ~changed) + late * (changed & ~called))
+
+    def _risks(
+        self, layout: Layout, changes: list[Float[np.ndarray, " T+1"]]
+    ) -> list[Float[np.ndarray, " T+1"]]:
+        """The expected cost of every action, given the distribution of each sequence's change."""
+        if self._tables:
+            return self._tables.risks(changes)
+        prices = (layout.split(x.rows(layout.lengths)) for x in (self._early, self._late))
+        risks = []
+        for chances, early, late in zip(changes, *prices, strict=True):
+            waited = np.cumsum(late * chances[:-1].cumsum())
+            still_early = np.cumsum(early[::-1] * chances[:0:-1].cumsum())[::-1]
+            risks.append(np.append(0, waited) + np.append(still_early, 0))
+        return risks
 
     def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
         yield "never", posterior.layout.lengths.tolist()
@@ -135,17 +163,16 @@ class _Tables:
             )
         return table[np.ix_(actions, truths)]
 
-    def decide(self, posterior: Posterior, changes: list[np.ndarray]) -> Decision:
-        steps, costs = np.zeros(len(changes), int), np.zeros(len(changes))
+    def risks(self, changes: list[np.ndarray]) -> list[Float[np.ndarray, " T+1"]]:
+        risks = []
         for i, chances in enumerate(changes):
             truths, length = np.flatnonzero(chances), len(chances) - 1
             blocks = np.array_split(np.arange(length + 1), length * len(truths) // 2**22 + 1)
             parts = (
                 self.cells(i, len(changes), length, x, truths) for x in tracked(blocks, "Pricing")
             )
-            risk = np.concatenate([part @ chances[truths] for part in parts])
-            steps[i], costs[i] = risk.argmin(), risk.min()
-        return TimeDecision(posterior, costs, True, steps)
+            risks.append(np.concatenate([part @ chances[truths] for part in parts]))
+        return risks
 
 
 @compiled

@@ -18,7 +18,6 @@ from seqppl.decisions._smoothed import Smoothed, events_terms, mean_mistake
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number, within_memory
-from seqppl.runtime._progress import tracked
 
 
 class Events(Loss):
@@ -54,23 +53,8 @@ class Events(Loss):
         )
 
     def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
-        return float(self._by_step(action, true_path, states).sum())
-
-    def _by_step(self, action: Any, true_path: Any, states: Any) -> Float[np.ndarray, " T"]:
-        """A miss or an error of timing falls on the event's step, and a false alarm on its own."""
         events = self._events("true_path", true_path, states)
-        alarms = np.asarray(action)
-        steps = alarms.ndim == 1 and (alarms.dtype.kind in "iu" or not alarms.size)
-        if not steps or ((alarms < 0) | (alarms >= len(events))).any():
-            raise ValueError(
-                f"action must list steps from 0 to {len(events) - 1}, got {action!r:.60}."
-            )
-        alarms = np.sort(alarms).astype(int)
-        found = matched_events(alarms, events, self._worth(len(events)))
-        costs, hit = self._miss * events, found >= 0
-        costs[found[hit]] = self._timing * np.abs(alarms - found)[hit]
-        np.add.at(costs, alarms[~hit], self._false_alarm)
-        return costs
+        return float(self._by_step([action], events, Layout(np.array([len(events)]))).sum())
 
     def __repr__(self) -> str:
         return (
@@ -81,9 +65,23 @@ class Events(Loss):
     def _realised_by_step(
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
     ) -> Float[np.ndarray, " N"]:
-        each = tracked(range(len(truths)), "Judging", posterior._mixture.chains.progress)
-        states = posterior.state_names
-        return np.concatenate([self._by_step(actions[i], truths[i], states) for i in each])
+        layout = posterior.layout
+        events = self._events("true_path", np.concatenate(truths), posterior.state_names, layout)
+        return self._by_step(actions, events, layout)
+
+    def _by_step(
+        self, actions: list[Any], events: Bool[np.ndarray, " N"], layout: Layout
+    ) -> Float[np.ndarray, " N"]:
+        """A miss or an error of timing falls on the event's step, and a false alarm on its own."""
+        each = zip(actions, layout.lengths, layout.starts, strict=True)
+        alarms = np.concatenate([start + _checked_alarms(x, length) for x, length, start in each])
+        worth, rows = self._worth(int(layout.lengths.max())), np.flatnonzero(events)
+        apart = len(worth) * layout.sequence  # So that no window spans two sequences.
+        found = matched_events(alarms + apart[alarms], rows + apart[rows], worth)
+        costs, hit = self._miss * events, found >= 0
+        costs[rows[found[hit]]] = self._timing * np.abs(alarms[hit] - rows[found[hit]])
+        np.add.at(costs, alarms[~hit], self._false_alarm)
+        return costs
 
     def _constants(self, posterior: Posterior, labels: Int[np.ndarray, " N"]) -> Constants:
         yield "no alarm", [np.zeros(0, int)] * len(posterior)
@@ -91,14 +89,18 @@ class Events(Loss):
     def _trusting(self, path: np.ndarray, states: tuple) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self._events("path", path, states))
 
-    def _events(self, name: str, path: Any, states: Any) -> Bool[np.ndarray, " T"]:
+    def _events(
+        self, name: str, path: Any, states: Any, layout: Layout | None = None
+    ) -> Bool[np.ndarray, " T"]:
+        """Along one path, or along those of a `layout` laid end to end."""
         inside, names = (
             in_state(name, path, self._state, states),
             with_names([self._state], states, path),
         )
         if is_always_new(names, state_code(self._state, names)):
             return inside
-        return np.diff(inside.astype(int), prepend=0) > 0
+        first = (np.arange(len(inside)) if layout is None else layout.step) == 0
+        return inside & (first | ~np.roll(inside, 1))
 
     def _worth(self, longest: int) -> Float[np.ndarray, " W"]:
         """What a match saves at each offset that saves anything."""
@@ -118,7 +120,7 @@ class Events(Loss):
         layout, state = posterior.layout, state_code(self._state, posterior.state_names)
         worth = self._worth(int(layout.lengths.max(initial=0)))
         anew = is_always_new(posterior.state_names, state)
-        chances, gains = _lone_gains(posterior, state, anew, worth)
+        chances, gains = lone_gains(posterior, state, anew, worth)
         gains -= self._false_alarm
         # Other alarms can only take from what one gains alone, so the rest never pay.
         alarms = gains > 1e-6 * worth.max()
@@ -144,7 +146,15 @@ class Events(Loss):
         return decision
 
 
-def _lone_gains(
+def _checked_alarms(action: Any, length: int) -> Int[np.ndarray, " A"]:
+    alarms = np.asarray(action)
+    steps = alarms.ndim == 1 and (alarms.dtype.kind in "iu" or not alarms.size)
+    if not steps or ((alarms < 0) | (alarms >= length)).any():
+        raise ValueError(f"action must list steps from 0 to {length - 1}, got {action!r:.60}.")
+    return np.sort(alarms).astype(int)
+
+
+def lone_gains(
     posterior: Posterior, state: int, anew: bool, worth: Float[np.ndarray, " W"]
 ) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " N"]]:
     """Each step's chance of an event, and what one alarm alone would save by its nearest event."""

@@ -158,7 +158,7 @@ def end_to_end(actions: list[Any], truths: list[np.ndarray]) -> tuple[np.ndarray
     """All the sequences' actions as one path, and all their true paths as another."""
     for action, truth in zip(actions, truths, strict=True):
         if np.shape(action) != truth.shape:
-            require_same_length(as_path("action", action), truth)
+            require_same_length(as_path("action", np.asarray(action)), truth)
     return np.concatenate(actions), np.concatenate(truths)
 
 

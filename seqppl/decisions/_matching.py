@@ -4,6 +4,9 @@ Some best matching never crosses itself, so alarms are taken in order of time. A
 the earlier ones is their best total from the events up to each step of the next one's window.
 """
 
+from operator import itemgetter
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,21 +31,23 @@ def matching_gains(
 
 
 def matched_events(
-    alarms: Int[np.ndarray, " A"], events: Bool[np.ndarray, " T"], worth: Float[np.ndarray, " W"]
+    alarms: Int[np.ndarray, " A"], events: Int[np.ndarray, " E"], worth: Float[np.ndarray, " W"]
 ) -> Int[np.ndarray, " A"]:
-    """The step of each alarm's event in the best matching, or -1 for a false alarm."""
-    best, history = np.zeros((len(worth) + 1, 1)), []
-    for alarm, gap in zip(alarms, np.diff(alarms, prepend=0), strict=True):
-        before, offers = shifted(best, gap), offers_at(alarm, events[:, None], worth)
-        best = matched(before, offers)
-        history.append((before[:, 0], offers[:, 0]))
-    found, limit = np.full(len(alarms), -1), len(events)
-    for i, (before, offers) in reversed(list(enumerate(history))):
-        first = alarms[i] - len(worth) // 2
-        free = min(limit - first, len(worth))  # Later alarms have taken the rest of the window.
-        options = before[:free] + offers[:free]
-        if free and options.max() > before[free]:
-            found[i] = limit = first + options.argmax()
+    """Each alarm's position among `events` in the best matching, or -1. Both are sorted steps."""
+    radius, savings = len(worth) // 2, worth.tolist()
+    lows, highs = np.searchsorted(events, [alarms - radius, alarms + radius + 1]).tolist()
+    steps, found = events.tolist(), np.full(len(alarms), -1)
+    # best[j] is what the alarms so far can save on the first j events, with its last pair. A pair
+    # links to the one before it. The list ends at the last event that any of them reaches.
+    best: list[tuple[float, Any]] = [(0.0, None)]
+    for i, (alarm, low, high) in enumerate(zip(alarms.tolist(), lows, highs, strict=True)):
+        best += best[-1:] * (high + 1 - len(best))
+        for j, (saved, pair) in enumerate(best[low:high], low):
+            taken = saved + savings[steps[j] - alarm + radius], (i, j, pair)
+            best[j + 1] = max(best[j], best[j + 1], taken, key=itemgetter(0))
+    pair = best[-1][1]
+    while pair is not None:
+        i, found[i], pair = pair
     return found
 
 

@@ -11,11 +11,14 @@ from seqppl.data._labels import label_codes
 from seqppl.data._packing import Layout
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
+from seqppl.decisions._conformal import least_threshold
 from seqppl.decisions._watch import log_odds
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
 
 _FOLDS = 20
+_MARGIN = 1e-4  # More than rounding can move the log odds, relative to their size.
+_LOWEST_LEVEL = -1e30
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,11 @@ class Runs:
         return float(mean), float(np.sqrt(variance))
 
 
-def cheapest_level(runs: Runs) -> float:
+def cheapest_level(runs: Runs, over: float | None = None) -> float:
     """The level of least total cost. That changes only at a peak, so all levels are compared.
 
-    The result lies halfway between two peaks, where rounding cannot move an alarm.
+    The result lies halfway between two peaks, where rounding cannot move an alarm, and above the
+    peak `over` if that is given.
     """
     weights = runs.weights[runs.layout.sequence]
     kept = (weights > 0) & (runs.peaks < np.inf)  # No level is above certainty.
@@ -86,12 +90,31 @@ def cheapest_level(runs: Runs) -> float:
     waiting = (weights * (runs.late - runs.early))[kept]
     # Entry i is the cost of a level that is above i of the peaks, less that of ringing at once.
     costs = np.append(0, np.cumsum(np.bincount(place, waiting, len(peaks))))
+    if over is not None:
+        costs[: np.searchsorted(peaks, over, "right")] = np.inf
     cheapest = np.flatnonzero(costs <= costs.min() + 1e-12 * np.abs(waiting).sum())
     above = cheapest[len(cheapest) // 2]
     if above in (0, len(peaks)):
         return np.inf if above else -np.inf
     low, high = peaks[above - 1 : above + 1]
     return float(high - 1 if low == -np.inf else (low + high) / 2)
+
+
+def promised_level(runs: Runs, allowed: int) -> float:
+    """The cheapest level that rings before the change in at most so many runs."""
+    counted = runs.weights > 0
+    last_healthy = (runs.layout.starts + runs.changes - 1)[counted & (runs.changes > 0)]
+    threshold = least_threshold(runs.peaks[last_healthy], allowed)
+    if threshold == np.inf:
+        raise ValueError(
+            "In too many runs the model is certain of the change before it comes, so no level "
+            "keeps false alarms that rare. Mend the model, or allow a larger share."
+        )
+    if (runs.changes == runs.layout.lengths)[counted].all():
+        # Nothing shows what waiting costs, so ring as early as the promise allows.
+        lowest = max(threshold, _LOWEST_LEVEL)
+        return lowest + _MARGIN * (1 + abs(lowest))
+    return cheapest_level(runs, threshold if allowed < len(last_healthy) else None)
 
 
 def cross_validated_costs(runs: Runs, choose: Callable[[Runs], float]) -> Float[np.ndarray, " S"]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
 from seqppl.drawing._regimes import colour, literal, or_new
 
@@ -67,4 +68,25 @@ def calibration(
     subject = "a state" if state is None else literal(state)
     ax.set(xlabel=f"probability of {subject} (area: steps)", ylabel="how often it was true")
     ax.set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06))
+    return ax
+
+
+def guarantee(
+    ax: Axes | None,
+    promise: str,
+    share: float,
+    rates: Float[np.ndarray, " n"],
+    costs: Float[np.ndarray, " n"],
+    chosen: int,
+) -> Axes:
+    """The points are in order of price, from the unconstrained decision on."""
+    ax = or_new(ax, (6, 4))
+    ax.axvspan(0, share, color=colour(2), alpha=0.15, lw=0, label="promised")
+    ax.plot(rates, costs, ".-", color="0.6", label="other prices")
+    ax.plot(rates[0], costs[0], "s", color=colour(1), ms=10, label="unconstrained")
+    ax.plot(rates[chosen], costs[chosen], "o", color=colour(0), ms=8, label="guaranteed")
+    ax.set(xlabel="held-out rate of errors", ylabel="held-out cost", xlim=(0, None))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_title(literal(promise), loc="left", size="medium", wrap=True)
+    ax.legend()
     return ax

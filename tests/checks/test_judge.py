@@ -50,12 +50,13 @@ def test_the_constant_is_the_best_in_hindsight(posterior, loss, options, name):
     assert costs.total == pytest.approx(on_paths(loss, *options or [["off"] * 12, ["on"] * 12]))
 
 
-def test_an_events_cost_falls_where_it_arises():
+def test_an_events_cost_falls_where_it_arises(posterior):
     path = np.array(["off"] * 12)
     path[[1, 4, 11]] = "on"
     expected = np.zeros(12)
-    expected[[1, 4, 7, 11]] = 0.25, 0.25, 1, 4
-    assert EVENTS._by_step([2, 3, 7], path, None).tolist() == expected.tolist()
+    expected[[0, 1, 4, 7, 11]] = 1, 0, 0.25, 1, 4  # The next sequence's first alarm is no help.
+    found = EVENTS._realised_by_step(posterior, [[0, 1, 3, 7]] * 300, [path] * 300)
+    assert found.tolist() == expected.tolist() * 300
 
 
 def test_many_sequences_give_about_the_normal_interval(posterior):

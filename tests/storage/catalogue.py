@@ -180,6 +180,7 @@ def objects():
         "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
         "alarm from runs": _streamed(sp.Alarm(wearing, worn, runs=FAILURES), [0.2, 0.9]),
+        "guarantee": sp.guarantee(fit, fit.model.simulate(20, 12), change, misses=0.25, within=0),
         "losses": [
             change,
             losses.ChangeTime("active", costs=np.abs(np.subtract.outer(range(5), range(5)))),
@@ -285,6 +286,7 @@ RESULTS = {
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
     "alarm from runs": lambda x: (x.update(3.1), x.probability, x.level, x.expected_cost),
+    "guarantee": lambda x: (x.promise, x.to_frame(), x.decide(COUNTS).actions),
     "losses": lambda x: [
         loss(2 if i < 2 else [1] if i == 5 else _PATHS[0], _PATHS[1], ["calm", "active"])
         for i, loss in enumerate(x)
@@ -321,6 +323,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
 FIRST_FORMAT["compact"] = 4
 FIRST_FORMAT["drifting"] = 5
 FIRST_FORMAT["alarm from runs"] = 5
+FIRST_FORMAT["guarantee"] = 5
 """For the objects that earlier fixtures lack."""
 
 

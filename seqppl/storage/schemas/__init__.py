@@ -11,6 +11,7 @@ from seqppl.storage.schemas import (
     _emissions,
     _fits,
     _graphs,
+    _guarantees,
     _learners,
     _models,
     _parameters,
@@ -22,7 +23,7 @@ from seqppl.storage.schemas import (
 
 _AREAS = (
     *(_data, _parameters, _emissions, _models, _taggers, _fits),
-    *(_decisions, _prediction, _sensors, _graphs, _learners, _windows),
+    *(_decisions, _prediction, _sensors, _graphs, _learners, _windows, _guarantees),
 )
 SCHEMAS = list(dict.fromkeys(x for area in _AREAS for own in area.SCHEMAS for x in own.lineage))
 BY_NAME = {schema.name: schema for schema in SCHEMAS if not schema.abstract}
