@@ -38,6 +38,13 @@ def costs(fit, data, loss):
     return decision.expected_cost.sum(), sum(loss(*x, fit.model.states) for x in each)
 
 
+def constant_cost(task):
+    """That of the one action which is best for all the test parts together."""
+    labels = np.hstack([x.loc[x["part"] == "test", "label"] for x in task.rounds])
+    loss = task.losses["step"]
+    return min(loss([action] * len(labels), labels, task.states) for action in task.states)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -46,7 +53,7 @@ def main():
     chosen = parser.parse_args()
     warnings.filterwarnings("ignore", "The fit reached max_iter")
     every = tasks(chosen.folder)
-    print(f"| task | {' | '.join(OBJECTIVES)} |\n|---|{'--:|' * len(OBJECTIVES)}")
+    print(f"| task | constant | {' | '.join(OBJECTIVES)} |\n|---|--:|{'--:|' * len(OBJECTIVES)}")
     for name in chosen.only:
         task, totals = every[name], np.zeros((len(OBJECTIVES), 2))
         for frame in task.rounds:
@@ -55,7 +62,7 @@ def main():
                 costs(x, test, task.losses["step"]) for x in fits(task, train, chosen.max_iter)
             ]
         cells = " | ".join(f"{expected:,.0f} / {paid:,.0f}" for expected, paid in totals)
-        print(f"| {name} | {cells} |", flush=True)
+        print(f"| {name} | {constant_cost(task):,.0f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ def per_step(tables):
 
 
 def change_time(paths, y, _):
-    """No unknown label lies before the change, and that after it is free to be late for."""
+    """Being early or late costs nothing at the step that has no label."""
     times = np.arange(len(y) + 1)
     first = np.column_stack([paths.paths == 2, np.ones(len(paths.paths))]).argmax(1)
     gap = np.subtract.outer(times, times)
