@@ -82,10 +82,9 @@ def measured(name):
         table = totals([0, 1], losses, simulated(1), simulated(2))
     else:
         task = tasks(Path(os.environ["SEQPPL_DATA"]))[name]
-        table = sum(
-            totals(task.states, task.losses, task.sequences(x, "fit"), task.sequences(x, "test"))
-            for x in task.rounds
-        )
+        # Only the first rotation, since the emission was designed on the others' test parts.
+        training, test = (task.sequences(task.rounds[0], part) for part in ("fit", "test"))
+        table = totals(task.states, task.losses, training, test)
     means = ["log score", "times counted"]
     table[means] = table[means].div(table.pop("steps"), axis=0)
     return table
