@@ -2,6 +2,7 @@
 
 from seqppl.graphs._answers import Answers, read
 from seqppl.graphs._builders import automaton, from_chain, lattice, lexicon, steps, string
+from seqppl.graphs._calibration import calibrate
 from seqppl.graphs._cascade import Cascade
 from seqppl.graphs._compose import compose
 from seqppl.graphs._graph import Graph
@@ -11,10 +12,11 @@ from seqppl.graphs._prune import prune
 from seqppl.graphs._reader import Reader
 from seqppl.graphs._scores import arc_posteriors, forward_score, viterbi_score
 from seqppl.graphs._training import Training, loss, train
-from seqppl.graphs._transformers import Grammar, Recognizer, Segmenter
+from seqppl.graphs._transformers import Calibration, Grammar, Recognizer, Segmenter
 
 __all__ = [
     "Answers",
+    "Calibration",
     "Cascade",
     "Grammar",
     "Graph",
@@ -25,6 +27,7 @@ __all__ = [
     "Training",
     "arc_posteriors",
     "automaton",
+    "calibrate",
     "closure",
     "compose",
     "concatenate",

@@ -113,9 +113,10 @@ def writing(graph: Graph, answer: Graph | Iterable[Hashable]) -> Graph:
     return compose(graph, answer if isinstance(answer, Graph) else string(answer), max_arcs=2**26)
 
 
-def joined(parts: Sequence[Answers]) -> Answers:
+def joined(parts: Sequence[Answers], trust: float = 1.0) -> Answers:
+    """With each probability times `trust`."""
     return Answers(
         [labels for part in parts for labels in part.labels],
-        np.concatenate([part.probability for part in parts]),
+        trust * np.concatenate([part.probability for part in parts]),
         np.concatenate([part.exact for part in parts]),
     )

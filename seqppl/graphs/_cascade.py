@@ -11,7 +11,7 @@ from seqppl.graphs._builders import lexicon
 from seqppl.graphs._graph import Graph
 from seqppl.graphs._paths import best_paths, on_host
 from seqppl.graphs._prune import check_rule, pruned
-from seqppl.graphs._reader import Reader, batches
+from seqppl.graphs._reader import Reader, batches, trust
 from seqppl.graphs._training import Training, examples_of, train
 from seqppl.graphs._transformers import Grammar
 from seqppl.runtime._arguments import warn
@@ -22,7 +22,8 @@ class Cascade:
 
     A costly `Reader` is given the pruned graph, without its weights. Any other `costly(input,
     answers)` is given the distinct answers of the `k` best paths, and returns a score for each.
-    Probabilities are among the survivors, and so are too high where pruning is hard.
+    Probabilities are among the survivors, and so are too high where pruning is hard, until
+    `calibrate` corrects them.
     """
 
     def __init__(
@@ -51,7 +52,8 @@ class Cascade:
             [
                 answered(Batch(self._rescored(own, batch), batch.names), candidates)
                 for own, batch in batches(self.cheap, inputs, progress)
-            ]
+            ],
+            trust(self.costly),
         )
 
     def train(self, inputs: Any, answers: Any, **settings: Any) -> Training:
@@ -63,8 +65,7 @@ class Cascade:
         if not isinstance(self.costly, Reader):
             raise TypeError("Only a costly Reader can be trained.")
         inputs, answers = examples_of("inputs", inputs, answers)
-        each = batches(self.cheap, inputs, settings.get("progress", True))
-        graphs = [graph for _, batch in each for graph in self._survivors(batch)]
+        graphs = self._pruned(inputs, settings.get("progress", True))
         kept = [i for i, graph in enumerate(graphs) if writing(graph, answers[i]).start]
         if len(kept) < 0.9 * len(inputs):
             message = (
@@ -78,6 +79,10 @@ class Cascade:
             self.costly, [graphs[i] for i in kept], [answers[i] for i in kept], **settings
         )
         return Training(Cascade(self.cheap, found.model, **self._rule), found.history)
+
+    def _pruned(self, inputs: Any, progress: bool) -> list[Graph]:
+        each = batches(self.cheap, inputs, progress)
+        return [graph for _, batch in each for graph in self._survivors(batch)]
 
     def _survivors(self, batch: Batch) -> list[Graph]:
         return [graph.reweighted(None) for graph in pruned(batch, **self._rule)]

@@ -1,5 +1,6 @@
 """`Reader`: from inputs to answers."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import equinox as eqx
 from seqppl.graphs._answers import Answers, answered, joined
 from seqppl.graphs._batch import Batch
 from seqppl.graphs._graph import Graph
+from seqppl.graphs._transformers import Calibration
 from seqppl.runtime._progress import progress_bar
 
 _ARCS = 2**18  # About so many are scored at once.
@@ -36,7 +38,21 @@ class Reader(eqx.Module):
 
     def read(self, inputs: Any, *, candidates: int = 32, progress: bool = True) -> Answers:
         """The most probable answer for each of a list of inputs, as `graphs.read` finds it."""
-        return joined([answered(x, candidates) for _, x in batches(self, inputs, progress)])
+        found = [answered(x, candidates) for _, x in batches(self, inputs, progress)]
+        return joined(found, trust(self))
+
+    def _uncalibrated(self) -> "Reader":
+        *first, last = self.stages
+        if isinstance(last, Reader):
+            return Reader(*first, last._uncalibrated())
+        return Reader(*first) if first and isinstance(last, Calibration) else self
+
+
+def trust(stage: Any) -> float:
+    """The share of the probability that no `Calibration` within the stage doubts."""
+    if isinstance(stage, Reader):
+        return math.prod(map(trust, stage.stages))
+    return 1 - stage.doubt if isinstance(stage, Calibration) else 1.0
 
 
 def listed(name: str, items: Any) -> list[Any]:

@@ -16,7 +16,7 @@ from seqppl.graphs._compose import compose
 from seqppl.graphs._graph import Graph, as_labels, require_graph
 from seqppl.graphs._order import spans
 from seqppl.graphs._weights import Source, Weights, traced
-from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.runtime._arguments import listing, non_negative, whole_number, within_memory
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -170,3 +170,26 @@ class Grammar(eqx.Module):
 
     def __call__(self, graph: Graph) -> Graph:
         return compose(graph, self.graph, max_arcs=self.max_arcs)
+
+
+class Calibration(eqx.Module):
+    """A reader's last stage, as `calibrate` fits it. It divides every score by `temperature`.
+
+    `doubt` is the chance that the scores say nothing of the truth, as when pruning has lost it.
+    `read` takes that share from each answer's probability.
+    """
+
+    temperature: float = eqx.field(static=True)
+    doubt: float = eqx.field(static=True)
+
+    def __init__(self, temperature: float = 1.0, doubt: float = 0.0) -> None:
+        self.temperature = float(non_negative("temperature", temperature))
+        self.doubt = float(non_negative("doubt", doubt))
+        if not self.temperature or self.doubt >= 1:
+            raise ValueError(
+                f"temperature must be above 0 and doubt below 1, got {temperature} and {doubt}."
+            )
+
+    def __call__(self, graph: Graph) -> Graph:
+        weights = require_graph(graph)._arcs.weights
+        return graph._with(weights=weights * (1 / self.temperature))

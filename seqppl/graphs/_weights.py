@@ -23,11 +23,12 @@ _ZEROS = 16  # Arcs without a term take these in turn, as a gradient adds slowly
 
 
 class Source(NamedTuple):
-    """An array, or a module that gives `width` numbers for each of `rows`."""
+    """An array, or a module that gives `width` numbers for each of `rows`, times `factor`."""
 
     values: Any
     rows: np.ndarray | None = None
     width: int = 1
+    factor: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,17 +74,21 @@ class Weights:
         sources, terms = _shared([self, other])
         return Weights(self.fixed + other.fixed, np.hstack(terms), sources)
 
+    def __mul__(self, factor: float) -> "Weights":
+        sources = tuple(x._replace(factor=x.factor * factor) for x in self.sources)
+        return Weights(self.fixed * factor, self.terms, sources)
+
     def recipe(self, shape: tuple[int, ...], places: Int[np.ndarray, " A"]) -> "Recipe":
         """For an array with the weights at these flat `places`, and `-inf` elsewhere.
 
         The rows of one module are pooled, for it to run once.
         """
-        pools: dict[int, list[int]] = {}
+        pools: dict[tuple[int, float], list[int]] = {}
         for i, source in enumerate(self.sources):
-            pools.setdefault(id(source.values), []).append(i)
+            pools.setdefault((id(source.values), source.factor), []).append(i)
         sources, offsets, end = [], np.zeros(len(self.sources) + 1, int), _ZEROS
         for members in pools.values():
-            values, rows, width = self.sources[members[0]]
+            values, rows, width, factor = self.sources[members[0]]
             if rows is None:
                 offsets[members], end = end, end + values.size
             else:
@@ -93,7 +98,7 @@ class Weights:
                 rows = np.concatenate(blocks)
                 rows = np.resize(rows, (round_up(max(len(rows), 64), 1), *rows.shape[1:]))
                 offsets[members], end = end + width * counts[:-1], end + width * len(rows)
-            sources.append(Source(values, rows, width))
+            sources.append(Source(values, rows, width, factor))
         fixed = np.full(shape, -np.inf)
         fixed.put(places, self.fixed)
         spare = np.arange(fixed.size, dtype=np.uint32) % _ZEROS
@@ -112,10 +117,11 @@ class Recipe(NamedTuple):
     sources: tuple[Source, ...]
 
     def __call__(self) -> Float[Array, "*shape"]:
-        parts = [x if rows is None else _applied(x, rows) for x, rows, _ in self.sources]
+        parts = [x if rows is None else _applied(x, rows) for x, rows, *_ in self.sources]
         # Joined by NumPy where that is possible, as JAX would compile for each list of shapes.
         xp: Any = jnp if any(map(traced, parts)) else np
-        parts = [np.zeros(_ZEROS), *(xp.asarray(x).ravel() for x in parts)]
+        parts = [xp.asarray(x).ravel() * s.factor for x, s in zip(parts, self.sources, strict=True)]
+        parts = [np.zeros(_ZEROS), *parts]
         size = sum(map(len, parts))
         table = xp.concatenate([*parts, np.zeros(padded(size) - size)])
         return _summed(self.fixed, self.entries, table)

@@ -218,6 +218,7 @@ def objects():
         "days": sp.sensors.DayHMM("A", 2, 2).fit(HISTORY),
         "graph": graphs.Graph([(0, 1, "a"), (0, 1, "b", None)], jnp.array([0.5, -1])),
         "training": graphs.train(reader, STRIPS, ["ab", "aab"], epochs=1),
+        "calibrated reader": graphs.Reader(reader, graphs.Calibration(2, 0.1)),
         "cascade": graphs.Cascade(reader, reader, k=2),
         "data": [COUNTS, GROUPED, WORDS, sp.Sequences(NEWEST_FIRST, weights=[2])],
         "far": sp.fit_em(sp.HMM(2, em.Gaussian()), FAR, restarts=1).reorder([1, 0]),
@@ -304,6 +305,7 @@ RESULTS = {
     "days": lambda x: x.predict(LATER).to_numpy(float),
     "graph": lambda x: (repr(x.arcs), x.weights),
     "training": lambda x: (x.model.read(STRIPS).to_frame(), x.history),
+    "calibrated reader": lambda x: x.read(STRIPS).to_frame(),
     "cascade": lambda x: x.read(STRIPS).to_frame(),
     "data": lambda x: [(repr(data), data.to_frame(), repr(data.inputs)) for data in x],
     "far": lambda x: (_model(x.model, FAR), x.model.emission.mean - 1e9, x.intervals(data=FAR)),
@@ -322,6 +324,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
 )
 FIRST_FORMAT["compact"] = 4
 FIRST_FORMAT["drifting"] = 5
+FIRST_FORMAT["calibrated reader"] = 5
 FIRST_FORMAT["alarm from runs"] = 5
 FIRST_FORMAT["guarantee"] = 5
 """For the objects that earlier fixtures lack."""

@@ -24,7 +24,7 @@ SCHEMAS = [
     Schema("Graph", "graphs._graph", "_arcs _start _final _nodes", check=_check_graph),
     Schema("Arcs", "graphs._graph", "source target input output weights"),
     Schema("Weights", "graphs._weights", "fixed terms sources"),
-    Schema("Source", "graphs._weights", "values rows width"),
+    Schema("Source", "graphs._weights", "values rows width factor", defaults={"factor": 1.0}),
     Schema("Reader", "graphs._reader", "stages", rebuild=lambda kind, x: kind(*x.stages)),
     Schema("Grammar", "graphs._transformers", "_graph _weights max_arcs", check=_check_grammar),
     Schema(
@@ -32,6 +32,12 @@ SCHEMAS = [
         "graphs._transformers",
         "_scorer labels width",
         rebuild=lambda kind, x: kind(x._scorer.network, x.labels, x.width),
+    ),
+    Schema(
+        "Calibration",
+        "graphs._transformers",
+        "temperature doubt",
+        rebuild=lambda kind, x: kind(x.temperature, x.doubt),
     ),
     Schema("_Scorer", "graphs._transformers", "network count normalize"),
     Schema(
