@@ -25,9 +25,26 @@ class Task:
 
     states: list
     channels: list
-    losses: dict
+    step_costs: list
+    events: object
     rounds: list
     spans: tuple = (1, 3, 10, 30)
+
+    @property
+    def costs(self):
+        """`[action, truth]` for the two losses on steps. Abstaining costs 0.3."""
+        costs = np.array(self.step_costs, float)
+        return {"step": costs, "abstain": np.vstack([costs, np.full(len(costs), 0.3)])}
+
+    @property
+    def losses(self):
+        """They go by name, as a classifier has its states in another order."""
+        actions = [*self.states, "abstain"]
+        by_step = {
+            name: CostMatrix(pd.DataFrame(costs, actions[: len(costs)], self.states))
+            for name, costs in self.costs.items()
+        }
+        return by_step | {"event": self.events}
 
     def sequences(self, frame, *parts):
         """The channels as observations."""
@@ -38,9 +55,14 @@ class Task:
 
     def table(self, frame, *parts):
         """The channels and their means before and after each step, as inputs."""
-        chosen = frame[frame["part"].isin(parts)]
-        tables = [self._with_means(x) for _, x in chosen.groupby("recording", sort=False)]
-        return sp.Sequences(inputs=tables, labels=self.sequences(frame, *parts).labels)
+        tables, codes = self.arrays(frame, *parts)
+        return sp.Sequences(inputs=tables, labels=[np.array(self.states)[x] for x in codes])
+
+    def arrays(self, frame, *parts):
+        """Each recording's table of inputs, and its labels as codes."""
+        each = [x for _, x in frame[frame["part"].isin(parts)].groupby("recording", sort=False)]
+        codes = [pd.Index(self.states).get_indexer(x["label"]) for x in each]
+        return [self._with_means(x) for x in each], codes
 
     def _with_means(self, recording):
         values = recording[self.channels].bfill().ffill().reset_index(drop=True)
@@ -52,16 +74,6 @@ class Task:
 
     def hmm(self):
         return sp.HMM(self.states, sp.emissions.Gaussian(), initial="stationary")
-
-
-def _losses(costs, states, events):
-    costs = np.array(costs, float)
-    abstaining = np.vstack([costs, np.full(len(costs), 0.3)])
-    return {
-        "step": CostMatrix(costs),
-        "abstain": CostMatrix(abstaining, actions=[*states, "abstain"]),
-        "event": events,
-    }
 
 
 def _rotations(frame):
@@ -81,7 +93,7 @@ def office(folder, channels):
         frames.append(frame.assign(recording=name, part=part, rise=frame["CO2"].diff()))
     frame = pd.concat(frames, ignore_index=True).rename(columns={"Occupancy": "label"})
     arrivals = Events(1, miss=5, false_alarm=1, tolerance=10, timing=0.1)
-    return Task([0, 1], channels, _losses([[0, 10], [1, 0]], [0, 1], arrivals), [frame])
+    return Task([0, 1], channels, [[0, 10], [1, 0]], arrivals, [frame])
 
 
 def eye(folder):
@@ -96,8 +108,8 @@ def eye(folder):
     frame["label"] = frame["label_mn"].replace(merged)
     costs = (1 - np.eye(4)) * [1, 5, 1, 1]
     onsets = Events("saccade", miss=5, false_alarm=1, tolerance=5, timing=0.1)
-    losses = _losses(costs, EYE_STATES, onsets)
-    return Task(EYE_STATES, ["speed", "change"], losses, _rotations(frame), (1, 2, 4, 8, 16, 32))
+    spans = 1, 2, 4, 8, 16, 32
+    return Task(EYE_STATES, ["speed", "change"], costs, onsets, _rotations(frame), spans)
 
 
 def pump(folder):
@@ -108,8 +120,8 @@ def pump(folder):
     frame = pd.read_csv(folder / "labelled" / "skab.csv.gz").rename(columns={"anomaly": "label"})
     channels = list(frame.columns[4:12])
     frame = pd.concat([standardised(x) for _, x in frame.groupby("recording", sort=False)])
-    losses = _losses([[0, 5], [1, 0]], [0, 1], ChangeTime(1, early=1, late=5))
-    return Task([0, 1], channels, losses, _rotations(frame))
+    change = ChangeTime(1, early=1, late=5)
+    return Task([0, 1], channels, [[0, 5], [1, 0]], change, _rotations(frame))
 
 
 def tasks(folder):

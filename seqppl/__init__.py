@@ -1,6 +1,7 @@
 """From sequences to decisions: write a model, fit it, infer, and act at least expected cost."""
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from seqppl import emissions, features, losses, transitions
@@ -34,6 +35,10 @@ from seqppl.runtime._devices import execution
 from seqppl.storage import _files
 from seqppl.storage._files import load, save
 
+if _TYPE_CHECKING:
+    from seqppl.calibration._calibrate import calibrate
+    from seqppl.calibration._calibrated import Calibrated
+
 _processes.use_format(_files.to_bytes, _files.from_bytes)
 
 __all__ = [
@@ -44,6 +49,7 @@ __all__ = [
     "MEMM",
     "Alarm",
     "BayesianFit",
+    "Calibrated",
     "Chain",
     "Chunks",
     "Decision",
@@ -54,6 +60,7 @@ __all__ = [
     "Model",
     "Posterior",
     "Sequences",
+    "calibrate",
     "checks",
     "datasets",
     "decide",
@@ -87,7 +94,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """The other public modules load when first used, to keep the import short."""
+    """Calibration and the other public modules load when first used, to keep the import short."""
+    if name in ("Calibrated", "calibrate"):
+        return getattr(_import_module("seqppl.calibration._calibrate"), name)
     if name not in __all__:
         raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
     return _import_module(f"seqppl.{name}")

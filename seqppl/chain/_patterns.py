@@ -48,14 +48,13 @@ def recent_entries(
     def query(forward: Forward) -> Result:
         marginals = forward.smooth()[0]
 
-        def step(entered: Bank, t: Time) -> tuple[Bank, Array]:
-            before = jnp.roll(entered, 1, axis=0).at[0].set(0)
-            arriving = _carry_forward(
-                forward, t, jnp.where(inside & jnp.logical_not(anew), before, 1)
-            )
-            entered = jnp.where(inside, arriving, _carry_forward(forward, t, before))
+        def step(before: Bank, t: Time) -> tuple[Bank, Array]:
+            arriving = jnp.where(inside & jnp.logical_not(anew), before, 1)
+            both = _carry_forward(forward, t, jnp.concatenate([arriving, before]))
+            entered = jnp.where(inside, both[:width], both[width:])
             entered = jnp.where(at(lanes.steps.first, t), inside, entered)
-            return entered, (entered * at(marginals, t)).sum(1)
+            older = jnp.concatenate([jnp.zeros_like(entered[:1]), entered[:-1]])
+            return older, (entered * at(marginals, t)).sum(1)
 
         return lanes.scan(step, jnp.stack([lanes.zeros()] * width))[1], forward.log_scale
 

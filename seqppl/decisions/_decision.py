@@ -70,6 +70,10 @@ class Loss(ABC):
     def _varies_by_step(self) -> bool:
         return any(isinstance(x, StepCosts) and not x.constant for x in vars(self).values())
 
+    def _for_comparison(self) -> Self:
+        """The loss with which to compare many posteriors. It may leave out a long search."""
+        return self
+
     def _for_sequence(self, index: int) -> Self:
         """The loss with only one sequence's costs, if they differ by sequence."""
         single = copy.copy(self)

@@ -1,7 +1,8 @@
 """Events: alarms matched one to one with the steps at which a state is entered."""
 
+import copy
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jax.tree_util import Partial
@@ -32,6 +33,8 @@ class Events(Loss):
     >>> Events(1, miss=5, false_alarm=2, tolerance=1, timing=0.5)([2, 5], [0, 1, 1, 0, 0, 0])
     2.5
     """
+
+    _searches = True  # Whether alarms may lie so close that they could claim one event.
 
     def __init__(
         self,
@@ -89,6 +92,11 @@ class Events(Loss):
     def _trusting(self, path: np.ndarray, states: tuple) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self._events("path", path, states))
 
+    def _for_comparison(self) -> Self:
+        spaced = copy.copy(self)
+        spaced._searches = False
+        return spaced
+
     def _events(
         self, name: str, path: Any, states: Any, layout: Layout | None = None
     ) -> Bool[np.ndarray, " T"]:
@@ -131,6 +139,7 @@ class Events(Loss):
             alarms[rivals] = False
             closer = alarms.copy()
             alarms[rivals[best_alarms(places, gains[rivals], worth, None)]] = True
+        if not exact and self._searches:
             rng = np.random.default_rng(self._seed)
             close = CloseAlarms(posterior._mixture, state, anew, worth, self._samples, rng)
             closer[close.best(rivals, gains, chances, self._false_alarm)] = True

@@ -107,6 +107,11 @@ def fitted(source: Any, draws: int | None, chains_only: bool = False) -> Fitted:
     else:
         found = Fitted(source if isinstance(source, Model) else getattr(source, "model", source))
     name = type(found.model).__name__
+    if hasattr(source, "_stream") and hasattr(source, "source"):
+        raise TypeError(
+            "This needs a model of the observations, and calibration repairs only the states' "
+            "probabilities. Give it calibrated.source."
+        )
     if not is_generative(found.model):
         raise TypeError(
             f"source must be a model or a fit of the observations, such as an HMM, got {name}."

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,9 @@ class Stream(ABC):
     A stream never changes: `read` returns the next one. So a reading that is refused, here or by
     the caller, leaves no trace. A source that is no HMM has a method `_stream(draws)` to give one.
     """
+
+    has_likelihood: ClassVar[bool] = True
+    """Whether the potentials are a model of the readings, so that their total is a likelihood."""
 
     @property
     @abstractmethod

@@ -22,7 +22,8 @@ class Filter:
     """Takes one reading at a time, at a cost that does not grow. `source` is a model or a fit.
 
     `probabilities` is P(state now | readings so far). With a `lag`, `lagged` is the same for the
-    state that many steps ago, or None until then. `log_likelihood` is that of the readings so far.
+    state that many steps ago, or None until then. `log_likelihood` is that of the readings so far,
+    or None for a calibrated source, which is no model of them.
     A Bayesian fit takes part with `draws` of its draws, which the readings reweigh.
 
     >>> import seqppl as sp
@@ -72,7 +73,8 @@ class Filter:
 
     def reset(self) -> None:
         """Start a new sequence."""
-        self.steps, self.log_likelihood, self._stream = 0, 0.0, self._stream.restarted()
+        self.steps, self._stream = 0, self._stream.restarted()
+        self.log_likelihood = 0.0 if self._stream.has_likelihood else None
         self._belief: Float[np.ndarray, "D K"] | None = None
         self._back: deque[Float[np.ndarray, "D K K"] | csr_array] = deque(maxlen=self.lag)
 
@@ -91,7 +93,9 @@ class Filter:
             self._back.append(back.block_diagonal() if sparse else back.transpose(2, 0, 1).copy())
         # Copies are in C order, as they are after loading, so that sums round alike.
         self._belief, self._stream = belief.T.copy(), stream
-        self.steps, self.log_likelihood = self.steps + 1, self.log_likelihood + log_scale
+        self.steps += 1
+        if self.log_likelihood is not None:
+            self.log_likelihood += log_scale
         return self._by_state(np.exp(self._belief))
 
     def __repr__(self) -> str:

@@ -6,6 +6,7 @@ from seqppl._archive import attributes_of
 from seqppl.fit.checkpoints import _digest
 from seqppl.storage._schema import Schema
 from seqppl.storage.schemas import (
+    _calibration,
     _data,
     _decisions,
     _emissions,
@@ -23,7 +24,7 @@ from seqppl.storage.schemas import (
 
 _AREAS = (
     *(_data, _parameters, _emissions, _models, _taggers, _fits),
-    *(_decisions, _prediction, _sensors, _graphs, _learners, _windows, _guarantees),
+    *(_decisions, _prediction, _sensors, _graphs, _learners, _windows, _guarantees, _calibration),
 )
 SCHEMAS = list(dict.fromkeys(x for area in _AREAS for own in area.SCHEMAS for x in own.lineage))
 BY_NAME = {schema.name: schema for schema in SCHEMAS if not schema.abstract}

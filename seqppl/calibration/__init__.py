@@ -1,0 +1,1 @@
+"""`calibrate`: repairs that make a source's probabilities right, chosen on held-out labels."""
