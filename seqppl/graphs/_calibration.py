@@ -68,6 +68,7 @@ def calibrate(
         answers = [answers[i] for i in order]
     stage = _fitted(parts, answers, progress)
     if isinstance(model, Cascade):
+        assert isinstance(model.costly, Reader)
         return Cascade(model.cheap, Reader(*model.costly.stages, stage), **model._rule)
     return Reader(*model.stages, stage)
 

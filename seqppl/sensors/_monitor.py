@@ -233,7 +233,7 @@ class SensorMonitor(_Monitor):
         readings = read(frame, rule.stations.names, self._targets)
         if not len(readings.labels):
             raise ValueError("There are no readings.")
-        rows = [] if pd.isna(onset) else np.flatnonzero(readings.labels == onset)
+        rows: Any = [] if pd.isna(onset) else np.flatnonzero(readings.labels == onset)
         if not pd.isna(onset) and not len(rows):
             raise ValueError(f"The onset {onset!r} is not a label of the index.")
         strengths: list[np.ndarray] = []
