@@ -140,11 +140,14 @@ def test_without_labels_it_expects_what_it_incurs_where_a_gaussian_does_not():
 )
 def test_a_fit_recovers_the_level_from_gappy_data(fitter, options):
     data = with_gaps(one_channel().simulate([700, 1, 500, 800]), 0.1)
-    emission = fitter(sp.HMM(2, Drifting(), initial="stationary"), data, **options).model.emission
-    assert_allclose(emission.mean, [0, 4], atol=0.4)
-    assert_allclose(
-        [emission.scale[0], emission.timescale, emission.noise_share], [1, 10, 0.3], rtol=0.3
-    )
+    fit = fitter(sp.HMM(2, Drifting(), initial="stationary"), data, **options)
+    if fitter is sp.fit_em:
+        found = fit.model.parameters()
+    else:
+        found = {path: np.median(draws, (0, 1)) for path, draws in fit.samples.items()}
+    assert_allclose(found["emission.mean"], [0, 4], atol=0.4)
+    for name, true in [("scale", 1), ("timescale", 10), ("noise_share", 0.3)]:
+        assert_allclose(found[f"emission.{name}"], true, rtol=0.3)
 
 
 @pytest.mark.thorough

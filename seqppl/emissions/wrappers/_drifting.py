@@ -133,7 +133,7 @@ class Drifting(Wrapper):
     def scores_per_state(self) -> int:
         """The lags are the most that it holds, and all states share them."""
         mean = self.family.mean  # type: ignore[attr-defined]
-        return 1 if mean is None else -(-self.memory * mean[0].size // len(mean))
+        return 1 if mean is None else -(-self.memory * mean.size // len(mean) ** 2)
 
     # Reading data.
 

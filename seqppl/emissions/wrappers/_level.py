@@ -58,7 +58,7 @@ def _predicted_jvp(arguments: tuple, tangents: tuple) -> tuple[Prediction, Predi
 
     def along(place: int, direction: Array) -> tuple[Prediction, Prediction]:
         def moved(value: Array) -> Prediction:
-            return _filtered(*arguments[:place], value, *arguments[place + 1 :])
+            return _filtered(*(value if i == place else x for i, x in enumerate(arguments)))
 
         return jax.jvp(moved, (arguments[place],), (direction,))
 
