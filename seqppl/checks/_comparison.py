@@ -62,6 +62,11 @@ def compare(
                 "compare takes fit_em or fit_gradient. For Bayesian fits, fit each model to its "
                 "data from checks.common_steps, and use az.compare."
             )
+        if fit._trained_for:
+            raise ValueError(
+                "compare ranks models by their likelihood, and these are trained for "
+                f"{fit._trained_for}. Fit each, and give its posterior on held-out data to judge."
+            )
         row = {
             "parameters": fit._size,
             "log_likelihood": fit.log_likelihood,

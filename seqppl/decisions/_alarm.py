@@ -15,6 +15,7 @@ from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._runs import Runs, cheapest_level, cross_validated_costs, promised_level
 from seqppl.decisions._simulated_runs import SimulatedRuns
 from seqppl.decisions._watch import Belief, log_odds, log_odds_of, watch_step
+from seqppl.models._provenance import warn_unless_held_out, warn_unless_likelihood
 from seqppl.models._stream import open_stream
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -87,11 +88,14 @@ class Alarm:
         if runs is not None:
             if simulates:
                 raise TypeError("horizon and inputs are for simulation, which runs replaces.")
-            labelled = Runs.of(self._chains(runs), stream.state_names, loss)
-            self._set_from_runs(labelled, given, false_alarms)
+            chains = self._chains(runs)
+            if false_alarms is not None:
+                warn_unless_held_out(source, chains.data)
+            self._set_from_runs(Runs.of(chains, stream.state_names, loss), given, false_alarms)
         elif given is not None and not simulates and stream.generator.model.input_designs():
             self._log_odds, self._method = given, "given"
         else:
+            warn_unless_likelihood(source, "Give the alarm labelled runs= instead.")
             simulated = SimulatedRuns(stream, loss, horizon, inputs, seed, progress)
             self._set_by_simulation(simulated, given)
         self.reset()

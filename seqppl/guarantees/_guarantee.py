@@ -9,25 +9,22 @@ import pandas as pd
 from jaxtyping import Float
 
 from seqppl.checks._truth import Truth
-from seqppl.data._sequences import Sequences
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._conformal import allowed_errors, checked_share, least_threshold
 from seqppl.decisions._decision import Decision, Loss, require_loss
 from seqppl.decisions._events import Events
 from seqppl.decisions._per_step import CostMatrix, Hamming
-from seqppl.fit.results._fingerprint import Fingerprint, size_of
-from seqppl.fit.results._fit import Fit
 from seqppl.guarantees._change_time import TimeRules
 from seqppl.guarantees._events import EventRules
 from seqppl.guarantees._rules import Errors, Promise, Rules
 from seqppl.guarantees._steps import StepRules
+from seqppl.models._provenance import warn_unless_held_out
 from seqppl.posterior._posterior import Posterior
-from seqppl.runtime._arguments import as_html, counted, warn, whole_number
+from seqppl.runtime._arguments import as_html, counted, whole_number
 
 _MARGIN = 1 + 1e-4  # Steps that tie with the deciding one stay on its side, however they round.
-_FURTHER = np.array(
-    [0.75, 0.5, 0.25]
-)  # Higher prices are tried that leave these parts of the errors.
+# Higher prices are tried too, at which these shares of the least price's errors remain.
+_FURTHER = np.array([0.75, 0.5, 0.25])
 
 
 def guarantee(
@@ -73,7 +70,7 @@ def guarantee(
         raise TypeError(f"source must have infer, as a fit does, got {type(source).__name__}.")
     posterior = source.infer(held_out)
     truth = Truth(posterior, loss)
-    _warn_if_seen(source, posterior._data)
+    warn_unless_held_out(source, posterior._data)
     rules = _rules(posterior, loss, promise)
     errors = rules.errors(truth.codes)
     allowed = allowed_errors(errors.counts, promise.share, rules.noun)
@@ -206,12 +203,3 @@ def _cheapest(costs: dict[float, Float[np.ndarray, " S"]], least: float) -> floa
         return saved.sum() if saved.sum() > 2 * error else 0
 
     return max((x for x in costs if x >= least), key=saving)
-
-
-def _warn_if_seen(source: Any, held_out: Sequences) -> None:
-    if not isinstance(source, Fit) or source._arguments is None:
-        return
-    if size_of(seen := source._arguments.data) == size_of(held_out):
-        known = seen if isinstance(seen, Fingerprint) else Fingerprint.of(seen)
-        if known.matches(held_out):
-            warn("The source was fitted to this very data, so the promise may fail. Hold some out.")

@@ -26,9 +26,9 @@ class Promise(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """For each error of the unconstrained decision, the least price at which it goes.
+    """`clearing` has the least price that removes each error of the unconstrained decision.
 
-    `counts` are the labelled sequences' chances to err.
+    `counts` has each labelled sequence's number of possible errors: its events, its steps, or 1.
     """
 
     clearing: Float[np.ndarray, " E"]

@@ -15,6 +15,7 @@ from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import Fitted, fitted
+from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction import _queries
@@ -48,6 +49,7 @@ def forecast(
     """
     data = as_sequences(data)
     found = fitted(source, draws).matched(data)
+    warn_unless_likelihood(source)
     future = future_of(data, steps, inputs, found.model.input_designs())
     return Forecast(
         found, data, future, whole_number("samples", samples), whole_number("seed", seed, 0)

@@ -11,6 +11,7 @@ from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import fitted
+from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.prediction import _queries
 from seqppl.runtime._arguments import whole_number
 
@@ -32,6 +33,7 @@ def impute(
     """
     data, seed = as_sequences(data), whole_number("seed", seed, 0)
     found = fitted(source, draws).matched(data)
+    warn_unless_likelihood(source)
     emission, chains = found.model.emission, found.chains(data)
     columns = list(data_columns(emission, data))
     if sample:

@@ -275,3 +275,29 @@ def test_the_training_data_is_not_held_out():
     fit = sp.fit_em(sp.HMM(MODEL.states, sp.emissions.Gaussian()), DATA, restarts=1)
     with pytest.warns(UserWarning, match="fitted to this very data"):
         sp.guarantee(fit, DATA, CHANGE, false_alarms=0.05)
+    with pytest.warns(UserWarning, match="fitted to this very data"):
+        sp.Alarm(fit, CHANGE, runs=DATA, false_alarms=0.05)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["Bayesian", "calibrated", "tagger"])
+def test_other_sources_keep_the_promise_and_know_their_training_data(kind, tmp_path):
+    sets = [DATA, *(MODEL.simulate(12, 300, seed=seed) for seed in (5, 6, 7))]
+    blank = sp.HMM(MODEL.states, sp.emissions.Gaussian())
+    if kind == "tagger":
+        sets = [
+            sp.Sequences(inputs=[y[:, None] for y in x.observations], labels=x.labels) for x in sets
+        ]
+        source = sp.fit_gradient(sp.CRF(MODEL.states), sets[0])
+    elif kind == "Bayesian":
+        source = sp.fit_svi(blank, DATA, draws=16)
+    else:
+        source = sp.calibrate(sp.fit_em(blank, DATA, restarts=1), sets[3])
+    seen, held_out, new, _ = sets
+    for loss, promise, options in [CASES[0], CASES[3], (events(0), "misses", {})]:
+        sp.save(sp.guarantee(source, held_out, loss, **{promise: 0.1}, **options), tmp_path / "x")
+        rule = sp.load(tmp_path / "x")
+        assert 0.05 < error_rate(loss, promise, rule.decide(new).actions, new) < 0.14
+    for each in source, rule.source:
+        with pytest.warns(UserWarning, match="fitted to this very data"):
+            sp.guarantee(each, seen, CHANGE, false_alarms=0.05)

@@ -264,6 +264,20 @@ def test_training_for_the_loss_mends_a_wrong_model_and_the_fit_says_so(tmp_path)
         assert f"the smoothed cost of {LOSS!r}" in repr(each.summary())
         with pytest.raises(ValueError, match="trained for the smoothed cost"):
             each.intervals(data=DATA)
+    assert_it_is_not_taken_for_a_model_of_the_observations(fit)
+
+
+def assert_it_is_not_taken_for_a_model_of_the_observations(fit):
+    with pytest.raises(ValueError, match="ranks models by their likelihood"):
+        sp.checks.compare([BLANK], DATA, fitter=lambda *_: fit)
+    for use in (
+        lambda: sp.Alarm(fit, sp.losses.ChangeTime("off", early=1, late=2)),
+        lambda: sp.forecast(fit, DATA, 1),
+        lambda: sp.impute(fit, DATA),
+    ):
+        # As an error, the warning also spares the work that would follow it.
+        with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="trained"):
+            use()
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from seqppl.fit.bayes._priors import prior_draws
 from seqppl.fit.bayes._replicates import simulated_data
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._entries import GROUP, entries
-from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, size_of
+from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_data, size_of
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._summary import Summary
 from seqppl.models._fitted import Fitted
@@ -232,6 +232,9 @@ class BayesianFit:
         notes = change.notes(self._notes, self._draws.first(), self._draws.groups)
         draws, data = self._draws.relabelled(change), change.data(self._data)
         return BayesianFit(draws, data, self._method, self._stats, notes, self.history)
+
+    def _was_fitted_to(self, data: Sequences) -> bool:
+        return self._data is not None and is_same_data(self._data, data)
 
     def _without_data(self) -> "BayesianFit":
         """One group's fit has no use for the names of the others, so they go too."""

@@ -52,6 +52,12 @@ def size_of(data: Sequences | Fingerprint) -> str:
     return repr(data).removeprefix("Sequences(").removesuffix(")")
 
 
+def is_same_data(held: Sequences | Fingerprint, given: Sequences) -> bool:
+    if size_of(held) != size_of(given):
+        return False
+    return (held if isinstance(held, Fingerprint) else Fingerprint.of(held)).matches(given)
+
+
 def fitted_data(
     held: Sequences | Fingerprint,
     given: Sequences | None,

@@ -14,7 +14,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.fit._loop import Progress
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.results._entries import entries
-from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, size_of
+from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_data, size_of
 from seqppl.fit.results._intervals import FitArguments, intervals
 from seqppl.fit.results._parameter_count import parameter_count
 from seqppl.fit.results._relabelling import Relabelling
@@ -93,10 +93,10 @@ class Fit:
         Where there is none, the numbers are NaN and `note` says why. A fit that was saved without
         its `data` must be given the same again.
         """
-        if "trained for" in self._facts:
+        if self._trained_for:
             raise ValueError(
                 "These standard errors hold at a maximum of the likelihood, and this fit was "
-                f"trained for {self._facts['trained for']}. Refit to resampled sequences instead."
+                f"trained for {self._trained_for}. Refit to resampled sequences instead."
             )
         if self._arguments is None:
             raise ValueError(
@@ -132,6 +132,14 @@ class Fit:
             arguments = arguments._replace(data=data, order=order)
         model, notes = change.model(self.model), change.notes(self._notes, {})
         return replace(self, model=model, _facts=facts, _notes=tuple(notes), _arguments=arguments)
+
+    @property
+    def _trained_for(self) -> str:
+        """The objective in words, or nothing if that was the likelihood."""
+        return self._facts.get("trained for", "")
+
+    def _was_fitted_to(self, data: Sequences) -> bool:
+        return self._arguments is not None and is_same_data(self._arguments.data, data)
 
     def _without_data(self) -> "Fit":
         if self._arguments is None or isinstance(data := self._arguments.data, Fingerprint):
