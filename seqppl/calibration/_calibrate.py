@@ -10,7 +10,7 @@ from seqppl.calibration._candidates import Candidate, Candidates
 from seqppl.calibration._choice import Score, Scorer, chosen, table_of
 from seqppl.calibration._folds import Folds
 from seqppl.calibration._repair import Repair
-from seqppl.calibration._sources import posterior_of, ready, trainer_of, training_data
+from seqppl.calibration._sources import has_seen, posterior_of, ready, trainer_of, training_data
 from seqppl.calibration._stacking import MOST_STATES
 from seqppl.calibration._stream import can_stream
 from seqppl.data._arguments import as_sequences
@@ -59,6 +59,11 @@ def calibrate(
         require_loss(loss)
     train = trainer_of(source, data, fitter, progress)
     fitted = ready(source, data) if train is None else train(data)
+    if train is None and has_seen(source, data):
+        warn(
+            "The source was fitted to these same labels, so it will seem better than it is. Give "
+            "data that it has not seen, or give the unfitted model, which is then cross-fitted."
+        )
     whole = _posterior(fitted, data)
     data, states = whole._data, whole.state_names
     folds = Folds.of(data, states, label_codes(states, data))  # type: ignore[arg-type]
@@ -85,13 +90,17 @@ def _labelled(data: Any) -> Sequences:
 
 
 def _posterior(source: Any, data: Sequences) -> Posterior:
-    return posterior_of(source, data, **({"draws": _DRAWS} if hasattr(source, "to_arviz") else {}))
+    if hasattr(source, "to_arviz"):
+        return posterior_of(source, data, draws=_DRAWS)
+    return posterior_of(source, data)
 
 
 def _shortage(folds: Folds, whole: Posterior, lacking: list[Any]) -> str | None:
     """Why the labels cannot show whether a repair helps. `lacking` lists states that none has."""
     if (count := np.count_nonzero(folds.labels >= 0)) < _FEWEST_LABELS:
         return f"it takes {_FEWEST_LABELS} labelled steps to judge a repair, and there are {count}"
+    if len(folds.states) < 2:
+        return f"there is only one state, {listing(folds.states)}"
     absent = folds.counts.sum(0) == 0
     if np.count_nonzero(~absent) < 2 or (
         absent.any() and whole._mixture.marginals()[:, absent].sum(1).mean() > _NEGLIGIBLE
@@ -99,7 +108,7 @@ def _shortage(folds: Folds, whole: Posterior, lacking: list[Any]) -> str | None:
         if lacking:
             return f"no step is labelled {listing(lacking)}"
         names = listing(folds.states[k] for k in np.flatnonzero(absent))
-        return f"all the labels {names or 'of a state'} lie in one {folds.unit}"
+        return f"all the labels {names} lie in one {folds.unit}"
     if np.count_nonzero(folds.scored) < _FEWEST_LABELS or folds.count < 3:
         return f"too few labels can be held out, as some state has them in only one {folds.unit}"
     return None
@@ -121,7 +130,7 @@ def _best_repair(
     repair = online = repairs[chosen(scores)]
     if repair.stacked is not None:
         online = _best_online(candidates) if can_stream(source) else candidates.tempered.repair
-    held_out = f"{counted(np.count_nonzero(folds.scored), 'labelled step')} in {folds.count} folds"
+    held_out = f"{counted(int(folds.scored.sum()), 'labelled step')} in {folds.count} folds"
     method = f"{held_out} of whole {folds.unit}s{', with the source cross-fitted' * cross_fitted}"
     table = table_of([x.name for x in repairs], scores, folds)
     return Calibrated(source, folds.states, repair, online, table, method, tuple(notes))

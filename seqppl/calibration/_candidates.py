@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from seqppl.calibration._coupling import Support
 from seqppl.calibration._features import Evidence
@@ -118,6 +119,16 @@ class Candidates:
         allowed, filled = Allowed(self.untouched.posteriors[0], True), layout.lengths > 0
         possible = allowed.rows.reshape(layout.size, size, -1).any(2)
         possible |= folds.labels[:, None] == np.arange(size)
+        if (unfit := self._scores == -np.inf).any():  # Other readings may fit those states.
+            chains = self.untouched.posteriors[0]._mixture.chains
+            possible |= unfit & layout.unpack(chains.run_first(_possible_unobserved))
         moves = allowed.moves.any(0).reshape(size, allowed.substates, size, -1).any((1, 3))
         first, last = (possible[x[filled]].any(0) for x in (layout.starts, layout.ends - 1))
         return Support(first, moves | (folds.transition_counts() > 0), last)
+
+
+def _possible_unobserved(model: Any, batch: Any) -> Bool[Array, "T K B"]:
+    """The states that the start and the end allow at each step, whatever is observed there."""
+    chain = model.potentials(batch)
+    node = chain._replace(node=jnp.zeros_like(chain.node)).lanes().node
+    return (node > -jnp.inf).reshape(len(node), -1, chain.substates, node.shape[2]).any(2)

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from seqppl.calibration._candidates import Candidate
-from seqppl.calibration._folds import Folds
+from seqppl.calibration._folds import Folds, without_labels
 from seqppl.checks._truth import Truth
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Loss, decide
@@ -41,7 +41,7 @@ class Scorer:
             self._judged = data
             return
         whole = (layout.totals(folds.labels < 0) == 0)[layout.sequence]
-        self._judged = data._with(_labels=np.where(whole, data._labels, None))  # type: ignore[call-overload]
+        self._judged = without_labels(data, ~whole)
         by_sequence = type(loss)._realised_by_step is Loss._realised_by_step
         if np.count_nonzero(folds.totals(whole)) < 3:
             self.reason = "too few sequences are labelled throughout"
@@ -83,7 +83,7 @@ def chosen(scores: list[Score]) -> int:
     if scores[0].realised is None:
         return by_log_score
     by_fold = np.array([score.realised for score in scores])
-    realised, expected = by_fold.sum(1), np.sum([score.expected for score in scores], 1)
+    realised, expected = by_fold.sum(1), np.array([score.expected for score in scores]).sum(1)
     cheapest = int(realised.argmin())
     tied = realised - realised[cheapest] <= _TIE * _standard_error(by_fold - by_fold[cheapest])
     smaller = np.minimum(np.abs(expected), np.abs(realised))
@@ -103,7 +103,7 @@ def table_of(names: list[str], scores: list[Score], folds: Folds) -> pd.DataFram
     if scores[0].realised is not None:
         realised = np.array([score.realised for score in scores])
         columns |= {
-            "expected": list(np.sum([score.expected for score in scores], 1)),
+            "expected": list(np.array([score.expected for score in scores]).sum(1)),
             "realised": list(realised.sum(1)),
             "saving": list((realised[0] - realised).sum(1)),
             "standard_error": list(_standard_error(realised[0] - realised)),

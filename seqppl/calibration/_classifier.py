@@ -1,7 +1,9 @@
 """A scikit-learn classifier as a source: it scores each step by itself."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +12,15 @@ from jaxtyping import Float
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 from seqppl.data._arguments import as_sequences
 from seqppl.data._inputs import Inputs
 from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import name_array, recode, to_codes
+from seqppl.data._values import name_array, recode, to_codes, to_numbers
 from seqppl.data._vocabulary import Vocabulary
 from seqppl.models._independent import independent
 from seqppl.posterior._posterior import Posterior
@@ -45,9 +49,10 @@ class StepClassifier:
         source = cls(clone(estimator), Vocabulary().including(_with_inputs(data)._features()))
         (codes, states), weights = labels_found(data), data.step_weights()
         known = np.flatnonzero(codes >= 0)
-        extra = {} if weights is None else {"sample_weight": weights[known]}
+        extra = {} if weights is None else {_weight_keyword(estimator): weights[known]}
         table = source._table(data, known, named=True)
-        source.estimator.fit(table, name_array(states)[codes[known]], **extra)
+        with _naming_a_gap(data):
+            source.estimator.fit(table, name_array(states)[codes[known]], **extra)
         return source
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
@@ -55,8 +60,9 @@ class StepClassifier:
         states = to_codes(self.estimator.classes_)[1]
         logs = np.zeros((0, len(states)))
         if data.layout.size:
-            named = hasattr(self.estimator, "feature_names_in_")
-            logs = _log_probabilities(self.estimator, self._table(data, slice(None), named), states)
+            table = self._table(data, slice(None), hasattr(self.estimator, "feature_names_in_"))
+            with _naming_a_gap(data):
+                logs = _log_probabilities(self.estimator, table, states)
         return independent(data, logs, states, clamp)
 
     def __repr__(self) -> str:
@@ -87,9 +93,38 @@ def _with_inputs(data: Sequences) -> Sequences:
     """A missing observation stays NaN, which some classifiers take."""
     if data._inputs is not None:
         return data
-    numbers = data.numbers()
+    advice = "A classifier takes symbols only as inputs, so give them as Sequences(inputs=...)."
+    numbers = np.stack([to_numbers(x, data.locate, advice) for x in data.cells().T], 1)
     names = data._channels or tuple(range(numbers.shape[1]))
     return data._with(_inputs=Inputs(names, numbers, csr_array((len(numbers), 0))))
+
+
+def _weight_keyword(estimator: Any) -> str:
+    """A pipeline's weights go to its last step."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    takes_any = any(x.kind is x.VAR_KEYWORD for x in signature(estimator.fit).parameters.values())
+    if not (takes_any or has_fit_parameter(estimator, "sample_weight")):
+        raise ValueError(f"The data has weights, and {estimator!r:.40} takes none.")
+    return "sample_weight"
+
+
+@contextmanager
+def _naming_a_gap(data: Sequences) -> Iterator[None]:
+    """An estimator's tags do not tell whether it takes NaN, as a pipeline may hold an imputer."""
+    try:
+        yield
+    except ValueError as error:
+        if data._inputs is not None or "NaN" not in str(error):
+            raise
+        for row, channel in np.argwhere(np.isnan(data.numbers()))[:1]:
+            raise ValueError(
+                f"The observation at {data.locate(row, channel)} is missing, which this classifier "
+                "refuses. Use one that takes NaN, such as HistGradientBoostingClassifier, or "
+                "make_pipeline(SimpleImputer(add_indicator=True), classifier)."
+            ) from error
+        raise
 
 
 def _log_probabilities(

@@ -78,7 +78,7 @@ def coupled_chains(
     """The chain is conditioned on keeping to the `support`, and to the `possible` states."""
     layout, states = data.layout, marginals.shape[1]
     inputs = layout.pack(marginals.astype(float), 1 / states), layout.pack(possible, True)
-    model = _Coupled(as_working_dtype(churn), support)  # type: ignore[arg-type]
+    model = _Coupled(as_working_dtype(churn), support)
     return PackedChains(model, Batch(None, None, layout.steps, inputs=inputs), (), data, states)
 
 

@@ -34,8 +34,7 @@ class Folds:
         """The largest unit of which there are three or more, and none with most of the labels."""
         weights, layout = data.step_weights(), data.layout
         labels = labels if weights is None else np.where(weights > 0, labels, -1)
-        units = {} if data._groups is None else {"group": to_codes(data._groups)[0]}
-        for unit, of_sequence in (units | {"sequence": np.arange(len(data))}).items():
+        for unit, of_sequence in _units(data).items():
             sizes = np.bincount(of_sequence, layout.totals(labels >= 0))
             if np.count_nonzero(sizes) >= 3 and sizes.max() <= 0.6 * sizes.sum():
                 return cls(data, states, labels, _dealt(sizes)[of_sequence][layout.sequence], unit)
@@ -63,15 +62,25 @@ class Folds:
         return self.scored * (1.0 if weights is None else weights)
 
     @cached_property
+    def relative_weights(self) -> Float[np.ndarray, " N"]:
+        """Each step's weight, over the mean of the labelled steps'. So they serve as counts."""
+        if (weights := self.data.step_weights()) is None:
+            return np.ones(self.layout.size)
+        return weights / weights[self.labels >= 0].mean()
+
+    @cached_property
     def counts(self) -> Int[np.ndarray, "folds K"]:
         """The scored steps of each state in each fold."""
-        cells = self.of_step[self.scored] * len(self.states) + self.labels[self.scored]
-        return np.bincount(cells, minlength=self.count * len(self.states)).reshape(self.count, -1)
+        size = len(self.states)
+        cells = self.of_step[self.scored] * size + self.labels[self.scored]
+        return np.bincount(cells, minlength=self.count * size).reshape(self.count, size)
 
     def with_every_state_in_training(self) -> Self:
         """What holds a state's only labels is never held out, as a fit could not do without it."""
         alone = np.count_nonzero(self.counts, axis=0) == 1
-        units = self.of_step if self.unit == "block" else self.layout.sequence
+        units = self.of_step
+        if self.unit != "block":
+            units = _units(self.data)[self.unit][self.layout.sequence]
         kept = np.isin(units, units[self.scored & alone[self.labels]])
         used = np.unique(self.of_step[self.scored & ~kept])
         held = ~kept & np.isin(self.of_step, used)
@@ -91,13 +100,26 @@ class Folds:
         """Between labels at neighbouring steps, outside one fold."""
         labels = self.labels_without(without)
         before, size = self.layout.shifted(labels, -1, -1, -1), len(self.states)
-        both, weights = (labels >= 0) & (before >= 0), self.data.step_weights()
+        both = (labels >= 0) & (before >= 0)
         pairs = before[both] * size + labels[both]
-        counts = np.bincount(pairs, None if weights is None else weights[both], size**2)
+        counts = np.bincount(pairs, self.relative_weights[both], size**2)
         return counts.reshape(size, size).astype(float)
 
     def labels_without(self, fold: int | None) -> Int[np.ndarray, " N"]:
         return self.labels if fold is None else np.where(self.of_step == fold, -1, self.labels)
+
+
+def without_labels(data: Sequences, steps: Bool[np.ndarray, " N"]) -> Sequences:
+    """The same data, with the labels of these steps unknown."""
+    labels = np.array(data._labels, object)
+    labels[steps] = None
+    return data._with(_labels=labels)
+
+
+def _units(data: Sequences) -> dict[str, Int[np.ndarray, " S"]]:
+    """The unit of each sequence, for each kind of unit from the largest."""
+    groups = {} if data._groups is None else {"group": to_codes(data._groups)[0]}
+    return groups | {"sequence": np.arange(len(data))}
 
 
 def _dealt(sizes: Float[np.ndarray, " U"]) -> Int[np.ndarray, " U"]:

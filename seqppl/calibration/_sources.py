@@ -11,10 +11,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from seqppl.calibration._classifier import StepClassifier, window_posterior
-from seqppl.calibration._folds import Folds
+from seqppl.calibration._folds import Folds, without_labels
 from seqppl.data._sequences import Sequences
+from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.gradient._fit_gradient import fit_gradient
+from seqppl.fit.results._fingerprint import Fingerprint, size_of
+from seqppl.fit.results._fit import Fit
 from seqppl.models._model import Model
 from seqppl.parameters._paths import values_of
 from seqppl.posterior._posterior import Posterior
@@ -33,6 +36,16 @@ def posterior_of(source: Any, data: Any, clamp: bool = False, **options: Any) ->
 def ready(source: Any, data: Sequences) -> Any:
     """A fitted source, as something with `infer`."""
     return source if hasattr(source, "infer") else StepClassifier.of_fitted(source, data)
+
+
+def has_seen(source: Any, data: Sequences) -> bool:
+    """Whether the source is a fit to just this data, labels and all. No other source can tell."""
+    seen: Any = source._data if isinstance(source, BayesianFit) else None
+    if isinstance(source, Fit) and source._arguments is not None:
+        seen = source._arguments.data
+    if not isinstance(seen, Sequences | Fingerprint) or size_of(seen) != size_of(data):
+        return False
+    return (seen if isinstance(seen, Fingerprint) else Fingerprint.of(seen)).matches(data)
 
 
 def trainer_of(source: Any, data: Sequences, fitter: Any, progress: bool) -> Trainer | None:
@@ -62,11 +75,11 @@ def training_data(folds: Folds, fold: int, source: Any) -> Sequences:
     data, held = folds.data, folds.of_step == fold
     if folds.unit != "block":
         return data._only(np.flatnonzero(folds.layout.totals(held) == 0))
-    blanked = {"_labels": np.where(held, None, data._labels)}  # type: ignore[call-overload]
-    if isinstance(source, Model) and not source.conditional:
-        cells = data.cells() if data.cells().dtype.kind in "iuf" else data.cells().astype(object)
-        blanked["_observations"] = np.where(held[:, None], np.nan, cells)
-    return data._with(**blanked)
+    data = without_labels(data, held)
+    if not isinstance(source, Model) or source.conditional:
+        return data
+    cells = data.cells() if data.cells().dtype.kind in "iuf" else data.cells().astype(object)
+    return data._with(_observations=np.where(held[:, None], np.nan, cells))
 
 
 def _default_fitter(model: Model, data: Sequences, progress: bool) -> Callable[..., Any]:

@@ -96,7 +96,7 @@ def fitted_stacks(
     features = partial(features_of, evidence, layout, spans[-1], looks_ahead)
     rows, shares = _sample(evidence, folds)
     sample = np.stack([x[:, rows] for x in features()], 1)
-    weights = _weights_by_fold(sample, folds.labels[rows], shares, folds.of_step[rows], penalties)
+    weights = _weights_by_fold(sample, rows, shares, folds, penalties)
     logits = _held_out_logits(features(), weights, folds)
     for own_spans, by_fold, own in zip(spans, weights, logits, strict=True):
         smooths = looks_ahead and bool(own_spans)
@@ -162,16 +162,16 @@ def _sample(
 
 def _weights_by_fold(
     features: Float[np.ndarray, "K P n"],
-    labels: Int[np.ndarray, " n"],
+    rows: Int[np.ndarray, " n"],
     shares: Float[np.ndarray, " n"],
-    of_row: Int[np.ndarray, " n"],
+    folds: Folds,
     penalties: list[Float[np.ndarray, " p"]],
 ) -> Float[np.ndarray, "sizes folds K P"]:
     """A size reads as many features as it has penalties, and starts from the size before."""
-    weights = np.zeros((len(penalties), of_row.max() + 1, *features.shape[:2]))
-    for fold in range(weights.shape[1]):
-        others = of_row != fold
-        x, rest = features.compress(others, -1), (labels[others], shares[others])
+    weights = np.zeros((len(penalties), folds.count, *features.shape[:2]))
+    for fold in range(folds.count):
+        others = folds.of_step[rows] != fold
+        x, rest = features.compress(others, -1), (folds.labels[rows[others]], shares[others])
         for i, own in enumerate(penalties):
             start = weights[max(i - 1, 0), fold, :, : len(own)]
             weights[i, fold, :, : len(own)] = fitted_weights(x[:, : len(own)], *rest, own, start)

@@ -34,8 +34,7 @@ class Temperature:
     @classmethod
     def for_classifier(cls, folds: Folds, without: int | None = None) -> Self:
         """Each row gets one more transition, at the shares. So scattered labels give no memory."""
-        labels, weights = folds.labels_without(without), folds.data.step_weights()
-        weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
+        labels, weights = folds.labels_without(without), folds.relative_weights
         shares = np.bincount(labels[labels >= 0], weights[labels >= 0], len(folds.states)) + 0.5
         shares, counts = shares / shares.sum(), folds.transition_counts(without)
         counts += shares

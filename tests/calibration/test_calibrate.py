@@ -142,6 +142,18 @@ def test_a_transition_that_the_source_forbids_stays_forbidden():
         assert np.diff(worn).min() > -1e-5
 
 
+@pytest.mark.parametrize("initial", [[0.5, 0.5], [1, 0]])
+def test_a_start_is_forbidden_by_the_model_and_not_by_the_symbols_that_happened_to_come(initial):
+    emission = sp.emissions.Categorical([[0.6, 0.4, 0], [0, 0.4, 0.6]])
+    source = sp.HMM(STATES, emission, initial=initial, transition=[[0.9, 0.1], [0.1, 0.9]])
+    codes = np.tile(np.arange(256) // 64 % 2, (32, 1))
+    held_out = relabelled(codes, 2 * codes)
+    folds = Folds.of(held_out, tuple(STATES), codes.ravel())
+    support = Candidates([source.infer(held_out)] * 5, folds)._support
+    assert support.starts.tolist() == [x > 0 for x in initial]
+    assert support.ends.all()
+
+
 @pytest.mark.parametrize(
     ("labels", "reason"),
     [

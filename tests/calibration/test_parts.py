@@ -9,9 +9,10 @@ import seqppl as sp
 from seqppl.calibration import _logistic
 from seqppl.calibration._choice import Score, chosen
 from seqppl.calibration._coupling import Support, coupled_chains, fitted_churn, log_transitions
-from seqppl.calibration._features import moving_means, running_sums
+from seqppl.calibration._features import Evidence, moving_means, running_sums
 from seqppl.calibration._folds import Folds
-from seqppl.calibration._temperature import best_temperatures
+from seqppl.calibration._stacking import RESCALED, fitted_stacks
+from seqppl.calibration._temperature import Temperature, best_temperatures
 from seqppl.data._packing import Layout
 from tests.enumeration import Paths
 
@@ -107,6 +108,30 @@ def test_folds_hold_out_the_largest_unit_that_there_are_enough_of():
 def test_the_only_labels_of_a_state_are_never_held_out():
     folds = folds_of([[0, 1]] * 7 + [[2, 1]]).with_every_state_in_training()
     assert (folds.of_step < 0).tolist() == [False] * 14 + [True] * 2
+
+
+def test_a_group_with_the_only_labels_of_a_state_stays_whole():
+    folds = folds_of([[0, 1]] * 7 + [[2, 1]], groups=list("aabbccdd"))
+    assert (folds.with_every_state_in_training().of_step < 0).tolist() == [False] * 12 + [True] * 4
+
+
+def test_the_labels_chain_does_not_depend_on_the_unit_of_the_weights():
+    labels = [[0, 0, 0, 1], [1, 1, 1, 1], [0, 0, 1, 1]]
+    plain, tiny = (
+        Temperature.for_classifier(folds_of(labels, weights=x)) for x in (None, [1e-6] * 3)
+    )
+    np.testing.assert_allclose(tiny.transition, plain.transition)
+
+
+def test_a_fold_too_small_to_be_sampled_is_still_scored():
+    labels = [np.arange(8192) // 64 % 2] * 3 + [[0]]
+    folds = folds_of(labels, weights=[1, 1, 1, 1e-6])
+    chances = np.eye(2)[folds.labels] * 0.6 + 0.2
+    support = Support(EVERY[0, :2], EVERY[:2, :2], EVERY[0, :2])
+    ((_, marginals),) = fitted_stacks(
+        Evidence(np.log(chances), chances), folds, support, True, [RESCALED]
+    )
+    assert marginals[-1, 0] > 0.9
 
 
 def score(log_loss, expected, realised):

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 
 import seqppl as sp
 from tests.calibration.drifting import BLANK, STEPS, arrays, calibrated, costs, data
@@ -87,6 +89,38 @@ def test_a_fitted_classifier_is_used_as_it_is_on_its_own_columns():
     )
 
 
+def test_a_pipelines_weights_go_to_its_last_step():
+    (readings, labels), weights = arrays(0), np.arange(32) < 8
+    weighted = sp.Sequences(list(readings), labels=list(labels), weights=weights)
+    result = sp.calibrate(make_pipeline(SimpleImputer(), LogisticRegression()), weighted)
+    alone = LogisticRegression().fit(readings[:8].reshape(-1, 1), labels[:8].ravel())
+    np.testing.assert_allclose(result.source.estimator[-1].coef_, alone.coef_, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("last", "weights", "message"),
+    [
+        (np.nan, None, "at sequence 0, step 2 is missing.*SimpleImputer"),
+        ("x", None, "symbols only as inputs"),
+        (2.0, [2], "has weights, and KNeighborsClassifier"),
+    ],
+)
+def test_data_that_a_classifier_cannot_take_is_refused(last, weights, message):
+    few = sp.Sequences([[0.0, 1.0, last]], labels=[[0, 1, 1]], weights=weights)
+    with pytest.raises(ValueError, match=message):
+        sp.calibrate(KNeighborsClassifier(1), few)
+
+
+@pytest.mark.parametrize(
+    ("states", "reason"),
+    [("abc", "all the labels 'a', 'b', 'c' lie in one sequence"), ("aaa", "only one state, 'a'")],
+)
+def test_sequences_of_one_state_each_leave_the_source_untouched(states, reason):
+    runs = sp.Sequences(list(arrays(0)[0][:3]), labels=[[state] * 256 for state in states])
+    with pytest.warns(UserWarning, match=reason):
+        assert sp.calibrate(KNeighborsClassifier(1), runs).repair == "untouched"
+
+
 def test_a_regressor_is_refused():
     numbers = sp.Sequences(inputs=[np.arange(40.0)[:, None]], labels=[np.arange(40) % 2])
     for source in (LinearRegression(), sp.windows.SlidingWindow(LinearRegression())):
@@ -104,9 +138,21 @@ def test_an_unfitted_hmm_is_fitted_to_all_the_data_in_the_end():
 
 
 @pytest.mark.slow
+def test_a_fit_to_the_same_labels_gets_a_warning_even_after_saving(tmp_path):
+    fit = sp.fit_em(BLANK, data(0), restarts=1)
+    sp.save(fit, tmp_path / "fit")
+    for source in (fit, sp.load(tmp_path / "fit")):
+        with pytest.warns(UserWarning, match="fitted to these same labels"):
+            sp.calibrate(source, data(0))
+    sp.calibrate(fit, data(1))
+
+
+@pytest.mark.slow
 def test_a_tagger_keeps_to_its_allowed_tags_and_may_lack_a_rare_one():
     rng = np.random.default_rng(0)
-    tags = [["O", "B-X", "I-X", "O"][rng.integers(2) :] for _ in range(200)] + [["B-Y", "O"]]
+    phrases = [["O"], ["B-X"], ["B-X", "I-X"]]
+    tags = [[x for i in rng.integers(3, size=3) for x in phrases[i]] for _ in range(200)]
+    tags.append(["B-Y", "O"])
     words = [[x if rng.random() < 0.6 else rng.choice(["O", "I-X"]) for x in row] for row in tags]
     fit = sp.fit_gradient(sp.CRF(allowed="BIO"), sp.Sequences(inputs=words, labels=tags))
     sharp = fit.model.with_parameters({k: 5 * x for k, x in fit.model.parameters().items()})
