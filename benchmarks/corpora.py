@@ -152,18 +152,13 @@ def sensor_episodes(part):
         yield episode, groups.get_group(episode.episode).drop(columns="episode")
 
 
-def sensor_outcomes(episodes, tuning=(), **settings):
+def sensor_outcomes(episodes, **settings):
     """A row for each episode: the steps of the alarm and the estimated onset, the kind, the cost.
 
-    No alarm and no fault both count as the episode's length. Each monitor's level is set on its
-    station's episodes among `tuning`, if there are any.
+    No alarm and no fault both count as the episode's length.
     """
     history, rows = sensor_history(), []
     monitors = {x: sp.sensors.SensorMonitor(x, **settings).fit(history) for x in history}
-    for station, monitor in monitors.items():
-        if own := [(x, readings) for x, readings in tuning if x.station == station]:
-            onsets = [None if x.fault == "none" else readings.index[x.onset] for x, readings in own]
-            monitor.tune([readings for _, readings in own], onsets)
     for episode, readings in episodes:
         report = monitors[episode.station].run(readings)
         alarm, since = (

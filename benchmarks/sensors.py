@@ -16,9 +16,8 @@ import seqppl as sp
 KINDS = {"bias": "biased", "drift": "drifting", "stuck": "stuck", "noise": "noisy"}
 
 
-def costs(part, tuning=()):
-    episodes = tqdm(list(corpora.sensor_episodes(part)), disable=None)
-    found = corpora.sensor_outcomes(episodes, tuning)
+def costs(part):
+    found = corpora.sensor_outcomes(tqdm(list(corpora.sensor_episodes(part)), disable=None))
     print("| fault | episodes | mean cost | false alarms | missed | median delay |", end=" ")
     print("kind right | median error of onset |\n|---|" + "--:|" * 7)
     for fault, rows in [*found.groupby("fault"), ("all", found)]:
@@ -74,7 +73,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=["tuning", "test"], default="test")
     costs(part := parser.parse_args().part)
-    print("\nWith the levels set on the tuning episodes:\n")
-    costs(part, list(corpora.sensor_episodes("tuning")))
     blame(part)
     classes()

@@ -31,31 +31,6 @@ def least_cost_level(
     return float(_LEVELS[best]), float(costs[best])
 
 
-def level_from_runs(
-    strengths: list[Series], onsets: list[int], early: float, late: float
-) -> tuple[float, float]:
-    """The log odds to ring at, and the mean cost of the runs under that rule.
-
-    A run has the highest level that would ring at each step. No fault and no alarm both count as
-    the run's end.
-    """
-    costs = np.zeros(len(_LEVELS))
-    for strength, onset in zip(strengths, onsets, strict=True):
-        rung = _reaches(np.maximum.accumulate(strength[:onset]))
-        delay = np.searchsorted(np.maximum.accumulate(strength[onset:]), _LEVELS)
-        costs += early * rung.sum(0) + late * (1 - rung.max(0, initial=0)) * delay
-    best = costs.argmin() if late else -1
-    return float(_LEVELS[best]), float(costs[best] / len(onsets))
-
-
-def _reaches(peaks: Series) -> Float[np.ndarray, "N L"]:
-    """The chance that weather like that behind each peak of the log odds reaches each level.
-
-    The highest peaks are too few to count, so each is spread out, the further the higher it is.
-    """
-    return expit((peaks[:, None] - _LEVELS) / (0.5 + 0.15 * np.clip(peaks[:, None], 0, 40)))
-
-
 def _false_alarm_rate(
     stations: Stations, faults: Faults, lifetime: float, progress: bool
 ) -> Float[np.ndarray, " L"]:
@@ -80,7 +55,9 @@ def _false_alarm_rate(
         leading = real & (own >= np.where(seen[near], odds[near], -np.inf).max(0))
         starts = np.flatnonzero(np.diff(own > _LEVELS[0], prepend=False) & (own > _LEVELS[0]))
         peaks += np.maximum.reduceat(np.where(leading, own, -np.inf), [0, *starts]).tolist()
-    counts = _reaches(np.array(peaks)).sum(0)
+    # The highest peaks are too few to count, so each is spread out, the further the higher it is.
+    heights = np.array([peak for peak in peaks if peak > -np.inf])[:, None]
+    counts = expit((heights - _LEVELS) / (0.5 + 0.15 * np.clip(heights, 0, 40))).sum(0)
     # A short or quiet history must not promise fewer than the chain itself does.
     unseen = np.exp(-np.maximum(_LEVELS, 0) / 3)
     return np.maximum((counts + unseen) / seen.sum(), np.exp(-_LEVELS) / lifetime)

@@ -12,9 +12,8 @@ from sklearn.base import is_regressor
 
 from seqppl.data._values import is_frame, to_pandas
 from seqppl.runtime._arguments import listing, non_negative, warn, whole_number
-from seqppl.runtime._progress import tracked
 from seqppl.sensors._faults import Faults
-from seqppl.sensors._level import least_cost_level, level_from_runs
+from seqppl.sensors._level import least_cost_level
 from seqppl.sensors._readings import read
 from seqppl.sensors._report import NetworkReport, SensorReport
 from seqppl.sensors._stations import Stations, nearest, usable
@@ -91,7 +90,7 @@ class _Monitor:
 
     @property
     def expected_cost(self) -> float:
-        """Of a sensor's first alarm, early or late, as estimated by `fit` or `tune`."""
+        """Of a sensor's first alarm, early or late, as estimated on the history."""
         self._stream()
         return self._cost
 
@@ -195,52 +194,6 @@ class SensorMonitor(_Monitor):
             follow_seasons=follow_seasons,
             progress=progress,
         )
-
-    def tune(self, runs: Any, onsets: Any) -> Self:
-        """Set the level to that of least cost on labelled runs, and `reset`.
-
-        `runs` is a list of frames, each watched from a fresh start. `onsets` has for each the index
-        label of the target's first faulty reading, or None if it stayed healthy. An alarm costs
-        `early` or `late` for each step from the onset, where no fault and no alarm both count as
-        the run's end. So the runs should fail about as soon and as often as real sensors do.
-        Runs on the days of the history, or on calm ones, give too low a level.
-        """
-        rule = self._stream().rule
-        if is_frame(runs) or not hasattr(runs, "__iter__") or not hasattr(onsets, "__iter__"):
-            raise TypeError("runs must be a list of frames, and onsets a list of labels or None.")
-        runs, onsets = list(runs), list(onsets)
-        if len(runs) != len(onsets):
-            raise ValueError(f"There are {len(runs):,} runs, but {len(onsets):,} onsets.")
-        if all(map(pd.isna, onsets)):
-            raise ValueError("No run has an onset, so there is no delay to weigh an alarm against.")
-        strengths, steps = [], []
-        for i in tracked(range(len(runs)), "Tuning", self._progress):
-            try:
-                strength, step = self._replayed(runs[i], onsets[i])
-            except ValueError as error:
-                raise ValueError(f"Run {i}: {error}") from error
-            strengths.append(strength)
-            steps.append(step)
-        if not any(steps):
-            raise ValueError("Every run is faulty from its start, so no alarm could be false.")
-        level, self._cost = level_from_runs(strengths, steps, *self._costs)
-        self._live = Watch(rule._replace(level=level), self._progress)
-        return self
-
-    def _replayed(self, frame: Any, onset: Any) -> tuple[np.ndarray, int]:
-        """The highest level that would ring at each step, and the step of the onset."""
-        rule = self._stream().rule._replace(level=np.inf)
-        readings = read(frame, rule.stations.names, self._targets)
-        if not len(readings.labels):
-            raise ValueError("There are no readings.")
-        rows: Any = [] if pd.isna(onset) else np.flatnonzero(readings.labels == onset)
-        if not pd.isna(onset) and not len(rows):
-            raise ValueError(f"The onset {onset!r} is not a label of the index.")
-        strengths: list[np.ndarray] = []
-        watch = Watch(rule, False, strengths=strengths)
-        watch.take(readings)
-        own = np.concatenate(strengths)[:, rule.stations.names.index(self._targets[0])]
-        return own, int(watch.places[0][rows[0]]) if len(rows) else len(own)
 
     def run(self, frame: Any) -> SensorReport:
         """What `update` would make of these readings, from a fresh start."""

@@ -42,17 +42,13 @@ class Steps(NamedTuple):
 
 @dataclass
 class Watch:
-    """`log` has every step of the grid so far, and `places` say which of them are `readings`.
-
-    `strengths`, if it is a list, collects each step's highest level that would ring, by station.
-    """
+    """`log` has every step of the grid so far, and `places` say which of them are `readings`."""
 
     rule: Rule
     progress: bool = True
     log: list[Steps] = field(default_factory=list)
     readings: list[Readings] = field(default_factory=list)
     places: list[np.ndarray] = field(default_factory=list)
-    strengths: list[Values] | None = None
     _season: Season | None = None  # At the next step, if the seasons are followed.
     _waiting: Values | None = None  # The latest residuals, which do not count towards it yet.
     _held: Values | None = None  # Each station's offset when its alarm last rang.
@@ -145,8 +141,7 @@ class Watch:
         rivals = np.column_stack(
             [np.logaddexp.reduce(claims[:, x], 1) for x in stations.neighbours]
         )
-        to_blame = suspect & (plain | ~watched.all()) & (odds >= rivals + _LEAD)
-        rings = to_blame & (odds >= level)
+        rings = suspect & (plain | ~watched.all()) & (odds >= level) & (odds >= rivals + _LEAD)
         changes = rings | (self.alarmed & seen & (odds < min(_CLEAR, level - 1)))
         count = int(np.append(changes[:-1].any(1), True).argmax()) + 1
         # One fault shows in its neighbours' residuals too, and then they must not share in it.
@@ -162,8 +157,6 @@ class Watch:
         spiked = shares[..., AFTER_SPIKE] * ~self.alarmed
         steps = expected, evidence, shares @ MEMBERS.T, spiked, alarmed
         self.log.append(Steps(*(x[:count].copy() for x in steps)))
-        if self.strengths is not None:
-            self.strengths.append(np.where(to_blame, odds, -np.inf)[:count])
         self._beliefs, self.alarmed, rang = beliefs[count - 1], alarmed[count - 1], rings[count - 1]
         misled = np.array([rang[near].any() for near in stations.neighbours])
         self._beliefs[(misled | changes[count - 1]) & ~self.alarmed] = faults.fresh

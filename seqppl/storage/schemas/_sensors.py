@@ -59,7 +59,6 @@ SCHEMAS = [
         "sensors._watch",
         "rule progress log readings places _season _waiting _held alarmed _steps _beliefs _last "
         "_tail",
-        unsaved="strengths",
         defaults={"_season": None, "_waiting": None, "_held": None},
         upgrades={1: _watch_from_format_1},
     ),
