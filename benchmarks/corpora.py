@@ -152,12 +152,12 @@ def sensor_episodes(part):
         yield episode, groups.get_group(episode.episode).drop(columns="episode")
 
 
-def sensor_outcomes(episodes, **settings):
+def sensor_outcomes(episodes, history=None, **settings):
     """A row for each episode: the steps of the alarm and the estimated onset, the kind, the cost.
 
     No alarm and no fault both count as the episode's length.
     """
-    history, rows = sensor_history(), []
+    history, rows = sensor_history() if history is None else history, []
     monitors = {x: sp.sensors.SensorMonitor(x, **settings).fit(history) for x in history}
     for episode, readings in episodes:
         report = monitors[episode.station].run(readings)

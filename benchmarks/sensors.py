@@ -16,8 +16,25 @@ import seqppl as sp
 KINDS = {"bias": "biased", "drift": "drifting", "stuck": "stuck", "noise": "noisy"}
 
 
+def cross_fitted(episodes, folds=8):
+    """Tuning episodes lie on the history's own days, so their monitors are fitted without those."""
+
+    def fold(times):
+        return (2 * (times.month - 1) + (times.day > 10)) % folds
+
+    history, found = corpora.sensor_history(), []
+    for held_out in tqdm(range(folds), disable=None):
+        own = [(x, readings) for x, readings in episodes if fold(readings.index[0]) == held_out]
+        found.append(corpora.sensor_outcomes(own, history[fold(history.index) != held_out]))
+    return pd.concat(found)
+
+
 def costs(part):
-    found = corpora.sensor_outcomes(tqdm(list(corpora.sensor_episodes(part)), disable=None))
+    episodes = list(corpora.sensor_episodes(part))
+    if part == "tuning":
+        found = cross_fitted(episodes)
+    else:
+        found = corpora.sensor_outcomes(tqdm(episodes, disable=None))
     print("| fault | episodes | mean cost | false alarms | missed | median delay |", end=" ")
     print("kind right | median error of onset |\n|---|" + "--:|" * 7)
     for fault, rows in [*found.groupby("fault"), ("all", found)]:
