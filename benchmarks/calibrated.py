@@ -77,6 +77,24 @@ def report(table):
         print(f"boosting over tuned boosting, geometric mean: {ratio:.3f}")
 
 
+def draw(table, path):
+    """Each total before and after, for the README."""
+    from matplotlib import pyplot as plt
+
+    figure, ax = plt.subplots(figsize=(7, 4), layout="constrained")
+    rows = np.arange(len(table))
+    for source, name, colour in (("plain", "as fitted", "C3"), ("HMM", "calibrated", "C0")):
+        at = rows + (0.17 if source == "HMM" else -0.17)
+        ax.hlines(at, table[f"{source} expected"], table[source], colour, lw=1)
+        ax.plot(table[f"{source} expected"], at, "o", c=colour, mfc="w", label=f"{name}: expected")
+        ax.plot(table[source], at, "o", c=colour, label=f"{name}: realised")
+    ax.set_yticks(rows, [f"{task}, {loss} loss" for task, loss in table.index])
+    ax.set(xscale="log", xlabel="a Gaussian HMM's total cost on test data")
+    ax.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=90)
+
+
 def seconds(call, repeats):
     """The first call's time, and the least of the later ones."""
     times = []
@@ -126,6 +144,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sources", nargs="+", default=["hmm", "boosting"])
     parser.add_argument("--time", action="store_true")
+    parser.add_argument("--plot", type=Path, help="a file for the picture of the HMM's totals")
     options = parser.parse_args()
     each = tqdm(tasks(options.folder).items(), leave=False, disable=None)
     if options.time:
@@ -135,3 +154,5 @@ if __name__ == "__main__":
     else:
         found = {name: sum(totals(x, r, options.sources) for r in x.rounds) for name, x in each}
         report(pd.concat(found))
+        if options.plot:
+            draw(pd.concat(found), options.plot)

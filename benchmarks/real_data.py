@@ -1,7 +1,7 @@
-"""Decisions on real data, beside Viterbi: `python benchmarks/real_data.py FOLDER`.
+"""Alarms on two real failures: `python benchmarks/real_data.py FOLDER`.
 
-FOLDER holds `occupancy/` (Candanedo and Feldheim's office data) and `nab/` (Numenta's two
-temperature series, with `combined_windows.json`). Nothing is tuned on what it is scored on.
+FOLDER holds `nab/`: Numenta's two temperature series, with `combined_windows.json`. Nothing is
+tuned on what it is scored on.
 """
 
 import json
@@ -13,37 +13,8 @@ import pandas as pd
 
 import seqppl as sp
 
-SENSORS = {
-    "all four sensors": ["Temperature", "Humidity", "Light", "CO2"],
-    "CO2 and its change": ["CO2", "rise"],
-}
-LOSSES = {
-    "missed minute 10, false 1": sp.losses.CostMatrix([[0, 10], [1, 0]]),
-    "arrivals": sp.losses.Events(1, miss=5, false_alarm=1, tolerance=10, timing=0.1),
-}
 SERIES = ["ambient_temperature_system_failure", "machine_temperature_system_failure"]
 PROBATION = 0.15  # The share of each series that Numenta's benchmark lets a detector learn from.
-
-
-def office(folder, names, columns):
-    frames = [pd.read_csv(folder / "occupancy" / f"{name}.txt").assign(file=name) for name in names]
-    frame = pd.concat([x.assign(rise=x["CO2"].diff()) for x in frames])
-    return sp.Sequences.from_frame(
-        frame, observations=columns, labels="Occupancy", by="file", time="date"
-    )
-
-
-def occupancy(folder):
-    """Fit to the labelled training days, and decide the two test periods."""
-    rows = []
-    for sensors, columns in SENSORS.items():
-        model = sp.HMM(2, sp.emissions.Gaussian(), initial="stationary")
-        fit = sp.fit_em(model, office(folder, ["datatraining"], columns), progress=False)
-        posterior = fit.infer(office(folder, ["datatest", "datatest2"], columns))
-        for name, loss in LOSSES.items():
-            ours, viterbi, _ = sp.checks.judge(posterior, loss).to_frame().itertuples()
-            rows.append([sensors, name, ours.expected, ours.realised, viterbi.realised])
-    return pd.DataFrame(rows, columns=["sensors", "loss", "expected", "realised", "Viterbi"])
 
 
 def with_failure(healthy, hazard):
@@ -93,5 +64,4 @@ def nab(folder):
 
 
 if __name__ == "__main__":
-    for study in (occupancy, nab):
-        print(study(Path(sys.argv[1])).to_string(index=False, float_format="{:.5g}".format), "\n")
+    print(nab(Path(sys.argv[1])).to_string(index=False, float_format="{:.5g}".format))

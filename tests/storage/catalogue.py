@@ -20,11 +20,13 @@ from jax.scipy.stats import cauchy, norm
 from numpyro import distributions as nd
 from scipy.sparse import csr_array
 from sklearn.base import is_classifier
+from sklearn.linear_model import LogisticRegression
 
 import seqppl as sp
 from seqppl import emissions as em
 from seqppl import features, graphs, learners, losses, transitions
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from tests.calibration import drifting
 from tests.fit.test_resume import CHUNKS, MODEL
 from tests.models import families
 from tests.sensors import weather
@@ -52,6 +54,7 @@ FAR_LABELS = sp.Sequences(
     inputs=[np.column_stack([1e6 + x, np.ones(12)]) for x in _STEPS], labels=list(_STEPS > 0.3)
 )
 FAILURES = sp.Sequences(list(_STEPS + 3 * (np.arange(12) > 5)), labels=[[0] * 6 + [1] * 6] * 2)
+WANDERING = drifting.data(0)
 NEWEST_FIRST = pd.Series(np.arange(4.0), pd.date_range("2024-01-01", periods=4, freq="15min"))[::-1]
 
 
@@ -144,6 +147,7 @@ def objects():
     worn = losses.ChangeTime(1, early=1, late=2)
     level = em.Drifting(em.Gaussian([0, 2], 1), timescale=9, noise_share=0.3, memory=3)
     wandering = sp.HMM(2, level, initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
+    repaired = sp.calibrate(drifting.model(), WANDERING)
     tree = learners.ModelTree()
     numbers = [TABLE[["x"]].to_numpy()], [TARGET]
     rows = [row for _, row in LATER.iloc[:14].iterrows()]
@@ -181,6 +185,8 @@ def objects():
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
         "alarm from runs": _streamed(sp.Alarm(wearing, worn, runs=FAILURES), [0.2, 0.9]),
         "guarantee": sp.guarantee(fit, fit.model.simulate(20, 12), change, misses=0.25, within=0),
+        "calibrated": [repaired, _streamed(sp.Filter(repaired), [0.2, None, 0.9])],
+        "calibrated classifier": sp.calibrate(LogisticRegression(), WANDERING),
         "losses": [
             change,
             losses.ChangeTime("active", costs=np.abs(np.subtract.outer(range(5), range(5)))),
@@ -288,6 +294,8 @@ RESULTS = {
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
     "alarm from runs": lambda x: (x.update(3.1), x.probability, x.level, x.expected_cost),
     "guarantee": lambda x: (x.promise, x.to_frame(), x.decide(COUNTS).actions),
+    "calibrated": lambda x: (x[0].infer(WANDERING).marginals()[0], x[0].notes, x[1].update(1.4)),
+    "calibrated classifier": lambda x: (x.infer(WANDERING).marginals()[0], x.summary().to_frame()),
     "losses": lambda x: [
         loss(2 if i < 2 else [1] if i == 5 else _PATHS[0], _PATHS[1], ["calm", "active"])
         for i, loss in enumerate(x)
@@ -323,10 +331,8 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
 FIRST_FORMAT["compact"] = 4
-FIRST_FORMAT["drifting"] = 5
-FIRST_FORMAT["calibrated reader"] = 5
-FIRST_FORMAT["alarm from runs"] = 5
-FIRST_FORMAT["guarantee"] = 5
+FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
+FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 """For the objects that earlier fixtures lack."""
 
 
