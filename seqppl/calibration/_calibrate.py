@@ -10,7 +10,7 @@ from seqppl.calibration._candidates import Candidate, Candidates
 from seqppl.calibration._choice import Score, Scorer, chosen, table_of
 from seqppl.calibration._folds import Folds
 from seqppl.calibration._repair import Repair
-from seqppl.calibration._sources import has_seen, posterior_of, ready, trainer_of, training_data
+from seqppl.calibration._sources import posterior_of, ready, trainer_of, training_data
 from seqppl.calibration._stacking import MOST_STATES
 from seqppl.calibration._stream import can_stream
 from seqppl.data._arguments import as_sequences
@@ -18,6 +18,8 @@ from seqppl.data._chunks import Chunks
 from seqppl.data._labels import label_codes, labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._decision import Loss, require_loss
+from seqppl.fit.results._fingerprint import Fingerprint
+from seqppl.models._provenance import was_fitted_to
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, warn
@@ -42,7 +44,7 @@ def calibrate(
     by log score. The result has `infer` and `summary`. For a `graphs.Reader`, `data` is a pair of
     inputs and answers, and the result is a reader.
 
-    >>> import numpy as np, seqppl as sp
+    >>> import seqppl as sp
     >>> model = sp.HMM(2, sp.emissions.Gaussian([0, 1], 1), initial=[0.5, 0.5],
     ...                transition=[[0.95, 0.05], [0.05, 0.95]])
     >>> too_sure = model.with_parameters({"emission.scale": 0.25})
@@ -59,7 +61,7 @@ def calibrate(
         require_loss(loss)
     train = trainer_of(source, data, fitter, progress)
     fitted = ready(source, data) if train is None else train(data)
-    if train is None and has_seen(source, data):
+    if train is None and was_fitted_to(source, data):
         warn(
             "The source was fitted to these same labels, so it will seem better than it is. Give "
             "data that it has not seen, or give the unfitted model, which is then cross-fitted."
@@ -133,7 +135,8 @@ def _best_repair(
     held_out = f"{counted(int(folds.scored.sum()), 'labelled step')} in {folds.count} folds"
     method = f"{held_out} of whole {folds.unit}s{', with the source cross-fitted' * cross_fitted}"
     table = table_of([x.name for x in repairs], scores, folds)
-    return Calibrated(source, folds.states, repair, online, table, method, tuple(notes))
+    seen = Fingerprint.of(folds.data)
+    return Calibrated(source, folds.states, repair, online, table, method, seen, tuple(notes))
 
 
 def _obstacle_to_stacking(folds: Folds) -> str | None:

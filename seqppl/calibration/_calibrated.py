@@ -12,8 +12,11 @@ from jaxtyping import Float
 from seqppl.calibration._repair import Repair
 from seqppl.calibration._sources import posterior_of
 from seqppl.calibration._stream import calibrated_stream
+from seqppl.data._sequences import Sequences
+from seqppl.fit.results._fingerprint import Fingerprint, is_same_data
 from seqppl.fit.results._summary import Summary
 from seqppl.models._batch import labelled
+from seqppl.models._provenance import was_fitted_to
 from seqppl.models._stream import Stream
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._mixture import ChainMixture
@@ -36,6 +39,7 @@ class Calibrated:
     _online: Repair = _UNTOUCHED
     _table: pd.DataFrame | None = None
     _method: str = ""
+    _seen: Fingerprint | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -97,6 +101,10 @@ class Calibrated:
 
     def __repr__(self) -> str:
         return f"Calibrated({_name_of(self.source)}; {self._described(self._repair)})"
+
+    def _was_fitted_to(self, data: Sequences) -> bool:
+        chosen_on_it = self._seen is not None and is_same_data(self._seen, data)
+        return chosen_on_it or was_fitted_to(self.source, data)
 
     def _stream(self, draws: int) -> Stream:
         return calibrated_stream(self.source, self._online, draws)

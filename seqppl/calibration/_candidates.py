@@ -16,8 +16,10 @@ from seqppl.calibration._stacking import RESCALED, STACKED, Size, fitted_stacks
 from seqppl.calibration._temperature import Temperature, best_temperatures
 from seqppl.decisions._allowed import Allowed
 from seqppl.models._independent import Independent
+from seqppl.posterior import _queries
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._threads import in_threads
 
 
 class Candidate(NamedTuple):
@@ -36,8 +38,10 @@ class Candidate(NamedTuple):
     ) -> Float[np.ndarray, "N K"]:
         """Each step's result from the posterior of its fold. Steps of none go with the last."""
         rows = np.zeros((folds.layout.size, len(folds.states)), np.float32)
-        for posterior, counts in self.distinct():
-            np.copyto(rows, query(posterior._mixture), where=counts[folds.of_step, None])
+        posteriors, counts = zip(*self.distinct(), strict=True)
+        results = in_threads(query, [posterior._mixture for posterior in posteriors])
+        for own, result in zip(counts, results, strict=True):
+            np.copyto(rows, result, where=own[folds.of_step, None])
         return rows
 
 
@@ -70,7 +74,7 @@ class Candidates:
             return self._candidate(repair, self._by_fold, by_fold)
 
         def log_losses(value: float) -> Float[np.ndarray, " folds"]:
-            marginals = at(value, value).held_out(self.folds, ChainMixture.marginals)
+            marginals = at(value, value).held_out(self.folds, _unkept_marginals)
             return self.folds.log_losses(marginals)
 
         return at(*best_temperatures(log_losses))
@@ -125,6 +129,11 @@ class Candidates:
         moves = allowed.moves.any(0).reshape(size, allowed.substates, size, -1).any((1, 3))
         first, last = (possible[x[filled]].any(0) for x in (layout.starts, layout.ends - 1))
         return Support(first, moves | (folds.transition_counts() > 0), last)
+
+
+def _unkept_marginals(mixture: ChainMixture) -> Float[np.ndarray, "N K"]:
+    """Python 3.11 lets only one thread at a time work out the marginals that a mixture keeps."""
+    return mixture.average(_queries.marginals)
 
 
 def _possible_unobserved(model: Any, batch: Any) -> Bool[Array, "T K B"]:

@@ -1,6 +1,7 @@
 """Scoring the candidates on their held-out steps, and choosing one."""
 
 import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._decision import Loss, decide
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.posterior._posterior import Posterior
+from seqppl.runtime._threads import in_threads
 
 _MARGIN = 0.01  # The share of the log loss that a larger repair must gain.
 _TIE = 2  # Costs within so many standard errors of the least are as good as it.
@@ -54,8 +56,9 @@ class Scorer:
         log_loss = folds.log_losses(candidate.held_out(folds, ChainMixture.marginals))
         if self.loss is None:
             return Score(log_loss)
-        costs = sum(self._costs(x, self.loss) * counts for x, counts in candidate.distinct())
-        return Score(log_loss, *np.asarray(costs))
+        posteriors, counts = zip(*candidate.distinct(), strict=True)
+        costs = in_threads(partial(self._costs, loss=self.loss), posteriors)
+        return Score(log_loss, *(np.array(costs) * np.array(counts)[:, None]).sum(0))
 
     def _costs(self, posterior: Posterior, loss: Loss) -> Float[np.ndarray, "2 folds"]:
         """Expected and realised. A cost that belongs to a sequence is shared among its steps."""

@@ -13,11 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from seqppl.calibration._classifier import StepClassifier, window_posterior
 from seqppl.calibration._folds import Folds, without_labels
 from seqppl.data._sequences import Sequences
-from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.gradient._fit_gradient import fit_gradient
-from seqppl.fit.results._fingerprint import Fingerprint, size_of
-from seqppl.fit.results._fit import Fit
 from seqppl.models._model import Model
 from seqppl.parameters._paths import values_of
 from seqppl.posterior._posterior import Posterior
@@ -36,16 +33,6 @@ def posterior_of(source: Any, data: Any, clamp: bool = False, **options: Any) ->
 def ready(source: Any, data: Sequences) -> Any:
     """A fitted source, as something with `infer`."""
     return source if hasattr(source, "infer") else StepClassifier.of_fitted(source, data)
-
-
-def has_seen(source: Any, data: Sequences) -> bool:
-    """Whether the source is a fit to just this data, labels and all. No other source can tell."""
-    seen: Any = source._data if isinstance(source, BayesianFit) else None
-    if isinstance(source, Fit) and source._arguments is not None:
-        seen = source._arguments.data
-    if not isinstance(seen, Sequences | Fingerprint) or size_of(seen) != size_of(data):
-        return False
-    return (seen if isinstance(seen, Fingerprint) else Fingerprint.of(seen)).matches(data)
 
 
 def trainer_of(source: Any, data: Sequences, fitter: Any, progress: bool) -> Trainer | None:

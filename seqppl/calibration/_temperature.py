@@ -16,7 +16,7 @@ from seqppl.parameters._precision import as_working_dtype
 from seqppl.posterior._chains import PackedChains
 
 _LOWEST_SCORE = -30.0  # A classifier's probability of 0 means only that it saw no such example.
-_LOG_RANGE = -6, 20  # The temperatures that are tried, as powers of 2.
+_HOTTEST = 20  # As a power of 2.
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +90,20 @@ def best_temperatures(
 ) -> tuple[float, Float[np.ndarray, " folds"]]:
     """The temperature of least log loss over all the folds, and for each fold over the others.
 
-    The search goes by factors of 4 while that gains, and then halves its step three times. It needs
+    The search goes by factors of 16 while that gains, and then halves its step four times. It needs
     no gradient, so it suits every kind of chain.
     """
     tried = {0.0: log_losses(1.0)}
 
     def gains(place: float) -> bool:
-        if place not in tried and _LOG_RANGE[0] <= place <= _LOG_RANGE[1]:
+        if place not in tried and place <= _HOTTEST:
             tried[place] = log_losses(2**place)
         return place in tried and tried[place].sum() < tried[best].sum() * (1 - 1e-6)
 
     best = 0.0
-    for step in (2, -2):
-        while gains(best + step):
-            best += step
-    for size in (1, 0.5, 0.25):
+    while gains(best + 4):
+        best += 4
+    for size in (2, 1, 0.5, 0.25):
         best = next((x for x in (best + size, best - size) if gains(x)), best)
     places, losses = np.array(list(tried)), np.array(list(tried.values()))
     return 2**best, 2 ** places[(losses.sum(1, keepdims=True) - losses).argmin(0)]

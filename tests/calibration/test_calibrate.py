@@ -96,6 +96,12 @@ def test_an_alarm_rings_in_a_stream_where_it_does_in_a_batch(tmp_path):
     assert alarm.step is not None
 
 
+def test_a_guarantee_on_the_data_that_chose_the_repair_warns():
+    loss = sp.losses.ChangeTime("worn", early=1, late=1)
+    with pytest.warns(UserWarning, match="this very data"):
+        sp.Alarm(calibrated(), loss, runs=data(0), false_alarms=0.2)
+
+
 def test_rows_listed_newest_first_and_sequences_of_no_weight_change_nothing():
     (readings, labels), days = arrays(0), pd.date_range("2024-01-01", periods=256)
     backwards = ([pd.Series(x, days)[::-1] for x in rows] for rows in (readings, labels))

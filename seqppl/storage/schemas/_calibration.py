@@ -43,7 +43,8 @@ SCHEMAS = [
     Schema(
         "Calibrated",
         "calibration._calibrated",
-        "source states=_states repair=_repair online=_online table=_table method=_method notes",
+        "source states=_states repair=_repair online=_online table=_table method=_method "
+        "seen=_seen notes",
         check=_check_calibrated,
     ),
     Schema("Repair", "calibration._repair", "name temperature stacked"),
