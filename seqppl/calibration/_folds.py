@@ -46,7 +46,7 @@ class Folds:
     def layout(self) -> Layout:
         return self.data.layout
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.of_step.max()) + 1
 
@@ -88,8 +88,7 @@ class Folds:
 
     def totals(self, values: Float[np.ndarray, " N"]) -> Float[np.ndarray, " folds"]:
         """Each fold's weighted sum over its scored steps."""
-        rows = self.scored
-        return np.bincount(self.of_step[rows], self.weights[rows] * values[rows], self.count)
+        return np.bincount(self.of_step + 1, self.weights * values, self.count + 1)[1:]
 
     def log_losses(self, marginals: Float[np.ndarray, "N K"]) -> Float[np.ndarray, " folds"]:
         """Each fold's total of minus the log-probability of the labels."""
