@@ -26,7 +26,6 @@ from seqppl.calibration._logistic import fitted_weights, softmax
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.posterior._chains import PackedChains
-from seqppl.runtime._threads import in_threads
 
 MOST_STATES = 16
 """The regression's work grows with the square of the states, and so does its chain's memory."""
@@ -170,13 +169,10 @@ def _weights_by_fold(
 ) -> Float[np.ndarray, "sizes folds K P"]:
     """A size reads as many features as it has penalties, and starts from the size before."""
     weights = np.zeros((len(penalties), folds.count, *features.shape[:2]))
-
-    def fit_without(fold: int) -> None:
+    for fold in range(folds.count):
         others = folds.of_step[rows] != fold
         x, rest = features.compress(others, -1), (folds.labels[rows[others]], shares[others])
         for i, own in enumerate(penalties):
             start = weights[max(i - 1, 0), fold, :, : len(own)]
             weights[i, fold, :, : len(own)] = fitted_weights(x[:, : len(own)], *rest, own, start)
-
-    in_threads(fit_without, range(folds.count))
     return weights
