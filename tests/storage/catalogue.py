@@ -20,7 +20,6 @@ from jax.scipy.stats import cauchy, norm
 from numpyro import distributions as nd
 from scipy.sparse import csr_array
 from sklearn.base import is_classifier
-from sklearn.linear_model import LogisticRegression
 
 import seqppl as sp
 from seqppl import emissions as em
@@ -186,7 +185,7 @@ def objects():
         "alarm from runs": _streamed(sp.Alarm(wearing, worn, runs=FAILURES), [0.2, 0.9]),
         "guarantee": sp.guarantee(fit, fit.model.simulate(20, 12), change, misses=0.25, within=0),
         "calibrated": [repaired, _streamed(sp.Filter(repaired), [0.2, None, 0.9])],
-        "calibrated classifier": sp.calibrate(LogisticRegression(), WANDERING),
+        "calibrated classifier": sp.calibrate(learners.ConjunctiveRuleClassifier(), WANDERING),
         "losses": [
             change,
             losses.ChangeTime("active", costs=np.abs(np.subtract.outer(range(5), range(5)))),
