@@ -72,7 +72,7 @@ def test_a_gpu_gets_full_precision_and_no_call_to_the_host(gpu_forms, model):
     rng = np.random.default_rng(0)
     data = sp.Sequences(*rng.normal(size=(2, 1100, 2)), rng.integers(2, size=1100))
     problem = Task(model, data, None, None, 0).first
-    slope = jax.jit(jax.grad(lambda u: problem.log_likelihood(problem.at(u))))
+    slope = jax.jit(jax.grad(lambda u: problem.misfit(problem.at(u), problem.batch)))
     code = slope.lower(np.zeros(problem.space.size, np.float32)).as_text()
     products = [line for line in code.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
