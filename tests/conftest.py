@@ -25,10 +25,14 @@ GROUPS = {
     "sensors": ("sensors/",),
 }
 
+# These hold programs and saved files to their promises, so `--share` never leaves them out.
+PROMISES = ("test_manual", "test_extending", "storage/test_format", "published/")
+
 
 def pytest_addoption(parser):
     parser.addoption("--sample", type=int, help="run only this many of the thorough cases")
-    parser.addoption("--sample-seed", type=int, default=0, help="picks the cases of --sample")
+    parser.addoption("--share", type=float, default=1, help="run about this share of the slow ones")
+    parser.addoption("--sample-seed", type=int, default=0, help="picks the cases of both")
 
 
 def pytest_configure(config):
@@ -39,7 +43,7 @@ def pytest_configure(config):
     """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # The workers already fill the cores.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They share a GPU, too.
-    if "XLA_FLAGS" not in os.environ and config.option.markexpr != "corpus":
+    if "XLA_FLAGS" not in os.environ and not config.option.markexpr.startswith("corpus"):
         flags = ["parallel_codegen_split_count=1"]
         if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer has.
             flags += ["use_fusion_emitters=false", "experimental_ynn_fusion_type="]
@@ -66,15 +70,24 @@ def set_option(name, value):
     os.environ[name.upper()] = str(value)
 
 
+def not_sampled(items, option):
+    """Each case draws its own lot, so a new case displaces at most one other."""
+
+    def lot(item):
+        return Random(f"{option.sample_seed} {item.nodeid}").random()
+
+    thorough = sorted((x for x in items if x.get_closest_marker("thorough")), key=lot)
+    slow = {x for x in items if x.get_closest_marker("slow")}.difference(thorough)
+    optional = (x for x in slow if not x.nodeid.removeprefix("tests/").startswith(PROMISES))
+    beyond = [] if option.sample is None else thorough[option.sample :]
+    return {*beyond, *(x for x in optional if lot(x) >= option.share)}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if config.option.sample is not None:
-        # Each case draws its own lot, so a new case displaces at most one other.
-        thorough = [item for item in items if item.get_closest_marker("thorough")]
-        thorough.sort(key=lambda x: Random(f"{config.option.sample_seed} {x.nodeid}").random())
-        left_out = set(thorough[config.option.sample :])
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+    left_out = not_sampled(items, config.option)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
     places = {}
     for item in items:

@@ -4,7 +4,7 @@ import pytest
 
 
 def slow(*values, id=None):
-    """A long run. CI runs every one."""
+    """A long run. CI runs a share of them, and `.ci/run --all` every one."""
     return pytest.param(*values, marks=pytest.mark.slow, id=id)
 
 

@@ -9,6 +9,7 @@ from benchmarks import corpora
 from seqppl import checks, losses
 from seqppl.estimators import CRF
 from seqppl.windows import RecurrentSlidingWindow, SlidingWindow
+from tests.marks import slow
 
 pytestmark = [pytest.mark.corpus, pytest.mark.usefixtures("reference_data")]
 
@@ -17,8 +18,8 @@ pytestmark = [pytest.mark.corpus, pytest.mark.usefixtures("reference_data")]
     ("corpus", "everything", "objective", "accuracy", "f1"),
     [
         (corpora.conll2000, False, 13139.36, 95.96, 93.61),
-        (corpora.ewt, False, 30096.47, 93.84, None),
-        (corpora.ocr, True, 17636.79, 87.94, None),
+        slow(corpora.ewt, False, 30096.47, 93.84, None),
+        slow(corpora.ocr, True, 17636.79, 87.94, None),
     ],
 )
 def test_tagging_equals_crfsuites(corpus, everything, objective, accuracy, f1):
@@ -38,6 +39,7 @@ def test_protein_structure_by_steps_beats_the_best_path():
     assert checks.accuracy(test, posterior.best_path()) < 0.6
 
 
+@pytest.mark.slow
 def test_feedback_from_the_right_pronounces_more_words():
     train, test = corpora.nettalk()
     tree = DecisionTreeClassifier(criterion="entropy", random_state=0)
