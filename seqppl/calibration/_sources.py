@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from seqppl.calibration._classifier import StepClassifier, window_posterior
 from seqppl.calibration._folds import Folds, without_labels
+from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.gradient._fit_gradient import fit_gradient
@@ -72,7 +72,8 @@ def training_data(folds: Folds, fold: int, source: Any) -> Sequences:
 def _default_fitter(model: Model, data: Sequences, progress: bool) -> Callable[..., Any]:
     if model.conditional:
         return partial(fit_gradient, progress=progress)
-    labelled = pd.notna(data._labels).all()  # Then a blanked block is no reason to start again.
+    # With every state known, a blanked block is no reason to start again.
+    labelled = labels_found(data)[0].min() >= 0
     return partial(fit_em, restarts=1 if labelled else None, progress=progress)
 
 

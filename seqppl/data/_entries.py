@@ -1,13 +1,15 @@
 """Arguments that hold one entry per sequence, checked and joined end to end."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int, Shaped
 
+from seqppl.data._sets import with_state_sets
 from seqppl.data._values import is_frame, to_array, to_pandas
 from seqppl.runtime._arguments import counted, listing
 
@@ -82,7 +84,7 @@ def join_observations(
                     f"but those before it have {listing(channels)}."
                 )
             entry = entry[list(channels)]
-        array = to_array(entry)
+        array = _with_sets(to_array(entry))
         if _nested(array):  # A column whose cells are lists of channels.
             array = to_array((array[:, 0] if array.shape[1:] == (1,) else array).tolist())
         ragged = _nested(array)
@@ -102,9 +104,20 @@ def join_observations(
     return np.concatenate(parts or [np.zeros((0, len(channels or "1")))]), channels
 
 
+def _with_sets(array: np.ndarray) -> np.ndarray:
+    """A list is a step's channels, unless it stands in one column beside single values or sets."""
+    if array.dtype != object:
+        return array
+    kinds = set(map(type, array.flat))
+    if not any(issubclass(kind, (Set, list)) for kind in kinds):
+        return array
+    single = any(not issubclass(x, list | tuple | np.ndarray | NoneType) for x in kinds)
+    return with_state_sets(array, (Set, list) if single and array.size == len(array) else (Set,))
+
+
 def _nested(array: np.ndarray) -> bool:
     kinds = set(map(type, array.flat)) if array.dtype == object else ()
-    if any(issubclass(kind, Mapping | set) for kind in kinds):
+    if any(issubclass(kind, Mapping) for kind in kinds):
         raise TypeError(
             "Observations are numbers or symbols. Only inputs may be dicts of features."
         )
@@ -122,7 +135,7 @@ def join_labels(entries: list[Any], lengths: np.ndarray) -> Shaped[np.ndarray, "
             raise ValueError(f"Sequence {i} needs labels of shape ({length},), got {array.shape}.")
         if length:
             parts.append(array.ravel())
-    return np.concatenate(parts or [np.zeros(0)])
+    return with_state_sets(np.concatenate(parts or [np.zeros(0)]))
 
 
 def check_alignment(given: dict[str, list[Any]]) -> None:

@@ -13,6 +13,7 @@ from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
+from seqppl.data._sets import with_named_sets
 from seqppl.data._values import to_array, to_codes, to_numbers, to_pandas
 from seqppl.runtime._arguments import counted, one_of, plain
 from seqppl.runtime._devices import own_devices
@@ -28,6 +29,9 @@ class Sequences:
     Labels are states, and any null is unknown. Inputs are arrays, sparse matrices, or per step a
     dict or a list of strings. `weights` says how much each sequence counts in a fit, and `groups`
     whose parameters it shares. The data is copied.
+
+    A label may be a set of states, and so may an observation for `emissions.Observed`. `sets` gives
+    them names, as in `{"alive": [1, 2, 3]}`: in the labels or, without any, in the observations.
 
     A pandas index of dates puts the steps in order of time. Results keep the order of the rows.
 
@@ -50,6 +54,7 @@ class Sequences:
         *,
         weights: Any = None,
         groups: Any = None,
+        sets: Any = None,
     ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
@@ -73,6 +78,10 @@ class Sequences:
             )
         if "labels" in given:
             self._labels = _entries.join_labels(given["labels"], self.lengths)
+        if sets is not None and self._labels is not None:
+            self._labels = with_named_sets(self._labels, sets)
+        elif sets is not None:
+            self._observations = with_named_sets(self._observations, sets)
         if (order := _chronology.order_of_entries(given, self.layout)) is not None:
             vars(self).update(self._taken(order), _listed=self.layout.step[order])
         self._protect()
@@ -90,12 +99,13 @@ class Sequences:
         group: Any = None,
         weights: Any = None,
         gaps: str = "fill",
+        sets: Any = None,
     ) -> "Sequences":
         """Read a pandas or Polars frame with one row per step. The arguments are column names.
 
         `by` tells sequences apart; they keep the order in which they first appear. `time` orders
         the steps, and a repeated time is an error. `group` says whose parameters a sequence shares,
-        and `weights` how much it counts in a fit.
+        and `weights` how much it counts in a fit. `sets` names sets of states, as in `Sequences`.
         With `gaps="fill"` the times must lie on a regular grid, and each time that is skipped
         becomes a step with nothing observed. With `gaps="ignore"` each row is one step.
 
@@ -124,7 +134,8 @@ class Sequences:
                     'and inputs cannot be missing. Add the row, or set gaps to "ignore".'
                 )
         steps = None if driving is None or seen is not None or known is not None else ordered.source
-        data = cls(split(seen), None if steps is None else layout.split(steps), split(known))
+        blank = None if steps is None else layout.split(steps)
+        data = cls(split(seen), blank, split(known), sets=sets)
         if driving is not None:
             data._inputs = read_inputs([ordered.take(driving)], layout)
         data._channels = None if seen is None else tuple(seen.columns)

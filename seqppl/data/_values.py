@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
+from seqppl.data._sets import as_name, in_order
 from seqppl.runtime._arguments import listing, plain
 
 Locate = Callable[[int], str]
@@ -119,8 +120,8 @@ def column_numbers(
 def to_codes(cells: Shaped[np.ndarray, " N"]) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
     """Each cell's place in the sorted vocabulary, with -1 for null, and the vocabulary."""
     codes, found = pd.factorize(cells)
-    words = [int(x) if isinstance(x, float) and x.is_integer() else x for x in map(plain, found)]
-    vocabulary = tuple(sorted(words, key=lambda x: (0, x) if isinstance(x, Real) else (1, str(x))))
+    words = list(map(as_name, found))
+    vocabulary = in_order(words)
     return recode(codes, words, vocabulary), vocabulary
 
 
@@ -136,8 +137,11 @@ def state_codes(
     codes: Int[np.ndarray, " N"], found: Sequence[Hashable], states: Sequence[Hashable]
 ) -> Int[np.ndarray, " N"]:
     """`recode` for states, which go by name or, where every name is a string, by position."""
-    by_position = all(isinstance(x, str) for x in states) and all(type(x) is int for x in found)
-    return recode(codes, found, range(len(states)) if by_position else states)
+    return recode(codes, found, range(len(states)) if go_by_position(found, states) else states)
+
+
+def go_by_position(found: Sequence[Hashable], states: Sequence[Hashable]) -> bool:
+    return all(isinstance(x, str) for x in states) and all(type(x) is int for x in found)
 
 
 def state_code(state: Hashable, states: Sequence[Hashable]) -> int:

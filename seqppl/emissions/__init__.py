@@ -13,6 +13,7 @@ from seqppl.emissions.families._log_normal import LogNormal
 from seqppl.emissions.families._multinomial import Multinomial
 from seqppl.emissions.families._multivariate import MultivariateGaussian
 from seqppl.emissions.families._negative_binomial import NegativeBinomial
+from seqppl.emissions.families._observed import Observed
 from seqppl.emissions.families._poisson import Poisson
 from seqppl.emissions.families._student import StudentT
 from seqppl.emissions.families._von_mises import VonMises
@@ -40,6 +41,7 @@ __all__ = [
     "Multinomial",
     "MultivariateGaussian",
     "NegativeBinomial",
+    "Observed",
     "PerColumn",
     "Poisson",
     "Regression",

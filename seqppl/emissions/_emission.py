@@ -1,6 +1,6 @@
 """`Emission`: what each state emits, as methods that see one step."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -35,7 +35,14 @@ from seqppl.parameters._given import shown
 from seqppl.parameters._origins import Held, require_resolved
 from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import fields_of, replace, values_of, with_values
+from seqppl.parameters._paths import (
+    children_of,
+    fields_of,
+    replace,
+    values_of,
+    with_children,
+    with_values,
+)
 from seqppl.parameters._precision import compiled_form
 from seqppl.parameters._start import Start
 
@@ -180,6 +187,30 @@ class Emission(Part):
         """The keys that a fit tries in turn: a subclass's own `sort_key`, or else each entry."""
         return summary_key(self, None) if is_overridden(self, "sort_key") else entry_keys(self)
 
+    # For an emission that shows the state itself. By default each asks the parts that it holds.
+
+    def state_symbols(self) -> tuple[Hashable, ...]:
+        """What the data calls each state, if it names them. A fit then never sorts the states."""
+        return next(filter(None, (x.part.state_symbols() for x in self._emissions())), ())
+
+    def states_in(self, data: Sequences) -> tuple[Hashable, ...]:
+        """The names of states in the observations, for a model whose states are only counted."""
+        return ()
+
+    def with_state_names(self, names: tuple[Hashable, ...]) -> Self:
+        """The emission for a model with these states."""
+        return self._if_observed(lambda part: part.with_state_names(names))
+
+    def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
+        """With the `state_symbols` in a new order. The model moves the parameters."""
+        return self._if_observed(lambda part: part.permuted_states(order))
+
+    def _emissions(self) -> list[Any]:
+        return [x for x in children_of(self) if isinstance(x.part, Emission)]
+
+    def _if_observed(self, change: Callable[["Emission"], "Emission"]) -> Self:
+        return with_emissions(self, change) if self.state_symbols() else self
+
     # Reading data.
 
     def check_support(self, rows: Rows, data: Sequences) -> None:
@@ -278,3 +309,10 @@ class Emission(Part):
     def channel_names(self) -> tuple[Hashable, ...] | None:
         """The columns that it was written for or fitted to, if they have names."""
         return self._channels
+
+
+def with_emissions(holder: Any, change: Callable[[Emission], Emission]) -> Any:
+    """A copy of a model or a part, with a change to each emission among its fields."""
+    return with_children(
+        holder, lambda x: change(x.part) if isinstance(x.part, Emission) else x.part
+    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
@@ -27,17 +27,21 @@ def guess_emission(
     emission: Emission,
     states: int,
     data: Sequences,
-    labels: Int[np.ndarray, " N"] | None,
+    labels: Int[np.ndarray, " N"] | Bool[np.ndarray, "N K"] | None,
     attempt: int,
     rng: np.random.Generator,
     in_order: bool = False,
 ) -> Values:
     """A value for each parameter, with the states in the order that suits what is known.
 
+    `labels` are codes, or a mask of the possible states.
     `in_order` says that each sequence passes through the states from first to last.
     """
     source = read_once(emission, data)
     picked = _subsample(source.seen, rng)
+    possible = None
+    if labels is not None and labels.ndim == 2:
+        possible, labels = labels, np.where(labels.sum(1) == 1, labels.argmax(1), -1)
     if labels is not None:
         picked = np.union1d(picked, _subsample(source.seen[labels[source.seen] >= 0], rng))
 
@@ -52,6 +56,8 @@ def guess_emission(
             groups if labels is None else np.where(labels[picked] < 0, groups, labels[picked])
         )
     groups = _group(emission, states, data, picked, attempt, rng)
+    if possible is not None:
+        return guess(_follow_sets(groups, possible[picked], rng))
     if labels is not None:
         return guess(_follow_labels(groups, labels[picked], states))
     # A subclass's own key may need values that are not given, and both must be of one kind.
@@ -160,6 +166,19 @@ def k_means(
     seeding = "++" if rounds > 1 and groups <= _MANY_GROUPS else "points"
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of an empty cluster.
         return kmeans2(enough, groups, rounds, minit=seeding, rng=rng)[1][: len(points)]
+
+
+def _follow_sets(
+    groups: Int[np.ndarray, " n"], possible: Bool[np.ndarray, "n K"], rng: np.random.Generator
+) -> Int[np.ndarray, " n"]:
+    """Each group gets the state that its sets most allow, or another where they rule that out."""
+    from scipy.optimize import linear_sum_assignment
+
+    agreement = np.zeros((possible.shape[1],) * 2)
+    np.add.at(agreement, groups, possible / possible.sum(1, keepdims=True))
+    states = linear_sum_assignment(-agreement)[1][groups]
+    other = np.where(possible, rng.random(possible.shape), -1).argmax(1)
+    return np.where(possible[np.arange(len(states)), states], states, other)
 
 
 def _follow_labels(groups: np.ndarray, labels: np.ndarray, states: int) -> np.ndarray:

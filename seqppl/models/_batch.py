@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from seqppl.chain._blocked import block_length, fold
 from seqppl.chain._lanes import Links, Potentials, Steps
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import log_normalizer
-from seqppl.data._labels import label_codes
+from seqppl.data._labels import label_constraints
 from seqppl.data._packing import round_up
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import Observed
@@ -28,17 +28,20 @@ _LARGE = 2**19  # And of the smallest batch that is cut into tiles.
 _NARROWEST = 32  # The fewest lanes of a tile.
 _NARROWEST_SPARSE = 8  # Or of a narrow batch with very many states, and no dense product.
 
+Labels = Int[Array, "T B"] | Bool[Array, "T K B"]
+
 
 class Batch(NamedTuple):
     """Sequences laid end to end in B lanes of T steps. `steps` says where each begins and ends.
 
-    `labels` are codes, with -1 for unknown, and `weights` repeats each sequence's at its steps.
+    `labels` are codes, with -1 for unknown or, if some label is a set, a mask of the possible
+    states. `weights` repeats each sequence's at its steps.
     The model chooses the rest: the arrays in `inputs` have the lanes as their last axis, and those
     in `shared` are the same for all lanes. A fit to a loss adds its `costs`, if they vary by step.
     """
 
     observed: Observed | None
-    labels: Int[Array, "T B"] | None
+    labels: Labels | None
     steps: Steps
     weights: Float[Array, "T B"] | None = None
     inputs: PyTree = None
@@ -75,12 +78,22 @@ def folded(model: Any, batch: Batch, often: bool = False) -> Batch:
     return batch.folded(model.num_chain_states(), often) if by_step else batch
 
 
-def clamped(free: Potentials, labels: Int[Array, "T B"] | None) -> Potentials:
+def clamped(free: Potentials, labels: Labels | None) -> Potentials:
     """A known label rules out the other states."""
     if labels is None:
         return free
-    label, states = labels[:, None], free.state_of_substate()[:, None]
-    return free._replace(node=jnp.where((label < 0) | (label == states), free.node, -jnp.inf))
+    if labels.ndim == 3:
+        possible = labels[:, free.state_of_substate()]
+    else:
+        possible = (labels[:, None] < 0) | (labels[:, None] == free.state_of_substate()[:, None])
+    return free._replace(node=jnp.where(possible, free.node, -jnp.inf))
+
+
+def single_labels(batch: Batch) -> Int[Array, "T B"]:
+    """The labels as codes, for what needs one true state. A set of several is unknown."""
+    if (labels := batch.labels) is None:
+        return jnp.full(batch.steps.real.shape, -1)
+    return labels if labels.ndim == 2 else jnp.where(labels.sum(1) == 1, labels.argmax(1), -1)
 
 
 def conditional_log_prob(free: Potentials, batch: Batch) -> Float[Array, ""]:
@@ -109,9 +122,9 @@ def require_room(steps: Steps, states: int, each: int = 1, entries: int | None =
 
 def labelled(batch: Batch, states: tuple[Hashable, ...], data: Sequences) -> Batch:
     """The batch with the data's labels and weights."""
-    codes, weights = label_codes(states, data), data.step_weights()
+    known, weights = label_constraints(states, data), data.step_weights()
     return batch._replace(
-        labels=None if codes is None else data.layout.pack(codes, -1),
+        labels=None if known is None else data.layout.pack(known, -1 if known.ndim == 1 else True),
         weights=None if weights is None else data.layout.pack(weights, 0),
     )
 

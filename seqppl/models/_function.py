@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from seqppl.chain._chain import Chain
 from seqppl.chain._edges import is_shared, mapped
@@ -25,7 +25,7 @@ from seqppl.data._entries import length_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, to_array, to_pandas
 from seqppl.models import _one_lane
-from seqppl.models._batch import Batch
+from seqppl.models._batch import Batch, Labels
 from seqppl.models._rows import (
     by_position,
     holds_codes,
@@ -93,15 +93,24 @@ def _log_prob(model: Any, source: Batch | Traced, length: Any, labels: Any) -> F
     if isinstance(batch, Traced) or labels is not None:
         batch = _first_lane(source, length)
     if labels is not None:
-        labels = _resized(jnp.where(labels < -1, _IMPOSSIBLE, labels), len(batch.steps.real))
-        labels = jnp.where(batch.steps.real, labels[:, None], -1)
-        batch = batch._replace(labels=labels if batch.labels is None else labels.clip(batch.labels))
+        batch = batch._replace(labels=_in_lane(labels, batch))
     if batch.weights is not None:  # A sequence of weight 0 is padding, even if it is impossible.
         (first, last, real, _), idle = batch.steps, batch.weights == 0
         batch = batch._replace(steps=Steps(first | idle, last | idle, real & ~idle))
     if _one_lane.suits(model, batch):
         return _one_lane.log_prob(model, batch)
     return model.batch_log_prob(batch)
+
+
+def _in_lane(labels: Array, batch: Batch) -> Labels:
+    """Codes `[T]` or a mask `[T, K]`. The batch's own labels mark the steps that are impossible."""
+    real = batch.steps.real
+    if labels.ndim == 2:
+        mask = _resized(labels, len(real))[..., None] | ~real[:, None]
+        return mask if batch.labels is None else mask & (batch.labels[:, None] < 0)
+    labels = _resized(jnp.where(labels < -1, _IMPOSSIBLE, labels), len(real))
+    labels = jnp.where(real, labels[:, None], -1)
+    return labels if batch.labels is None else labels.clip(batch.labels)
 
 
 def _first_lane(source: Batch | Traced, length: Any) -> Batch:
@@ -255,10 +264,15 @@ def _require_labels(model: Any, labels: Any) -> None:
         )
 
 
-def _checked_labels(labels: Any, states: int, size: int, length: Any) -> Int[Array, " T"]:
+def _checked_labels(labels: Any, states: int, size: int, length: Any) -> Any:
     codes = jnp.asarray(labels) if is_traced(labels) else np.asarray(labels)
+    if codes.shape == (size, states) and codes.dtype == bool:
+        return codes
     if codes.shape != (size,):
-        raise ValueError(f"labels must have shape ({size},), got {codes.shape}.")
+        raise ValueError(
+            f"labels must have shape ({size},), got {codes.shape}. For sets of states, give a "
+            f"boolean mask of shape ({size}, {states})."
+        )
     if size and not jnp.issubdtype(codes.dtype, jnp.integer):
         raise TypeError(
             f"labels must be integer codes, with -1 for unknown, got {codes.dtype}. "
@@ -271,4 +285,4 @@ def _checked_labels(labels: Any, states: int, size: int, length: Any) -> Int[Arr
                 f"The label {codes[step]} at step {step} is not a code from 0 to {states - 1}, "
                 "or -1 for unknown."
             )
-    return codes.astype(np.int32)  # type: ignore[return-value]
+    return codes.astype(np.int32)

@@ -24,7 +24,7 @@ from seqppl.models import _simulation
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
 from seqppl.models._hmm_start import at_origins_for_fit, hmm_start, sized_transitions
 from seqppl.models._model import Model
-from seqppl.models._states import Order, checked_states, named_by_labels
+from seqppl.models._states import Order, checked_states, named_by_labels, named_by_observations
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._given import require_ties, shown
 from seqppl.parameters._origins import Held
@@ -88,7 +88,9 @@ class HMM(Model):
         self.state_names = checked_states(states, dense=False)
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(), got {emission!r}.")
-        self.emission = emission.with_shapes(len(self.state_names))
+        self.emission = emission.with_shapes(len(self.state_names)).with_state_names(
+            self.state_names
+        )
         require_ties(self.emission)
         self.initial_part, self.transitions = chosen_parts(
             self.state_names, initial, transition, final, allowed, sticky
@@ -304,9 +306,9 @@ class HMM(Model):
         )
 
     def adapted_to(self, data: Sequences) -> Self:
-        states, matched = named_by_labels(self.state_names, data), self.matched_to(data)
+        matched = named_by_observations(self, data).matched_to(data)
         require_fittable(matched.emission, data)
-        return replace(matched, state_names=states)
+        return replace(matched, state_names=named_by_labels(matched.state_names, data))
 
     def sized_for_fit(
         self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]

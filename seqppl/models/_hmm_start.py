@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse import eye_array
 
-from seqppl.data._labels import label_codes
+from seqppl.data._labels import label_constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._starts import guess_emission
 from seqppl.models._model import Model
@@ -36,7 +36,8 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         given = values_of(model.emission)
         if all(value is not None for value in given.values()):
             return given
-        labels, in_order = label_codes(model.state_names, data), model.transitions.left_to_right
+        labels = label_constraints(model.state_names, data)
+        in_order = model.transitions.left_to_right
         guess = guess_emission(
             model.emission, count, data, labels, start.attempt, start.rng, in_order
         )

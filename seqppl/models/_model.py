@@ -16,10 +16,19 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks
 from seqppl.data._design import Design, design_of
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import with_emissions
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written
 from seqppl.models._batch import Batch, clamped, conditional_log_prob
 from seqppl.models._starting import starts_of_parts
-from seqppl.models._states import Order, checked_states, custom_parts, named_by_labels, rearranged
+from seqppl.models._states import (
+    Order,
+    checked_states,
+    custom_parts,
+    named_by_labels,
+    named_by_observations,
+    rearranged,
+    with_names,
+)
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
@@ -87,7 +96,7 @@ class Model(Part):
         inputs = True if "inputs" in kind.__dataclass_fields__ else fields.pop("inputs", True)
         vars(self).update(_subclassing.initial_fields(kind, fields))
         vars(self).update(state_names=names, _fitted_columns=(None, design_of("inputs", inputs)))
-        vars(self).update(vars(self.with_shapes(len(names))))
+        vars(self).update(vars(with_names(self.with_shapes(len(names)), names)))
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -136,8 +145,9 @@ class Model(Part):
     ) -> Float[Array, ""]:
         """What `log_likelihood` means, as a JAX scalar, for `jit`, `grad`, `vmap` or NumPyro.
 
-        The arguments are those of `chain`, and `labels[T]` holds codes, with -1 for unknown. Given
-        `Sequences` instead, it is the weighted total over them.
+        The arguments are those of `chain`, and `labels[T]` holds codes, with -1 for unknown. For
+        sets of states, it is a boolean mask `[T, K]` of those that are possible. Given `Sequences`
+        instead, it is the weighted total over them.
 
         >>> import jax, jax.numpy as jnp, seqppl as sp
         >>> def log_prob(rate):
@@ -278,11 +288,11 @@ class Model(Part):
 
     def adapted_to(self, data: Sequences) -> Self:
         """Ready to be fitted to `data`. Numbered states take the names of as many labels."""
-        model = self.matched_to(data)
+        model = named_by_observations(self, data).matched_to(data)
         if not len(_rows.observed_rows(model, data)):
             lacking = "labels" if self.conditional else "observations"
             raise ValueError(f"There is nothing to fit: the data has no {lacking}.")
-        return replace(model, state_names=named_by_labels(self.state_names, data))
+        return replace(model, state_names=named_by_labels(model.state_names, data))
 
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
@@ -347,6 +357,5 @@ class Model(Part):
             for path, value in values_of(self).items()
             if value is not None
         }
-        return replace(
-            with_values(self, values), state_names=tuple(self.state_names[k] for k in order)
-        )
+        moved = with_emissions(with_values(self, values), lambda x: x.permuted_states(order))
+        return replace(moved, state_names=tuple(self.state_names[k] for k in order))

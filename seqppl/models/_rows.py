@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, Shaped
 
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
-from seqppl.data._labels import label_codes, labels_found
+from seqppl.data._labels import label_cells, label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
 from seqppl.emissions._reading import data_columns, matched_columns, read_once
@@ -33,7 +33,7 @@ def outcomes(model: Any, data: Sequences) -> Shaped[np.ndarray, "N D"]:
 def observed_rows(model: Any, data: Sequences) -> Int[np.ndarray, " n"]:
     """The steps that have an outcome."""
     if model.conditional:
-        return np.flatnonzero(labels_found(data)[0] >= 0)
+        return label_cells(data).known_rows
     if (emission := model.node_emission()) is not None:
         return read_once(emission, data).seen
     return np.flatnonzero(~np.isnan(observation_rows(model, data)).all(1))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqppl.data._labels import label_codes
+from seqppl.data._labels import label_constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._starts import guess_emission
@@ -49,7 +49,7 @@ def starts_of_parts(model: Any, start: Start) -> Values:
         if all(x is not None for x in values_of(part).values()):
             continue
         if isinstance(part, Emission):
-            labels = label_codes(model.state_names, start.data)
+            labels = label_constraints(model.state_names, start.data)
             own = guess_emission(part, start.states, start.data, labels, start.attempt, start.rng)
         else:
             reads = getattr(part, "input_encoder", None)

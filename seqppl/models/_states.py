@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from seqppl.data._labels import labels_found
+from seqppl.data._labels import label_cells
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import with_emissions
+from seqppl.models._held import held_emission
 from seqppl.parameters._given import distinct_names
 from seqppl.parameters._overrides import is_overridden
-from seqppl.parameters._paths import children_of, values_of
+from seqppl.parameters._paths import children_of, replace, values_of
 from seqppl.runtime._arguments import whole_number, within_memory
 from seqppl.transitions._successors import require_sparse
 
@@ -36,7 +38,27 @@ def checked_states(states: Any, dense: bool = True) -> tuple[Hashable, ...]:
 
 def named_by_labels(states: tuple[Hashable, ...], data: Sequences) -> tuple[Hashable, ...]:
     """States that are only numbered take the names of the data's labels, if there are as many."""
-    found = labels_found(data)[1]
+    return _named(states, label_cells(data).mentioned)
+
+
+def named_by_observations(model: Any, data: Sequences) -> Any:
+    """The same, for a model whose emission shows the state."""
+    emission = held_emission(model)
+    if emission is None or emission.state_symbols() != model.state_names:
+        return model
+    return with_names(model, _named(model.state_names, emission.states_in(data)))
+
+
+def with_names(model: Any, names: tuple[Hashable, ...]) -> Any:
+    return replace(with_emissions(model, lambda x: x.with_state_names(names)), state_names=names)
+
+
+def shows_states(model: Any) -> bool:
+    """Whether the observations name the states, which tells them apart as labels do."""
+    return (emission := held_emission(model)) is not None and bool(emission.state_symbols())
+
+
+def _named(states: tuple[Hashable, ...], found: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
     return found if states == tuple(range(len(found))) and set(found) != set(states) else states
 
 

@@ -19,6 +19,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from seqppl._archive import is_key, on_host
+from seqppl.data._sets import StateSet
 from seqppl.runtime._arguments import within_memory
 
 
@@ -165,6 +166,7 @@ FORMS = {  # A value takes the first form that it is of.
     ),
     "tuple": _collection(tuple),
     "set": _collection(set, lambda x: sorted(x, key=repr)),
+    "state_set": _collection(StateSet, lambda x: sorted(x, key=repr)),
     "frozenset": _collection(frozenset, lambda x: sorted(x, key=repr)),
     "dict": Form(
         dict,

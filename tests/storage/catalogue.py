@@ -183,6 +183,8 @@ def objects():
         "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
         "alarm from runs": _streamed(sp.Alarm(wearing, worn, runs=FAILURES), [0.2, 0.9]),
+        "observed": sp.HMM([1, 2], em.Observed(), initial=[1, 0], transition=[[0.8, 0.2], [0, 1]]),
+        "sets": sp.Sequences([[1, "alive", 2]], sets={"alive": [1, 2]}),
         "guarantee": sp.guarantee(fit, fit.model.simulate(20, 12), change, misses=0.25, within=0),
         "calibrated": [repaired, _streamed(sp.Filter(repaired), [0.2, None, 0.9])],
         "calibrated classifier": sp.calibrate(learners.ConjunctiveRuleClassifier(), WANDERING),
@@ -292,6 +294,8 @@ RESULTS = {
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
     "alarm from runs": lambda x: (x.update(3.1), x.probability, x.level, x.expected_cost),
+    "observed": lambda x: x.infer([[1, {1, 2}, 2]]).marginals(),
+    "sets": lambda x: x.to_frame(),
     "guarantee": lambda x: (x.promise, x.to_frame(), x.decide(COUNTS).actions),
     "calibrated": lambda x: (x[0].infer(WANDERING).marginals()[0], x[0].notes, x[1].update(1.4)),
     "calibrated classifier": lambda x: (x.infer(WANDERING).marginals()[0], x.summary().to_frame()),
@@ -332,6 +336,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
 FIRST_FORMAT["compact"] = 4
 FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
 FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
+FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 """For the objects that earlier fixtures lack."""
 
 

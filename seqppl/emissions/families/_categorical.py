@@ -1,7 +1,6 @@
 """Symbols."""
 
 from collections.abc import Hashable, Iterator
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import jax
@@ -21,6 +20,7 @@ from seqppl.emissions._fields import untied
 from seqppl.emissions._reading import Encoded, Index, Source, read_once
 from seqppl.emissions._sort_keys import SortKey, summary_key
 from seqppl.emissions._steps import DRAWS, sum_over_draws
+from seqppl.emissions._symbols import traced_codes
 from seqppl.parameters._declaration import Values, host_only, parameter
 from seqppl.parameters._given import distinct_names, require_shape, shown, summing_to_one
 from seqppl.parameters._overrides import is_overridden, shortcut
@@ -179,7 +179,8 @@ class Categorical(Family):
 
     def read(self, data: Source) -> Encoded:
         if isinstance(data, Arrays):
-            return Encoded(self._traced_codes(super().read(data).values))
+            y, symbols = super().read(data).values, self.axis_names()["symbol"]
+            return Encoded(traced_codes(y, symbols, self.unknown == "missing"))
         symbols = self._symbols_for(data)
         codes = recode(*_codes(data), symbols)
         for row in np.flatnonzero((codes == -2) & (self.unknown == "error"))[:1]:
@@ -189,16 +190,6 @@ class Categorical(Family):
                 'or skip the others with unknown="missing".'
             )
         return Encoded(np.where(codes < 0, np.nan, codes)[:, None])
-
-    def _traced_codes(self, y: Float[Array, "T 1"]) -> Float[Array, "T 1"]:
-        """Arrays hold the symbols if those are numbers, or else their codes. -1 is unknown."""
-        symbols = self.axis_names()["symbol"]
-        numeric = all(isinstance(x, Real) for x in symbols)
-        numbers = np.array(symbols if numeric else range(len(symbols)), y.dtype)
-        order = jnp.asarray(numbers.argsort())
-        codes = order[jnp.searchsorted(np.sort(numbers), y).clip(max=len(order) - 1)]
-        other = jnp.where(jnp.isnan(y) | (self.unknown == "missing"), jnp.nan, -1)
-        return jnp.where(jnp.asarray(numbers)[codes] == y, codes, other)
 
     # Starting values, and the order of the states.
 

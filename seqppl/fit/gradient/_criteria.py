@@ -15,7 +15,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.decisions._decision import Loss
 from seqppl.decisions._smoothed import Labels, Terms, one_hot
 from seqppl.fit.task._task import Task
-from seqppl.models._batch import Batch, conditional_log_prob
+from seqppl.models._batch import Batch, conditional_log_prob, single_labels
 from seqppl.models._model import Model
 from seqppl.parameters._precision import as_working_dtype
 
@@ -107,8 +107,8 @@ def _summed(terms: Partial, prices: Any, model: Model, batch: Batch) -> Float[Ar
     """The weighted total of `terms`, under the posterior that does not know the labels."""
     chain = model.potentials(batch._replace(labels=None))
     weights = 1 if batch.weights is None else batch.weights
-    labels = jnp.full(batch.steps.real.shape, -1) if batch.labels is None else batch.labels
-    labels = jnp.where(weights > 0, labels, -1)  # Even an impossible label may have no weight.
+    # Even an impossible label may have no weight.
+    labels = jnp.where(weights > 0, single_labels(batch), -1)
     prices = prices if batch.costs is None else batch.costs
     return sum_steps(weights * terms(beliefs(chain.lanes(), chain.substates), labels, prices))
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
+from seqppl.data._sets import StateSet
 from seqppl.data._values import to_codes
 from seqppl.runtime._arguments import plain
 
@@ -113,7 +114,10 @@ def _contents(data: Sequences, pooled: bool) -> Iterator[tuple[str, np.ndarray]]
     if data._observations is not None:
         yield from (("channel", _as_numbers(column)) for column in data._observations.T)
     if data._labels is not None:  # By first appearance, since the states may be renamed.
-        yield "labels", pd.factorize(data._labels)[0]
+        codes, found = pd.factorize(data._labels)
+        yield "labels", codes
+        for states in (x for x in found if isinstance(x, StateSet)):
+            yield "set", np.array([len(states), *(x in states for x in found)])
     if data._weights is not None:
         yield "weights", data._weights
     if pooled and data._groups is not None:

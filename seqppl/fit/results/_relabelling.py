@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from seqppl.data._labels import label_codes
+from seqppl.data._labels import renamed_labels
 from seqppl.data._sequences import Sequences
 from seqppl.fit.results._entries import axes_by_path, entries
 from seqppl.fit.results._fingerprint import Fingerprint
@@ -83,10 +83,9 @@ class Relabelling(NamedTuple):
         """Each label goes by its state's new name, even if it went by position."""
         if isinstance(data, Fingerprint):
             return data.reordered(self.order)
-        codes = label_codes(self.old.state_names, data) if isinstance(data, Sequences) else None
-        if codes is None:
+        if not isinstance(data, Sequences):
             return data
-        return data._with(_labels=np.fromiter([*self.names, None], object)[codes])
+        return renamed_labels(data, self.old.state_names, self.names)
 
     def notes(self, notes: Sequence[str], values: Values, groups: tuple = ()) -> list[str]:
         """With the new names of the states, and of the entries of `values`."""

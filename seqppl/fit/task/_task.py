@@ -25,7 +25,7 @@ from seqppl.fit.task._sorting import Sorting, sorting
 from seqppl.models._batch import are_narrow, folded
 from seqppl.models._model import Model
 from seqppl.models._starting import started
-from seqppl.models._states import custom_parts
+from seqppl.models._states import custom_parts, shows_states
 from seqppl.parameters._declaration import SUCCESSOR, Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, free_entries
 from seqppl.parameters._floors import floored, occasions
@@ -299,7 +299,7 @@ class Task:
     def symmetric(self) -> bool:
         """Whether nothing tells the states apart: no label, value, mask, prior or structure."""
         states, declared = len(self.model.state_names), self.declared
-        if self.labels is not None or states == 1:
+        if self.labels is not None or states == 1 or shows_states(self.model):
             return False
         if any(SUCCESSOR in x.axes for x in declared.values()):
             return False

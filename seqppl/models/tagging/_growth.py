@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from scipy.sparse import csr_array
 
 from seqppl.data._inputs import Inputs
-from seqppl.data._labels import label_codes, labels_found
+from seqppl.data._labels import label_cells, label_codes
 from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
@@ -47,7 +47,7 @@ def grown(old: Structure, data: Sequences) -> tuple[Structure, list[Int[np.ndarr
 
 def _states_for(structure: Structure, data: Sequences) -> tuple[Hashable, ...]:
     """States that were only counted take the labels' names, if there are as many."""
-    states, found = structure.states, labels_found(data)[1]
+    states, found = structure.states, label_cells(data).mentioned
     if structure.options.states_from_labels:
         states += tuple(label for label in found if label not in states)
         require_few(len(states))

@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl.chain._lanes import Potentials
 from seqppl.data._arrays import Arrays
-from seqppl.data._labels import labels_found
+from seqppl.data._labels import label_cells
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.models._batch import Batch, require_room
@@ -210,7 +210,7 @@ class Tagger(Model):
 
     def adapted_to(self, data: Sequences) -> Self:
         """With the states and weights that the data calls for. New weights start at 0."""
-        if not labels_found(data)[1]:
+        if not label_cells(data).mentioned:
             raise ValueError(f"A {type(self).__name__} is fitted to labels, and the data has none.")
         new, old_places = grown(self._structure, data)
         added = len(new.states) - len(self.state_names)

@@ -73,6 +73,13 @@ SCHEMAS = [
         "mean concentration",
         extends=FAMILY,
     ),
+    Schema(
+        "Observed",
+        "emissions.families._observed",
+        "_channels _design _state_count symbols",
+        extends=PART,
+        check=lambda x: x.with_shapes(x._state_count) if x._state_count else None,
+    ),
     Schema("Poisson", "emissions.families._poisson", "rate", extends=FAMILY),
     Schema("StudentT", "emissions.families._student", "mean scale df", extends=FAMILY),
     Schema("VonMises", "emissions.families._von_mises", "mean concentration", extends=FAMILY),
