@@ -222,7 +222,7 @@ class HMM(Model):
         return best
 
     def batch_of_arrays(self, arrays: Arrays) -> Batch:
-        inputs = self._inputs(lambda x: x.standardised(arrays.columns(x.design))[..., None])
+        inputs = self._inputs(lambda x: x.traced_rows(arrays)[..., None])
         observed = None if arrays.observations is None else encode_arrays(self.emission, arrays)
         return Batch(observed, None, arrays.steps, inputs=inputs)
 
@@ -239,6 +239,7 @@ class HMM(Model):
         emitted = 1 if batch.observed is None else self.emission.scores_per_state()
         entries = -(-self.num_transitions() // self.num_chain_states())
         each = max(emitted, entries if self.transitions.reads_inputs else 1)
+        each = max(each, self.transitions.scores_per_state())
         require_room(steps, self.num_chain_states(), each, entries)
 
     # These run on the host.

@@ -1,14 +1,16 @@
 """The hidden semi-Markov model: an HMM with `Durations` for its transitions."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
+from seqppl.data._design import design_of
 from seqppl.emissions._emission import Emission
-from seqppl.emissions._family import Family
 from seqppl.models._hmm import HMM
 from seqppl.models._states import checked_states
 from seqppl.parameters._declaration import Values
-from seqppl.transitions import Durations, Matrix
+from seqppl.transitions import Durations, Matrix, Regression
 from seqppl.transitions._assembly import require_state_order
+from seqppl.transitions._driven_durations import Duration
 
 
 class HSMM(HMM):
@@ -24,6 +26,10 @@ class HSMM(HMM):
     `transition` has 0 on its diagonal, or 1 for a state that is never left. The first state
     begins at the first observation, and the last may outlast the sequence.
 
+    Inputs drive the durations if `duration` is an `emissions.Regression`, and the choice of the
+    next state if `transition_inputs` names columns, with `transition_weight` as in an `IOHMM`. The
+    inputs of step t decide whether a visit ends before t, and which state is then entered.
+
     >>> from seqppl.emissions import Categorical, Gaussian
     >>> model = HSMM(2, Gaussian([0, 5], 1), Categorical([[0, 1, 0], [0, 0, 1]]), initial=[1, 0])
     >>> model.simulate(8).labels[0].tolist()
@@ -36,27 +42,54 @@ class HSMM(HMM):
         self,
         states: Any,
         emission: Emission,
-        duration: Family,
+        duration: Duration,
         *,
         longest: int | None = None,
         initial: Any = None,
         transition: Any = None,
         allowed: Any = None,
+        transition_inputs: Any = False,
+        transition_weight: Any = None,
     ) -> None:
         states = checked_states(states, dense=False)
         require_state_order(states, transition=transition, allowed=allowed)
-        part = Durations(duration, Matrix(transition, allowed=allowed), longest=longest)
+        if columns := design_of("transition_inputs", transition_inputs).chosen:
+            between: Matrix = Regression(
+                transition, transition_weight, inputs=columns, allowed=allowed
+            )
+        elif transition_weight is None:
+            between = Matrix(transition, allowed=allowed)
+        else:
+            raise ValueError(
+                "transition_weight needs transition_inputs: True, or a list of columns."
+            )
+        part = Durations(duration, between, longest=longest)
         super().__init__(states, emission, initial=initial, transition=part)
 
     @property
-    def duration(self) -> Family:
-        """The family of the visits' lengths."""
+    def duration(self) -> Duration:
+        """The family of the visits' lengths, or its regression."""
         return self.transitions.duration  # type: ignore[attr-defined]
 
     @property
     def longest(self) -> int:
         """The longest visit whose probability is exact."""
         return self.transitions.substates
+
+    @property
+    def transition_weight(self) -> Any:
+        """`[K, K, inputs]`, or None if no input drives the choice of the next state."""
+        return getattr(self.transitions.between_visits(), "weight", None)
+
+    @property
+    def transition_inputs(self) -> list[Hashable]:
+        """The names of the columns that drive that choice, in the order of the weights."""
+        return self.transitions.between_visits().input_names
+
+    @property
+    def centre(self) -> dict[Hashable, float]:
+        """The inputs at which `transition` holds as it stands."""
+        return self.transitions.between_visits().input_centre
 
     def _arguments(self) -> Values:
         between = self.transitions.between.arguments()  # type: ignore[attr-defined]
@@ -66,4 +99,6 @@ class HSMM(HMM):
             "initial": super()._arguments()["initial"],
             "transition": between["probs"],
             "allowed": between["allowed"],
+            "transition_inputs": between["inputs"],
+            "transition_weight": self.transition_weight,
         }

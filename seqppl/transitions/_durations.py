@@ -1,5 +1,6 @@
 """`Durations`: visits of any length, as a chain of substates that count a visit's steps."""
 
+import dataclasses
 from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any, Self
@@ -11,8 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from seqppl.chain._lanes import sum_substates
 from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
-from seqppl.emissions import Categorical
-from seqppl.emissions._family import Family
+from seqppl.emissions import Categorical, Regression
 from seqppl.parameters._declaration import (
     Parameter,
     Values,
@@ -28,6 +28,7 @@ from seqppl.parameters._paths import prefixed, replace, under, values_of
 from seqppl.parameters._precision import is_traced
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.transitions import _driven_durations as driven
 from seqppl.transitions._distribution import (
     StepInputs,
     has_concrete_values,
@@ -35,7 +36,18 @@ from seqppl.transitions._distribution import (
     sampled_probabilities,
     step_potentials,
 )
-from seqppl.transitions._hazards import FEWEST_AGES, enough_ages, hazards, tail_error, too_long
+from seqppl.transitions._driven_durations import Duration, require_duration, usual_family
+from seqppl.transitions._hazards import (
+    FEWEST_AGES,
+    NOTICEABLE,
+    enough_ages,
+    hazards,
+    step_ages,
+    step_hazards,
+    tail_error,
+    too_long,
+)
+from seqppl.transitions._inputs import JoinedEncoder
 from seqppl.transitions._matrix import Matrix
 from seqppl.transitions._structure import Structure, visit_structure
 from seqppl.transitions._successors import (
@@ -54,11 +66,16 @@ from seqppl.transitions._transitions import (
     table_potentials,
     table_statistics,
 )
-from seqppl.transitions._visits import count_visits, counting, guess_from_path, longest_for
+from seqppl.transitions._visits import (
+    count_visits,
+    counting,
+    guess_from_path,
+    longest_for,
+    longest_for_most,
+)
 
-# Errors in total variation, from the geometric durations beyond `longest`.
-_EXACT = 1e-3  # The most that the default leaves in durations that are given.
-_WARNING = 0.02  # Above this, a fit warns.
+_EXACT = 1e-3  # The largest `tail_error` that the default leaves in durations that are given.
+_MOST_DENSE_AGES = 4  # With more, edges that vary by step list only the possible transitions.
 
 
 class Durations(Transitions):
@@ -68,6 +85,9 @@ class Durations(Transitions):
     of steps after a visit's first. A `Categorical` gives each length from 1 its own probability.
     `between` is a matrix or another part, such as a `Regression`, whose parameters keep their own
     names. It has 0 on its diagonal, or 1 for a state that is never left.
+
+    With an `emissions.Regression` of such a family, the durations follow the inputs. A visit ends
+    before step t with the hazard that the family has at the inputs of step t, at the visit's age.
 
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
     By default it is at least 64, and enough to follow the durations given or, in a fit, the data's
@@ -81,25 +101,17 @@ class Durations(Transitions):
     """
 
     between: Transitions = inline()
-    duration: Family = None  # type: ignore[assignment]
+    duration: Duration = None  # type: ignore[assignment]
     longest: int = static()
     _may_grow: bool | None = host_only()
 
     def __init__(
-        self, duration: Family, between: Any = None, *, longest: int | None = None
+        self, duration: Duration, between: Any = None, *, longest: int | None = None
     ) -> None:
-        if (
-            not isinstance(duration, Family)
-            or not duration.is_discrete()
-            or hasattr(getattr(duration, "family", duration), "trials")
-        ):
-            raise TypeError(
-                "duration must be a family of counts, such as Poisson() or NegativeBinomial(), "
-                f"got {duration!r}."
-            )
+        require_duration(duration)
         self.duration = duration
         self.between = between if isinstance(between, Transitions) else Matrix(between)
-        self.inputs = self.between.inputs
+        self.inputs = self._input_fields()["inputs"]
         if self.between.can_end or self.between.substates > 1:
             raise ValueError("The transitions between visits can have no final and no durations.")
         listed = _listed_lengths(duration)
@@ -122,13 +134,14 @@ class Durations(Transitions):
 
     def potentials(self, inputs: StepInputs) -> Float[Array, "S S"]:
         within_memory(f"longest={self.longest:,}", 64 * self.num_chain_states() ** 2)
-        edge = step_potentials(self.between, inputs)
+        choosing, lasting = self._split(inputs)
+        edge = step_potentials(self.between, choosing)
         edge = (
             widened(edge, self.between.successor_table(), -jnp.inf)
             if self.between.is_compact
             else edge
         )
-        stay, leave = self._hazards(jnp.diag(edge) > -jnp.inf)
+        stay, leave = self._hazards(jnp.diag(edge) > -jnp.inf, lasting)
         state, age = np.divmod(np.arange(len(edge) * self.longest), self.longest)
         older = (state[:, None] == state) & (np.minimum(age + 1, self.longest - 1)[:, None] == age)
         entered = jnp.where(age == 0, leave.reshape(-1, 1) + edge[state][:, state], -jnp.inf)
@@ -142,12 +155,14 @@ class Durations(Transitions):
             if self.between.is_compact
             else entries
         )
-        return self.between.statistics(entries, inputs)
+        return self.between.statistics(entries, self._split(inputs)[0])
 
     def chain_structure(self) -> Structure | None:
         if is_overridden(self, "potentials", "statistics") or not self._num_states:
             return None
         successors, count = self._successors(), self.num_chain_states()
+        if self.reads_inputs and self.longest > _MOST_DENSE_AGES:
+            return visit_structure(successors, self.longest)
         if count > MOST_DENSE_STATES or is_sparse(count, self._entries(successors, self.longest)):
             return visit_structure(successors, self.longest)
         return None
@@ -155,15 +170,16 @@ class Durations(Transitions):
     def entry_potentials(self, inputs: StepInputs) -> Float[Array, " E"]:
         assert self._structure is not None
         table, places, _ = self._structure
-        rows = table_potentials(self.between, table, inputs)
+        choosing, lasting = self._split(inputs)
+        rows = table_potentials(self.between, table, choosing)
         staying = table == np.arange(len(table))[:, None]
-        stay, leave = self._hazards((staying & (rows > -jnp.inf)).any(1))
+        stay, leave = self._hazards((staying & (rows > -jnp.inf)).any(1), lasting)
         return jnp.append(stay, leave[places // table.shape[1]] + rows.ravel()[places, None])
 
     def entry_statistics(self, counts: Float[Array, " E"], inputs: StepInputs) -> PyTree:
         assert self._structure is not None
         changes = counts[self.num_chain_states() :].reshape(-1, self.longest).sum(1)
-        return table_statistics(self.between, self._structure, changes, inputs)
+        return table_statistics(self.between, self._structure, changes, self._split(inputs)[0])
 
     def compacted(self) -> Self:
         between = self.between.compacted()
@@ -176,10 +192,14 @@ class Durations(Transitions):
         return self.between.m_step(statistics, current.between)
 
     def init(self, start: Start) -> Values:
-        guess = self.between.init(start)
+        own = self.between.input_encoder.rows(start.data) if self.between.reads_inputs else None
+        guess = self.between.init(dataclasses.replace(start, inputs=own))
         if has_concrete_values(self.duration):
             return guess
-        return guess | prefixed("duration", guess_from_path(self.duration, self._ages(), start))
+        values = guess_from_path(usual_family(self.duration), self._ages(), start)
+        if isinstance(self.duration, Regression):
+            values = driven.starting_values(self.duration, values, start.data)
+        return guess | prefixed("duration", values)
 
     @property
     def substates(self) -> int:
@@ -190,11 +210,18 @@ class Durations(Transitions):
 
     @property
     def input_names(self) -> list[Hashable]:
-        return self.between.input_names
+        own = self.duration.inputs if isinstance(self.duration, Regression) else []
+        return list(dict.fromkeys(self.between.input_names + own))
 
     @property
     def input_centre(self) -> dict[Hashable, float]:
-        return self.between.input_centre
+        own = driven.input_centre(self.duration) if isinstance(self.duration, Regression) else {}
+        return own | self.between.input_centre
+
+    def scores_per_state(self) -> int:
+        if not isinstance(self.duration, Regression):
+            return 1
+        return 4 * len(step_ages(self.duration.family, self.longest)) // self.longest
 
     def with_shapes(self, states: int) -> Self:
         between = self.between.with_shapes(states)
@@ -203,7 +230,7 @@ class Durations(Transitions):
             _require_leaving("transition", between.possible_transitions())
         duration = self.duration.with_shapes(states, 1)
         require_ties(duration)
-        part = replace(self._around(between), duration=duration, _num_states=states)
+        part = replace(self._around(between, duration), _num_states=states)
         part._require_room(self.longest)
         if isinstance(duration, Categorical):
             lengths = tuple(
@@ -214,9 +241,11 @@ class Durations(Transitions):
             return replace(part, duration=replace(duration, symbols=lengths))
         if not (self._may_grow and has_concrete_values(duration)):
             return part
-        if (longest := enough_ages(duration, self.longest, _EXACT, ~part._absorbing())) is None:
+        longest = enough_ages(usual_family(duration), self.longest, _EXACT, ~part._absorbing())
+        # A regression's inputs may lie far from 0, so only the data can show that it is too long.
+        if longest is None and not isinstance(duration, Regression):
             raise too_long(states, f"Visits as long as {duration!r} makes them")
-        return part._with_longest(longest)
+        return part._with_longest(longest or self.longest)
 
     def sized_for_fit(
         self, pilot: Pilot, fixed: Mapping[str, Any], priors: Mapping[str, Any]
@@ -235,13 +264,22 @@ class Durations(Transitions):
         matrix = replace(Matrix(allowed=allowed), left_to_right=self.left_to_right)
         visits = pilot(matrix, partial(count_visits, self._num_states))
         visits[:, self._absorbing()] = 0
-        return self._with_longest(longest_for(visits, self.duration, held, self.longest))
+        longest = longest_for(visits, usual_family(self.duration), held, self.longest)
+        if isinstance(self.duration, Regression):
+            longest = max(longest, longest_for_most(visits))
+        return self._with_longest(longest)
 
     def matched_to(self, data: Sequences) -> Self:
-        return self._around(self.between.matched_to(data))
+        duration = self.duration
+        if isinstance(duration, Regression):
+            duration = duration.adapted_to(self._num_states, self._ages(data))
+        return self._around(self.between.matched_to(data), duration)
 
     def with_origins_for_fit(self, data: Sequences, held: Held) -> Self:
-        return self._around(self.between.with_origins_for_fit(data, held))
+        duration = self.duration
+        if isinstance(duration, Regression):
+            duration = duration.with_origins(self._ages(data), held.under("duration"))
+        return self._around(self.between.with_origins_for_fit(data, held), duration)
 
     def permuted_states(self, order: Int[np.ndarray, " K"]) -> Self:
         return self._around(self.between.permuted_states(order))
@@ -253,43 +291,75 @@ class Durations(Transitions):
             if found is not None:
                 possible = self.between.rows_by_state(found.max(0, initial=0) > 0)
                 _require_leaving(f"exp({type(self.between).__name__}.potentials)", possible)
+        if isinstance(self.duration, Regression) and data is not None:
+            driven.require_weights_for(self.duration, data)
+            if self._may_grow and has_concrete_values(self.duration):
+                driven.warn_if_outlasted(self.duration, self.longest, data, ~self._absorbing())
         if is_overridden(self, "potentials"):
             super().require_valid(data)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared = Transitions.declarations(replace(self, duration=None), data)
-        for name, own in self.duration.declarations(None if data is None else self._ages()).items():
+        ages = None if data is None else self._ages(data)
+        for name, own in self.duration.declarations(ages).items():
             unused: Any = None if own.tied else partial(self._absorbing_entries, name)
             own = own._replace(unused=unused() if unused and data is not None else unused)
-            declared[f"duration.{name}"] = with_own_axes("duration", own)
+            declared[f"duration.{name}"] = with_own_axes("duration", own.under("duration.".__add__))
         return declared
 
     def default_priors(self, data: Sequences) -> Values:
-        duration = self.duration.default_priors(self._ages())
+        duration = self.duration.default_priors(self._ages(data))
         return self.between.default_priors(data) | prefixed("duration", duration)
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         return self.between.axis_names() | prefixed("duration", self.duration.axis_names())
 
     def fit_warnings(self, states: tuple[Hashable, ...]) -> list[str]:
-        errors = np.where(self._absorbing(), 0, tail_error(self.duration, self.longest))
+        family = usual_family(self.duration)
+        errors = np.where(self._absorbing(), 0, tail_error(family, self.longest))
         return self.between.fit_warnings(states) + [
             f"State {listing([states[k]])} outlasts longest={self.longest} so often that the "
             f"geometric durations beyond it misplace {errors[k]:.0%} of its visits. Raise longest."
-            for k in np.flatnonzero(errors > _WARNING)
+            for k in np.flatnonzero(errors > NOTICEABLE)
         ]
 
     def describe(self) -> str:
         return f"{self.duration.describe()} durations"
 
-    def _around(self, between: Transitions) -> Self:
-        """With another `between`, whose inputs and order of the states are the part's own."""
-        shared = "inputs", "input_encoder", "reads_inputs", "left_to_right"
-        return replace(self, between=between, **{name: getattr(between, name) for name in shared})
+    def _around(self, between: Transitions, duration: Duration | None = None) -> Self:
+        """With other parts, whose inputs and order of the states are its own."""
+        part = replace(self, between=between, duration=duration or self.duration)
+        return replace(part, left_to_right=between.left_to_right, **part._input_fields())
 
-    def _hazards(self, absorbing: Bool[Array, " K"]) -> tuple[Float[Array, "K L"], ...]:
+    def _input_fields(self) -> Values:
+        """A step's inputs are those of `between`, and then those of the durations."""
+        between = self.between
+        if not isinstance(self.duration, Regression):
+            return {x: getattr(between, x) for x in ("inputs", "input_encoder", "reads_inputs")}
+        encoder = driven.input_encoder(self.duration)
+        if between.reads_inputs:
+            names = between.input_names, self.duration.inputs
+            encoder = JoinedEncoder.of([between.input_encoder, encoder], names)
+        return {"inputs": encoder.design.chosen, "input_encoder": encoder, "reads_inputs": True}
+
+    def _split(self, inputs: StepInputs) -> tuple[StepInputs, StepInputs]:
+        """The inputs of `between`, and those of the durations."""
+        if inputs is None or not isinstance(self.duration, Regression):
+            return inputs, None
+        others = len(inputs) - (width := self.duration.weight.shape[-1])
+        if others < 0 or (others > 0) != self.between.reads_inputs:
+            raise ValueError(f"duration.weight has {width} columns, and needs one for each input.")
+        return inputs[:others] if others else None, inputs[others:]
+
+    def _hazards(
+        self, absorbing: Bool[Array, " K"], inputs: StepInputs
+    ) -> tuple[Float[Array, "K L"], ...]:
         """At each age, the log-probabilities of staying and of leaving."""
-        (stay, leave), absorbing = hazards(self.duration, self.longest), absorbing[:, None]
+        if isinstance(self.duration, Regression):
+            stay, leave = step_hazards(self.duration.family_at(inputs), self.longest)
+        else:
+            stay, leave = hazards(self.duration, self.longest)
+        absorbing = absorbing[:, None]
         return jnp.where(absorbing, 0, stay), jnp.where(absorbing, -jnp.inf, leave)
 
     def _successors(self) -> Successors:
@@ -315,8 +385,10 @@ class Durations(Transitions):
     def _absorbing_entries(self, name: str) -> Bool[np.ndarray, "K *shape"]:
         return np.broadcast_to(self._absorbing(), values_of(self.duration)[name].T.shape).T
 
-    def _ages(self) -> Sequences:
-        """Every length that the part tells apart, as the data of `duration`."""
+    def _ages(self, data: Sequences | None = None) -> Sequences:
+        """Every length that the part tells apart, as the data of `duration`, with any inputs."""
+        if isinstance(self.duration, Regression) and data is not None:
+            return driven.with_ages(data, self.longest)
         symbols = self.duration.channel_symbols()
         return counting(*((1, len(symbols[0])) if symbols else (0, max(self.longest, 2))))
 
@@ -329,7 +401,7 @@ class Durations(Transitions):
         return replace(self, longest=longest, duration=duration, _may_grow=False)
 
 
-def _listed_lengths(duration: Family) -> int | None:
+def _listed_lengths(duration: Duration) -> int | None:
     """How many lengths a `Categorical` has been given."""
     if not isinstance(duration, Categorical):
         return None

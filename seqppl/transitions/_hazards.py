@@ -1,6 +1,7 @@
 """A family of durations as hazards by age, and how many ages it takes to follow that family."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,14 @@ from seqppl.chain._numerics import or_zero, safe_log
 from seqppl.data._packing import round_up
 from seqppl.emissions import Categorical
 from seqppl.emissions._family import Family
+from seqppl.emissions._quadrature import thinned_counts
 from seqppl.parameters._precision import compiled_form
 from seqppl.runtime._compiled import compiled
 from seqppl.transitions._successors import MOST_STATES
 
 FEWEST_AGES = 64
+NOTICEABLE = 0.02
+"""The `tail_error` that draws a warning."""
 
 
 def hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
@@ -27,6 +31,34 @@ def hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[
     young, old = log_pmf[:, : longest - 1], log_pmf[:, longest - 1 :]
     distance = np.arange(old.shape[1])
     tail, excess = jnp.split(_log_sums(old, np.stack([distance >= 0, distance])), 2, 1)
+    return _by_age(young, tail, excess)
+
+
+def step_hazards(duration: Family, longest: int) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
+    """The same, cheaply enough for every step: the tail is summed over only some of its ages.
+
+    A tail that is large enough for the error in that sum to show is what the younger ages leave.
+    """
+    distance, weights = thinned_counts(_reach(duration, longest))
+    log_pmf = _log_pmf_at(duration, step_ages(duration, longest))
+    young, old = log_pmf[:, : longest - 1], log_pmf[:, longest - 1 :]
+    tail, excess = jnp.split(_log_sums(old, np.stack([weights, weights * distance])), 2, 1)
+    rest = 1 - jnp.exp(young).sum(1, keepdims=True)
+    large = rest > jnp.finfo(rest.dtype).eps ** (1 / 3)
+    left = jnp.where(large, jnp.log(jnp.where(large, rest, 1)), tail)
+    return _by_age(young, left, left + (excess - or_zero(tail)))
+
+
+def step_ages(duration: Family, longest: int) -> Float[np.ndarray, " n"]:
+    """The ages at which `step_hazards` needs the family's probabilities."""
+    distance, _ = thinned_counts(_reach(duration, longest))
+    return np.append(np.arange(longest - 1), longest - 1 + distance)
+
+
+def _by_age(
+    young: Float[Array, "K L-1"], tail: Float[Array, "K 1"], excess: Float[Array, "K 1"]
+) -> tuple[Float[Array, "K L"], Float[Array, "K L"]]:
+    """From the logs of each young age's probability, the others' total, and their further steps."""
     leave = jnp.concatenate([young, tail], 1)
     beyond = jnp.full_like(tail[:, 0], -jnp.inf)
     alive = jax.lax.scan(_with_earlier_age, beyond, leave.T, reverse=True)[1].T
@@ -87,7 +119,11 @@ def _log_pmf(duration: Family, ages: int) -> Float[Array, "K ages"]:
     if isinstance(duration, Categorical):
         spare = (0, 0), (0, ages - duration.probs.shape[1])
         return jnp.pad(duration.log_table(), spare, constant_values=-jnp.inf)
-    return jax.vmap(duration.log_prob, (0, None), 1)(jnp.arange(ages, dtype=float)[:, None], None)
+    return _log_pmf_at(duration, jnp.arange(ages, dtype=float))
+
+
+def _log_pmf_at(duration: Family, ages: Float[Any, " n"]) -> Float[Array, "K n"]:
+    return jax.vmap(duration.log_prob, (0, None), 1)(jnp.asarray(ages, float)[:, None], None)
 
 
 _compiled_log_pmf = compiled(_log_pmf, static_argnums=1)

@@ -1,11 +1,15 @@
 """The inputs that drive a chain's start or its transitions, as a part reads them."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design, Shape, shape_of
 from seqppl.data._moments import Moments, moments_of
 from seqppl.data._sequences import Sequences
@@ -27,6 +31,10 @@ class InputEncoder:
         """What the part reads in each row of the data."""
         return self.standardised(self.design.matrix(data))
 
+    def traced_rows(self, arrays: Arrays) -> Float[Any, "T F"]:
+        """The same for one sequence of arrays, which may be traced."""
+        return self.standardised(arrays.columns(self.design))
+
     def spread(self, data: Sequences) -> Shape:
         """The means, standard deviations and correlations of the columns, in the user's units."""
         design = self.design.resolved(data)
@@ -41,3 +49,39 @@ class InputEncoder:
             return self.rows(part)[(part.layout.step == 0) == at_start]
 
         return data.cached(("moments", self, at_start), lambda: moments_of(data, rows))
+
+
+@dataclass(frozen=True)
+class JoinedEncoder(InputEncoder):
+    """What several `parts` read, side by side. `design` has each column once.
+
+    `places` says where each part's columns are among those.
+    """
+
+    parts: tuple[InputEncoder, ...] = ()
+    places: tuple[tuple[int, ...], ...] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[InputEncoder], names: Sequence[list[Hashable]]) -> "JoinedEncoder":
+        """`names` are each part's columns, as far as they are known."""
+        designs, every = [part.design for part in parts], _union(names)
+        design = Design(any(x.chosen is True for x in designs) or _union(x.chosen for x in designs))
+        if all(x.names is not None for x in designs):
+            references = _union(x.references for x in designs)
+            design = Design(design.chosen, every, references, designs[0].positions)
+        places = tuple(tuple(map(every.index, own)) for own in names)
+        return cls(design, parts=tuple(parts), places=places)
+
+    def standardised(self, columns: Float[Any, "N F"]) -> Float[Any, "N G"]:
+        pairs = zip(self.parts, self.places, strict=True)
+        return np.hstack([part.standardised(columns[:, list(own)]) for part, own in pairs])
+
+    def rows(self, data: Sequences) -> Float[np.ndarray, "N G"]:
+        return np.hstack([part.rows(data) for part in self.parts])
+
+    def traced_rows(self, arrays: Arrays) -> Float[Any, "T G"]:
+        return jnp.hstack([part.traced_rows(arrays) for part in self.parts])
+
+
+def _union(groups: Any) -> tuple:
+    return tuple(dict.fromkeys(chain.from_iterable(groups)))

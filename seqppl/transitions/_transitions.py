@@ -157,6 +157,10 @@ class Transitions(StateDistribution):
         structure = self._structure if is_compiled else self.chain_structure()
         return structure.pattern.source.shape[-1] if structure else self.num_chain_states() ** 2
 
+    def scores_per_state(self) -> int:
+        """How many numbers it holds on the way, for each step and substate, to foresee memory."""
+        return 1
+
     def narrowed(self, table: Table) -> Self:
         """A compact part with these successors and the same potentials, if there is one."""
         return self

@@ -65,6 +65,14 @@ def longest_for(visits: Visits, duration: Family, held: Values, least: int) -> i
     return longest
 
 
+def longest_for_most(visits: Visits) -> int:
+    """The `longest` that nearly all the visits end within, whatever their family."""
+    ended = visits[0].cumsum(1)
+    lengths = 1 + (ended >= (1 - _TOLERANCE) * ended[:, -1:]).argmax(1)
+    tried = list(lengths_to_try(len(ended)))
+    return next((x for x in tried if x >= _MARGIN * lengths.max()), tried[-1])
+
+
 def _runs(path: Path, data: Sequences) -> tuple[Path, Path, Bool[np.ndarray, " n"]]:
     """For each visit: its state, its length, and whether it reaches the end of its sequence."""
     first = data.layout.step == 0

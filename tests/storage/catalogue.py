@@ -242,6 +242,15 @@ def objects():
             ),
             transitions.Matrix([[0.8, 0.2], [0, 0.75]], final=True),
         ],
+        "driven durations": sp.HSMM(
+            2,
+            em.Gaussian([-1, 1], 1),
+            em.Regression(em.Poisson(), [1], intercept=[1, 0], weight=[[0.5], [-1]]),
+            longest=4,
+            initial=[0.5, 0.5],
+            transition_inputs=True,
+            transition_weight=np.zeros((2, 2, 2)),
+        ),
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
@@ -282,6 +291,7 @@ RESULTS = {
         x.intervals(data=COUNTS),
     ),
     "iohmm": lambda x: _model(x, DRIVEN),
+    "driven durations": lambda x: _model(x, DRIVEN),
     "hsmm": lambda x: _model(x, COUNTS),
     "crf": lambda x: (_model(x.model, WORDS), x.model.weights()),
     "memm": lambda x: (_model(x, WORDS), x.weights(), x.states),
@@ -337,6 +347,7 @@ FIRST_FORMAT["compact"] = 4
 FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
 FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
+FIRST_FORMAT["driven durations"] = 6
 """For the objects that earlier fixtures lack."""
 
 

@@ -75,6 +75,14 @@ class LinearPredictor(Wrapper):
         eta = self.intercept + (self.weight * x).sum(-1)
         return self.family.with_prediction(*link_of(self.family).inverse(eta)), own
 
+    def family_at(self, regressors: Float[Array, " F"] | None = None) -> Family:
+        """The family at one step's regressors or, without them, at their mean in a fit's data."""
+        return self._at_centre() if regressors is None else self._at(regressors)[0]
+
+    def input_centre(self) -> tuple[float, ...] | None:
+        """The regressors' mean in the data that it was fitted to."""
+        return self._centre
+
     def log_prob(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, " K"]:
         family, own = self._at(inputs)
         return step_log_prob(family, y, own)

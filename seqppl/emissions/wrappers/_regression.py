@@ -201,6 +201,10 @@ class Regression(LinearPredictor):
 
     # Origins.
 
+    def input_origin(self) -> Origin:
+        """What is subtracted from the regressors before compiled code sees them."""
+        return self._origin
+
     def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
         if data is not None and held is not None:
             return self._centred_for_fit(data, held)

@@ -1,7 +1,8 @@
 """The schemas of the hidden Markov models and of their transitions.
 
 An HMM with a matrix, an IOHMM and an HSMM are saved flat, with the fields of their parts as their
-own keys. Any other part is saved as itself, under the key "transition" or "_initial".
+own keys. Any other part, such as that of an HSMM with inputs, is saved as itself,
+under the key "transition" or "_initial".
 """
 
 import dataclasses
@@ -25,6 +26,7 @@ from seqppl.transitions._successors import Successors
 
 def _flat_keys(model: HMM) -> Keys:
     initial, transitions, flat = model.initial_part, model.transitions, model._has_short_paths()
+    flat = flat and not (isinstance(transitions, Durations) and transitions.reads_inputs)
     matrix: Any = getattr(transitions, "between", transitions) if flat else Matrix()
     unused = ("initial",) * initial.is_stationary + ("final",) * (not matrix.can_end)
     plain = type(initial) is Initial and not initial.reads_inputs
@@ -221,6 +223,7 @@ SCHEMAS = [
         take=_iohmm_keys,
     ),
     Schema("Driver", "transitions._inputs:InputEncoder", "design centre unit"),
+    Schema("JoinedEncoder", "transitions._inputs", "design centre unit parts places"),
     _TRANSITIONS,
     _MATRIX,
     Schema(
