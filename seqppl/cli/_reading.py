@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from seqppl import datasets
+from seqppl.data._arguments import as_steps
 from seqppl.data._chronology import only_dates, ranks_within
 from seqppl.data._csv import read_table
 from seqppl.data._frames import order, select
@@ -37,7 +38,8 @@ def read(options: argparse.Namespace, family: str) -> Sequences:
         )
         lines = frame.index[order(len(frame), select(frame, by, "--by"), None, False).source]
         return data._with(_rows=data._in_time(lines.to_numpy(object)))
-    return Sequences.from_frame(frame, observations=observe, by=by, time=time, gaps=options.gaps)
+    data = Sequences.from_frame(frame, observations=observe, by=by, time=time, gaps=options.gaps)
+    return as_steps(data)
 
 
 def _by_its_dates(frame: pd.DataFrame, by: list[str], observe: list[str]) -> pd.DataFrame:

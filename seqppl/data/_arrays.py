@@ -17,12 +17,14 @@ class Arrays(NamedTuple):
     """One sequence of T steps, where T is at least 1. Those from `length` on are padding.
 
     Observations are NaN where they are missing, which includes the padding. Inputs are
-    `[T, ...]`, or a dict of `[T]` by name. Read them with `columns` or `padded_inputs`.
+    `[T, ...]`, or a dict of `[T]` by name. Read them with `columns` or `padded_inputs`. `elapsed`
+    is each step's time since the one before, for a model that reads time.
     """
 
     observations: Float[Any, "T D"] | None
     inputs: Any = None
     length: Int[Array, ""] | None = None
+    elapsed: Float[Any, " T"] | None = None
 
     @property
     def size(self) -> int:

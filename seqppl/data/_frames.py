@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from seqppl.data._chronology import order_of_frame
 from seqppl.data._frequency import Frequency, own_frequency
@@ -19,7 +19,7 @@ from seqppl.runtime._arguments import listing
 class Ordered(NamedTuple):
     """`source` is each step's position in the frame, or -1 where it fills a gap.
 
-    `listed` and `frequency` are what `Sequences` keeps under those names.
+    `Sequences` keeps the last four under the same names.
     """
 
     source: Int[np.ndarray, " N"]
@@ -28,6 +28,8 @@ class Ordered(NamedTuple):
     times: pd.Series | None
     listed: Int[np.ndarray, " N"] | None = None
     frequency: Frequency | None = None
+    refusal: str | None = None
+    warning: str | None = None
 
     def take(self, columns: pd.DataFrame) -> pd.DataFrame:
         return columns.reset_index(drop=True).reindex(self.source).reset_index(drop=True)
@@ -108,6 +110,7 @@ def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: b
         keys = [by.iloc[:, i].to_numpy() for i in range(by.shape[1])]
         sequence = pd.Series(sequence).groupby(keys, sort=False).ngroup().to_numpy()
     times, rank = None, np.arange(rows)
+    refusal = warning = None
     if time is not None and rows:
         require_values(time, "a time")
         times = read_times(time.iloc[:, 0])
@@ -117,21 +120,64 @@ def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: b
     first = np.diff(sequence, prepend=-1) != 0
     ids = None if by is None else by.iloc[source[first]].reset_index(drop=True)
     if times is not None:
+        if (repeated := ~first & (np.diff(rank[source], prepend=-1) == 0)).any():
+            refusal = _repeats(times.iloc[source], source, repeated, by is not None)
+            source = _ties_in_order(source, rank[source], sequence, repeated)
         times = times.iloc[source]
-        for row in np.flatnonzero(~first & (np.diff(rank[source], prepend=-1) == 0))[:1]:
-            raise ValueError(
-                f"The time {times.iloc[row]} is repeated in column {times.name!r}, in rows "
-                f"{times.index[row - 1]} and {times.index[row]}. Drop or merge the repeats, name "
-                "the column of ids (`by`, or --by) if they belong to different sequences, or name "
-                "no time column, to take the rows as they stand."
-            )
-        if fill:
-            places, times = fill_gaps(times, first)
+        if fill and refusal is None:
+            try:
+                places, times, warning = fill_gaps(times, first)
+            except ValueError as error:
+                places, refusal = np.arange(rows), str(error)
             spread = np.full(len(times), -1)
             spread[places] = source
             source, sequence = spread, np.repeat(sequence, np.diff(places, append=len(times)))
         times = times.reset_index(drop=True)
-    return Ordered(source, np.bincount(sequence, minlength=int(by is None)), ids, times)
+    lengths = np.bincount(sequence, minlength=int(by is None))
+    return Ordered(source, lengths, ids, times, refusal=refusal, warning=warning)
+
+
+def _repeats(
+    times: pd.Series, source: np.ndarray, repeated: Bool[np.ndarray, " N"], has_ids: bool
+) -> str:
+    """Why the rows are not steps. Many repeats far apart are several sequences, for any model."""
+    row = repeated.argmax()
+    message = (
+        f"The time {times.iloc[row]} is repeated in column {times.name!r}, in rows "
+        f"{times.index[row - 1]} and {times.index[row]}. Drop or merge the repeats, name "
+        "the column of ids (`by`, or --by) if they belong to different sequences, or name "
+        "no time column, to take the rows as they stand."
+    )
+    apart = repeated & (np.diff(source, prepend=0) > 1)
+    if not has_ids and apart.sum() >= max(10, len(source) / 10):
+        raise ValueError(message)
+    return message
+
+
+def _ties_in_order(
+    source: np.ndarray, rank: np.ndarray, sequence: np.ndarray, repeated: Bool[np.ndarray, " N"]
+) -> Int[np.ndarray, " N"]:
+    """Rows of one time keep their order or, in a sequence that is newest first, are reversed."""
+    later = ~repeated & (np.diff(sequence, prepend=-1) == 0)
+    moves = np.diff(source, prepend=0) * later
+    rises, falls = (np.bincount(sequence, x) > 0 for x in (moves > 0, moves < 0))
+    return source[
+        np.lexsort((np.where((falls & ~rises)[sequence], -source, source), rank, sequence))
+    ]
+
+
+def without_missing_inputs(ordered: Ordered) -> Ordered:
+    """Inputs cannot fill a gap, so then the rows stand as they are, and are not steps."""
+    if ordered.times is None or (kept := ordered.source >= 0).all():
+        return ordered
+    return ordered._replace(
+        source=ordered.source[kept],
+        lengths=Layout(ordered.lengths).totals(kept).astype(int),
+        times=ordered.times[kept].reset_index(drop=True),
+        refusal=f"There is no row for the time {ordered.times.iloc[kept.argmin()]}, and inputs "
+        'cannot be missing. Add the row, or set gaps to "ignore".',
+        warning=None,
+    )
 
 
 def tidy(*groups: dict[Any, Any]) -> pd.DataFrame:

@@ -30,7 +30,8 @@ class Rows(NamedTuple):
     """Some steps of the data, in its order.
 
     `origins` has each row's process, chunk, row within the chunk, and sequence. `symbolic` lists
-    the columns of `observations` that hold symbols.
+    the columns of `observations` that hold symbols. `times` has one column, of the time since
+    each sequence began, or none.
     """
 
     origins: Int[np.ndarray, "N 4"]
@@ -38,6 +39,7 @@ class Rows(NamedTuple):
     weights: Float[np.ndarray, " N"]
     labels: Shaped[np.ndarray, " N"]
     observations: Shaped[np.ndarray, "N D"]
+    times: Float[np.ndarray, "N _"]
     channels: tuple[Hashable, ...] | None
     symbolic: tuple[int, ...]
     inputs: Inputs | None
@@ -74,14 +76,19 @@ class Rows(NamedTuple):
             _inputs=self.inputs,
             _labels=self.labels if pd.notna(self.labels).any() else None,
             _weights=self.weights[starts] if (self.weights != 1).any() else None,
-            _times=None,
+            _times=pd.Series(self.times[:, 0], name="time") if self.times.size else None,
             _origins=self.origins[:, :3],
             **links,
         )
 
 
 def rows_of(
-    data: Sequences, process: int, chunk: int, symbolic: tuple[int, ...] | None, inputs: bool
+    data: Sequences,
+    process: int,
+    chunk: int,
+    symbolic: tuple[int, ...] | None,
+    inputs: bool,
+    elapsed: Float[np.ndarray, " N"] | None = None,
 ) -> Rows:
     """All of a chunk's rows. Without `symbolic` they have no observations."""
     layout, weights = data.layout, data.step_weights()
@@ -93,6 +100,7 @@ def rows_of(
         np.broadcast_to(1.0, layout.size) if weights is None else weights,
         np.broadcast_to(np.nan, layout.size) if data._labels is None else data._labels,
         np.zeros((layout.size, 0)) if symbolic is None else data.cells(),
+        np.zeros((layout.size, 0)) if elapsed is None else layout.running(elapsed)[:, None],
         None if symbolic is None else data._channels,
         symbolic or (),
         data._inputs if inputs else None,
@@ -143,7 +151,7 @@ def _joined(parts: list[Rows]) -> Rows:
     parts = [_in_order(part, first.observations.shape[1], channels) for part in parts]
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("origins", "priorities", "weights", "observations")
+        for name in ("origins", "priorities", "weights", "observations", "times")
     }
     # As objects, so that one chunk's lack of labels does not turn another's into floats.
     alike = len({part.labels.dtype for part in parts}) == 1

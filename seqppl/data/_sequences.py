@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl.data import _chronology, _entries, _frames
+from seqppl.data import _chronology, _elapsed, _entries, _frames
 from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
@@ -34,6 +34,7 @@ class Sequences:
     them names, as in `{"alive": [1, 2, 3]}`: in the labels or, without any, in the observations.
 
     A pandas index of dates puts the steps in order of time. Results keep the order of the rows.
+    A model in continuous time reads that index, or else `times`: numbers or dates that never fall.
 
     >>> Sequences([[1.0, float("nan"), 3.0], [4.0]], labels=[["low", None, "high"], None])
     Sequences(2 sequences, 4 steps, 1 channel, 1 value missing, 2 steps labelled)
@@ -45,6 +46,14 @@ class Sequences:
     """Each step's position in its sequence as the user listed it, unless that was by time."""
     _frequency: Frequency | None = None
     """That of the index which gave the times."""
+    _refusal: str | None = None
+    """Why the rows are not even steps. It is raised for any reader but a model that reads time."""
+    _warning: str | None = None
+    """What those same readers are told of the gaps that were filled."""
+    _filled = False
+    """Whether steps that are no row of the frame fill gaps. A model that reads time drops them."""
+    _timed = False
+    """Whether it is as a model that reads time takes it, so that the times are part of the data."""
 
     def __init__(
         self,
@@ -52,11 +61,14 @@ class Sequences:
         inputs: Any = None,
         labels: Any = None,
         *,
+        times: Any = None,
         weights: Any = None,
         groups: Any = None,
         sets: Any = None,
     ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
+        flat = isinstance(times, list | tuple) and len(times) and np.ndim(times[0]) == 0
+        arguments["times"] = [times] if flat else times
         given = {k: _entries.entries_of(k, v) for k, v in arguments.items() if v is not None}
         self.layout = Layout(_entries.common_lengths(given))
         _entries.check_alignment(given)
@@ -82,7 +94,9 @@ class Sequences:
             self._labels = with_named_sets(self._labels, sets)
         elif sets is not None:
             self._observations = with_named_sets(self._observations, sets)
-        if (order := _chronology.order_of_entries(given, self.layout)) is not None:
+        if "times" in given:
+            self._times, self._frequency = _elapsed.joined_times(given["times"], self.layout), None
+        elif (order := _chronology.order_of_entries(given, self.layout)) is not None:
             vars(self).update(self._taken(order), _listed=self.layout.step[order])
         self._protect()
 
@@ -104,10 +118,12 @@ class Sequences:
         """Read a pandas or Polars frame with one row per step. The arguments are column names.
 
         `by` tells sequences apart; they keep the order in which they first appear. `time` orders
-        the steps, and a repeated time is an error. `group` says whose parameters a sequence shares,
-        and `weights` how much it counts in a fit. `sets` names sets of states, as in `Sequences`.
+        the steps. `group` says whose parameters a sequence shares, and `weights` how much it counts
+        in a fit. `sets` names sets of states, as in `Sequences`.
         With `gaps="fill"` the times must lie on a regular grid, and each time that is skipped
-        becomes a step with nothing observed. With `gaps="ignore"` each row is one step.
+        becomes a step with nothing observed. With `gaps="ignore"` each row is one step. A model
+        refuses uneven or repeated times when it reads them, unless it is in continuous time: that
+        takes each row at its own time, and fills nothing.
 
         >>> frame = pd.DataFrame({"year": [2003, 2000, 2001], "count": [7, 4, 5]})
         >>> Sequences.from_frame(frame, observations="count", time="year").observations
@@ -121,18 +137,14 @@ class Sequences:
         groups = _frames.select_one(frame, group, "group")
         ids, times = _frames.select(frame, by, "by"), _frames.select_one(frame, time, "time")
         ordered = _frames.steps_of(frame, ids, times, gaps == "fill")
+        if driving is not None:
+            _frames.require_values(driving, "inputs")
+            ordered = _frames.without_missing_inputs(ordered)
         layout = Layout(ordered.lengths)
 
         def split(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
             return None if columns is None else layout.split(to_array(ordered.take(columns)))
 
-        if driving is not None:
-            _frames.require_values(driving, "inputs")
-            if ordered.times is not None and (ordered.source < 0).any():
-                raise ValueError(
-                    f"There is no row for the time {ordered.times.iloc[ordered.source.argmin()]}, "
-                    'and inputs cannot be missing. Add the row, or set gaps to "ignore".'
-                )
         steps = None if driving is None or seen is not None or known is not None else ordered.source
         blank = None if steps is None else layout.split(steps)
         data = cls(split(seen), blank, split(known), sets=sets)
@@ -141,6 +153,8 @@ class Sequences:
         data._channels = None if seen is None else tuple(seen.columns)
         data._ids, data._times = ordered.ids, ordered.times
         data._listed, data._frequency = ordered.listed, ordered.frequency
+        data._refusal, data._warning = ordered.refusal, ordered.warning
+        data._filled = bool((ordered.source < 0).any())
         data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
         if groups is not None:
             data._groups = one_each(data, groups, "group", ordered.source)
@@ -230,6 +244,16 @@ class Sequences:
     def step_weights(self) -> Float[np.ndarray, " N"] | None:
         """Each row's weight, which is its sequence's."""
         return None if self._weights is None else self._weights[self.layout.sequence]
+
+    def elapsed(self, unit: Any = None) -> Float[np.ndarray, " N"]:
+        """Each row's time since the one before, or 0 for a first. Dates need a `unit`."""
+
+        def make() -> Float[np.ndarray, " N"]:
+            found = _elapsed.elapsed_times(self._times, self.layout, unit, self.locate)
+            found.flags.writeable = False
+            return found
+
+        return self.cached(("elapsed", unit), make)
 
     def _with(self, **changes: Any) -> "Sequences":
         changed = object.__new__(type(self))

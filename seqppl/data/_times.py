@@ -12,7 +12,6 @@ from pandas.tseries.api import guess_datetime_format
 
 from seqppl.data._frequency import Frequency, as_offset, calendar_offset, dates_after, in_zone
 from seqppl.data._packing import Layout
-from seqppl.runtime._arguments import warn
 
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
 _DAY = np.timedelta64(1, "D")
@@ -124,14 +123,14 @@ def _dates(column: pd.Series, layout: str | None) -> pd.Series:
 
 def fill_gaps(
     times: pd.Series, first: Bool[np.ndarray, " N"]
-) -> tuple[Int[np.ndarray, " N"], pd.Series]:
-    """Each row's place once the skipped steps are put in, and the times of all the steps.
+) -> tuple[Int[np.ndarray, " N"], pd.Series, str | None]:
+    """Each row's place once the skipped steps are put in, all the steps' times, and any warning.
 
     `times` rises within each sequence, and `first` marks where one begins. The step is the
     shortest interval between rows, and every other interval must be a multiple of it.
     """
     if first.all():
-        return np.arange(len(times)), times
+        return np.arange(len(times)), times, None
     ticks, advance = _clock(times)
     intervals = np.diff(ticks, prepend=ticks[0])
     inner = intervals[~first]
@@ -145,12 +144,13 @@ def fill_gaps(
     if (rare := len(shortest) < 0.1 * len(inner)) or off.max() > _JITTER:
         offset = calendar_offset(times, first)
         if offset is not None:  # Such as each month's last business day.
-            return np.arange(len(times)), times
+            return np.arange(len(times)), times, None
         row = np.where(first, np.inf, exact).argmin() if rare else off.argmax()
         raise ValueError(
             f"The times in {times.name!r} are not evenly spaced: {_move(times, row)}. "
-            f"Resample them. {_IGNORE}"
+            f"Resample them, or use transitions.Continuous, which reads them. {_IGNORE}"
         )
+    warning = None
     if counts.sum() > 2 * len(times) + 50:
         growth = (
             f"Filling the gaps in {times.name!r} turns {len(times):,} rows into "
@@ -158,7 +158,7 @@ def fill_gaps(
         )
         if counts.sum() > 20 * len(times) + 1000:
             raise ValueError(f"{growth} Correct that time, or split the sequence there. {_IGNORE}")
-        warn(f"{growth} {_IGNORE}")
+        warning = f"{growth} {_IGNORE}"
     places = np.cumsum(counts.astype(int)) - 1
     before = np.searchsorted(places, np.arange(places[-1] + 1), side="right") - 1
     skipped = np.arange(len(before)) - places[before]
@@ -169,7 +169,7 @@ def fill_gaps(
             resolution = np.gcd.reduce(inner)
             offsets = (offsets / resolution).round().astype(np.int64) * resolution
         filled.iloc[np.flatnonzero(new)] = advance(filled[new], offsets)
-    return places, filled
+    return places, filled, warning
 
 
 def times_ahead(
@@ -231,20 +231,15 @@ def _numbers(times: pd.Series) -> _Clock:
     return numbers, lambda t, n: (t + n).round(max(digits, 0)).astype(t.dtype)
 
 
-def _compact_dates(times: pd.Series) -> _Clock | None:
-    """Numbers such as 202312 and 20231231 are counted as dates: 202401 comes next."""
+def spelled_dates(times: pd.Series) -> pd.Series | None:
+    """The dates that numbers such as 202312 and 20231231 spell, if they all do."""
     width = len(str(int(times.max())))
     if width not in (6, 8, 10, 12, 14) or (times % 1 != 0).any():
         return None
     years, rest = np.divmod(times.to_numpy(np.int64), 10 ** (width - 4))
     if years.min() < 1700 or years.max() > 2199:
         return None
-    layout = "%Y%m%d%H%M%S"[: width - 2]
-
-    def read(numbers: pd.Series) -> pd.Series:
-        return pd.to_datetime(numbers.astype("int64").astype(str), format=layout, errors="coerce")
-
-    dates = read(times)
+    dates = _read_compact(times, _compact_format(times))
     if dates.isna().any():
         if width == 6 and np.ptp(years) and rest.min() >= 1 and rest.max() <= 53:
             raise ValueError(
@@ -252,10 +247,25 @@ def _compact_dates(times: pd.Series) -> _Clock | None:
                 f"evenly from one year to the next. Write each week's first day. {_IGNORE}"
             )
         return None
-    ticks, advance = _clock(dates)
+    return dates
+
+
+def _compact_format(times: pd.Series) -> str:
+    return "%Y%m%d%H%M%S"[: len(str(int(times.max()))) - 2]
+
+
+def _read_compact(numbers: pd.Series, layout: str) -> pd.Series:
+    return pd.to_datetime(numbers.astype("int64").astype(str), format=layout, errors="coerce")
+
+
+def _compact_dates(times: pd.Series) -> _Clock | None:
+    """Numbers that spell dates are counted as dates: after 202312 comes 202401."""
+    if (dates := spelled_dates(times)) is None:
+        return None
+    (ticks, advance), layout = _clock(dates), _compact_format(times)
 
     def later(numbers: pd.Series, offsets: np.ndarray) -> np.ndarray:
-        text = pd.DatetimeIndex(advance(read(numbers), offsets)).strftime(layout)
+        text = pd.DatetimeIndex(advance(_read_compact(numbers, layout), offsets)).strftime(layout)
         return text.astype("int64").astype(numbers.dtype).array
 
     return ticks, later

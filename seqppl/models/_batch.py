@@ -74,7 +74,7 @@ def _folded(batch: Batch, size: int) -> Batch:
 
 def folded(model: Any, batch: Batch, often: bool = False) -> Batch:
     """Split into blocks ahead of time, if the model reads each step by itself and that pays."""
-    by_step = model.node_emission() is not None
+    by_step = model.node_emission() is not None and not model.has_exact_times
     return batch.folded(model.num_chain_states(), often) if by_step else batch
 
 

@@ -21,6 +21,7 @@ from seqppl.chain._edges import is_shared, mapped
 from seqppl.chain._lanes import Steps
 from seqppl.data._arrays import Arrays
 from seqppl.data._chunks import Chunks
+from seqppl.data._elapsed import signed_elapsed
 from seqppl.data._entries import length_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, to_array, to_pandas
@@ -50,33 +51,38 @@ class Traced(NamedTuple):
     model: Any
     observations: Any
     inputs: Any
+    elapsed: Any = None
 
 
-def chain(model: Any, observations: Any, inputs: Any, length: Any) -> Chain:
-    size = num_steps(observations, inputs, length)
-    return _chain(*_prepared(model, observations, inputs, length, size), length, size)
+def chain(model: Any, observations: Any, inputs: Any, length: Any, times: Any) -> Chain:
+    size = num_steps(observations, inputs, length, times)
+    return _chain(*_prepared(model, observations, inputs, length, times), length, size)
 
 
-def log_prob(model: Any, observations: Any, inputs: Any, labels: Any, length: Any) -> Array:
+def log_prob(
+    model: Any, observations: Any, inputs: Any, labels: Any, length: Any, times: Any
+) -> Array:
     if isinstance(observations, Sequences | Chunks):
-        if any(x is not None for x in (inputs, labels, length)):
-            raise TypeError("Sequences carry their own inputs, labels and lengths.")
+        if any(x is not None for x in (inputs, labels, length, times)):
+            raise TypeError("Sequences carry their own inputs, labels, lengths and times.")
         data = model.as_sequences(observations)
         _require_labels(model, data._labels)
         return _log_prob(*_packed(model, data, True), None, None)
-    size = num_steps(observations, inputs, length)
+    size = num_steps(observations, inputs, length, times)
     _require_labels(model, labels)
     codes = (
         None if labels is None else _checked_labels(labels, len(model.state_names), size, length)
     )
-    return _log_prob(*_prepared(model, observations, inputs, length, size), length, codes)
+    return _log_prob(*_prepared(model, observations, inputs, length, times), length, codes)
 
 
-def inherited_chain(model: Any, observations: Any, inputs: Any, length: Any) -> Chain:
+def inherited_chain(model: Any, observations: Any, inputs: Any, length: Any, times: Any) -> Chain:
     """What `super().chain` gives a subclass of one of the package's models, such as `HMM`."""
     parent: Any = next(filter(is_ours, type(model).__mro__))
     if model._fitted_columns is not None:
         raise TypeError(f"{type(model).__name__} has no base class with a chain to build on.")
+    if model.reads_time or times is not None:
+        raise TypeError("A chain of your own is not given the times. Subclass Continuous instead.")
     batch = unwrap(parent.batch_of_arrays)(model, _arrays(observations, inputs, length))
     size = num_steps(observations, inputs, length)
     return _as_chain(unwrap(parent.potentials)(model, batch), length, size)
@@ -117,6 +123,8 @@ def _first_lane(source: Batch | Traced, length: Any) -> Batch:
     if isinstance(source, Batch):
         return source.lanes(slice(1))
     model, arrays = source.model, _arrays(source.observations, source.inputs, length)
+    if source.elapsed is not None:
+        arrays = arrays._replace(elapsed=_resized(source.elapsed, arrays.size))
     if model.conditional:
         return model.batch_of_arrays(arrays)
     infinite = jnp.isinf(arrays.observations)  # type: ignore[arg-type]
@@ -148,12 +156,15 @@ def _arrays(observations: Any, inputs: Any, length: Any) -> Arrays:
 
 
 def _prepared(
-    model: Any, observations: Any, inputs: Any, length: Any, size: int
+    model: Any, observations: Any, inputs: Any, length: Any, times: Any
 ) -> tuple[Any, Batch | Traced]:
-    if not is_traced((observations, inputs, length)) and not holds_codes(model, observations):
+    if times is not None and not model.reads_time:
+        raise ValueError("This model is in discrete time, so it would ignore times.")
+    traced = is_traced((observations, inputs, length, times))
+    if not traced and not holds_codes(model, observations):
         if isinstance(inputs, Mapping):
             inputs = pd.DataFrame({name: _first(x, None) for name, x in inputs.items()})
-        given = (None if x is None else [_first(x, length)] for x in (observations, inputs))
+        given = (None if x is None else [_first(x, length)] for x in (observations, inputs, times))
         return _packed(model, model.as_sequences(_in_order(*given)), False)
     require_values(model)
     if observations is None and not model.conditional:
@@ -170,12 +181,26 @@ def _prepared(
     require_resolved_without_origins(model, "in traced data")  # By the origins of its fit,
     model = model.with_origins(None)
     require_resolved_without_origins(model, "in traced data")  # and by those of its values.
-    return compiled_form(model), Traced(model, _numbers("observations", observations), inputs)
+    elapsed = None if times is None else _elapsed(times, length, model.time_unit)
+    observations = _numbers("observations", observations)
+    return compiled_form(model), Traced(model, observations, inputs, elapsed)
 
 
-def _in_order(observations: Any, inputs: Any) -> Sequences:
+def _elapsed(times: Any, length: Any, unit: Any) -> Float[Any, " T"]:
+    """Traced times cannot be refused, so if they are out of order the result is NaN."""
+    if not is_traced((times, length)):
+        return Sequences(times=[_first(times, length)]).elapsed(unit)
+    if is_traced(times):
+        times = jnp.asarray(times)
+        gaps = jnp.diff(times, prepend=times[:1]).astype(float)
+    else:  # Any of the steps may be padding.
+        gaps = signed_elapsed(times, unit)
+    return jnp.where(gaps < 0, jnp.nan, gaps)
+
+
+def _in_order(observations: Any, inputs: Any, times: Any = None) -> Sequences:
     """Labels, `length` and a chain's steps go by position, so no dates may move the rows."""
-    if (data := Sequences(observations, inputs))._listed is not None:
+    if (data := Sequences(observations, inputs, times=times))._listed is not None:
         raise ValueError("The rows' dates are not in order. Sort them, or give Sequences.")
     return data
 
@@ -227,7 +252,7 @@ def _numbers(name: Any, steps: Any) -> Any:
     return array
 
 
-def num_steps(observations: Any, inputs: Any, length: Any) -> int:
+def num_steps(observations: Any, inputs: Any, length: Any, times: Any = None) -> int:
     """The number of steps, once the arguments' shapes are found to agree."""
     if isinstance(observations, Sequences):
         raise TypeError("A Chain is of one sequence, given as arrays. For Sequences, use infer.")
@@ -236,6 +261,7 @@ def num_steps(observations: Any, inputs: Any, length: Any) -> int:
     given = [(name, x) for name, x in given if x is not None]
     if not given:
         raise TypeError("Give the observations or the inputs of one sequence.")
+    given += [] if times is None else [("times", times)]
     for name, x in given:
         most = {"observations": 2, "inputs": np.inf}.get(name, 1)
         if np.isscalar(x) or not 1 <= getattr(x, "ndim", 1) <= most:

@@ -5,6 +5,7 @@ from typing import Any
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.parameters._paths import Module, children_of, replace, with_children
+from seqppl.transitions import Transitions
 
 
 def matched_parts(model: Module, states: int, data: Sequences) -> Module:
@@ -21,6 +22,20 @@ def matched_parts(model: Module, states: int, data: Sequences) -> Module:
 def held_emission(model: Any) -> Any:
     """The first `Emission` among its fields, or None."""
     return next((x.part for x in children_of(model) if isinstance(x.part, Emission)), None)
+
+
+def timed_parts(model: Any) -> list[Any]:
+    """The transitions that read time, at any depth. A chain of one's own is not given the times."""
+    if vars(model).get("_fitted_columns") is not None and model.writes_chain:
+        return []
+    parts = [x.part for x in children_of(model) if not isinstance(x.part, Emission)]
+    return [
+        found
+        for part in parts
+        for found in (
+            [part] * part.reads_time if isinstance(part, Transitions) else timed_parts(part)
+        )
+    ]
 
 
 def without_origins(part: Module) -> Module:

@@ -36,7 +36,13 @@ from seqppl.runtime._devices import time_scan
 from seqppl.transitions import Initial, Matrix, Transitions
 from seqppl.transitions._assembly import chosen_parts, initial_probs
 from seqppl.transitions._inputs import InputEncoder
-from seqppl.transitions._lanes import ChainInputs, chain_potentials, chain_statistics
+from seqppl.transitions._lanes import (
+    ChainInputs,
+    chain_potentials,
+    chain_statistics,
+    given_evidence,
+    with_intervals,
+)
 from seqppl.transitions._successors import Successors
 
 _INITIAL_PATHS = {"probs": "initial", "weight": "initial_weight"}
@@ -134,15 +140,22 @@ class HMM(Model):
         return self.transitions.can_end
 
     def simulate(
-        self, length: Any = None, sequences: int | None = None, *, inputs: Any = None, seed: int = 0
+        self,
+        length: Any = None,
+        sequences: int | None = None,
+        *,
+        inputs: Any = None,
+        times: Any = None,
+        seed: int = 0,
     ) -> Sequences:
         """Draw sequences, with their states as labels. `length` is one number, or one for each.
 
         A model that reads inputs takes `inputs` instead: `Sequences`, a frame, or a list with an
         entry per sequence. A model with `final` draws the lengths too or, given them, conditions
-        on them.
+        on them. A model that reads time takes `times`: those of one sequence, a list of them, or
+        `Sequences`. A transition that is timed exactly gets a row at its time.
         """
-        return _simulation.simulate(self, length, sequences, inputs, seed)
+        return _simulation.simulate(self, length, sequences, inputs, times, seed)
 
     def with_parameters(self, values: Mapping[str, Any]) -> Self:
         if isinstance(values, Mapping) and (table := self.successors) is not None:
@@ -201,7 +214,8 @@ class HMM(Model):
         else:
             node = log_densities(self.emission, batch.observed)
         chain = Potentials(start, node, edge, stop, batch.steps, substates)
-        return clamped(chain._replace(node=chain.repeat_substates(node)), batch.labels)
+        chain = clamped(chain._replace(node=chain.repeat_substates(node)), batch.labels)
+        return given_evidence(self.transitions, batch.inputs, chain)
 
     def statistics(self, batch: Batch, expectations: Expectations) -> Values:
         assert batch.observed is not None
@@ -224,6 +238,7 @@ class HMM(Model):
     def batch_of_arrays(self, arrays: Arrays) -> Batch:
         inputs = self._inputs(lambda x: x.traced_rows(arrays)[..., None])
         observed = None if arrays.observations is None else encode_arrays(self.emission, arrays)
+        inputs = with_intervals(self.transitions, inputs, arrays)
         return Batch(observed, None, arrays.steps, inputs=inputs)
 
     def substates_per_state(self) -> int:
@@ -238,8 +253,8 @@ class HMM(Model):
     def _require_room(self, batch: Batch, steps: Steps) -> None:
         emitted = 1 if batch.observed is None else self.emission.scores_per_state()
         entries = -(-self.num_transitions() // self.num_chain_states())
-        each = max(emitted, entries if self.transitions.reads_inputs else 1)
-        each = max(each, self.transitions.scores_per_state())
+        by_step = self.transitions.reads_inputs or self.transitions.reads_time
+        each = max(emitted, entries if by_step else 1, self.transitions.scores_per_state())
         require_room(steps, self.num_chain_states(), each, entries)
 
     # These run on the host.
@@ -271,13 +286,15 @@ class HMM(Model):
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = self.num_chain_states()
         encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
-        key = "batches", encoding, self.state_names, clamp, states, time_scan.value
+        timing = self.reads_time, self.time_unit, self.has_exact_times
+        key = "batches", encoding, timing, self.state_names, clamp, states, time_scan.value
         return data.cached(key, make)
 
     def packed_inputs(self, data: Sequences) -> ChainInputs | None:
         """What the start and the transitions read of the data, as a batch's `inputs`."""
         self._require_valid(data)
-        return self._inputs(lambda encoder: data.layout.pack(encoder.rows(data), 0))
+        inputs = self._inputs(lambda encoder: data.layout.pack(encoder.rows(data), 0))
+        return with_intervals(self.transitions, inputs, data)
 
     def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:
         """A batch's `inputs` for one lane, in which the transitions' columns have these values."""

@@ -46,9 +46,8 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
     def guess_path() -> Int[np.ndarray, " N"]:
         initial, sticky = np.full(count, 1 / count), _sticky(model.transitions.between_visits())
         started = with_values(model.emission, emission())
-        return _best_path(
-            build(model.state_names, started, initial=initial, transition=sticky), data
-        )
+        plainer = build(model.state_names, started, initial=initial, transition=sticky)
+        return _best_path(plainer, _row_by_row(data))
 
     values: Values = {}
     for child in model._chain_parts():
@@ -91,6 +90,13 @@ def _sticky(part: Transitions) -> Any:
         return 0.9 * np.eye(count) + 0.1 / count
     possible = or_staying(part.possible_transitions())
     return 0.9 * eye_array(count) + possible.multiply(0.1 / possible.sum(1)[:, None])
+
+
+def _row_by_row(data: Sequences) -> Sequences:
+    """With each row as one step, whatever its time."""
+    if not data._timed:
+        return data
+    return data.cached("row by row", lambda: data._with(_refusal=None, _timed=False))
 
 
 def _best_path(model: Model, data: Sequences) -> Int[np.ndarray, " N"]:

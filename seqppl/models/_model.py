@@ -119,12 +119,39 @@ class Model(Part):
         """The states' names. A state's code is its place in this list."""
         return list(self.state_names)
 
-    def chain(self, observations: Any = None, inputs: Any = None, *, length: Any = None) -> Chain:
+    @property
+    def reads_time(self) -> bool:
+        """Whether it is in continuous time: it takes rows at their own times, and fills no gaps."""
+        return bool(_held.timed_parts(self))
+
+    @property
+    def time_unit(self) -> Any:
+        """The unit in which it counts times that are dates, or None."""
+        return next((part.time_unit for part in _held.timed_parts(self)), None)
+
+    @property
+    def has_exact_times(self) -> bool:
+        """Whether some transitions are timed exactly, so that the edges depend on the evidence."""
+        return any(part.reads_evidence for part in _held.timed_parts(self))
+
+    def elapsed(self, data: Any) -> list[Float[np.ndarray, " T"]]:
+        """For each sequence, each step's time since the one before, in the model's unit.
+
+        It is 0 at a first step. In discrete time it is 1 at all the others.
+        """
+        data = self.as_sequences(data)
+        ones = (data.layout.step > 0).astype(float)
+        return data._split(data.elapsed(self.time_unit).copy() if self.reads_time else ones)
+
+    def chain(
+        self, observations: Any = None, inputs: Any = None, *, length: Any = None, times: Any = None
+    ) -> Chain:
         """The log-potentials of one sequence. The parameters and the arguments may be traced.
 
         Observations are `[T]` or `[T, channels]`, and NaN is missing. Inputs are `[T, F]`, or a
         dict of `[T]` by name. Steps from `length` on are padding, and may hold anything. An HSMM's
-        chain has several `substates` for each state; `decide` sums over them.
+        chain has several `substates` for each state; `decide` sums over them. A model that reads
+        time takes `times[T]`. Concrete ones are subtracted in float64, and may be dates.
 
         >>> import seqppl as sp
         >>> model = sp.HMM(2, sp.emissions.Poisson([2, 10]), initial="stationary",
@@ -133,7 +160,7 @@ class Model(Part):
         [0, 0, 1, 1]
         """
         function = _function.inherited_chain if self.writes_chain else _function.chain
-        return function(self, observations, inputs, length)
+        return function(self, observations, inputs, length, times)
 
     def log_prob(
         self,
@@ -142,6 +169,7 @@ class Model(Part):
         labels: Any = None,
         *,
         length: Any = None,
+        times: Any = None,
     ) -> Float[Array, ""]:
         """What `log_likelihood` means, as a JAX scalar, for `jit`, `grad`, `vmap` or NumPyro.
 
@@ -156,7 +184,7 @@ class Model(Part):
         >>> jax.grad(log_prob)(jnp.array([2.0])).round(3).tolist()
         [1.0]
         """
-        return _function.log_prob(self, observations, inputs, labels, length)
+        return _function.log_prob(self, observations, inputs, labels, length, times)
 
     def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
         """The posterior over each sequence's states. Labels count only with `clamp=True`."""
@@ -264,7 +292,7 @@ class Model(Part):
         """A list of arrays is read as inputs by a conditional model, and else as observations."""
         if isinstance(data, Chunks):
             raise TypeError("This takes one chunk at a time. Call it on each, in a loop.")
-        return as_sequences(data, "inputs" if self.conditional else "observations")
+        return as_sequences(data, "inputs" if self.conditional else "observations", self.reads_time)
 
     def batches(self, data: Sequences, clamp: bool) -> tuple[Batch, tuple[Batch, ...]]:
         """The whole batch and, if it is large, its tiles. `clamp` adds the labels and weights."""

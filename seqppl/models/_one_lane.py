@@ -22,7 +22,8 @@ def suits(model: Any, batch: Batch) -> bool:
 
 
 def log_prob(model: Any, batch: Batch) -> Float[Array, ""]:
-    if (emission := model.node_emission()) is None or batch.observed is None:
+    emission = model.node_emission()
+    if emission is None or batch.observed is None or model.has_exact_times:
         chain = model.potentials(batch)
     else:
         chain = model.potentials(batch._replace(observed=None))

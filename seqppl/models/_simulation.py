@@ -18,21 +18,28 @@ from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import generator, whole_number, within_machine, within_memory
 from seqppl.transitions._distribution import is_built_in
+from seqppl.transitions._jumps import with_exact_times
 from seqppl.transitions._probabilities import draw_lengths
 
 
-def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: int) -> Sequences:
+def simulate(
+    model: Any, length: Any, sequences: int | None, inputs: Any, times: Any, seed: int
+) -> Sequences:
     """`HMM.simulate`. A path is a draw from the posterior given only the inputs and the length."""
     require_values(model := model.compacted())
     sequences = None if sequences is None else whole_number("sequences", sequences)
     rng = generator(seed)
-    if inputs is None:
+    if model.reads_time:
+        data = model.as_sequences(given_times(length, sequences, inputs, times))
+    elif times is not None:
+        raise ValueError("This model is in discrete time. Give simulate a length, and no times.")
+    elif inputs is None:
         lengths = _lengths(model, length, sequences, rng)
         data = Sequences(labels=[np.zeros(length, np.int8) for length in lengths])
     elif length is not None or sequences is not None:
         raise ValueError("The inputs say how long the sequences are. Give them or a length.")
     else:
-        data = given_inputs(inputs)
+        data = model.as_sequences(given_inputs(inputs))
     data = emptied(model, data)
     layout, states = data.layout, model.state_names
     model = (model if layout.size else model.matched_to(data)).with_origins(data)
@@ -41,6 +48,9 @@ def simulate(model: Any, length: Any, sequences: int | None, inputs: Any, seed: 
         compiled_form(model), batch, (), data, len(states), substates=model.substates_per_state()
     )
     path = ChainMixture(chains).sample(1, rng)[:, 0]
+    if model.has_exact_times:
+        data, path = with_exact_times(model.transitions, data, path, rng)
+        layout = data.layout
     observations = model.emission.draw_observations(path, rng, data)
     drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
     return data._with(_observations=drawn._observations, _labels=drawn._labels)
@@ -50,6 +60,33 @@ def given_inputs(inputs: Any) -> Sequences:
     """From `Sequences`, one sequence's frame, or a list with an entry for each sequence."""
     given = Sequences(inputs=[inputs]) if is_frame(inputs) else inputs
     return given if isinstance(given, Sequences) else Sequences(inputs=given)
+
+
+def given_times(length: Any, sequences: int | None, inputs: Any, times: Any) -> Sequences:
+    """One sequence's times may serve for several `sequences`, or for each one of `inputs`."""
+    given = None if inputs is None else given_inputs(inputs)
+    if isinstance(times, Sequences) and given is None:
+        given, times = times, None
+    if length is not None or (times is None and given is None):
+        raise ValueError("This model reads time, so give simulate times=, and no length.")
+    if given is not None and sequences not in (None, len(given)):
+        raise ValueError(f"There are inputs or times for {len(given)} sequences, not {sequences}.")
+    if times is None:
+        return given  # type: ignore[return-value]
+    timed = times if isinstance(times, Sequences) else Sequences(times=times)
+    count = sequences or len(timed) if given is None else len(given)
+    if len(timed) == 1:
+        _require_room(count, count * timed.layout.size)
+        timed = timed._only(np.zeros(count, int))
+    elif len(timed) != count:
+        raise ValueError(f"There are times for {len(timed)} sequences, not {count}.")
+    if given is None:
+        return timed
+    for i in np.flatnonzero(given.lengths != timed.lengths)[:1]:
+        raise ValueError(
+            f"Sequence {i} has {given.lengths[i]} steps of inputs, but {timed.lengths[i]} times."
+        )
+    return given._with(_times=timed._times, _frequency=None, _filled=False)
 
 
 def emptied(model: Any, data: Sequences) -> Sequences:

@@ -23,7 +23,7 @@ def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator)
     start, given = Start(len(model.state_names), data, rng, attempt), values_of(model)
     others = None
     if model._fitted_columns is not None:
-        observations, inputs, _ = rows_of(model, data)
+        observations, inputs, *_ = rows_of(model, data)
         start = dataclasses.replace(start, observations=observations, inputs=inputs)
         others = starts_of_parts(model, start) if is_overridden(model, "init") else None
     guess = starting_values(model, start, others=others)

@@ -9,12 +9,13 @@ from jaxtyping import Int
 
 from seqppl.data._labels import label_cells
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._emission import with_emissions
+from seqppl.emissions._emission import Emission
 from seqppl.models._held import held_emission
 from seqppl.parameters._given import distinct_names
 from seqppl.parameters._overrides import is_overridden
-from seqppl.parameters._paths import children_of, replace, values_of
+from seqppl.parameters._paths import Child, children_of, values_of, with_children
 from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.transitions import Transitions
 from seqppl.transitions._successors import require_sparse
 
 Order = Int[np.ndarray, " n"]
@@ -50,7 +51,11 @@ def named_by_observations(model: Any, data: Sequences) -> Any:
 
 
 def with_names(model: Any, names: tuple[Hashable, ...]) -> Any:
-    return replace(with_emissions(model, lambda x: x.with_state_names(names)), state_names=names)
+    def named(child: Child) -> Any:
+        names_states = isinstance(child.part, Emission | Transitions)
+        return child.part.with_state_names(names) if names_states else child.part
+
+    return with_children(model, named, state_names=names)
 
 
 def shows_states(model: Any) -> bool:
@@ -71,7 +76,7 @@ def custom_parts(part: Any) -> Iterator[list[str]]:
 
     Such a method may single out a state, whatever the axes say. The package's own never do.
     """
-    if is_overridden(part, "log_prob", "potentials", "chain", "default_priors"):
+    if is_overridden(part, "log_prob", "potentials", "generator", "chain", "default_priors"):
         yield list(values_of(part))
         return
     for child in children_of(part):

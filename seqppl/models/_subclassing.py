@@ -43,7 +43,7 @@ def adopt_chain(kind: Any) -> None:
         self: Any, observations: Any = None, inputs: Any = None, *, length: Any = None
     ) -> Any:
         if type(self)._own_chain is own:
-            return _function.chain(self, observations, inputs, length)
+            return _function.chain(self, observations, inputs, length, None)
         # A subclass has called this through super(), on arrays that are ready.
         size = _function.num_steps(observations, inputs, length)
         return own(self, observations, inputs, size if length is None else length)

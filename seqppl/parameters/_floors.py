@@ -82,7 +82,7 @@ def floored(
         resolution = own.floor if own.is_probability and own.floor is not None else 1
         floor = PSEUDOCOUNT * resolution / (sequences if own.potential == "start" else steps)
         inner: Any = untied(block)
-        if path in regressed:
+        if path in regressed and isinstance(inner, Rows):
             soft = _floored_rows(inner, floor).floor
             inner = Intercepts(**vars(_floored_rows(inner, _LEAST)), soft=soft)
         elif isinstance(inner, Rows):

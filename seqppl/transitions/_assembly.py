@@ -55,10 +55,13 @@ def chosen_parts(
     initial = initial if isinstance(initial, Initial) else Initial(initial)
     if initial.is_stationary and transition.can_end:
         raise ValueError("A chain that ends has no stationary start. Give initial or leave it out.")
+    if transition.reads_time and (transition.can_end or transition.substates > 1):
+        raise ValueError("Transitions that read time can have no final and no substates.")
     if transition.can_end and transition.reads_inputs:
         raise ValueError(
             "Transitions that read inputs cannot end: sequences end with their inputs."
         )
+    transition = transition.with_state_names(states)
     initial, transition = initial.with_shapes(len(states)), transition.with_shapes(len(states))
     transition.require_valid(None)
     if initial.is_stationary:
@@ -73,7 +76,8 @@ def initial_probs(initial: Initial, transitions: Transitions) -> Any:
     if not initial.is_stationary:
         return initial.probs
     values = values_of(transitions)
-    needed = [values["probs"]] if is_built_in(transitions) else values.values()
+    by_inputs = ("weight", "network.weights") if is_built_in(transitions) else ()
+    needed = [x for path, x in values.items() if path not in by_inputs]
     if any(x is None for x in needed):
         return None
     if is_traced(transitions):

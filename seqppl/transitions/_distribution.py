@@ -23,6 +23,7 @@ from seqppl.parameters._precision import as_working_dtype, compiled_form, is_tra
 from seqppl.parameters._start import Start
 from seqppl.runtime._compiled import compiled
 from seqppl.transitions._inputs import InputEncoder
+from seqppl.transitions._intervals import Interval, row_intervals
 
 StepInputs = Float[Array, " F"] | None
 
@@ -41,6 +42,9 @@ class StateDistribution(Part):
     input_encoder: InputEncoder = host_only(init=False)
     reads_inputs: bool = eqx.field(static=True, default=False, init=False)
     _num_states: int = eqx.field(static=True, default=0, init=False)
+
+    reads_time: ClassVar[bool] = False
+    """Set this to True in transitions whose methods take the `elapsed` time after their inputs."""
 
     _role: ClassVar[Literal["initial", "transition"]]
     shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {"m_step": ("potentials",)}
@@ -71,7 +75,7 @@ class StateDistribution(Part):
         """
         raise NotImplementedError
 
-    def statistics(self, counts: Float[Array, "*K K"], inputs: StepInputs) -> PyTree:
+    def statistics(self, counts: Float[Array, "*K K"], inputs: StepInputs, *elapsed: Any) -> PyTree:
         """What `m_step` needs of one step, from its expected `counts`. The steps' are added up.
 
         `counts` has the shape of the potentials. A part that reads no inputs is called only once,
@@ -140,7 +144,7 @@ class StateDistribution(Part):
 def is_built_in(part: StateDistribution) -> bool:
     """Whether all its potentials are the package's, which are valid at any input."""
     inner = [x.part for x in children_of(part) if isinstance(x.part, StateDistribution)]
-    return not is_overridden(part, "potentials") and all(map(is_built_in, inner))
+    return not is_overridden(part, "potentials", "generator") and all(map(is_built_in, inner))
 
 
 def has_concrete_values(part: Part) -> bool:
@@ -148,11 +152,19 @@ def has_concrete_values(part: Part) -> bool:
     return all(x is not None for x in values) and not is_traced(values)
 
 
-def step_potentials(part: StateDistribution, inputs: StepInputs) -> Float[Array, "*K K"]:
+def step_arguments(part: StateDistribution, step: StepInputs | Interval) -> tuple:
+    """What the part's methods take of one step. Unless it is told otherwise, that lasts 1."""
+    if isinstance(step, Interval):
+        return tuple(step)
+    return (step, jnp.ones(())) if part.reads_time else (step,)
+
+
+def step_potentials(part: StateDistribution, step: StepInputs | Interval) -> Float[Array, "*K K"]:
     """The part's potentials for one step, with their shape checked."""
     name, expected = type(part).__name__, part._potentials_shape()
-    with noting_absent_inputs(part, "potentials", inputs):
-        found = part.potentials(inputs)
+    arguments = step_arguments(part, step)
+    with noting_absent_inputs(part, "potentials", arguments[0]):
+        found = part.potentials(*arguments)
     if (shape := getattr(found, "shape", None)) != expected:
         got = type(found).__name__ if shape is None else shape
         raise ValueError(f"{name}.potentials must return an array of shape {expected}, got {got}.")
@@ -165,13 +177,17 @@ def sampled_probabilities(
     """The probabilities at steps from all over the data. None if values or inputs are lacking."""
     if not has_concrete_values(part):
         return None
-    rows, driving = None, np.ones(1, bool)
-    if part.reads_inputs:
+    rows: Any = None
+    driving = np.ones(1, bool)
+    if part.reads_inputs or part.reads_time:
         if data is None or not data.layout.size:
             return None
         picked = np.linspace(0, data.layout.size - 1, _CHECKED_ROWS).astype(int)
-        columns = part.input_design.matrix(data)[picked]
-        rows = as_working_dtype(part.input_encoder.standardised(columns))
+        if part.reads_time:
+            rows = jax.tree.map(lambda x: x[picked], row_intervals(part, data))
+        else:
+            rows = part.input_encoder.standardised(part.input_design.matrix(data)[picked])
+        rows = jax.tree.map(as_working_dtype, rows)
         driving = (data.layout.step[picked] == 0) == (part._role == "initial")
     with jax.core.eval_context():
         found = np.asarray(_probabilities(compiled_form(part), rows), float)
@@ -180,7 +196,7 @@ def sampled_probabilities(
 
 
 @compiled
-def _probabilities(part: StateDistribution, rows: Float[Array, "n F"] | None) -> Array:
+def _probabilities(part: StateDistribution, rows: Float[Array, "n F"] | Interval | None) -> Array:
     if rows is None:
         return jnp.exp(step_potentials(part, None))[None]
     return jnp.exp(jax.vmap(step_potentials, (None, 0))(part, rows))

@@ -112,6 +112,8 @@ class Durations(Transitions):
         self.duration = duration
         self.between = between if isinstance(between, Transitions) else Matrix(between)
         self.inputs = self._input_fields()["inputs"]
+        if self.between.reads_time:
+            raise ValueError("Durations count steps, so between them nothing can read time.")
         if self.between.can_end or self.between.substates > 1:
             raise ValueError("The transitions between visits can have no final and no durations.")
         listed = _listed_lengths(duration)

@@ -7,25 +7,48 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from seqppl.chain._lanes import Steps, sum_substates
+from seqppl.chain._lanes import Potentials, Steps, sum_substates
 from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
 from seqppl.chain._sparse import Sparse
 from seqppl.parameters._precision import with_structure
-from seqppl.transitions._distribution import StateDistribution, is_built_in, step_potentials
+from seqppl.transitions._distribution import (
+    StateDistribution,
+    is_built_in,
+    step_arguments,
+    step_potentials,
+)
 from seqppl.transitions._initial import Initial
+from seqppl.transitions._intervals import Interval, lane_intervals
 from seqppl.transitions._probabilities import stationary
 from seqppl.transitions._transitions import Transitions, square_matrix
 
-Lanes = Float[Array, "T F B"] | None
+Lanes = Float[Array, "T F B"] | Interval | None
 Mask = Bool[Array, "T B"]
 
 
 class ChainInputs(NamedTuple):
-    """The encoded inputs of the two parts. Those of a part that reads none are None."""
+    """The encoded inputs of the two parts. Those of a part that reads none are None.
+
+    Transitions that read time have an `Interval`.
+    """
 
     transition: Any = None
     initial: Any = None
+
+
+def with_intervals(transitions: Transitions, inputs: ChainInputs | None, source: Any) -> Any:
+    """The inputs of `Sequences` or `Arrays`, as transitions that read time take them."""
+    if not transitions.reads_time:
+        return inputs
+    return ChainInputs(lane_intervals(transitions, source), inputs and inputs.initial)
+
+
+def given_evidence(transitions: Transitions, inputs: ChainInputs, chain: Potentials) -> Potentials:
+    if not transitions.reads_evidence:
+        return chain
+    edge = transitions.given_evidence(chain.edge, chain.node, inputs.transition, chain.steps)  # type: ignore[arg-type]
+    return chain._replace(edge=edge)
 
 
 def chain_potentials(
@@ -89,8 +112,11 @@ def _potentials(part: StateDistribution, inputs: Lanes, driving: Mask | None) ->
     # The other steps have no gradient. But their inputs, such as padding or a first step's gap of
     # 0, may give an infinite slope, and 0 times that is NaN. So derivatives use a driving input.
     t, lane = jnp.unravel_index(driving.argmax(), driving.shape)
-    stand_ins = jnp.where(driving[:, None], inputs, inputs[t, :, lane, None])
-    return _mapped_safely(part, inputs, stand_ins)
+
+    def stand_ins(x: Array) -> Array:
+        return jnp.where(driving if x.ndim == 2 else driving[:, None], x, x[t, ..., lane, None])
+
+    return _mapped_safely(part, inputs, jax.tree.map(stand_ins, inputs))
 
 
 def _is_structured(part: Any) -> bool:
@@ -101,8 +127,12 @@ def _one_step(part: Any, inputs: Array | None) -> Array:
     return part.entry_potentials(inputs) if _is_structured(part) else step_potentials(part, inputs)
 
 
-def _mapped(part: StateDistribution, inputs: Lanes) -> Array:
-    return _at_every_step(lambda step: _one_step(part, step))(inputs)
+def _mapped(part: Any, inputs: Lanes) -> Array:
+    if not isinstance(inputs, Interval) or _is_structured(part):
+        return _at_every_step(lambda step: _one_step(part, step))(inputs)
+    rows = jax.tree.map(lambda x: jax.lax.collapse(jnp.moveaxis(x, -1, 1), 0, 2), inputs)
+    edges = part.many_potentials(rows)
+    return jnp.moveaxis(edges.reshape(*edges.shape[:2], *inputs.elapsed.shape), 2, 0)
 
 
 @jax.custom_jvp
@@ -116,7 +146,11 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 
 def _statistics(part: Any, counts: Array, inputs: Lanes, driving: Mask) -> PyTree:
-    statistics = part.entry_statistics if _is_structured(part) else part.statistics
+    def statistics(counts: Array, step: Any) -> PyTree:
+        if _is_structured(part):
+            return part.entry_statistics(counts, step)
+        return part.statistics(counts, *step_arguments(part, step))
+
     if inputs is None:
         return statistics(counts, None)
 

@@ -1,6 +1,6 @@
 """`Transitions`: the base of every part that takes a chain from one state to the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import equinox as eqx
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from seqppl.chain._lanes import Steps
 from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import compiled_only, host_only
@@ -19,8 +20,10 @@ from seqppl.transitions._distribution import (
     StateDistribution,
     StepInputs,
     has_concrete_values,
+    step_arguments,
     step_potentials,
 )
+from seqppl.transitions._intervals import Interval
 from seqppl.transitions._structure import Structure, plain_structure
 from seqppl.transitions._successors import Successors, Table, narrowed, require_dense, widened
 
@@ -45,6 +48,9 @@ class Transitions(StateDistribution):
     closed-form EM step, write `m_step` too, and `statistics` if it needs more than the counts.
 
     If few transitions are possible, write `successors` too. Then nothing is of size K by K.
+
+    A class that sets `reads_time = True` writes `potentials(inputs, elapsed)`. It gets the time
+    since the step before, and that earlier step's inputs. Dates are counted in its field `unit`.
 
     >>> import seqppl as sp
     >>> from numpyro.distributions import constraints
@@ -96,6 +102,28 @@ class Transitions(StateDistribution):
         """
         return 1
 
+    @property
+    def time_unit(self) -> Any:
+        """For a part that reads time: the `unit` in which it counts dates, if it has one."""
+        return getattr(self, "unit", None) if self.reads_time else None
+
+    def many_potentials(self, intervals: Interval) -> Float[Array, "K K n"]:
+        """The `potentials` of a part that reads time, for many steps. It may have a faster form."""
+        return jax.vmap(step_potentials, (None, 0), -1)(self, intervals)
+
+    @property
+    def reads_evidence(self) -> bool:
+        """Whether the model must pass the edges through `given_evidence`."""
+        return False
+
+    def given_evidence(self, edge: Array, node: Array, intervals: Interval, steps: Steps) -> Array:
+        """The edges `[T, K, K, B]`, where they depend on what the nodes `[T, K, B]` record."""
+        return edge
+
+    def with_state_names(self, names: tuple[Hashable, ...]) -> Self:
+        """The part for a model with these states, if one of its settings names any."""
+        return self
+
     def between_visits(self) -> "Transitions":
         """The part that chooses the next state. It is this one, unless it only adds durations."""
         return self
@@ -124,7 +152,7 @@ class Transitions(StateDistribution):
     def possible_transitions(self) -> Possible:
         """False for each transition that is known to be impossible. Sparse, if the part is."""
         shape = self._potentials_shape()
-        if self.reads_inputs or not has_concrete_values(self):
+        if self.reads_inputs or self.reads_time or not has_concrete_values(self):
             return self.rows_by_state(np.ones(shape, bool))
         with jax.core.eval_context():
             return self.rows_by_state(np.asarray(_constant_matrix(compiled_form(self))) > 0)
@@ -237,7 +265,7 @@ def table_statistics(
     rows = rows.reshape(states, -1)
     if not part.is_compact:
         rows = jnp.concatenate([widened(rows[:, :width], structure.table), rows[:, width:]], 1)
-    return part.statistics(rows, inputs)
+    return part.statistics(rows, *step_arguments(part, inputs))
 
 
 def square_matrix(part: Transitions) -> Float[Array, "K K"]:

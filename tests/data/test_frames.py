@@ -10,6 +10,7 @@ import seqppl as sp
 
 from_frame = sp.Sequences.from_frame
 nan = np.nan
+DISCRETE = sp.HMM(1, sp.emissions.Poisson())
 COLUMNS = {
     "site": ["b", "a", "b", "a", "b"],
     "day": [date(2024, 1, day) for day in (4, 2, 1, 1, 2)],
@@ -59,7 +60,7 @@ def test_inputs_follow_their_rows_and_forbid_gaps():
     data = from_frame(frame, **names, gaps="ignore")
     assert [[step["x"] for step in x] for x in data.inputs] == [[2, 4, 0], [3, 1]]
     with pytest.raises(ValueError, match="no row for the time 2024-01-03"):
-        from_frame(frame, **names)
+        DISCRETE.as_sequences(from_frame(frame, **names))
 
 
 def test_polars_keeps_its_time_zone_and_the_order_of_an_enum():
@@ -114,7 +115,7 @@ def test_no_column_is_lost_to_a_clash_of_names():
 )
 def test_bad_arguments(names, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        from_frame(FRAMES["pandas"], **{"observations": "count", **names})
+        DISCRETE.as_sequences(from_frame(FRAMES["pandas"], **{"observations": "count", **names}))
 
 
 def test_a_frame_needs_its_columns_named():

@@ -8,7 +8,8 @@ import seqppl as sp
 
 def steps(times, **options):
     frame = pd.DataFrame({"t": times, "y": np.arange(len(times))})
-    return sp.Sequences.from_frame(frame, observations="y", time="t", **options).to_frame()
+    data = sp.Sequences.from_frame(frame, observations="y", time="t", **options)
+    return sp.HMM(1, sp.emissions.Poisson()).as_sequences(data).to_frame()
 
 
 def six(start, frequency, zone=None):

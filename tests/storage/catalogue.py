@@ -251,6 +251,18 @@ def objects():
             transition_inputs=True,
             transition_weight=np.zeros((2, 2, 2)),
         ),
+        "continuous": [
+            sp.HMM(
+                ["well", "dead"],
+                em.Observed(),
+                initial=[1, 0],
+                transition=transitions.Continuous(
+                    [[0, 0.5], [0, 0]], weight=np.ones((2, 2, 1)), inputs=True, exact=["dead"]
+                ),
+            ),
+            transitions.Continuous(allowed=np.eye(2, k=1), exact=True, unit="day"),
+            sp.Sequences.from_frame(pd.DataFrame({"t": [0, 2, 5]}), observations="t", time="t"),
+        ],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
@@ -348,6 +360,7 @@ FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrate
 FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT["driven durations"] = 6
+FIRST_FORMAT["continuous"] = 6
 """For the objects that earlier fixtures lack."""
 
 

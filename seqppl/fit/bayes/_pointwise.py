@@ -29,7 +29,8 @@ def forms_of(model: Any) -> tuple[str, ...]:
     if model.conditional:
         return _FORMS[2:]
     emission = model.node_emission()
-    return _FORMS[1:] if emission is None or emission.num_lags() else _FORMS
+    builds = emission is None or emission.num_lags() or model.has_exact_times
+    return _FORMS[1:] if builds else _FORMS
 
 
 def counted_points(model: Any, data: Sequences) -> dict[str, Int[np.ndarray, " _"]]:

@@ -153,10 +153,11 @@ def _of_class(kind: type) -> list[Any]:
 
 
 def _contents(x: Any) -> Any:
-    """What an object holds, where no schema says so. The data's ids and times do not count."""
+    """What an object holds, where no schema says so. Times count only if they are read."""
     if isinstance(x, Sequences):
         cells = x._observations, x._channels, x._earlier, x._inputs, x._labels
-        return *cells, x.lengths, x._weights, x._groups
+        times = [x.elapsed("day")] if x._timed else []
+        return *cells, x.lengths, x._weights, x._groups, *times
     if isinstance(x, csr_array):
         return x.data, x.indices.astype(int), x.indptr.astype(int)
     if isinstance(x, partial):

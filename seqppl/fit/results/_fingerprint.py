@@ -24,7 +24,8 @@ class Fingerprint:
     """`size` is as a summary says it. A pooled fit's has one for each group too, in their order.
 
     `digest` is a SHA-256 of the lengths, observations, inputs, labels and weights, and of the
-    groups in a pooled fit. Files keep it, so the way that it is computed is part of their format.
+    groups in a pooled fit and the times in continuous time. Files keep it, so the way that it is
+    computed is part of their format.
     """
 
     size: str
@@ -79,7 +80,7 @@ def fitted_data(
         raise ValueError(
             f"{method} needs the data that was fitted ({known.size}), but got other data "
             f"({size_of(given)}). The observations, inputs, labels, weights and any pooled groups "
-            "must be the same, and in the same order."
+            f"{'and the times ' * given._timed}must be the same, and in the same order."
         )
     if known.labelled != _labelled(given, states):
         raise ValueError(
@@ -120,6 +121,8 @@ def _contents(data: Sequences, pooled: bool) -> Iterator[tuple[str, np.ndarray]]
             yield "set", np.array([len(states), *(x in states for x in found)])
     if data._weights is not None:
         yield "weights", data._weights
+    if data._timed:  # In any one unit, as the model has its own.
+        yield "elapsed", data.elapsed("day")
     if pooled and data._groups is not None:
         yield "groups", _as_numbers(data._groups)
     if (inputs := data._inputs) is not None:

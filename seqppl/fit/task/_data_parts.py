@@ -215,7 +215,9 @@ class Chunked:
 
         def rows(index: int, data: Sequences) -> Rows:
             symbolic = None if model.conditional else symbolic_columns(model, data)
-            return rows_of(data, self._process, index, symbolic, levels or model.conditional)
+            elapsed = data.elapsed(model.time_unit) if model.reads_time else None
+            inputs = levels or model.conditional
+            return rows_of(data, self._process, index, symbolic, inputs, elapsed)
 
         def own() -> tuple | None:
             found = sampled(self._shown(self.passes.numbered(rows)), levels)

@@ -43,8 +43,9 @@ SCHEMAS = [
         "Sequences",
         "data._sequences",
         "_layout=layout _observations _channels _labels _inputs _weights _ids _times _groups _rows "
-        "_cache _frequency _listed",
-        defaults={"_frequency": None, "_listed": None},
+        "_cache _frequency _listed _refusal _warning _filled _timed",
+        defaults=dict.fromkeys(["_frequency", "_listed", "_refusal", "_warning"])
+        | {"_filled": False, "_timed": False},
         check=_check_sequences,
     ),
     Schema("Inputs", "data._inputs", "names dense sparse"),

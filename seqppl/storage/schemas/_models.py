@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from seqppl.data._design import Design
+from seqppl.data._elapsed import checked_unit
 from seqppl.models._hmm import HMM
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._part import NetworkPart
 from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.runtime._arguments import non_negative, whole_number
-from seqppl.storage._schema import Keys, Schema, require
+from seqppl.storage._schema import Keys, Schema, are_indices, require
 from seqppl.storage.schemas._parameters import MODEL, PART
 from seqppl.transitions import Durations, Initial, Matrix, Regression, Transitions
 from seqppl.transitions._inputs import InputEncoder
@@ -166,6 +167,12 @@ def _check_hmm(model: Any) -> None:
     HMM(model.state_names, model.emission, initial=initial, transition=transitions)
 
 
+def _check_continuous(part: Any) -> None:
+    checked_unit(part.unit)
+    codes = part.exact_codes or ()
+    require(are_indices(codes, part._num_states), "The states in exact are not the model's")
+
+
 _HMM = Schema(
     "HMM",
     "models._hmm",
@@ -238,6 +245,13 @@ SCHEMAS = [
         "between duration longest _may_grow",
         extends=_TRANSITIONS,
         check=lambda x: whole_number("longest", x.longest),
+    ),
+    Schema(
+        "Continuous",
+        "transitions._continuous",
+        "rate weight allowed exact unit exact_codes whole_history",
+        extends=_TRANSITIONS,
+        check=_check_continuous,
     ),
     Schema(
         "Initial", "transitions._initial", "probs weight is_stationary", extends=_STATE_DISTRIBUTION
