@@ -79,7 +79,7 @@ def _stack(
 ) -> Arrays:
     lengths, step = layout.lengths[table], np.arange(size)[:, None]
     index = layout.starts[table][:, None] + np.minimum(step, lengths[:, None] - 1)
-    observations, inputs, _ = jax.tree.map(lambda x: np.moveaxis(x[index], 2, -1), rows)
+    observations, inputs, *_ = jax.tree.map(lambda x: np.moveaxis(x[index], 2, -1), rows)
     if observations is not None:
         observations = np.where((step < lengths[:, None])[:, :, None], observations, np.nan)
     return jax.tree.map(layout.placed, Arrays(observations, inputs, None if exact else lengths))

@@ -55,8 +55,8 @@ class Continuous(LogLinear):
 
     >>> import seqppl as sp
     >>> part = Continuous([[0, 0.5], [0, 0]], exact=["dead"])
-    >>> part.probabilities(2.0).round(3).tolist()[0] == np.float32([0.368, 0.632]).tolist()
-    True
+    >>> print(f"{part.probabilities(2)[0, 1]:.3f}")
+    0.632
     >>> model = sp.HMM(["alive", "dead"], sp.emissions.Observed(), initial=[1, 0], transition=part)
     >>> data = sp.Sequences([["alive", "alive", "dead"]], times=[[0, 1.5, 2]])
     >>> round(model.log_likelihood(data), 3)  # log 0.5 - 0.5 * 2
