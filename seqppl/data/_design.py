@@ -185,6 +185,13 @@ def null_directions(moments: Moments, chosen: Bool[np.ndarray, " F"]) -> tuple[i
     return null.shape[1], bool((np.abs(mean @ null) > 1e-7 * (1 + np.abs(mean).sum())).any())
 
 
+def varying_directions(moments: Moments) -> Float[np.ndarray, "n F"]:
+    """Weights give a sum of the regressors that is constant just if they are normal to these."""
+    sd = _units(moments)
+    spectrum, axes = np.linalg.eigh(moments.covariance / sd / sd[:, None])
+    return axes[:, spectrum >= _DEPENDENT].T * sd
+
+
 def _units(moments: Moments) -> Float[np.ndarray, " F"]:
     """Each regressor's sd or, if it is constant, its size."""
     size = np.where(moments.mean == 0, 1, np.abs(moments.mean))

@@ -18,6 +18,7 @@ from seqppl.fit.task._task import Task
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import Entries, untied
+from seqppl.parameters._copies import followers
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype
@@ -58,13 +59,15 @@ def _l1_units(problem: Problem, huber_widths: Values) -> Float[np.ndarray, " n"]
             units.append(np.ravel(block.unit * (huber_widths.get(path, 0) == 0))[block.index])  # type: ignore[attr-defined]
         else:
             units.append(np.zeros(len(block.index)))
-    return np.concatenate(units)
+    return np.concatenate(units + [np.zeros(len(x.index)) for x in problem.space.tied_rows])
 
 
 def regulariser(problem: Problem, penalty: Penalty, model: Model) -> Float[Array, ""]:
     """All of the objective but the misfit: the penalties, less the log prior."""
     total = -problem.space.log_prior(values_of(model))
     values = model.penalised_values(problem.batch)
+    for path, follows in followers(problem.space.copies).items():  # A shared value counts once.
+        values = values | {path: jnp.where(follows, 0, values[path])}
     for path, declared in model.declarations().items():
         if declared.penalised:
             w = values[path][(0,) * declared.tied]
@@ -98,7 +101,7 @@ def require_gradient(task: Task, problem: Problem, paths: Collection[str]) -> No
     if task.custom_paths is None or not paths:
         return
     terms = likelihood_term(task.parts or OneBatch(problem.batch), problem, start_of(problem))
-    owners = [path for (path, *_), block in problem.space.items() for _ in block.index]
+    owners = [path for path, count in problem.space.owners() for _ in range(count)]
     for path in (owners[i] for i in np.flatnonzero(~np.isfinite(terms[1]))):
         if path in paths and np.isfinite(terms[0]):
             raise ValueError(

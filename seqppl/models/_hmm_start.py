@@ -78,7 +78,8 @@ def at_origins_for_fit(model: Any, data: Sequences, held: Held) -> Any:
         fixed, priors = child.inward(held.fixed), child.inward(held.priors)
         if model.initial_part.is_stationary:  # It depends on every value, as a prior would.
             priors = dict.fromkeys(values_of(child.part)) | priors
-        own = held._replace(fixed=fixed, priors=priors)
+        tied = child.inward(dict.fromkeys(held.tied))
+        own = held._replace(fixed=fixed, priors=priors, tied=tied)
         parts.append(child.part.with_origins_for_fit(data, own))
     return replace(model, emission=emission, transitions=parts[0], initial_part=parts[1])
 

@@ -77,10 +77,12 @@ def floored(
     step can show, such as one in the number of trials."""
     (sequences, steps), blocks = counts.max(1), []
     regressed = {own.basis.probabilities for own in declared.values() if own.basis}
+    floors = {}
     for (path, *_), block in space.items():
         own = declared[path]
         resolution = own.floor if own.is_probability and own.floor is not None else 1
         floor = PSEUDOCOUNT * resolution / (sequences if own.potential == "start" else steps)
+        floors[path] = _LEAST if path in regressed else np.min(floor)
         inner: Any = untied(block)
         if path in regressed and isinstance(inner, Rows):
             soft = _floored_rows(inner, floor).floor
@@ -92,7 +94,11 @@ def floored(
         elif declared[path].constraint is constraints.nonnegative:
             inner = _floored_rates(inner, floor)
         blocks.append(inner if block is untied(block) else replace(block, block=inner))
-    return replace(space, blocks=tuple(blocks))
+    rows = (
+        replace(x, floor=as_working_dtype(min(floors[path] for path in x.paths)))
+        for x in space.tied_rows
+    )
+    return replace(space, blocks=tuple(blocks), tied_rows=tuple(rows))
 
 
 def _floored_rows(rows: Rows, total: Any) -> FlooredRows:

@@ -5,7 +5,7 @@ float64, and moves the parameters to match. The origin of an ordinary column is 
 are always in the user's units: `centred` and `uncentred` in `_parameters` carry them across.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -36,17 +36,19 @@ _TRUNCATED = (
 class Held(NamedTuple):
     """What a fit's caller has said about the parameters, by path and in the user's units.
 
-    `l1` and `l2` are the penalties on the weights, per observation.
+    `l1` and `l2` are the penalties on the weights, per observation. `fixed` marks the tied entries
+    too, since they must also keep their meaning, and `tied` has the paths that hold any.
     """
 
     fixed: Mapping[str, Bool[np.ndarray, "*shape"]]
     priors: Mapping[str, Distribution]
     l1: float = 0
     l2: float = 0
+    tied: Collection[str] = ()
 
     def under(self, prefix: str) -> "Held":
         fixed, priors = (under(prefix, dict(paths)) for paths in (self.fixed, self.priors))
-        return self._replace(fixed=fixed, priors=priors)
+        return self._replace(fixed=fixed, priors=priors, tied=under(prefix, set(self.tied)))
 
 
 class AtCentre(distributions.Normal):

@@ -83,10 +83,12 @@ class Part(QuickModule):
         states = len(getattr(self, "states", ()))
         return changed.with_shapes(states) if states else changed
 
-    def unconstrained(self, fixed: Any = None) -> tuple[Float[Array, " n"], Callable[[Any], Self]]:
+    def unconstrained(
+        self, fixed: Any = None, tied: Any = None
+    ) -> tuple[Float[Array, " n"], Callable[[Any], Self]]:
         """The free parameters as one unconstrained vector, and the function that goes back.
 
-        `fixed` lists paths, or maps them to masks, as in `fit_em`. A probability of 0 stays 0.
+        `fixed` and `tied` are as in `fit_em`. A probability of 0 stays 0.
 
         >>> import seqppl as sp
         >>> model = sp.HMM(2, sp.emissions.Poisson([2, 10]), initial=[1, 0],
@@ -95,7 +97,7 @@ class Part(QuickModule):
         >>> vector.shape, constrained(0 * vector).emission
         ((2,), Poisson(rate=[1.0, 1.0]))
         """
-        return unconstrained(self, fixed)
+        return unconstrained(self, fixed, tied)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         """What a fitter must know of each parameter, by path.

@@ -16,19 +16,21 @@ from seqppl.parameters._origins import require_resolved_without_origins
 from seqppl.parameters._paths import Module, replace, values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, is_traced, uncentred
 from seqppl.parameters._space import Space, join, space_of
+from seqppl.parameters._ties import Ties, checked_ties, tie_labels
 from seqppl.runtime._arguments import listing
 from seqppl.runtime._compiled import compiled
 
 
 def unconstrained(
-    part: Module, fixed: Any
+    part: Module, fixed: Any, tied: Any
 ) -> tuple[Float[Array, " n"], Callable[[Float[Array, " n"]], Module]]:
     values = values_of(part)
     if missing := [path for path, value in values.items() if value is None]:
         raise ValueError(f"There is no value for {listing(missing)}. Give one, or fit first.")
     require_resolved_without_origins(part, "in a vector")
     with jax.ensure_compile_time_eval():
-        space = _space_of(part, values, fixed)
+        space = _space_of(part, values, fixed, tied)
+        start = space.start() if space.ties() and not is_traced(values) else {}
     # The entries that are not free keep the part's own values, which may be traced.
     blocks = [_holding(block, join(paths, values)) for paths, block in space.items()]
     space = replace(space, blocks=tuple(blocks))
@@ -40,13 +42,13 @@ def unconstrained(
             )
         return with_values(part, _constrain(space, jnp.asarray(vector, float)))
 
-    return _unconstrain(space, jax.tree.map(as_working_dtype, values)), constrained
+    return _unconstrain(space, jax.tree.map(as_working_dtype, values | start)), constrained
 
 
 _constrain, _unconstrain = compiled(Space.constrain), compiled(Space.unconstrain)
 
 
-def _space_of(part: Any, values: Values, fixed: Any) -> Space:
+def _space_of(part: Any, values: Values, fixed: Any, tied: Any) -> Space:
     """The structure comes from concrete values, so a traced one has a stand-in with no zeros."""
     declared = part.declarations()
     known = {
@@ -61,9 +63,15 @@ def _space_of(part: Any, values: Values, fixed: Any) -> Space:
         floor = None if callable(own.floor) else own.floor
         scale = None if callable(own.scale) else own.scale
         declared[path] = own._replace(floor=floor, scale=scale, unused=unused, basis=None)
-    free = free_entries(declared, known, known, checked_fixed(fixed, known))
+    masks, groups = checked_fixed(fixed, known), tie_labels(tied, known)
+    if groups:
+        groups, masks = checked_ties(with_values(part, known), declared, groups, known, masks)
+    for path in (path for path in groups if path in masks and is_traced(values[path])):
+        if declared[path].constraint is constraints.simplex:
+            raise TypeError(f"{path!r} has both fixed and tied entries, so it cannot be traced.")
+    free, ties = free_entries(declared, known, known, masks), Ties(groups, {})
     # Moved back beforehand, so that the space is in the user's units whatever the origins are.
-    space = space_of(with_values(part, uncentred(part, known)), declared, free, {}, {})
+    space = space_of(with_values(part, uncentred(part, known)), declared, free, {}, {}, ties)
     if not space.size:
         raise ValueError("Every parameter is fixed.")
     return space

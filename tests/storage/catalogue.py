@@ -179,6 +179,9 @@ def objects():
         "tied prior": sp.sample_prior(
             sp.HMM(2, em.MultivariateGaussian(tied=True)), STRIPS, draws=4
         ),
+        "ties": sp.sample_prior(
+            poisson, COUNTS, tied={"emission.rate": [1, 1], "transition": 2 * np.eye(2)}, draws=4
+        ),
         "filter": _streamed(sp.Filter(nuts, lag=2), [12, None, 30]),
         "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
@@ -312,6 +315,7 @@ RESULTS = {
     "pooled": lambda x: (x.infer(GROUPED).marginals(), x.new_group().samples, x.group("a").samples),
     "prior": lambda x: x.summary().to_frame(),
     "tied prior": lambda x: x.samples,
+    "ties": lambda x: x.samples,
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
@@ -361,6 +365,7 @@ FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT["driven durations"] = 6
 FIRST_FORMAT["continuous"] = 6
+FIRST_FORMAT["ties"] = 6
 """For the objects that earlier fixtures lack."""
 
 

@@ -52,4 +52,6 @@ def can_pivot(tied: tuple[str, ...], held: Held) -> bool:
     if "intercept" in held.priors or tied == ("intercept",):
         return False
     fixed = held.fixed.get("intercept", np.False_)
+    if fixed.any() and {"intercept", "weight"} & set(held.tied):
+        return False
     return not fixed.any() or ("weight" in held.fixed and bool(held.fixed["weight"][fixed].all()))

@@ -260,6 +260,7 @@ def sample_prior(
     data: Any,
     *,
     fixed: Any = None,
+    tied: Any = None,
     priors: Any = None,
     pooled: Any = None,
     draws: int = 1000,
@@ -275,7 +276,7 @@ def sample_prior(
     >>> prior, prior.simulate(draws=1)
     (BayesianFit(the prior, 1,000 draws), [Sequences(1 sequence, 4 steps, 1 channel, 4 steps labelled)])
     """  # noqa: E501
-    task = BayesianTask(model, data, fixed, priors, pooled, seed)
+    task = BayesianTask(model, data, fixed, priors, pooled, seed, tied=tied)
     found = prior_draws(task.spec, whole_number("draws", draws), task.rng, progress)
     return BayesianFit(found, None if task.chunked else task.data, _PRIOR, {}, [])
 

@@ -38,6 +38,7 @@ def fit_nuts(
     data: Any,
     *,
     fixed: Any = None,
+    tied: Any = None,
     priors: Any = None,
     pooled: Any = None,
     chains: int = 4,
@@ -54,7 +55,7 @@ def fit_nuts(
     the best of their own short EM runs or, in a conditional model, near its values. Unless
     something tells the states apart, the draws are relabelled to agree with each other, and then
     sorted. `pooled` lists the parameters that vary by the data's groups, around a shared value.
-    `fixed`, `priors` and `checkpoint` are as in `fit_em`.
+    `fixed`, `tied`, `priors` and `checkpoint` are as in `fit_em`.
 
     >>> import seqppl as sp
     >>> counts = sp.datasets.earthquakes()["count"]
@@ -72,7 +73,7 @@ def fit_nuts(
     # Each chain takes a device, and all the data.
     first = jax.default_device(own_devices()[0]) if devices else nullcontext()
     with chosen_devices(devices if several_processes() else ()), first:
-        task = BayesianTask(model, data, fixed, priors, pooled, seed)
+        task = BayesianTask(model, data, fixed, priors, pooled, seed, tied=tied)
         kept = total * (task.entries + 8) + 2**16 + task.batch.steps.real.size
         within_memory(f"{chains:,} chains of {warmup:,} + {draws:,} draws", chains * kept)
 

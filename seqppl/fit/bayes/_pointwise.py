@@ -69,6 +69,9 @@ def log_priors(draws: Draws) -> Values:
     flat = centred(draws.spec.model, draws.to_fitted().values(flat, 1))
     flat = {path: as_working_dtype(x) for path, x in flat.items()}
     spaces = {paths[0]: space.only(paths) for paths in space.paths}
+    for rows in space.tied_rows:  # Rows that share ties have one prior, under their first path.
+        spaces = {p: x for p, x in spaces.items() if p not in rows.paths[1:]}
+        spaces[rows.paths[0]] = space.only(rows.paths)
     for (path,), block in pool.space.items() if pool else ():
         if pool and path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.
             spaces[path] = pool.space.only([path])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,9 +14,10 @@ from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.fit.task._centring import in_user_units
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
+from seqppl.parameters._copies import Copy, copied
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
-from seqppl.parameters._paths import prefixed, under
+from seqppl.parameters._paths import prefixed, replace, under
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Shear, Space, entries_block, join, separate
 from seqppl.runtime._compiled import compiled
@@ -38,12 +40,22 @@ class Pool(eqx.Module):
     def reported(self, shared: Values, own: Values) -> Values:
         """The spreads and each group's values, from the model's values and those of `space`."""
         values: Values = {}
+        typical, shifts, each = {}, {}, {}
         for paths, block in self.varying.items():
-            value, spread = join(paths, shared), own[SPREAD + paths[0]]
-            shifts = own[OFFSET + paths[0]] * _against(untied(block), spread)
-            each = separate(paths, jax.vmap(partial(block.shifted, value))(shifts))
-            values[SPREAD + paths[0]] = jnp.broadcast_to(spread, value.shape[: spread.ndim])
-            values |= {GROUP + path: x for path, x in each.items()}
+            path, spread = paths[0], own[SPREAD + paths[0]]
+            typical[path] = join(paths, shared)
+            shifts[path] = own[OFFSET + path] * _against(untied(block), spread)
+            each[path] = jax.vmap(partial(block.shifted, typical[path]))(shifts[path])
+            values[SPREAD + path] = jnp.broadcast_to(spread, typical[path].shape[: spread.ndim])
+        for rows in self.varying.tied_rows:
+            each = rows.applied(each, jax.vmap(partial(rows.shifted, typical))(shifts))
+        for paths in self.varying.paths:
+            values |= prefixed(GROUP[:-1], separate(paths, each[paths[0]]))
+        copies = self.varying.copies
+        values = copied(copies, values, GROUP)
+        values = copied(
+            (_for_spreads(x, values[SPREAD + x.target]) for x in copies), values, SPREAD
+        )
         for pivot in self.pivots:
             turn = ((values[GROUP + pivot.weight] - shared[pivot.weight]) * pivot.centre).sum(-1)
             level = values.get(GROUP + pivot.intercept, shared[pivot.intercept])
@@ -77,6 +89,7 @@ def pool_of(
 ) -> Pool:
     """`priors` has those of the spreads, and the default ones of the parameters themselves."""
     varying, blocks = space.only(pooled), {}
+    leaders = {path: x for rows in varying.tied_rows for path, x in rows.leaders().items()}
     for (path, *_), block in varying.items():
         block = untied(block)
         moves, unit = np.asarray(block.free), np.ones(())
@@ -88,6 +101,9 @@ def pool_of(
             if isinstance(own := priors.get(path), Normal):
                 usual = np.asarray(own.scale) / _PRIOR_WIDTH
         spreads = moves.sum(-1) > 1 if isinstance(block, Rows) else moves
+        if path in leaders:  # A tie moves as its first entry does, by the spread of that row.
+            leads = leaders[path][tuple(map(slice, moves.shape))]
+            moves, spreads = moves | leads, spreads | leads.any(-1)
         prior = priors.get(SPREAD + path, HalfNormal(as_working_dtype(usual)))
         blocks[SPREAD + path,] = entries_block(
             SPREAD + path, spreads * unit / 3, np.asarray(spreads), prior, constraints.positive
@@ -107,6 +123,14 @@ def draws_in_user_units(model: Model, flat: Values, fixed: Values) -> Values:
     if own := under(GROUP[:-1], flat):
         moved |= prefixed(GROUP[:-1], shifted_by_group(model, flat, own, -1))
     return moved
+
+
+def _for_spreads(copy: Copy, spreads: Any) -> Copy:
+    """Tied entries have one spread. A covariance has one for each entry of its diagonal."""
+    index = copy.index
+    if index.ndim > spreads.ndim:
+        index = index.diagonal(0, -2, -1) // index.shape[-1]
+    return replace(copy, index=index, offset=0)
 
 
 def _against(block: Block, spread: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
 from seqppl.parameters._declaration import STATE_AXES, Values
 from seqppl.parameters._given import shown
 from seqppl.parameters._precision import as_working_dtype
-from seqppl.parameters._space import Space, separate
+from seqppl.parameters._space import Space
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._compiled import compiled
 
@@ -94,11 +94,11 @@ def prior_draws(spec: Specification, count: int, rng: np.random.Generator, progr
 
 
 def _from_space(space: Space, count: int, rng: np.random.Generator) -> Values:
-    values: Values = {}
+    values = []
     for paths, block in space.items():
         drawn = as_working_dtype(_from_block(paths[0], untied(block), count, rng))
-        values |= separate(paths, np.broadcast_to(drawn, (count, *block.start.shape)))
-    return space.natural(values)
+        values.append(np.broadcast_to(drawn, (count, *block.start.shape)))
+    return space.natural(values, [as_working_dtype(x.draws(count, rng)) for x in space.tied_rows])
 
 
 def _from_block(path: str, block: Block, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -49,6 +49,7 @@ def fit_svi(
     data: Any,
     *,
     fixed: Any = None,
+    tied: Any = None,
     priors: Any = None,
     pooled: Any = None,
     guide: Callable[..., Any] | None = None,
@@ -78,7 +79,7 @@ def fit_svi(
     transformation = as_transformation(optimizer)
     if has_line_search(transformation):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
-    task = BayesianTask(model, data, fixed, priors, pooled, seed, progress)
+    task = BayesianTask(model, data, fixed, priors, pooled, seed, progress, tied)
     usual = int(np.clip(_ROOM // task.entries, 20, 1000))
     draws = whole_number("draws", usual if draws is None else draws)
     within_memory(f"{draws:,} draws", draws * task.entries)

@@ -54,6 +54,7 @@ class BayesianTask(Task):
         pooled: Any,
         seed: int,
         progress: bool = False,
+        tied: Any = None,
     ) -> None:
         if several_processes():
             raise ValueError(
@@ -72,7 +73,7 @@ class BayesianTask(Task):
             if model.conditional:
                 raise TypeError("A conditional model, such as a CRF or MEMM, cannot be pooled.")
             data, self.groups = model.as_sequences(data)._by_group()
-        super().__init__(model, data, fixed, priors, seed, progress=progress)
+        super().__init__(model, data, fixed, priors, seed, progress=progress, tied=tied)
         self._check_pooling()
         self.default_priors = self._default_priors()
         self._default_spreads: dict[str, Distribution] = {}
@@ -98,20 +99,21 @@ class BayesianTask(Task):
         )
 
     @cached_property
-    def symmetric(self) -> bool:
+    def sortable(self) -> bool:
         """The priors of the spreads, and a user's own default priors, may tell states apart too."""
         problem, states = self.first_target.problem, len(self.model.state_names)
+        own = self._custom_priors()
         return (
-            super().symmetric
+            super().sortable
             and self._spreads_are_symmetric()
-            and priors_are_symmetric(problem, self.declared, self._custom_priors(), states)
+            and priors_are_symmetric(problem, self.declared, own, states, self.tied_orders)
         )
 
     def target(self, start: Model) -> Target:
         problem = self.problem(start, self.default_priors, floors=False)
         at_start = [
-            np.full(len(block.index), self.declared[path].potential == "start")
-            for (path, *_), block in problem.space.items()
+            np.full(count, self.declared[path].potential == "start")
+            for path, count in problem.space.owners()
         ]
         if not self.pooled:
             return Target(problem, np.concatenate(at_start))
@@ -153,7 +155,7 @@ class BayesianTask(Task):
                 by_default = self.default_priors.keys() - self.priors.keys()
                 start = _with_empty_states_refilled(self, rivals[chain % len(rivals)], by_default)
                 start = _off_the_boundary(self, start)
-                if self.pooled:  # Their draws are left as they come, so all must begin alike.
+                if self.pooled or self.tied_orders:  # No relabelling follows, so all begin alike.
                     start = self.in_order(start, self.sorting(start).order)
                 targets.append(self.target(start))
         return targets
@@ -204,6 +206,9 @@ class BayesianTask(Task):
                 )
             if path not in free:
                 raise ValueError(f"{path!r} has no free entry, so it cannot vary by group.")
+        for paths in self.first.space.ties():
+            if len({path in self.pooled for path in paths}) > 1:
+                raise ValueError(f"{listing(paths)} share tied values, so pool all or none.")
         if self.pooled and len(self.groups) < 2:
             raise ValueError(f"Pooling needs several groups, got only {listing(self.groups)}.")
         for path, prior in self.spreads.items():

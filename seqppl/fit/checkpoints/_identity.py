@@ -19,6 +19,7 @@ class Call(NamedTuple):
 
     `data` is `Sequences`, or else the parts that a task reads in turn.
     `options` are the fitter's own: first its method's name, and last its optimiser, if it has one.
+    Any ties follow these.
     """
 
     model: Model

@@ -18,6 +18,7 @@ def fit_em(
     data: Any,
     *,
     fixed: Any = None,
+    tied: Any = None,
     priors: Any = None,
     restarts: int | None = None,
     max_iter: int = 1000,
@@ -31,10 +32,13 @@ def fit_em(
     A parameter that no `m_step` gives in closed form takes a few steps of L-BFGS in each iteration.
 
     `fixed` lists the paths of parameters that stay as given, or maps a path to a mask that is True
-    for the entries that do. `priors` maps paths to NumPyro distributions. The best of `restarts`
-    starts is returned: by default 10, or 1 if the emission is given or every step is labelled. A
-    run stops when the gain per observation falls below `tol`; with 0 it takes exactly `max_iter`
-    iterations. `data` may be `Chunks`.
+    for the entries that do. `tied` maps a path to integers of its shape: entries with the same
+    positive integer share one value, also under different paths, and 0 leaves an entry free.
+    `priors` maps paths to NumPyro distributions.
+
+    The best of `restarts` starts is returned: by default 10, or 1 if the emission is given or
+    every step is labelled. A run stops when the gain per observation falls below `tol`; with 0 it
+    takes exactly `max_iter` iterations. `data` may be `Chunks`.
 
     An interrupted fit goes on with `resume`. `checkpoint` names a file that keeps the progress, so
     that the same call goes on from there in another process.
@@ -48,7 +52,7 @@ def fit_em(
     if getattr(model, "conditional", False):
         raise TypeError(f"A {type(model).__name__} has no EM step. Use fit_gradient or fit_nuts.")
     model, data = with_room(model, data, fixed, priors, progress)
-    task = Task(model, data, fixed, priors, seed, progress=progress)
+    task = Task(model, data, fixed, priors, seed, progress=progress, tied=tied)
     starts = task.restarts(restarts)
 
     def work(checkpointer: Checkpointer) -> Fit:

@@ -34,10 +34,12 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     parts, whole = task.parts, problem
     problem = problem._replace(batch=parts.example()) if parts else task.folded(problem)
     outputs = _outputs(problem.model, problem.batch)
+    tied = {path for paths in problem.space.ties() for path in paths}
     numerical = [
         paths
         for paths, block in problem.space.items()
         if getattr(untied(block), "prior", None) is not None
+        or paths[0] in tied  # A closed form is the best value of each entry by itself.
         # A Dirichlet prior adds to counts, and a user's `m_step` may return probabilities.
         or paths[0] in task.priors.keys() & (task.custom_paths or ())
         or not set(paths) <= set(outputs.closed_forms)

@@ -40,6 +40,7 @@ def fit_gradient(
     *,
     objective: str | Loss = "likelihood",
     fixed: Any = None,
+    tied: Any = None,
     priors: Any = None,
     optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     l1: float = 0,
@@ -76,7 +77,7 @@ def fit_gradient(
     if l2 is None:
         l2 = isinstance(model, Model) and model.conditional and _has_weights(model)
     l1, l2 = non_negative("l1", l1), non_negative("l2", l2)
-    task = Task(model, data, fixed, priors, seed, l1 > 0, progress, (l1, l2))
+    task = Task(model, data, fixed, priors, seed, l1 > 0, progress, (l1, l2), tied)
     max_iter = whole_number("max_iter", max_iter)
     usual_tol = 1e-7 if ordinary and not model.conditional else 1e-6
     tol = non_negative("tol", usual_tol if tol is None else tol)
@@ -111,7 +112,7 @@ def fit_gradient(
             for width in widths:
                 as_curved = 0, l2 + l1 / (2 * width)  # The L2 penalty that curves as much.
                 with warnings.catch_warnings(action="ignore"):  # The fit's own task has warned.
-                    smooth = Task(start, data, fixed, priors, seed, True, progress, as_curved)
+                    smooth = Task(start, data, fixed, priors, seed, True, progress, as_curved, tied)
                 if not ordinary:
                     smooth.keep_sequences_whole(stages[-1].step_costs)
                 unrecorded = Progress(Checkpointer(), shown.bar)

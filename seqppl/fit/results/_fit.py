@@ -267,7 +267,11 @@ def finish(
     if task.fixed:
         masks = task.original.fixed.items()
         facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in masks)
-    arguments = FitArguments(task.data._with(), task.original.fixed, task.asked_priors, l1, l2)
+    if tied := task.asked_ties:
+        shared = np.count_nonzero(np.unique(np.concatenate(list(tied.values()), None)))
+        facts["tied"] = f"{counted(shared, 'shared value')} in {', '.join(tied)}"
+    asked = task.original.fixed, task.asked_priors, l1, l2
+    arguments = FitArguments(task.data._with(), *asked, tied=tied or None)
     model = task.original.expanded(model)
     results = model, best.log_likelihood, objective, best.history, best.status, aic, bic
     kept = None if task.chunked else arguments

@@ -36,8 +36,8 @@ _FLAT = 0.02  # A curvature that leaves a log, a logit or a standardised weight 
 class FitArguments(NamedTuple):
     """What a fitter was given beside the model, which standard errors need again.
 
-    If the states were reordered later, `order` has each one's fitted position, by which `fixed`
-    and `priors` still go.
+    If the states were reordered later, `order` has each one's fitted position, by which
+    `fixed`, `tied` and `priors` still go.
     """
 
     data: Sequences | Fingerprint
@@ -46,6 +46,7 @@ class FitArguments(NamedTuple):
     l1: float = 0
     l2: float = 0
     order: tuple[int, ...] | None = None
+    tied: Mapping[str, Any] | None = None
 
 
 class _WholeTask(Task):
@@ -58,9 +59,8 @@ def intervals(model: Model, arguments: FitArguments, level: float) -> pd.DataFra
     if arguments.l1:
         raise ValueError("A fit under l1 has corners, and no standard errors. Use l2 or fit_nuts.")
     with jax.enable_x64():
-        task = _WholeTask(
-            model, arguments.data, arguments.fixed, arguments.priors, 0, penalties=(0, arguments.l2)
-        )
+        asked = arguments.data, arguments.fixed, arguments.priors
+        task = _WholeTask(model, *asked, 0, penalties=(0, arguments.l2), tied=arguments.tied)
         problem = task.first
         if problem.space.size > _MOST:
             raise ValueError(
@@ -122,9 +122,9 @@ def _units(task: Task, curvatures: Float[np.ndarray, " n"]) -> Float[np.ndarray,
     Only a user's real parameter with no declared `scale` needs one.
     """
     unscaled = [
-        np.full(len(block.index), own.scale is None and own.constraint is constraints.real)
+        np.full(count, own.scale is None and own.constraint is constraints.real)
         & (path in (task.custom_paths or ()))
-        for (path, *_), block in task.first.space.items()
+        for path, count in task.first.space.owners()
         for own in [task.declared[path]]
     ]
     enlarged = np.concatenate(unscaled) & (curvatures > _NOISE)

@@ -3,7 +3,7 @@
 Every order of the states is a product of one swap and one rotation, so each check tries only these.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -50,9 +50,13 @@ def are_symmetric(declared: Declared, arrays: Values, states: int) -> bool:
 
 
 def priors_are_symmetric(
-    problem: Problem, declared: Declared, priors: Mapping[str, Distribution], states: int
+    problem: Problem,
+    declared: Declared,
+    priors: Mapping[str, Distribution],
+    states: int,
+    orders: Sequence[Order] | None,
 ) -> bool:
-    """Whether the `priors` of the problem's space give every order of the states one density."""
+    """Whether the `priors` of the problem's space give all `orders`, or all, one density."""
     if not priors or not (space := problem.space.only(priors)).size:
         return True
     values = _jittered(problem, 1)
@@ -62,7 +66,8 @@ def priors_are_symmetric(
         if not are_symmetric(declared, {path: x[end] for path, x in bounds.items()}, states):
             return False
     own = float(_log_prior(space, values))
-    others = (_log_prior(space, reordered(declared, values, x)) for x in generators(states))
+    orders = orders or generators(states)
+    others = (_log_prior(space, reordered(declared, values, x)) for x in orders)
     return all(np.isclose(own, float(x), rtol=2e-6, atol=1e-5) for x in others)
 
 

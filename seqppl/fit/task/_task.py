@@ -14,7 +14,7 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Result, checkpointed
 from seqppl.fit.checkpoints._identity import Call
-from seqppl.fit.task import _symmetry
+from seqppl.fit.task import _symmetry, _tying
 from seqppl.fit.task._arguments import checked_priors
 from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import in_user_units
@@ -25,7 +25,8 @@ from seqppl.fit.task._sorting import Sorting, sorting
 from seqppl.models._batch import are_narrow, folded
 from seqppl.models._model import Model
 from seqppl.models._starting import started
-from seqppl.models._states import custom_parts, shows_states
+from seqppl.models._states import Order, custom_parts, shows_states
+from seqppl.parameters._copies import copied, copies_of
 from seqppl.parameters._declaration import SUCCESSOR, Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, free_entries
 from seqppl.parameters._floors import floored, occasions
@@ -33,6 +34,7 @@ from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred, compiled_form, require_precision
 from seqppl.parameters._space import space_of
+from seqppl.parameters._ties import Ties, checked_ties
 from seqppl.posterior._tiles import are_folded
 from seqppl.runtime._arguments import whole_number, within_memory
 from seqppl.runtime._devices import several_processes, suited_device
@@ -46,7 +48,8 @@ class Task:
 
     `size` counts the observations, `declared` holds the declarations at the first start, and
     `first` is that start. Where the data is `chunked`, `data` and `batch` are only a sample of
-    it. `sparse` keeps one coordinate to each weight, as L1 needs.
+    it. `sparse` keeps one coordinate to each weight, as L1 needs. `ties` has the checked ties in
+    the shapes of `model`, and `asked_ties` in those of the user's.
 
     Where few transitions are possible, `model` is compact, and `original` leads back to the user's.
     """
@@ -64,11 +67,13 @@ class Task:
         sparse: bool = False,
         progress: bool = False,
         penalties: tuple[float, float] = (0, 0),
+        tied: Any = None,
     ) -> None:
         require_unforked()
         self.seed, self._sparse = whole_number("seed", seed, 0), sparse
         self.rng = np.random.default_rng(self.seed)
         self._adapt_model(model, data, progress)
+        self._tie_labels = _tying.labels_for(self.model, tied)
         self._check_arguments(fixed, priors)
         self._compact_model()
         self._encode_data(*penalties)
@@ -110,7 +115,9 @@ class Task:
     def _encode_data(self, l1: float, l2: float) -> None:
         """Measured from the origins that suit this fit, and packed into lanes."""
         priors = {path: x for path, x in self.priors.items() if not isinstance(x, AtCentre)}
-        held = Held(self.fixed, priors, l1 / self.size, l2 / self.size)
+        tied = {path for path, x in self._tie_labels.items() if x.any()}
+        masks = _tying.held_masks(self.fixed, self._tie_labels, self.given)
+        held = Held(masks, priors, l1 / self.size, l2 / self.size, tied)
         self.model = self.model.with_origins(self.data, held)
         self.batch, tiles = self.model.batches(self.data, True)
         tiled = tiles and not are_narrow(tiles)
@@ -122,7 +129,22 @@ class Task:
         if self.chunked:
             self.chunked.model = start
         self.declared = start.declarations(self.data)
+        self._check_ties(start)
         self.first = self.problem(start, declared=self.declared)
+
+    def _check_ties(self, start: Model) -> None:
+        """Only a start shows the shapes of the parameters that were given no value."""
+        self.asked_ties, self.ties = {}, Ties({}, {})
+        if not self._tie_labels:
+            return
+        whole, original = self.original.expanded(start), self.original
+        given = values_of(original.expanded(self.model))
+        self.asked_ties, fixed = checked_ties(
+            whole, whole.declarations(self.data), self._tie_labels, given, original.fixed
+        )
+        self.original, self.fixed = original._replace(fixed=fixed), original.narrowed(fixed)
+        self.ties = _tying.ties_at_origins(start, original.narrowed(self.asked_ties))
+        self.user_given |= set(self.asked_ties)  # No canonical form may rearrange these.
 
     # Starts.
 
@@ -144,7 +166,7 @@ class Task:
                 path: x._replace(basis=x.basis and x.basis._replace(mixing=None))
                 for path, x in declared.items()
             }
-        space = space_of(start, declared, free, self.priors, default_priors or {})
+        space = space_of(start, declared, free, self.priors, default_priors or {}, self.ties)
         if not space.size:
             raise ValueError("There is nothing to fit: every parameter is fixed.")
         if floors and self._occasions is not None:
@@ -197,6 +219,7 @@ class Task:
     ) -> Result:
         """`options` are the fitter's own, which a checkpoint must share."""
         asked = self.original.fixed, self.original.priors, self.seed
+        options = (*options, self.asked_ties) if self.asked_ties else options
         model, data = self.original.expanded(self.model), self.chunked or self.data
         call = Call(model, asked, options, data, self.labels, self.size)
         return checkpointed(work, self.rng, checkpoint, call.identity, call.usable_of_older)
@@ -244,7 +267,10 @@ class Task:
     def named(self, model: Model) -> Model:
         """The user's model, with the values of a compiled one: on the host, in the user's units."""
         values = {path: np.array(value) for path, value in values_of(model).items()}
-        return with_values(self.model, in_user_units(self.model, values, self.fixed))
+        values = in_user_units(self.model, values, self.fixed)
+        if self.ties.shifts:  # Tied entries with different origins were rounded differently.
+            values = copied(copies_of(Ties(self.ties.groups, {}), self.declared, ()), values)
+        return with_values(self.model, values)
 
     def canonical(self, values: Values) -> Values:
         """The values in the usual one of the forms that mean the same."""
@@ -252,9 +278,13 @@ class Task:
 
     def sorting(self, model: Model) -> Sorting:
         """The order in which to list a fitted model's states."""
-        if not self.symmetric:
+        if not self.sortable:
             return Sorting(np.arange(len(model.state_names)), None)
-        return sorting(with_values(model, self.canonical(values_of(model))), self.data, self.size)
+        found = sorting(with_values(model, self.canonical(values_of(model))), self.data, self.size)
+        if self.tied_orders is None:
+            return found
+        order = _tying.nearest_order(found.order, self.tied_orders)
+        return Sorting(order, f"{found.sorted_by}, as far as the ties allow")
 
     def in_order(self, model: Model, order: np.ndarray) -> Model:
         """The model with its values in `order`, and in canonical form. The names stay in place."""
@@ -296,12 +326,25 @@ class Task:
         return self.custom_paths is None or not self.summed(differs)
 
     @cached_property
+    def tied_orders(self) -> list[Order] | None:
+        """The other orders of the states that keep the ties, or None if all do."""
+        return _tying.orders_keeping(self.ties.groups, self.declared, len(self.model.state_names))
+
+    @property
     def symmetric(self) -> bool:
-        """Whether nothing tells the states apart: no label, value, mask, prior or structure."""
+        """Whether nothing at all tells the states apart."""
+        return self.sortable and self.tied_orders is None
+
+    @cached_property
+    def sortable(self) -> bool:
+        """Whether no label, value, mask, prior or structure tells the states apart.
+
+        Ties may, so long as they leave some states interchangeable.
+        """
         states, declared = len(self.model.state_names), self.declared
         if self.labels is not None or states == 1 or shows_states(self.model):
             return False
-        if any(SUCCESSOR in x.axes for x in declared.values()):
+        if any(SUCCESSOR in x.axes for x in declared.values()) or self.tied_orders == []:
             return False
         given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}
         allowed = {p: x.allowed for p, x in declared.items() if x.allowed is not None}
@@ -314,7 +357,9 @@ class Task:
         arrays = given, self.fixed, allowed, unused
         return (
             all(_symmetry.are_symmetric(declared, x, states) for x in arrays)
-            and _symmetry.priors_are_symmetric(self.first, declared, self.priors, states)
+            and _symmetry.priors_are_symmetric(
+                self.first, declared, self.priors, states, self.tied_orders
+            )
             and self.permutable
         )
 

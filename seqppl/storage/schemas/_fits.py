@@ -40,8 +40,8 @@ SCHEMAS = [
     Schema(
         "Setting",
         "fit.results._intervals:FitArguments",
-        "data fixed priors l1 l2 order",
-        defaults={"order": None},
+        "data fixed priors l1 l2 order tied",
+        defaults={"order": None, "tied": None},
     ),
     Schema("Fingerprint", "fit.results._fingerprint", "size digest groups labelled"),
     Schema(

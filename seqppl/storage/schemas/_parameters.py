@@ -94,7 +94,20 @@ SCHEMAS = [
         check_unstacked=_check_network,
     ),
     Schema("AtCentre", "parameters._origins", "loc scale"),
-    Schema("Space", "parameters._space", "blocks shears paths"),
+    Schema(
+        "Space",
+        "parameters._space",
+        "blocks shears paths copies tied_rows",
+        defaults={"copies": (), "tied_rows": ()},
+    ),
+    Schema("Copy", "parameters._copies", "index offset source target"),
+    Schema("RowLayout", "parameters._tied_rows", "entry remainder free mass"),
+    Schema(
+        "TiedRows",
+        "parameters._tied_rows",
+        "layouts counts mass start index basis gauge first exponent concentration floor paths "
+        "coupled",
+    ),
     Schema("Shear", "parameters._space", "centre held intercept weight"),
     Schema("Covariances", "parameters._blocks", "start free index floor unit prior"),
     Schema(
