@@ -26,8 +26,8 @@ class Chain(eqx.Module):
     real numbers under `grad`. If no path is possible, log Z is `-inf`, marginals are 0 and paths
     are -1.
 
-    With `substates`, as from an HSMM, each run of that many columns is one state to `decide` and
-    `Posterior.from_chains`. The chain's own queries are of the columns.
+    With `substates`, as from a model with durations or memory, each run of that many columns is one
+    state to `decide` and `Posterior.from_chains`. The chain's own queries are of the columns.
 
     >>> import numpy as np
     >>> node = np.log([[0.9, 0.1], [0.4, 0.6], [0.9, 0.1]])

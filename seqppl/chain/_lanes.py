@@ -20,8 +20,10 @@ from seqppl.chain._edges import (
     neighbours,
     pair_axes,
     rank,
+    transposed,
     values_of,
 )
+from seqppl.chain._histories import Histories
 from seqppl.chain._numerics import unanimous
 from seqppl.chain._scans import scan
 from seqppl.chain._sparse import Sparse
@@ -159,7 +161,12 @@ class Potentials(NamedTuple):
     """What a model builds. Padding may hold anything, and the edges are as in `Lanes`.
 
     Each of the model's states is `substates` of the chain's states in a row. In a semi-Markov
-    model these count how long the state has lasted, and the last stands for any longer time.
+    model these count how long the state has lasted, and in a model with memory they hold the
+    states before it. Either way the start, and then each substate, can reach only one substate of
+    any state. So a path of states stands for exactly one path of substates.
+
+    An emission's cases are the states or, if it reads earlier ones too, the runs of states that
+    `histories` numbers. Only then do a state's substates differ in what they emit.
     """
 
     start: Float[Array, " K"] | Float[Array, "T K B"]
@@ -169,6 +176,7 @@ class Potentials(NamedTuple):
     steps: Steps
     substates: int = 1
     edge_index: Int[Array, "T B"] | None = None
+    histories: Histories | None = None
 
     def lanes(self, ending: bool = True) -> Lanes:
         """With `ending=False`, leave out the evidence that each chain stops where it does."""
@@ -202,13 +210,43 @@ class Potentials(NamedTuple):
         """A value for each of the model's states, as one for each of the chain's."""
         return x if self.substates == 1 else jnp.repeat(x, self.substates, axis)
 
-    def substate_paths(self, paths: Int[Array, "T N B"]) -> Int[Array, "T N B"]:
-        """The one path of substates that each path of states stands for, if they count ages."""
-        if self.substates == 1:
-            return paths
-        t = jnp.arange(len(paths))[:, None, None]
-        enters = self.steps.first[:, None] | (paths != jnp.roll(paths, 1, 0))
-        return paths * self.substates + jnp.minimum(t - lax.cummax(t * enters), self.substates - 1)
+    def sum_by_case(self, x: Float[Array, "T K B"]) -> Float[Array, "T J B"]:
+        """Probabilities of the chain's states, as those of the emission's cases."""
+        return self.sum_substates(x) if self.histories is None else self.histories.to_cases(x)
+
+    def repeat_by_case(self, x: Float[Array, "T J B"]) -> Float[Array, "T K B"]:
+        """A value for each of the emission's cases, as one for each of the chain's states."""
+        return self.repeat_substates(x) if self.histories is None else self.histories.from_cases(x)
+
+    def cases_of(self, paths: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+        """The emission's case in each of these states of the chain."""
+        if self.histories is None:
+            return paths // self.substates
+        return jnp.asarray(self.histories.case, paths.dtype)[paths]
+
+    def state_path_scores(self, paths: Int[Array, "T N B"]) -> Float[Array, "T N B"]:
+        """`path_scores` for paths of the model's states, each along its one path of substates."""
+        lanes, size = self.lanes(), self.substates
+        if size == 1:
+            return path_scores(lanes, paths)
+        lane = jnp.arange(paths.shape[2])
+
+        def step(before: Int[Array, "N B"], t: Time) -> tuple[Array, Array]:
+            state, node, edge = at(paths, t), at(lanes.node, t), lanes.edge_into(t)
+            own = state * size + jnp.arange(size, dtype=state.dtype)[:, None, None]
+            if isinstance(edge, Sparse):
+                targets, moves = neighbours(transposed(edge), before)
+                moves = jnp.where(targets // size == state, moves, -jnp.inf)
+            else:
+                targets, moves = own, edge[before, own, 0 if lanes.shared else lane]
+            moved = jnp.take_along_axis(targets, moves.argmax(0)[None], 0)[0]
+            begun = state * size + node[own, lane].argmax(0)
+            first = at(lanes.steps.first, t)
+            now = jnp.where(first, begun, moved).astype(before.dtype)
+            return now, node[now, lane] + jnp.where(first, 0, moves.max(0))
+
+        scores = lanes.scan(step, jnp.zeros_like(paths[0]))[1]
+        return jnp.where(lanes.steps.real[:, None], scores, 0)
 
 
 def sum_substates(x: Array, substates: int, axis: int = 1) -> Array:

@@ -28,7 +28,7 @@ from seqppl.emissions._reading import (
 )
 from seqppl.emissions._shapes import axis_sizes, declared_channels, over_channels
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
-from seqppl.emissions._steps import DRAWS, drawn_shape, sum_over_draws
+from seqppl.emissions._steps import DRAWS, cases_along, drawn_shape, sum_over_draws
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
 from seqppl.parameters._given import shown
@@ -60,7 +60,8 @@ class Emission(Part):
     Methods see one step: `y` is `[D]`, and `inputs` is the step's `[F]` of the columns that the
     keyword `inputs=` names, or None. A missing step never reaches `log_prob`, and a partly missing
     one is refused unless the class sets `handles_missing = True`. A subclass may also write
-    `mean(inputs) -> [K, D]`; without it, means come from draws. `Family` is the short way.
+    `mean(inputs) -> [K, D]`; without it, means come from draws. `Family` is the short way. To
+    depend on earlier states too, write `num_state_lags`.
 
     >>> import seqppl as sp
     >>> from numpyro.distributions import constraints
@@ -117,7 +118,7 @@ class Emission(Part):
         """Each channel's P(Y <= y), by default from draws. `strict`, for P(Y < y), is optional."""
         # Both are counted in one loop, which XLA then runs only once for a caller that wants both.
         counts = sum_over_draws(self, inputs, lambda draw: jnp.stack([draw < y, draw <= y]))
-        return (counts[:, 0] if strict else counts[:, 1] + 1) / (DRAWS + 1)
+        return (counts[..., 0, :] if strict else counts[..., 1, :] + 1) / (DRAWS + 1)
 
     def expected_value(self, inputs: Any) -> PyTree:
         """Each state's mean, in a form that can be averaged. It may take `given`, as `sample` may.
@@ -169,7 +170,8 @@ class Emission(Part):
         if self.num_channels() is None:  # Only its draws tell how many there are.
             channels = drawn_shape(emission, observed.mapped(lambda x: x[0, ..., 0]).inputs).size
             observed = observed._replace(values=observed.values.repeat(channels, 1))
-        lanes = _lanes.emitted(emission, observed, layout.steps.first, layout.pack(path, 0), key)
+        cases = layout.pack(cases_along(self, path, layout.step), 0)
+        lanes = _lanes.emitted(emission, observed, layout.steps.first, cases, key)
         return decode(self, _lanes.require_finite(layout.unpack(lanes)) + self.observation_origin())
 
     def cluster_features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
@@ -268,6 +270,15 @@ class Emission(Part):
 
     def num_lags(self) -> int:
         """How many earlier observations a step depends on."""
+        return 0
+
+    def num_state_lags(self) -> int:
+        """How many earlier states a step depends on. It may read settings, but no parameters.
+
+        With n, each method's axis of states becomes n + 1 axes: the step's own state, the one
+        before, and so on. `sample` gets those states as an array. A sequence's first state stands
+        in for any before it.
+        """
         return 0
 
     def num_required_lags(self) -> int:

@@ -1,5 +1,6 @@
 """The observations before each step, for the emissions that build on them."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -32,6 +33,12 @@ def lag_table(
         early = layout.step < lag
         lags[-1][early] = earlier[layout.sequence[early], layout.step[early] - lag]
     return np.stack(lags, 1)
+
+
+def lag_names(channels: Sequence[Hashable], count: int) -> tuple[str, ...]:
+    """Each channel one step back, then each two steps back, and so on."""
+    names = [f"{name} " for name in channels] if len(channels) > 1 else [""]
+    return tuple(f"{name}lag {lag + 1}" for lag in range(count) for name in names)
 
 
 def traced_lag_table(y: Float[Array, "T D"], count: int) -> Float[Array, "T L D"]:

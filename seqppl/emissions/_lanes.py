@@ -56,7 +56,7 @@ def sum_over_steps(
     def add(sums: PyTree, block: tuple) -> tuple[PyTree, None]:
         return jax.tree.map(jnp.add, sums, terms(*block)), None
 
-    length, states, width = weights.shape
+    length, states, width = len(weights), math.prod(weights.shape[1:-1]), weights.shape[-1]
     if not on_cpu() or y.size * states <= SMALL:
         return jax.tree.map(sum_steps, terms(observed, weights))
     size = math.gcd(length, round_up(max(_BLOCK // width, 1)))
@@ -110,7 +110,7 @@ def emitted(
     path: Int[Array, "T B"],
     key: PRNGKeyArray,
 ) -> Float[Array, "T D B"]:
-    """A draw at each step from its state on `path`, given the channels that are observed."""
+    """A draw at each step from its case on `path`, given the channels that are observed."""
 
     def fill(step: Observed, state: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         values = step_sample(emission, key, state, step.inputs, step.values)

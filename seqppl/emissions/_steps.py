@@ -3,8 +3,11 @@
 These functions check the shapes of the results, and keep missing steps away from a `log_prob` that
 cannot take them: it is given an observed step of the data as a stand-in, and its result is dropped.
 Any made-up value might lie outside the support, and make the gradient NaN.
+
+An emission that reads earlier states has an axis for each. Here these are one axis of "cases".
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -121,6 +124,8 @@ def step_statistics(
 ) -> PyTree:
     """`statistics` of one step or, with two leading axes, `total_statistics` of many."""
     method = emission.statistics if y.ndim == 1 else emission.total_statistics
+    if emission.num_state_lags():
+        method = partial(_with_state_axes, method, _state_shape(emission))
     if not isinstance(inputs, Guarded):
         return method(y, weights, inputs)
     missing, (_, any_seen) = jnp.isnan(y).all(-1), inputs.stand_in.value
@@ -134,6 +139,8 @@ def step_sample(
 ) -> Float[Array, " D"]:
     """A draw from one state. `given` is the step's observation, which may be partly missing."""
     emission = jax.tree.map(jnp.asarray, emission)
+    if emission.num_state_lags():
+        state = jnp.stack(jnp.unravel_index(state, _state_shape(emission)))
     with noting_absent_inputs(emission, "sample", _own(inputs)):
         draw = jnp.asarray(call_with_known(emission.sample, key, state, _own(inputs), given=given))
     if draw.ndim != 1 or (given is not None and draw.shape != given.shape):
@@ -150,6 +157,8 @@ def step_mean(emission: Any, inputs: PyTree, given: Float[Array, " D"] | None) -
     mean = call_with_known(emission.expected_value, _own(inputs), given=given)
     if given is not None and is_overridden(emission, "mean"):
         return _checked(emission, "mean", mean, (), len(given))
+    if lags := emission.num_state_lags():
+        return jax.tree.map(lambda x: lax.collapse(x, 0, 1 + lags), mean)
     return mean
 
 
@@ -173,16 +182,26 @@ def following_inputs(emission: Any, inputs: PyTree, y_before: Array, before: PyT
 
 def sum_over_draws(emission: Any, inputs: PyTree, function: Callable[[Array], Array]) -> Array:
     """For each state, the sum of `function` over `DRAWS` draws, which are always the same."""
+    shape = _state_shape(emission)
 
     def block(keys: PRNGKeyArray) -> Array:
         def term(state: Array, key: PRNGKeyArray) -> Array:
             return function(step_sample(emission, key, state, inputs, None)).astype(float)
 
         each = jax.vmap(jax.vmap(term, (None, 0)), (0, None))
-        return each(jnp.arange(state_count(emission) or 1), keys).sum(1)
+        return each(jnp.arange(math.prod(shape)), keys).sum(1)
 
     keys = jax.random.split(jax.random.key(0), DRAWS).reshape(-1, _DRAWS_AT_ONCE)
-    return lax.map(block, keys).sum(0)
+    sums = lax.map(block, keys).sum(0)
+    return sums.reshape(*shape, *sums.shape[1:])
+
+
+def cases_along(emission: Any, path: Int[np.ndarray, " N"], step: np.ndarray) -> np.ndarray:
+    """The emission's case at each row of a path of states. `step` counts within each sequence."""
+    if not (lags := emission.num_state_lags()):
+        return path
+    recent = (path[np.arange(len(path)) - np.minimum(step, lag)] for lag in range(1 + lags))
+    return np.ravel_multi_index(tuple(recent), _state_shape(emission)).astype(np.int32)
 
 
 def drawn_shape(emission: Any, inputs: PyTree) -> jax.ShapeDtypeStruct:
@@ -192,7 +211,10 @@ def drawn_shape(emission: Any, inputs: PyTree) -> jax.ShapeDtypeStruct:
         with noting_absent_inputs(emission, "sample", inputs):
             return jnp.asarray(emission.sample(jax.random.key(0), state, inputs))
 
-    return jax.eval_shape(draw, emission, np.int32(0), _own(inputs))
+    lags = emission.num_state_lags()
+    return jax.eval_shape(
+        draw, emission, np.zeros(1 + lags if lags else (), np.int32), _own(inputs)
+    )
 
 
 def state_count(emission: Any) -> int | None:
@@ -212,6 +234,14 @@ def one_state(emission: Any, state: Int[Any, ""], keep_axis: bool = False) -> An
     return jax.tree.map(lambda x: jnp.asarray(x)[index] if x.ndim else x, emission)
 
 
+def _state_shape(emission: Any) -> tuple[int, ...]:
+    return (state_count(emission) or 1,) * (1 + emission.num_state_lags())
+
+
+def _with_state_axes(method: Callable, shape: tuple, y: Array, weights: Array, inputs: Any) -> Any:
+    return method(y, weights.reshape(*weights.shape[:-1], *shape), inputs)
+
+
 def _own(inputs: PyTree) -> PyTree:
     return inputs.inputs if isinstance(inputs, Guarded) else inputs
 
@@ -229,14 +259,15 @@ def _with_stand_in(missing: Bool[Array, "*steps"], y: Array, guarded: Guarded) -
 def _checked(emission: Any, method: str, result: Any, steps: tuple, *channels: int) -> Array:
     result = jnp.asarray(result)
     states = state_count(emission) or (*result.shape[len(steps) :], 1)[0]
-    expected = (*steps, states, *channels)
+    lags = emission.num_state_lags()
+    expected = (*steps, *[states] * (1 + lags), *channels)
     if result.shape != expected:
-        each = "state and channel" if channels else "state"
+        each = ("run of states" if lags else "state") + " and channel" * bool(channels)
         raise ValueError(
             f"{type(emission).__name__}.{method} must return the shape {expected}, one value for "
             f"each {each}, got {result.shape}."
         )
-    return result.astype(float)
+    return lax.collapse(result.astype(float), len(steps), len(steps) + 1 + lags)
 
 
 def _require_channels(emission: Any, channels: int, inputs: PyTree) -> None:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from numpyro.distributions import constraints
 from scipy.sparse import issparse
 
+from seqppl.chain._histories import Histories
 from seqppl.chain._lanes import Potentials, Steps, sum_substates
 from seqppl.chain._smoothing import Expectations
 from seqppl.data._arrays import Arrays
@@ -20,7 +21,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._encoding import encode_arrays, encoded, require_fittable
 from seqppl.emissions._lanes import log_densities, summed_statistics
-from seqppl.models import _simulation
+from seqppl.models import _memory, _simulation
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
 from seqppl.models._hmm_start import at_origins_for_fit, hmm_start, sized_transitions
 from seqppl.models._model import Model
@@ -60,6 +61,9 @@ class HMM(Model):
     state. A parameter left out gets a starting value from the data; one given is the starting
     value, and a probability given as 0 stays 0.
 
+    With `order=2` or more, a state depends on so many before it, as `transitions.HigherOrder`
+    describes.
+
     The chain skips what is impossible. With a `scipy.sparse` matrix for `transition` or `allowed`,
     the parameter does too: it is then `[K, W]`, with a column for each of a state's `successors`.
 
@@ -90,6 +94,7 @@ class HMM(Model):
         final: Any = None,
         allowed: Any = None,
         sticky: float = 0,
+        order: int = 1,
     ) -> None:
         self.state_names = checked_states(states, dense=False)
         if not isinstance(emission, Emission):
@@ -99,8 +104,9 @@ class HMM(Model):
         )
         require_ties(self.emission)
         self.initial_part, self.transitions = chosen_parts(
-            self.state_names, initial, transition, final, allowed, sticky
+            self.state_names, initial, transition, final, allowed, sticky, order
         )
+        self.histories()  # Refuses too many.
 
     @property
     def initial(self) -> Any:
@@ -202,24 +208,28 @@ class HMM(Model):
         self, inputs: ChainInputs | None = None, steps: Steps | None = None
     ) -> tuple[Array, Any, Array | None]:
         """The chain's start, edge and stop, over its substates, given a batch's `inputs`."""
-        return chain_potentials(self.initial_part, self.transitions, inputs, steps)
+        plain = chain_potentials(self.initial_part, self.transitions, inputs, steps)
+        return _memory.with_histories(self.histories(), plain)
 
     def potentials(self, batch: Batch) -> Potentials:
         states, substates = self.num_chain_states(), self.substates_per_state()
         self._require_room(batch, batch.steps)
         start, edge, stop = self.transition_potentials(batch.inputs, batch.steps)
-        if batch.observed is None:
-            length, width = batch.steps.real.shape
-            node = jnp.zeros((length, states // substates, width), start.dtype)
-        else:
-            node = log_densities(self.emission, batch.observed)
-        chain = Potentials(start, node, edge, stop, batch.steps, substates)
-        chain = clamped(chain._replace(node=chain.repeat_substates(node)), batch.labels)
+        length, width = batch.steps.real.shape
+        node = jnp.zeros((length, states, width), start.dtype)
+        read = self.histories() if self.emission.num_state_lags() else None
+        chain = Potentials(start, node, edge, stop, batch.steps, substates, histories=read)
+        if batch.observed is not None:
+            node = chain.repeat_by_case(log_densities(self.emission, batch.observed))
+        chain = clamped(chain._replace(node=node), batch.labels)
         return given_evidence(self.transitions, batch.inputs, chain)
 
     def statistics(self, batch: Batch, expectations: Expectations) -> Values:
         assert batch.observed is not None
+        memory = self.histories()
         weights = sum_substates(expectations.node, self.substates_per_state())
+        weights = weights if memory is None else memory.to_cases(expectations.node)
+        expectations = _memory.without_histories(memory, self.transitions, expectations)
         statistics = {"emission": summed_statistics(self.emission, batch.observed, weights)}
         overridden = type(self).transition_potentials is not HMM.transition_potentials
         if not (self.initial_part.is_stationary or overridden):  # Either leaves no closed form.
@@ -241,14 +251,24 @@ class HMM(Model):
         inputs = with_intervals(self.transitions, inputs, arrays)
         return Batch(observed, None, arrays.steps, inputs=inputs)
 
+    def histories(self) -> Histories | None:
+        """How the substates hold earlier states, if the transitions or the emission read any."""
+        return _memory.histories(self.transitions, self.emission)
+
     def substates_per_state(self) -> int:
-        return self.transitions.substates
+        return self.num_chain_states() // self.transitions._num_states
 
     def num_chain_states(self) -> int:
-        return self.transitions.num_chain_states()
+        memory = self.histories()
+        return memory.chain_states if memory else self.transitions.num_chain_states()
 
     def num_transitions(self) -> int:
-        return self.transitions.num_transitions()
+        memory = self.histories()
+        return memory.num_transitions if memory else self.transitions.num_transitions()
+
+    def chain_order(self, order: Order) -> Order:
+        memory = self.histories()
+        return memory.permuted(order) if memory else super().chain_order(order)
 
     def _require_room(self, batch: Batch, steps: Steps) -> None:
         emitted = 1 if batch.observed is None else self.emission.scores_per_state()
@@ -356,7 +376,7 @@ class HMM(Model):
         return declared
 
     def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
-        if not self.initial_part.is_stationary:
+        if not self.initial_part.is_stationary or self.initial is None:
             return {}
         return {"initial": (Parameter(constraints.simplex, ("state",)), self.initial)}
 

@@ -149,9 +149,10 @@ class Model(Part):
         """The log-potentials of one sequence. The parameters and the arguments may be traced.
 
         Observations are `[T]` or `[T, channels]`, and NaN is missing. Inputs are `[T, F]`, or a
-        dict of `[T]` by name. Steps from `length` on are padding, and may hold anything. An HSMM's
-        chain has several `substates` for each state; `decide` sums over them. A model that reads
-        time takes `times[T]`. Concrete ones are subtracted in float64, and may be dates.
+        dict of `[T]` by name. Steps from `length` on are padding, and may hold anything. With
+        durations or memory, each state has several `substates`; `decide` sums over them.
+        A model that reads time takes `times[T]`. Concrete ones are subtracted in float64, and may
+        be dates.
 
         >>> import seqppl as sp
         >>> model = sp.HMM(2, sp.emissions.Poisson([2, 10]), initial="stationary",
@@ -194,6 +195,7 @@ class Model(Part):
         """For each sequence, log p(observation at t | state k, inputs, earlier observations).
 
         A missing observation scores 0. A tagger, or a model of your own, gives its node's scores.
+        If the emission reads earlier states too, each state has its greatest score over those.
 
         >>> import seqppl as sp
         >>> model = sp.HMM(2, sp.emissions.Poisson([1, 3]), initial=[1, 0], transition=np.eye(2))
@@ -376,6 +378,10 @@ class Model(Part):
     def axis_orders(self, order: Order) -> dict[str, Order]:
         """How a new order of the states rearranges each axis of the parameters."""
         return dict.fromkeys(STATE_AXES, order)
+
+    def chain_order(self, order: Order) -> Order:
+        """How it rearranges the chain's states, substates included."""
+        return np.arange(self.num_chain_states()).reshape(len(order), -1)[order].ravel()
 
     def permuted_states(self, order: Order) -> Self:
         """With the parameters' axes in a new order, whether or not that is the same model."""

@@ -28,7 +28,7 @@ def log_prob(model: Any, batch: Batch) -> Float[Array, ""]:
     else:
         chain = model.potentials(batch._replace(observed=None))
         node = log_densities(emission, batch.observed.mapped(_time_for_lanes))
-        chain = chain._replace(node=chain.node + chain.repeat_substates(_time_for_lanes(node)))
+        chain = chain._replace(node=chain.node + chain.repeat_by_case(_time_for_lanes(node)))
     return _sequential_log_normalizer(chain.lanes()._replace(weights=batch.weights))
 
 

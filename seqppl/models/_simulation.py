@@ -124,7 +124,9 @@ def drawn_lengths(
         initial = model.initial
     else:
         initial = np.exp(compiled_form(model).transition_potentials()[0])
-    return draw_lengths(initial, matrix, count, rng)
+    return draw_lengths(
+        np.reshape(initial, (len(model.state_names), -1)).sum(1), matrix, count, rng
+    )
 
 
 def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]:
@@ -161,7 +163,8 @@ def replicates(
 
 
 def _replicate(model: Any, batch: Batch, seed: UInt32[Array, " 2"]) -> tuple[Array, Array]:
-    paths, _ = _queries.samples(model, batch._replace(observed=None, labels=None), seed, 1)
+    blind = batch._replace(observed=None, labels=None)
+    paths, cases, _ = _queries.samples_with_cases(model, blind, seed, 1)
     if model.conditional:
         return paths[:, 0], paths
     if (emission := model.node_emission()) is None:
@@ -172,4 +175,4 @@ def _replicate(model: Any, batch: Batch, seed: UInt32[Array, " 2"]) -> tuple[Arr
     assert batch.observed is not None
     blank = batch.observed._replace(values=jnp.full_like(batch.observed.values, jnp.nan))
     key = jax.random.wrap_key_data(~seed, impl="threefry2x32")
-    return paths[:, 0], emitted(emission, blank, batch.steps.first, paths[:, 0], key)
+    return paths[:, 0], emitted(emission, blank, batch.steps.first, cases[:, 0], key)

@@ -12,7 +12,9 @@ from seqppl.data._moments import Moments
 Values = dict[str, Any]
 """Something for each parameter, by path."""
 
-STATE_AXES = ("state", "next_state")
+MOST_ORDER = 8
+_EARLIER_AXES = ("previous_state", *(f"previous_state_{n}" for n in range(2, MOST_ORDER)))
+STATE_AXES = ("state", "next_state", *_EARLIER_AXES)
 SUCCESSOR = "successor"
 """The axis along a state's possible next states, which differ from one state to another."""
 SHARPNESS = constraints.interval(0.0, 1e8)
@@ -105,9 +107,10 @@ def parameter(
 ) -> Any:
     """Declare a field of a model or of a part, and the NumPyro constraint on its values.
 
-    `axes` name the value's axes. "state" and "next_state" run over the states, and "channel" is
-    left out of a value that has only one. A `Family`'s fields have "state" and "channel" by
-    default. `floor`, `scale` and `unused` are arrays, or functions of the part and the data.
+    `axes` name the value's axes. "state" and "next_state" run over the states, as do
+    "previous_state", "previous_state_2" and so on. "channel" is left out of a value that has only
+    one. A `Family`'s fields have "state" and "channel" by default.
+    `floor`, `scale` and `unused` are arrays, or functions of the part and the data.
     For `unused`, the data may be None.
 
     - `floor` is the least value that a fit may reach, as for a standard deviation. For a
@@ -147,6 +150,11 @@ def parameter(
         network=network,
     )
     return eqx.field(default=None, metadata={"parameter": declared})
+
+
+def history_axes(order: int) -> tuple[str, ...]:
+    """Those of a table of transitions that depend on so many states, from the oldest on."""
+    return (*_EARLIER_AXES[: order - 1][::-1], "state", "next_state")
 
 
 def static() -> Any:

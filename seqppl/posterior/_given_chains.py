@@ -85,7 +85,7 @@ def packed_chains(given: Any, data: Any) -> PackedChains:
         states // substates,
         draws,
         substates=substates,
-        hidden_substates=substates > 1 and not all(map(_substates_are_ages, chains)),
+        hidden_substates=substates > 1 and not all(map(_substates_follow_states, chains)),
     )
 
 
@@ -173,10 +173,10 @@ def _edge_table(chains: list[Chain], layout: Layout) -> tuple[np.ndarray, Int[Ar
     return np.concatenate([*parts, padding], 1), layout.pack(index.clip(0, None), 0)
 
 
-def _substates_are_ages(chain: Chain) -> bool:
-    """Whether they count how long a state has lasted. Then a path of states determines them."""
-    state, age = np.divmod(np.arange(chain.start.shape[-1]), chain.substates)
-    older = np.minimum(age + 1, chain.substates - 1)[:, None] == age
-    possible = np.where(state[:, None] == state, older, age == 0)
-    elsewhere = chain.start[..., age > 0], chain.edge[..., ~possible]
-    return not any((x > -np.inf).any() for x in elsewhere)
+def _substates_follow_states(chain: Chain) -> bool:
+    """Whether the start, and each substate, can reach only one substate of any state.
+
+    It is so for ages and for histories. Then a path of states determines the substates.
+    """
+    reached = (x.reshape(-1, chain.substates) > -np.inf for x in (chain.start, chain.edge))
+    return all((x.sum(1) <= 1).all() for x in reached)

@@ -21,7 +21,7 @@ from seqppl.chain._edges import (
     values_of,
     with_values,
 )
-from seqppl.chain._lanes import Potentials, at, path_scores
+from seqppl.chain._lanes import Potentials, at
 from seqppl.chain._numerics import normalise
 from seqppl.chain._sparse import Sparse
 
@@ -47,7 +47,7 @@ def emission_scores(model: Model, batch: Any) -> Float[Array, "T K B"]:
     batch = batch._replace(labels=None)
     chain = model.potentials(batch)
     node = model.node_scores(batch) if hasattr(model, "node_scores") else chain.node
-    return node.reshape(len(node), -1, chain.substates, node.shape[2]).max(2)
+    return node.reshape(len(node), chain.node.shape[1] // chain.substates, -1, node.shape[2]).max(2)
 
 
 def marginals(model: Model, batch: Any) -> tuple[Array, Array]:
@@ -95,17 +95,25 @@ def best_paths(model: Model, batch: Any, k: int) -> Array:
 
 
 def samples(model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int) -> tuple[Array, Array]:
+    paths, _, scales = samples_with_cases(model, batch, seed, n)
+    return paths, scales
+
+
+def samples_with_cases(
+    model: Model, batch: Any, seed: UInt32[Array, " 2"], n: int
+) -> tuple[Array, Array, Array]:
+    """Paths of states, the same as paths of the emission's cases, and the log scales."""
     chain = model.potentials(batch)
     forward = _smoothing.log_forward(chain.lanes())
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    return _paths.sample(forward, key, n) // chain.substates, forward.log_scale
+    paths = _paths.sample(forward, jax.random.wrap_key_data(seed, impl="threefry2x32"), n)
+    return paths // chain.substates, chain.cases_of(paths), forward.log_scale
 
 
 def path_terms(model: Model, batch: Any, paths: Int[Array, "T N B"]) -> tuple[Array, Array]:
     """Terms that sum, over each sequence, to the log-probability of its part of each path."""
     chain = model.potentials(batch)
     scales = _smoothing.log_scales(chain.lanes())
-    scores = path_scores(chain.lanes(), chain.substate_paths(paths))
+    scores = chain.state_path_scores(paths)
     return jnp.where(paths < 0, -jnp.inf, scores - scales[:, None]), scales
 
 

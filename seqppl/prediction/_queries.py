@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
-from seqppl.chain import _log_space
+from seqppl.chain import _log_space, _smoothing
 from seqppl.chain._edges import is_shared, mapped, values_of, with_values
 from seqppl.chain._forward import predict
 from seqppl.chain._lanes import Potentials
@@ -60,21 +60,21 @@ def observations(
     model: Any, batch: Any, seed: Seed, n: int
 ) -> tuple[Float[Array, "T n D B"], Array]:
     """Joint draws of whatever is missing."""
-    paths, scales = _queries.samples(model, batch, seed, n)
-    return _emitted(model, batch, batch.observed, paths, seed), scales
+    _, cases, scales = _queries.samples_with_cases(model, batch, seed, n)
+    return _emitted(model, batch, batch.observed, cases, seed), scales
 
 
 def replicates(model: Any, batch: Any, seed: Seed, n: int) -> tuple[tuple[Array, Array], Array]:
     """Paths `[T, n, B]`, and fresh observations `[T, n, D, B]` from their states."""
-    paths, scales = _queries.samples(model, batch, seed, n)
+    paths, cases, scales = _queries.samples_with_cases(model, batch, seed, n)
     blank = batch.observed._replace(values=jnp.full_like(batch.observed.values, jnp.nan))
-    return (paths, _emitted(model, batch, blank, paths, seed)), scales
+    return (paths, _emitted(model, batch, blank, cases, seed)), scales
 
 
 def _emitted(
     model: Any, batch: Batch, given: Observed, paths: Array, seed: Seed
 ) -> Float[Array, "T n D B"]:
-    """For each of the paths, a draw of whatever is missing in `given`."""
+    """For each of the paths of the emission's cases, a draw of whatever is missing in `given`."""
     keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), paths.shape[1])
     draw = jax.vmap(emitted, (None, None, None, 1, 0), 1)
     return draw(model.emission, given, batch.steps.first, paths, keys)
@@ -92,10 +92,12 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
     def given(shares: Float[Array, "T K B"]) -> PyTree:
         return completed(emission, batch.observed, batch.steps.first, fill, shares)
 
-    shares, scales = _queries.marginals(model, batch)
+    chain = model.potentials(batch)
+    expected = _smoothing.expectations(chain.lanes())
+    shares, scales = chain.sum_by_case(expected.node), expected.log_scale
     if not n:
         return given(shares), scales
-    paths = _queries.samples(model, batch, seed, n)[0]
+    paths = _queries.samples_with_cases(model, batch, seed, n)[1]
     each = jax.vmap(given, 1)(jax.nn.one_hot(paths, shares.shape[1], axis=2))
     return jax.tree.map(lambda x: x.mean(0), each), scales
 
@@ -103,7 +105,7 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
 def predictive_cdfs(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
     """The probability, given the past, of a value below each observed one, and of none above."""
     log_shares, scales = _queries.predicted(model, batch)
-    shares = model.potentials(batch).sum_substates(jnp.exp(log_shares))
+    shares = model.potentials(batch).sum_by_case(jnp.exp(log_shares))
 
     def mixed(step: Observed, shares: Float[Array, " K"]) -> Array:
         each = state_cdfs(model.emission, step)

@@ -69,7 +69,8 @@ def check_transitions(
 def density(subject: Subject) -> None:
     """Between two quantiles of one channel's samples, the density adds up to their share."""
     model, drawn = subject.model, _drawn(subject)
-    if drawn is None or drawn.ndim > 1 or model.input_designs() or model.emission.num_lags():  # type: ignore[attr-defined]
+    remembers = model.node_emission().num_lags() or model.node_emission().num_state_lags()
+    if drawn is None or drawn.ndim > 1 or model.input_designs() or remembers:
         return
     labels = np.concatenate([x for data in subject.replicates for x in data.labels or ()])
     for state in range(len(model.states)):
@@ -131,7 +132,7 @@ def _num_states(part: Part, states: int | None) -> int:
     if missing := [path for path, value in values.items() if value is None]:
         raise ValueError(f"Give {type(part).__name__} a value for {missing[0]!r}, to check it at.")
     for path, declared in part.declarations().items():
-        if states is None and values[path].ndim and declared.axes[:1] == STATE_AXES[:1]:
+        if states is None and values[path].ndim and {*declared.axes[:1]} & {*STATE_AXES}:
             states = len(values[path])
     if states is None:
         raise ValueError(f"No parameter of {type(part).__name__} counts the states. Give states=.")

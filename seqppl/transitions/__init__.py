@@ -5,9 +5,18 @@ Give one of these parts to `HMM` as its `transition` or `initial`, or subclass `
 
 from seqppl.transitions._continuous import Continuous
 from seqppl.transitions._durations import Durations
+from seqppl.transitions._higher_order import HigherOrder
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._matrix import Matrix
 from seqppl.transitions._regression import Regression
 from seqppl.transitions._transitions import Transitions
 
-__all__ = ["Continuous", "Durations", "Initial", "Matrix", "Regression", "Transitions"]
+__all__ = [
+    "Continuous",
+    "Durations",
+    "HigherOrder",
+    "Initial",
+    "Matrix",
+    "Regression",
+    "Transitions",
+]

@@ -130,7 +130,7 @@ class StateDistribution(Part):
     def _require_probabilities(self, probabilities: Float[np.ndarray, "n *K K"]) -> None:
         totals = probabilities.sum(-1)
         for place in np.argwhere(~(np.abs(totals - 1) <= _TOLERANCE))[:1]:
-            what = f"row {place[1]}" if totals.ndim > 1 else "it"
+            what = f"row {', '.join(map(str, place[1:]))}" if totals.ndim > 1 else "it"
             raise ValueError(
                 f"{type(self).__name__}.potentials must return log-probabilities, but the "
                 f"exponential of {what} sums to {totals[tuple(place)]:.6g}, not to 1. "

@@ -20,6 +20,9 @@ from seqppl.transitions._logit import Logit
 class Initial(Logit):
     """The probabilities `probs[K]` of the first state, or "stationary" for the transitions' own.
 
+    Where those follow inputs, "stationary" is that at the inputs' centre, and "stationary_at_start"
+    that of the matrix at each sequence's first step.
+
     With `inputs`, which are read at the first step, the log odds gain `weight @ (inputs - centre)`,
     where `weight` is `[K, inputs]`. In a model, the paths are "initial" and "initial_weight".
 
@@ -34,14 +37,19 @@ class Initial(Logit):
         constraints.real, "state", "initial_input", penalised=True, poolable=False
     )
     is_stationary: bool = eqx.field(static=True, default=False, init=False)
+    at_first_step: bool = eqx.field(static=True, default=False, init=False)
 
     _role = "initial"
 
     def __post_init__(self) -> None:
         given: Any = self.probs
         self.is_stationary = isinstance(given, str)
-        if self.is_stationary and given != "stationary":
-            raise ValueError(f'initial must be probabilities or "stationary", got {given!r}.')
+        self.at_first_step = self.is_stationary and given == "stationary_at_start"
+        if self.is_stationary and not self.at_first_step and given != "stationary":
+            raise ValueError(
+                f'initial must be probabilities or "stationary" or "stationary_at_start", got '
+                f"{given!r}."
+            )
         self.probs = checked("initial", None if self.is_stationary else given, constraints.simplex)
         self.weight = checked("initial_weight", self.weight)
         reads_inputs = bool(design_of("initial_inputs", self.inputs).chosen)
@@ -53,7 +61,8 @@ class Initial(Logit):
             raise ValueError(f"A stationary start would not call {type(self).__name__}.potentials.")
 
     def arguments(self) -> Values:
-        return super().arguments() | {"probs": "stationary" if self.is_stationary else self.probs}
+        kind = "stationary_at_start" if self.at_first_step else "stationary"
+        return super().arguments() | {"probs": kind if self.is_stationary else self.probs}
 
     def potentials(self, inputs: StepInputs) -> Float[Array, " K"]:
         """Without inputs, these are the potentials at the centre."""

@@ -18,6 +18,7 @@ from seqppl.transitions._distribution import (
     step_arguments,
     step_potentials,
 )
+from seqppl.transitions._first_step import stationary_starts
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._intervals import Interval, lane_intervals
 from seqppl.transitions._probabilities import stationary
@@ -60,7 +61,11 @@ def chain_potentials(
     """
     inputs = inputs or ChainInputs()
     transitions = with_structure(transitions) if transitions.is_compact else transitions
-    if initial.is_stationary:
+    if initial.at_first_step and transitions.reads_inputs and inputs.transition is not None:
+        start = stationary_starts(
+            transitions, inputs.transition, steps and steps.first & steps.real
+        )
+    elif initial.is_stationary:
         start = safe_log(stationary(square_matrix(transitions)))
     else:
         start = _potentials(initial, inputs.initial, steps and steps.first & steps.real)

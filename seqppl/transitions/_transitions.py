@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from seqppl.chain._histories import potentials_shape
 from seqppl.chain._lanes import Steps
 from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
@@ -47,7 +48,8 @@ class Transitions(StateDistribution):
     names columns, and otherwise None. `init(start)` gives starting values by name. For a
     closed-form EM step, write `m_step` too, and `statistics` if it needs more than the counts.
 
-    If few transitions are possible, write `successors` too. Then nothing is of size K by K.
+    If few transitions are possible, write `successors` too. Then nothing is of size K by K. To
+    depend on more states than the last, write `markov_order`.
 
     A class that sets `reads_time = True` writes `potentials(inputs, elapsed)`. It gets the time
     since the step before, and that earlier step's inputs. Dates are counted in its field `unit`.
@@ -124,6 +126,24 @@ class Transitions(StateDistribution):
         """The part for a model with these states, if one of its settings names any."""
         return self
 
+    def markov_order(self) -> int:
+        """How many states the next depends on. It may read settings, but no parameters.
+
+        For 2, `potentials` gives `[K + 1, K, K]`: the log-probability of k after i and then j at
+        `[i, j, k]`, with i = K for a sequence's second state. Each further order adds such an axis
+        in front. The counts of `statistics` and `m_step` have that shape.
+        """
+        return 1
+
+    def with_stationary_start(self) -> Self:
+        """The part for a model whose first state has the stationary distribution."""
+        if self.markov_order() > 1:
+            raise ValueError(
+                f"{type(self).__name__} gives the second state's probabilities itself, so the "
+                "start cannot be stationary. Give initial as probabilities, or leave it out."
+            )
+        return self
+
     def between_visits(self) -> "Transitions":
         """The part that chooses the next state. It is this one, unless it only adds durations."""
         return self
@@ -159,6 +179,7 @@ class Transitions(StateDistribution):
 
     def rows_by_state(self, rows: np.ndarray) -> Any:
         """From the layout of the potentials to a matrix `[K, K]`, sparse if the part is compact."""
+        rows = rows if rows.ndim == 2 else rows.reshape(-1, *rows.shape[-2:]).max(0)
         rows = rows[:, : rows.shape[1] - self.can_end]
         return Successors(self.successor_table()).sparse(rows) if self.is_compact else rows
 
@@ -232,7 +253,8 @@ class Transitions(StateDistribution):
         return found if found and found.entries and is_sparse(states, found.entries) else None
 
     def _potentials_shape(self) -> tuple[int, ...]:
-        return self.num_chain_states(), self._row_length() + self.can_end
+        earlier = potentials_shape(self._num_states, self.markov_order())[:-2]
+        return *earlier, self.num_chain_states(), self._row_length() + self.can_end
 
     def _row_length(self) -> int:
         return self.successor_table().shape[-1] if self.is_compact else self.num_chain_states()

@@ -266,6 +266,15 @@ def objects():
             transitions.Continuous(allowed=np.eye(2, k=1), exact=True, unit="day"),
             sp.Sequences.from_frame(pd.DataFrame({"t": [0, 2, 5]}), observations="t", time="t"),
         ],
+        "memory": [
+            sp.IOHMM(
+                2,
+                em.Autoregressive(1, em.Gaussian([0, 2], 1), form="hamilton", weight=[0.5]),
+                initial="stationary_at_start",
+            ),
+            sp.HMM(2, em.Poisson(), order=2, allowed=[[1, 1], [1, 0]], initial="stationary"),
+            sp.CRF(2, order=2, history=np.arange(8).reshape(2, 2, 2)),
+        ],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
@@ -349,6 +358,7 @@ RESULTS = {
     "far pooled": lambda x: (x.new_group().samples, x.group("b").samples),
     "far tagger": lambda x: _model(x, FAR_LABELS),
     "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
+    "memory": lambda x: (repr(x), x[2].history),
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
     "drifting": lambda x: (x.update(1.4), x.log_likelihood),
     "own parts": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
@@ -360,6 +370,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
 FIRST_FORMAT["compact"] = 4
+FIRST_FORMAT["memory"] = 6
 FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
 FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)

@@ -11,21 +11,31 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
-from seqppl.emissions._lags import lag_table, traced_lag_table
+from seqppl.emissions._lags import lag_names, lag_table, traced_lag_table
 from seqppl.emissions._reading import Encoded, Source, by_channel, data_columns, read_once
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._multivariate import MultivariateGaussian
 from seqppl.emissions.families._student import StudentT
+from seqppl.emissions.wrappers._hamilton import Hamilton
 from seqppl.emissions.wrappers._predictor import Regressors
 from seqppl.emissions.wrappers._regression import Regression
 from seqppl.parameters._declaration import host_only, static
 from seqppl.parameters._origins import Held, Origin, as_origin
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import is_traced
-from seqppl.runtime._arguments import whole_number, within_memory
+from seqppl.runtime._arguments import one_of, whole_number, within_memory
 
 
-class Autoregressive(Regression):
+class _ByForm(type(Regression)):  # type: ignore[misc]
+    """Hamilton's form has other parameters, and so is a class of its own."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        if cls is Autoregressive and options.get("form") == "hamilton":
+            return Hamilton(*arguments, **{k: x for k, x in options.items() if k != "form"})
+        return super().__call__(*arguments, **options)
+
+
+class Autoregressive(Regression, metaclass=_ByForm):
     """A `Regression` on the last `order` observations of every channel, and then on any `inputs`.
 
     The noise is `family`: a `Gaussian`, `MultivariateGaussian` or `StudentT`, and by default the
@@ -33,8 +43,16 @@ class Autoregressive(Regression):
     one step back, then each two steps back, and so on. The likelihood is given the first `order`
     observations of each sequence, and again those after each gap.
 
+    With `form="hamilton"`, each lag is measured from the mean of its own state:
+    `y[t] - mean[s[t]]` is `weight[s[t]]` times the earlier such deviations, plus noise. `family`
+    then holds the means, and there is no `intercept` and no `inputs`. As in Hamilton (1989), the
+    states share the scale and the weights. To let them switch, give `Gaussian()` for the first, and
+    `tied=()` or a `weight` for each state for the second.
+
     >>> Autoregressive(2)
     Autoregressive(2, Gaussian())
+    >>> Autoregressive(4, form="hamilton")
+    Autoregressive(4, Gaussian(tied=['scale']), form='hamilton', tied=['weight'])
     """
 
     order: int = static()
@@ -49,10 +67,17 @@ class Autoregressive(Regression):
         family: Family | None = None,
         inputs: Any = False,
         *,
+        form: str = "intercept",
         intercept: Any = None,
         weight: Any = None,
-        tied: Any = (),
+        tied: Any = None,
     ) -> None:
+        one_of("form", form, ("intercept", "hamilton"))
+        if form == "hamilton":
+            raise TypeError(
+                "A subclass of Autoregressive has the intercept form. For a variant of Hamilton's, "
+                "write an Emission with num_state_lags."
+            )
         if not isinstance(family, Gaussian | MultivariateGaussian | StudentT | None):
             raise TypeError(
                 f"family must be a Gaussian, MultivariateGaussian or StudentT, got {family!r}. For "
@@ -184,8 +209,7 @@ class Autoregressive(Regression):
         return jnp.hstack([room, super()._traced_regressors(y, arrays)])
 
     def _lag_names(self, channels: int) -> tuple[str, ...]:
-        names = [f"{name} " for name in self._channels or range(channels)] if channels > 1 else [""]
-        return tuple(f"{name}lag {lag + 1}" for lag in range(self.order) for name in names)
+        return lag_names(self._channels or range(channels), self.order)
 
     def _regressor_names(self, data: Sequences) -> tuple[Hashable, ...]:
         return self._lag_names(len(data_columns(self, data))) + super()._regressor_names(data)

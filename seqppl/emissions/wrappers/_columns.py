@@ -56,6 +56,11 @@ class PerColumn(Composite):
             for part in emissions.values()
         ):
             raise TypeError(f"Expected a dict such as {{'step': Gamma()}}, got {emissions!r:.80}.")
+        for key in (key for key, part in emissions.items() if part.num_state_lags()):
+            raise ValueError(
+                f"The emission of {key!r} reads earlier states, so it cannot be one of several. "
+                "Give it all the channels."
+            )
         groups = [key if isinstance(key, tuple) else (key,) for key in emissions]
         self._channels = distinct_names("The columns", [name for group in groups for name in group])
         self._names = distinct_names("The columns", ["_".join(map(str, x)) for x in groups])  # type: ignore[assignment]

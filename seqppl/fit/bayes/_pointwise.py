@@ -90,7 +90,7 @@ def _given_others(model: Any, batch: Any) -> Float[Array, "T B"]:
     chain = model.potentials(batch)
     blind = model.potentials(batch._replace(observed=None)).lanes()
     belief, _ = normalise((cavities(chain.lanes()) + blind.node).swapaxes(0, 1))
-    density = chain.repeat_substates(log_densities(model.node_emission(), batch.observed))
+    density = chain.repeat_by_case(log_densities(model.node_emission(), batch.observed))
     return normalise(belief + density.swapaxes(0, 1))[1]
 
 

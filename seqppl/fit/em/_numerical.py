@@ -64,8 +64,10 @@ class Q(NamedTuple):
     def _loss(self, model: Model, counts: Counts, batch: Batch) -> Float[Array, ""]:
         """-Q per observation, as far as `counts` has its terms."""
         chain = model.potentials(batch)
-        # A state's substates emit alike. XLA cancels a mean against their repetition, not a slice.
-        node = chain.sum_substates(chain.node) / chain.substates
+        node = chain.node
+        if chain.histories is None:
+            # Substates emit alike. XLA cancels a mean against their repetition, and not a slice.
+            node = chain.sum_substates(node) / chain.substates
         scores = chain._asdict() | {"node": node, "edge": _edges.values_of(chain.edge)}
         terms = ((n * jnp.where(n > 0, scores[kind], 0)).sum() for kind, n in counts.items())
         return -sum(terms) / self.problem.size

@@ -68,14 +68,16 @@ def expected_sums(
         return sum_steps(by_step) if potential.ndim == 1 else by_step
 
     start, edge = at(batch.steps.first, chain.start), expected.edge
-    counts = {"start": start, "edge": edge, "node": chain.sum_substates(expected.node)}
+    by_state = chain.sum_substates(expected.node)
+    alike = chain.histories is None  # A state's substates emit alike.
+    counts = {"start": start, "edge": edge, "node": by_state if alike else expected.node}
     if chain.stop is not None:
         counts["stop"] = at(batch.steps.last, chain.stop)
     if start.ndim == 1 and _edges.is_shared(chain.edge):  # Then it takes no pass over the steps.
         arrivals = _edges.sum_over_sources(_edges.with_values(chain.edge, edge), unroll=False)
         occupancy = chain.sum_substates(start + arrivals, 0)
     else:
-        occupancy = sum_steps(counts["node"])
+        occupancy = sum_steps(by_state)
     return expected.log_scale, Sums(occupancy, model.statistics(batch, expected), counts)
 
 

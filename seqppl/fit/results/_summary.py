@@ -69,7 +69,7 @@ def parameter_tables(
         else:
             *rows, columns = along if len(along) > 1 else [[""], *along]
             index = pd.MultiIndex.from_product(rows) if len(rows) > 1 else rows[0]
-            title = f"{path} (from row to column)" if axes == STATE_AXES else path
+            title = f"{path} (from row to column)" if axes[-2:] == STATE_AXES[:2] else path
             tables[title] = pd.DataFrame(
                 text.reshape(len(index), -1),
                 pd.Index(index, tupleize_cols=False) if len(rows) == 1 else index,

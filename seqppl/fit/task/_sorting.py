@@ -10,13 +10,15 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._encoding import encoded
 from seqppl.emissions._lanes import log_densities
+from seqppl.emissions._reading import Observed
 from seqppl.emissions._sort_keys import SortKey, entry_keys
+from seqppl.emissions._steps import state_count
 from seqppl.fit.task._axes import axes_of, labels_along, may_emit
 from seqppl.fit.task._problem import node_potentials
 from seqppl.models._model import Model
@@ -192,7 +194,13 @@ def _probes(model: Model, data: Sequences) -> tuple[Callable[[Model], Any], Any]
     return lambda x: _log_densities(compiled_form(x.node_emission()), probes), probes.values
 
 
-_log_densities = compiled(log_densities)
+@compiled
+def _log_densities(emission: Any, probes: Observed) -> Float[Array, "n K 1"]:
+    """Where they depend on earlier states too, each state has the greatest of its own."""
+    densities = log_densities(emission, probes)
+    if not emission.num_state_lags():
+        return densities
+    return densities.reshape(_PROBES, state_count(emission), -1, 1).max(2)
 
 
 def _described(model: Model, keys: list[SortKey]) -> str:

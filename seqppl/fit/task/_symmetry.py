@@ -88,7 +88,7 @@ def potentials_follow_axes(problem: Problem, declared: Declared, start: Model) -
         batch = problem.batch.lanes((first + np.arange(min(width, _LANES))) % width)
         node, edge = potentials(problem.model, values, batch)
         for order in generators(states):
-            inner = np.arange(node.shape[1]).reshape(states, -1)[order].ravel()  # With substates.
+            inner = start.chain_order(order)
             is_sparse = isinstance(edge, Sparse)  # Then the structure must move with the states.
             moved = compiled_form(start.permuted_states(order)) if is_sparse else problem.model
             new_node, new_edge = potentials(moved, reordered(declared, values, order), batch)

@@ -9,6 +9,7 @@ from seqppl.chain._lanes import Lanes, Potentials
 from seqppl.chain._numerics import normalise, sum_steps
 from seqppl.chain._smoothing import log_normalizer, log_scales
 from seqppl.models._batch import Batch, clamped
+from seqppl.models.tagging._history import labelled_rows, over_histories, with_history
 from seqppl.models.tagging._tagger import Tagger
 from seqppl.runtime._arguments import within_memory
 
@@ -19,6 +20,7 @@ class CRF(Tagger):
     A path scores the `weight` of each step's features in its state, `transition[i, j]` where j
     follows i, and `initial` and `final` at its ends. The states come from the labels unless given.
 
+    - With `order=2`, each three labels in a row add `history[i, j, k]`, and likewise for more.
     - `allowed` is "BIO", "BILOU", or `[K, K]` with False for a forbidden transition.
     - A sparse feature gets a weight for each label that it occurs with `min_count` times or, with
       `all_weights`, for every label. A positive `min_total` is CRFsuite's cutoff instead, on the
@@ -38,16 +40,27 @@ class CRF(Tagger):
     """
 
     def potentials(self, batch: Batch) -> Potentials:
-        return clamped(self._scores(batch), batch.labels)
+        return clamped(self._with_history(self._scores(batch)), batch.labels)
 
     def batch_log_prob(self, batch: Batch) -> Float[Array, ""]:
         if not batch.shared.fully_labelled:
             return super().batch_log_prob(batch)
         assert batch.labels is not None
-        lanes = self._scores(batch).lanes()
+        chain = self._scores(batch)
+        lanes = chain.lanes()
         # Subtracting step by step keeps the digits that the difference of two totals would lose.
-        node = lanes.node - _labelled_path_scores(lanes, batch.labels)[:, None]
-        return -log_normalizer(lanes._replace(node=node, weights=batch.weights))
+        own = _labelled_path_scores(lanes, batch.labels)
+        if self.history is not None:
+            own += _at_labels(labelled_rows(self.history, batch.labels, batch.steps), batch.labels)
+            lanes = self._with_history(chain).lanes()
+        return -log_normalizer(
+            lanes._replace(node=lanes.node - own[:, None], weights=batch.weights)
+        )
+
+    def _with_history(self, chain: Potentials) -> Potentials:
+        if (memory := self.histories()) is None:
+            return chain
+        return over_histories(memory, chain, with_history(jnp.asarray(chain.edge), self.history))
 
 
 class MEMM(Tagger):
@@ -82,6 +95,8 @@ class MEMM(Tagger):
             edges = _edge_per_lane(lanes)[jnp.arange(before.shape[1]), before].mT
         else:
             edges = jnp.take_along_axis(_edge(lanes), before[:, None, None], 1)[:, 0]
+        if self.history is not None:
+            edges += labelled_rows(self.history, batch.labels, batch.steps)
         scores = lanes.node + jnp.where(lanes.steps.first[:, None], 0, edges)
         terms = _at_labels(normalise(scores.swapaxes(0, 1))[0].swapaxes(0, 1), batch.labels)
         return sum_steps(terms if batch.weights is None else terms * batch.weights)
@@ -91,10 +106,12 @@ class MEMM(Tagger):
         lanes = self._scores(batch).lanes()
         within_memory("Scoring every move of every step", 4 * lanes.node.size * len(self.initial))
         edge = lanes.node[:, None] + (_edge(lanes)[..., None] if lanes.shared else _edge(lanes))
-        edge = jnp.moveaxis(normalise(jnp.moveaxis(edge, 2, 0))[0], 0, 2)
+        edge = edge if self.history is None else with_history(edge, self.history)
+        edge = jnp.moveaxis(normalise(jnp.moveaxis(edge, -2, 0))[0], 0, -2)
         first = normalise(lanes.node.swapaxes(0, 1))[0].swapaxes(0, 1)
         node = jnp.where(lanes.steps.first[:, None], first, 0)
-        return Potentials(jnp.zeros_like(self.initial), node, edge, None, lanes.steps)
+        chain = Potentials(jnp.zeros_like(self.initial), node, edge, None, lanes.steps)
+        return over_histories(memory, chain, edge) if (memory := self.histories()) else chain
 
 
 def _labelled_path_scores(lanes: Lanes, labels: Int[Array, "T B"]) -> Float[Array, "T B"]:

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
+from seqppl.chain._histories import Histories, histories_of
 from seqppl.chain._lanes import Potentials
 from seqppl.data._arrays import Arrays
 from seqppl.data._labels import label_cells
@@ -20,7 +21,7 @@ from seqppl.models._batch import Batch, require_room
 from seqppl.models._model import Model
 from seqppl.models._starting import require_values
 from seqppl.models._states import Order, checked_states
-from seqppl.models.tagging import _batches
+from seqppl.models.tagging import _batches, _history
 from seqppl.models.tagging import _centring_choice as choice
 from seqppl.models.tagging._centring import INTERCEPT_PATHS, UNCENTRED, Centrings, Origin
 from seqppl.models.tagging._gauge import CHAIN_PATHS
@@ -32,7 +33,14 @@ from seqppl.models.tagging._structure import (
     checked_allowed,
     checked_transition_inputs,
 )
-from seqppl.parameters._declaration import Parameter, Values, host_only, parameter, static
+from seqppl.parameters._declaration import (
+    Parameter,
+    Values,
+    history_axes,
+    host_only,
+    parameter,
+    static,
+)
 from seqppl.parameters._given import checked, require_order, require_shape
 from seqppl.parameters._network import Network, weights_of
 from seqppl.parameters._origins import AtCentre, Held
@@ -53,6 +61,7 @@ class Tagger(Model):
     transition: Float[Array, "K K"] = _weights("state", "next_state")
     final: Float[Array, " K"] = _weights("state")
     transition_weight: Float[Array, " m"] = _weights("feature_and_move")
+    history: Float[Array, "*earlier K K"] = _weights()
     _scorer: Float[Array, " w"] = _weights("scorer_weight", network=True)
     _absent: tuple[str, ...] = static()
     _network: Network | None = static()
@@ -68,6 +77,7 @@ class Tagger(Model):
         self,
         states: Any = None,
         *,
+        order: int = 1,
         allowed: Any = None,
         all_weights: bool = False,
         min_count: int = 1,
@@ -79,9 +89,10 @@ class Tagger(Model):
         initial: Any = None,
         transition: Any = None,
         final: Any = None,
+        history: Any = None,
     ) -> None:
         given = {"initial": initial, "transition": transition, "final": final}
-        if states is None and any(x is not None for x in (weight, *given.values())):
+        if states is None and any(x is not None for x in (weight, history, *given.values())):
             raise ValueError("To give weights, give the states too.")
         if whole_sequence and scorer is None:
             raise ValueError("whole_sequence says how to call the scorer, and there is none.")
@@ -100,6 +111,7 @@ class Tagger(Model):
             value = np.zeros(shape) if value is None else checked(name, value)
             require_shape(name, value, shape)
             setattr(self, name, value)
+        self.history = _history.checked_history(history, order, len(self.state_names))
         self._network = None if scorer is None else Network(scorer, bool(whole_sequence))
         self._scorer = None if scorer is None else weights_of(scorer)  # type: ignore[assignment]
         self._nodes, self._edges = no_weights(1), no_weights(2)
@@ -109,6 +121,11 @@ class Tagger(Model):
             self._nodes, self.weight = given_weights(weight, self.state_names)
         self._absent = ("transition_weight",) * (not self._options.transition_inputs)
         self._absent += ("scorer",) * (scorer is None)
+
+    @property
+    def order(self) -> int:
+        """How many labels before a step's own are scored with it."""
+        return 1 if self.history is None else self.history.ndim - self.initial.ndim
 
     @property
     def scorer(self) -> Any:
@@ -164,8 +181,8 @@ class Tagger(Model):
     # In compiled code.
 
     def _scores(self, batch: Batch) -> Potentials:
-        """The weights as potentials, before any normalising or labels."""
-        require_room(batch.steps, len(self.initial))
+        """The first-order weights as potentials, before any normalising or labels."""
+        require_room(batch.steps, self.num_chain_states())
         inputs, shared = batch.inputs, batch.shared
         node = shared.nodes.scores(self.weight, inputs.nodes)
         if self._network is not None:
@@ -186,7 +203,16 @@ class Tagger(Model):
         return node if shift is None else node + shift.held_by_chain(self.weight)[:, None]
 
     def num_chain_states(self) -> int:
-        return len(self.initial)
+        memory = self.histories()
+        return memory.chain_states if memory else len(self.initial)
+
+    def histories(self) -> Histories | None:
+        """How the substates hold earlier labels, if the order is above 1."""
+        return histories_of(self.initial.shape[-1], self.order)
+
+    def chain_order(self, order: Order) -> Order:
+        memory = self.histories()
+        return memory.permuted(order) if memory else super().chain_order(order)
 
     def penalised_values(self, batch: Batch) -> Values:
         values = values_of(self)
@@ -215,6 +241,9 @@ class Tagger(Model):
         new, old_places = grown(self._structure, data)
         added = len(new.states) - len(self.state_names)
         values: Values = {path: np.pad(getattr(self, path), (0, added)) for path in CHAIN_PATHS}
+        if self.history is not None:
+            histories_of(len(new.states), self.order)  # Refuses too many.
+            values["history"] = np.pad(self.history, (0, added))
         for path, linear, places in zip(INTERCEPT_PATHS, new.linears, old_places, strict=True):
             values[path] = np.zeros(linear.size)
             values[path][places] = 0 if getattr(self, path) is None else getattr(self, path)
@@ -244,7 +273,7 @@ class Tagger(Model):
     # What fitters and summaries ask.
 
     def absent_paths(self) -> tuple[str, ...]:
-        return self._absent
+        return self._absent + ("history",) * (self.history is None)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared, structure = super().declarations(), self._structure
@@ -253,6 +282,13 @@ class Tagger(Model):
             declared[path] = declared[path]._replace(
                 unused=forbidden if data is None else forbidden(),
                 potential="start" if path == "initial" else "edge",
+            )
+        if self.history is not None:
+            forbidden = partial(_history.forbidden_runs, structure, self.order)
+            declared["history"] = declared["history"]._replace(
+                axes=history_axes(self.order),
+                unused=forbidden if data is None else forbidden(),
+                potential="edge",
             )
         if data is None:
             return declared
@@ -315,7 +351,7 @@ class Tagger(Model):
 
     def describe(self) -> str:
         features = counted(len(self._nodes.vocabulary.names), "feature")
-        parts = [super().describe(), features]
+        parts = [super().describe(), features] + [f"order {self.order}"] * (self.order > 1)
         if self._network is not None:
             parts.append(f"a scorer of {counted(len(self._scorer), 'weight')}")
         if isinstance(self._options.allowed, str):

@@ -101,6 +101,13 @@ SCHEMAS = [
         extends=PART,
         check=lambda x: whole_number("memory", x.memory),
     ),
+    Schema(
+        "Hamilton",
+        "emissions.wrappers._hamilton",
+        "_channels family weight order tied _chooses_family",
+        extends=PART,
+        check=lambda x: whole_number("order", x.order),
+    ),
     REGRESSION,
     Schema(
         "Autoregressive",

@@ -19,7 +19,7 @@ from seqppl.parameters._paths import replace, values_of, with_values
 from seqppl.runtime._arguments import non_negative, whole_number
 from seqppl.storage._schema import Keys, Schema, are_indices, require
 from seqppl.storage.schemas._parameters import MODEL, PART
-from seqppl.transitions import Durations, Initial, Matrix, Regression, Transitions
+from seqppl.transitions import Durations, HigherOrder, Initial, Matrix, Regression, Transitions
 from seqppl.transitions._inputs import InputEncoder
 from seqppl.transitions._rows import checked_successors
 from seqppl.transitions._successors import Successors
@@ -30,7 +30,7 @@ def _flat_keys(model: HMM) -> Keys:
     flat = flat and not (isinstance(transitions, Durations) and transitions.reads_inputs)
     matrix: Any = getattr(transitions, "between", transitions) if flat else Matrix()
     unused = ("initial",) * initial.is_stationary + ("final",) * (not matrix.can_end)
-    plain = type(initial) is Initial and not initial.reads_inputs
+    plain = type(initial) is Initial and not (initial.reads_inputs or initial.at_first_step)
     return {
         "_unused": unused,
         "_initial": initial.probs if plain else initial,
@@ -67,7 +67,7 @@ def _iohmm_keys(model: Any) -> Keys:
     }
     return {
         "_unused": _flat_keys(model)["_unused"] + tuple(path for path in used if not used[path]),
-        "_initial": initial.probs,
+        "_initial": initial if initial.at_first_step else initial.probs,
         "transition_weight": model.transition_weight,
         "initial_weight": initial.weight,
         "_network": network and network.weights,
@@ -254,6 +254,17 @@ SCHEMAS = [
         check=_check_continuous,
     ),
     Schema(
-        "Initial", "transitions._initial", "probs weight is_stationary", extends=_STATE_DISTRIBUTION
+        "HigherOrder",
+        "transitions._higher_order",
+        "order probs opening allowed sticky _is_stationary",
+        extends=_TRANSITIONS,
+        check=lambda x: HigherOrder(x.order, allowed=x.allowed, sticky=x.sticky or 0),
+    ),
+    Schema(
+        "Initial",
+        "transitions._initial",
+        "probs weight is_stationary at_first_step",
+        extends=_STATE_DISTRIBUTION,
+        defaults={"at_first_step": False},
     ),
 ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from seqppl.models.tagging._centring import Origin
+from seqppl.models.tagging._history import checked_history
 from seqppl.models.tagging._structure import checked_allowed
 from seqppl.parameters._given import require_shape
 from seqppl.runtime._arguments import whole_number
@@ -16,6 +17,7 @@ def _check_tagger(model: Any) -> None:
         return
     checked_allowed(model._options.allowed, model.state_names)
     whole_number("min_count", model._options.min_count)
+    checked_history(model.history, model.order, len(model.state_names))
     for path, linear in (("weight", model._nodes), ("transition_weight", model._edges)):
         require_shape(path, getattr(model, path), (linear.size,))
         sizes = len(linear.vocabulary.names), *[len(model.state_names)] * (len(linear.cells) - 1)
@@ -29,14 +31,14 @@ _TAGGER = Schema(
     "Tagger",
     "models.tagging._tagger",
     "weight initial transition final transition_weight _scorer _unused=_absent _network _nodes "
-    "_edges _options",
+    "_edges _options history",
     extends=MODEL,
     abstract=True,
     derived="_origin",
     take=lambda model: {"_origin": model._origin and model._origin.centrings},
     unsaved="_origin",
     make=lambda keys: {"_origin": keys["_origin"] and Origin(keys["_origin"])},
-    defaults={"_origin": None},
+    defaults={"_origin": None, "history": None},
     check_unstacked=_check_tagger,
 )
 _ESTIMATOR = (
