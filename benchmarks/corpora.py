@@ -124,9 +124,20 @@ def vowels():
 
 def table(name):
     """Inputs and target, to train and to test on. The corrupted weather has a clean test set."""
+    if name == "friedman":
+        yield from (_friedman(seed) for seed in (0, 1))
+        return
     for part in (f"{name}_train", f"{name.removesuffix('_corrupt')}_test"):
         frame = pd.read_csv(folder("weka") / f"{part}.csv")
         yield frame.iloc[:, :-1], frame.iloc[:, -1]
+
+
+def _friedman(seed):
+    """Friedman's first function, of five of ten uniform inputs, with no noise."""
+    from sklearn.datasets import make_friedman1
+
+    X, y = make_friedman1(2000, 10, random_state=seed)
+    return pd.DataFrame(X).add_prefix("x"), pd.Series(y, name="y")
 
 
 def table_error(learner, name, seeds=range(5)):

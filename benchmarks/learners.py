@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from seqppl import learners
 
-TABLES = ["weather", "cpu", "cpu_vendor"]
+TABLES = ["weather", "cpu", "cpu_vendor", "friedman"]
 PEERS = {  # Weka's class and flags, and its flag for the seed.
     "LeastMedianSquares": ("functions.LeastMedSq", "-G"),
     "ModelTree": ("trees.M5P", None),
@@ -79,7 +79,7 @@ def main():
     jar, ratios = parser.parse_args().jar.resolve(), []
     print(
         f"| learner | {' | '.join(TABLES)} | mean of ours over Weka's | weather_corrupt | "
-        "cold s | Weka's | ratio | warm s | Weka's | ratio |\n|---|" + "--:|" * 11
+        "cold s | Weka's | ratio | warm s | Weka's | ratio |\n|---|" + "--:|" * 12
     )
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1

@@ -31,11 +31,12 @@ _BATCHES = 200
 class MultilayerPerceptron(RegressorMixin, Learner):
     """Sigmoid hidden layers and a linear output, trained by backpropagation with momentum.
 
-    `hidden` is a number of units, or one for each layer; by default one layer of (d + 1) / 2, and
-    at least 2. Inputs and target are scaled to [-1, 1]. The rate falls linearly from
-    `learning_rate` to 0 over `max_iter` passes, and training stops sooner once the root mean
-    squared error is below `tol` of the target's standard deviation. By default `batch_size` makes
-    some 200 steps of a pass. `loss_curve_` is each pass's mean squared error.
+    `hidden` is a number of units, or one for each layer. By default d inputs get one layer of
+    (d + 1) / 2, and at least 2; or up to 10, but no more than d, if there are 200 rows for each.
+    Inputs and target are scaled to [-1, 1]. The rate falls linearly from `learning_rate` to 0 over
+    `max_iter` passes, and training stops sooner once the root mean squared error is below `tol` of
+    the target's standard deviation. By default `batch_size` makes some 200 steps of a pass, and
+    `momentum` is 1 - 0.3 / batch_size, up to 0.99. `loss_curve_` is each pass's mean squared error.
 
     >>> x = np.linspace(-1, 1, 50)
     >>> round(MultilayerPerceptron(4).fit(x[:, None], x**2).score(x[:, None], x**2), 2)
@@ -47,7 +48,7 @@ class MultilayerPerceptron(RegressorMixin, Learner):
         hidden: Any = None,
         *,
         learning_rate: float = 0.2,
-        momentum: float = 0.7,
+        momentum: float | None = None,
         max_iter: int = 500,
         tol: float = 1e-3,
         batch_size: int | None = None,
@@ -64,12 +65,12 @@ class MultilayerPerceptron(RegressorMixin, Learner):
 
     def _fit(self, table: Table, y: Targets) -> None:
         rate = non_negative("learning_rate", self.learning_rate)
-        if non_negative("momentum", self.momentum) >= 1:
+        if self.momentum is not None and non_negative("momentum", self.momentum) >= 1:
             raise ValueError(f"momentum must be below 1, got {self.momentum}.")
         self._columns = Indicators(table, self._levels)
         self._middle, self._half = (y.max() + y.min()) / 2, np.ptp(y) / 2
         x, target = self._scaled(table), (y - self._middle) / (self._half or 1)
-        hidden = max((x.shape[1] + 1) // 2, 2) if self.hidden is None else self.hidden
+        hidden = _default_units(*x.shape) if self.hidden is None else self.hidden
         sizes = [x.shape[1], *(whole_number("hidden", n) for n in np.ravel(hidden).tolist()), 1]
         within_memory("This network", sum((8 * a + len(x)) * b for a, b in pairwise(sizes)))
         rng = check_random_state(self.random_state)
@@ -86,6 +87,8 @@ class MultilayerPerceptron(RegressorMixin, Learner):
         padded = round_up(max(rows, _FEWEST_ROWS))
         batch = round_up(-(-rows // _BATCHES)) if self.batch_size is None else self.batch_size
         batch = min(whole_number("batch_size", batch), rows)
+        # So each row moves the weights as far, in the end, whatever the size of its batch.
+        momentum = min(1 - 0.3 / batch, 0.99) if self.momentum is None else self.momentum
         steps, order = -(-rows // batch), np.zeros((-(-padded // batch), batch), np.int32)
         layers = [(rng.normal(0, a**-0.5, (a, b)), np.zeros(b)) for a, b in pairwise(sizes)]
         self.loss_curve_: list[float] = []
@@ -96,7 +99,7 @@ class MultilayerPerceptron(RegressorMixin, Learner):
             for done in tracked(range(passes), "Training", self.progress):
                 order[:steps] = np.resize(rng.permutation(rows), (steps, batch))
                 falling = rate * (1 - done / passes)
-                state, error = _one_pass(state, data, order, steps, falling, float(self.momentum))
+                state, error = _one_pass(state, data, order, steps, falling, float(momentum))
                 if not float(error) < 100:
                     return False
                 self.loss_curve_.append(float(error) * self._half**2)
@@ -111,6 +114,11 @@ class MultilayerPerceptron(RegressorMixin, Learner):
         return (2 * self._columns.filled(table) - low - high) / np.where(
             high > low, high - low, np.inf
         )
+
+
+def _default_units(rows: int, inputs: int) -> int:
+    """Weka's number, or more where the rows allow: a few units often miss one of the bends."""
+    return max((inputs + 1) // 2, 2, min(inputs, 10, rows // 200))
 
 
 def _output(layers: Layers, x: Any, sigmoid: Any) -> Any:

@@ -88,6 +88,13 @@ def test_a_perceptron_learns_xor_with_two_layers_and_stops_when_it_is_good():
     assert model.loss_curve_[-1] <= (0.05 * y.std()) ** 2 < model.loss_curve_[-2]
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_a_perceptrons_defaults_follow_a_smooth_function_of_ten_inputs():
+    """Weka's errs by 0.53."""
+    assert corpora.table_error(learners.MultilayerPerceptron(), "friedman", [0]) < 0.2
+
+
 def test_a_rate_that_diverges_is_lowered_or_refused(rng):
     X = rng.normal(size=(100, 3))
     assert (
