@@ -38,6 +38,7 @@ from seqppl.storage._files import load, save
 if _TYPE_CHECKING:
     from seqppl.calibration._calibrate import calibrate
     from seqppl.calibration._calibrated import Calibrated
+    from seqppl.checks.implied._dynamics import Dynamics, dynamics
 
 _processes.use_format(_files.to_bytes, _files.from_bytes)
 
@@ -53,6 +54,7 @@ __all__ = [
     "Chain",
     "Chunks",
     "Decision",
+    "Dynamics",
     "Filter",
     "Fit",
     "Forecast",
@@ -66,6 +68,7 @@ __all__ = [
     "decide",
     "default_priors",
     "distributions",
+    "dynamics",
     "emissions",
     "estimators",
     "execution",
@@ -94,9 +97,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """Calibration and the other public modules load when first used, to keep the import short."""
+    """These names and the other public modules load when first used, to keep the import short."""
     if name in ("Calibrated", "calibrate"):
         return getattr(_import_module("seqppl.calibration._calibrate"), name)
+    if name in ("Dynamics", "dynamics"):
+        return getattr(_import_module("seqppl.checks.implied._dynamics"), name)
     if name not in __all__:
         raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
     return _import_module(f"seqppl.{name}")

@@ -9,9 +9,12 @@ from seqppl.checks._metrics import accuracy, sequence_accuracy, span_scores, tok
 from seqppl.checks._observations import emission_fit, residuals
 from seqppl.checks._overcounting import Residuals
 from seqppl.checks._predictive import predictive
+from seqppl.checks._prevalence import prevalence
 from seqppl.checks._report import Report
+from seqppl.checks.implied._quantity import Quantity
 
 __all__ = [
+    "Quantity",
     "Report",
     "Residuals",
     "accuracy",
@@ -22,6 +25,7 @@ __all__ = [
     "emission_fit",
     "judge",
     "predictive",
+    "prevalence",
     "residuals",
     "sequence_accuracy",
     "span_scores",

@@ -110,7 +110,7 @@ def predictive(
 def shares(ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray) -> Axes:
     ax = or_new(ax)
     ax.bar(list(map(literal, states)), probabilities, color=[colour(k) for k in range(len(states))])
-    ax.set(xlabel="state", ylabel="stationary probability")
+    ax.set(xlabel="state", ylabel="long-run share")
     return ax
 
 
@@ -137,6 +137,7 @@ def transitions(
     moves: Float[np.ndarray, "n K K"],
     band: Float[np.ndarray, "2 n K K"] | None,
     levelled: bool,
+    measure: str = "probability",
 ) -> Axes:
     """The moves between different states: the colour says from where, and the dashes to where."""
     ax, x = or_new(ax), list(map(literal, grid)) if levelled else grid
@@ -149,7 +150,7 @@ def transitions(
             lines[line] = label
             if band is not None:
                 ax.fill_between(x, *band[:, :, i, j], color=colour(i), alpha=0.15, lw=0)
-    ax.set(xlabel=literal(name), ylabel="probability of the move", ylim=(0, None))
+    ax.set(xlabel=literal(name), ylabel=f"{measure} of the move", ylim=(0, None))
     legend(ax, lines)
     return ax
 

@@ -1,0 +1,246 @@
+"""`dynamics`: what a model's chain implies, under the user's names."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from scipy.sparse import csr_array
+
+from seqppl.checks.implied import _horizons, _limits
+from seqppl.checks.implied._edges import edges_of, state_names
+from seqppl.checks.implied._process import Process
+from seqppl.checks.implied._quantity import Band, Quantity
+from seqppl.checks.implied._starts import Starts, chosen_starts, marked_states, names_index
+from seqppl.checks.implied._times import as_labels, checked_times, even_times, time_name
+from seqppl.models._fitted import Fitted, fitted
+from seqppl.runtime._arguments import counted, listing, within_memory
+from seqppl.runtime._progress import tracked
+
+_POINTS = 101
+_MOST_SHOWN = 12
+
+
+def dynamics(
+    source: Any, inputs: Mapping[Hashable, Any] | None = None, *, draws: int | None = 200
+) -> "Dynamics":
+    """What the chain of a model or a fit implies: where it goes, how soon, and for how long.
+
+    The inputs of the transitions and the start are held at the values in `inputs`, or else at
+    their centre. A Bayesian fit gives means and intervals over `draws` of its draws.
+
+    >>> import seqppl as sp
+    >>> moves = [[0.8, 0.15, 0.05], [0, 1, 0], [0, 0, 1]]
+    >>> loan = sp.HMM(["open", "repaid", "lost"], sp.emissions.Observed(), initial=[1, 0, 0],
+    ...               transition=moves)
+    >>> sp.dynamics(loan).absorption("open").to_frame().round(3).to_dict("records")
+    [{'repaid': 0.75, 'lost': 0.25}]
+    """
+    return Dynamics(fitted(source, draws), inputs)
+
+
+class Dynamics:
+    """What `dynamics` returns. Each method gives a `checks.Quantity`, a table that can draw itself.
+
+    Time is in steps or, in continuous time, in the rates' unit. A chain with `final` has a further
+    absorbing state, "(ended)".
+
+    `start` is a state, a list of states, a dict of their probabilities, or "initial" for the
+    model's own start. By default the table has a row for each state. To start in a state is to
+    begin a visit to it.
+    """
+
+    def __init__(self, found: Fitted, inputs: Mapping[Hashable, Any] | None) -> None:
+        self._model, self._progress = found.model, found.progress
+        self._processes = edges_of(found, [inputs]).processes()
+        self._inputs, self._names = dict(inputs or {}), state_names(found.model)
+        self._continuous, self._unit = self._processes[0].continuous, time_name(found.model)
+
+    @property
+    def states(self) -> list[Hashable]:
+        return list(self._names)
+
+    def probabilities(self, horizon: Any = None, start: Any = None) -> Quantity:
+        """The probability of each state after `horizon`: one time, or a list of them.
+
+        By default they are evenly spaced, over the time in which the chain settles.
+        """
+        starts, single = chosen_starts(start, self._names), np.ndim(horizon) == 0
+        if horizon is None:
+            times, single = self._settling_times(starts), False
+        else:
+            times = checked_times("horizon", horizon, self._model)
+        rows = starts.index if single else self._by_start_and_time(starts, times)
+        values = self._each(
+            lambda x, own: _horizons.probabilities(x, own, times), starts, len(times)
+        )
+        draw = (
+            self._drawn("bars", "probability") if single else self._drawn("occupancy", self._unit)
+        )
+        values = values.reshape(len(values), len(rows), -1)
+        return Quantity(values, rows, names_index(self._names, "to"), draw)
+
+    def time_to(self, states: Any = None, start: Any = None) -> Quantity:
+        """The expected time until one of `states` is first reached; by default, an absorbing one.
+
+        It is 0 from such a state, and infinite if there is any chance of never reaching one.
+        """
+        starts, targets = chosen_starts(start, self._names), self._targets(states)
+        values = self._each(lambda x, own: _limits.passage_time(x, own, targets), starts, 0)
+        draw = self._drawn("bars", f"{self._unit} to reach {self._listed(targets)}")
+        return Quantity(values[..., None], starts.index, pd.Index(["time"]), draw)
+
+    def survival(self, horizon: Any = None, start: Any = None, *, until: Any = None) -> Quantity:
+        """The probability of not yet having reached any state in `until`, at each horizon.
+
+        By default those are the absorbing states, and there is a column for each other state.
+        """
+        targets = self._targets(until)
+        others = [name for name, x in zip(self._names, targets, strict=True) if not x]
+        starts = chosen_starts(others if start is None and others else start, self._names)
+        if horizon is None:
+            times = self._settling_times(starts, targets)
+        else:
+            times = checked_times("horizon", horizon, self._model)
+        values = self._each(
+            lambda x, own: _horizons.survival(x, own, times, targets).T, starts, len(times)
+        )
+        index = pd.Index(as_labels(times, self._continuous), name="time")
+        label = f"probability of not reaching {self._listed(targets)}"
+        return Quantity(values, index, starts.index, self._drawn("survival", self._unit, label))
+
+    def total_stay(self, horizon: Any = None, start: Any = None) -> Quantity:
+        """The expected time in each state, over all its visits: for ever, or until `horizon`.
+
+        In discrete time the start counts, so a horizon of h covers the steps 0 to h - 1.
+        """
+        starts = chosen_starts(start, self._names)
+        if horizon is None or (isinstance(horizon, float) and horizon == np.inf):
+            values = self._each(_limits.total_stay, starts)
+        elif np.ndim(horizon):
+            raise TypeError(f"total_stay takes one horizon, got {horizon!r:.60}.")
+        else:
+            times = checked_times("horizon", horizon, self._model)
+            values = self._each(lambda x, own: _horizons.stay_until(x, own, times)[:, 0], starts)
+        draw = self._drawn("bars", f"{self._unit} in all")
+        return Quantity(values, starts.index, names_index(self._names, "state"), draw)
+
+    def mean_stay(self) -> Quantity:
+        """The expected length of one visit to each state. An absorbing state's is infinite."""
+        values = np.array([_limits.mean_stay(*x) for x in self._tracked()])
+        index, draw = (
+            names_index(self._names, "state"),
+            self._drawn("bars", f"{self._unit} a visit"),
+        )
+        return Quantity(values[..., None], index, pd.Index(["mean_stay"]), draw)
+
+    def absorption(self, start: Any = None) -> Quantity:
+        """The probability of ending in each absorbing state, or set of states that is never left.
+
+        A set's column has a name such as "{calm, active}".
+        """
+        starts, each = chosen_starts(start, self._names), []
+        for process, visits in self._tracked():
+            chances = _limits.absorption(process, starts.rows(process, visits))
+            found: dict[tuple[int, ...], Any] = {}
+            for states, column in zip(_limits.closed_sets(process), chances.T, strict=True):
+                # A class of substates that no start reaches may be of impossible histories.
+                if column.any() or len(process.state) == len(self._names):
+                    found[states] = found.get(states, 0) + column
+            each.append(found)
+        sets, zeros = sorted(set().union(*each)), np.zeros(len(starts.index))
+        values = np.array([[found.get(x, zeros) for x in sets] for found in each]).mT
+        names = [
+            self._names[x[0]] if len(x) == 1 else f"{{{self._listed(list(x), ', ')}}}" for x in sets
+        ]
+        draw = self._drawn("bars", "probability of absorption")
+        return Quantity(values, starts.index, names_index(names, "into"), draw)
+
+    def long_run(self, start: Any = None) -> Quantity:
+        """Each state's expected share of all time, by default from the model's own start.
+
+        With one closed set of states this is the stationary distribution, from any start. With
+        several, each has its own, times the probability of ending there.
+        """
+        starts = chosen_starts(start, self._names) if start is not None else Starts.initial()
+        values, draw = (
+            self._each(_limits.long_run_shares, starts),
+            self._drawn("bars", "long-run share"),
+        )
+        return Quantity(values, starts.index, names_index(self._names, "state"), draw)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the probability of each state over time, from the model's own start."""
+        return self.probabilities(start=Starts.initial()).plot(ax)
+
+    def __repr__(self) -> str:
+        facts = [counted(len(self._model.state_names), "state")]
+        facts.append("continuous time" * self._continuous or "discrete time")
+        facts += [f"in {self._unit}"] * (self._unit not in ("steps", "time"))
+        facts += [f"{name}={value!r}" for name, value in self._inputs.items()]
+        facts += [f"means of {len(self._processes):,} draws"] * (len(self._processes) > 1)
+        lines = [f"Dynamics({', '.join(facts)})"]
+        if len(self._names) <= _MOST_SHOWN:
+            table = self.mean_stay().to_frame().assign(long_run=self.long_run().to_frame().iloc[0])
+            if self._absorbing.any():
+                table["time_to_absorption"] = self.time_to().to_frame()["time"].to_numpy()
+            lines.append(table.to_string(float_format="{:.5g}".format))
+        methods = "probabilities, time_to, survival, total_stay, mean_stay, absorption, long_run"
+        return "\n".join([*lines, f"Ask for {methods} or plot."])
+
+    @cached_property
+    def _visit_starts(self) -> list[csr_array]:
+        each = tracked(self._processes, "Reading the draws", self._progress)
+        return list(map(_limits.visit_starts, each))
+
+    @cached_property
+    def _absorbing(self) -> Bool[np.ndarray, " K"]:
+        return np.all([_limits.absorbing_states(x) for x in self._processes], 0)
+
+    def _tracked(self) -> Iterable[tuple[Process, csr_array]]:
+        pairs = list(zip(self._processes, self._visit_starts, strict=True))
+        return tracked(pairs, "Deriving", self._progress)
+
+    def _each(
+        self, function: Callable[[Process, csr_array], np.ndarray], starts: Starts, times: int = 1
+    ) -> Float[np.ndarray, "D *shape"]:
+        """`function` under each draw. For every start, it gives so many `times` of each state."""
+        count = len(starts.index)
+        entries = 4 * len(self._processes) * count * times * len(self._names)
+        within_memory(f"A table for {counted(count, 'starting state')}", entries)
+        return np.array([function(x, starts.rows(x, visits)) for x, visits in self._tracked()])
+
+    def _targets(self, states: Any) -> Bool[np.ndarray, " K"]:
+        if states is not None:
+            return marked_states(states, self._names)
+        if not self._absorbing.any():
+            raise ValueError(
+                f"No state is absorbing, so say which to reach. They are {listing(self._names)}."
+            )
+        return self._absorbing
+
+    def _settling_times(self, starts: Starts, targets: Any = None) -> Float[np.ndarray, " H"]:
+        process = self._processes[0]
+        last = _horizons.settling_time(
+            process, starts.rows(process, self._visit_starts[0]), targets
+        )
+        return even_times(last, _POINTS, self._continuous)
+
+    def _by_start_and_time(self, starts: Starts, times: np.ndarray) -> pd.MultiIndex:
+        labels = np.tile(as_labels(times, self._continuous), len(starts.index))
+        levels = [starts.index.repeat(len(times)), labels]
+        return pd.MultiIndex.from_arrays(levels, names=["from", "time"])
+
+    def _listed(self, states: Any, between: str = " or ") -> str:
+        names = [str(self._names[k]) for k in np.arange(len(self._names))[states]]
+        return between.join(names[:_MOST_SHOWN] + ["..."] * (len(names) > _MOST_SHOWN))
+
+    def _drawn(self, picture: str, *labels: str) -> Callable[[Any, pd.DataFrame, Band], Any]:
+        def draw(ax: Any, frame: pd.DataFrame, band: Band) -> Any:
+            from seqppl.drawing import _implied
+
+            return getattr(_implied, picture)(ax, frame, band, self._names, *labels)
+
+        return draw

@@ -1,0 +1,56 @@
+"""The values at which a part's inputs are held, so that its transitions are constant."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from seqppl.data._sequences import Sequences
+from seqppl.runtime._arguments import listing
+
+Setting = Mapping[Hashable, Any]
+"""A value for some of the inputs, by name. That of a categorical input is a level."""
+
+
+def input_row(part: Any, setting: Setting, data: Sequences | None) -> Float[np.ndarray, " F"]:
+    """The columns that a part reads: from `setting`, its centre, or the data's means."""
+    design, names, held = part.input_design, part.input_names, part.input_centre
+    if not held and data is not None:
+        design = design.resolved(data)
+        names = list(design.names)
+        held = dict(zip(names, design.matrix(data).mean(0), strict=True))
+    names = names or list(setting)
+    row = np.array([held.get(name, np.nan) for name in names], float)
+    for name, value in setting.items():
+        if not (levels := design.levels(name)):
+            row[place_of(names, name)] = _number(name, value)
+        elif str(value) in levels:
+            places = [names.index(f"{name}:{level}") for level in levels[1:]]
+            row[places] = [level == str(value) for level in levels[1:]]
+        else:
+            raise ValueError(f"The levels of {name!r} are {listing(levels)}, got {value!r}.")
+    if not names or np.isnan(row).any():
+        missing = listing(x for x, value in zip(names, row, strict=True) if np.isnan(value))
+        raise ValueError(f"Give inputs= a value for {missing or 'each input'}, to hold it at.")
+    return row
+
+
+def read_by(part: Any, setting: Setting) -> Setting:
+    """Those of the inputs that the part is known to read."""
+    if not part.reads_inputs:
+        return {}
+    names, design = part.input_names, part.input_design
+    return {name: x for name, x in setting.items() if name in names or design.levels(name)}
+
+
+def place_of(names: list[Hashable], name: Hashable) -> int:
+    if name not in names:
+        raise ValueError(f"{name!r} does not drive the transitions. These do: {listing(names)}.")
+    return names.index(name)
+
+
+def _number(name: Hashable, value: Any) -> float:
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf" or np.isinf(value):
+        raise ValueError(f"The input {name!r} must be held at a finite number, got {value!r}.")
+    return float(value)
