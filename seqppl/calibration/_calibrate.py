@@ -122,7 +122,10 @@ def _best_repair(
     folds, scorer, notes = candidates.folds, Scorer(candidates.folds, loss), []
     if scorer.reason:
         notes.append(f"The choice is by log score, not by the loss, because {scorer.reason}.")
-    if obstacle := _obstacle_to_stacking(folds):
+    obstacle = _obstacle_to_stacking(folds)
+    if candidates.untouched.posteriors[0]._is_timed:
+        obstacle = "the larger repairs count rows, and the source is in continuous time"
+    if obstacle:
         notes.append(f"Only a temperature was tried, because {obstacle}.")
     repairs, scores = [], []
     tried = [candidates.untouched, candidates.tempered] if obstacle else candidates.all()

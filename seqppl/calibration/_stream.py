@@ -52,8 +52,8 @@ class RepairedStream(Stream):
     def shape(self) -> tuple[int, int]:
         return self.source.shape if self.repair.stacked is None else (len(self.state_names), 1)
 
-    def read(self, reading: Any, inputs: Any = None) -> tuple[Step, Self]:
-        step, source = self.source.read(reading, inputs)
+    def read(self, reading: Any, inputs: Any = None, time: Any = None) -> tuple[Step, Self]:
+        step, source = self.source.read(reading, inputs, time)
         temperature, stacked, size = self.repair.temperature, self.repair.stacked, self.shape[0]
         assert temperature is not None
         tempered = step._replace(node=step.node / temperature.value)

@@ -60,6 +60,9 @@ class _Tempered(NamedTuple):
     node_weight: Float[Array, ""]
     edge_weight: Float[Array, ""] | None
 
+    def unwrapped(self, batch: Any) -> tuple[Any, Any]:
+        return self.model, batch
+
     def potentials(self, batch: Any) -> Potentials:
         chain = self.model.potentials(batch)
         chain = chain._replace(node=self.node_weight * chain.node)

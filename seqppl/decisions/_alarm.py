@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from seqppl.data._arguments import as_sequences
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._conformal import allowed_errors, checked_share
 from seqppl.decisions._decision import Decision, TimeDecision
 from seqppl.decisions._runs import Runs, cheapest_level, cross_validated_costs, promised_level
 from seqppl.decisions._simulated_runs import SimulatedRuns
+from seqppl.decisions._timed_runs import TimedRuns
+from seqppl.decisions._waiting import expected_waiting, require_rates
 from seqppl.decisions._watch import Belief, log_odds, log_odds_of, watch_step
+from seqppl.models._inference import require_time
 from seqppl.models._provenance import warn_unless_held_out, warn_unless_likelihood
 from seqppl.models._stream import open_stream
 from seqppl.posterior import _queries
@@ -40,6 +42,10 @@ class Alarm:
     sequence, such as a frame, like the ones to come. Their length is then the default horizon. If
     such a model is given only a `level`, nothing prices it, and `expected_cost` is None.
 
+    For a model in continuous time the costs are per unit of time, and a visit to the state between
+    readings counts. It is simulated on `times`, those of one sequence's readings, in place of a
+    horizon. `update` then takes each reading's `time`, and `time` says when the alarm rang.
+
     >>> import seqppl as sp
     >>> model = sp.HMM(["ok", "failed"], sp.emissions.Gaussian([0, 2], 1), initial=[1, 0],
     ...                transition=[[0.98, 0.02], [0, 1]])
@@ -59,6 +65,7 @@ class Alarm:
         level: float | None = None,
         draws: int = 32,
         inputs: Any = None,
+        times: Any = None,
         seed: int = 0,
         progress: bool = True,
     ) -> None:
@@ -84,20 +91,33 @@ class Alarm:
         self.horizon: int | None = None
         self.expected_cost: float | None = None
         self.standard_error: float | None = None
-        simulates = horizon is not None or inputs is not None
+        model, simulates = (
+            stream.generator.model,
+            any(x is not None for x in (horizon, inputs, times)),
+        )
+        if model.reads_time:
+            require_rates(model)
+            if horizon is not None:
+                raise TypeError(
+                    "horizon counts steps. For a model in continuous time, give times=."
+                )
+        elif times is not None:
+            require_time(model, "times")
         if runs is not None:
             if simulates:
-                raise TypeError("horizon and inputs are for simulation, which runs replaces.")
+                raise TypeError(
+                    "times, horizon and inputs are for simulation, which runs replaces."
+                )
             chains = self._chains(runs)
             if false_alarms is not None:
                 warn_unless_held_out(source, chains.data)
             self._set_from_runs(Runs.of(chains, stream.state_names, loss), given, false_alarms)
-        elif given is not None and not simulates and stream.generator.model.input_designs():
+        elif given is not None and not simulates and (model.input_designs() or model.reads_time):
             self._log_odds, self._method = given, "given"
         else:
             warn_unless_likelihood(source, "Give the alarm labelled runs= instead.")
-            simulated = SimulatedRuns(stream, loss, horizon, inputs, seed, progress)
-            self._set_by_simulation(simulated, given)
+            kind, extent = (TimedRuns, times) if model.reads_time else (SimulatedRuns, horizon)
+            self._set_by_simulation(kind(stream, loss, extent, inputs, seed, progress), given)
         self.reset()
 
     @property
@@ -105,25 +125,27 @@ class Alarm:
         return float(expit(self._log_odds))
 
     def reset(self) -> None:
-        """Start a new sequence. `step` is where the alarm rang, if it has."""
+        """Start a new sequence. `step` and `time` are where the alarm rang, if it has."""
+        self.time: Any = None
         self.step: int | None = None
         self.probability = 0.0
         self._belief: Belief | None = None
         self._stream = self._stream.restarted()
 
-    def update(self, reading: Any, inputs: Any = None) -> bool:
+    def update(self, reading: Any, inputs: Any = None, *, time: Any = None) -> bool:
         """Take the next reading, and say whether the alarm has rung, now or before.
 
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
-        `inputs` are this step's. A dict or a frame's row may hold both.
+        `inputs` are this step's. A dict or a frame's row may hold both. A model in continuous
+        time needs the reading's `time`, unless the row's name is its date.
         """
-        step, stream = self._stream.read(reading, inputs)
+        step, stream = self._stream.read(reading, inputs, time)
         substates = len(step.node) // len(stream.state_names)
         inside = np.arange(len(step.node)) // substates == self._state
         self._belief, self._stream = watch_step(self._belief, step, inside), stream
         odds = log_odds_of(self._belief)
         if self.step is None and odds >= self._log_odds:
-            self.step = step.number
+            self.step, self.time = step.number, step.time
         self.probability = float(expit(odds))
         return self.step is not None
 
@@ -133,9 +155,13 @@ class Alarm:
         layout, posterior = chains.layout, Posterior(chains, self._stream.state_names, True)
         rings = layout.split(log_odds(chains, self._state) >= self._log_odds)
         steps = np.array([np.append(part, True).argmax() for part in rings], int)
-        first, never = posterior._mixture.average(_queries.first_visit, self._state).T
-        early = self._loss._early.rows(layout.lengths) * never
-        late = self._loss._late.rows(layout.lengths) * layout.running(first)
+        if posterior._is_timed:
+            waiting = expected_waiting(posterior._mixture, self._state)
+            early, late = self._loss._by_gap(layout, waiting)
+        else:
+            first, never = posterior._mixture.average(_queries.first_visit, self._state).T
+            early = self._loss._early.rows(layout.lengths) * never
+            late = self._loss._late.rows(layout.lengths) * layout.running(first)
         costs = layout.totals(np.where(layout.step < steps[layout.sequence], late, early))
         return TimeDecision(posterior, costs, False, steps)
 
@@ -149,7 +175,7 @@ class Alarm:
         return f"Alarm(level {level}, {self._method}; expected cost {cost})"
 
     def _chains(self, data: Any) -> PackedChains:
-        return replace(self._stream.chains(as_sequences(data)), progress=self._progress)
+        return replace(self._stream.chains(data), progress=self._progress)
 
     def _set_from_runs(self, runs: Runs, given: float | None, false_alarms: float | None) -> None:
         described = f"{runs.count:,} labelled runs"
@@ -172,7 +198,7 @@ class Alarm:
             costs = cross_validated_costs(runs, cheapest_level)
         self.expected_cost, self.standard_error = runs.mean_and_error(costs)
 
-    def _set_by_simulation(self, runs: SimulatedRuns, given: float | None) -> None:
+    def _set_by_simulation(self, runs: SimulatedRuns | TimedRuns, given: float | None) -> None:
         self.horizon, described = runs.horizon, f"by simulation of {runs.horizon:,} steps"
         if given is not None:
             self._log_odds, self._method = given, f"given, and priced {described}"

@@ -13,10 +13,12 @@ from jaxtyping import Array, Float, Int
 from seqppl.chain._lanes import Steps
 from seqppl.chain._numerics import running_sums
 from seqppl.data._packing import Layout
-from seqppl.data._values import state_code
+from seqppl.data._sequences import Sequences
+from seqppl.data._values import state_code, state_codes, to_codes
 from seqppl.decisions._decision import Constants, Decision, Loss, TimeDecision
 from seqppl.decisions._inputs import StepCosts, finite_costs, in_state
 from seqppl.decisions._smoothed import Smoothed, change_time_terms, mean_mistake
+from seqppl.decisions._waiting import Waiting, expected_waiting, risks_of, waiting_along
 from seqppl.posterior import _queries
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import whole_number
@@ -35,6 +37,11 @@ class ChangeTime(Loss):
     In their place, `costs[action][truth]` gives any table `[T + 1, T + 1]`: an array, a list with
     one per sequence, or a function of two arrays of steps that broadcasts.
 
+    For a model in continuous time, `early` and `late` are per unit of its time, up to the last row.
+    The truth is then the moment of the first entry to `state`, which may lie between rows. The
+    action is still a row, whose time is in the decision's `times`; `infer(data, at=...)` adds more
+    to choose from. A row's price holds until the next row. A table always goes by rows.
+
     >>> ChangeTime("bad", early=1, late=5)(3, ["good", "bad", "good", "bad"])
     10.0
     """
@@ -51,7 +58,10 @@ class ChangeTime(Loss):
             if any((part < 0).any() for part in prices.parts):
                 raise ValueError(f"{prices.name} is a cost, and must not be negative.")
 
-    def __call__(self, action: Any, true_path: Any, states: Any = None) -> float:
+    def __call__(
+        self, action: Any, true_path: Any, states: Any = None, *, times: Any = None
+    ) -> float:
+        """With the rows' `times`, it prices the time to or from the first row in `state`."""
         inside = in_state("true_path", true_path, self._state, states)
         length, truth = len(inside), int(np.append(inside, True).argmax())
         action = whole_number("action", np.asarray(action)[()], 0)
@@ -60,6 +70,9 @@ class ChangeTime(Loss):
         if self._tables:
             return self._tables.cells(0, 1, length, np.array([action]), np.array([truth])).item()
         early, late = self._early.rows([length]), self._late.rows([length])
+        if times is not None:
+            gaps = np.roll(Sequences(labels=[true_path], times=[times]).elapsed(), -1)
+            early, late = early * gaps, late * gaps
         return float(early[action:truth].sum() + late[truth:action].sum())
 
     def __repr__(self) -> str:
@@ -74,12 +87,34 @@ class ChangeTime(Loss):
             risks = self._tables.risks(posterior.change_time(self._state))
             best = np.array([risk.argmin() for risk in risks], int)
             return TimeDecision(posterior, np.array([risk.min() for risk in risks]), True, best)
+        if posterior._is_timed:
+            return self._decide_in_time(posterior, state)
         prices = self._early.packed(layout), self._late.packed(layout)
         visits = posterior._mixture.packed(_queries.first_visit, state)
         steps, costs = (
             layout.unpack_ends(x, 0) for x in _best_times(visits, *prices, layout.steps)
         )
         return TimeDecision(posterior, costs.astype(float), True, steps)
+
+    def _decide_in_time(self, posterior: Posterior, state: int) -> Decision:
+        layout, waiting = posterior.layout, expected_waiting(posterior._mixture, state)
+        risks = risks_of(layout, *self._by_gap(layout, waiting))
+        filled, (steps, costs) = layout.lengths > 0, np.zeros((2, len(posterior)))
+        best = np.lexsort((risks, layout.sequence))[layout.starts[filled]]
+        # Time ends at the last row, so a call there costs what never does. The odds choose.
+        early, late = (x.rows(layout.lengths)[best] for x in (self._early, self._late))
+        is_last, not_yet = best == layout.ends[filled] - 1, waiting.not_yet[best]
+        steps[filled] = layout.step[best] + (is_last & (early * not_yet >= late * (1 - not_yet)))
+        costs[filled] = risks[best]
+        return TimeDecision(posterior, costs, True, steps)
+
+    def _by_gap(self, layout: Layout, waiting: Waiting) -> tuple[np.ndarray, np.ndarray]:
+        """What the gap after each row costs if the call has been made by then, and if not."""
+        early, late = self._early.rows(layout.lengths), self._late.rows(layout.lengths)
+        return early * waiting.before, late * waiting.after
+
+    def _prices_time(self) -> bool:
+        return not self._tables
 
     def _realised(
         self, posterior: Posterior, actions: list[Any], truths: list[np.ndarray]
@@ -88,17 +123,29 @@ class ChangeTime(Loss):
         steps = np.array([x if isinstance(x, int | np.integer) else -1 for x in actions])
         if self._tables or ((steps < 0) | (steps > layout.lengths)).any():
             return super()._realised(posterior, actions, truths)  # Which names a bad action.
-        inside = in_state("true_path", np.concatenate(truths), self._state, posterior.state_names)
+        path, states = np.concatenate(truths), posterior.state_names
+        if posterior._is_timed:
+            codes = state_codes(*to_codes(path), states)
+            waiting = waiting_along(posterior._mixture, state_code(self._state, states), codes)
+            called = layout.step >= steps[layout.sequence]
+            return layout.totals(np.where(called, *self._by_gap(layout, waiting)))
+        inside = in_state("true_path", path, self._state, states)
         changed, called = layout.running(inside) > 0, layout.step >= steps[layout.sequence]
         early, late = self._early.rows(layout.lengths), self._late.rows(layout.lengths)
         return layout.totals(early * (called & ~changed) + late * (changed & ~called))
 
     def _risks(
-        self, layout: Layout, changes: list[Float[np.ndarray, " T+1"]]
+        self, posterior: Posterior, changes: list[Float[np.ndarray, " T+1"]]
     ) -> list[Float[np.ndarray, " T+1"]]:
         """The expected cost of every action, given the distribution of each sequence's change."""
         if self._tables:
             return self._tables.risks(changes)
+        layout = posterior.layout
+        if posterior._is_timed:
+            state = state_code(self._state, posterior.state_names)
+            waiting = expected_waiting(posterior._mixture, state)
+            by_row = layout.split(risks_of(layout, *self._by_gap(layout, waiting)))
+            return [np.append(x, x[-1] if len(x) else 0) for x in by_row]
         prices = (layout.split(x.rows(layout.lengths)) for x in (self._early, self._late))
         risks = []
         for chances, early, late in zip(changes, *prices, strict=True):

@@ -67,6 +67,10 @@ class Loss(ABC):
             f"{self._train_instead}, and then decide with this loss."
         )
 
+    def _prices_time(self) -> bool:
+        """Whether its costs are per unit of time, for a model in continuous time."""
+        return False
+
     def _varies_by_step(self) -> bool:
         return any(isinstance(x, StepCosts) and not x.constant for x in vars(self).values())
 
@@ -186,7 +190,11 @@ class Decision(ABC):
         axes = _regimes.panels(times, posterior._time_name(), posterior._channels(rows))
         self._draw(axes, times, sequence)
         _regimes.probabilities(
-            axes[-2], times, posterior._mixture.marginals()[rows], posterior.states
+            axes[-2],
+            times,
+            posterior._mixture.marginals()[rows],
+            posterior.states,
+            posterior._is_timed,
         )
         axes[0].set_title(f"Expected cost {self.expected_cost[sequence]:.4g}", loc="left")
         return axes
@@ -250,6 +258,16 @@ class TimeDecision(Decision):
             called = steps < layout.lengths
             steps[called] = data._in_time(layout.step)[(layout.starts + steps)[called]]
         return steps.tolist()
+
+    @property
+    def times(self) -> list[Any]:
+        """The time of each sequence's step, or None for never. Without times, it is the step."""
+        data, steps = self._posterior._data, self._steps
+        called = np.flatnonzero(steps < data.layout.lengths)
+        rows = (data.layout.starts + steps)[called]
+        found = np.full(len(steps), None)
+        found[called] = (steps[called] if data._times is None else data._times.take(rows)).tolist()
+        return found.tolist()
 
     def to_frame(self) -> pd.DataFrame:
         data, steps = self._posterior._data, self._steps

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,9 +12,11 @@ from seqppl.data._packing import Layout
 from seqppl.data._values import state_code
 from seqppl.decisions._change_time import ChangeTime
 from seqppl.decisions._conformal import least_threshold
+from seqppl.decisions._waiting import expected_waiting, waiting_along
 from seqppl.decisions._watch import log_odds
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
+from seqppl.posterior._mixture import ChainMixture
 
 _FOLDS = 20
 _MARGIN = 1e-4  # More than rounding can move the log odds, relative to their size.
@@ -29,6 +31,7 @@ class Runs:
       maximum. So an alarm is still silent at the steps whose peak is below its level.
     - `changes` has each run's first step in the state, or its length for never.
     - `early` is a step's cost if the alarm has rung by then, and `late` its cost if it has not.
+      In continuous time they are those of the gap after the step.
     - A run whose weight is 0 does not count.
     """
 
@@ -51,11 +54,29 @@ class Runs:
                 "sequence, so cut a long record into runs that each lead up to one change."
             )
         changes = _change_times(chains, states, state, weights > 0)
+        if chains.timed is not None:
+            waiting = waiting_along(ChainMixture(chains), state, label_codes(states, data))  # type: ignore[arg-type]
+            return cls._watched(chains, state, changes, loss._by_gap(layout, waiting), weights)
         changed = layout.step >= changes[layout.sequence]
         early, late = (x.rows(layout.lengths) for x in (loss._early, loss._late))
-        odds = log_odds(chains, state)
+        return cls._watched(chains, state, changes, (early * ~changed, late * changed), weights)
+
+    @classmethod
+    def expected(cls, mixture: ChainMixture, state: int, loss: ChangeTime) -> Self:
+        """Runs in continuous time that have no labels, with the costs that are to be expected."""
+        layout = mixture.layout
+        costs = loss._by_gap(layout, expected_waiting(mixture, state))
+        return cls._watched(
+            mixture.chains, state, layout.lengths, costs, np.ones(len(layout.lengths))
+        )
+
+    @classmethod
+    def _watched(
+        cls, chains: PackedChains, state: int, changes: np.ndarray, costs: tuple, weights: Any
+    ) -> Self:
+        layout, odds, (early, late) = chains.layout, log_odds(chains, state), costs
         peaks = np.concatenate([np.maximum.accumulate(part) for part in layout.split(odds)])
-        return cls(layout, odds, peaks, changes, early * ~changed, late * changed, weights)
+        return cls(layout, odds, peaks, changes, early, late, weights)
 
     @property
     def count(self) -> int:

@@ -2,6 +2,7 @@
 
 It follows two copies of the chain's states, for the paths that have not yet changed and those that
 have. It reads only log-potentials: a stream's one step at a time, or those of whole chains.
+In continuous time the chain may also visit the state between two steps, and leave it again.
 """
 
 from typing import Any
@@ -25,6 +26,7 @@ from seqppl.chain._numerics import normalise, or_zero, safe_log
 from seqppl.models._stream import Step
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._queries import Model
+from seqppl.transitions._within_gaps import gaps_of
 
 Belief = Float[np.ndarray, "2 K D"]
 """log P(not yet changed or changed, state, draw of the parameters)."""
@@ -37,6 +39,8 @@ def watch_step(before: Belief | None, step: Step, inside: Bool[np.ndarray, " K"]
     """The belief after one more reading. `inside` marks the chain's states that are watched."""
     if before is None:
         waiting, changed = step.predicted(None), np.full(step.node.shape, -np.inf)
+    elif step.visits is not None:
+        waiting, changed = _across_gap(np, before, step.edge, *step.visits(inside))
     else:
         waiting, changed = map(step.predicted, before)
     return step.updated(_entered(np, waiting, changed, inside[:, None]))[0]
@@ -49,7 +53,7 @@ def log_odds_of(belief: Belief) -> float:
 
 def log_odds(chains: PackedChains, state: int) -> Float[np.ndarray, " N"]:
     """At each step, in order of time, the log odds that `state` has come, given the past."""
-    waiting, changed = _over_draws(chains, _changes, state).T
+    waiting, changed = _over_draws(chains, _changes if chains.timed is None else _visits, state).T
     return changed - waiting
 
 
@@ -75,6 +79,13 @@ def _entered(xp: Any, waiting: Any, changed: Any, inside: Any) -> Any:
     return xp.stack([xp.where(inside, -np.inf, waiting), changed])
 
 
+def _across_gap(xp: Any, belief: Any, edge: Any, avoiding: Any, visiting: Any) -> Any:
+    """Both copies, predicted. The last two split the `edge` by whether the state is visited."""
+    waiting, changed = belief
+    visited = xp.logaddexp(predict(changed, edge), predict(waiting, visiting))
+    return xp.stack([predict(waiting, avoiding), visited])
+
+
 def _over_draws(
     chains: PackedChains, query: Any, *arguments: Any, **options: Any
 ) -> Float[np.ndarray, "N n"]:
@@ -90,7 +101,7 @@ def _over_draws(
 
 
 def _changes(
-    model: Model, batch: Any, state: Int[Array, ""], ahead: Any = None
+    model: Model, batch: Any, state: Int[Array, ""], ahead: Any = None, timed: bool = False
 ) -> tuple[Float[Array, "T n B"], Float[Array, "T B"]]:
     """The log-probabilities of not yet and of changed, and the forward pass's log scales.
 
@@ -99,6 +110,7 @@ def _changes(
     chain = model.potentials(batch)
     lanes, inside = chain.lanes(ending=False), (chain.state_of_substate() == state)[:, None]
     opening = jnp.stack([lanes.zeros(), lanes.zeros() - jnp.inf])
+    split = gaps_of(model, batch, chain.node).visits(inside[:, 0]) if timed else ()
 
     def step(predicted: Float[Array, "2 K B"], t: Time) -> tuple[Array, tuple[Array, Array]]:
         waiting, changed = jnp.where(at(lanes.steps.first, t), opening, predicted)
@@ -109,9 +121,16 @@ def _changes(
         if ahead is not None:
             regret = (jnp.exp(belief[0]) * ahead(t)).sum(0, keepdims=True)
             logs = jnp.concatenate([logs, safe_log(regret)])
-        return jax.vmap(predict, (0, None))(belief, lanes.edge_into(t + 1)), (logs, log_scale)
+        edge = lanes.edge_into(t + 1)
+        if timed:
+            return _across_gap(jnp, belief, edge, *(at(x, t + 1) for x in split)), (logs, log_scale)
+        return jax.vmap(predict, (0, None))(belief, edge), (logs, log_scale)
 
     return lanes.scan(step, opening)[1]
+
+
+def _visits(model: Model, batch: Any, state: Int[Array, ""]) -> tuple[Array, Array]:
+    return _changes(model, batch, state, timed=True)
 
 
 def _regrets(

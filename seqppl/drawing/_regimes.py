@@ -41,15 +41,23 @@ def or_new(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
 
 
 def probabilities(
-    ax: Axes | None, times: np.ndarray, marginals: Float[np.ndarray, "T K"], states: Sequence[Any]
+    ax: Axes | None,
+    times: np.ndarray,
+    marginals: Float[np.ndarray, "T K"],
+    states: Sequence[Any],
+    smooth: bool = False,
 ) -> Axes:
+    """With `smooth` they are at instants, and are joined by lines."""
     ax = or_new(ax, (10, 2.5))
     # Past a few steps per pixel, draw their means.
     starts = np.arange(0, len(times), len(times) // _MOST_POINTS + 1)
     means = np.add.reduceat(marginals, starts) / np.diff(starts, append=len(times))[:, None]
     cuts = edges(times)[np.append(starts, len(times))]
     colours = [colour(k) for k in range(len(states))]
-    bands = ax.stackplot(cuts, np.vstack([means, means[-1:]]).T, colors=colours, step="post", lw=0)
+    if smooth := smooth and times[-1] > times[0]:
+        cuts = np.append(times[starts], times[-1])
+    step = None if smooth else "post"
+    bands = ax.stackplot(cuts, np.vstack([means, means[-1:]]).T, colors=colours, step=step, lw=0)
     if len(states) <= 12:
         legend(ax, dict(zip(bands[::-1], states[::-1], strict=True)), title="state", **BESIDE)
     ax.set(xlim=(cuts[0], cuts[-1]), ylim=(0, 1), ylabel="probability")

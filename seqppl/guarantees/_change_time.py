@@ -19,9 +19,14 @@ class TimeRules(Rules):
     """As the price rises, each call moves ever earlier against misses, and otherwise ever later."""
 
     def __init__(self, posterior: Posterior, loss: Any, promise: Promise) -> None:
+        if promise.within is not None and posterior._is_timed:
+            raise ValueError(
+                "within counts steps, and this model is in continuous time. Leave it out, or "
+                "promise false_alarms."
+            )
         super().__init__(posterior, loss, promise)
         changes = [x.astype(float) for x in self.posterior.change_time(promise.state)]
-        self._risks, self._moves = self.loss._risks(self.layout, changes), []
+        self._risks, self._moves = self.loss._risks(self.posterior, changes), []
         for i in tracked(range(len(changes)), "Pricing", posterior._mixture.chains.progress):
             start, length = int(self.base._steps[i]), len(changes[i]) - 1
             onward = range(start, -1, -1) if self.against_misses else range(start, length + 1)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from seqppl.data._asked_times import asked_at, with_rows_at
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences
 from seqppl.models._rows import observation_origin
@@ -26,6 +27,32 @@ def chains_of(model: Any, data: Any, clamp: bool) -> PackedChains:
     return chains_at_origins(model.with_origins(data), data, clamp)
 
 
+def with_times(model: Any, data: Any, at: Any) -> Any:
+    """The data with a row that observes nothing at each of the times `at`, if any are asked for."""
+    if at is None:
+        return data
+    require_time(model, "at")
+    require_no_lags(model, "Inference at other times")
+    data, unit = model.as_sequences(data), model.time_unit
+    return with_rows_at(data, asked_at(data, at, unit), unit)
+
+
+def require_time(model: Any, argument: str) -> None:
+    if not model.reads_time:
+        raise ValueError(
+            f"{argument}= is for a model in continuous time, as with transitions.Continuous. "
+            "This one counts steps."
+        )
+
+
+def require_no_lags(model: Any, use: str) -> None:
+    if (emission := model.node_emission()) is not None and emission.num_lags():
+        raise ValueError(
+            f"{use} is not possible in continuous time with {emission.describe()}, whose lags "
+            "count rows."
+        )
+
+
 def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
     """With the origins that the model has now."""
     states = len(model.state_names)
@@ -39,6 +66,7 @@ def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
         states,
         substates=substates,
         origin=observation_origin(model),
+        timed=model if model.reads_time else None,
         hidden_substates=model.writes_chain and substates > 1,
     )
 

@@ -187,8 +187,13 @@ class Model(Part):
         """
         return _function.log_prob(self, observations, inputs, labels, length, times)
 
-    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
-        """The posterior over each sequence's states. Labels count only with `clamp=True`."""
+    def infer(self, data: Any, *, clamp: bool = False, at: Any = None) -> Posterior:
+        """The posterior over each sequence's states. Labels count only with `clamp=True`.
+
+        In continuous time, `at` adds a row for each further time to infer the state at: times for
+        all the sequences, a list of them for each, or a frame with the data's ids and time.
+        """
+        data = _inference.with_times(self, data, at)
         return Posterior(_inference.chains_of(self, data, clamp), self.state_names)
 
     def emission_scores(self, data: Any) -> list[Float[np.ndarray, "T K"]]:

@@ -1,14 +1,17 @@
 """`Stream`: from each reading to its step's log-potentials, which `Filter` and `Alarm` follow."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+import pandas as pd
+from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._edges import Edge, is_shared, mapped, with_one_pattern
 from seqppl.chain._forward import predict, update
@@ -17,22 +20,27 @@ from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.models._hmm import HMM
+from seqppl.models._inference import require_no_lags, require_time
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._chains import PackedChains, impossible
 from seqppl.runtime._compiled import compiled
+from seqppl.transitions._within_gaps import gaps_of
 
 
 class Step(NamedTuple):
     """One step's log-potentials in NumPy, over the chain's K states, for each of D draws.
 
     `edge` is the transition into the step, and is `[K, K, D]` or `Sparse`. A first step takes
-    `start` in its place. `number` counts the steps before it.
+    `start` in its place. `number` counts the steps before it, and `time` is its own, if known.
+    In continuous time, `visits` splits the edge by whether a path enters some states on the way.
     """
 
     start: Float[np.ndarray, "K D"]
     edge: Edge
     node: Float[np.ndarray, "K D"]
     number: int
+    time: Any = None
+    visits: Callable[[Bool[np.ndarray, " K"]], tuple[Edge, Edge]] | None = None
 
     def predicted(self, before: Float[np.ndarray, "K D"] | None) -> Float[np.ndarray, "K D"]:
         """The log weight of each state and draw, from the belief at the step before, if any."""
@@ -75,7 +83,7 @@ class Stream(ABC):
         """K and D of every `Step`. Each state is an equal run of the K."""
 
     @abstractmethod
-    def read(self, reading: Any, inputs: Any = None) -> tuple[Step, Self]:
+    def read(self, reading: Any, inputs: Any = None, time: Any = None) -> tuple[Step, Self]:
         """The reading's step, and the stream after it."""
 
     @abstractmethod
@@ -103,7 +111,8 @@ class ModelStream(Stream):
     """The stream of an HMM, under each draw of its parameters.
 
     `draws` are those of `source` as compiled code takes them. `time` is the latest reading's, if
-    the readings are dated rows, and `earlier` holds those that an autoregression needs.
+    the readings are dated rows, and `earlier` holds those that an autoregression needs. In
+    continuous time, `held` has the latest reading that was not missing, and the latest inputs.
     """
 
     source: Fitted
@@ -111,6 +120,7 @@ class ModelStream(Stream):
     steps: int = 0
     time: Any = None
     earlier: np.ndarray | None = None
+    held: tuple[Any, Any] | None = None
 
     @classmethod
     def of(cls, source: Fitted, **memory: Any) -> Self:
@@ -127,11 +137,17 @@ class ModelStream(Stream):
     def shape(self) -> tuple[int, int]:
         return self.source.model.num_chain_states(), self.source.count
 
-    def read(self, reading: Any, inputs: Any = None) -> tuple[Step, Self]:
+    def read(self, reading: Any, inputs: Any = None, time: Any = None) -> tuple[Step, Self]:
+        if self.source.model.reads_time:
+            return self._read_at(reading, inputs, time)
+        if time is not None:
+            require_time(self.source.model, "time")
         time, source, draws = time_of_reading(reading, self.time), self.source, self.draws
         lags = source.model.emission.num_lags()
         try:
-            data = _one_step(source.model, reading, inputs)._with(_earlier=self.earlier)
+            data = _as_steps([_parts_of(source.model, reading, inputs)])._with(
+                _earlier=self.earlier
+            )
             if self.steps <= lags and source.draws is None:
                 # Only the first readings can show how far from 0 a regression's inputs lie.
                 source = Fitted(source.model.with_origins(data))
@@ -140,13 +156,42 @@ class ModelStream(Stream):
         except ValueError as error:
             message = str(error).replace("sequence 0, step 0", f"step {self.steps}")
             raise ValueError(message) from None
-        start, edge, node = jax.tree.map(_on_host, _only_step(draws, batch))
+        start, edge, node = jax.tree.map(_on_host, _step_at(draws, batch, 0))
         earlier = self._with_latest(data.cells(), lags) if lags else None
         after = type(self)(source, draws, self.steps + 1, time, earlier)
-        return Step(start, edge, node, self.steps), after
+        return Step(start, edge, node, self.steps, time), after
+
+    def _read_at(self, reading: Any, inputs: Any, time: Any) -> tuple[Step, Self]:
+        """As the second of two rows. The first has what the gap between them depends on."""
+        source, draws = self.source, self.draws
+        require_no_lags(source.model, "A stream")
+        if (time := time_of_reading(reading, None) if time is None else time) is None:
+            raise ValueError("This model is in continuous time, so give each reading its time=.")
+        try:
+            now = _parts_of(source.model, reading, inputs)
+            rows, times = [self.held or now, now], [self.time if self.held else time, time]
+            data = source.model.as_sequences(_as_steps(rows, times))
+            if not self.steps and source.draws is None:
+                source = Fitted(source.model.with_origins(data))
+                draws = compiled_draws(source)
+            batch = source.model.batches(data, False)[0]
+        except ValueError as error:
+            message = re.sub(r"sequence 0, step \d", f"step {self.steps}", str(error))
+            raise ValueError(message.partition(" Sort the steps")[0]) from None
+        missing = pd.isna(data.cells()[1]).all()
+        if missing and getattr(source.model.transitions, "whole_history", False):
+            raise ValueError("In a whole history the state is always known, so none is missing.")
+        start, edge, node = jax.tree.map(_on_host, _step_at(draws, batch, 1))
+
+        def visits(inside: Bool[np.ndarray, " K"]) -> tuple[Edge, Edge]:
+            return jax.tree.map(_on_host, _visits(draws, batch, inside))
+
+        held = rows[0][0] if missing else now[0], now[1]
+        after = type(self)(source, draws, self.steps + 1, time, None, held)
+        return Step(start, edge, node, self.steps, time, visits), after
 
     def restarted(self) -> Self:
-        return replace(self, steps=0, time=None, earlier=None)
+        return replace(self, steps=0, time=None, earlier=None, held=None)
 
     def chains(self, data: Any) -> PackedChains:
         return self.source.chains(data)
@@ -162,7 +207,7 @@ def compiled_draws(source: Fitted) -> Any:
     return jax.device_put(compiled_form(source.stacked().draws))
 
 
-def _one_step(model: HMM, reading: Any, inputs: Any) -> Sequences:
+def _parts_of(model: HMM, reading: Any, inputs: Any) -> tuple[Any, Any]:
     """A reading is one value, or one per channel: in order, or by name and then with any inputs."""
     designs = model.input_designs()
     if hasattr(reading, "keys"):
@@ -175,8 +220,12 @@ def _one_step(model: HMM, reading: Any, inputs: Any) -> Sequences:
         inputs = {key: x for design in designs for key, x in design.picked(inputs).items()} or None
     if designs and inputs is None:
         raise ValueError("This model reads inputs. Give them with the reading, or as inputs=.")
-    observations = [[reading if np.ndim(reading) == 0 else list(reading)]]
-    return Sequences(observations, [[inputs]] if designs else None)
+    return reading if np.ndim(reading) == 0 else list(reading), inputs if designs else None
+
+
+def _as_steps(rows: list[tuple[Any, Any]], times: list[Any] | None = None) -> Sequences:
+    readings, inputs = map(list, zip(*rows, strict=True))
+    return Sequences([readings], None if inputs[0] is None else [inputs], times=times and [times])
 
 
 def _on_host(x: Array) -> np.ndarray:
@@ -184,17 +233,28 @@ def _on_host(x: Array) -> np.ndarray:
     return np.asarray(x, float if x.dtype.kind == "f" else None)
 
 
-@compiled
-def _only_step(draws: Any, batch: Batch) -> tuple[Array, Edge, Array]:
-    """The start, edge and node at a batch's only step, with the draws as their last axis."""
+@partial(compiled, static_argnums=2)
+def _step_at(draws: Any, batch: Batch, t: int) -> tuple[Array, Edge, Array]:
+    """The start, and the edge and node at step t, with the draws as their last axis."""
 
     def of(model: Any) -> tuple[Array, Edge, Array]:
         start, node, edge, *_ = model.potentials(batch)
         return (
             start if start.ndim == 1 else start[0, :, 0],
-            edge if is_shared(edge) else mapped(lambda x: x[0, ..., 0], edge),
-            node[0, :, 0],
+            edge if is_shared(edge) else mapped(lambda x: x[t, ..., 0], edge),
+            node[t, :, 0],
         )
 
     start, edge, node = jax.vmap(of)(draws)
     return start.T, mapped(lambda x: jnp.moveaxis(x, 0, -1), with_one_pattern(edge)), node.T
+
+
+@compiled
+def _visits(draws: Any, batch: Batch, inside: Bool[Array, " K"]) -> tuple[Array, Array]:
+    """`Gaps.visits` into a batch's second step, with the draws as their last axis."""
+
+    def of(model: Any) -> tuple[Array, Array]:
+        avoiding, visiting = gaps_of(model, batch, model.potentials(batch).node).visits(inside)
+        return avoiding[1, ..., 0], visiting[1, ..., 0]
+
+    return jax.vmap(of, out_axes=-1)(draws)

@@ -36,6 +36,7 @@ class PackedChains:
     - `substates` counts those of each state. `hidden_substates` says that a path of states does not
       determine them, as when it begins in the middle of a visit.
     - `groups` holds each lane's group, if the model has parameters that are `ByGroup`.
+    - `timed` is the user's model if that is in continuous time, and else None.
     - `origin` is what the model and the batch measure each channel's observations from.
     """
 
@@ -50,6 +51,7 @@ class PackedChains:
     groups: Int[np.ndarray, " B"] | None = None
     origin: Float[np.ndarray, " D"] | float = 0
     hidden_substates: bool = False
+    timed: Any = None
 
     @property
     def layout(self) -> Layout:

@@ -124,7 +124,10 @@ class Posterior:
         return self._mixture.entropy().tolist()
 
     def change_time(self, state: Hashable) -> list[Float[np.ndarray, " T+1"]]:
-        """P(step t is the first in `state`). The last entry is the probability of never."""
+        """P(step t is the first in `state`). The last entry is the probability of never.
+
+        In continuous time it is the first row at which the chain is in `state`.
+        """
         return _patterns.change_times(
             self._mixture, state_code(state, self.state_names), self._data
         )
@@ -181,7 +184,7 @@ class Posterior:
 
         rows = self._rows_of(sequence)
         ax = _regimes.probabilities(
-            ax, self._times(rows), self._mixture.marginals()[rows], self.states
+            ax, self._times(rows), self._mixture.marginals()[rows], self.states, self._is_timed
         )
         ax.set_xlabel(_regimes.literal(self._time_name()))
         return ax
@@ -205,6 +208,11 @@ class Posterior:
         draws = "" if self._mixture.exact else f", over {counted(self._mixture.draws, 'draw')}"
         size = f"{counted(len(self), 'sequence')}, {counted(self.layout.size, 'step')}"
         return f"Posterior({size}, states {listing(self.state_names)}{draws})"
+
+    @property
+    def _is_timed(self) -> bool:
+        """Whether it is of a model in continuous time."""
+        return self._mixture.chains.timed is not None
 
     def _in_time(self) -> Self:
         """The same posterior, whose results are in order of time, however the rows were listed."""

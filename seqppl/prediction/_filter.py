@@ -78,13 +78,16 @@ class Filter:
         self._belief: Float[np.ndarray, "D K"] | None = None
         self._back: deque[Float[np.ndarray, "D K K"] | csr_array] = deque(maxlen=self.lag)
 
-    def update(self, reading: Any, inputs: Any = None) -> Float[np.ndarray, " K"]:
+    def update(
+        self, reading: Any, inputs: Any = None, *, time: Any = None
+    ) -> Float[np.ndarray, " K"]:
         """Take the next reading, and return `probabilities`. A refused reading changes nothing.
 
         A reading is one value, or one per channel: in order, or by name. NaN or None is missing.
-        `inputs` are this step's. A dict or a frame's row may hold both.
+        `inputs` are this step's. A dict or a frame's row may hold both. A model in continuous
+        time needs the reading's `time`, unless the row's name is its date.
         """
-        step, stream = self._stream.read(reading, inputs)
+        step, stream = self._stream.read(reading, inputs, time)
         before = None if self._belief is None else self._belief.T
         belief, log_scale = step.updated(step.predicted(before))
         if before is not None and self.lag:

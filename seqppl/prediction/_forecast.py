@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl.data._arguments import as_sequences
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import Fitted, fitted
+from seqppl.models._inference import require_time, with_times
 from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction import _queries
 from seqppl.prediction._future import future_of, rewound
+from seqppl.prediction._times_ahead import even_times, time_ahead, timed_future, up_to_future
 from seqppl.runtime._arguments import counted, whole_number, within_memory
 
 _FAN = 0.05, 0.25, 0.5, 0.75, 0.95
@@ -30,6 +31,8 @@ def forecast(
     data: Any,
     steps: int | None = None,
     *,
+    at: Any = None,
+    after: Any = None,
     inputs: Any = None,
     samples: int = 2000,
     draws: int = 500,
@@ -41,16 +44,25 @@ def forecast(
     ids if it has them, a dict of columns or of constants, or anything that `Sequences` takes.
     Quantiles come from `samples` joint draws. A Bayesian fit takes part with `draws` of its draws.
 
+    In continuous time, give the times as `at`, or as `after`: how long after each sequence's last
+    row, in the model's unit or as durations. Either may be a list with those of each sequence, and
+    `steps` stands for whole units. A row's inputs hold until the next, by default the last known.
+
     >>> import seqppl as sp
     >>> data = sp.Sequences.from_frame(sp.datasets.earthquakes(), observations="count", time="year")
     >>> fit = sp.fit_em(sp.HMM(2, sp.emissions.Poisson()), data)
     >>> forecast(fit, data, 2).to_frame()[["year", "count_mean"]].round().values.tolist()
     [[2007.0, 16.0], [2008.0, 17.0]]
     """
-    data = as_sequences(data)
-    found = fitted(source, draws).matched(data)
+    found = fitted(source, draws)
+    found = found.matched(data := found.model.as_sequences(data))
     warn_unless_likelihood(source)
-    future = future_of(data, steps, inputs, found.model.input_designs())
+    if at is not None or after is not None:
+        require_time(found.model, "after" if at is None else "at")
+    if found.model.reads_time:
+        future = timed_future(found.model, data, steps, at, after, inputs)
+    else:
+        future = future_of(data, steps, inputs, found.model.input_designs())
     return Forecast(
         found, data, future, whole_number("samples", samples), whole_number("seed", seed, 0)
     )
@@ -105,6 +117,8 @@ class Forecast:
                     f"{name}_{100 * q:g}%": x[:, d] for q, x in zip(quantiles, levels, strict=True)
                 }
         ahead: dict[Hashable, Any] = {"ahead": self._future.layout.step + 1}
+        if (model := self._fitted.model).reads_time:
+            ahead["ahead"] = time_ahead(self._data, self._future, model.time_unit)
         return self._future._step_frame(ahead, *self.posterior._probability_columns(), columns)
 
     def plot(self, sequence: int = 0, history: int | None = None) -> np.ndarray:
@@ -115,13 +129,10 @@ class Forecast:
         from seqppl.drawing import _fans
 
         rows = self.posterior._rows_of(sequence)
-        seen = Posterior(self._fitted.chains(self._data), self.posterior.state_names)
         default = max(3 * (rows.stop - rows.start), 50)
         shown = default if history is None else whole_number("history", history, 0)
-        layout = self._data.layout
-        past = slice(
-            max(layout.starts[sequence], layout.ends[sequence] - shown), layout.ends[sequence]
-        )
+        seen, past = self._history(sequence, shown)
+        layout = seen.layout
         times = layout.step[past] if self.posterior._time_name() == "step" else seen._times(past)
         symbols, channels = self._emission.channel_symbols(), seen._channels(past)
         fans = {
@@ -139,11 +150,26 @@ class Forecast:
             fans,
             states,
             seen.states,
+            self._fitted.model.reads_time,
         )
 
     def __repr__(self) -> str:
-        ahead = counted(int(self._future.lengths.max(initial=0)), "step")
+        ahead = counted(
+            int(self._future.lengths.max(initial=0)), "time" if self.posterior._is_timed else "step"
+        )
         return f"Forecast({counted(len(self._future), 'sequence')}, {ahead} ahead)"
+
+    def _history(self, sequence: int, shown: int) -> tuple[Posterior, slice]:
+        """The posterior and its rows to draw. In continuous time, many lie between the data's."""
+        data, model = self._data, self._fitted.model
+        end = data.layout.ends[sequence]
+        start = max(data.layout.starts[sequence], end - max(shown, model.reads_time))
+        if model.reads_time:
+            grid = even_times(data, start, end, model.time_unit)
+            hidden = start - data.layout.starts[sequence]
+            data = with_times(model, data._only(np.array([sequence])), grid)
+            start, end = hidden, data.layout.size
+        return Posterior(self._fitted.chains(data), model.state_names), slice(start, end)
 
     def _origin(self) -> Int[np.ndarray, " S"]:
         """The step at which each sequence's simulation begins: as a rule, its end.
@@ -163,7 +189,14 @@ class Forecast:
 
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> PackedChains:
         """The chains of the steps from `origin` on, which continue from the filter there."""
-        past, layout = self._fitted.chains(self._data), self._data.layout
+        data, timed = self._data, self._fitted.model.reads_time
+        resumed = rewound(data, self._future, origin, self._emission.num_lags())
+        if timed:  # The filter itself crosses the gap to the first time ahead.
+            data, origin = (
+                up_to_future(data, self._future, self._fitted.model.time_unit),
+                origin + 1,
+            )
+        past, layout = self._fitted.chains(data), data.layout
         count, states = self._fitted.count, self._fitted.model.num_chain_states()
         each = max(3 * count * states, self._fitted.model.num_transitions())
         within_memory("This forecast", len(origin) * each + states * layout.size)
@@ -173,12 +206,9 @@ class Forecast:
             belief[draws[:, None], np.flatnonzero(origin)] = beliefs[
                 :, (layout.starts + origin - 1)[origin > 0]
             ]
-        chains = self._fitted.chains(
-            rewound(self._data, self._future, origin, self._emission.num_lags())
-        )
-        model = _queries.Resumed(
-            chains.model, (belief if chains.draws else belief[0]).astype(scales.dtype)
-        )
+        chains = self._fitted.chains(resumed)
+        belief = (belief if chains.draws else belief[0]).astype(scales.dtype)
+        model = _queries.Resumed(chains.model, belief, not timed)
         inputs = chains.layout.pack(chains.layout.sequence, 0), chains.batch.inputs
         batch = chains.batch._replace(inputs=inputs)
         return replace(

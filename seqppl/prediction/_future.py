@@ -29,12 +29,7 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
     within_memory("This forecast", 32 * len(data) * (steps or 1))
     layout, known = Layout(np.full(len(data), steps or 0)), None
     if inputs is not None:
-        given = _inputs_ahead(data, steps or 0, inputs, designs)
-        if len(given) != len(data):
-            raise ValueError(
-                f"The data has {counted(len(data), 'sequence')}, "
-                f"but there are inputs for {len(given)}."
-            )
+        given = inputs_ahead(data, steps or 0, inputs, designs)
         for i in np.flatnonzero(given.lengths < (steps or 1))[:1]:
             raise ValueError(
                 f"Sequence {i} has inputs for {counted(given.lengths[i], 'step')}, and the "
@@ -49,6 +44,10 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
     )
     if times is None:
         times = pd.Series(data.lengths[layout.sequence] + layout.step, name="step")
+    return blank_future(data, layout, known, times)
+
+
+def blank_future(data: Sequences, layout: Layout, known: Inputs | None, times: Any) -> Sequences:
     nothing = np.full((layout.size, data.cells().shape[1]), np.nan)
     blank = {"_labels": None, "_rows": None, "_weights": None, "_listed": None}
     return data._with(layout=layout, _observations=nothing, _inputs=known, _times=times, **blank)
@@ -88,7 +87,16 @@ def _is_constant(inputs: Any) -> bool:
     return isinstance(inputs, Mapping) and all(np.ndim(x) == 0 for x in inputs.values())
 
 
-def _inputs_ahead(data: Sequences, steps: int, inputs: Any, designs: list[Design]) -> Sequences:
+def inputs_ahead(data: Sequences, steps: int, inputs: Any, designs: list[Design]) -> Sequences:
+    """For each of the data's sequences. A constant fills so many `steps`."""
+    if len(given := _as_given(data, steps, inputs, designs)) != len(data):
+        raise ValueError(
+            f"The data has {counted(len(data), 'sequence')}, but there are inputs for {len(given)}."
+        )
+    return given
+
+
+def _as_given(data: Sequences, steps: int, inputs: Any, designs: list[Design]) -> Sequences:
     if isinstance(inputs, Sequences):
         ids = [x._ids.astype(object) for x in (inputs, data) if x._ids is not None]
         if ids and not ids[0].equals(ids[-1]):

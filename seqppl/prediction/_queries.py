@@ -27,20 +27,27 @@ class Resumed(eqx.Module):
 
     `belief` is the log filtered distribution at the step before, or `-inf` throughout for a
     sequence that starts afresh. The batch's inputs are each step's sequence, and the model's own.
+    Unless it `advances`, the belief is at the first step itself.
     """
 
     model: Any
     belief: Float[Array | np.ndarray, "S K"]
+    advances: bool = eqx.field(static=True, default=True)
 
     @property
     def emission(self) -> Any:
         return self.model.emission
 
+    def unwrapped(self, batch: Batch) -> tuple[Any, Batch]:
+        return self.model, batch._replace(inputs=batch.inputs[1])
+
     def potentials(self, batch: Batch) -> Potentials:
         sequence, inputs = batch.inputs
         chain = self.model.potentials(batch._replace(inputs=inputs))
         edge = chain.edge
-        if is_shared(edge):
+        if not self.advances:
+            predicted = self.belief[sequence].mT
+        elif is_shared(edge):
             predicted = predict(self.belief.T, mapped(lambda x: x[..., None], edge)).T[sequence].mT
         else:
             at_every_step = jax.vmap(lambda belief, x: predict(belief, with_values(edge, x)))

@@ -23,6 +23,7 @@ from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_da
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._summary import Summary
 from seqppl.models._fitted import Fitted
+from seqppl.models._inference import with_times
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.posterior._posterior import Posterior
@@ -65,7 +66,13 @@ class BayesianFit:
         return list(self._draws.groups)
 
     def infer(
-        self, data: Any, *, clamp: bool = False, reweight: bool = False, draws: int | None = None
+        self,
+        data: Any,
+        *,
+        clamp: bool = False,
+        reweight: bool = False,
+        draws: int | None = None,
+        at: Any = None,
     ) -> Posterior:
         """The posterior over the states of `data`, averaged over the draws.
 
@@ -73,10 +80,13 @@ class BayesianFit:
         `reweight=True` lets each sequence weigh them by its likelihood. `draws` uses only that
         many, evenly spaced, which is faster. After a pooled fit each sequence takes its group's
         values. A group that the fit has not seen draws them from the population, and is new data.
+        In continuous time, `at` adds further times, as it does for a model.
         """
         if reweight and clamp and self._model.conditional:
             raise ValueError("A CRF or MEMM cannot reweigh its draws by labels. Fit to them too.")
-        chains = self._draws.fitted(draws, reweight).chains(data, clamp)
+        chains = self._draws.fitted(draws, reweight).chains(
+            with_times(self._model, data, at), clamp
+        )
         # Inputs alone say nothing of a conditional model's parameters.
         return Posterior(chains, self._model.state_names, reweight and not self._model.conditional)
 

@@ -65,6 +65,11 @@ def criteria(task: Task, objective: str | Loss) -> list[Criterion]:
     )
     if isinstance(objective, str):
         return [ordinary, conditional if objective == "conditional" else marginal]
+    if task.model.reads_time and objective._prices_time():
+        raise ValueError(
+            f"{type(objective).__name__} has no smoothed form for a model in continuous time. "
+            'Train for "conditional", and then decide with this loss.'
+        )
     by_step = objective._varies_by_step()
     if by_step and task.chunked:
         raise ValueError("Costs that vary by step need all the data in one Sequences, not Chunks.")

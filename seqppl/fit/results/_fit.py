@@ -68,9 +68,9 @@ class Fit:
     _arguments: FitArguments | None = None
     _permutable: bool = True
 
-    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
-        """The fitted model's posterior over the states of `data`."""
-        return self.model.infer(data, clamp=clamp)
+    def infer(self, data: Any, *, clamp: bool = False, at: Any = None) -> Posterior:
+        """The fitted model's posterior over the states of `data`, and `at` any further times."""
+        return self.model.infer(data, clamp=clamp, at=at)
 
     def emission_scores(self, data: Any) -> list[Float[np.ndarray, "T K"]]:
         """The fitted model's log-density of each step's observation in each state."""

@@ -119,7 +119,8 @@ SCHEMAS = [
         "Alarm",
         "decisions._alarm",
         "_stream _loss _state _progress horizon _log_odds _method expected_cost standard_error "
-        "step probability _belief",
+        "step probability _belief time",
+        defaults={"time": None},
         upgrades={4: _alarm_with_stream},
         stacked="_draws",  # A key of the older formats.
         check=_check_alarm,

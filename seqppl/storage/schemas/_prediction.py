@@ -54,7 +54,8 @@ SCHEMAS = [
     Schema(
         "ModelStream",
         "models._stream",
-        "source steps time earlier",
+        "source steps time earlier held",
+        defaults={"held": None},
         unsaved="draws",
         make=lambda keys: {"draws": compiled_draws(keys["source"])},
         check=lambda stream: whole_number("steps", stream.steps, 0),
