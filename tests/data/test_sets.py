@@ -13,7 +13,6 @@ from scipy.stats import norm
 import seqppl as sp
 from seqppl.emissions import Gaussian
 from tests.enumeration import Paths, log
-from tests.marks import thorough
 
 INITIAL = np.array([0.5, 0.3, 0.2])
 MATRIX = np.array([[0.7, 0.2, 0.1], [0.3, 0.4, 0.3], [0.1, 0.1, 0.8]])
@@ -83,7 +82,7 @@ def test_sets_alone_tell_the_states_apart_in_chunks_and_after_renaming(tmp_path)
     assert loaded.model.log_likelihood(kept) == pytest.approx(fit.log_likelihood, rel=1e-5)
 
 
-@thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", [sp.CRF, sp.MEMM])
 def test_a_tagger_sums_over_a_set(kind):
     inputs = [Y[:, None], -Y[:, None]]
@@ -96,7 +95,7 @@ def test_a_tagger_sums_over_a_set(kind):
     assert fit.model.log_prob(inputs=inputs[0], labels=MASK) == expected
 
 
-@thorough
+@pytest.mark.thorough
 def test_training_for_a_loss_and_calibration_take_sets():
     drawn = MODEL.simulate(30, 8)
     labels = [

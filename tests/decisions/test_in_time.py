@@ -7,7 +7,6 @@ import seqppl as sp
 from seqppl.losses import ChangeTime
 from tests import clinic
 from tests.clinic import DATA, FRAME, MODEL, PATIENTS, STATES, on_grid, risks
-from tests.marks import thorough
 
 LOSS = ChangeTime("ill", early=1, late=2)
 TRUTH = np.array([0, 0, 0, 1, 0, 1, 0, 2])
@@ -72,7 +71,7 @@ def test_what_would_count_rows_is_refused():
         sp.Alarm(MODEL, LOSS)
 
 
-@thorough
+@pytest.mark.thorough
 def test_in_a_whole_history_the_change_is_at_its_row():
     rates = sp.transitions.Continuous(clinic.RATE, exact=True)
     model = sp.HMM(STATES, sp.emissions.Observed(), initial=[1, 0, 0], transition=rates)
@@ -83,7 +82,7 @@ def test_in_a_whole_history_the_change_is_at_its_row():
     assert sp.Alarm(model, LOSS, level=1e-9).run(data).times == [2.5]
 
 
-@thorough
+@pytest.mark.thorough
 def test_simulated_costs_hold_on_fresh_runs():
     rates = sp.transitions.Continuous(clinic.RATE, exact=["dead"])
     model = sp.HMM(STATES, MODEL.emission, initial=clinic.INITIAL, transition=rates)

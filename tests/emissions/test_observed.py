@@ -8,7 +8,6 @@ import pytest
 
 import seqppl as sp
 from seqppl.emissions import Gaussian, Observed, PerColumn
-from tests.marks import thorough
 
 INITIAL = np.array([0.5, 0.3, 0.2])
 MATRIX = np.array([[0.7, 0.2, 0.1], [0.3, 0.4, 0.3], [0.1, 0.1, 0.8]])
@@ -64,7 +63,7 @@ def test_symbols_must_match_the_states():
         sp.HMM(2, Observed([1, 2, 3]))
 
 
-@thorough
+@pytest.mark.thorough
 def test_it_stands_beside_another_column():
     both = PerColumn({"stage": Observed(), "size": Gaussian([0, 1, 2], 1)})
     model = sp.HMM([1, 2, 3], both, initial=INITIAL, transition=MATRIX)
@@ -76,7 +75,7 @@ def test_it_stands_beside_another_column():
     assert model.reorder([3, 1, 2]).log_likelihood([frame]) == expected
 
 
-@thorough
+@pytest.mark.thorough
 def test_every_fitter_and_check_takes_it(tmp_path):
     data = sp.Sequences([*MODEL.simulate(20, 8).observations, *GAPPY])
     model = sp.HMM(3, Observed())

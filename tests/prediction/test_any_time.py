@@ -8,7 +8,6 @@ from scipy.linalg import expm
 import seqppl as sp
 from tests import clinic
 from tests.clinic import DATA, FRAME, MODEL, PATIENTS, generator, on_grid
-from tests.marks import thorough
 
 START = pd.Timestamp("2020-01-01")
 DATED = FRAME.assign(years=START + pd.to_timedelta(FRAME["years"], "D"))
@@ -89,7 +88,7 @@ def test_bad_times_are_refused(call, words):
         call()
 
 
-@thorough
+@pytest.mark.thorough
 def test_impute_fills_in_the_times_that_are_asked_for():
     filled = sp.impute(MODEL, DATA, at=[2.8]).to_frame()
     expected = [
@@ -99,7 +98,7 @@ def test_impute_fills_in_the_times_that_are_asked_for():
     assert filled.query("years == 2.8")["test"].tolist() == expected
 
 
-@thorough
+@pytest.mark.thorough
 def test_a_bayesian_fit_averages_over_its_draws():
     fit = sp.fit_svi(MODEL, DATA, fixed=["emission.probs", "initial"], steps=50, draws=4)
     draws = fit.samples
