@@ -94,4 +94,4 @@ def test_every_fitter_and_check_takes_it(tmp_path):
     assert sp.checks.emission_fit(best, data).to_frame().index.tolist() == [1, 2, 3]
     assert sp.checks.residuals(best, data).to_frame()["observation"].count() == 165
     best.infer(data).plot(9)
-    sp.testing.check_emission(MODEL.emission)
+    sp.testing.check_emission(Observed(), states=3)

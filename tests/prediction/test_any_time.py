@@ -100,7 +100,8 @@ def test_impute_fills_in_the_times_that_are_asked_for():
 
 @pytest.mark.thorough
 def test_a_bayesian_fit_averages_over_its_draws():
-    fit = sp.fit_svi(MODEL, DATA, fixed=["emission.probs", "initial"], steps=50, draws=4)
+    with pytest.warns(UserWarning):  # Of so little data, and so few steps.
+        fit = sp.fit_svi(MODEL, DATA, fixed=["emission.probs", "initial"], steps=50, draws=4)
     draws = fit.samples
     models = [
         MODEL.with_parameters(
