@@ -51,7 +51,7 @@ def asked_after(data: Sequences, after: Any, unit: Any) -> Asked:
     """So long after each sequence's last row: in the model's unit, or as durations."""
     sequence, given = _by_sequence("after", after, len(data))
     last = own_times(data, unit).take(data.layout.ends[sequence] - 1).reset_index(drop=True)
-    return Asked(sequence, later_times(last, _in_units(given, unit), unit))
+    return Asked(sequence, later_times(last, _in_units(given, unit), unit).rename(last.name))
 
 
 def with_rows_at(data: Sequences, asked: Asked, unit: Any, repeats: bool = False) -> Sequences:

@@ -44,6 +44,7 @@ def test_a_forecast_holds_each_rows_inputs_until_the_next():
     np.testing.assert_allclose(frame[["years", "ahead"]].T, [[3.6, 6.1, 4.7, 7.2], [0.5, 3] * 2])
     for when in ({"after": ["12h", "3D"]}, {"at": ["2020-01-05 12:00", "2020-01-07 02:24"]}):
         dated = sp.forecast(clinic.model("day"), clinic.sequences(DATED), **when)
+        assert dated.to_frame()["years"].dtype.kind == "M"
         last = dated.posterior.marginals()[0][-1]
         np.testing.assert_allclose(last, now @ expm(3 * generator(0.5)), atol=1e-5)
 
