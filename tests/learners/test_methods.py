@@ -91,8 +91,12 @@ def test_a_perceptron_learns_xor_with_two_layers_and_stops_when_it_is_good():
 @pytest.mark.slow
 @pytest.mark.optimised
 def test_a_perceptrons_defaults_follow_a_smooth_function_of_ten_inputs():
-    """Weka's errs by 0.53."""
-    assert corpora.table_error(learners.MultilayerPerceptron(), "friedman", [0]) < 0.2
+    """Weka's errs by about 0.1 on such a table, and the noise alone by 0.08."""
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(4000, 10))
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, 0.1, 4000)
+    model = learners.MultilayerPerceptron().fit(X[:2000], y[:2000])
+    assert np.abs(model.predict(X[2000:]) - y[2000:]).mean() < 0.1
 
 
 def test_a_rate_that_diverges_is_lowered_or_refused(rng):
