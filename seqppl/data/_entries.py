@@ -85,9 +85,9 @@ def join_observations(
                 )
             entry = entry[list(channels)]
         array = _with_sets(to_array(entry))
-        if _nested(array):  # A column whose cells are lists of channels.
+        if ragged := _nested(array):  # A column whose cells are lists of channels.
             array = to_array((array[:, 0] if array.shape[1:] == (1,) else array).tolist())
-        ragged = _nested(array)
+            ragged = _nested(array)
         if array.ndim > 2 or ragged or array.shape[1:] == (0,):
             found = "steps of different sizes" if ragged else f"shape {array.shape}"
             raise ValueError(
