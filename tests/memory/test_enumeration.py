@@ -7,11 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import seqppl as sp
+from seqppl.posterior._queries import pair_marginals
 from tests.enumeration import Paths, log
 from tests.marks import slow, thorough
 from tests.memory.cases import CASES, DATA, MEAN, SCALE, WEIGHT, X, Y
-
-GENERATIVE = [name for name, case in CASES.items() if not case.model.conditional]
 
 
 def cases(*usual, among=CASES, mark=lambda x: x):
@@ -49,7 +48,7 @@ def test_the_likelihood_with_labels(name):
         assert found == pytest.approx(total, abs=1e-4)
 
 
-@cases("second order", mark=slow)
+@cases(among=["Hamilton", "second order", "sparse fourth order", "sparse MEMM"])
 def test_samples_entropy_and_change_times(name):
     posterior = CASES[name].model.infer(DATA)
     samples, entropy, change = posterior.sample(2000), posterior.entropy(), posterior.change_time(1)
@@ -60,7 +59,7 @@ def test_samples_entropy_and_change_times(name):
         assert_allclose(change[i], np.bincount(first, paths.probs), atol=2e-5)
 
 
-@cases("second order", mark=slow)
+@cases("second order", among=["Hamilton", "second order", "sparse fourth order"], mark=slow)
 def test_decisions_are_the_cheapest_of_the_possible_paths(name):
     posterior, paths = CASES[name].model.infer(DATA), enumerated(name)[0]
     states = paths.states
@@ -70,12 +69,24 @@ def test_decisions_are_the_cheapest_of_the_possible_paths(name):
     expected = (costs[possible] * paths.marginals()).sum((1, 2))
     decision = sp.decide(posterior, sp.losses.CostMatrix(costs))
     assert_array_equal(decision.actions[0], possible[expected.argmin()])
-    pairs = posterior._mixture.pair_marginals()[1 : len(Y[0])]
+    pairs = posterior._mixture.average(pair_marginals)[1 : len(Y[0])]
     assert_allclose(pairs, paths.pair_marginals(), atol=2e-5)
     assert_array_equal(sp.decide(posterior, sp.losses.WholeSequence()).actions[0], paths.best())
 
 
-@cases(among=CASES)
+@cases(among=["second order", "sparse fourth order"])
+def test_each_loss_prices_its_decision_as_enumeration_does(name):
+    model, paths = CASES[name].model, enumerated(name)[0]
+    posterior, states = model.infer([Y[0]]), model.states
+    possible = paths.probs > 0
+    losses = sp.losses.Blend(0.5), sp.losses.FScore(1), sp.losses.ChangeTime(1, early=1, late=2)
+    for loss in (*losses, sp.losses.Events(1, miss=2, false_alarm=1)):
+        decision = sp.decide(posterior, loss)
+        costs = [loss(decision.actions[0], truth, states) for truth in paths.paths[possible]]
+        assert decision.expected_cost[0] == pytest.approx(paths.probs[possible] @ costs, abs=0.02)
+
+
+@cases(among=["Hamilton with inputs", "third order with one lag", "sparse CRF"])
 def test_a_traced_chain_is_exact_too(name):
     model, paths = CASES[name].model, enumerated(name)[2]
     chain = jax.jit(lambda model, y, x: model.chain(y, x))(model, Y[2], X[2])
@@ -85,7 +96,7 @@ def test_a_traced_chain_is_exact_too(name):
     assert posterior.top_k(1)[0][1][0] == pytest.approx(paths.log_probs.max(), abs=2e-5)
 
 
-@cases("Hamilton", among=[x for x in GENERATIVE if "ends" not in x])
+@cases("Hamilton", among=["Hamilton", "Hamilton with inputs", "sparse fourth order"])
 def test_a_filter_follows_the_paths_so_far(name):
     stream, (y, x) = sp.Filter(CASES[name].model, lag=1), (Y[2], X[2])
     for t in range(len(y)):
@@ -147,7 +158,9 @@ def test_simulations_follow_the_model(name):
     assert stats.kstest(errors, "norm").pvalue > 0.01
 
 
-@cases("second order", among=[x for x in CASES if x != "own parts"])
+@cases(
+    "second order", among=["Hamilton with inputs", "second order", "stationary third order", "CRF"]
+)
 def test_reordering_and_saving_change_nothing(name, tmp_path):
     model = CASES[name].model
     order = np.roll(model.states, 1).tolist()

@@ -35,7 +35,7 @@ from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, host_only, inline, parameter, static
 from seqppl.parameters._given import checked, require_shape, shown
 from seqppl.parameters._origins import Held
-from seqppl.parameters._overrides import shortcut
+from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._paths import replace, with_values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._start import Start
@@ -129,9 +129,30 @@ class Hamilton(Wrapper):
     def _by_state(self, x: Array) -> Array:
         return x.reshape(*[len(self.weight)] * (1 + self.order), *x.shape[1:])
 
-    def log_prob(self, y: Float[Array, " D"], inputs: Lags) -> Float[Array, "K *earlier"]:
-        densities = step_log_prob(self._after(inputs), y, None)
-        return self._by_state(jnp.where(jnp.isnan(inputs).any(), 0, densities))
+    @property
+    def takes_many_steps(self) -> bool:
+        """A subclass of the family might not move as a whole with its mean."""
+        return not is_overridden(self.family, "distribution", "log_prob")
+
+    def log_prob(self, y: Float[Array, "*steps D"], inputs: Array) -> Array:
+        if self.takes_many_steps:
+            densities = self._shifted_log_prob(y, jnp.where(jnp.isnan(inputs), 0, inputs))
+        else:
+            densities = step_log_prob(self._after(inputs), y, None)
+        densities = jnp.where(jnp.isnan(inputs).any((-2, -1))[..., None], 0, densities)
+        return densities.reshape(*y.shape[:-1], *[len(self.weight)] * (1 + self.order))
+
+    def _shifted_log_prob(self, y: Array, lags: Array) -> Float[Array, "*steps J"]:
+        """The lags move `y` in place of the means, which are then the same at every step."""
+        if y.ndim == 3 and y.shape[1] == 1 < len(y):  # The second axis is the one that vectorises.
+            return self._shifted_log_prob(y.swapaxes(0, 1), lags.swapaxes(0, 1)).swapaxes(0, 1)
+        states, (order, width) = len(self.weight), lags.shape[-2:]
+        weight = self.weight.reshape(states, width, -1)
+        pull = (weight * lags.reshape(*y.shape[:-1], 1, 1, -1)).sum(-1)
+        family = self._after(jnp.zeros((order, width), y.dtype))
+        by_state = jax.tree.map(lambda x: x.reshape(states, -1, *x.shape[1:]), family)
+        each = jax.vmap(partial(step_log_prob, inputs=None), (0, -2), -2)
+        return each(by_state, y[..., None, :] - pull).reshape(*y.shape[:-1], -1)
 
     def sample(
         self, key: PRNGKeyArray, state: Int[Array, " 1+L"], inputs: Lags, given: Any = None
