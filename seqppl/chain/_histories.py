@@ -21,6 +21,7 @@ MOST_STATES = 2**14
 MOST_TRANSITIONS = 2**21
 
 Index = Int[np.ndarray, " S"]
+"""Those that compiled code reads are int32, as JAX keeps its own copy across a switch to float64."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Histories:
 
     @cached_property
     def case(self) -> Index:
-        return self._code(self._recent[:, : 1 + self.lags])
+        return self._code(self._recent[:, : 1 + self.lags]).astype(np.int32)
 
     def permuted(self, order: Int[np.ndarray, " K"]) -> Index:
         """For each of the chain's states, the one that it was before the states took `order`."""
@@ -152,16 +153,18 @@ class Histories:
 
     @cached_property
     def _next_slot(self) -> Index:
-        return self._slot(self._recent[:, :-1], np.minimum(self._known + 1, self.order - 1))
+        known = np.minimum(self._known + 1, self.order - 1)
+        return self._slot(self._recent[:, :-1], known).astype(np.int32)
 
     @cached_property
     def _row(self) -> Index:
         """The row of the flattened potentials that gives the transitions out of it."""
         if self.order == 1:
-            return np.arange(self.chain_states) // self.slots
+            return np.arange(self.chain_states, dtype=np.int32) // self.slots
         happened = np.arange(self.order) <= self._known[:, None]
         index = np.where(happened, self._recent[:, : self.order], self.states).T[::-1]
-        return np.ravel_multi_index(tuple(index), potentials_shape(self.states, self.order)[:-1])
+        shape = potentials_shape(self.states, self.order)[:-1]
+        return np.ravel_multi_index(tuple(index), shape).astype(np.int32)
 
     @cached_property
     def _pattern(self) -> Pattern:

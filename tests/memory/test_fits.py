@@ -184,7 +184,7 @@ def test_the_gradient_and_the_curvature_equal_differences(name):
     def log_prob(t):
         return model_at(vector + t * move).log_prob(Y[2], X[2])
 
-    low, middle, high = jax.jit(jax.vmap(log_prob))(np.array([-0.05, 0, 0.05]))
+    low, middle, high = jax.jit(jax.vmap(log_prob))(np.array([-0.05, 0, 0.05])).tolist()
     slope, curvature = jax.jit(jax.value_and_grad(jax.grad(log_prob)))(0.0)
     assert slope == pytest.approx((high - low) / 0.1, abs=5e-3)
     assert curvature == pytest.approx((high - 2 * middle + low) / 0.05**2, abs=2e-2)
