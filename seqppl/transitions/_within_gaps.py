@@ -82,8 +82,8 @@ class Gaps(NamedTuple):
 
 def gaps_of(model: Any, batch: Any, node: Float[Array, "T K B"]) -> Gaps:
     """Of an HMM, or of a model that wraps one and has `unwrapped(batch)` to give it."""
-    if hasattr(model, "unwrapped"):
-        return gaps_of(*model.unwrapped(batch), node)
+    while hasattr(model, "unwrapped"):
+        model, batch = model.unwrapped(batch)
     return Gaps(model.transitions, batch.inputs.transition, node, batch.steps)
 
 

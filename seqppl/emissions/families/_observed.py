@@ -73,7 +73,7 @@ class Observed(Emission):
 
     @shortcut("sample")
     def cdf(self, y: Float[Array, " 1"], inputs: Any = None, strict: bool = False) -> Array:
-        return (self._codes() <= y - strict).astype(float)[:, None]
+        return (y - strict >= self._codes()).astype(float)[:, None]
 
     @shortcut("sample")
     def draw_observations(

@@ -22,6 +22,7 @@ from seqppl.fit.results._summary import Summary, parameter_tables
 from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task
+from seqppl.models._inference import with_times
 from seqppl.models._model import Model
 from seqppl.models._rows import observed_rows, outcomes
 from seqppl.parameters._paths import prefixed, under, values_of, with_values
@@ -70,7 +71,7 @@ class Fit:
 
     def infer(self, data: Any, *, clamp: bool = False, at: Any = None) -> Posterior:
         """The fitted model's posterior over the states of `data`, and `at` any further times."""
-        return self.model.infer(data, clamp=clamp, at=at)
+        return self.model.infer(with_times(self.model, data, at), clamp=clamp)
 
     def emission_scores(self, data: Any) -> list[Float[np.ndarray, "T K"]]:
         """The fitted model's log-density of each step's observation in each state."""

@@ -145,9 +145,9 @@ class Tagger(Model):
         frame = frame[frame["weight"] != 0]
         return frame.sort_values("weight", key=lambda x: -x.abs(), kind="stable", ignore_index=True)
 
-    def infer(self, data: Any, *, clamp: bool = False) -> Posterior:
+    def infer(self, data: Any, *, clamp: bool = False, at: Any = None) -> Posterior:
         """The posterior over each sequence's labels. Known ones count only with `clamp=True`."""
-        return super().infer(self._structure.known_inputs(data) or data, clamp=clamp)
+        return super().infer(self._structure.known_inputs(data) or data, clamp=clamp, at=at)
 
     def simulate(self, data: Any, *, seed: int = 0) -> Sequences:
         """The data, with labels drawn from the model given its inputs."""
