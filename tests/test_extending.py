@@ -99,7 +99,7 @@ def test_own_transitions_and_emission_are_fitted_decided_on_and_saved(fitter, tm
         assert fit.log_likelihood == pytest.approx(weather(draws[0])[0], abs=0.01)
         assert fit.log_likelihood == pytest.approx(own.fit.log_likelihood, abs=0.02)
         assert fit.log_likelihood > weather(truth)[0]
-    classes = [own.Seasonal, own.Censored]
+    classes = [own.Seasonal, own.Rainfall]
     assert_decides_after_loading(fit, own.rain, classes, weather, tmp_path / "fit")
 
 

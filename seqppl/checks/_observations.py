@@ -9,15 +9,18 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import ndtri
 
+from seqppl.checks._angles import circular_ranks
 from seqppl.checks._overcounting import COLUMN, Residuals, integrated_autocorrelation_time
 from seqppl.checks._report import Report
 from seqppl.data._arguments import as_sequences
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._circular import wrapped, written_as_data
 from seqppl.emissions._reading import data_columns, read_once
-from seqppl.models._fitted import fitted
+from seqppl.models._fitted import Fitted, fitted
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.prediction import _queries
+from seqppl.prediction._impute import imputed
 from seqppl.runtime._arguments import generator, listing, whole_number, within_memory
 
 _FARTHEST = 8.0  # A probability nearer to 1 than this is lost in rounding.
@@ -30,8 +33,10 @@ def residuals(
     """One-step pseudo-residuals: each observation's rank in its forecast, as a normal score.
 
     Under the model they are standard normal, and independent along each channel. A count or a
-    symbol takes a random rank among its ties. The report prints a summary, `to_frame()` has one row
-    per step, and `plot()` draws the QQ plot and the autocorrelation up to `lags`, on two axes.
+    symbol takes a random rank among its ties, and a censored value one within its bounds. An angle
+    is ranked from the direction opposite to its forecast's mean. The report prints a summary,
+    `to_frame()` has one row per step,
+    and `plot()` draws the QQ plot and the autocorrelation up to `lags`, on two axes.
 
     `times_counted` is their integrated autocorrelation time: how many times over the model counts
     the evidence. It is about 1 for a right model, and does not depend on `lags`.
@@ -45,15 +50,19 @@ def residuals(
     within_memory(f"{lags:,} lags", 2**10 * lags)
     found = fitted(source, draws).matched(data)
     with jax.enable_x64():
-        chains = found.chains(data)
-        lower, upper = ChainMixture(chains).average(_queries.predictive_cdfs).swapaxes(0, 1)
-        explained = ~np.isnan(read_once(found.model.emission, data).rows)
-    # A stream of its own, since the data may have been simulated from the same seed.
-    uniforms = generator(seed).spawn(1)[0].random(lower.shape)
-    scores = ndtri((lower + uniforms * (upper - lower)).clip(0, 1)).clip(-_FARTHEST, _FARTHEST)
-    names = [data.channel_names()[d] for d in data_columns(found.model.emission, data)]
+        emission, mixture = found.model.emission, ChainMixture(found.chains(data))
+        lower, upper = mixture.average(_queries.predictive_cdfs).swapaxes(0, 1)
+        explained = ~np.isnan(read_once(emission, data).rows)
+        # A stream of its own, since the data may have been simulated from the same seed.
+        uniforms = generator(seed).spawn(1)[0].random(lower.shape)
+        ranks = lower + uniforms * (upper - lower)
+        if angles := list(emission.circular_channels()):
+            ranks[:, angles] = circular_ranks(mixture, angles, uniforms[:, angles])
+    scores = np.where(explained, ndtri(ranks.clip(0, 1)).clip(-_FARTHEST, _FARTHEST), np.nan)
+    shown = _value_channels(emission, data)
+    names = list(shown)
     table = pd.DataFrame(
-        np.where(explained, scores, np.nan), columns=pd.Index(names, tupleize_cols=False)
+        scores[:, list(shown.values())], columns=pd.Index(names, tupleize_cols=False)
     )
     correlations = np.array(
         [autocorrelation(table.to_numpy(), data.layout, k + 1) for k in range(lags)]
@@ -89,6 +98,7 @@ def emission_fit(
     """A histogram of one channel, by default the first, beside what each state should put in it.
 
     The expected counts come from fresh observations, drawn for the states and inputs of the data.
+    A value that a flag or two bounds censor counts as one draw from within its bounds.
 
     >>> import seqppl as sp
     >>> model = sp.HMM(1, sp.emissions.Bernoulli(0.25), initial=[1], transition=[[1]])
@@ -99,6 +109,7 @@ def emission_fit(
     found = fitted(source, draws).matched(data)
     emission, states = found.model.emission, found.model.state_names
     within_memory(f"{bins:,} bins", 8 * bins * (len(states) + 3))
+    data = with_bounds_drawn(found, data, seed)
     d, name, values = observed_channel(emission, data, channel)
     seen, width = ~np.isnan(values), len(data_columns(emission, data))
     n, rng = (
@@ -106,6 +117,9 @@ def emission_fit(
         generator(seed),
     )
     paths, drawn = _queries.pooled_samples(found.chains(data), _queries.replicates, n, rng, width)
+    if d in emission.circular_channels():
+        drawn = written_as_data(emission, data, drawn)
+        values = written_as_data(emission, data, wrapped(read_once(emission, data).rows))[:, d]
     paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]
     symbols = emission.channel_symbols().get(d)
     edges = np.arange(len(symbols) + 1) - 0.5 if symbols else _edges(values, drawn, bins)
@@ -130,13 +144,29 @@ def observed_channel(
     emission: Any, data: Sequences, channel: Hashable | None
 ) -> tuple[int, Hashable, Float[np.ndarray, " N"]]:
     """Its place among the emission's, its name, and its values. None means the first."""
-    names = [data.channel_names()[d] for d in data_columns(emission, data)]
+    names = _value_channels(emission, data)
     if channel is not None and channel not in names:
         raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
-    d = 0 if channel is None else names.index(channel)
+    name = next(iter(names)) if channel is None else channel
+    d = names[name]
     if np.isnan(values := read_once(emission, data).rows[:, d]).all():
-        raise ValueError(f"Every value of {names[d]!r} is missing.")
-    return d, names[d], values
+        raise ValueError(f"Every value of {name!r} is missing.")
+    return d, name, values
+
+
+def with_bounds_drawn(found: Fitted, data: Sequences, seed: int) -> Sequences:
+    """With a draw for each value that a column censors, as simulations have no such censoring."""
+    if not found.model.emission.auxiliary_channels():
+        return data
+    return imputed(
+        found, data, True, whole_number("seed", seed, 0) + 1, missing=False, censored=True
+    )
+
+
+def _value_channels(emission: Any, data: Sequences) -> dict[Hashable, int]:
+    """Each channel's place among the emission's, by name, without those that only qualify one."""
+    columns, auxiliary = data_columns(emission, data), emission.auxiliary_channels()
+    return {data.channel_names()[x]: d for d, x in enumerate(columns) if d not in auxiliary}
 
 
 def _edges(values: np.ndarray, drawn: np.ndarray, bins: int) -> Float[np.ndarray, " bins"]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.checks._observations import autocorrelation, observed_channel
+from seqppl.checks._angles import around_own_means
+from seqppl.checks._observations import autocorrelation, observed_channel, with_bounds_drawn
 from seqppl.checks._report import Report
 from seqppl.data._arguments import as_sequences
 from seqppl.data._sequences import Sequences
@@ -24,7 +25,8 @@ def predictive(
 
     `source` is a prior from `sample_prior`, a fit or a model. `share_above` is the share of the
     simulations that exceed the data, with half of any ties: near 0 or 1, the model cannot make such
-    data. `plot()` draws the distributions and the first sequence, on two axes.
+    data. `plot()` draws the distributions and the first sequence, on two axes. Angles have the
+    circular mean and sd, and their other statistics are measured around that mean.
 
     >>> import seqppl as sp
     >>> model = sp.HMM(1, sp.emissions.Poisson(2), initial=[1], transition=[[1]])
@@ -33,6 +35,7 @@ def predictive(
     """  # noqa: E501
     data, draws = as_sequences(data), whole_number("draws", draws)
     found = fitted(source, draws).matched(data)
+    data = with_bounds_drawn(found, data, seed)
     d, name, values = observed_channel(found.model.emission, data, channel)
     rng = generator(seed)
     chains, seen = found.chains(_given(found.model.emission, data)), ~np.isnan(values)
@@ -45,13 +48,16 @@ def predictive(
             "parameters of an autoregression may be explosive."
         )
     both = np.where(seen, np.vstack([values, drawn]), np.nan).T
+    circular: dict[str, np.ndarray] = {}
+    if d in found.model.emission.circular_channels():
+        both, circular = around_own_means(both)
     statistics = {
         "mean": np.nanmean(both, 0),
         "sd": np.nanstd(both, 0),
         "least": np.nanmin(both, 0),
         "greatest": np.nanmax(both, 0),
         "lag-1 autocorrelation": np.nan_to_num(autocorrelation(both, data.layout, 1)),
-    }
+    } | circular
     real, made = np.split(np.array(list(statistics.values())), [1], 1)
     columns = {"observed": real[:, 0]} | {
         f"{q:.0%}": np.quantile(made, q, 1) for q in (0.05, 0.5, 0.95)

@@ -15,6 +15,10 @@ FAMILIES = {
     "gaussian": emissions.Gaussian,
     "multivariate": emissions.MultivariateGaussian,
     "poisson": emissions.Poisson,
+    "exponential": emissions.Exponential,
+    "weibull": emissions.Weibull,
+    "wrapped-cauchy": emissions.WrappedCauchy,
+    "ordinal": emissions.Ordinal,
     "categorical": emissions.Categorical,
 }
 FITTERS: dict[str, Any] = {"em": fit_em, "gradient": fit_gradient, "nuts": fit_nuts, "svi": fit_svi}

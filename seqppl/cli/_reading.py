@@ -20,8 +20,8 @@ from seqppl.runtime._arguments import listing, warn
 
 def read(options: argparse.Namespace, family: str) -> Sequences:
     observe, time, by = options.observe, options.time, options.by
-    if family == "categorical" and len(observe or ()) > 1:
-        raise ValueError("--family categorical takes one --observe column.")
+    if family in ("categorical", "ordinal") and len(observe or ()) > 1:
+        raise ValueError(f"--family {family} takes one --observe column.")
     if options.file is None:
         frame, observe, time = datasets.earthquakes(), observe or ["count"], time or "year"
         numerals = Numerals(".", ",", False)

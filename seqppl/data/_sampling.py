@@ -14,6 +14,7 @@ from jaxtyping import Float, Int, Shaped
 from scipy.sparse import csr_array, hstack, vstack
 
 from seqppl.data._inputs import Inputs
+from seqppl.data._levels import Levels
 from seqppl.data._packing import Layout
 from seqppl.data._sample import Sample
 from seqppl.data._sequences import Sequences
@@ -42,6 +43,7 @@ class Rows(NamedTuple):
     times: Float[np.ndarray, "N _"]
     channels: tuple[Hashable, ...] | None
     symbolic: tuple[int, ...]
+    levels: Levels | None
     inputs: Inputs | None
 
     def only(self, index: Int[np.ndarray, " n"]) -> "Rows":
@@ -73,6 +75,7 @@ class Rows(NamedTuple):
             layout=Layout(np.diff(starts, append=len(sequences))),
             _observations=self.observations if self.observations.shape[1] else None,
             _channels=self.channels,
+            _levels=self.levels,
             _inputs=self.inputs,
             _labels=self.labels if pd.notna(self.labels).any() else None,
             _weights=self.weights[starts] if (self.weights != 1).any() else None,
@@ -103,6 +106,7 @@ def rows_of(
         np.zeros((layout.size, 0)) if elapsed is None else layout.running(elapsed)[:, None],
         None if symbolic is None else data._channels,
         symbolic or (),
+        data._levels,
         data._inputs if inputs else None,
     )
 

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from seqppl.data import _chronology, _elapsed, _entries, _frames
 from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
+from seqppl.data._levels import Levels, levels_of
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
 from seqppl.data._sets import with_named_sets
@@ -44,6 +45,8 @@ class Sequences:
     """`[S, n, channels]`: the observations before each sequence, if it continues another."""
     _listed: Int[np.ndarray, " N"] | None = None
     """Each step's position in its sequence as the user listed it, unless that was by time."""
+    _levels: Levels | None = None
+    """Those of the observations that were ordered categoricals."""
     _frequency: Frequency | None = None
     """That of the index which gave the times."""
     _refusal: str | None = None
@@ -84,6 +87,7 @@ class Sequences:
         self._cache: dict[Hashable, Any] = {}
         if "observations" in given:
             self._observations, self._channels = _entries.join_observations(given["observations"])
+            self._levels = levels_of(given["observations"])
             self._times = _entries.join_indexes(given["observations"])
             self._frequency = own_frequency(
                 [getattr(x, "index", None) for x in given["observations"]]
@@ -151,6 +155,7 @@ class Sequences:
         if driving is not None:
             data._inputs = read_inputs([ordered.take(driving)], layout)
         data._channels = None if seen is None else tuple(seen.columns)
+        data._levels = None if seen is None else levels_of([seen])
         data._ids, data._times = ordered.ids, ordered.times
         data._listed, data._frequency = ordered.listed, ordered.frequency
         data._refusal, data._warning = ordered.refusal, ordered.warning
@@ -324,6 +329,10 @@ class Sequences:
         count = self.cells().shape[1]
         numbered = tuple(f"observation_{d}" for d in range(count))
         return self._channels or (("observation",) if count == 1 else numbered)
+
+    def levels(self, column: int) -> tuple[Hashable, ...] | None:
+        """If that column of the observations was an ordered categorical, its categories."""
+        return self._levels[column] if column < len(self._levels or ()) else None  # type: ignore[index]
 
     def numbers(self) -> Float[np.ndarray, "N D"]:
         """The observations as rows of numbers, with NaN where they are missing."""

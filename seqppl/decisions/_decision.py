@@ -187,7 +187,9 @@ class Decision(ABC):
         posterior = self._posterior
         rows = posterior._rows_of(sequence)
         times = posterior._times(rows)
-        axes = _regimes.panels(times, posterior._time_name(), posterior._channels(rows))
+        axes = _regimes.panels(
+            times, posterior._time_name(), posterior._channels(rows), angles=posterior._angles()
+        )
         self._draw(axes, times, sequence)
         _regimes.probabilities(
             axes[-2],

@@ -1,6 +1,6 @@
 """A forecast after its history."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ def forecast(
     marginals: Float[np.ndarray, "T K"],
     states: Sequence[Any],
     smooth: bool = False,
+    angles: Collection[Any] = (),
 ) -> np.ndarray:
     """Each channel has its history, and its quantiles at 5, 25, 50, 75 and 95%.
 
     With `smooth` the values are at instants, and are joined by lines.
     """
     history = {name: values for name, (values, _) in channels.items()}
-    axes = _regimes.panels(past, time_name, history, below=[1.6])
+    axes = _regimes.panels(past, time_name, history, below=[1.6], angles=angles)
     times = np.concatenate([past, ahead])
     edges = np.append(ahead, ahead[-1]) if smooth else _regimes.edges(times)[len(past) :]
     for ax, (_, levels) in zip(axes[:-1], channels.values(), strict=False):

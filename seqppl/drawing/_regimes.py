@@ -1,6 +1,6 @@
 """One sequence over time: its data, its states' probabilities, and what was decided."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -69,8 +69,12 @@ def panels(
     time_name: str,
     channels: dict[Any, np.ndarray],
     below: Sequence[float] = (1.6, 0.9),
+    angles: Collection[Any] = (),
 ) -> np.ndarray:
-    """Axes with the first few channels drawn, and empty ones of the heights `below`."""
+    """Axes with the first few channels drawn, and empty ones of the heights `below`.
+
+    The channels in `angles` are not joined by lines, which would go the long way round.
+    """
     shown = list(channels.items())[:_MOST_CHANNELS]
     heights = [2.0] * len(shown) + list(below)
     axes = plt.subplots(
@@ -82,7 +86,9 @@ def panels(
         layout="constrained",
     )[1][:, 0]
     for ax, (name, values) in zip(axes, shown, strict=False):
-        if values.dtype.kind == "f":
+        if name in angles:
+            ax.plot(times, values, ".", color="0.2", ms=4 if len(times) < 500 else 2)
+        elif values.dtype.kind == "f":
             ax.plot(times, values, ".-" if len(times) < 500 else "-", color="0.2", lw=0.8, ms=4)
             alone = (
                 np.isfinite(values) & np.isnan(np.roll(values, 1)) & np.isnan(np.roll(values, -1))

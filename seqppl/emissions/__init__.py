@@ -7,6 +7,7 @@ from seqppl.emissions.families._bernoulli import Bernoulli
 from seqppl.emissions.families._beta import Beta
 from seqppl.emissions.families._binomial import Binomial
 from seqppl.emissions.families._categorical import Categorical
+from seqppl.emissions.families._exponential import Exponential
 from seqppl.emissions.families._gamma import Gamma
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._log_normal import LogNormal
@@ -14,10 +15,14 @@ from seqppl.emissions.families._multinomial import Multinomial
 from seqppl.emissions.families._multivariate import MultivariateGaussian
 from seqppl.emissions.families._negative_binomial import NegativeBinomial
 from seqppl.emissions.families._observed import Observed
+from seqppl.emissions.families._ordinal import Ordinal
 from seqppl.emissions.families._poisson import Poisson
 from seqppl.emissions.families._student import StudentT
 from seqppl.emissions.families._von_mises import VonMises
+from seqppl.emissions.families._weibull import Weibull
+from seqppl.emissions.families._wrapped_cauchy import WrappedCauchy
 from seqppl.emissions.wrappers._autoregressive import Autoregressive
+from seqppl.emissions.wrappers._censored import Censored
 from seqppl.emissions.wrappers._columns import PerColumn
 from seqppl.emissions.wrappers._drifting import Drifting
 from seqppl.emissions.wrappers._inflated import ZeroInflated
@@ -31,8 +36,10 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Censored",
     "Drifting",
     "Emission",
+    "Exponential",
     "Family",
     "Gamma",
     "Gaussian",
@@ -42,11 +49,14 @@ __all__ = [
     "MultivariateGaussian",
     "NegativeBinomial",
     "Observed",
+    "Ordinal",
     "PerColumn",
     "Poisson",
     "Regression",
     "StudentT",
     "VonMises",
+    "Weibull",
+    "WrappedCauchy",
     "ZeroInflated",
     "parameter",
 ]

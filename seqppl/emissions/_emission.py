@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design, design_of
@@ -28,7 +28,8 @@ from seqppl.emissions._reading import (
 )
 from seqppl.emissions._shapes import axis_sizes, declared_channels, over_channels
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
-from seqppl.emissions._steps import DRAWS, cases_along, drawn_shape, sum_over_draws
+from seqppl.emissions._steps import DRAWS, cases_along, drawn_shape, state_count, sum_over_draws
+from seqppl.emissions._tails import Tails, tails_from_cdf
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
 from seqppl.parameters._given import shown
@@ -119,6 +120,16 @@ class Emission(Part):
         # Both are counted in one loop, which XLA then runs only once for a caller that wants both.
         counts = sum_over_draws(self, inputs, lambda draw: jnp.stack([draw < y, draw <= y]))
         return (counts[..., 0, :] if strict else counts[..., 1, :] + 1) / (DRAWS + 1)
+
+    def log_tails(self, y: Float[Array, " D"], inputs: Any) -> Tails:
+        """Each channel's log P(Y <= y) and log P(Y > y), for `Censored`. `y` is any finite number.
+
+        By default they come from `cdf` and, where that has lost its digits, from `log_prob`.
+        """
+        bounds = 0 if self.is_discrete() else -jnp.inf, jnp.inf
+        each = jax.vmap(lambda k: tails_from_cdf(self, k, y[0], inputs, lambda _: bounds))
+        lower, upper = each(jnp.arange(state_count(self) or 1))
+        return lower[:, None], upper[:, None]
 
     def expected_value(self, inputs: Any) -> PyTree:
         """Each state's mean, in a form that can be averaged. It may take `given`, as `sample` may.
@@ -296,6 +307,22 @@ class Emission(Part):
     def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
         """For each channel of symbols, what its codes stand for."""
         return {}
+
+    def circular_channels(self) -> tuple[int, ...]:
+        """The channels that hold angles in radians."""
+        return ()
+
+    def auxiliary_channels(self) -> tuple[int, ...]:
+        """The channels that only qualify another, as a flag of censoring does."""
+        return ()
+
+    def bound_channels(self) -> tuple[int, ...]:
+        """The channels that hold bounds on a value, and so may be infinite."""
+        return ()
+
+    def censored_cells(self, data: Sequences) -> Bool[np.ndarray, "N D"]:
+        """True where the data gives only bounds on a value."""
+        return np.zeros(read_once(self, data).values.shape, bool)
 
     def independent_parts(self) -> list[tuple["Emission", slice]]:
         """The emissions that it is a product of, each with its channels."""

@@ -5,12 +5,14 @@ from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions import _circular
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._fields import (
@@ -19,6 +21,7 @@ from seqppl.emissions._fields import (
     first_field,
     in_field_shapes,
     is_joint,
+    support_of,
     tied_names,
     widths_of,
     with_channel_axis,
@@ -40,6 +43,7 @@ from seqppl.emissions._reading import (
 )
 from seqppl.emissions._sort_keys import SortKey, entry_keys
 from seqppl.emissions._steps import one_state
+from seqppl.emissions._tails import Tails, tails_from_cdf
 from seqppl.parameters._declaration import Parameter, Values, host_only
 from seqppl.parameters._given import shown, spread_to, summing_to_one
 from seqppl.parameters._origins import (
@@ -49,7 +53,7 @@ from seqppl.parameters._origins import (
 )
 from seqppl.parameters._overrides import is_overridden, shortcut
 from seqppl.parameters._paths import values_of, with_values
-from seqppl.parameters._precision import is_traced
+from seqppl.parameters._precision import as_working_dtype, is_traced
 from seqppl.parameters._start import Start
 
 
@@ -58,6 +62,7 @@ class Family(Emission):
 
     Fields are `[K]` for one channel and `[K, channels]` for several. The first is the one that a
     `Regression` predicts. `tied` names fields that all states share; True means all but the first.
+    A distribution whose support is `constraints.circular` is one of angles.
     A subclass of a built-in family may override `distribution` and `guess` too.
 
     >>> from numpyro import distributions
@@ -76,8 +81,6 @@ class Family(Emission):
     tied: Any = eqx.field(static=True, default=(), kw_only=True)
     _origin: Origin = host_only(init=False)
 
-    is_circular: ClassVar[bool] = False
-    """Whether the first field is an angle in radians."""
     is_location: ClassVar[bool | None] = None
     """Whether the observations move with the first field. With None, that is tested."""
 
@@ -105,7 +108,12 @@ class Family(Emission):
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared = {
             path: own._replace(
-                axes=own.axes or ("state", "channel"), tied=int(path in self.tied) or own.tied
+                # An angle has no bounds: a fit may carry it past π, and wraps it at the end.
+                constraint=constraints.real
+                if _circular.is_circle(own.constraint)
+                else own.constraint,
+                axes=own.axes or ("state", "channel"),
+                tied=int(path in self.tied) or own.tied,
             )
             for path, own in super().declarations(data).items()
         }
@@ -120,6 +128,11 @@ class Family(Emission):
 
     takes_many_steps = handles_missing
 
+    @property
+    def is_circular(self) -> bool:
+        """Whether the observations are angles in radians."""
+        return is_overridden(self, "distribution") and _circular.has_circular_support(self)
+
     def distribution_at(self, inputs: Any) -> Distribution:
         """The distribution at a step, for a family with inputs such as a number of trials."""
         return self.distribution()
@@ -129,6 +142,7 @@ class Family(Emission):
         return with_values(self, {first_field(self)[0]: value})
 
     def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
+        y = _circular.wrapped(y) if self.is_circular else y
         if y.ndim == 1 and (joint := with_channel_axis(self).distribution_at(inputs)).event_dim:
             return jnp.where(jnp.isnan(y).all(), 0, _safe_log_prob(joint, y))
         own, y, inputs = aligned(self, y, inputs)
@@ -137,16 +151,23 @@ class Family(Emission):
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any = None) -> Array:
         return one_state(self, state).distribution_at(inputs).sample(key).reshape(-1)
 
-    @shortcut("sample", "mean")
     def expected_value(self, inputs: Any = None) -> PyTree:
+        if self.is_circular:
+            return _circular.expected_point(self, inputs)
+        if is_overridden(self, "sample", "mean"):
+            return super().expected_value(inputs)
         distribution = with_channel_axis(self).distribution_at(inputs)
         try:
             return jnp.broadcast_to(distribution.mean, distribution.shape())
         except NotImplementedError:
             return super().expected_value(inputs)
 
+    def typical_value(self, mean: PyTree) -> Float[Array, " D"]:
+        return jnp.arctan2(*mean) if self.is_circular else mean
+
     @shortcut("sample")
     def cdf(self, y: Float[Array, " D"], inputs: Any = None, strict: bool = False) -> Array:
+        y = _circular.wrapped(y) if self.is_circular else y
         distribution = with_channel_axis(self).distribution_at(inputs)
         try:
             if distribution.event_dim:
@@ -157,32 +178,82 @@ class Family(Emission):
         except NotImplementedError:
             return super().cdf(y, inputs, strict)
 
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        def of_entry(fields: Self, y: Array) -> tuple[Array, Array]:
+            one = jax.tree.map(lambda x: x[None], fields)
+            return tails_from_cdf(one, 0, y, inputs, lambda own: support_of(own, inputs))
+
+        wide = jax.tree.map(lambda x: by_channel(x) + jnp.zeros(len(y)), self)
+        return jax.vmap(jax.vmap(of_entry), (0, None))(wide, y)
+
     # The order of the states, starting values and priors.
+
+    def sort_key(self) -> Float[np.ndarray, " K"] | None:
+        """An angle's is its distance from 0, since π may come out as either end of the range."""
+        key = super().sort_key()
+        return np.abs(_circular.wrapped(key)) if key is not None and self.first_angle() else key
+
+    def first_angle(self) -> str | None:
+        """The name of the first field, if that is an angle."""
+        angles = _circular.angle_fields(self)
+        return angles[0] if angles and angles[0] == first_field(self)[0] else None
+
+    def canonical_form(
+        self, values: Values, batch_axes: int, user_given: set[str], fixed: set[str]
+    ) -> Values:
+        """Angles lie within ±π. Draws are kept together, around their own mean direction."""
+        usual, draws = (
+            super().canonical_form(values, batch_axes, user_given, fixed),
+            range(batch_axes),
+        )
+        for name in (values.keys() - fixed).intersection(_circular.angle_fields(self)):
+            centre = _circular.mean_direction(values[name], tuple(draws))
+            usual[name] = _circular.wrapped(values[name], centre)
+        return usual
 
     @shortcut("sort_key")
     def sort_keys(self) -> Iterator[SortKey]:
-        return entry_keys(self, first_field(self)[0] if self.is_circular else None)
+        return entry_keys(self, self.first_angle())
 
     def response_values(self, data: Sequences, index: Any) -> Float[np.ndarray, "*n C"]:
-        """In some rows, the numbers that the first field is the mean of, such as their logs."""
-        return read_once(self, data).rows[index]
+        """In some rows, the numbers that the first field is the mean of, such as their logs.
+
+        Angles are unwrapped around their mean direction.
+        """
+        rows = read_once(self, data).rows
+        if self.is_circular:
+            return _circular.wrapped(rows[index], _circular.mean_direction(rows))
+        return rows[index]
 
     def cluster_features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
+        if self.is_circular:
+            angles = read_once(self, data).rows[index]
+            return np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], -1))
         spread = response_spread(self, data)
         return np.nan_to_num((self.response_values(data, index) - spread.mean) / spread.sd)
 
     def init(self, start: Start) -> Values:
         data, rows = start.data, self.response_values(start.data, start.rows)
-        guess = guessed(self, *moments(rows, start.weights, response_spread(self, data)))  # type: ignore[arg-type]
+        weights: Any = start.weights
+        if self.is_circular:
+            guess = guessed(self, *_circular.circular_moments(rows, weights))
+        else:
+            guess = guessed(self, *moments(rows, weights, response_spread(self, data)))
         return in_field_shapes(self, guess, start.states, data)
 
     def default_priors(self, data: Sequences) -> dict[str, Distribution]:
-        return guessed_priors(self, response_spread(self, data))
+        """That of an angle is nearly flat on the circle."""
+        flat = Normal(as_working_dtype(0), as_working_dtype(np.pi))
+        angles = dict.fromkeys(_circular.angle_fields(self), flat)
+        return guessed_priors(self, response_spread(self, data)) | angles
 
     # Reading data.
 
     def is_discrete(self) -> bool:
         return example_distribution(self).is_discrete
+
+    def circular_channels(self) -> tuple[int, ...]:
+        return tuple(range(self.num_channels() or 1)) if self.is_circular else ()
 
     def num_channels(self) -> int | None:
         values = values_of(self).values()
@@ -199,6 +270,8 @@ class Family(Emission):
         return with_values(self, given)
 
     def check_support(self, rows: Rows, data: Sequences) -> None:
+        if self.is_circular:
+            return _circular.require_radians(type(self).__name__, rows, data)
         distribution, missing = example_distribution(self, rows.shape[1]), np.isnan(rows)
         if constraints.is_dependent(type(distribution).support) or not len(rows):
             return
@@ -246,4 +319,8 @@ def shown_family(family: Family, **settings: Any) -> str:
 
 def require_family(name: str, family: Any) -> None:
     if not isinstance(family, Family):
-        raise TypeError(f"{name} must be a family such as Gaussian() or Poisson(), got {family!r}.")
+        advice = " Censored goes on the outside, as in Censored(Regression(Gaussian()), lower=0)."
+        raise TypeError(
+            f"{name} must be a family such as Gaussian() or Poisson(), got {family!r}."
+            + advice * (isinstance(family, Emission) and hasattr(family, "interval"))
+        )

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
@@ -48,6 +49,13 @@ def is_joint(family: Any) -> bool:
     return example_distribution(family).event_dim > 0
 
 
+def support_of(family: Any, inputs: Any) -> tuple[Any, Any]:
+    """The least and the greatest value of a family that has one state and one channel."""
+    support = family.distribution_at(inputs).support
+    ends = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    return tuple(jnp.asarray(x, float).reshape(()) for x in ends)  # type: ignore[return-value]
+
+
 def widths_of(family: Any) -> Float[np.ndarray, "#K #D"]:
     """Roughly how far each state's observations stray: the least of its positive fields."""
     values, widths = values_of(family), []
@@ -62,8 +70,9 @@ def widths_of(family: Any) -> Float[np.ndarray, "#K #D"]:
 def field_shapes(family: Any, states: int, channels: int | None) -> dict[str, tuple[int, ...]]:
     """A single channel has no axis, unless a given value has one or a field is a covariance."""
     declared, width = family.declarations(), channels or 1
-    if symbols := family.channel_symbols():
-        return dict.fromkeys(declared, (states, len(symbols[0])))
+    if family.channel_symbols():
+        sizes = {axis: len(names) for axis, names in family.axis_names().items()}
+        return {p: (states, *(sizes[a] for a in x.axes if a in sizes)) for p, x in declared.items()}
     matrices = [p for p, x in declared.items() if x.constraint is constraints.positive_definite]
     wide = any(x is not None and x.ndim > 1 for x in values_of(family).values())
     shape = (states, width) if matrices or (channels and (wide or width > 1)) else (states,)

@@ -155,7 +155,7 @@ def step_sample(
 def step_mean(emission: Any, inputs: PyTree, given: Float[Array, " D"] | None) -> PyTree:
     """Each state's `expected_value`."""
     mean = call_with_known(emission.expected_value, _own(inputs), given=given)
-    if given is not None and is_overridden(emission, "mean"):
+    if given is not None and is_overridden(emission, "mean") and not emission.circular_channels():
         return _checked(emission, "mean", mean, (), len(given))
     if lags := emission.num_state_lags():
         return jax.tree.map(lambda x: lax.collapse(x, 0, 1 + lags), mean)
@@ -167,11 +167,17 @@ def step_cdf(
 ) -> Float[Array, "K D"]:
     """Each channel's probability of not lying above `y` or, if `strict`, of lying below it."""
     inputs = _own(inputs)
-    if strict and not takes(emission.cdf, "strict") and _draws_whole_numbers(emission, inputs):
+    if strict and not takes(emission.cdf, "strict") and draws_whole_numbers(emission, inputs):
         below = step_cdf(emission, y - 1, inputs, False)
         return jnp.where((y <= 0) & jnp.isnan(below), 0, below)
     cdf = call_with_known(emission.cdf, y, inputs, strict=strict)
     return _checked(emission, "cdf", cdf, (), len(y))
+
+
+def step_log_tails(emission: Any, y: Float[Array, " D"], inputs: PyTree) -> tuple[Array, Array]:
+    """Each channel's log P(Y <= y) and log P(Y > y), both `[K, D]`."""
+    lower, upper = emission.log_tails(y, _own(inputs))
+    return tuple(_checked(emission, "log_tails", x, (), len(y)) for x in (lower, upper))  # type: ignore[return-value]
 
 
 def following_inputs(emission: Any, inputs: PyTree, y_before: Array, before: PyTree) -> PyTree:
@@ -283,5 +289,8 @@ def _require_channels(emission: Any, channels: int, inputs: PyTree) -> None:
         )
 
 
-def _draws_whole_numbers(emission: Any, inputs: PyTree) -> bool:
-    return emission.is_discrete() or drawn_shape(emission, inputs).dtype.kind in "biu"
+def draws_whole_numbers(emission: Any, inputs: PyTree) -> bool:
+    """Whether the emission says that it is discrete, or a user's `sample` gives integers."""
+    if emission.is_discrete() or not is_overridden(emission, "sample", "distribution", "cdf"):
+        return emission.is_discrete()
+    return drawn_shape(emission, inputs).dtype.kind in "biu"

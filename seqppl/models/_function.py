@@ -28,6 +28,7 @@ from seqppl.data._values import is_frame, to_array, to_pandas
 from seqppl.models import _one_lane
 from seqppl.models._batch import Batch, Labels
 from seqppl.models._rows import (
+    bound_columns,
     by_position,
     holds_codes,
     inputs_as_given,
@@ -127,7 +128,7 @@ def _first_lane(source: Batch | Traced, length: Any) -> Batch:
         arrays = arrays._replace(elapsed=_resized(source.elapsed, arrays.size))
     if model.conditional:
         return model.batch_of_arrays(arrays)
-    infinite = jnp.isinf(arrays.observations)  # type: ignore[arg-type]
+    infinite = jnp.isinf(arrays.observations) & ~bound_columns(model, arrays)  # type: ignore[arg-type]
     arrays = arrays._replace(observations=jnp.where(infinite, jnp.nan, arrays.observations))  # type: ignore[arg-type]
     labels = jnp.where(infinite.any(1, keepdims=True), _IMPOSSIBLE, -1)
     return model.batch_of_arrays(arrays)._replace(labels=labels)

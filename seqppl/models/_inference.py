@@ -7,7 +7,7 @@ import numpy as np
 from seqppl.data._asked_times import asked_at, with_rows_at
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences
-from seqppl.models._rows import observation_origin
+from seqppl.models._rows import circular_columns, observation_origin
 from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.posterior import _queries
@@ -67,6 +67,7 @@ def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
         substates=substates,
         origin=observation_origin(model),
         timed=model if model.reads_time else None,
+        angles=circular_columns(model, data),
         hidden_substates=model.writes_chain and substates > 1,
     )
 

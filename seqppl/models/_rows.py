@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
@@ -44,6 +44,20 @@ def symbolic_columns(model: Any, data: Sequences) -> tuple[int, ...]:
     if (emission := held_emission(model)) is None:
         return ()
     return tuple(data_columns(emission, data)[d] for d in emission.channel_symbols())
+
+
+def circular_columns(model: Any, data: Sequences) -> tuple[int, ...]:
+    """The columns of the observations that hold angles."""
+    if (emission := held_emission(model)) is None:
+        return ()
+    return tuple(data_columns(emission, data)[d] for d in emission.circular_channels())
+
+
+def bound_columns(model: Any, arrays: Arrays) -> Bool[np.ndarray, " D"]:
+    """True for the columns of the observations that hold bounds, and so may be infinite."""
+    emission, count = held_emission(model), arrays.observations.shape[1]  # type: ignore[union-attr]
+    channels = () if emission is None else emission.bound_channels()
+    return np.isin(range(count), [data_columns(emission, arrays)[d] for d in channels])
 
 
 def holds_codes(model: Any, observations: Any) -> bool:

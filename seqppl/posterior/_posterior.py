@@ -195,7 +195,9 @@ class Posterior:
 
         rows = self._rows_of(sequence)
         times, path = self._times(rows), self._mixture.best_path()[rows]
-        axes = _regimes.panels(times, self._time_name(), self._channels(rows), below=[1.6])
+        axes = _regimes.panels(
+            times, self._time_name(), self._channels(rows), [1.6], self._angles()
+        )
         for ax in axes[:-1]:
             _regimes.shade(ax, times, path, len(self.state_names))
         self.plot(sequence, axes[-1])
@@ -249,6 +251,10 @@ class Posterior:
             except ValueError:
                 channels[name] = np.where(pd.isna(cells), "", cells).astype(str)
         return channels
+
+    def _angles(self) -> list[Hashable]:
+        """The names of the channels that hold angles."""
+        return [self._data.channel_names()[d] for d in self._mixture.chains.angles]
 
     def _time_name(self) -> str:
         return "step" if self._data._times is None else str(self._data._times.name)

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._circular import mean_direction, wrapped, written_as_data
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns
@@ -94,7 +95,10 @@ class Forecast:
         return self._split(decode(self._emission, self._mean, drawn=False), 0)
 
     def quantile(self, q: Any) -> list[np.ndarray]:
-        """For one level, or with a first axis for a list of them."""
+        """For one level, or with a first axis for a list of them.
+
+        Those of an angle lie within half a turn of its mean, and so may pass the end of its range.
+        """
         return self._split(decode(self._emission, self._quantile(q)), np.ndim(q))
 
     def samples(self) -> list[np.ndarray]:
@@ -111,7 +115,7 @@ class Forecast:
         for d, name in enumerate(self._names):
             for code, symbol in enumerate(symbols.get(d, ())):
                 columns[f"{name}_p_{symbol}"] = (self._samples[..., d] == code).mean(0)
-            if d not in symbols:
+            if d not in (*symbols, *self._emission.auxiliary_channels()):
                 columns[f"{name}_mean"] = self._mean[:, d]
                 columns |= {
                     f"{name}_{100 * q:g}%": x[:, d] for q, x in zip(quantiles, levels, strict=True)
@@ -138,8 +142,15 @@ class Forecast:
         fans = {
             name: (channels[name], self._quantile(_FAN)[:, rows, d])
             for d, name in enumerate(self._names)
-            if d not in symbols
+            if d not in (*symbols, *self._emission.auxiliary_channels())
         }
+        for d in self._emission.circular_channels():  # All on one turn, around the forecast.
+            (history_angles, levels), mean = fans[self._names[d]], self._mean[rows, d]
+            centre = wrapped(mean_direction(mean), mean[0])
+            fans[self._names[d]] = (
+                wrapped(history_angles, centre),
+                levels + wrapped(mean, centre) - mean,
+            )
         states = np.vstack(
             [seen._mixture.marginals()[past], self.posterior._mixture.marginals()[rows]]
         )
@@ -151,6 +162,7 @@ class Forecast:
             states,
             seen.states,
             self._fitted.model.reads_time,
+            seen._angles(),
         )
 
     def __repr__(self) -> str:
@@ -219,9 +231,8 @@ class Forecast:
     def _mean(self) -> Float[np.ndarray, "N D"]:
         most = min(self._count, max(2**24 // self._simulated.layout.cells, 64))
         paths = most if self._emission.num_lags() else 0
-        return _queries.expected_values(self._simulated, self._emission, paths, self._seed)[
-            self._ahead
-        ]
+        mean = _queries.expected_values(self._simulated, self._emission, paths, self._seed)
+        return written_as_data(self._emission, self._data, mean[self._ahead])
 
     @cached_property
     def _samples(self) -> Float[np.ndarray, "n N D"]:
@@ -231,12 +242,16 @@ class Forecast:
         drawn = _queries.pooled_samples(
             self._simulated, _queries.observations, self._count, rng, width
         )
-        return require_finite(drawn[:, self._ahead])
+        return written_as_data(self._emission, self._data, require_finite(drawn[:, self._ahead]))
 
     def _quantile(self, q: Any) -> np.ndarray:
         if not all(0 < level < 1 for level in np.ravel(q)):
             raise ValueError(f"A quantile's level is between 0 and 1, as 0.95 is. Got {q!r}.")
-        return np.quantile(self._samples, q, axis=0, method="inverted_cdf")
+        samples = self._samples
+        if angles := list(self._emission.circular_channels()):
+            samples = samples.copy()
+            samples[..., angles] = wrapped(samples[..., angles], self._mean[:, angles])
+        return np.quantile(samples, q, axis=0, method="inverted_cdf")
 
     def _split(self, rows: np.ndarray, axis: int) -> list[np.ndarray]:
         """With the channels in the order of the data."""

@@ -14,7 +14,6 @@ from seqppl.models._hmm import HMM
 from seqppl.models._rows import outcomes, symbolic_columns
 from seqppl.parameters._declaration import STATE_AXES, Values
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import children_of
 from seqppl.prediction._impute import impute
 from seqppl.testing._model import CHECKS, Subject, run
 from seqppl.transitions import Transitions
@@ -94,7 +93,7 @@ def mean(subject: Subject) -> None:
     """Each state's mean is that of its samples, at the inputs of the data."""
     drawn, emission = _drawn(subject), subject.model.node_emission()
     # The mean of an angle is a direction, and not an average.
-    if drawn is None or emission.num_lags() or _has_angles(emission):
+    if drawn is None or emission.num_lags() or emission.circular_channels():
         return
     gaps = []
     for data in subject.replicates:
@@ -109,15 +108,11 @@ def cdf(subject: Subject) -> None:
     """The pseudo-residuals of its own samples are standard normal."""
     frames = [residuals(subject.model, data).to_frame() for data in subject.replicates[:8]]
     channels = outcomes(subject.model, subject.data).shape[1]
+    channels -= len(subject.model.node_emission().auxiliary_channels())
     scores = np.concatenate([frame.iloc[:, -channels:].to_numpy(float) for frame in frames])
     for column in scores.T:
         p = kstest(column[~np.isnan(column)], "norm").pvalue
         subject.require(p > 1e-6, "disagrees with the samples.", "cdf")
-
-
-def _has_angles(part: Any) -> bool:
-    inner = (child.part for child in children_of(part))
-    return getattr(part, "is_circular", False) or any(map(_has_angles, inner))
 
 
 def _drawn(subject: Subject) -> np.ndarray | None:

@@ -113,6 +113,16 @@ def columns(p, y, x, past):
     return np.nansum([*terms, 0 if np.isnan(y[2]) else np.log(p["kind.probs"][int(y[2])])])
 
 
+def ordered(link, location, gaps, y):
+    cuts = np.concatenate([[-np.inf, 0], gaps.cumsum(), [np.inf]])
+    return np.log(np.diff(link.cdf(cuts - location))[y.astype(int)])
+
+
+def detected(law, y, lower, upper):
+    tails = np.where(y <= lower, law.logcdf(lower), law.logsf(upper))
+    return np.where((y <= lower) | (y >= upper), tails, law.logpdf(y))
+
+
 CASES = {
     "gaussian_tied": Case(
         em.Gaussian([[0, 0.3], [1.2, -0.3]], [[1, 0.5]] * 2, tied=True),
@@ -184,6 +194,50 @@ CASES = {
         em.VonMises([0.5, -2.9], [3, 1]),
         em.VonMises(),
         each(lambda p, y, x: stats.vonmises.logpdf(y, p["concentration"], p["mean"])),
+    ),
+    "weibull": Case(
+        em.Weibull([1, 4], [0.8, 3]),
+        em.Weibull(),
+        each(lambda p, y, x: stats.weibull_min.logpdf(y, p["concentration"], scale=p["scale"])),
+    ),
+    "exponential": Case(
+        em.Exponential([[0.3, 2], [2, 0.7]]),
+        em.Exponential(),
+        each(lambda p, y, x: stats.expon.logpdf(y, scale=1 / p["rate"])),
+    ),
+    "wrapped_cauchy": Case(
+        em.WrappedCauchy([0.5, -2.9], [0.8, 0.5]),
+        em.WrappedCauchy(),
+        each(
+            lambda p, y, x: stats.wrapcauchy.logpdf(
+                (y - p["mean"]) % (2 * np.pi), p["concentration"]
+            )
+        ),
+    ),
+    "ordinal": Case(
+        em.Ordinal([-0.5, 2.5], [0.7, 1.8]),
+        em.Ordinal(),
+        each(lambda p, y, x: ordered(stats.logistic, p["location"], p["gaps"], y)),
+    ),
+    "ordered_probit": Case(
+        em.Regression(
+            em.Ordinal(gaps=[0.5, 1.5], link="probit"),
+            "x",
+            intercept=[0, 2],
+            weight=[[-0.6], [0.5]],
+        ),
+        em.Regression(em.Ordinal(link="probit"), "x"),
+        each(lambda p, y, x: ordered(stats.norm, linear(p, x), p["gaps"], y)),
+        inputs=True,
+    ),
+    "censored": Case(
+        em.Censored(em.Gamma([1, 4], [1.5, 12]), lower=0.5, upper=5),
+        em.Censored(em.Gamma(), lower=0.5, upper=5),
+        each(
+            lambda p, y, x: detected(
+                stats.gamma(p["concentration"], scale=p["mean"] / p["concentration"]), y, 0.5, 5
+            )
+        ),
     ),
     "inflated_poisson": Case(
         em.ZeroInflated(em.Poisson([2, 7]), [0.4, 0.15]),

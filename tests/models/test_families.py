@@ -107,11 +107,14 @@ def test_forecasts_cover_the_future_and_their_means_are_those_of_their_samples(c
     )
     truth, samples = np.array(data.observations)[:, 9:], np.array(ahead.samples())
     low, high = np.array(ahead.quantile([0.05, 0.95])).swapaxes(0, 1)
+    if angles := model.emission.circular_channels():  # Quantiles lie on one turn, from the lowest.
+        is_angle = np.isin(range(truth[0, 0].size), angles)
+        truth = np.where(is_angle, low + (truth - low) % (2 * np.pi), truth)
     # With ties, the open interval holds at most 90% and the closed one at least.
     assert ((low < truth) & (truth < high)).mean() < 0.93
     assert ((low <= truth) & (truth <= high)).mean() > 0.87
     mean, plain = np.array(ahead.mean()), [*range(truth[0, 0].size)]
-    if model.emission.channel_symbols() or "VonMises" in repr(model):
+    if model.emission.channel_symbols() or model.emission.circular_channels():
         plain = plain[:1] * (len(plain) > 1)
     errors = ((samples.mean(1) - mean) / (samples.std(1) + 1e-9) * 20).reshape(1200, -1)[:, plain]
     assert (np.abs(errors.mean(0)) < 0.4).all() and (errors.std(0) < 2).all()

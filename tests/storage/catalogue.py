@@ -275,6 +275,18 @@ def objects():
             sp.HMM(2, em.Poisson(), order=2, allowed=[[1, 1], [1, 0]], initial="stationary"),
             sp.CRF(2, order=2, history=np.arange(8).reshape(2, 2, 2)),
         ],
+        "censored": [
+            sp.HMM(1, emission, initial=[1], transition=[[1]])
+            for emission in (
+                em.Censored(em.Weibull([[1, 2]], 2), lower=[0.5, 1], upper=3),
+                em.Censored(em.Exponential(2), interval=True),
+            )
+        ],
+        "ordered": [
+            em.Ordinal([0, 1], [2], levels=["b", "a", "c"], link="probit"),
+            em.WrappedCauchy([0, 3], 0.5),
+            sp.Sequences(pd.Series(pd.Categorical(["a"], ["b", "a", "c"], ordered=True))),
+        ],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
@@ -316,6 +328,8 @@ RESULTS = {
     ),
     "iohmm": lambda x: _model(x, DRIVEN),
     "driven durations": lambda x: _model(x, DRIVEN),
+    "censored": lambda x: [model.log_likelihood([[[0.2, 1.5], [2, 4]]]) for model in x],
+    "ordered": lambda x: (repr(x), x[2].levels(0)),
     "hsmm": lambda x: _model(x, COUNTS),
     "crf": lambda x: (_model(x.model, WORDS), x.model.weights()),
     "memm": lambda x: (_model(x, WORDS), x.weights(), x.states),
@@ -374,7 +388,7 @@ FIRST_FORMAT["memory"] = 6
 FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
 FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
-FIRST_FORMAT["driven durations"] = 6
+FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
 FIRST_FORMAT["ties"] = 6
 """For the objects that earlier fixtures lack."""

@@ -10,7 +10,11 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
-from seqppl.emissions._reading import Rows, refuse
+from seqppl.emissions._reading import Rows, by_channel, refuse
+from seqppl.emissions._tails import Tails, within
+from seqppl.emissions.families._incomplete import (
+    beta_tails,
+)
 from seqppl.emissions.families._proportion import Proportion
 from seqppl.emissions.families._saddle import log_binomial
 from seqppl.emissions.families._support import COLLAPSED
@@ -42,6 +46,12 @@ class Beta(Proportion):
         x = jnp.where(inside := (y > 0) & (y < 1), y, 0.5)
         odds = jnp.log(size * p * q) - jnp.log(x) - jnp.log1p(-x)
         return channel_sum(log_binomial(size * p, size * q, x, 1 - x) + odds, y, inside)
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        a, b = (by_channel(self.concentration) * by_channel(p) for p in self._p_and_q())
+        x = jnp.where((y > 0) & (y < 1), y, 0.5)
+        return within(beta_tails(a, b, x, 1 - x), y <= 0, y >= 1)
 
     @shortcut("distribution")
     def check_support(self, rows: Rows, data: Sequences) -> None:

@@ -1,26 +1,22 @@
 """Symbols."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-from numpyro import distributions
+from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.chain._numerics import safe_log
 from seqppl.data._arrays import Arrays
 from seqppl.data._sequences import Sequences
-from seqppl.data._values import recode, to_codes
-from seqppl.emissions._encoding import decode
-from seqppl.emissions._family import Family
+from seqppl.data._values import recode
 from seqppl.emissions._fields import untied
 from seqppl.emissions._reading import Encoded, Index, Source, read_once
 from seqppl.emissions._sort_keys import SortKey, summary_key
-from seqppl.emissions._steps import DRAWS, sum_over_draws
 from seqppl.emissions._symbols import traced_codes
+from seqppl.emissions.families._symbolic import Symbolic, codes_in
 from seqppl.parameters._declaration import Values, host_only, parameter
 from seqppl.parameters._given import distinct_names, require_shape, shown, summing_to_one
 from seqppl.parameters._overrides import is_overridden, shortcut
@@ -31,7 +27,7 @@ from seqppl.runtime._arguments import listing, one_of, plain, within_memory
 _CLUSTERED_SYMBOLS = 32  # Starting values cluster on this many of the commonest symbols.
 
 
-class Categorical(Family):
+class Categorical(Symbolic):
     """One symbol per step. `probs[k, v]` is the probability that state k emits `symbols[v]`.
 
     A fit takes `symbols` from the data, sorted. With `probs` but no `symbols`, they are 0 to V - 1
@@ -46,9 +42,6 @@ class Categorical(Family):
     symbols: tuple[Hashable, ...] | None = host_only()
     unknown: str = host_only("error")
 
-    handles_missing: ClassVar[bool] = True
-    takes_many_steps: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(values_of(self)) > 1:
@@ -60,68 +53,20 @@ class Categorical(Family):
         symbols = [f"symbols=[{listing(self.symbols)}]"] if self.symbols else []
         return f"{type(self).__name__}({', '.join(shown({'probs': self.probs}) + symbols)})"
 
-    def distribution(self) -> Distribution:
-        return distributions.CategoricalLogits(safe_log(self.probs), validate_args=False)
-
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         shares = 0.7 * mean + 0.3 * mean.mean(0) + 1e-4
         return {"probs": shares / shares.sum(1, keepdims=True)}
 
     # The distribution at one step.
 
-    def log_table(self) -> Float[Array, "K V"]:
-        """Each symbol's log-probability in each state, also under a subclass's overrides."""
-        if not is_overridden(self, "log_prob"):
-            return self._log_probs()
-        codes = jnp.arange(self.probs.shape[-1], dtype=float)
-        return jax.vmap(self.log_prob, (0, None), 1)(codes[:, None], None)
+    def _num_symbols(self) -> int:
+        return self.probs.shape[-1]
 
-    def _log_probs(self) -> Float[Array, "K V"]:
-        if not is_overridden(self, "distribution"):
-            return safe_log(self.probs)
-        return jax.vmap(self.distribution().log_prob, 0, -1)(jnp.arange(self.probs.shape[-1]))
+    def _own_log_probs(self) -> Float[Array, "K V"]:
+        return safe_log(self.probs)
 
     def _table(self) -> Float[Array, "K V"]:
-        own = is_overridden(self, "distribution", "log_prob")
-        return jnp.exp(self.log_table()) if own else self.probs
-
-    def _slots(self, y: Float[Array, "*steps 1"]) -> Int[Array, "*steps"]:
-        """Codes, with one past the last symbol for a missing one."""
-        return jnp.nan_to_num(y[..., 0], nan=self.probs.shape[1]).astype(jnp.int32)
-
-    def log_prob(self, y: Float[Array, "*steps 1"], inputs: Any = None) -> Float[Array, "*steps K"]:
-        # The row after the symbols' is for a missing one, and the last, at -1, for an unknown one.
-        table = jnp.pad(self._log_probs().T, ((0, 2), (0, 0))).at[-1].set(-jnp.inf)
-        return table[self._slots(y)]
-
-    def sample(self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any = None) -> Array:
-        return jax.random.categorical(key, self.log_table()[state])[None].astype(float)
-
-    @shortcut("mean")
-    def expected_value(self, inputs: Any = None) -> Float[Array, "K V"]:
-        """Each symbol's probability, since symbols themselves cannot be averaged."""
-        if not is_overridden(self, "sample"):
-            return self._table()
-        return sum_over_draws(self, inputs, lambda y: y == jnp.arange(self.probs.shape[1])) / DRAWS
-
-    @shortcut("mean")
-    def typical_value(self, mean: Float[Array, " V"]) -> Float[Array, " 1"]:
-        return mean.argmax()[None].astype(mean.dtype)
-
-    @shortcut("sample")
-    def cdf(self, y: Float[Array, " 1"], inputs: Any = None, strict: bool = False) -> Array:
-        reached = jnp.arange(self.probs.shape[1]) <= y - strict
-        return jnp.where(reached, self._table(), 0).sum(1, keepdims=True)
-
-    @shortcut("sample")
-    def draw_observations(
-        self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
-    ) -> Any:
-        """State by state, so that nothing of size steps times symbols is made."""
-        draws = np.zeros(len(path), int)
-        for k, probs in enumerate(np.asarray(self._table(), float)):
-            draws[path == k] = rng.choice(len(probs), (path == k).sum(), p=probs / probs.sum())
-        return decode(self, draws[:, None])
+        return super()._table() if is_overridden(self, "distribution", "log_prob") else self.probs
 
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> Float[Array, "K V"]:
         """The expected count of each symbol in each state."""
@@ -141,18 +86,9 @@ class Categorical(Family):
 
     # Reading data.
 
-    def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
-        return {0: self.axis_names()["symbol"]}
-
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         count = self.probs.shape[-1] if getattr(self.probs, "ndim", 0) else 1
         return {"symbol": self.symbols or tuple(range(count))}
-
-    def is_discrete(self) -> bool:
-        return True
-
-    def num_channels(self) -> int:
-        return 1
 
     def with_shapes(self, states: int, channels: int | None = None) -> Self:
         if self.probs is None:
@@ -168,7 +104,7 @@ class Categorical(Family):
     def _symbols_for(self, data: Sequences) -> tuple[Hashable, ...]:
         if self.symbols is not None:
             return self.symbols
-        found = _codes(data)[1]
+        found = codes_in(data)[1]
         if self.probs is None:
             return found
         all_named = len(found) == self.probs.shape[1] and all(isinstance(x, str) for x in found)
@@ -182,7 +118,7 @@ class Categorical(Family):
             y, symbols = super().read(data).values, self.axis_names()["symbol"]
             return Encoded(traced_codes(y, symbols, self.unknown == "missing"))
         symbols = self._symbols_for(data)
-        codes = recode(*_codes(data), symbols)
+        codes = recode(*codes_in(data), symbols)
         for row in np.flatnonzero((codes == -2) & (self.unknown == "error"))[:1]:
             raise ValueError(
                 f"The symbol {plain(data.cells()[row, 0])!r} at {data.locate(row)} is not one of "
@@ -226,7 +162,3 @@ class Categorical(Family):
     def sort_keys(self) -> Iterator[SortKey]:
         yield from summary_key(self, "probs")
         yield from super().sort_keys()
-
-
-def _codes(data: Sequences) -> tuple[Int[np.ndarray, " N"], tuple[Hashable, ...]]:
-    return data.cached("symbols", lambda: to_codes(data.cells()[:, 0]))

@@ -11,7 +11,11 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
-from seqppl.emissions._reading import Index, Rows, standardised
+from seqppl.emissions._reading import Index, Rows, by_channel, standardised
+from seqppl.emissions._tails import Tails, within
+from seqppl.emissions.families._incomplete import (
+    gamma_tails,
+)
 from seqppl.emissions.families._located import reciprocal
 from seqppl.emissions.families._saddle import log_poisson
 from seqppl.emissions.families._support import COLLAPSED, require_positive
@@ -43,6 +47,12 @@ class Gamma(Family):
         gap = shape * ((mean - x) * inverse)
         terms = log_poisson(shape, shape * (x * inverse), gap) + jnp.log(shape) - jnp.log(x)
         return channel_sum(terms, y, y > 0)
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        mean, shape = by_channel(self.mean), by_channel(self.concentration)
+        x = shape * (jnp.where(y > 0, y, mean) * reciprocal(mean))
+        return within(gamma_tails(shape, x), y <= 0)
 
     @shortcut("distribution")
     def check_support(self, rows: Rows, data: Sequences) -> None:

@@ -8,6 +8,11 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl.emissions._channels import channel_moments, fused_channel_sum
+from seqppl.emissions._reading import by_channel
+from seqppl.emissions._tails import Tails
+from seqppl.emissions.families._incomplete import (
+    normal_tails,
+)
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
     Located,
@@ -45,6 +50,10 @@ class Gaussian(Located):
 
         constant = -jnp.log(self.scale) - LOG_ROOT_TWO_PI
         return fused_channel_sum(term, y, self.mean, reciprocal(self.scale), constant)
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        return normal_tails((y - by_channel(self.mean)) * reciprocal(by_channel(self.scale)))
 
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> list[Array]:
         """Moments about each state's own mean, in its own scale, so that float32 loses nothing."""

@@ -15,6 +15,8 @@ from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._family import Family
 from seqppl.emissions._reading import Index, Rows, by_channel, standardised
 from seqppl.emissions._steps import one_state
+from seqppl.emissions._tails import Tails, within
+from seqppl.emissions.families._incomplete import beta_tails
 from seqppl.emissions.families._saddle import draw_poisson, log_binomial
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.parameters._declaration import SHARPNESS, Values, parameter
@@ -56,6 +58,15 @@ class NegativeBinomial(Family):
         y, mean = y - strict, by_channel(self.mean)
         size = jnp.minimum(by_channel(self.concentration), 1e4 * (1 + mean))
         return jnp.where(y < 0, 0, betainc(size, y + 1, size / (size + mean)))
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        mean, size = by_channel(self.mean), by_channel(self.concentration)
+        some = jnp.where(mean > 0, mean, 1)
+        tails = beta_tails(
+            size, jnp.floor(y).clip(0) + 1, size / (size + some), some / (size + some)
+        )
+        return within(tails, y < 0, mean == 0)
 
     @shortcut("distribution")
     def check_support(self, rows: Rows, data: Sequences) -> None:

@@ -16,8 +16,12 @@ from seqppl.emissions._channels import aligned, channel_moments, channel_sum, fu
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import in_field_shapes, untied
 from seqppl.emissions._guesses import response_spread
-from seqppl.emissions._reading import Rows, Source, Spread, weighted_mean
+from seqppl.emissions._reading import Rows, Source, Spread, by_channel, weighted_mean
 from seqppl.emissions._steps import one_state
+from seqppl.emissions._tails import Tails, within
+from seqppl.emissions.families._incomplete import (
+    gamma_tails,
+)
 from seqppl.emissions.families._saddle import deviance, draw_poisson, saturated
 from seqppl.emissions.families._support import as_count, require_counts
 from seqppl.parameters._declaration import Values, parameter
@@ -48,7 +52,7 @@ class Poisson(Family):
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         return {"rate": np.maximum(mean, 1e-3)}
 
-    @shortcut("distribution", "log_prob")
+    @shortcut("distribution", "log_prob", "cdf")
     def encode(self, y: Rows, data: Source) -> Float[np.ndarray, " N"] | None:
         """Each step's saturated log-probability, at a rate equal to its count, once for all."""
         return None if isinstance(data, Arrays) else np.nansum(xlogy(y, y) - y - gammaln(y + 1), 1)
@@ -75,6 +79,12 @@ class Poisson(Family):
     ) -> Any:
         """By NumPy, since JAX draws in 32 bits, which large rates overflow."""
         return rng.poisson(np.asarray(self.rate, float)[path])
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        rate = by_channel(self.rate)
+        more, fewer = gamma_tails(jnp.floor(y).clip(0) + 1, jnp.where(rate > 0, rate, 1))
+        return within((fewer, more), y < 0, rate == 0)
 
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> list[Array]:
         return channel_moments(y, weights, self._centre(), jnp.ones_like(self.rate), 1)

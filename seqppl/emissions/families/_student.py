@@ -13,6 +13,8 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._fields import with_channel_axis
 from seqppl.emissions._reading import by_channel
+from seqppl.emissions._tails import Tails
+from seqppl.emissions.families._incomplete import student_tails
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
     Located,
@@ -46,13 +48,8 @@ class StudentT(Located):
     @shortcut("distribution")
     def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:
         (mean, scale, df), y = aligned((self.mean, self.scale, self.df), y)
-        z, half = jnp.where(jnp.isnan(y), 0, jnp.nan_to_num(y) - mean) * reciprocal(scale), df / 2
-        # The two log-gammas cancel when df is large, and Stirling's series then takes their place.
-        small, r = jnp.minimum(half, STIRLING_FROM + 1), 1 / jnp.maximum(half, STIRLING_FROM - 1)
-        direct = gammaln(small + 0.5) - gammaln(small) - jnp.log(small) / 2
-        series = -r * (1 / 8 - r**2 * (1 / 192 - r**2 * (1 / 640 - r**2 * 17 / 14336)))
-        constant = jnp.where(half < STIRLING_FROM, direct, series) - jnp.log(scale)
-        return channel_sum(constant - LOG_ROOT_TWO_PI - (half + 0.5) * jnp.log1p(z**2 / df), y)
+        z = jnp.where(jnp.isnan(y), 0, jnp.nan_to_num(y) - mean) * reciprocal(scale)
+        return channel_sum(_log_density(z, df, jnp.log(scale)), y)
 
     @shortcut("distribution", "sample")
     def expected_value(self, inputs: Any = None) -> Float[Array, "K D"]:
@@ -66,6 +63,22 @@ class StudentT(Located):
         tail = betainc(df / 2, 0.5, df / (df + z**2)) / 2
         return jnp.where(z < 0, tail, 1 - tail)
 
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        own = with_channel_axis(self)
+        z = (y - own.mean) * reciprocal(own.scale)
+        return student_tails(own.df, z, _log_density(z, own.df))
+
     def default_priors(self, data: Sequences) -> dict[str, Distribution]:
         df = distributions.Gamma(as_working_dtype(2), as_working_dtype(0.1))
         return super().default_priors(data) | {"df": df}
+
+
+def _log_density(z: Array, df: Array, log_scale: Any = 0) -> Array:
+    """The two log-gammas cancel when df is large, and Stirling's series then takes their place."""
+    half = df / 2
+    small, r = jnp.minimum(half, STIRLING_FROM + 1), 1 / jnp.maximum(half, STIRLING_FROM - 1)
+    direct = gammaln(small + 0.5) - gammaln(small) - jnp.log(small) / 2
+    series = -r * (1 / 8 - r**2 * (1 / 192 - r**2 * (1 / 640 - r**2 * 17 / 14336)))
+    constant = jnp.where(half < STIRLING_FROM, direct, series) - log_scale
+    return constant - LOG_ROOT_TWO_PI - (half + 0.5) * jnp.log1p(z**2 / df)

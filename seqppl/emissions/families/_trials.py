@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +26,8 @@ class Trials(Family):
     """
 
     trials: Any = host_only()
+
+    is_circular: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution
 
 from seqppl.data._arrays import Arrays
@@ -167,7 +167,8 @@ class PerColumn(Composite):
             each = [part.read(own).values for part, own in self._with_data(data)]
             return Encoded(array_module(each).hstack(each))
         parts = [read_once(part, own) for part, own in self._with_data(data)]
-        rows = np.hstack([own.rows for own in parts]) if self.num_lags() else None
+        differ = any(own.rows is not own.values for own in parts)
+        rows = np.hstack([own.rows for own in parts]) if differ else None
         return Encoded(np.hstack([own.values for own in parts]), rows)
 
     def encode(self, y: Float[Any, "N D"], data: Source) -> list[PyTree]:
@@ -224,6 +225,23 @@ class PerColumn(Composite):
             span.start + d: x for part, span in parts for d, x in part.channel_symbols().items()
         }
 
+    def circular_channels(self) -> tuple[int, ...]:
+        return self._among_all(part.circular_channels() for part in self._parts)
+
+    def auxiliary_channels(self) -> tuple[int, ...]:
+        return self._among_all(part.auxiliary_channels() for part in self._parts)
+
+    def bound_channels(self) -> tuple[int, ...]:
+        return self._among_all(part.bound_channels() for part in self._parts)
+
+    def _among_all(self, each: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+        """From some of each part's channels to their places among all the channels."""
+        pairs = zip(self.independent_parts(), each, strict=True)
+        return tuple(span.start + d for (_, span), own in pairs for d in own)
+
+    def censored_cells(self, data: Sequences) -> Bool[np.ndarray, "N D"]:
+        return np.hstack([part.censored_cells(own) for part, own in self._with_data(data)])
+
     def scores_per_state(self) -> int:
         return max(part.scores_per_state() for part in self._parts)
 
@@ -273,6 +291,7 @@ def _only(data: Source, columns: tuple[int, ...], names: tuple[Hashable, ...]) -
     def change(chunk: Sequences) -> Sequences:
         cells, earlier = to_array(chunk.cells()[:, columns]), chunk._earlier
         earlier = None if earlier is None else earlier[..., columns]
-        return chunk._with(_observations=cells, _channels=names, _earlier=earlier)
+        levels = tuple(map(chunk.levels, columns))
+        return chunk._with(_observations=cells, _channels=names, _earlier=earlier, _levels=levels)
 
     return data.cached(("columns", columns, names), partial(derived, data, change))

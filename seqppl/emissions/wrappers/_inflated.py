@@ -31,9 +31,11 @@ from seqppl.emissions._steps import (
     one_state,
     step_cdf,
     step_log_prob,
+    step_log_tails,
     step_mean,
     step_sample,
 )
+from seqppl.emissions._tails import Tails, log_weighted_sum
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, inline, parameter
 from seqppl.parameters._given import shown
@@ -134,6 +136,16 @@ class ZeroInflated(Wrapper, Family):
             step_cdf(self.family, y, _of_any_channel(inputs), strict),
         )
         return zero * (y > 0 if strict else y >= 0) + (1 - zero) * jnp.nan_to_num(drawn)
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        zero, sides = by_channel(self.zero), step_log_tails(self.family, y, _of_any_channel(inputs))
+        log_shares = safe_log(jnp.stack([zero, 1 - zero]))
+        lower, upper = (
+            log_weighted_sum(log_shares, jnp.stack([jnp.where(has_zero, 0 * zero, -jnp.inf), x]), 0)
+            for has_zero, x in zip((y >= 0, y < 0), sides, strict=True)
+        )
+        return lower, upper
 
     # On the host, the family reads the data without its zeros.
 

@@ -23,9 +23,11 @@ from seqppl.emissions._steps import (
     one_state,
     step_cdf,
     step_log_prob,
+    step_log_tails,
     step_mean,
     step_sample,
 )
+from seqppl.emissions._tails import Tails, log_weighted_sum
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, inline, parameter, static
 from seqppl.parameters._given import require_shape, shown, summing_to_one
@@ -141,6 +143,12 @@ class Mixture(Wrapper):
         each = self._grouped(step_cdf(self._flat(), y, inputs, strict))
         return (self.share[..., None] * each).sum(1)
 
+    @shortcut("log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        log_shares, sides = safe_log(self.share)[..., None], step_log_tails(self._flat(), y, inputs)
+        lower, upper = (log_weighted_sum(log_shares, self._grouped(x), 1) for x in sides)
+        return lower, upper
+
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> tuple[Array, PyTree]:
         """The expected count of each component, and the family's statistics under those weights."""
         counts = weights[:, None] * self._observed_shares(y, inputs)
@@ -238,7 +246,7 @@ class Mixture(Wrapper):
     def sort_keys(self) -> Iterator[SortKey]:
         first = first_field(self.family)[0]
         yield from summary_key(self, first)
-        yield from entry_keys(self, first if self.family.is_circular else None)
+        yield from entry_keys(self, self.family.first_angle())
 
     def canonical_form(
         self, values: Values, batch_axes: int, user_given: set[str], fixed: set[str]

@@ -14,7 +14,15 @@ from seqppl.emissions._fields import first_field
 from seqppl.emissions._reading import by_channel
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
 from seqppl.emissions._starts import known_sort_key
-from seqppl.emissions._steps import one_state, step_cdf, step_log_prob, step_mean, step_sample
+from seqppl.emissions._steps import (
+    one_state,
+    step_cdf,
+    step_log_prob,
+    step_log_tails,
+    step_mean,
+    step_sample,
+)
+from seqppl.emissions._tails import Tails
 from seqppl.emissions.wrappers._links import link_of
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import Parameter, Values, host_only, inline, parameter, static
@@ -102,6 +110,11 @@ class LinearPredictor(Wrapper):
         family, own = self._at(inputs)
         return step_cdf(family, y, own, strict)
 
+    @shortcut("log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        family, own = self._at(inputs)
+        return step_log_tails(family, y, own)
+
     def scores_per_state(self) -> int:
         return 1 if self.intercept is None else self.intercept.size // len(self.intercept)
 
@@ -171,7 +184,7 @@ class LinearPredictor(Wrapper):
             yield from summary_key(self, "intercept")
         values = {path: np.asarray(x, float) for path, x in values_of(self).items()}
         values = self._sheared(values, 1)
-        for key in entry_keys(with_values(self, values), "intercept" * self.family.is_circular):
+        for key in entry_keys(with_values(self, values), self.family.first_angle() and "intercept"):
             assign: Any = key.assign
             yield key._replace(assign=lambda x, put=assign: self._sheared(values | put(x), -1))  # type: ignore[misc]
 

@@ -41,6 +41,12 @@ def lines_by_state(
     level, slope, sd = _least_squares(scores(index), response, weights)
     mean = level if link.identity else moments(response, weights, spread)[0]
     values = guessed(family, mean, np.maximum(sd, 100 * spread.floor))
+    if link.kind == "log":  # A rate falls as the mean rises.
+        higher = guessed(family, 1.01 * mean, np.maximum(sd, 100 * spread.floor))[first]
+        slope = (
+            slope
+            * np.where(higher < values[first], -values[first] / mean.clip(1e-300), 1)[..., None]
+        )
     intercept, weight = link.linearised(values[first], slope)
     values = in_field_shapes(family, values, weights.shape[1], data)
     shape = values.pop(first).shape

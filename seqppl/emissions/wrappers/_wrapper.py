@@ -50,6 +50,10 @@ class Wrapper(Composite):
     def is_discrete(self) -> bool:
         return self.family.is_discrete()
 
+    def circular_channels(self) -> tuple[int, ...]:
+        is_circular = getattr(self.family, "is_circular", False)
+        return tuple(range(self.num_channels() or 1)) if is_circular else ()
+
     def input_designs(self) -> list[Design]:
         return self.family.input_designs()
 

@@ -150,7 +150,7 @@ class _Distances:
 
     def _by_mean(self, channel: int, order: Order) -> Float[np.ndarray, " K-1"]:
         y = self._observations[:, channel, 0].astype(float)
-        if not (seen := ~np.isnan(y)).any():
+        if not (seen := np.isfinite(y)).any():
             return np.zeros(len(order) - 1)
         y, weights = y[seen], np.exp(_normalised(self._own[order][:, seen], 1))
         mean = weights @ y

@@ -43,8 +43,8 @@ SCHEMAS = [
         "Sequences",
         "data._sequences",
         "_layout=layout _observations _channels _labels _inputs _weights _ids _times _groups _rows "
-        "_cache _frequency _listed _refusal _warning _filled _timed",
-        defaults=dict.fromkeys(["_frequency", "_listed", "_refusal", "_warning"])
+        "_cache _levels _frequency _listed _refusal _warning _filled _timed",
+        defaults=dict.fromkeys(["_levels", "_frequency", "_listed", "_refusal", "_warning"])
         | {"_filled": False, "_timed": False},
         check=_check_sequences,
     ),

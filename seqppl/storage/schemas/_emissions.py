@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from seqppl.emissions import Censored
 from seqppl.runtime._arguments import whole_number
 from seqppl.storage._schema import Schema
 from seqppl.storage.schemas._parameters import PART
@@ -14,6 +15,12 @@ def _check_family(family: Any) -> None:
     nameless = all(getattr(family, name) is None for name in names)
     if type(family).__module__.startswith("seqppl.") and not nameless:
         dataclasses.replace(family)
+
+
+def _check_censored(x: Any) -> None:
+    """The nameless form of compiled code has no limits."""
+    if (x.lower, x.upper, x.flag, x.interval) != (None, None, None, False):
+        Censored(x.family, x.lower, x.upper, flag=x.flag, interval=x.interval)
 
 
 EMISSION = Schema(
@@ -83,6 +90,21 @@ SCHEMAS = [
     Schema("Poisson", "emissions.families._poisson", "rate", extends=FAMILY),
     Schema("StudentT", "emissions.families._student", "mean scale df", extends=FAMILY),
     Schema("VonMises", "emissions.families._von_mises", "mean concentration", extends=FAMILY),
+    Schema("Exponential", "emissions.families._exponential", "rate", extends=FAMILY),
+    Schema("Ordinal", "emissions.families._ordinal", "location gaps levels link", extends=FAMILY),
+    Schema("Weibull", "emissions.families._weibull", "scale concentration", extends=FAMILY),
+    Schema(
+        "WrappedCauchy", "emissions.families._wrapped_cauchy", "mean concentration", extends=FAMILY
+    ),
+    Schema(
+        "Censored",
+        "emissions.wrappers._censored",
+        "_channels family lower upper flag interval",
+        extends=PART,
+        unsaved="_revealed",
+        make=lambda keys: {"_revealed": False},
+        check=_check_censored,
+    ),
     Schema("ZeroInflated", "emissions.wrappers._inflated", "family zero", extends=FAMILY),
     Schema(
         "PerColumn", "emissions.wrappers._columns", "_channels _parts _names _widths", extends=PART
