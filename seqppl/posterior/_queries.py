@@ -176,17 +176,32 @@ def possible_transitions(model: Model, batch: Any) -> Bool[Array, "1 2 *pairs 1"
 
     For a sparse edge, the flags are those of its `listed_transitions`.
     """
-    lanes = model.potentials(batch).lanes()
+    chain = model.potentials(batch)
+    lanes = chain.lanes()
     ever = always = values_of(lanes.edge) > -jnp.inf
     if not lanes.shared:
         possible = values_of(lanes.edges_by_step()) > -jnp.inf
         first = jnp.expand_dims(lanes.steps.first, pair_axes(lanes.edge, 1))
         ever, always = (possible & ~first).any((0, -1)), (possible | first).all((0, -1))
+    if chain.histories is not None:
+        always &= ~at_target(lanes.edge, _impossible_histories(chain).any((0, 2)))
     return jnp.stack([ever, always])[None, ..., None]
 
 
 def possible_transitions_by_step(model: Model, batch: Any) -> Bool[Array, "T *pairs B"]:
-    return values_of(model.potentials(batch).lanes().edges_by_step()) > -jnp.inf
+    chain = model.potentials(batch)
+    possible = values_of(chain.lanes().edges_by_step()) > -jnp.inf
+    if chain.histories is None:
+        return possible
+    barred = jax.vmap(lambda x: at_target(chain.edge, x))(_impossible_histories(chain))
+    return possible & ~(barred if barred.ndim == possible.ndim else barred[:, None])
+
+
+def _impossible_histories(chain: Potentials) -> Bool[Array, "T K B"]:
+    """Substates that the observation rules out, though not their state. This bars a transition."""
+    possible = chain.node > -jnp.inf
+    of_state = chain.repeat_substates(chain.sum_substates(possible) > 0)
+    return of_state & ~possible & ~chain.steps.first[:, None]
 
 
 def listed_transitions(model: Model, batch: Any) -> Int[Array, "1 2 E 1"]:

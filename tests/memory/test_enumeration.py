@@ -1,6 +1,7 @@
 """Every query of a model with memory, against all its paths."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,19 +10,19 @@ from scipy import stats
 import seqppl as sp
 from seqppl.posterior._queries import pair_marginals
 from tests.enumeration import Paths, log
-from tests.marks import slow, thorough
-from tests.memory.cases import CASES, DATA, MEAN, SCALE, WEIGHT, X, Y
+from tests.marks import thorough
+from tests.memory.cases import CASES, DATA, MEAN, SCALE, WEIGHT, Echo, X, Y
 
 
-def cases(*usual, among=CASES, mark=lambda x: x):
-    return pytest.mark.parametrize("name", [mark(x) if x in usual else thorough(x) for x in among])
+def cases(*usual, among=CASES):
+    return pytest.mark.parametrize("name", [x if x in usual else thorough(x) for x in among])
 
 
 def enumerated(name):
     return [CASES[name].paths(y, x) for y, x in zip(Y, X, strict=True)]
 
 
-@cases("Hamilton with inputs", "second order", "sparse CRF")
+@cases("Hamilton with inputs", "second order")
 def test_marginals_and_the_best_paths(name):
     posterior = CASES[name].model.infer(DATA)
     marginals, best = posterior.marginals(), posterior.top_k(2)
@@ -33,7 +34,7 @@ def test_marginals_and_the_best_paths(name):
         assert_allclose(best[i][1], paths.log_probs[order], atol=2e-5)
 
 
-@cases("Hamilton with inputs", "sparse CRF", "sparse MEMM")
+@cases("sparse CRF")
 def test_the_likelihood_with_labels(name):
     model, labels = CASES[name].model, [[0, 1, 1, 0, 1], [1], [1, 1, 0, 1, 1]]
     for known in (labels, [[0, None, 1, None, None], [None], [None, 1, 0, None, 1]]):
@@ -59,7 +60,7 @@ def test_samples_entropy_and_change_times(name):
         assert_allclose(change[i], np.bincount(first, paths.probs), atol=2e-5)
 
 
-@cases("second order", among=["Hamilton", "second order", "sparse fourth order"], mark=slow)
+@cases(among=["Hamilton", "second order", "sparse fourth order"])
 def test_decisions_are_the_cheapest_of_the_possible_paths(name):
     posterior, paths = CASES[name].model.infer(DATA), enumerated(name)[0]
     states = paths.states
@@ -72,6 +73,21 @@ def test_decisions_are_the_cheapest_of_the_possible_paths(name):
     pairs = posterior._mixture.average(pair_marginals)[1 : len(Y[0])]
     assert_allclose(pairs, paths.pair_marginals(), atol=2e-5)
     assert_array_equal(sp.decide(posterior, sp.losses.WholeSequence()).actions[0], paths.best())
+
+
+class Flagged(Echo):
+    """A negative reading cannot follow state 0 in state 0."""
+
+    def log_prob(self, y, inputs):
+        return jnp.where((y[0] < 0) & np.array([[1, 0], [0, 0]], bool), -jnp.inf, 0)
+
+
+@pytest.mark.thorough
+def test_a_decision_avoids_a_run_of_states_that_the_reading_rules_out():
+    model = sp.HMM(2, Flagged(level=MEAN), initial=[0.5, 0.5], transition=np.full((2, 2), 0.5))
+    costs = sp.losses.CostMatrix([[0, 0], [1, 1]])
+    actions = sp.decide(model.infer([[1, 1, 1, -1, -1, 1]]), costs).actions[0]
+    assert actions.tolist() == [0, 0, 0, 1, 0, 0]
 
 
 @cases(among=["second order", "sparse fourth order"])
@@ -130,7 +146,7 @@ def test_a_forecast_carries_the_uncertain_states_of_its_lags():
         assert_allclose(below, level, atol=0.015)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_imputations_and_residuals_average_over_the_earlier_states():
     case, y = CASES["Hamilton"], np.r_[Y[0][:4], np.nan]
     paths = case.paths(y)
@@ -142,7 +158,7 @@ def test_imputations_and_residuals_average_over_the_earlier_states():
     assert scores.iloc[-1] == pytest.approx(stats.norm.ppf(below), abs=1e-4)
 
 
-@cases("Hamilton", among=["Hamilton", "third order with one lag", "own parts"], mark=slow)
+@cases(among=["Hamilton", "third order with one lag", "own parts"])
 def test_simulations_follow_the_model(name):
     model, x = CASES[name].model, X[0]
     given = {"inputs": [x] * 3000} if model.input_designs() else {"length": 5, "sequences": 3000}

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from numpyro.distributions import Normal
 from scipy import stats
 
 import seqppl as sp
@@ -115,6 +116,18 @@ def test_several_channels_far_from_zero():
     assert_allclose(found.mean, mean, atol=0.2, rtol=0)
 
 
+@pytest.mark.thorough
+def test_a_subclass_of_the_family_is_honoured():
+    class Relative(Gaussian):
+        def distribution(self):
+            return Normal(self.mean, self.scale * (1 + self.mean**2))
+
+    emission = Autoregressive(1, Relative([1], 0.5), form="hamilton", weight=[0.5])
+    model, mean = sp.HMM(1, emission, initial=[1], transition=[[1]]), (1 + Y[0][:-1]) / 2
+    expected = stats.norm.logpdf(Y[0][1:], mean, 0.5 * (1 + mean**2)).sum()
+    assert model.log_likelihood(Y[:1]) == pytest.approx(expected, abs=1e-4)
+
+
 TRUTH = np.array([[[0.95, 0.05], [0.1, 0.9]], [[0.3, 0.7], [0.6, 0.4]]])
 
 
@@ -159,7 +172,7 @@ def test_parts_of_ones_own_are_checked_fitted_and_sorted():
         assert_allclose(fit.model.parameters()[path], value[::-1], atol=0.25, err_msg=path)
 
 
-@pytest.mark.parametrize("kind", [slow(sp.CRF), thorough(sp.MEMM)])
+@pytest.mark.parametrize("kind", [thorough(sp.CRF), thorough(sp.MEMM)])
 def test_a_second_order_tagger_learns_a_pattern_of_three(kind):
     """Every name has two tokens, and nothing in the words shows where it ends."""
     tags = [["O"] * i + ["B-X", "I-X"] + ["O"] * (4 - i) for i in range(4)]
