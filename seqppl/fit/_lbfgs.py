@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._numerics import matmul
 from seqppl.parameters._precision import as_working_dtype
+from seqppl.runtime._devices import is_hopeful
 
 Vector = Float[Array, " n"]
 
@@ -108,6 +109,10 @@ def advance(
     gain = jnp.where(hidden, predicted - matmul(s, y) / 2, gain)
     finite = jnp.isfinite(value) & jnp.isfinite(grad).all()
     accepted = first | (finite & (gain >= _ARMIJO * jnp.maximum(predicted, 0)))
+
+    if is_hopeful.value:  # NaN then says that the whole step must be taken again, with more care.
+        accepted |= jnp.isnan(value)
+        old = old._replace(trial=jnp.where(jnp.isnan(value), value, old.trial))
 
     # After a refusal, go to the lowest point of the parabola through what is known.
     shorter = jnp.fmin(jnp.fmax(predicted / (2 * (predicted - gain)), 0.1), 0.5)

@@ -18,8 +18,8 @@ from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.task._data_parts import OneBatch, Parts
 from seqppl.fit.task._problem import Problem
 from seqppl.parameters._precision import is_traced
-from seqppl.runtime._compiled import compiled
-from seqppl.runtime._devices import on_cpu
+from seqppl.runtime._compiled import compiled, is_slow_to_compile
+from seqppl.runtime._devices import is_hopeful, on_cpu
 
 RUNNING, CONVERGED, DIVERGED = np.arange(3, dtype=np.int32)
 _STATUS_NAMES = ("max_iter", "converged", "diverged")
@@ -36,6 +36,25 @@ class Progress(NamedTuple):
 
     checkpointer: Checkpointer
     bar: Any
+
+
+class Hopeful(NamedTuple):
+    """A step that leaves its model's rare cases uncompiled. At one of them, it diverges."""
+
+    step: Step
+
+    def __call__(self, data: Any, problem: Problem, old: Any) -> tuple[Any, Array, Status]:
+        with is_hopeful(True):
+            new, record, status = self.step(data, problem, old)
+        numbers = jnp.concatenate([x.ravel() for x in jax.tree.leaves(new)])
+        failed = (status == DIVERGED) | jnp.isnan(numbers).any()
+        return select(failed, old, new), record, jnp.where(failed, DIVERGED, status)
+
+
+def hopeful_first(steps: Sequence[Step], parts: Parts | None, problem: Problem) -> Sequence[Step]:
+    """For steps that search by `_lbfgs.advance`, if the model's rare cases are slow to compile."""
+    pays = parts is None and is_slow_to_compile(jax.tree.structure(problem.model))
+    return [Hopeful(steps[0]), *steps] if pays else steps
 
 
 def iterate(

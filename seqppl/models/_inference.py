@@ -7,7 +7,7 @@ import numpy as np
 from seqppl.data._asked_times import asked_at, with_rows_at
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences
-from seqppl.models._rows import circular_columns, observation_origin
+from seqppl.models._rows import circular_columns, observation_origin, observed_rows
 from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.posterior import _queries
@@ -79,6 +79,17 @@ def log_likelihood(model: Any, data: Any) -> float:
         return float(sum(counting(each, "Reading", " chunks")))
     chains = chains_of(model, data, True)
     ((_, (terms,)),) = chains.run(_queries.log_terms)
+    return _total(chains, terms)
+
+
+def likelihood_and_occupancy(model: Any, data: Sequences) -> tuple[float, np.ndarray]:
+    """For a model of the observations, also each state's expected number of observed steps."""
+    chains = chains_of(model, data, True)
+    ((_, ((marginals,), (terms,))),) = chains.run(_queries.marginals)
+    return _total(chains, terms), marginals[observed_rows(model, data)].sum(0, dtype=float)
+
+
+def _total(chains: PackedChains, terms: np.ndarray) -> float:
     if np.isnan(terms).any():
         place = chains.data.locate(int(np.isnan(terms).argmax()))
         raise ValueError(

@@ -23,11 +23,16 @@ _ONE_CORE = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
 }
-_SOONEST = {
+_QUICK_EMITTERS = {
+    "xla_cpu_use_fusion_emitters": False
+}  # JAX 0.10's newer ones take twice as long.
+_SOONER = _QUICK_EMITTERS | {"xla_backend_optimization_level": 1}
+_SOONEST = _QUICK_EMITTERS | {
     "xla_backend_optimization_level": 0,
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }
 _BRIEF_ON = ("cpu",)  # The platforms where that has been seen to pay.
+_MODEST = 2**16  # With fewer numbers, what is slow to compile never repays a full optimisation.
 _LARGE = 2**20  # Beside this many numbers, the compiler's 100 MB are worth returning.
 
 with jax.core.eval_context():
@@ -49,7 +54,8 @@ class compiled:
 
     With `one_core`, XLA does not share a call out among the cores, as each of them has its own.
     A call with fewer numbers than `brief_below` is so brief that it gets the program which
-    compiles soonest, and not the one which runs fastest.
+    compiles soonest, and not the one which runs fastest. The bound is higher if the class of a part
+    among the arguments says that it is `slow_to_compile`.
 
     A call goes to `jax.jit` itself where it is being traced, where it spans several devices, and
     where it involves the user's own code.
@@ -114,10 +120,10 @@ class compiled:
         committed = (device for *_, device in call.kinds if device)
         device = next(committed, None) or _default_device()
         size = sum(map(np.size, leaves))
-        brief = size < self._brief_below and device.platform in _BRIEF_ON
+        haste = self._haste(call, size) if device.platform in _BRIEF_ON else {}
         shared = call._replace(kinds=tuple(call.kinds[i] for i in order))
         try:
-            identity = self._function, self._donated, self._one_core, brief, shared
+            identity = self._function, self._donated, self._one_core, tuple(haste.items()), shared
             key, objects = program_key(identity, device)
         except (NoKeyError, RecursionError, OSError):
             return None
@@ -125,8 +131,8 @@ class compiled:
         if place and (kept := _cache.read(place, key)):
             with suppress(Exception):  # Whatever is wrong with it, compiling is the remedy.
                 return _executables.loaded(kept, objects, device)
-        with is_brief(brief):
-            lowered = self._lowered(call, leaves, order)
+        with is_brief(haste in (_SOONER, _SOONEST)):
+            lowered = self._lowered(call, leaves, order, haste)
         if size > _LARGE:
             return_freed_memory()
         program, is_new = _executables.built(lowered)
@@ -137,7 +143,15 @@ class compiled:
                 _cache.write(place, key, _executables.dumped(lowered, program, objects))
         return program
 
-    def _lowered(self, call: Call, leaves: list[Any], order: list[int]) -> Lowered:
+    def _haste(self, call: Call, size: int) -> dict[str, Any]:
+        """The options that trade a program's speed for that of compiling it."""
+        if not is_slow_to_compile(call.structure):
+            return _SOONEST if size < self._brief_below else {}
+        if size < 8 * self._brief_below:
+            return _SOONEST
+        return _SOONER if size < _MODEST and self._brief_below else _QUICK_EMITTERS
+
+    def _lowered(self, call: Call, leaves: list[Any], order: list[int], options: dict) -> Lowered:
         """As a function of the leaves in `order`, which holds no names of columns or states."""
 
         def of_leaves(*ordered: Any) -> Any:
@@ -150,7 +164,6 @@ class compiled:
         arguments = call.structure.children()[0].children()
         owners = [i for i, each in enumerate(arguments) for _ in range(each.num_leaves)]
         donated = [leaf for leaf, i in enumerate(owners) if i in self._donated]
-        options = _SOONEST if is_brief.value else {}
         return self._jit(of_leaves, (), donated, **options).lower(*(leaves[i] for i in order))
 
 
@@ -167,6 +180,13 @@ class _Nameless:
     @classmethod
     def tree_unflatten(cls, structure: Any, leaves: Any) -> "_Nameless":
         return cls(structure.unflatten(leaves))
+
+
+def is_slow_to_compile(structure: Any) -> bool:
+    """Whether the class of any part in a pytree's structure says so."""
+    kind = (structure.node_data() or [None])[0]
+    own = getattr(kind, "slow_to_compile", False)
+    return own or any(map(is_slow_to_compile, structure.children()))
 
 
 def _kind_of(leaf: Any) -> tuple | None:
@@ -213,4 +233,5 @@ def _accepted(**options: Any) -> dict[str, Any] | None:
         with suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: None, compiler_options=options).lower().compile()
             return options
-    return None
+    kept = {name: x for name, x in options.items() if len(options) > 1 and _accepted(**{name: x})}
+    return kept or None

@@ -4,13 +4,15 @@ Which steps these are follows from the evidence, which is the nodes: observation
 So a row at which nothing is known never changes the likelihood.
 """
 
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._lanes import Steps
-from seqppl.chain._numerics import normalise, safe_log
+from seqppl.chain._numerics import or_zero, safe_log
 
 Edges = Float[Array, "T K K B"]
 Nodes = Float[Array, "T K B"]
@@ -26,8 +28,10 @@ def with_exact_entries(
     inside = ((node == -jnp.inf) | is_exact[:, None]).all(1)
     entered = inside & ~_any_before(inside, steps.first)
     for state in exact:
-        ways = edge + safe_log(rates[:, None, :, state])  # By the state just before the entry.
-        density = normalise(jnp.moveaxis(ways, 2, 0))[1]
+        log_rates = safe_log(rates[:, :, state, None])
+        # One term for each state from which the entry could be made.
+        ways = [edge[:, :, k] + log_rates[:, k] for k in np.flatnonzero(~is_exact)]
+        density = _log_sum(ways or [jnp.full_like(edge[:, :, 0], -jnp.inf)])
         here = entered[:, None, None] & (np.arange(len(is_exact)) == state)[:, None]
         edge = jnp.where(here, density[:, :, None], edge)
     return edge
@@ -46,6 +50,11 @@ def with_whole_history(
     jump = jnp.where(np.eye(node.shape[1], dtype=bool)[..., None], 0, jump)
     survival = -rates.sum(2, keepdims=True) * elapsed[:, None, None]
     return jnp.where(watched[:, None, None], survival + jump, edge)
+
+
+def _log_sum(terms: list[Array]) -> Array:
+    peak = or_zero(lax.stop_gradient(reduce(jnp.maximum, terms)))
+    return peak + safe_log(reduce(jnp.add, (jnp.exp(x - peak) for x in terms)))
 
 
 def _any_before(

@@ -11,6 +11,7 @@ Where a probability would underflow, the gap is done again in log space.
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +21,15 @@ from jaxtyping import Array, Bool, Float
 from scipy.special import pdtrc
 
 from seqppl.chain._numerics import FEW_STATES, matmul, normalise, safe_log, unanimous
+from seqppl.runtime._devices import is_hopeful
 
 Rates = Float[Array, "K K #n"]
 Gaps = Float[Array, " n"]
 Matrices = Float[Array, "K K n"]
 
-_LONGEST = 256  # The most jumps that a gap may be expected to hold, outside log space.
-_MOST_SQUARINGS = 64  # In log space, beyond those that make up for the first-order start.
+_REACH = 16  # The most jumps that a gap may be expected to hold before it is halved.
+_MOST_SQUARINGS = 24
+_MOST_IN_LOG_SPACE = 64  # Beyond those that make up for the first-order start.
 _ENTRIES = 2**17  # Of the matrices in one block of gaps.
 
 
@@ -55,56 +58,67 @@ def _block(rates: Rates, elapsed: Gaps, log: bool) -> Matrices:
     fastest = lax.stop_gradient(leaving).max(0)
     speed = jnp.where(fastest == 0, 1, fastest * (1 + 2**-10))
     jump = jnp.where(_identity(rates), 1 - leaving / speed, rates / speed)
-    jumps = speed * elapsed
-    plain = _uniformised(jump, jumps)
+    halvings = _halvings(speed * elapsed / _REACH, _MOST_SQUARINGS)
+    mean = jnp.minimum(speed * elapsed * jnp.exp2(-halvings), 2 * _REACH)
+    series = _shared_series(jump[..., 0], mean) if jump.shape[-1] == 1 else _series(jump, mean)
+    reachable = _reachable(rates) & (elapsed != 0)
     # The second derivative of a log divides by the square, which must not underflow either.
-    least = 8 * math.sqrt(jnp.finfo(plain.dtype).tiny)
-    resolved = ((plain >= least) | ~_reachable(rates) | (elapsed == 0)).all((0, 1))
-    resolved &= jumps <= _LONGEST
-    found = safe_log(jnp.where(resolved, plain, 1)) if log else plain
+    least = 8 * math.sqrt(jnp.finfo(series.dtype).tiny)
+
+    def plainly(series: Matrices, *_: Array) -> Matrices:
+        return safe_log(series) if log else series
 
     @jax.checkpoint  # Or a gradient would set memory aside for this, even where it does not run.
-    def mended(found: Matrices, rates: Rates, elapsed: Gaps) -> Matrices:
-        logs = _in_log_space(rates, jnp.where(resolved, 1 / speed, elapsed), speed)
+    def with_care(series: Matrices, rates: Rates, elapsed: Gaps) -> Matrices:
+        plain = _squared(_square, series, halvings, _MOST_SQUARINGS)
+        resolved = ((plain >= least) | ~reachable).all((0, 1)) & (mean <= 1.5 * _REACH)
+        logs = _in_log_space(rates, jnp.where(resolved, 1 / speed, elapsed), speed, ~resolved)
+        found = plainly(jnp.where(resolved, plain, 1))
         return jnp.where(resolved, found, logs if log else jnp.exp(logs))
 
-    return lax.cond(unanimous(resolved.all()), lambda x, *_: x, mended, found, rates, elapsed)
+    suffices = (((series >= least) | ~reachable) & (halvings == 0)).all()
+    if is_hopeful.value:
+        return plainly(series) + jnp.where(suffices, 0, jnp.nan)
+    return lax.cond(unanimous(suffices), plainly, with_care, series, rates, elapsed)
 
 
-def _uniformised(jump: Rates, jumps: Gaps) -> Matrices:
-    """The mixture of the powers of `jump`, for a Poisson number with the mean `jumps`."""
-    shared = jump.shape[-1] == 1
-    reach = 8 if shared else 1  # Further terms cost little if all the gaps share their powers.
-    most = int(math.log2(_LONGEST / reach))
-    halvings = _halvings(jumps / reach, most)
-    mean = jnp.minimum(jumps * jnp.exp2(-halvings), 2 * reach)
-    # An entry's first term may be as late as the longest path between two states.
-    tails = pdtrc(np.arange(100), reach) < jnp.finfo(mean.dtype).eps / 4
-    orders = np.arange(1, len(jump) + tails.argmax() + 1, dtype=mean.dtype)
-    series = _shared_series(jump[..., 0], mean, orders) if shared else _series(jump, mean, orders)
-    return _squared(lambda x: _normalised(_product(x, x)), _normalised(series), halvings, most)
+def _orders(states: int, mean: float, dtype: Any) -> np.ndarray:
+    """Those of the terms that count. An entry's first is as late as its path is long."""
+    negligible = pdtrc(np.arange(100), mean) < jnp.finfo(dtype).eps / 4
+    return np.arange(1, states + negligible.argmax() + 1, dtype=dtype)
 
 
-def _shared_series(jump: Float[Array, "K K"], mean: Gaps, orders: np.ndarray) -> Matrices:
+def _shared_series(jump: Float[Array, "K K"], mean: Gaps) -> Matrices:
+    """All the gaps share the powers, so that many terms cost little."""
+
     def advance(term: tuple[Array, Array], order: Array) -> tuple[tuple, tuple]:
         return (matmul(term[0], jump), term[1] * (mean / order)), term
 
-    first = jnp.eye(len(jump), dtype=jump.dtype), jnp.ones_like(mean)
+    first = jnp.eye(len(jump), dtype=jump.dtype), jnp.exp(-mean)
+    orders = _orders(len(jump), _REACH, mean.dtype)
     powers, weights = lax.scan(advance, first, orders)[1]
     return matmul(powers.reshape(len(orders), -1).T, weights).reshape(*jump.shape, -1)
 
 
-def _series(jump: Matrices, mean: Gaps, orders: np.ndarray) -> Matrices:
-    """By Horner's rule."""
-    scaled, identity = jump * mean, _identity(jump).astype(jump.dtype)
+def _series(jump: Matrices, mean: Gaps) -> Matrices:
+    """By Horner's rule. Here each term is a product for each gap, so squaring is cheaper."""
+    halvings, identity = _halvings(mean / 2, 3), _identity(jump).astype(jump.dtype)
+    mean = mean * jnp.exp2(-halvings)
+    scaled, orders = jump * mean, _orders(len(jump), _REACH / 2**3, mean.dtype)
 
-    def advance(total: Matrices, order: Array) -> tuple[Matrices, None]:
+    def add_term(total: Matrices, order: Array) -> tuple[Matrices, None]:
         return identity + _product(scaled, total) / order, None
 
-    return lax.scan(advance, jnp.broadcast_to(identity, scaled.shape), orders, reverse=True)[0]
+    def square(total: Matrices, done: Array) -> tuple[Matrices, None]:
+        return jnp.where(done < halvings, _product(total, total), total), None
+
+    total = lax.scan(add_term, jnp.broadcast_to(identity, scaled.shape), orders, reverse=True)[0]
+    return lax.scan(square, total * jnp.exp(-mean), np.arange(3))[0]
 
 
-def _in_log_space(rates: Rates, elapsed: Gaps, speed: Float[Array, " #n"]) -> Matrices:
+def _in_log_space(
+    rates: Rates, elapsed: Gaps, speed: Float[Array, " #n"], wanted: Bool[Array, " n"]
+) -> Matrices:
     """From so short a time that a second jump within it is lost in rounding."""
 
     def normalised(logs: Matrices) -> Matrices:
@@ -114,10 +128,10 @@ def _in_log_space(rates: Rates, elapsed: Gaps, speed: Float[Array, " #n"]) -> Ma
         return normalised(normalise(logs.swapaxes(0, 1)[:, :, None] + logs[:, None])[1])
 
     digits = jnp.finfo(elapsed.dtype).nmant + 1
-    halvings = _halvings(speed * elapsed, _MOST_SQUARINGS) + digits
+    halvings = _halvings(speed * elapsed, _MOST_IN_LOG_SPACE) + digits
     first = safe_log(rates) + jnp.log(elapsed * jnp.exp2(-halvings))
     first = normalised(jnp.where(_identity(rates), 0, first))
-    return _squared(square, first, halvings, _MOST_SQUARINGS + digits)
+    return _squared(square, first, halvings * wanted, _MOST_IN_LOG_SPACE + digits)
 
 
 def _halvings(size: Gaps, most: int) -> Gaps:
@@ -144,9 +158,10 @@ def _product(a: Matrices, b: Matrices) -> Matrices:
     return reduce(lax.add, (a[:, k, None] * b[k] for k in range(len(a))))
 
 
-def _normalised(matrices: Matrices) -> Matrices:
-    """Without this, each squaring would double the rounding in a row's total."""
-    return matrices * (1 / matrices.sum(1, keepdims=True))
+def _square(matrices: Matrices) -> Matrices:
+    """Normalised, or each squaring would double the rounding in a row's total."""
+    squares = _product(matrices, matrices)
+    return squares * (1 / squares.sum(1, keepdims=True))
 
 
 def _reachable(rates: Rates) -> Bool[Array, "K K 1"]:

@@ -21,6 +21,7 @@ from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
 from seqppl.fit.results._fit import Fit, Run, best_of, finish
 from seqppl.fit.task._problem import Problem, model_at
 from seqppl.fit.task._task import Task
+from seqppl.models._inference import likelihood_and_occupancy
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._paths import values_of, with_values
@@ -198,9 +199,12 @@ def _as_run(
     if criterion.misfit is not None:
         history = np.append(end.losses, end.loss) * criterion.size * criterion.unit
         return Run(model, float(task.summed(model.log_likelihood)), history, status, None)
-    if isinstance(method, Lbfgs) and (task.chunked or _has_weights(model)):
+    occupancy = None
+    if model.reads_time and not task.chunked:  # One program for both, as each is slow to compile.
+        log_likelihood, occupancy = likelihood_and_occupancy(model, task.data)
+    elif isinstance(method, Lbfgs) and (task.chunked or _has_weights(model)):
         log_likelihood = regulariser - float(end.loss) * task.size
     else:  # One more pass gives the total in float64, which these fits can afford.
         log_likelihood = float(task.summed(model.log_likelihood))
     history = np.append(end.losses * task.size, regulariser - log_likelihood)
-    return Run(model, log_likelihood, history, status, None)
+    return Run(model, log_likelihood, history, status, occupancy)

@@ -12,7 +12,16 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from seqppl.fit._lbfgs import Curvature, Search, Vector, advance, pseudo_gradient, within_orthant
-from seqppl.fit._loop import RUNNING, Progress, Status, iterate, select, status_of, while_loop
+from seqppl.fit._loop import (
+    RUNNING,
+    Progress,
+    Status,
+    hopeful_first,
+    iterate,
+    select,
+    status_of,
+    while_loop,
+)
 from seqppl.fit._objective import Penalty, ValueAndGrad, likelihood_term, loss, regularised
 from seqppl.fit.gradient._optimizers import completed_update
 from seqppl.fit.task._data_parts import Chunked, Data, OneBatch
@@ -50,7 +59,8 @@ class Lbfgs(NamedTuple):
         # is being compiled.
         step, problem = jax.device_put((self, problem))
         # The first step only evaluates the start.
-        state, losses, status = iterate([step], task.parts, problem, start, max_iter + 1, progress)
+        steps = hopeful_first([step], task.parts, problem)
+        state, losses, status = iterate(steps, task.parts, problem, start, max_iter + 1, progress)
         search, regulariser, _ = state
         return End(search.u, search.value, search.grad, regulariser, losses[1:-1], status)
 

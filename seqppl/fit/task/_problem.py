@@ -55,4 +55,4 @@ def node_potentials(model: Model, batch: Batch) -> Float[Array, "T K B"]:
     return chain.node[:, :: chain.substates]
 
 
-model_at, start_of = compiled(Problem.at), compiled(Problem.start)
+model_at, start_of = (compiled(x, brief_below=2**12) for x in (Problem.at, Problem.start))
