@@ -35,7 +35,7 @@ def common_steps(models: Mapping[Hashable, Model], data: Any) -> dict[Hashable, 
     """
     if not isinstance(models, Mapping) or not all(map(is_generative, models.values())):
         raise TypeError("models must be a dict of HMMs, or of other models of the observations.")
-    data = as_sequences(data)
+    data = as_all_read(models, data)
     if not models or not data.layout.size:
         return dict.fromkeys(models, data)
     lags = [_lags_of(model, data) for model in models.values()]
@@ -51,6 +51,15 @@ def common_steps(models: Mapping[Hashable, Model], data: Any) -> dict[Hashable, 
         name: data._with(_observations=np.where(mask, np.nan, cells)) if mask.any() else data
         for name, mask in zip(models, hidden, strict=True)
     }
+
+
+def as_all_read(models: Mapping[Hashable, Model], data: Any) -> Sequences:
+    """As even steps, unless every model reads time. Exact times make a likelihood a density."""
+    if len({model.has_exact_times for model in models.values()}) > 1:
+        raise ValueError(
+            "Only some of the models take times as exact, so the likelihoods are not comparable."
+        )
+    return as_sequences(data, reads_time=all(model.reads_time for model in models.values()))
 
 
 def _lags_of(model: Model, data: Sequences) -> _Lags:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.checks._common_steps import common_steps
+from seqppl.checks._common_steps import as_all_read, common_steps
 from seqppl.checks._report import Report
-from seqppl.data._arguments import as_sequences
 from seqppl.data._sequences import Sequences
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.results._fit import Fit
@@ -46,7 +45,7 @@ def compare(
     >>> compare(models, sp.datasets.earthquakes()["count"]).to_frame()["bic"].round(1).tolist()
     [788.5, 703.3, 701.0]
     """
-    named, whole = _named(models), as_sequences(data)
+    whole = as_all_read(named := _named(models), data)
     split = isinstance(held_out, Real)
     _require_alike_ends(named, split)
     trains = common_steps(named, whole)

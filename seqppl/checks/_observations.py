@@ -12,7 +12,6 @@ from scipy.special import ndtri
 from seqppl.checks._angles import circular_ranks
 from seqppl.checks._overcounting import COLUMN, Residuals, integrated_autocorrelation_time
 from seqppl.checks._report import Report
-from seqppl.data._arguments import as_sequences
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._circular import wrapped, written_as_data
@@ -38,6 +37,8 @@ def residuals(
     `to_frame()` has one row per step,
     and `plot()` draws the QQ plot and the autocorrelation up to `lags`, on two axes.
 
+    A row that records an exactly timed death has none, and the others are given that it is not one.
+
     `times_counted` is their integrated autocorrelation time: how many times over the model counts
     the evidence. It is about 1 for a right model, and does not depend on `lags`.
 
@@ -46,9 +47,14 @@ def residuals(
     >>> residuals(model, [[10, 14, 9]]).to_frame()["observation"].round(3).tolist()
     [0.0, 2.0, -0.5]
     """
-    data, lags = as_sequences(data), whole_number("lags", lags)
+    lags, found = whole_number("lags", lags), fitted(source, draws)
     within_memory(f"{lags:,} lags", 2**10 * lags)
-    found = fitted(source, draws).matched(data)
+    found = found.matched(data := found.model.as_sequences(data))
+    if getattr(found.model.transitions, "whole_history", False):
+        raise TypeError(
+            "In a whole history a row is there because the state changed, so it has no residual. "
+            "Use checks.prevalence."
+        )
     with jax.enable_x64():
         emission, mixture = found.model.emission, ChainMixture(found.chains(data))
         lower, upper = mixture.average(_queries.predictive_cdfs).swapaxes(0, 1)
@@ -105,8 +111,8 @@ def emission_fit(
     >>> emission_fit(model, [[0, 0, 1, 1]]).to_frame()["expected"].round(1).tolist()
     [3.0, 1.0]
     """
-    data, bins = as_sequences(data), whole_number("bins", bins)
-    found = fitted(source, draws).matched(data)
+    bins, found = whole_number("bins", bins), fitted(source, draws)
+    found = found.matched(data := found.model.as_sequences(data))
     emission, states = found.model.emission, found.model.state_names
     within_memory(f"{bins:,} bins", 8 * bins * (len(states) + 3))
     data = with_bounds_drawn(found, data, seed)

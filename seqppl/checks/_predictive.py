@@ -9,7 +9,6 @@ import pandas as pd
 from seqppl.checks._angles import around_own_means
 from seqppl.checks._observations import autocorrelation, observed_channel, with_bounds_drawn
 from seqppl.checks._report import Report
-from seqppl.data._arguments import as_sequences
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns, read_once
@@ -33,8 +32,13 @@ def predictive(
     >>> predictive(model, [[7, 9, 8, 12]]).to_frame().loc["mean", ["observed", "share_above"]].tolist()
     [9.0, 0.0]
     """  # noqa: E501
-    data, draws = as_sequences(data), whole_number("draws", draws)
-    found = fitted(source, draws).matched(data)
+    found = fitted(source, draws := whole_number("draws", draws))
+    found = found.matched(data := found.model.as_sequences(data))
+    if found.model.has_exact_times or found.model.emission.silent_states():
+        raise TypeError(
+            "With exact times or silent states, simulated data would have other rows than these. "
+            "Use checks.prevalence, or compare the data with model.simulate."
+        )
     data = with_bounds_drawn(found, data, seed)
     d, name, values = observed_channel(found.model.emission, data, channel)
     rng = generator(seed)

@@ -28,6 +28,7 @@ from seqppl.emissions.wrappers._drifting import Drifting
 from seqppl.emissions.wrappers._inflated import ZeroInflated
 from seqppl.emissions.wrappers._mixture import Mixture
 from seqppl.emissions.wrappers._regression import Regression
+from seqppl.emissions.wrappers._silent import Silent
 from seqppl.parameters._declaration import parameter
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "PerColumn",
     "Poisson",
     "Regression",
+    "Silent",
     "StudentT",
     "VonMises",
     "Weibull",

@@ -218,6 +218,10 @@ class Emission(Part):
         """With the `state_symbols` in a new order. The model moves the parameters."""
         return self._if_observed(lambda part: part.permuted_states(order))
 
+    def silent_states(self) -> tuple[int, ...]:
+        """The positions of the states that emit nothing. Their draws and means are NaN."""
+        return ()
+
     def _emissions(self) -> list[Any]:
         return [x for x in children_of(self) if isinstance(x.part, Emission)]
 

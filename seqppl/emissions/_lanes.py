@@ -119,8 +119,11 @@ def emitted(
     return completed(emission, observed, first, fill, path, jax.random.split(key, path.shape))
 
 
-def require_finite(rows: np.ndarray) -> np.ndarray:
-    if not np.isfinite(rows).all():
+def require_finite(rows: np.ndarray, emission: Any = None) -> np.ndarray:
+    """Only the silent states of an `emission` may give NaN."""
+    if not (
+        np.isfinite(rows) | (np.isnan(rows) & bool(emission and emission.silent_states()))
+    ).all():
         raise ValueError(
             "The model predicts values that are not finite. An autoregression may be explosive, a "
             "family may have no mean, or a Multinomial may need its trials."

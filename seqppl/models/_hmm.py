@@ -22,10 +22,17 @@ from seqppl.emissions._emission import Emission
 from seqppl.emissions._encoding import encode_arrays, encoded, require_fittable
 from seqppl.emissions._lanes import log_densities, summed_statistics
 from seqppl.models import _memory, _simulation
+from seqppl.models._absorbing import require_absorption
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
 from seqppl.models._hmm_start import at_origins_for_fit, hmm_start, sized_transitions
 from seqppl.models._model import Model
-from seqppl.models._states import Order, checked_states, named_by_labels, named_by_observations
+from seqppl.models._states import (
+    Order,
+    checked_states,
+    named_by_labels,
+    named_by_observations,
+    renamed,
+)
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._given import require_ties, shown
 from seqppl.parameters._origins import Held
@@ -308,6 +315,7 @@ class HMM(Model):
         encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
         timing = self.reads_time, self.time_unit, self.has_exact_times
         key = "batches", encoding, timing, self.state_names, clamp, states, time_scan.value
+        require_absorption(self, data, clamp)
         return data.cached(key, make)
 
     def packed_inputs(self, data: Sequences) -> ChainInputs | None:
@@ -346,7 +354,7 @@ class HMM(Model):
     def adapted_to(self, data: Sequences) -> Self:
         matched = named_by_observations(self, data).matched_to(data)
         require_fittable(matched.emission, data)
-        return replace(matched, state_names=named_by_labels(matched.state_names, data))
+        return renamed(matched, named_by_labels(matched.state_names, data))
 
     def sized_for_fit(
         self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
@@ -382,7 +390,7 @@ class HMM(Model):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         if (table := self.successors) is None:
-            return {}
+            return self.transitions.summary_tables(self.state_names)
         names = np.fromiter([*self.state_names, ""], object)[table]
         return {"successors": pd.DataFrame(names, pd.Index(self.states, tupleize_cols=False))}
 

@@ -18,8 +18,10 @@ from seqppl.emissions._starts import guess_emission
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import Held
+from seqppl.parameters._overrides import is_ours
 from seqppl.parameters._paths import prefixed, replace, under, values_of, with_values
 from seqppl.parameters._start import Start
+from seqppl.runtime._arguments import listing, warn
 from seqppl.transitions import Transitions
 from seqppl.transitions._assembly import starting_values
 from seqppl.transitions._successors import or_staying
@@ -49,6 +51,8 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         plainer = build(model.state_names, started, initial=initial, transition=sticky)
         return _best_path(plainer, _row_by_row(data))
 
+    if model.has_exact_times and not start.attempt:
+        _warn_unless_recorded(model, data)
     values: Values = {}
     for child in model._chain_parts():
         own = starting_values(child.part, dataclasses.replace(start, guess_path=guess_path))
@@ -91,6 +95,23 @@ def _sticky(part: Transitions) -> Any:
         return 0.9 * np.eye(count) + 0.1 / count
     possible = or_staying(part.possible_transitions())
     return 0.9 * eye_array(count) + possible.multiply(0.1 / possible.sum(1)[:, None])
+
+
+def _warn_unless_recorded(model: Any, data: Sequences) -> None:
+    """A density gives every state some weight, so by itself it can never show a death."""
+    emission = model.emission
+    may_rule_out = (
+        emission.channel_symbols()
+        or getattr(emission, "family", emission).is_discrete()
+        or getattr(emission, "marks", ())
+    )
+    if model.transitions.whole_history or may_rule_out or data._labels is not None:
+        return
+    if is_ours(type(emission)) and len(emission.independent_parts()) == 1:
+        warn(
+            f"No row can record an entry to {listing(model.transitions.exact)}, so exact changes "
+            "nothing. Label those rows, or give their code to emissions.Silent."
+        )
 
 
 def _row_by_row(data: Sequences) -> Sequences:

@@ -24,12 +24,14 @@ from seqppl.models._states import (
     Order,
     checked_states,
     custom_parts,
+    emitting_states,
     named_by_labels,
     named_by_observations,
     rearranged,
+    renamed,
     with_names,
 )
-from seqppl.parameters._declaration import STATE_AXES, Parameter, Values, host_only
+from seqppl.parameters._declaration import EMITTING, STATE_AXES, Parameter, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
 from seqppl.parameters._overrides import shortcut
@@ -259,7 +261,7 @@ class Model(Part):
         >>> sp.HMM(2, sp.emissions.Poisson([15, 26])).rename({0: "calm", 1: "active"})
         HMM(['calm', 'active'], Poisson(rate=[15.0, 26.0]))
         """
-        return replace(self, state_names=new_names(self.state_names, names))
+        return renamed(self, new_names(self.state_names, names))
 
     # The rest is what the posterior and the fitters ask. Each default is right for any `chain`.
     # These first ones run in compiled code, on many sequences at once.
@@ -375,14 +377,18 @@ class Model(Part):
         return {}
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        return super().axis_names() | dict.fromkeys(STATE_AXES, self.state_names)
+        names = super().axis_names() | dict.fromkeys(STATE_AXES, self.state_names)
+        if len(emitting := emitting_states(self)) == len(self.state_names):
+            return names
+        return names | {EMITTING: tuple(self.state_names[k] for k in emitting)}
 
     def describe(self) -> str:
         return f"{type(self).__name__}, {counted(len(self.state_names), 'state')}"
 
     def axis_orders(self, order: Order) -> dict[str, Order]:
         """How a new order of the states rearranges each axis of the parameters."""
-        return dict.fromkeys(STATE_AXES, order)
+        emitting = order[np.isin(order, emitting_states(self))]
+        return dict.fromkeys(STATE_AXES, order) | {EMITTING: emitting.argsort().argsort()}
 
     def chain_order(self, order: Order) -> Order:
         """How it rearranges the chain's states, substates included."""

@@ -59,8 +59,26 @@ def with_names(model: Any, names: tuple[Hashable, ...]) -> Any:
 
 
 def shows_states(model: Any) -> bool:
-    """Whether the observations name the states, which tells them apart as labels do."""
-    return (emission := held_emission(model)) is not None and bool(emission.state_symbols())
+    """Whether the observations name some states, or rule them out, and so tell them apart."""
+    emission = held_emission(model)
+    return emission is not None and bool(emission.state_symbols() or emission.silent_states())
+
+
+def emitting_states(model: Any) -> Order:
+    """The positions of those that are not silent."""
+    silent = () if (emission := held_emission(model)) is None else emission.silent_states()
+    return np.setdiff1d(np.arange(len(model.state_names)), silent)
+
+
+def renamed(model: Any, names: tuple[Hashable, ...]) -> Any:
+    """Settings that name states follow. What the data calls the states stays."""
+
+    def follows(child: Child) -> Any:
+        silent = isinstance(child.part, Emission) and child.part.silent_states()
+        names_states = silent or isinstance(child.part, Transitions)
+        return child.part.with_state_names(names) if names_states else child.part
+
+    return with_children(model, follows, state_names=names)
 
 
 def _named(states: tuple[Hashable, ...], found: tuple[Hashable, ...]) -> tuple[Hashable, ...]:

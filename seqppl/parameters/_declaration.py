@@ -17,6 +17,10 @@ _EARLIER_AXES = ("previous_state", *(f"previous_state_{n}" for n in range(2, MOS
 STATE_AXES = ("state", "next_state", *_EARLIER_AXES)
 SUCCESSOR = "successor"
 """The axis along a state's possible next states, which differ from one state to another."""
+EMITTING = "emitting_state"
+"""The axis along the states that are not silent."""
+RATES = constraints.greater_than_eq(0.0)
+"""For a matrix of rates, whose diagonal is held as 0. Under `nonnegative`, a fit would move a 0."""
 SHARPNESS = constraints.interval(0.0, 1e8)
 """For a positive field whose best value may be infinite."""
 

@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 from scipy.sparse import issparse
 
 from seqppl.data._values import state_code
-from seqppl.parameters._declaration import SHARPNESS, STATE_AXES, Parameter, Values
+from seqppl.parameters._declaration import RATES, SHARPNESS, STATE_AXES, Parameter, Values
 from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import is_traced
 from seqppl.runtime._arguments import listing, plain, within_memory
@@ -29,6 +29,10 @@ def checked(name: str, value: Any, constraint: constraints.Constraint = constrai
         raise TypeError(f"{name} must be an array of numbers, got {value!r:.80}.") from None
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}.")
+    if constraint is RATES and array.ndim == 2:
+        np.fill_diagonal(array, 0)
+        for i, j in np.argwhere(array < 0)[:1]:
+            raise ValueError(f"{name}[{i}, {j}] is {array[i, j]:g}, but a rate cannot be negative.")
     least = 0 if constraint is constraints.simplex else getattr(constraint, "lower_bound", -np.inf)
     is_open = isinstance(constraint, constraints.open_interval)
     strict = is_open or constraint is constraints.positive or constraint is SHARPNESS

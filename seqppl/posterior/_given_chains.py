@@ -139,7 +139,9 @@ def _size(chain: Chain) -> str:
 def _sequences(lengths: Int[np.ndarray, " S"], data: Any) -> Sequences:
     if data is None:
         return Sequences(labels=[[None]])._with(layout=Layout(lengths), _labels=None)
-    data = as_sequences(data)
+    # The chains say what a step is. Those of a model in continuous time have one for each row.
+    by_row = isinstance(data, Sequences) and (data._refusal or data.layout.size > lengths.sum())
+    data = as_sequences(data, reads_time=bool(by_row))
     if len(data) != len(lengths):
         raise ValueError(
             f"data has {counted(len(data), 'sequence')}, and there are chains for {len(lengths)}."

@@ -9,7 +9,6 @@ from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from seqppl.data._arguments import as_sequences
 from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array, to_array, to_codes
@@ -57,7 +56,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                 "model must be an HMM, or another model of the observations, "
                 f"got {type(self.model).__name__}."
             )
-        data = as_sequences(X)
+        data = self.model.as_sequences(X)
         codes, classes = to_codes(_classes(data, y))
         if (codes < 0).any() or len(classes) < 2:
             raise ValueError("Give every sequence a class, with at least two different ones.")
@@ -81,7 +80,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "S C"]:
         check_is_fitted(self)
-        data, columns = as_sequences(X), []
+        data, columns = self.model.as_sequences(X), []
         for fit in self.fits_.values():
             chains = fitted(fit, 200, chains_only=True).chains(data)
             steps = (
@@ -105,7 +104,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def infer(self, X: Any) -> Posterior:
         """For `decide`: each sequence as one step, whose states are the classes."""
-        data, log_probs = as_sequences(X), self.predict_log_proba(X)
+        data, log_probs = self.model.as_sequences(X), self.predict_log_proba(X)
         steps = Sequences(labels=[[None]] * len(data))._with(_ids=data._ids)
         return independent(steps, log_probs, tuple(self.fits_))
 
@@ -118,7 +117,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of sequences whose class is predicted."""
-        right = self.predict(X).astype(object) == _classes(as_sequences(X), y)
+        right = self.predict(X).astype(object) == _classes(self.model.as_sequences(X), y)
         return float(np.average(right, weights=sample_weight))
 
 

@@ -1,5 +1,6 @@
 """Forecasts of states and observations."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -242,7 +243,8 @@ class Forecast:
         drawn = _queries.pooled_samples(
             self._simulated, _queries.observations, self._count, rng, width
         )
-        return written_as_data(self._emission, self._data, require_finite(drawn[:, self._ahead]))
+        drawn = require_finite(drawn[:, self._ahead], self._emission)
+        return written_as_data(self._emission, self._data, drawn)
 
     def _quantile(self, q: Any) -> np.ndarray:
         if not all(0 < level < 1 for level in np.ravel(q)):
@@ -251,7 +253,9 @@ class Forecast:
         if angles := list(self._emission.circular_channels()):
             samples = samples.copy()
             samples[..., angles] = wrapped(samples[..., angles], self._mean[:, angles])
-        return np.quantile(samples, q, axis=0, method="inverted_cdf")
+        quantile = np.nanquantile if self._emission.silent_states() else np.quantile
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All are silent.
+            return quantile(samples, q, axis=0, method="inverted_cdf")
 
     def _split(self, rows: np.ndarray, axis: int) -> list[np.ndarray]:
         """With the channels in the order of the data."""

@@ -61,12 +61,14 @@ def imputed(
     if sample:
         rng = np.random.default_rng(seed)
         rows = require_finite(
-            _queries.pooled_samples(chains, _queries.observations, 1, rng, len(columns))[0]
+            _queries.pooled_samples(chains, _queries.observations, 1, rng, len(columns))[0],
+            emission,
         )
     else:
         rows = _queries.expected_values(chains, emission, 0, seed)
     unknown = np.isnan(chains.layout.unpack(chains.batch.observed.values)) & missing
     unknown |= censored and emission.censored_cells(data)
+    unknown &= ~np.isnan(rows)  # A silent state has nothing to fill in.
     rows = written_as_data(emission, data, rows)
     filled, cells = decode(emission, rows, drawn=False), data.cells().copy()
     if not unknown.any():

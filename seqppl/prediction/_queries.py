@@ -112,7 +112,14 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
 def predictive_cdfs(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:
     """The probability, given the past, of a value below each observed one, and of none above."""
     log_shares, scales = _queries.predicted(model, batch)
-    shares = model.potentials(batch).sum_by_case(jnp.exp(log_shares))
+    chain = model.potentials(batch)
+    shares = chain.sum_by_case(jnp.exp(log_shares))
+    # That there is a reading at all rules out a silent state, and one whose entry is timed exactly.
+    exact = getattr(model.transitions, "exact_codes", None) or ()
+    if unseen := (*model.emission.silent_states(), *exact):
+        seen = ~np.isin(np.arange(shares.shape[1]), unseen)[:, None]
+        is_reading = (seen * chain.sum_by_case(1.0 * (chain.node > -jnp.inf))).any(1, keepdims=True)
+        shares = seen * shares / jnp.where(is_reading, (seen * shares).sum(1, keepdims=True), 0)
 
     def mixed(step: Observed, shares: Float[Array, " K"]) -> Array:
         each = state_cdfs(model.emission, step)
@@ -157,4 +164,5 @@ def expected_values(
         chains.require_possible(scales)
         part = jax.tree.map(lambda x: x.sum(0, dtype=float) / count, means)
         total = part if total is None else jax.tree.map(np.add, total, part)
-    return require_finite(np.asarray(jax.vmap(emission.typical_value)(total))) + chains.origin
+    rows = np.asarray(jax.vmap(emission.typical_value)(total))
+    return require_finite(rows, emission) + chains.origin

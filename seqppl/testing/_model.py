@@ -80,6 +80,11 @@ class Subject:
     def _simulated(self, seed: int) -> Sequences:
         model: Any = self.model
         reads_inputs = model.conditional or model.input_designs()
+        if model.reads_time and self._given is not None:
+            return model.simulate(times=self._given, seed=seed)
+        if model.reads_time and not reads_inputs:  # Short sequences, since a state may absorb.
+            gaps = np.random.default_rng(0).exponential(size=(_STEPS // 10, 10))
+            return model.simulate(times=list(gaps.cumsum(1)), seed=seed)
         if not reads_inputs or (self._given is None and model.writes_chain):
             return model.simulate(_STEPS, seed=seed)
         if self._given is None:
@@ -130,7 +135,8 @@ def normalised(subject: Subject) -> None:
     data = subject.data._only(np.zeros(1, int), subject.data.lengths[:1].clip(0, 8))
     first, reads = (data.observations or [])[0], subject.model.input_designs()
     inputs = inputs_as_given(data) if reads else None
-    chain = subject.model.chain(np.full(np.shape(first), np.nan), inputs)
+    times = {"times": data._times} if subject.model.reads_time else {}
+    chain = subject.model.chain(np.full(np.shape(first), np.nan), inputs, **times)
     forward = np.asarray(chain.start + chain.node[0], float)
     edges = np.broadcast_to(chain.edge, (len(first) - 1, *chain.edge.shape[-2:]))
     for edge, node in zip(edges, np.asarray(chain.node)[1:], strict=True):

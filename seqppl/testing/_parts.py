@@ -48,7 +48,7 @@ def check_transitions(
     """Raise an error that names the method at fault, unless `transitions` keeps its contract.
 
     The arguments are as in `check_emission`, and the checks those of `check_model`. Of `data`, only
-    the lengths and the inputs are used.
+    the lengths, inputs and times are used.
     """
     if not isinstance(transitions, Transitions):
         raise TypeError(f"transitions must be an instance of Transitions, got {transitions!r:.60}.")
@@ -59,7 +59,7 @@ def check_transitions(
     if data is not None:
         given = model.as_sequences(data)
         inputs = given._with(_observations=None, _channels=None)
-        data = model.simulate(inputs=inputs) if model.input_designs() else None
+        data = model.simulate(inputs=inputs) if model.input_designs() or model.reads_time else None
     # Among many states, some have so few steps that their scales would fall to the floor.
     fixed = ["emission.scale"]
     run(Subject(model, data, type(transitions).__name__, "potentials", fixed), CHECKS, skip)

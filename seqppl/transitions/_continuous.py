@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from seqppl.chain._lanes import Steps
 from seqppl.data._elapsed import checked_unit
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_code
-from seqppl.parameters._declaration import Parameter, Values, host_only, parameter
+from seqppl.parameters._declaration import RATES, Parameter, Values, host_only, parameter
 from seqppl.parameters._floors import PSEUDOCOUNT
 from seqppl.parameters._given import checked, require_shape
 from seqppl.parameters._overrides import shortcut
@@ -33,9 +33,6 @@ from seqppl.transitions._log_linear import LogLinear
 from seqppl.transitions._rates import checked_rates, crude_rates, follow_up, within
 from seqppl.transitions._rows import checked_successors, left_to_right
 from seqppl.transitions._transitions import Possible
-
-# Not `nonnegative`, for which a fit takes 0 as a mere start and sets a floor in counts per step.
-_RATES = constraints.greater_than_eq(0.0)
 
 
 class Continuous(LogLinear):
@@ -63,7 +60,7 @@ class Continuous(LogLinear):
     -1.693
     """
 
-    rate: Float[Array, "K K"] = parameter(_RATES, "state", "next_state")
+    rate: Float[Array, "K K"] = parameter(RATES, "state", "next_state")
     _: KW_ONLY
     weight: Float[Array, "K K F"] = parameter(
         constraints.real, "state", "next_state", "transition_input", penalised=True
@@ -77,6 +74,7 @@ class Continuous(LogLinear):
     """Whether `exact` is True."""
 
     reads_time = True
+    slow_to_compile: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self.rate, self.unit = checked_rates(self.rate), checked_unit(self.unit)

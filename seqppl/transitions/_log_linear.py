@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import Normal
 
@@ -79,6 +80,18 @@ class LogLinear(Transitions):
     def input_centre(self) -> dict[Hashable, float]:
         centre = self.input_encoder.centre
         return {name: centre[i] if centre else 0.0 for i, name in enumerate(self.input_names)}
+
+    def summary_tables(self, states: tuple[Hashable, ...]) -> dict[str, pd.DataFrame]:
+        if self.weight is None:
+            return {}
+        pairs, centre = np.argwhere(self.possible_rates()), self.input_centre
+        rows = [f"{states[i]} to {states[j]}" for i, j in pairs]
+        ratios = np.char.mod("%.4g", np.asarray(self.hazard_ratio)[*pairs.T])
+        places = [[f"{x:.6g}" for x in centre.values()]]
+        return {
+            "hazard ratios, for one unit more": pd.DataFrame(ratios, rows, list(centre)),
+            "the inputs at which the rates are given": pd.DataFrame(places, [""], list(centre)),
+        }
 
     def absent_paths(self) -> tuple[str, ...]:
         return () if self.reads_inputs else ("weight",)

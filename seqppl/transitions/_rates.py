@@ -8,22 +8,18 @@ from jaxtyping import Bool, Float, Int
 
 from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
+from seqppl.parameters._declaration import RATES
 from seqppl.parameters._given import checked
 from seqppl.parameters._precision import is_traced
 
 
 def checked_rates(rate: Any) -> Any:
     """With 0 on the diagonal, whatever was given there."""
-    if (rate := checked("rate", rate)) is None:
+    if (rate := checked("rate", rate, RATES)) is None:
         return None
     if rate.ndim != 2 or rate.shape[0] != rate.shape[1]:
         raise ValueError(f"rate must have shape (states, states), got {rate.shape}.")
-    diagonal = np.eye(len(rate), dtype=bool)
-    if is_traced(rate):
-        return jnp.where(diagonal, 0, rate)
-    for i, j in np.argwhere((rate < 0) & ~diagonal)[:1]:
-        raise ValueError(f"rate[{i}, {j}] is {rate[i, j]:g}, but a rate cannot be negative.")
-    return np.where(diagonal, 0, rate)
+    return jnp.where(np.eye(len(rate), dtype=bool), 0, rate) if is_traced(rate) else rate
 
 
 def within(rate: Any, allowed: Bool[np.ndarray, "K K"], reason: str) -> Any:

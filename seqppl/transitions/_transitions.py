@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int, PyTree
 
 from seqppl.chain._histories import potentials_shape
@@ -240,6 +241,10 @@ class Transitions(StateDistribution):
         `fixed` and `priors` are the fitter's, by the part's own paths.
         """
         return self
+
+    def summary_tables(self, states: tuple[Hashable, ...]) -> dict[str, pd.DataFrame]:
+        """Further tables for a fit's summary, by title."""
+        return {}
 
     def describe(self) -> str:
         return f"{type(self).__name__} transitions"

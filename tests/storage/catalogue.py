@@ -263,6 +263,7 @@ def objects():
                     [[0, 0.5], [0, 0]], weight=np.ones((2, 2, 1)), inputs=True, exact=["dead"]
                 ),
             ),
+            sp.HMM(3, em.Silent(em.Gaussian([0, 1], 1), {2: 999})),
             transitions.Continuous(allowed=np.eye(2, k=1), exact=True, unit="day"),
             sp.Sequences.from_frame(pd.DataFrame({"t": [0, 2, 5]}), observations="t", time="t"),
         ],

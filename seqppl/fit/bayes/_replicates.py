@@ -21,7 +21,8 @@ from seqppl.runtime._progress import tracked
 
 
 def can_replicate(model: Model) -> bool:
-    return _is_compiled(model) or can_simulate(model)
+    """Row for row. With exact times, new data has rows of its own."""
+    return (_is_compiled(model) or can_simulate(model)) and not model.has_exact_times
 
 
 def simulated_data(
@@ -29,6 +30,8 @@ def simulated_data(
 ) -> list[Sequences]:
     """`count` data sets, with their states as labels. `fitted` says that `data` was fitted."""
     model, emission = draws.model, draws.model.node_emission()
+    if _is_compiled(model) and (model.has_exact_times or (emission and emission.silent_states())):
+        return _each_anew(draws, data, whole_number("draws", count), rng)
     if not _is_compiled(model):
         return list(_one_by_one(draws, data, whole_number("draws", count), rng))
     # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
@@ -55,6 +58,19 @@ def simulated_outcomes(
 def _is_compiled(model: Model) -> bool:
     """Whether the engine can simulate it: a path of its chain, and then any emission."""
     return model.conditional or model.node_emission() is not None
+
+
+def _each_anew(
+    draws: Draws, data: Sequences, count: int, rng: np.random.Generator
+) -> list[Sequences]:
+    """By `HMM.simulate`, which adds rows at exact times, and marks the silent states."""
+    if (found := draws.fitted(count)).by_group is not None:
+        raise ValueError(
+            "With exact times or silent states, simulate one group of a pooled fit at a time, from "
+            "fit.group(name)."
+        )
+    models = tracked([*islice(cycle(found.each()), count)], "Simulating", found.progress)
+    return [model.simulate(inputs=data, seed=int(rng.integers(2**31))) for model in models]
 
 
 def _one_by_one(

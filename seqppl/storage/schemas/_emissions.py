@@ -5,7 +5,7 @@ from typing import Any
 
 from seqppl.emissions import Censored
 from seqppl.runtime._arguments import whole_number
-from seqppl.storage._schema import Schema
+from seqppl.storage._schema import Schema, are_indices, require
 from seqppl.storage.schemas._parameters import PART
 
 
@@ -21,6 +21,14 @@ def _check_censored(x: Any) -> None:
     """The nameless form of compiled code has no limits."""
     if (x.lower, x.upper, x.flag, x.interval) != (None, None, None, False):
         Censored(x.family, x.lower, x.upper, flag=x.flag, interval=x.interval)
+
+
+def _check_silent(emission: Any) -> None:
+    places, marks = emission._places or (), emission.marks
+    require(
+        are_indices(places, emission._state_count or 0), "The silent states are not the model's"
+    )
+    require(not (places and marks) or len(places) == len(marks), "A silent state lacks its number")
 
 
 EMISSION = Schema(
@@ -104,6 +112,13 @@ SCHEMAS = [
         unsaved="_revealed",
         make=lambda keys: {"_revealed": False},
         check=_check_censored,
+    ),
+    Schema(
+        "Silent",
+        "emissions.wrappers._silent",
+        "_channels family states marks _places _state_count",
+        extends=PART,
+        check=_check_silent,
     ),
     Schema("ZeroInflated", "emissions.wrappers._inflated", "family zero", extends=FAMILY),
     Schema(
