@@ -21,7 +21,7 @@ MOST_STATES = 2**14
 MOST_TRANSITIONS = 2**21
 
 Index = Int[np.ndarray, " S"]
-"""Those that compiled code reads are int32, as JAX keeps its own copy across a switch to float64."""
+"""Those that compiled code reads are int32, as JAX keeps its copy across a switch to float64."""
 
 
 @dataclass(frozen=True)

@@ -203,8 +203,7 @@ class HigherOrder(Transitions):
         """The rows of `probs` whose history never happens. No fit moves or counts them."""
         possible, states = self._possible(), np.ones(self._num_states, bool)
         opening = _positive(self.opening, _pairs(possible))
-        reached = np.ones_like(possible[..., 0]) if self._is_stationary else None
-        reached = _runs_of(opening, self.order) if reached is None else reached
+        reached = _runs_of(opening, self.order) | self._is_stationary
         while True:  # A stationary chain loses the histories that nothing leads to.
             after = (reached[..., None] & possible).any(0)
             after = after if self._is_stationary else after | reached
@@ -232,7 +231,7 @@ def _positive(probs: Any, otherwise: Any) -> Any:
 
 def _pairs(mask: Mask) -> Bool[np.ndarray, "K K"]:
     """The steps from one state to the next that some history allows."""
-    return mask.reshape(-1, *mask.shape[-2:]).any(0)
+    return mask.reshape(-1, *mask.shape[-2:]).max(0)
 
 
 def _runs_of(pairs: Bool[np.ndarray, "K K"], length: int) -> Mask:
