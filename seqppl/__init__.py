@@ -24,12 +24,14 @@ from seqppl.models._hmm import HMM
 from seqppl.models._hsmm import HSMM
 from seqppl.models._iohmm import IOHMM
 from seqppl.models._model import Model
+from seqppl.models.mixtures._mixture_of import MixtureOf
 from seqppl.models.tagging._crf import CRF, MEMM
 from seqppl.parameters._declaration import parameter
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction._filter import Filter
 from seqppl.prediction._forecast import Forecast, forecast
 from seqppl.prediction._impute import impute
+from seqppl.prediction._membership import Membership, membership
 from seqppl.runtime import _processes
 from seqppl.runtime._devices import execution
 from seqppl.storage import _files
@@ -59,6 +61,8 @@ __all__ = [
     "Fit",
     "Forecast",
     "Guarantee",
+    "Membership",
+    "MixtureOf",
     "Model",
     "Posterior",
     "Sequences",
@@ -84,6 +88,7 @@ __all__ = [
     "learners",
     "load",
     "losses",
+    "membership",
     "models",
     "parameter",
     "resume",

@@ -9,12 +9,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from seqppl.data._sample import derived
 from seqppl.data._sequences import Sequences
-from seqppl.data._sets import StateSet, in_order
+from seqppl.data._sets import StateSet, in_order, with_state_sets
 from seqppl.data._values import go_by_position, recode, to_codes
 from seqppl.runtime._arguments import listing, plain, within_memory
 
 Names = tuple[Hashable, ...]
+
+SEPARATOR = "."
+"""Joins the name of a mixture's component to that of one of its states."""
 
 
 class StateCells(NamedTuple):
@@ -85,7 +89,7 @@ def label_codes(states: Names, data: Sequences) -> Int[np.ndarray, " N"] | None:
 
     Labels are the states' names or, where every name is a string, their positions.
     """
-    cells = label_cells(data)
+    cells = _cells_for(states, data)
     if not (cells.names or cells.sets):
         return None
     known = cells.among(_as_written(states, cells))
@@ -104,7 +108,7 @@ def label_constraints(
     states: Names, data: Sequences
 ) -> Int[np.ndarray, " N"] | Bool[np.ndarray, "N K"] | None:
     """`label_codes` or, if some label is a set, the states that are possible at each step."""
-    codes, cells = label_codes(states, data), label_cells(data)
+    codes, cells = label_codes(states, data), _cells_for(states, data)
     return cells.mask(_as_written(states, cells)) if cells.sets else codes
 
 
@@ -112,12 +116,39 @@ def renamed_labels(data: Sequences, old: Names, new: Names) -> Sequences:
     """Each label goes by its state's new name, even if it went by position."""
     if (codes := label_codes(old, data)) is None:
         return data
-    cells, labels = label_cells(data), np.fromiter([*new, None], object)[codes]
+    cells, labels = _cells_for(old, data), np.fromiter([*new, None], object)[codes]
     if cells.set_codes is not None:
         name = dict(zip(_as_written(old, cells), new, strict=True))
         sets = np.fromiter((StateSet(map(name.get, x)) for x in cells.sets), object)
         labels = np.where(cells.set_codes < 0, labels, sets[cells.set_codes])
     return data._with(_labels=labels)
+
+
+def without_labels(data: Sequences) -> Sequences:
+    if data._labels is None:
+        return data
+    return data.cached("unlabelled", lambda: derived(data, lambda x: x._with(_labels=None)))
+
+
+def _cells_for(states: Names, data: Sequences) -> StateCells:
+    """The labels, in which the name of a mixture's component is the set of its states."""
+    cells, members = label_cells(data), dict[Hashable, list[Hashable]]()
+    if others := set(cells.mentioned).difference(states):
+        for state in (x for x in states if isinstance(x, str) and SEPARATOR in x):
+            members.setdefault(state.partition(SEPARATOR)[0], []).append(state)
+    if not (groups := others & members.keys()):
+        return cells
+
+    def meaning(label: Hashable) -> set[Hashable]:
+        named = label if isinstance(label, StateSet) else [label]
+        return {state for x in named for state in (members[x] if x in groups else [x])}
+
+    def make() -> StateCells:
+        codes, found = to_codes(data._labels)  # type: ignore[arg-type]
+        meanings = with_state_sets(np.fromiter([*map(meaning, found), None], object))
+        return StateCells.of(meanings[codes])
+
+    return data.cached(("labels", states), make)
 
 
 def _as_written(states: Names, cells: StateCells) -> Names:

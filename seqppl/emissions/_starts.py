@@ -57,7 +57,7 @@ def guess_emission(
         )
     groups = _group(emission, states, data, picked, attempt, rng)
     if possible is not None:
-        return guess(_follow_sets(groups, possible[picked], rng))
+        return guess(follow_sets(groups, possible[picked], rng))
     if labels is not None:
         return guess(_follow_labels(groups, labels[picked], states))
     # A subclass's own key may need values that are not given, and both must be of one kind.
@@ -168,7 +168,7 @@ def k_means(
         return kmeans2(enough, groups, rounds, minit=seeding, rng=rng)[1][: len(points)]
 
 
-def _follow_sets(
+def follow_sets(
     groups: Int[np.ndarray, " n"], possible: Bool[np.ndarray, "n K"], rng: np.random.Generator
 ) -> Int[np.ndarray, " n"]:
     """Each group gets the state that its sets most allow, or another where they rule that out."""

@@ -20,8 +20,9 @@ def matched_parts(model: Module, states: int, data: Sequences) -> Module:
 
 
 def held_emission(model: Any) -> Any:
-    """The first `Emission` among its fields, or None."""
-    return next((x.part for x in children_of(model) if isinstance(x.part, Emission)), None)
+    """The first `Emission` among its fields, or else the one that it makes of them, or None."""
+    held = (x.part for x in children_of(model) if isinstance(x.part, Emission))
+    return next(held, None) or model.node_emission()
 
 
 def timed_parts(model: Any) -> list[Any]:

@@ -36,7 +36,7 @@ from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
 from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._part import Part
-from seqppl.parameters._paths import fields_of, replace, values_of, with_values
+from seqppl.parameters._paths import Child, fields_of, replace, values_of, with_values
 from seqppl.parameters._start import Start
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing
@@ -352,7 +352,8 @@ class Model(Part):
         """The model with any sizes that a pilot fit must choose, before the fit itself begins.
 
         `pilot(simpler, fixed, priors, measure)` fits another model to the data by EM, and returns
-        the sum of `measure(fitted, data)` over the data's chunks.
+        the sum of `measure(fitted, data)` over the data's chunks. With `labelled=False`, the
+        labels are left out.
         """
         return self
 
@@ -367,6 +368,10 @@ class Model(Part):
     def node_emission(self) -> Any:
         """The `Emission` that alone gives each step's node potentials, if there is one."""
         return None
+
+    def component_parts(self) -> list[Child]:
+        """For a mixture, the models that a sequence may follow. Their states lie end to end."""
+        return []
 
     def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
         """For a summary: by path, the declaration and value of what follows from the parameters."""

@@ -18,9 +18,12 @@ from seqppl.parameters._start import Start, starting_values
 from seqppl.runtime._arguments import listing
 
 
-def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator) -> Any:
-    """The model with a starting value for each parameter that has none."""
-    start, given = Start(len(model.state_names), data, rng, attempt), values_of(model)
+def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator, rows: Any = None) -> Any:
+    """The model with a starting value for each parameter that has none.
+
+    With `rows`, an HMM's emission starts from only those.
+    """
+    start, given = Start(len(model.state_names), data, rng, attempt, rows), values_of(model)
     others = None
     if model._fitted_columns is not None:
         observations, inputs, *_ = rows_of(model, data)

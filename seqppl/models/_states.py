@@ -1,6 +1,7 @@
 """A model's states: their names, and the parameters' axes that run over them."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from numbers import Real
 from typing import Any
 
@@ -87,6 +88,13 @@ def _named(states: tuple[Hashable, ...], found: tuple[Hashable, ...]) -> tuple[H
 
 def require_few(states: int) -> None:
     within_memory(f"A model of {states:,} states", 64 * states**2)
+
+
+def component_spans(model: Any) -> list[slice]:
+    """Where the states of each of a mixture's components lie among all its states."""
+    parts = (child.part for child in model.component_parts())
+    sizes = (x.num_chain_states() // x.substates_per_state() for x in parts)
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def custom_parts(part: Any) -> Iterator[list[str]]:

@@ -46,7 +46,7 @@ class StateDistribution(Part):
     reads_time: ClassVar[bool] = False
     """Set this to True in transitions whose methods take the `elapsed` time after their inputs."""
 
-    _role: ClassVar[Literal["initial", "transition"]]
+    _role: ClassVar[Literal["initial", "membership", "transition"]]
     shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {"m_step": ("potentials",)}
 
     def __check_init__(self) -> None:
@@ -188,7 +188,7 @@ def sampled_probabilities(
         else:
             rows = part.input_encoder.standardised(part.input_design.matrix(data)[picked])
         rows = jax.tree.map(as_working_dtype, rows)
-        driving = (data.layout.step[picked] == 0) == (part._role == "initial")
+        driving = (data.layout.step[picked] == 0) == (part._role != "transition")
     with jax.core.eval_context():
         found = np.asarray(_probabilities(compiled_form(part), rows), float)
     # An input that drives nothing, such as a first step's time gap, may well give NaN.

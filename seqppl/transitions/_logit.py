@@ -77,7 +77,9 @@ class Logit(StateDistribution):
             return self
         if not (names := self.input_design.names):
             raise ValueError(f"{self._role}_inputs picks nothing that varies.")
-        shape_of(self.input_encoder.moments(data, self._role == "initial")).warn_if_dependent(names)
+        shape_of(self.input_encoder.moments(data, self._role != "transition")).warn_if_dependent(
+            names
+        )
         if self.weight is None or self._has_network():
             return self
         spread = self.input_encoder.spread(data)
@@ -109,7 +111,7 @@ class Logit(StateDistribution):
         scale, basis = None, Basis(None, np.zeros(0), 1, None, None, "probs")
         if not self._has_network():
             spread = self.input_encoder.spread(data)
-            moments = partial(self.input_encoder.moments, data, self._role == "initial")
+            moments = partial(self.input_encoder.moments, data, self._role != "transition")
             scale = np.broadcast_to(1 / spread.sd, self.weight.shape)
             basis = Basis(None, spread.mean, 1, spread.mixing, moments, "probs")
         unused = self._reference_entries()

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from seqppl.fit.bayes._pooling import Pool
 from seqppl.fit.results._entries import GROUP, SPREAD, axes_by_path
 from seqppl.fit.results._relabelling import Relabelling
+from seqppl.fit.task._components import reordered
 from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
@@ -109,6 +110,9 @@ class Draws:
 
     def reordered(self, orders: Int[np.ndarray, "D K"]) -> "Draws":
         axes = self.axes()
+        if self.model.component_parts():
+            moved = reordered(self.model, axes, self.flat(), orders, ("", SPREAD, GROUP))
+            return self.with_flat(moved)
         return self.with_flat({p: permuted(x, axes[p], orders) for p, x in self.flat().items()})
 
     def relabelled(self, change: Relabelling) -> "Draws":

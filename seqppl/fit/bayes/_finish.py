@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit.bayes._bayesian_fit import BayesianFit
+from seqppl.fit.bayes._component_labels import switching_notes
 from seqppl.fit.bayes._diagnostics import sampling_notes
 from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._label_switching import sorted_together
@@ -31,7 +32,7 @@ def finish(
     notes: list[str] | None = None,
     history: Float[np.ndarray, " steps"] | None = None,
 ) -> BayesianFit:
-    if task.symmetric:
+    if task.symmetric or task.components:
         draws, sorted_by = sorted_together(task, draws)
         draws = replace(draws, spec=replace(draws.spec, sorted_by=sorted_by))
     draws, notes = draws.canonical(), list(notes or ())
@@ -41,6 +42,7 @@ def finish(
         notes += typical.fit_warnings(typical.state_names)
         notes += resolution_notes(typical, task.data, task.declared)
         notes += _empty_state_notes(task, draws)
+        notes += switching_notes(task, draws) if task.components and stats else []
         notes += floor_notes(typical, task.collapsed_states(typical))
     fit = BayesianFit(draws, None if task.chunked else task.data, method, stats, notes, history)
     if stats:

@@ -1,5 +1,7 @@
 """Undo label switching: order each draw's states so that they claim the same steps."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -38,25 +40,26 @@ def sorted_together(task: Task, draws: Draws) -> tuple[Draws, str | None]:
 
 
 def alignment(
-    chains: PackedChains, picked: Int[np.ndarray, " D"], pivot: int
+    chains: PackedChains, picked: Int[np.ndarray, " D"], pivot: int, assign: Callable | None = None
 ) -> Int[np.ndarray, "D K"]:
     """For each draw, the order of its states that brings its marginals closest to the mean ones.
 
     Sorting by one parameter would mix up states that differ only in another. The mean starts as
-    the marginals of the draw `picked[pivot]`, and both are refined in turn.
+    the marginals of the draw `picked[pivot]`, and both are refined in turn. `assign` may stand in
+    for `assignments`, where only some orders are allowed.
     """
     probes = _probes(chains, picked)
     mean, orders = probes[pivot], np.zeros((len(probes), chains.states), int)
     for _ in range(20):
         overlaps = np.einsum("nk,dnj->dkj", mean, probes, optimize=True)
-        before, orders = orders, _assignments(overlaps)
+        before, orders = orders, (assign or assignments)(overlaps)
         if (orders == before).all():
             break
         mean = np.take_along_axis(probes, orders[:, None], axis=2).mean(0)
     return orders
 
 
-def _assignments(overlaps: Float[np.ndarray, "D K K"]) -> Int[np.ndarray, "D K"]:
+def assignments(overlaps: Float[np.ndarray, "D K K"]) -> Int[np.ndarray, "D K"]:
     """Only rows that want the same column need SciPy's solver, which is slow to import."""
     orders = overlaps.argmax(2)
     for d in np.flatnonzero((np.sort(orders) != np.arange(orders.shape[1])).any(1)):

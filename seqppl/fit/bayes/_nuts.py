@@ -12,6 +12,7 @@ import numpy as np
 from seqppl.data._chunks import Chunks
 from seqppl.fit._loop import Progress
 from seqppl.fit.bayes._bayesian_fit import BayesianFit
+from seqppl.fit.bayes._component_labels import aligned_components
 from seqppl.fit.bayes._finish import finish
 from seqppl.fit.bayes._group_starts import best_starts
 from seqppl.fit.bayes._label_switching import aligned
@@ -90,6 +91,8 @@ def fit_nuts(
             found = task.draws(samples, progress)
             if symmetric:
                 found = aligned(found, task.data, int(stats["lp"].argmax()))
+            elif task.components:
+                found = aligned_components(task, found, int(stats["lp"].argmax()))
             return finish(task, found, "NUTS", stats)
 
         asked = task.pooled, task.spreads, chains, warmup, draws, accept

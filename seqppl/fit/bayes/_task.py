@@ -20,6 +20,7 @@ from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.fit.results._fit import EMPTY, Run, best_run, occupancy_of
 from seqppl.fit.task._arguments import require_prior
 from seqppl.fit.task._axes import may_emit
+from seqppl.fit.task._components import Components
 from seqppl.fit.task._symmetry import generators, priors_are_symmetric
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
@@ -108,6 +109,12 @@ class BayesianTask(Task):
             and self._spreads_are_symmetric()
             and priors_are_symmetric(problem, self.declared, own, states, self.tied_orders)
         )
+
+    @cached_property
+    def components(self) -> Components | None:
+        if not self.model.component_parts():
+            return None
+        return Components(self, Task, self.pooled, [p.removeprefix(SPREAD) for p in self.spreads])
 
     def target(self, start: Model) -> Target:
         problem = self.problem(start, self.default_priors, floors=False)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from seqppl.data._chunks import Chunks
+from seqppl.data._labels import without_labels
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.results._fit import best_of
@@ -21,11 +22,14 @@ def with_room(model: Any, data: Any, fixed: Any, priors: Any, progress: bool) ->
     if not isinstance(model, Model):  # `Task` refuses it.
         return model, data
 
-    def pilot(simpler: Model, fixed: Mapping, priors: Mapping, measure: Callable[..., Any]) -> Any:
+    def pilot(
+        simpler: Model, fixed: Mapping, priors: Mapping, measure: Callable, labelled: bool = True
+    ) -> Any:
         nonlocal data
         data = data if isinstance(data, Chunks) else model.as_sequences(data)
+        own = data if labelled else _unlabelled(model, data)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # The real fit warns.
-            task = Task(simpler, data, fixed, priors, 0, False, progress)
+            task = Task(simpler, own, fixed, priors, 0, False, progress)
         starts = min(task.restarts(None), _STARTS)
         run = partial(run_em, task, max_iter=100, tol=1e-5)
         best = best_of(task, "Measuring visits", starts, progress, Checkpointer(), run)[0].model
@@ -35,3 +39,9 @@ def with_room(model: Any, data: Any, fixed: Any, priors: Any, progress: bool) ->
         pilot, fixed_masks(fixed), priors if isinstance(priors, Mapping) else {}
     )
     return sized, data
+
+
+def _unlabelled(model: Model, data: Any) -> Any:
+    if isinstance(data, Chunks):
+        return Chunks(lambda: (_unlabelled(model, chunk) for chunk in data))
+    return without_labels(model.as_sequences(data))

@@ -11,6 +11,7 @@ from seqppl.fit.task._axes import labels_along
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
 from seqppl.parameters._given import digits_for
+from seqppl.parameters._paths import under
 from seqppl.runtime._arguments import as_html
 
 _MOST_LISTED = 100  # A larger parameter with no state axis, such as a network's, is not printed.
@@ -54,6 +55,15 @@ def parameter_tables(
     """One table of the parameters that have a number per state, and one for each of the others."""
     names, states = model.axis_names(), pd.Index(model.state_names, tupleize_cols=False)
     by_state, scalars, tables = {}, {}, {}
+    for child in model.component_parts():  # Each has the tables that it would have by itself.
+        name = child.prefix[:-1]
+        own = {
+            p: x._replace(axes=_within(name, x.axes))
+            for p, x in under(name, dict(declared)).items()
+        }
+        found = parameter_tables(model.components[name], own, under(name, values))  # type: ignore[attr-defined]
+        tables |= {f"{name}.{title}" if title else name: x for title, x in found.items()}
+        values = {path: x for path, x in values.items() if not path.startswith(child.prefix)}
     for path, axes in axes_by_path(declared, values).items():
         own, value = declared[path], values[path]
         is_weight = own.network or (own.penalised and model.conditional)
@@ -77,6 +87,10 @@ def parameter_tables(
             )
     first = {"": pd.DataFrame(by_state, states)} if by_state else {}
     return first | tables | ({"shared": pd.DataFrame(scalars, [""])} if scalars else {})
+
+
+def _within(component: str, axes: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(axis.removeprefix(f"{component}.") for axis in axes)
 
 
 def _formatted(value: np.ndarray, four_places: bool) -> np.ndarray:

@@ -22,7 +22,7 @@ def checked_priors(priors: Any, declared: Mapping[str, Parameter]) -> dict[str, 
                 f"{path!r} is the last entry of each row of {joined!r}. "
                 "Give that a Dirichlet with one more column."
             )
-        if declared[path].prior is not None and not _are_equal(declared[path].prior, prior):
+        if declared[path].prior is not None and not are_equal(declared[path].prior, prior):
             raise ValueError(
                 f"The model has its own prior on {path!r}, from sticky or from the parameter's "
                 "declaration, and priors names another. Give one."
@@ -35,7 +35,7 @@ def require_prior(path: str, prior: Any) -> None:
         raise TypeError(f"The prior on {path!r} must be a continuous NumPyro distribution.")
 
 
-def _are_equal(one: Any, other: Distribution) -> bool:
+def are_equal(one: Any, other: Distribution) -> bool:
     if one is other:
         return True
     names = one.arg_constraints

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 from seqppl.data._chunks import Chunks, Passes
-from seqppl.data._labels import label_cells, label_codes
+from seqppl.data._labels import label_codes, label_constraints
 from seqppl.data._sample import Merge
 from seqppl.data._sampling import Rows, rows_of, sampled
 from seqppl.data._sequences import Sequences
@@ -120,7 +120,8 @@ class Chunked:
         self.pilot = model.as_sequences(self._sample(model))
         self.model = model.adapted_to(self.pilot)
         self.size, codes, self._shapes = self._combined(self._survey, _merged_surveys)
-        self.labels = codes if codes.max() >= 0 or label_cells(self.pilot).sets else None
+        has_sets = label_constraints(self.model.state_names, self.pilot) is not None
+        self.labels = codes if codes.max() >= 0 or has_sets else None
 
     def describe(self) -> str:
         sequences, steps, _ = np.sum(self._shapes, 0).tolist()

@@ -14,7 +14,7 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Result, checkpointed
 from seqppl.fit.checkpoints._identity import Call
-from seqppl.fit.task import _symmetry, _tying
+from seqppl.fit.task import _components, _symmetry, _tying
 from seqppl.fit.task._arguments import checked_priors
 from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import in_user_units
@@ -182,7 +182,8 @@ class Task:
             within_memory(f"{count:,} restarts", count * (2**12 + self.first.space.size))
             return count
         labelled = self.labels is not None and self.labels.min() >= 0
-        return 1 if labelled or not self._guessed or len(self.model.state_names) == 1 else RESTARTS
+        guessed = self._guessed or self._has_twins(self.first)
+        return 1 if labelled or not guessed or len(self.model.state_names) == 1 else RESTARTS
 
     def starts(
         self, count: int, default_priors: Mapping[str, Distribution] | None = None
@@ -192,19 +193,29 @@ class Task:
         With `default_priors`, the first start is made anew too.
         """
         if default_priors is None:
-            yield self.first
+            yield self._perturbed(self.first) if self._has_twins(self.first) else self.first
         for attempt in range(default_priors is None, count):
             start = started(self.model, self.data, attempt, self.rng)
             problem = self.problem(start, default_priors)
-            if attempt and self._repeats_first(problem):
-                noise = self.rng.standard_normal(problem.space.size)
-                problem = problem._replace(model=perturbed(problem, noise))
-            yield problem
+            stuck = (attempt and self._repeats_first(problem)) or self._has_twins(problem)
+            yield self._perturbed(problem) if stuck else problem
+
+    def _perturbed(self, problem: Problem) -> Problem:
+        noise = self.rng.standard_normal(problem.space.size)
+        return problem._replace(model=perturbed(problem, noise))
+
+    def _has_twins(self, problem: Problem) -> bool:
+        return self.components is not None and self.components.has_twins(problem)
 
     @cached_property
     def _guessed(self) -> list[str]:
-        """The paths of the emission whose starting values come from the data."""
-        return [p for p, x in self.given.items() if x is None and may_emit(self.declared[p])]
+        """The paths of the emission whose starting values come from the data.
+
+        In a mixture, those of the transitions do too.
+        """
+        kinds = ("start",) if self.components else ("start", "edge")
+        lacking = (path for path, x in self.given.items() if x is None)
+        return [path for path in lacking if self.declared[path].potential not in kinds]
 
     def _repeats_first(self, problem: Problem) -> bool:
         """It does if the emission is given, or if a user's `init` always returns the same."""
@@ -278,6 +289,8 @@ class Task:
 
     def sorting(self, model: Model) -> Sorting:
         """The order in which to list a fitted model's states."""
+        if self.components:
+            return self.components.sorting(model)
         if not self.sortable:
             return Sorting(np.arange(len(model.state_names)), None)
         found = sorting(with_values(model, self.canonical(values_of(model))), self.data, self.size)
@@ -288,7 +301,10 @@ class Task:
 
     def in_order(self, model: Model, order: np.ndarray) -> Model:
         """The model with its values in `order`, and in canonical form. The names stay in place."""
-        values = _symmetry.reordered(self.declared, values_of(model), order)
+        if self.components:
+            values = self.components.in_order(values_of(model), order)
+        else:
+            values = _symmetry.reordered(self.declared, values_of(model), order)
         return with_values(model, self.canonical(values))
 
     def collapsed_states(self, model: Model) -> Bool[np.ndarray, " K"]:
@@ -302,11 +318,19 @@ class Task:
             flags = [] if own.ceiling is None else [value > own.ceiling]
             if path in blocks and own.floor is not None and not own.is_probability:
                 flags.append(blocks[path].at_floor(value))
+            axes, span = axes_of(path, own, value.ndim), slice(None)
+            if self.components:
+                axes, span = self.components.within_component(path, axes)
             for x in flags:
-                collapsed |= any_by_state(x, axes_of(path, own, value.ndim), len(collapsed))
+                collapsed[span] |= any_by_state(x, axes, len(collapsed[span]))
         return collapsed
 
     # Symmetry.
+
+    @cached_property
+    def components(self) -> _components.Components | None:
+        """For a mixture, this takes the place of `symmetric`."""
+        return _components.Components(self, Task) if self.model.component_parts() else None
 
     @cached_property
     def custom_paths(self) -> set[str] | None:
@@ -323,7 +347,9 @@ class Task:
             start = self.named(self.first.model)
             return not _symmetry.potentials_follow_axes(problem, self.declared, start)
 
-        return self.custom_paths is None or not self.summed(differs)
+        if self.custom_paths is None:
+            return True
+        return self.components.permutable if self.components else not self.summed(differs)
 
     @cached_property
     def tied_orders(self) -> list[Order] | None:
@@ -342,7 +368,7 @@ class Task:
         Ties may, so long as they leave some states interchangeable.
         """
         states, declared = len(self.model.state_names), self.declared
-        if self.labels is not None or states == 1 or shows_states(self.model):
+        if self.labels is not None or states == 1 or shows_states(self.model) or self.components:
             return False
         if any(SUCCESSOR in x.axes for x in declared.values()) or self.tied_orders == []:
             return False

@@ -14,6 +14,7 @@ from seqppl.storage.schemas import (
     _graphs,
     _guarantees,
     _learners,
+    _mixtures,
     _models,
     _parameters,
     _prediction,
@@ -23,7 +24,7 @@ from seqppl.storage.schemas import (
 )
 
 _AREAS = (
-    *(_data, _parameters, _emissions, _models, _taggers, _fits),
+    *(_data, _parameters, _emissions, _models, _mixtures, _taggers, _fits),
     *(_decisions, _prediction, _sensors, _graphs, _learners, _windows, _guarantees, _calibration),
 )
 SCHEMAS = list(dict.fromkeys(x for area in _AREAS for own in area.SCHEMAS for x in own.lineage))

@@ -212,6 +212,9 @@ _MATRIX = Schema(
         {"sticky": _checked_sticky(keys["sticky"])} | _allowed_fields(keys["allowed"])
     ),
 )
+INITIAL = Schema(
+    "Initial", "transitions._initial", "probs weight is_stationary at_first_step", extends=_STATE_DISTRIBUTION, defaults={"at_first_step": False}
+)
 SCHEMAS = [
     _HMM,
     Schema(
@@ -260,11 +263,5 @@ SCHEMAS = [
         extends=_TRANSITIONS,
         check=lambda x: HigherOrder(x.order, allowed=x.allowed, sticky=x.sticky or 0),
     ),
-    Schema(
-        "Initial",
-        "transitions._initial",
-        "probs weight is_stationary at_first_step",
-        extends=_STATE_DISTRIBUTION,
-        defaults={"at_first_step": False},
-    ),
+    INITIAL,
 ]

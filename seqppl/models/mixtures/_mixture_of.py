@@ -1,0 +1,323 @@
+"""`MixtureOf`: each sequence follows one of several models."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from seqppl.chain._lanes import Steps
+from seqppl.chain._numerics import sum_steps
+from seqppl.chain._smoothing import Expectations
+from seqppl.data._design import Design
+from seqppl.data._labels import without_labels
+from seqppl.data._sequences import Sequences
+from seqppl.emissions._encoding import require_fittable
+from seqppl.models._batch import Batch
+from seqppl.models._hmm import HMM
+from seqppl.models._model import Model
+from seqppl.models._states import Order, component_spans
+from seqppl.models.mixtures import _chain, _names, _starts
+from seqppl.models.mixtures._components import (
+    MEMBERSHIP,
+    ComponentTransitions,
+    named_components,
+    refuse,
+)
+from seqppl.models.mixtures._emission import ComponentEmissions
+from seqppl.parameters._declaration import Parameter, Values, compiled_only, named_parts, static
+from seqppl.parameters._fixed import require_path
+from seqppl.parameters._given import shown
+from seqppl.parameters._origins import Held
+from seqppl.parameters._paths import Child, children_of, prefixed, replace, values_of
+from seqppl.parameters._start import Start
+from seqppl.runtime._arguments import counted
+from seqppl.transitions._membership import MembershipLogit
+
+_PATHS = {"membership_part.probs": MEMBERSHIP, "membership_part.weight": f"{MEMBERSHIP}_weight"}
+
+
+class MixtureInputs(NamedTuple):
+    """The encoded inputs of the membership, and those of each component's chain."""
+
+    membership: Any
+    components: tuple[Any, ...]
+
+
+class MixtureOf(HMM):
+    """Each sequence follows one of several models throughout, so a fit clusters whole sequences.
+
+    `model` is one model, of which `components` gives the number of copies or their names. Or it is
+    a list or a dict of models, which may differ as long as they read the same observations.
+    Components are called "A", "B" and so on by default. Their names begin those of their states,
+    as in "A.calm", and their parameters' paths, as in "A.emission.rate". A label may be a state or
+    a component.
+
+    `membership[C]` holds the components' probabilities. `inputs` names columns, or is True for
+    all, whose values at a sequence's first step add `membership_weight[C, inputs] @ (inputs -
+    centre)` to the log odds. As in an `IOHMM`, a fit sets `centre` unless the weights are given.
+
+    >>> import seqppl as sp
+    >>> steady = sp.HMM(1, sp.emissions.Poisson(5), initial=[1], transition=[[1]])
+    >>> bursty = sp.HMM(["low", "high"], sp.emissions.Poisson([1, 12]), initial=[0.5, 0.5],
+    ...                 transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model = MixtureOf({"steady": steady, "bursty": bursty}, membership=[0.7, 0.3])
+    >>> [path.tolist() for path in model.infer([[4, 6], [0, 13]]).best_path()]
+    [['steady.0', 'steady.0'], ['bursty.low', 'bursty.high']]
+    """
+
+    _components: tuple[HMM, ...] = named_parts()
+    _names: tuple[str, ...] = static()
+    membership_part: MembershipLogit = eqx.field(kw_only=True, default=None)
+    _blocks: _chain.Blocks | None = compiled_only()
+
+    # The components hold these parts, so here they are no fields.
+    emission: ClassVar[Any] = property(  # type: ignore[misc]
+        lambda self: ComponentEmissions((x.emission for x in self._components), self._sizes())
+    )
+    transitions: ClassVar[Any] = property(  # type: ignore[misc]
+        lambda self: ComponentTransitions([x.transitions for x in self._components])
+    )
+    initial_part: ClassVar[Any] = property(lambda self: refuse("start"))  # type: ignore[misc]
+
+    def __init__(
+        self,
+        model: Any,
+        components: Any = None,
+        inputs: Any = False,
+        *,
+        membership: Any = None,
+        membership_weight: Any = None,
+    ) -> None:
+        named = named_components(model, components)
+        self._names, self._components = tuple(named), tuple(named.values())
+        self.state_names = _names.joined(named)
+        part = MembershipLogit(membership, membership_weight, inputs=inputs)
+        self.membership_part = part.with_shapes(len(named))
+
+    @property
+    def components(self) -> dict[str, Any]:
+        """Each component by name, as an ordinary model."""
+        each = zip(self._names, self._components, self.spans, strict=True)
+        return {name: _names.renamed(name, x, self.state_names[span]) for name, x, span in each}
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each component's states lie among the mixture's."""
+        return component_spans(self)
+
+    @property
+    def membership(self) -> Any:
+        """The probability of each component, where the inputs are at their `centre`."""
+        return self.membership_part.probs
+
+    @property
+    def membership_weight(self) -> Any:
+        """`[C, inputs]`, or None if no input drives the membership."""
+        return self.membership_part.weight
+
+    @property
+    def centre(self) -> dict[Hashable, float]:
+        """The inputs at which `membership` holds as it stands, in the order of the weights."""
+        return self.membership_part.input_centre
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        if not isinstance(values, Mapping):
+            raise TypeError(f"Expected a dict from paths to values, got {values!r:.60}.")
+        for path in values:
+            require_path("with_parameters", path, values_of(self))
+        *parts, membership = (x.part.with_parameters(x.inward(values)) for x in children_of(self))
+        return self._holding(parts, membership.with_shapes(len(parts)))
+
+    def rename(self, names: Any) -> Self:
+        """The same model with other names for its states, such as `{"A.0": "A.calm"}`."""
+        renamed = replace(self, state_names=_names.checked(self, names))
+        return renamed._holding(renamed.components.values())
+
+    def __repr__(self) -> str:
+        own = {"inputs": self.membership_part.input_design.argument()}
+        own |= {MEMBERSHIP: self.membership, f"{MEMBERSHIP}_weight": self.membership_weight}
+        lines = "".join(f"{name!r}: {x!r},\n" for name, x in self.components.items())
+        return (
+            ", ".join(
+                ["MixtureOf({" + f"\n{lines[:-1]}".replace("\n", "\n    ") + "\n}", *shown(own)]
+            )
+            + ")"
+        )
+
+    def describe(self) -> str:
+        each = {name: x.describe() for name, x in zip(self._names, self._components, strict=True)}
+        if len(kinds := set(each.values())) == 1:
+            return f"mixture of {counted(len(each), 'component')}: {kinds.pop()}"
+        return "mixture of " + "; ".join(f"{name}: {text}" for name, text in each.items())
+
+    def path_of(self, path: str) -> str:
+        return _PATHS.get(path, path)
+
+    def component_parts(self) -> list[Child]:
+        return [Child(self, x, f"{k}.") for k, x in zip(self._names, self._components, strict=True)]
+
+    def _sizes(self) -> list[int]:
+        return [span.stop - span.start for span in self.spans]
+
+    def _holding(
+        self, components: Iterable[HMM], membership: MembershipLogit | None = None
+    ) -> Self:
+        membership = membership or self.membership_part
+        return replace(self, _components=tuple(components), membership_part=membership)
+
+    # These are traced.
+
+    def transition_potentials(
+        self, inputs: Any = None, steps: Steps | None = None
+    ) -> tuple[Array, Any, Array | None]:
+        log_shares = self.membership_part.potentials
+        if inputs is not None and inputs.membership is not None:
+            log_shares = jax.vmap(jax.vmap(log_shares, -1, -1))
+        return _chain.joined(
+            self._pieces(inputs, steps), log_shares(inputs and inputs.membership), self._blocks
+        )
+
+    def _pieces(self, inputs: MixtureInputs | None, steps: Steps | None) -> list[_chain.Piece]:
+        return [
+            _chain.Piece(
+                *x.transition_potentials(inputs and inputs.components[c], steps),
+                x.substates_per_state(),
+            )
+            for c, x in enumerate(self._components)
+        ]
+
+    def statistics(self, batch: Batch, expectations: Expectations) -> Values:
+        inputs, first = batch.inputs, batch.steps.first
+        shares = _chain.split(expectations, self._pieces(inputs, batch.steps), self._blocks, first)
+        each = [
+            x.statistics(
+                batch._replace(observed=y, inputs=inputs and inputs.components[c]), shares[c]
+            )
+            for c, (x, y) in enumerate(
+                zip(self._components, self.emission.by_component(batch.observed), strict=True)
+            )
+        ]
+        members = [sum_steps(jnp.where(first, own.node.sum(1), 0)) for own in shares]
+        return {"components": each, MEMBERSHIP: jnp.stack(members)}
+
+    def m_step(self, statistics: Values, current: Self) -> Values:
+        sums, best = [*statistics["components"], statistics[MEMBERSHIP]], {}
+        for old, new, own in zip(children_of(self), children_of(current), sums, strict=True):
+            best |= old.outward(old.part.m_step(own, new.part))
+        return best
+
+    def chain_structure(self) -> _chain.Blocks | None:
+        return _chain.blocks_of([x.transitions for x in self._components])
+
+    def num_chain_states(self) -> int:
+        return sum(self._sizes()) * self.substates_per_state()
+
+    def num_transitions(self) -> int:
+        blocks = self._blocks if self.state_names is None else self.chain_structure()
+        return self.num_chain_states() ** 2 if blocks is None else blocks.places.shape[-1]
+
+    # These run on the host.
+
+    def _inputs(self, encode: Callable[..., Any]) -> Any:
+        part, each = self.membership_part, tuple(x._inputs(encode) for x in self._components)
+        if not part.reads_inputs and all(x is None for x in each):
+            return None
+        return MixtureInputs(encode(part.input_encoder) if part.reads_inputs else None, each)
+
+    def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> Any:
+        each = (
+            x.transition_inputs_at(rows) if x.transitions.reads_inputs else None
+            for x in self._components
+        )
+        return MixtureInputs(None, tuple(each))
+
+    def input_designs(self) -> list[Design]:
+        own = [self.membership_part.input_design] * self.membership_part.reads_inputs
+        return own + [design for x in self._components for design in x.input_designs()]
+
+    def _require_valid(self, data: Sequences | None) -> None:
+        self.membership_part.require_valid(data)
+        for component in self._components:
+            component._require_valid(data)
+
+    def with_shapes(self, states: int) -> Self:
+        return self._holding(map(Model.with_shapes, self._components, self._sizes()))
+
+    def compacted(self) -> Self:
+        return self
+
+    def matched_to(self, data: Sequences) -> Self:
+        matched = (x.matched_to(data) for x in self._components)
+        return self._holding(matched, self.membership_part.matched_to(data))
+
+    def adapted_to(self, data: Sequences) -> Self:
+        """Labels go by the mixture's names, so the components see none."""
+        named = {name: x.adapted_to(without_labels(data)) for name, x in self.components.items()}
+        adapted = self._holding(named.values(), self.membership_part.matched_to(data))
+        require_fittable(adapted.emission, data)
+        return replace(adapted, state_names=_names.joined(named))
+
+    def sized_for_fit(
+        self, pilot: Callable[..., Any], fixed: Mapping[str, Any], priors: Mapping[str, Any]
+    ) -> Self:
+        def alone(*arguments: Any) -> Any:
+            return pilot(*arguments, labelled=False)
+
+        each = (
+            x.part.sized_for_fit(alone, x.inward(fixed), x.inward(priors))
+            for x in self.component_parts()
+        )
+        return self._holding(each)
+
+    def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
+        *parts, membership = children_of(self)
+        each = [x.part.with_origins(data, held and held.under(x.prefix[:-1])) for x in parts]
+        if data is None or held is None:
+            return self._holding(each)
+        own = Held(membership.inward(held.fixed), membership.inward(held.priors), held.l1, held.l2)
+        return self._holding(each, membership.part.with_origins_for_fit(data, own))
+
+    def init(self, start: Start) -> Values:
+        values, shares = _starts.component_starts(self, start)
+        own = self.membership_part.init(start) | {"probs": shares}
+        return values | children_of(self)[-1].outward(own)
+
+    def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        """A component's axes take its name, as they run over its own states, symbols and inputs."""
+        declared = Model.declarations(self, data)
+        return {path: _names.with_axes_of(path, own) for path, own in declared.items()}
+
+    def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
+        names = self.membership_part.axis_names() | {"component": self._names}
+        return names | self._gathered(lambda x: x.axis_names())
+
+    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
+        derived = self._gathered(lambda x: x.derived_parameters())
+        return {path: (_names.with_axes_of(path, own), x) for path, (own, x) in derived.items()}
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        return self._gathered(lambda x: x.summary_tables())
+
+    def _gathered(self, ask: Callable[[HMM], Values]) -> Values:
+        each = (prefixed(name, ask(x)) for name, x in self.components.items())
+        return {path: x for own in each for path, x in own.items()}
+
+    def fit_warnings(self, states: tuple[Hashable, ...]) -> list[str]:
+        each = zip(self._components, self.spans, strict=True)
+        return [note for x, span in each for note in x.fit_warnings(states[span])]
+
+    def axis_orders(self, order: Order) -> dict[str, Order]:
+        each = zip(self._names, self._components, _names.inner_orders(self, order), strict=True)
+        return {
+            f"{name}.{k}": x for name, own, inner in each for k, x in own.axis_orders(inner).items()
+        }
+
+    def permuted_states(self, order: Order) -> Self:
+        each = zip(self.components.values(), _names.inner_orders(self, order), strict=True)
+        permuted = self._holding(x.permuted_states(inner) for x, inner in each)
+        return replace(permuted, state_names=tuple(self.state_names[k] for k in order))
