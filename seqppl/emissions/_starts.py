@@ -31,11 +31,13 @@ def guess_emission(
     attempt: int,
     rng: np.random.Generator,
     in_order: bool = False,
+    one_way: bool = False,
 ) -> Values:
     """A value for each parameter, with the states in the order that suits what is known.
 
     `labels` are codes, or a mask of the possible states.
-    `in_order` says that each sequence passes through the states from first to last.
+    `in_order` says that each sequence passes through the states from first to last, and
+    `one_way` that it may skip some, but never goes back.
     """
     source = read_once(emission, data)
     picked = _subsample(source.seen, rng)
@@ -60,6 +62,8 @@ def guess_emission(
         return guess(follow_sets(groups, possible[picked], rng))
     if labels is not None:
         return guess(_follow_labels(groups, labels[picked], states))
+    if one_way and Emission.sort_key(emission) is None:
+        return guess(_by_time(data, picked, groups, states))
     # A subclass's own key may need values that are not given, and both must be of one kind.
     key = Emission.sort_key if is_overridden(emission, "sort_key") else type(emission).sort_key
     guessed, given = key(with_values(emission, first := guess(groups))), key(emission)
@@ -151,6 +155,16 @@ def _by_position(
     """
     step, length = data.layout.step[picked], data.layout.lengths[data.layout.sequence[picked]]
     return np.searchsorted(cuts, step / length) if np.ndim(cuts) else step * cuts // length
+
+
+def _by_time(
+    data: Sequences, picked: Int[np.ndarray, " n"], groups: Int[np.ndarray, " n"], states: int
+) -> Int[np.ndarray, " n"]:
+    """The groups, numbered so that each tends to come before the later ones in a sequence."""
+    sequence = data.layout.sequence[picked]
+    moves = (sequence[1:] == sequence[:-1]) & (groups[1:] != groups[:-1])
+    left, entered = (np.bincount(x[moves], minlength=states) for x in (groups[:-1], groups[1:]))
+    return ((entered + 0.5) / (left + entered + 1)).argsort(kind="stable").argsort()[groups]
 
 
 def k_means(

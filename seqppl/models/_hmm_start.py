@@ -39,9 +39,9 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         if all(value is not None for value in given.values()):
             return given
         labels = label_constraints(model.state_names, data)
-        in_order = model.transitions.left_to_right
+        order = model.transitions.left_to_right, _is_one_way(model.transitions.between_visits())
         guess = guess_emission(
-            model.emission, count, data, labels, start.attempt, start.rng, in_order
+            model.emission, count, data, labels, start.attempt, start.rng, *order
         )
         return {name: guess[name] if x is None else x for name, x in given.items()}
 
@@ -86,6 +86,11 @@ def at_origins_for_fit(model: Any, data: Sequences, held: Held) -> Any:
         own = held._replace(fixed=fixed, priors=priors, tied=tied)
         parts.append(child.part.with_origins_for_fit(data, own))
     return replace(model, emission=emission, transitions=parts[0], initial_part=parts[1])
+
+
+def _is_one_way(part: Transitions) -> bool:
+    source, target = part.possible_transitions().nonzero()
+    return bool((source <= target).all() and (source < target).any())
 
 
 def _sticky(part: Transitions) -> Any:
