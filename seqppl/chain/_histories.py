@@ -85,7 +85,7 @@ class Histories:
         else:
             rows = jnp.take(rows, self._row, axis, mode="clip")
         if self.is_sparse:
-            pattern = jax.tree.map(jnp.asarray, self._pattern)
+            pattern = jax.tree.map(jnp.asarray, self.pattern)
             return Sparse(jax.lax.collapse(rows, axis, axis + 2), pattern)
         rows = jnp.expand_dims(rows, axis + 2)
         shifted = _along(self._next_slot, axis, rows.ndim)
@@ -167,7 +167,7 @@ class Histories:
         return np.ravel_multi_index(tuple(index), shape).astype(np.int32)
 
     @cached_property
-    def _pattern(self) -> Pattern:
+    def pattern(self) -> Pattern:
         target = self._next_slot[:, None] + self.slots * np.arange(self.plain_states)
         source = np.arange(self.chain_states).repeat(self.plain_states)
         return Pattern.of(source, target.ravel(), self.chain_states)

@@ -32,15 +32,16 @@ def guess_emission(
     rng: np.random.Generator,
     in_order: bool = False,
     one_way: bool = False,
+    among: Int[np.ndarray, " n"] | None = None,
 ) -> Values:
     """A value for each parameter, with the states in the order that suits what is known.
 
     `labels` are codes, or a mask of the possible states.
     `in_order` says that each sequence passes through the states from first to last, and
-    `one_way` that it may skip some, but never goes back.
+    `one_way` that it may skip some, but never goes back. `among` limits the rows that count.
     """
     source = read_once(emission, data)
-    picked = _subsample(source.seen, rng)
+    picked = _subsample(source.seen if among is None else np.intersect1d(source.seen, among), rng)
     possible = None
     if labels is not None and labels.ndim == 2:
         possible, labels = labels, np.where(labels.sum(1) == 1, labels.argmax(1), -1)

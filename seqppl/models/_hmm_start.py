@@ -41,7 +41,7 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         labels = label_constraints(model.state_names, data)
         order = model.transitions.left_to_right, _is_one_way(model.transitions.between_visits())
         guess = guess_emission(
-            model.emission, count, data, labels, start.attempt, start.rng, *order
+            model.emission, count, data, labels, start.attempt, start.rng, *order, start.rows
         )
         return {name: guess[name] if x is None else x for name, x in given.items()}
 
@@ -55,7 +55,9 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         _warn_unless_recorded(model, data)
     values: Values = {}
     for child in model._chain_parts():
-        own = starting_values(child.part, dataclasses.replace(start, guess_path=guess_path))
+        own = starting_values(
+            child.part, dataclasses.replace(start, rows=None, guess_path=guess_path)
+        )
         values |= child.outward(own)
     return values | prefixed("emission", emission())
 

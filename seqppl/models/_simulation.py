@@ -11,6 +11,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
 from seqppl.emissions._lanes import emitted
 from seqppl.models._batch import Batch
+from seqppl.models._held import timed_parts
 from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior import _queries
@@ -49,7 +50,7 @@ def simulate(
     )
     path = ChainMixture(chains).sample(1, rng)[:, 0]
     if model.has_exact_times:
-        data, path = with_exact_times(model.transitions, data, path, rng)
+        data, path = with_exact_times(timed_parts(model), data, path, rng)
         layout = data.layout
     observations = model.emission.draw_observations(path, rng, data)
     drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
@@ -116,6 +117,8 @@ def drawn_lengths(
 ) -> Int[np.ndarray, " count"]:
     """For a model with `final`. If its start reads inputs, it takes those of one sequence."""
     _require_room(count, 0)
+    if parts := model.component_parts():
+        return _mixed_lengths(model, [child.part for child in parts], count, rng, like)
     matrix = model.transitions.rows_by_state(np.asarray(model.transitions.constant_matrix(), float))
     if model.initial_part.reads_inputs:
         starts = compiled_form(model).transition_potentials(model.packed_inputs(like))[0]
@@ -127,6 +130,17 @@ def drawn_lengths(
     return draw_lengths(
         np.reshape(initial, (len(model.state_names), -1)).sum(1), matrix, count, rng
     )
+
+
+def _mixed_lengths(
+    model: Any, components: list[Any], count: int, rng: np.random.Generator, like: Sequences | None
+) -> Int[np.ndarray, " count"]:
+    """Each of a mixture's components has its share of the lengths."""
+    part = model.initial_part
+    inputs = part.input_encoder.rows(like)[0] if part.reads_inputs else None
+    shares = np.exp(compiled_form(part).potentials(inputs), dtype=float)
+    each = zip(components, rng.multinomial(count, shares / shares.sum()), strict=True)
+    return rng.permutation(np.hstack([drawn_lengths(x, n, rng, like) for x, n in each if n]))
 
 
 def checked_lengths(length: Any, sequences: int | None) -> Int[np.ndarray, " S"]:

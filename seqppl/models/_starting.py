@@ -18,7 +18,9 @@ from seqppl.parameters._start import Start, starting_values
 from seqppl.runtime._arguments import listing
 
 
-def started(model: Any, data: Sequences, attempt: int, rng: np.random.Generator, rows: Any = None) -> Any:
+def started(
+    model: Any, data: Sequences, attempt: int, rng: np.random.Generator, rows: Any = None
+) -> Any:
     """The model with a starting value for each parameter that has none.
 
     With `rows`, an HMM's emission starts from only those.

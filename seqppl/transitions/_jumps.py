@@ -18,24 +18,37 @@ _MOST_JUMPS = 10**6  # In one sequence. That many take about a minute.
 
 
 def with_exact_times(
-    part: Any, data: Sequences, path: Path, rng: np.random.Generator
+    parts: list[Any], data: Sequences, path: Path, rng: np.random.Generator
 ) -> tuple[Sequences, Path]:
     """New paths from the first states of `path`, and the data with a row for each timed jump.
 
     A sequence ends where it enters an exact state or, in a whole history, any absorbing one.
+    There are several `parts` in a mixture, whose states lie end to end.
     """
     if not data.layout.size:
         return data, path
-    inputs = as_working_dtype(part.input_encoder.rows(data)) if part.reads_inputs else None
-    rates = np.moveaxis(np.asarray(_rates(compiled_form(part), inputs), float), -1, 0)
-    absorbing = ~rates.any((0, 2))
-    ends = absorbing if part.whole_history else np.isin(range(len(absorbing)), part.exact_codes)
+    part, rates = parts[0], _joined([_rates_by_row(x, data) for x in parts])
+    exact = np.hstack([np.isin(range(x.num_chain_states()), x.exact_codes) for x in parts])
+    ends = ~rates.any((0, 2)) if part.whole_history else exact
     elapsed, timed = data.elapsed(part.time_unit), ends | part.whole_history
     row, offset, state = _records(rates, data.layout, elapsed, path, ends, timed, rng)
     layout = Layout(np.bincount(data.layout.sequence[row], minlength=len(data)))
     taken = data._taken(row) | {"_listed": None, "_rows": None, "_frequency": None}
     taken["_times"] = later_times(taken["_times"], offset, part.time_unit)
     return data._with(layout=layout, **taken), state
+
+
+def _rates_by_row(part: Any, data: Sequences) -> Float[np.ndarray, "#N K K"]:
+    inputs = as_working_dtype(part.input_encoder.rows(data)) if part.reads_inputs else None
+    return np.moveaxis(np.asarray(_rates(compiled_form(part), inputs), float), -1, 0)
+
+
+def _joined(blocks: list[np.ndarray]) -> Float[np.ndarray, "#N K K"]:
+    ends = np.cumsum([x.shape[1] for x in blocks])
+    rates = np.zeros((max(map(len, blocks)), ends[-1], ends[-1]))
+    for block, end in zip(blocks, ends, strict=True):
+        rates[:, end - block.shape[1] : end, end - block.shape[1] : end] = block
+    return rates
 
 
 def _records(

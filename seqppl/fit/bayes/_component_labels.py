@@ -20,7 +20,7 @@ def aligned_components(task: Task, draws: Draws, pivot: int) -> Draws:
     """As `aligned` does, but only by the orders that leave the mixture the same model."""
     components = task.components
     assert components is not None
-    if not any(components.sortable) and len(set(components.kinds)) == len(components.kinds):
+    if not components.sortable and len(set(components.kinds)) == len(components.kinds):
         return draws
     chains, assign = draws.fitted().chains(task.data), partial(_allowed_orders, components)
     return draws.reordered(alignment(chains, np.arange(draws.count), pivot, assign))
@@ -29,20 +29,23 @@ def aligned_components(task: Task, draws: Draws, pivot: int) -> Draws:
 def _allowed_orders(
     components: Components, overlaps: Float[np.ndarray, "D K K"]
 ) -> Int[np.ndarray, "D K"]:
-    """Match the states within each pair of components, and then match the components."""
+    """Match the components by how well their states could agree, and then match the states."""
     spans, kinds, count = components.spans, components.kinds, len(overlaps)
-    scores, inner = np.full((count, len(spans), len(spans)), -np.inf), {}
+    sortable = {c for group in components.sortable for c in group}
+    scores = np.full((count, len(spans), len(spans)), -np.inf)
     for c, source in zip(*np.nonzero(kinds[:, None] == kinds), strict=True):
         block = overlaps[:, spans[c], spans[source]]
-        same = np.broadcast_to(np.arange(block.shape[1]), block.shape[:2])
-        order = assignments(block) if components.sortable[c] else same
-        scores[:, c, source] = np.take_along_axis(block, order[..., None], 2).sum((1, 2))
-        inner[c, source] = order + spans[source].start
-    orders, sources = np.zeros(overlaps.shape[:2], int), assignments(scores)
-    for (c, source), order in inner.items():
-        taken = sources[:, c] == source
-        orders[taken, spans[c]] = order[taken]
-    return orders
+        if c in sortable:
+            block = np.take_along_axis(block, assignments(block)[:, None], 2)
+        scores[:, c, source] = block.trace(0, 1, 2)
+    firsts = np.array([span.start for span in spans])[assignments(scores)]
+    orders = [firsts[:, [c]] + np.arange(span.stop - span.start) for c, span in enumerate(spans)]
+    for group in components.sortable:
+        blocks = (np.take_along_axis(overlaps[:, spans[c]], orders[c][:, None], 2) for c in group)
+        inner = assignments(sum(blocks))  # type: ignore[arg-type]
+        for c in group:
+            orders[c] = np.take_along_axis(orders[c], inner, 1)
+    return np.hstack(orders)
 
 
 def switching_notes(task: Task, draws: Draws) -> list[str]:

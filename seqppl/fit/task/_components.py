@@ -18,6 +18,7 @@ from seqppl.fit.task._arguments import are_equal
 from seqppl.fit.task._axes import Axes
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._sorting import Sorting
+from seqppl.fit.task._symmetry import generators
 from seqppl.models._model import Model
 from seqppl.models._states import component_spans
 from seqppl.parameters._declaration import STATE_AXES, Values
@@ -52,15 +53,22 @@ class Components:
         return np.array(first)
 
     @cached_property
-    def sortable(self) -> list[bool]:
-        """Whether nothing tells apart the states within each component."""
-        return [
-            own is not None
-            and not child.inward(self._spreads)
-            and bool((self._possible[:, span] == self._possible[:, span][:, :1]).all())
-            and own.symmetric
-            for child, span, own in zip(self.parts, self.spans, self._tasks, strict=True)
+    def sortable(self) -> list[list[int]]:
+        """The groups of components whose states nothing tells apart.
+
+        A group takes one order of its states. It has several members only where ties link them.
+        """
+        free = [
+            c
+            for c, (child, span) in enumerate(zip(self.parts, self.spans, strict=True))
+            if not child.inward(self._spreads)
+            and (self._possible[:, span] == self._possible[:, span][:, :1]).all()
+            and self._tasks[c] is not None
+            and self._tasks[c].symmetric
         ]
+        alone = [c for c in free if self._may_sort_together([c])]
+        linked = [c for c in free if c not in alone]
+        return [[c] for c in alone] + [linked] * bool(linked and self._may_sort_together(linked))
 
     @property
     def permutable(self) -> bool:
@@ -79,15 +87,15 @@ class Components:
 
     def sorting(self, model: Model) -> Sorting:
         """The likeliest of each kind of component comes first, with its states in their order."""
-        orders, said = [], []
-        for c, child in enumerate(model.component_parts()):
-            order, sorted_by = np.arange(len(child.part.state_names)), None
-            if self.sortable[c]:
-                order, sorted_by = self._tasks[c].sorting(child.part)
-            orders.append(order + self.spans[c].start)
-            said += [f"within a component, {sorted_by}"] * bool(sorted_by)
+        orders, said = [np.arange(span.start, span.stop) for span in self.spans], []
         path = next(p for p, x in self._task.declared.items() if x.axes == (COMPONENT,))
         places, shares = np.arange(len(orders)), values_of(model)[path]
+        for group in self.sortable:
+            largest = max(group, key=shares.__getitem__)
+            order, sorted_by = self._tasks[largest].sorting(model.component_parts()[largest].part)
+            said.append(f"within a component, {sorted_by}")
+            for c in group:
+                orders[c] = orders[c][order]
         for kind in np.unique(self.kinds):
             (own,) = np.nonzero(self.kinds == kind)
             places[own] = own[np.argsort(-shares[own], kind="stable")]
@@ -146,7 +154,28 @@ class Components:
             and priors[0].keys() == priors[1].keys()
             and all(are_equal(x, priors[1][path]) for path, x in priors[0].items())
             and all(np.array_equal(x[a], x[b]) for x in self._by_component())
+            and self._keeps_ties({a: self.spans[b], b: self.spans[a]})
         )
+
+    def _may_sort_together(self, group: list[int]) -> bool:
+        sizes = {self.spans[c].stop - self.spans[c].start for c in group}
+        return len(sizes) == 1 and all(
+            self._keeps_ties({c: self.spans[c].start + order for c in group})
+            for order in generators(min(sizes))
+        )
+
+    def _keeps_ties(self, changes: Mapping[int, Any]) -> bool:
+        """Whether the same entries are tied once each component in `changes` has those states."""
+        if not (groups := self._task.ties.groups):
+            return True
+        states = np.arange(self.spans[-1].stop)
+        order = np.hstack([states[changes.get(c, span)] for c, span in enumerate(self.spans)])
+        values = values_of(self._task.first.model)
+        marks = {path: groups.get(path, np.zeros(x.shape, int)) for path, x in values.items()}
+        moved = self.in_order(marks, order)
+        before, after = (np.concatenate([x[path] for path in marks], None) for x in (marks, moved))
+        pairs = np.unique([before, after], axis=1)
+        return bool(((before > 0) == (after > 0)).all()) and pairs.shape[1] == len(set(before))
 
     def _by_component(self) -> list[np.ndarray]:
         """All that was said of the membership, with the components along the first axis."""

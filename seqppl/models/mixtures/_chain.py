@@ -1,7 +1,7 @@
 """The chains of a mixture's components as one, whose transition matrix is block diagonal.
 
-Every state of a chain has as many substates as any other. So a component with fewer repeats its
-last, which already stands for any longer visit.
+Every state of a chain has as many substates as any other. So a component that has fewer gets more,
+which nothing leads to.
 """
 
 from collections.abc import Sequence
@@ -13,19 +13,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._edges import Edge, is_shared, values_of
+from seqppl.chain._lanes import Potentials
 from seqppl.chain._numerics import sum_steps
 from seqppl.chain._smoothing import Expectations
 from seqppl.chain._sparse import Pattern, Sparse, is_sparse
-from seqppl.transitions import Transitions
 
 _MOST_DENSE_BY_STEP = 2  # With more components, most of each step's matrix would be zeros.
-
-
-class Blocks(NamedTuple):
-    """A sparse edge. `places` says where each entry lies among all the components', end to end."""
-
-    pattern: Pattern
-    places: Int[Any, " E"]
 
 
 class Piece(NamedTuple):
@@ -37,72 +30,114 @@ class Piece(NamedTuple):
     substates: int
 
 
-def blocks_of(parts: Sequence[Transitions]) -> Blocks | None:
-    """None where the whole matrix is small and dense enough to serve as it is."""
-    structures = [part._structure or part.chain_structure() for part in parts]
-    sizes = [part.num_chain_states() for part in parts]
-    by_step = len(parts) > _MOST_DENSE_BY_STEP and any(part.reads_inputs for part in parts)
-    uneven = len({part.substates for part in parts}) > 1
-    if not (any(structures) or by_step or uneven or is_sparse(sum(sizes), np.square(sizes).sum())):
+class Cases(NamedTuple):
+    """Stands for `Histories` in a mixture: each of the chain's states has one of `size` cases."""
+
+    case: Int[np.ndarray, " S"]
+    size: int
+
+    def from_cases(self, x: Float[Array, "T J B"]) -> Float[Array, "T S B"]:
+        return jnp.take(x, self.case, 1, mode="clip")
+
+    def to_cases(self, x: Float[Array, "T S B"]) -> Float[Array, "T J B"]:
+        return jnp.zeros((len(x), self.size, x.shape[2]), x.dtype).at[:, self.case].add(x)
+
+
+def pattern_of(components: Sequence[Any]) -> Pattern | None:
+    """The components' entries, end to end. None if the whole matrix serves better."""
+    patterns, sizes = (
+        list(map(_own_pattern, components)),
+        [x.num_chain_states() for x in components],
+    )
+    substates = [x.substates_per_state() for x in components]
+    varies = any(x.transitions.reads_inputs or x.transitions.reads_time for x in components)
+    if not (
+        any(patterns)
+        or len(set(substates)) > 1
+        or (varies and len(components) > _MOST_DENSE_BY_STEP)
+        or is_sparse(sum(sizes), np.square(sizes).sum())
+    ):
         return None
     pairs = (
-        np.array(x.pattern[:2] if x else np.indices((size, size)), np.int32).tobytes()
-        for x, size in zip(structures, sizes, strict=True)
+        np.array(x[:2] if x else np.indices((size, size)), np.int32).tobytes()
+        for x, size in zip(patterns, sizes, strict=True)
     )
-    return _blocks(tuple(zip(pairs, sizes, (part.substates for part in parts), strict=True)))
+    return _pattern(tuple(zip(pairs, sizes, substates, strict=True)))
+
+
+def _own_pattern(component: Any) -> Pattern | None:
+    if (memory := component.histories()) is not None:
+        return memory.pattern if memory.is_sparse else None
+    structure = component.transitions._structure or component.transitions.chain_structure()
+    return structure and structure.pattern
 
 
 @lru_cache(8)
-def _blocks(components: tuple[tuple[bytes, int, int], ...]) -> Blocks:
+def _pattern(components: tuple[tuple[bytes, int, int], ...]) -> Pattern:
     """Each component gives its entries' sources and targets, its chain's size and its substates."""
-    most, columns, states, entries = max(x[2] for x in components), [], 0, 0
+    most, columns, states = max(x[2] for x in components), [], 0
     for pairs, size, substates in components:
-        source, target = np.frombuffer(pairs, np.int32).reshape(2, -1)
-        own = np.arange(len(source)), source, target
-        place, source, target = own if substates == most else _aged(*own[1:], substates, most)
-        columns.append([place + entries, source + states, target + states])
-        states, entries = states + size // substates * most, entries + len(own[0])
-    places, source, target = np.hstack(columns).astype(np.int32)
-    return Blocks(Pattern.of(source, target, states), places)
-
-
-def _aged(source: np.ndarray, target: np.ndarray, substates: int, most: int) -> tuple:
-    """The places, sources and targets of the entries, once each state counts `most` ages."""
-    (state, age), (later, later_age) = np.divmod(source, substates), np.divmod(target, substates)
-    stays = state == later
-    possible = later_age == np.where(stays, np.minimum(age + 1, substates - 1), 0)
-    place, age = (possible[:, None] & (age[:, None] == _ages(substates, most))).nonzero()
-    later_age = np.where(stays[place], np.minimum(age + 1, most - 1), 0)
-    return place, state[place] * most + age, later[place] * most + later_age
-
-
-def _ages(substates: int, most: int) -> Int[np.ndarray, " most"]:
-    """The component's own age that each of the mixture's stands for."""
-    return np.minimum(np.arange(most), substates - 1)
+        state, inner = np.divmod(np.frombuffer(pairs, np.int32).reshape(2, -1), substates)
+        columns.append(states + state * most + inner)
+        states += size // substates * most
+    source, target = np.hstack(columns)
+    return Pattern.of(source, target, states)
 
 
 def joined(
-    pieces: Sequence[Piece], log_membership: Array, blocks: Blocks | None
+    pieces: Sequence[Piece], log_membership: Array, pattern: Pattern | None
 ) -> tuple[Array, Edge, Array | None]:
     """The start, edge and stop. `log_membership` is `[C]`, or `[T, C, B]` if it follows inputs."""
-    most = max(piece.substates for piece in pieces)
-    starts, stops = [], []
+    most, starts, stops = max(piece.substates for piece in pieces), [], []
     for c, (start, _, stop, substates) in enumerate(pieces):
-        axis, share = start.ndim // 2, jnp.take(log_membership, c, log_membership.ndim // 2)
-        if substates < most:
-            first = np.arange(0, start.shape[axis], substates)[:, None]
-            own = (first + _ages(substates, most)).ravel()
-            fresh = np.arange(len(own)) % most == 0
-            start = jnp.where(fresh[:, None] if axis else fresh, start.take(own, axis), -jnp.inf)
-            stop = None if stop is None else stop[own]
-        if share.ndim:
-            start, share = start if axis else start[:, None], share[:, None]
-        starts.append(start + share)
-        stops.append(stop)
-    starts = _alike(starts, 1)
+        start = _widened(start, start.ndim // 2, substates, most, -jnp.inf)
+        if log_membership.ndim == 1:
+            starts.append(start + log_membership[c])
+        else:
+            starts.append((start[:, None] if start.ndim == 1 else start) + log_membership[:, [c]])
+        stops += [] if stop is None else [_widened(stop, 0, substates, most, -jnp.inf)]
+    starts, edge = _alike(starts, 1), _edge([piece.edge for piece in pieces], pattern)
     start = jnp.concatenate(starts, starts[0].ndim // 2)
-    edge = _edge([piece.edge for piece in pieces], blocks)
-    return start, edge, None if stops[0] is None else jnp.concatenate(stops)  # type: ignore[arg-type]
+    return start, edge, jnp.concatenate(stops) if stops else None
+
+
+def joined_chains(
+    chains: Sequence[Potentials], log_membership: Array, pattern: Pattern | None
+) -> Potentials:
+    start, edge, stop = joined(list(map(piece_of, chains)), log_membership, pattern)
+    most = max(chain.substates for chain in chains)
+    node = jnp.concatenate([_widened(x.node, 1, x.substates, most) for x in chains], 1)
+    cases: Any = _cases(chains, most) if any(x.histories for x in chains) else None
+    return Potentials(start, node, edge, stop, chains[0].steps, most, histories=cases)
+
+
+def piece_of(chain: Potentials) -> Piece:
+    return Piece(chain.start, chain.edge, chain.stop, chain.substates)
+
+
+def _cases(chains: Sequence[Potentials], most: int) -> Cases:
+    each, size = [], 0
+    for chain in chains:
+        plain = np.arange(chain.node.shape[1]) // chain.substates
+        case = plain if chain.histories is None else chain.histories.case
+        each.append(
+            size
+            + np.pad(
+                case.reshape(-1, chain.substates), ((0, 0), (0, most - chain.substates)), "edge"
+            )
+        )
+        size += int(case.max()) + 1
+    return Cases(np.concatenate(each, None), size)
+
+
+def _widened(x: Array, axis: int, substates: int, most: int, fill: Any = None) -> Array:
+    """With `most` substates to a state. Without a `fill`, the new ones repeat the last."""
+    if substates == most:
+        return x
+    by_state = x.reshape(*x.shape[:axis], -1, substates, *x.shape[axis + 1 :])
+    padding = [(0, (most - substates) * (i == axis + 1)) for i in range(by_state.ndim)]
+    how = {"mode": "edge"} if fill is None else {"constant_values": fill}
+    return jnp.pad(by_state, padding, **how).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 
 def _alike(arrays: list[Array], rank: int) -> list[Array]:
@@ -117,11 +152,10 @@ def _alike(arrays: list[Array], rank: int) -> list[Array]:
     ]
 
 
-def _edge(edges: list[Edge], blocks: Blocks | None) -> Edge:
-    if blocks is not None:
+def _edge(edges: list[Edge], pattern: Pattern | None) -> Edge:
+    if pattern is not None:
         flat = _alike([_flat(edge) for edge in edges], 1)
-        axis = flat[0].ndim // 2
-        return Sparse(jnp.concatenate(flat, axis).take(blocks.places, axis), blocks.pattern)
+        return Sparse(jnp.concatenate(flat, flat[0].ndim // 2), pattern)
     matrices = _alike(edges, 2)
     axis = int(matrices[0].ndim > 2)
     ends, rows = np.cumsum([x.shape[axis] for x in matrices]), []
@@ -138,35 +172,20 @@ def _flat(edge: Edge) -> Float[Array, " E"] | Float[Array, "T E B"]:
 
 
 def split(
-    expected: Expectations,
-    pieces: Sequence[Piece],
-    blocks: Blocks | None,
-    first: Bool[Array, "T B"],
+    expected: Expectations, pieces: Sequence[Piece], sparse: bool, first: Bool[Array, "T B"]
 ) -> list[Expectations]:
     """Each component's share of the expectations, in the shapes of its own chain."""
-    most, counts = max(piece.substates for piece in pieces), expected.edge
+    most, (length, _, width) = max(piece.substates for piece in pieces), expected.node.shape
     by_step = not all(is_shared(piece.edge) for piece in pieces)
-    entries = [_flat(piece.edge).shape[not is_shared(piece.edge)] for piece in pieces]
-    lead = (slice(None),) * by_step
-    if blocks is not None:
-        shape = (len(counts), sum(entries), counts.shape[-1]) if by_step else sum(entries)
-        counts = jnp.zeros(shape, counts.dtype).at[*lead, blocks.places].add(counts)
-    shares, state, entry = [], 0, 0
-    for (start, edge, _, substates), size in zip(pieces, entries, strict=True):
-        span = slice(state, state + start.shape[start.ndim // 2] // substates * most)
-        own = counts[*lead, span, span] if blocks is None else counts[*lead, entry : entry + size]
+    shares, state, entry, lead = [], 0, 0, (slice(None),) * by_step
+    for start, edge, _, substates in pieces:
+        states = slice(state, state + start.shape[start.ndim // 2] // substates * most)
+        entries = slice(entry, entry + _flat(edge).shape[not is_shared(edge)])
+        own = expected.edge[*lead, entries] if sparse else expected.edge[*lead, states, states]
         if by_step and is_shared(edge):
             own = sum_steps(jnp.where(jnp.expand_dims(first, range(1, own.ndim - 1)), 0, own))
-        node = _with_fewer_ages(expected.node[:, span], most, substates)
-        shares.append(Expectations(expected.log_scale, node, own.reshape(values_of(edge).shape)))
-        state, entry = span.stop, entry + size
+        node = expected.node[:, states].reshape(length, -1, most, width)[:, :, :substates]
+        node, own = node.reshape(length, -1, width), own.reshape(values_of(edge).shape)
+        shares.append(Expectations(expected.log_scale, node, own))
+        state, entry = states.stop, entries.stop
     return shares
-
-
-def _with_fewer_ages(node: Float[Array, "T S B"], most: int, substates: int) -> Array:
-    if substates == most:
-        return node
-    ages = node.reshape(len(node), -1, most, node.shape[-1])
-    oldest = ages[:, :, substates - 1 :].sum(2, keepdims=True)
-    ages = jnp.concatenate([ages[:, :, : substates - 1], oldest], 2)
-    return ages.reshape(len(node), -1, node.shape[-1])

@@ -75,6 +75,18 @@ def _require_parts(name: str, model: Any) -> None:
 
 def require_alike(components: Mapping[str, HMM]) -> None:
     """Refuse components whose likelihoods are not of the same thing."""
+    timed = [name for name, x in components.items() if x.reads_time]
+    if 0 < len(timed) < len(components):
+        raise ValueError(
+            f"Only {listing(timed)} of the components are in continuous time. A mixture cannot mix "
+            "that with discrete time, as the two read a gap between rows differently."
+        )
+    parts = [x.transitions for x in components.values()]
+    if len({(x.time_unit, x.reads_evidence, getattr(x, "whole_history", 0)) for x in parts}) > 1:
+        raise ValueError(
+            "The components must have one unit of time, and agree on what is timed exactly. "
+            "Otherwise their likelihoods are not comparable."
+        )
     ending = [name for name, x in components.items() if x.can_end]
     if 0 < len(ending) < len(components):
         raise ValueError(
@@ -95,7 +107,11 @@ class ComponentTransitions:
     def __init__(self, parts: Sequence[Transitions]) -> None:
         self._driven = [part for part in parts if part.reads_inputs]
         self.reads_inputs, self.can_end = bool(self._driven), parts[0].can_end
-        self.substates = max(part.substates for part in parts)
+        self.reads_time, self.substates = parts[0].reads_time, max(x.substates for x in parts)
+        self._scores = max(part.scores_per_state() for part in parts)
+
+    def scores_per_state(self) -> int:
+        return self._scores
 
     def __getattr__(self, name: str) -> Any:
         if name in ("input_design", "input_names", "input_centre"):

@@ -34,19 +34,24 @@ class _Inputs(NamedTuple):
 
 
 class ComponentEmissions(Emission):
-    """The states of `parts` lie end to end, and `sizes` counts those of each.
+    """The states of `parts` lie end to end, and `states` counts those of each.
+
+    Where a part reads earlier states too, its cases take the place of its states.
 
     A mixture makes this when it is asked for its emission. The parameters are the components'.
     """
 
     parts: tuple[Emission, ...] = ()
+    states: tuple[int, ...] = static()
     sizes: tuple[int, ...] = static()
 
     handles_missing: ClassVar[bool] = True
     takes_many_steps: ClassVar[bool] = True
 
-    def __init__(self, parts: Iterable[Emission], sizes: Iterable[int]) -> None:
-        self.parts, self.sizes = tuple(parts), tuple(sizes)
+    def __init__(self, parts: Iterable[Emission], states: Iterable[int]) -> None:
+        self.parts, self.states = tuple(parts), tuple(states)
+        each = zip(self.parts, self.states, strict=True)
+        self.sizes = tuple(count ** (1 + part.num_state_lags()) for part, count in each)
         self._state_count = sum(self.sizes)
 
     def describe(self) -> str:
@@ -109,6 +114,18 @@ class ComponentEmissions(Emission):
         each = zip(self._at_step(y_before, inputs_before), inputs.parts, strict=True)
         filled = [_steps.following_inputs(part, own, y, before) for (part, y, before), own in each]
         return inputs._replace(parts=filled)
+
+    def draw_observations(
+        self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
+    ) -> Any:
+        cases, firsts = (
+            np.zeros_like(path),
+            np.cumsum([(0, 0), *zip(self.states, self.sizes, strict=True)], 0),
+        )
+        for part, count, (state, case) in zip(self.parts, self.states, firsts, strict=False):
+            own = _steps.cases_along(part, (path - state).clip(0, count - 1), blank.layout.step)
+            cases = np.where(path >= state, case + own, cases)
+        return super().draw_observations(cases.astype(np.int32), rng, blank)
 
     def init(self, start: Start) -> Values:
         raise TypeError("A mixture's emission is started and fitted through its components.")
@@ -224,7 +241,7 @@ class ComponentEmissions(Emission):
 
     def min_effective_observations(self) -> Any:
         each = (part.min_effective_observations() for part in self.parts)
-        return np.concatenate(list(map(np.broadcast_to, each, self.sizes)))
+        return np.concatenate(list(map(np.broadcast_to, each, self.states)))
 
 
 def _moved_mean(part: Emission, mean: PyTree, shift: Float[Array, " D"]) -> PyTree:

@@ -1,7 +1,7 @@
 """`MixtureOf`: each sequence follows one of several models."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from seqppl.chain._lanes import Steps
+from seqppl.chain._lanes import Potentials, Steps
 from seqppl.chain._numerics import sum_steps
 from seqppl.chain._smoothing import Expectations
+from seqppl.chain._sparse import Pattern
+from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
 from seqppl.data._labels import without_labels
 from seqppl.data._sequences import Sequences
-from seqppl.emissions._encoding import require_fittable
+from seqppl.emissions._encoding import encode_arrays, require_fittable
 from seqppl.models._batch import Batch
 from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
@@ -36,16 +38,10 @@ from seqppl.parameters._origins import Held
 from seqppl.parameters._paths import Child, children_of, prefixed, replace, values_of
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import counted
+from seqppl.transitions._lanes import ChainInputs
 from seqppl.transitions._membership import MembershipLogit
 
-_PATHS = {"membership_part.probs": MEMBERSHIP, "membership_part.weight": f"{MEMBERSHIP}_weight"}
-
-
-class MixtureInputs(NamedTuple):
-    """The encoded inputs of the membership, and those of each component's chain."""
-
-    membership: Any
-    components: tuple[Any, ...]
+_PATHS = {"initial_part.probs": MEMBERSHIP, "initial_part.weight": f"{MEMBERSHIP}_weight"}
 
 
 class MixtureOf(HMM):
@@ -72,8 +68,8 @@ class MixtureOf(HMM):
 
     _components: tuple[HMM, ...] = named_parts()
     _names: tuple[str, ...] = static()
-    membership_part: MembershipLogit = eqx.field(kw_only=True, default=None)
-    _blocks: _chain.Blocks | None = compiled_only()
+    initial_part: MembershipLogit = eqx.field(kw_only=True)
+    _pattern: Pattern | None = compiled_only()
 
     # The components hold these parts, so here they are no fields.
     emission: ClassVar[Any] = property(  # type: ignore[misc]
@@ -82,7 +78,6 @@ class MixtureOf(HMM):
     transitions: ClassVar[Any] = property(  # type: ignore[misc]
         lambda self: ComponentTransitions([x.transitions for x in self._components])
     )
-    initial_part: ClassVar[Any] = property(lambda self: refuse("start"))  # type: ignore[misc]
 
     def __init__(
         self,
@@ -97,7 +92,7 @@ class MixtureOf(HMM):
         self._names, self._components = tuple(named), tuple(named.values())
         self.state_names = _names.joined(named)
         part = MembershipLogit(membership, membership_weight, inputs=inputs)
-        self.membership_part = part.with_shapes(len(named))
+        self.initial_part = part.with_shapes(len(named))
 
     @property
     def components(self) -> dict[str, Any]:
@@ -111,26 +106,30 @@ class MixtureOf(HMM):
         return component_spans(self)
 
     @property
+    def initial(self) -> Any:
+        refuse("initial distribution")
+
+    @property
     def membership(self) -> Any:
         """The probability of each component, where the inputs are at their `centre`."""
-        return self.membership_part.probs
+        return self.initial_part.probs
 
     @property
     def membership_weight(self) -> Any:
         """`[C, inputs]`, or None if no input drives the membership."""
-        return self.membership_part.weight
+        return self.initial_part.weight
 
     @property
     def centre(self) -> dict[Hashable, float]:
         """The inputs at which `membership` holds as it stands, in the order of the weights."""
-        return self.membership_part.input_centre
+        return self.initial_part.input_centre
 
     def with_parameters(self, values: Mapping[str, Any]) -> Self:
         if not isinstance(values, Mapping):
             raise TypeError(f"Expected a dict from paths to values, got {values!r:.60}.")
         for path in values:
             require_path("with_parameters", path, values_of(self))
-        *parts, membership = (x.part.with_parameters(x.inward(values)) for x in children_of(self))
+        membership, *parts = (x.part.with_parameters(x.inward(values)) for x in children_of(self))
         return self._holding(parts, membership.with_shapes(len(parts)))
 
     def rename(self, names: Any) -> Self:
@@ -139,7 +138,7 @@ class MixtureOf(HMM):
         return renamed._holding(renamed.components.values())
 
     def __repr__(self) -> str:
-        own = {"inputs": self.membership_part.input_design.argument()}
+        own = {"inputs": self.initial_part.input_design.argument()}
         own |= {MEMBERSHIP: self.membership, f"{MEMBERSHIP}_weight": self.membership_weight}
         lines = "".join(f"{name!r}: {x!r},\n" for name, x in self.components.items())
         return (
@@ -167,81 +166,115 @@ class MixtureOf(HMM):
     def _holding(
         self, components: Iterable[HMM], membership: MembershipLogit | None = None
     ) -> Self:
-        membership = membership or self.membership_part
-        return replace(self, _components=tuple(components), membership_part=membership)
+        membership = membership or self.initial_part
+        return replace(self, _components=tuple(components), initial_part=membership)
 
-    # These are traced.
+    # These are traced. A batch's `inputs` has the membership's for `initial`, and for `transition`
+    # a tuple with each component's own `inputs`.
 
     def transition_potentials(
-        self, inputs: Any = None, steps: Steps | None = None
+        self, inputs: ChainInputs | None = None, steps: Steps | None = None
     ) -> tuple[Array, Any, Array | None]:
-        log_shares = self.membership_part.potentials
-        if inputs is not None and inputs.membership is not None:
-            log_shares = jax.vmap(jax.vmap(log_shares, -1, -1))
-        return _chain.joined(
-            self._pieces(inputs, steps), log_shares(inputs and inputs.membership), self._blocks
-        )
-
-    def _pieces(self, inputs: MixtureInputs | None, steps: Steps | None) -> list[_chain.Piece]:
-        return [
-            _chain.Piece(
-                *x.transition_potentials(inputs and inputs.components[c], steps),
-                x.substates_per_state(),
-            )
-            for c, x in enumerate(self._components)
+        pieces = [
+            _chain.Piece(*x.transition_potentials(own, steps), x.substates_per_state())
+            for x, own in zip(self._components, self._own_inputs(inputs), strict=True)
         ]
+        return _chain.joined(pieces, self._log_membership(inputs), self._pattern)
+
+    def potentials(self, batch: Batch) -> Potentials:
+        self._require_room(batch, batch.steps)
+        chains = [x.potentials(own) for x, own in self._with_batches(batch)]
+        return _chain.joined_chains(chains, self._log_membership(batch.inputs), self._pattern)
 
     def statistics(self, batch: Batch, expectations: Expectations) -> Values:
-        inputs, first = batch.inputs, batch.steps.first
-        shares = _chain.split(expectations, self._pieces(inputs, batch.steps), self._blocks, first)
-        each = [
-            x.statistics(
-                batch._replace(observed=y, inputs=inputs and inputs.components[c]), shares[c]
+        each, first = self._with_batches(batch), batch.steps.first
+        pieces = [_chain.piece_of(x.potentials(own._replace(observed=None))) for x, own in each]
+        shares = _chain.split(expectations, pieces, self._pattern is not None, first)
+        sums = [x.statistics(own, share) for (x, own), share in zip(each, shares, strict=True)]
+        members = [sum_steps(jnp.where(first, share.node.sum(1), 0)) for share in shares]
+        return {"components": sums, MEMBERSHIP: jnp.stack(members)}
+
+    def _log_membership(self, inputs: ChainInputs | None) -> Array:
+        if inputs is None or inputs.initial is None:
+            return self.initial_part.potentials(None)
+        return jax.vmap(jax.vmap(self.initial_part.potentials, -1, -1))(inputs.initial)
+
+    def _own_inputs(self, inputs: ChainInputs | None) -> tuple[ChainInputs | None, ...]:
+        return (inputs and inputs.transition) or (None,) * len(self._components)
+
+    def _with_batches(self, batch: Batch) -> list[tuple[HMM, Batch]]:
+        """Each component, with the batch as it reads it."""
+        observed = batch.observed and self.emission.by_component(batch.observed)
+        if (labels := batch.labels) is not None and labels.ndim == 2:
+            codes, states = labels[:, None], jnp.arange(self.spans[-1].stop)[:, None]
+            labels = (codes < 0) | (codes == states)
+        each = zip(self._components, self.spans, self._own_inputs(batch.inputs), strict=True)
+        return [
+            (
+                x,
+                batch._replace(
+                    observed=observed and observed[c],
+                    inputs=inputs,
+                    labels=None if labels is None else labels[:, span],
+                ),
             )
-            for c, (x, y) in enumerate(
-                zip(self._components, self.emission.by_component(batch.observed), strict=True)
-            )
+            for c, (x, span, inputs) in enumerate(each)
         ]
-        members = [sum_steps(jnp.where(first, own.node.sum(1), 0)) for own in shares]
-        return {"components": each, MEMBERSHIP: jnp.stack(members)}
 
     def m_step(self, statistics: Values, current: Self) -> Values:
-        sums, best = [*statistics["components"], statistics[MEMBERSHIP]], {}
+        sums, best = [statistics[MEMBERSHIP], *statistics["components"]], {}
         for old, new, own in zip(children_of(self), children_of(current), sums, strict=True):
             best |= old.outward(old.part.m_step(own, new.part))
         return best
 
-    def chain_structure(self) -> _chain.Blocks | None:
-        return _chain.blocks_of([x.transitions for x in self._components])
+    def batch_of_arrays(self, arrays: Arrays) -> Batch:
+        each = tuple(x.batch_of_arrays(arrays).inputs for x in self._components)
+        inputs = self._joined_inputs(each, lambda x: x.traced_rows(arrays)[..., None])
+        return Batch(encode_arrays(self.emission, arrays), None, arrays.steps, inputs=inputs)
+
+    def histories(self) -> None:
+        """None, as each component has its own."""
+
+    def chain_structure(self) -> Pattern | None:
+        return _chain.pattern_of(self._components)
+
+    def substates_per_state(self) -> int:
+        return max(x.substates_per_state() for x in self._components)
 
     def num_chain_states(self) -> int:
-        return sum(self._sizes()) * self.substates_per_state()
+        return self.spans[-1].stop * self.substates_per_state()
 
     def num_transitions(self) -> int:
-        blocks = self._blocks if self.state_names is None else self.chain_structure()
-        return self.num_chain_states() ** 2 if blocks is None else blocks.places.shape[-1]
+        pattern = self._pattern if self.state_names is None else self.chain_structure()
+        return self.num_chain_states() ** 2 if pattern is None else pattern.source.shape[-1]
 
     # These run on the host.
 
-    def _inputs(self, encode: Callable[..., Any]) -> Any:
-        part, each = self.membership_part, tuple(x._inputs(encode) for x in self._components)
-        if not part.reads_inputs and all(x is None for x in each):
-            return None
-        return MixtureInputs(encode(part.input_encoder) if part.reads_inputs else None, each)
+    def packed_inputs(self, data: Sequences) -> ChainInputs | None:
+        self.initial_part.require_valid(data)
+        each = tuple(x.packed_inputs(data) for x in self._components)
+        return self._joined_inputs(each, lambda x: data.layout.pack(x.rows(data), 0))
 
-    def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> Any:
+    def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:
         each = (
             x.transition_inputs_at(rows) if x.transitions.reads_inputs else None
             for x in self._components
         )
-        return MixtureInputs(None, tuple(each))
+        return ChainInputs(tuple(each))
+
+    def _inputs(self, encode: Callable[..., Any]) -> ChainInputs | None:
+        return self._joined_inputs(tuple(x._inputs(encode) for x in self._components), encode)
+
+    def _joined_inputs(self, each: tuple, encode: Callable[..., Any]) -> ChainInputs | None:
+        own = encode(self.initial_part.input_encoder) if self.initial_part.reads_inputs else None
+        return ChainInputs(each, own) if own is not None or any(each) else None
 
     def input_designs(self) -> list[Design]:
-        own = [self.membership_part.input_design] * self.membership_part.reads_inputs
+        own = [self.initial_part.input_design] * self.initial_part.reads_inputs
         return own + [design for x in self._components for design in x.input_designs()]
 
     def _require_valid(self, data: Sequences | None) -> None:
-        self.membership_part.require_valid(data)
+        self.initial_part.require_valid(data)
         for component in self._components:
             component._require_valid(data)
 
@@ -253,12 +286,12 @@ class MixtureOf(HMM):
 
     def matched_to(self, data: Sequences) -> Self:
         matched = (x.matched_to(data) for x in self._components)
-        return self._holding(matched, self.membership_part.matched_to(data))
+        return self._holding(matched, self.initial_part.matched_to(data))
 
     def adapted_to(self, data: Sequences) -> Self:
         """Labels go by the mixture's names, so the components see none."""
         named = {name: x.adapted_to(without_labels(data)) for name, x in self.components.items()}
-        adapted = self._holding(named.values(), self.membership_part.matched_to(data))
+        adapted = self._holding(named.values(), self.initial_part.matched_to(data))
         require_fittable(adapted.emission, data)
         return replace(adapted, state_names=_names.joined(named))
 
@@ -275,17 +308,21 @@ class MixtureOf(HMM):
         return self._holding(each)
 
     def with_origins(self, data: Sequences | None, held: Held | None = None) -> Self:
-        *parts, membership = children_of(self)
+        membership, *parts = children_of(self)
         each = [x.part.with_origins(data, held and held.under(x.prefix[:-1])) for x in parts]
         if data is None or held is None:
             return self._holding(each)
-        own = Held(membership.inward(held.fixed), membership.inward(held.priors), held.l1, held.l2)
+        own = held._replace(
+            fixed=membership.inward(held.fixed),
+            priors=membership.inward(held.priors),
+            tied=set(membership.inward(dict.fromkeys(held.tied))),
+        )
         return self._holding(each, membership.part.with_origins_for_fit(data, own))
 
     def init(self, start: Start) -> Values:
         values, shares = _starts.component_starts(self, start)
-        own = self.membership_part.init(start) | {"probs": shares}
-        return values | children_of(self)[-1].outward(own)
+        own = self.initial_part.init(start) | {"probs": shares}
+        return values | children_of(self)[0].outward(own)
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         """A component's axes take its name, as they run over its own states, symbols and inputs."""
@@ -293,7 +330,7 @@ class MixtureOf(HMM):
         return {path: _names.with_axes_of(path, own) for path, own in declared.items()}
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
-        names = self.membership_part.axis_names() | {"component": self._names}
+        names = self.initial_part.axis_names() | {"component": self._names}
         return names | self._gathered(lambda x: x.axis_names())
 
     def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:

@@ -47,7 +47,9 @@ def component_starts(model: Any, start: Start) -> tuple[Values, Float[np.ndarray
             rows = None
         guess = started(component, own, attempt, rng, rows)
         scores = guess.infer(data)._mixture.emission_scores().astype(float)
-        values |= prefixed(name, values_of(guess) | _towards(component, guess, data, scores, members))
+        values |= prefixed(
+            name, values_of(guess) | _towards(component, guess, data, scores, members)
+        )
         best = scores.max(1) if best is None else np.maximum(best, scores.max(1))
     return values, 0.8 * sizes / len(data) + 0.2 / len(named)
 

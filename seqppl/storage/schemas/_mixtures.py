@@ -13,8 +13,8 @@ def _check_mixture(model: Any) -> None:
     if model.state_names is None:  # The form that compiled code sees has no names.
         return
     count = len(named_components(list(model._components), model._names))
-    require(model.membership_part._num_states == count, "The membership is of other components")
-    model.membership_part.with_shapes(count)
+    require(model.initial_part._num_states == count, "The membership is of other components")
+    model.initial_part.with_shapes(count)
     require(sum(model._sizes()) == len(model.state_names), "The states are not the components'")
     _names.checked(model, model.state_names)
 
@@ -23,10 +23,10 @@ SCHEMAS = [
     Schema(
         "MixtureOf",
         "models.mixtures._mixture_of",
-        "components=_components names=_names membership=membership_part",
+        "components=_components names=_names membership=initial_part",
         extends=MODEL,
-        unsaved="_blocks",
-        make=lambda keys: {"_blocks": None},
+        unsaved="_pattern",
+        make=lambda keys: {"_pattern": None},
         check_unstacked=_check_mixture,
     ),
     Schema("MembershipLogit", "transitions._membership", extends=INITIAL),

@@ -213,7 +213,11 @@ _MATRIX = Schema(
     ),
 )
 INITIAL = Schema(
-    "Initial", "transitions._initial", "probs weight is_stationary at_first_step", extends=_STATE_DISTRIBUTION, defaults={"at_first_step": False}
+    "Initial",
+    "transitions._initial",
+    "probs weight is_stationary at_first_step",
+    extends=_STATE_DISTRIBUTION,
+    defaults={"at_first_step": False},
 )
 SCHEMAS = [
     _HMM,
