@@ -19,6 +19,7 @@ from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing
 
 _SAMPLE = 4000
+_SAMPLE_OF_MOVES = 32_000  # It takes more rows to see which of two rare states comes first.
 _MANY_GROUPS = 256  # The time of k-means++ grows with their square.
 _WINDOW = np.arange(-4, 5)
 
@@ -41,7 +42,9 @@ def guess_emission(
     `one_way` that it may skip some, but never goes back. `among` limits the rows that count.
     """
     source = read_once(emission, data)
-    picked = _subsample(source.seen if among is None else np.intersect1d(source.seen, among), rng)
+    rows = source.seen if among is None else np.intersect1d(source.seen, among)
+    one_way = one_way and not in_order and labels is None and states <= _MANY_GROUPS
+    picked = _subsample(rows, rng, _SAMPLE_OF_MOVES if one_way else _SAMPLE)
     possible = None
     if labels is not None and labels.ndim == 2:
         possible, labels = labels, np.where(labels.sum(1) == 1, labels.argmax(1), -1)
@@ -120,8 +123,10 @@ def _with_observations(emission: Emission, start: Start) -> Start:
     return replace(start, rows=rows, weights=weights, observations=own.values, inputs=own.inputs)
 
 
-def _subsample(rows: Int[np.ndarray, " n"], rng: np.random.Generator) -> Int[np.ndarray, " m"]:
-    return rows if len(rows) <= _SAMPLE else np.sort(rng.choice(rows, _SAMPLE, replace=False))
+def _subsample(
+    rows: Int[np.ndarray, " n"], rng: np.random.Generator, most: int = _SAMPLE
+) -> Int[np.ndarray, " m"]:
+    return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
 
 
 def _group(
@@ -161,11 +166,16 @@ def _by_position(
 def _by_time(
     data: Sequences, picked: Int[np.ndarray, " n"], groups: Int[np.ndarray, " n"], states: int
 ) -> Int[np.ndarray, " n"]:
-    """The groups, numbered so that each tends to come before the later ones in a sequence."""
+    """The groups, numbered so that each comes after those that lead to it in the sequences."""
+    from scipy.sparse.csgraph import shortest_path
+
     sequence = data.layout.sequence[picked]
-    moves = (sequence[1:] == sequence[:-1]) & (groups[1:] != groups[:-1])
-    left, entered = (np.bincount(x[moves], minlength=states) for x in (groups[:-1], groups[1:]))
-    return ((entered + 0.5) / (left + entered + 1)).argsort(kind="stable").argsort()[groups]
+    moves = np.zeros((states, states))
+    np.add.at(moves, (groups[:-1], groups[1:]), (np.diff(sequence) == 0) & (np.diff(groups) != 0))
+    earlier = np.isfinite(shortest_path(moves > 2 * moves.T, unweighted=True)).sum(0)
+    entered = (moves.sum(0) + 0.5) / (moves.sum(0) + moves.sum(1) + 1)
+    rarity = -np.bincount(groups, minlength=states)  # Of two that end a path, the rarer goes last.
+    return np.lexsort([rarity, entered.round(1), earlier]).argsort()[groups]
 
 
 def k_means(
