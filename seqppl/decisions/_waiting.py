@@ -13,11 +13,10 @@ from jaxtyping import Array, Float, Int
 from seqppl.chain import _log_space
 from seqppl.chain._lanes import Message, Time, at
 from seqppl.data._packing import Layout
+from seqppl.models._held import has_rates
 from seqppl.models._hmm import HMM
-from seqppl.parameters._overrides import is_overridden
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._mixture import ChainMixture
-from seqppl.transitions import Continuous
 from seqppl.transitions._within_gaps import gaps_of
 
 Rows = Float[np.ndarray, " N"]
@@ -36,8 +35,7 @@ class Waiting(NamedTuple):
 
 def require_rates(model: Any) -> None:
     """Only the rates tell what happens between two rows."""
-    part = model.transitions if isinstance(model, HMM) else None
-    if not isinstance(part, Continuous) or is_overridden(part, "potentials"):
+    if not (isinstance(model, HMM) and has_rates(model)):
         raise TypeError(
             "ChangeTime prices the time between rows, which takes an HMM with the rates of "
             f"transitions.Continuous, and this is {model.describe()}. To price rows instead, give "

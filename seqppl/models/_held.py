@@ -4,8 +4,9 @@ from typing import Any
 
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import Module, children_of, replace, with_children
-from seqppl.transitions import Transitions
+from seqppl.transitions import Continuous, Transitions
 
 
 def matched_parts(model: Module, states: int, data: Sequences) -> Module:
@@ -37,6 +38,13 @@ def timed_parts(model: Any) -> list[Any]:
             [part] * part.reads_time if isinstance(part, Transitions) else timed_parts(part)
         )
     ]
+
+
+def has_rates(model: Any) -> bool:
+    """Whether `model.transitions` gives the rates of a chain in continuous time."""
+    parts = timed_parts(model)
+    plain = all(isinstance(x, Continuous) and not is_overridden(x, "potentials") for x in parts)
+    return bool(parts) and plain and hasattr(getattr(model, "transitions", None), "input_encoder")
 
 
 def without_origins(part: Module) -> Module:

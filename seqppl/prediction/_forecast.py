@@ -21,7 +21,7 @@ from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction import _queries
-from seqppl.prediction._future import future_of, rewound
+from seqppl.prediction._future import future_of, inputs_or_first, rewound
 from seqppl.prediction._times_ahead import even_times, time_ahead, timed_future, up_to_future
 from seqppl.runtime._arguments import counted, whole_number, within_memory
 
@@ -64,6 +64,7 @@ def forecast(
     if found.model.reads_time:
         future = timed_future(found.model, data, steps, at, after, inputs)
     else:
+        inputs = inputs_or_first(found.model, data, steps, inputs)
         future = future_of(data, steps, inputs, found.model.input_designs())
     return Forecast(
         found, data, future, whole_number("samples", samples), whole_number("seed", seed, 0)

@@ -53,6 +53,18 @@ def blank_future(data: Sequences, layout: Layout, known: Inputs | None, times: A
     return data._with(layout=layout, _observations=nothing, _inputs=known, _times=times, **blank)
 
 
+def inputs_or_first(model: Any, data: Sequences, steps: int | None, given: Any) -> Any:
+    """Those that were `given`. If only a mixture's membership reads any, the first step's do."""
+    parts = model.component_parts()
+    idle = parts and model.input_designs() and not any(x.part.input_designs() for x in parts)
+    if given is not None or steps is None or not idle or not data.lengths.all():
+        return given
+    within_memory("This forecast", 32 * len(data) * whole_number("steps", steps))
+    layout = Layout(np.full(len(data), steps))
+    rows = data._features().rows(data.layout.starts[layout.sequence])
+    return Sequences(labels=[[None]])._with(layout=layout, _labels=None, _inputs=rows)
+
+
 def rewound(
     data: Sequences, future: Sequences, origin: Int[np.ndarray, " S"], memory: int
 ) -> Sequences:

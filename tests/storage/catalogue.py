@@ -288,6 +288,12 @@ def objects():
             em.WrappedCauchy([0, 3], 0.5),
             sp.Sequences(pd.Series(pd.Categorical(["a"], ["b", "a", "c"], ordered=True))),
         ],
+        "mixture": sp.MixtureOf(
+            [sp.HMM(2, em.Poisson()), sp.HSMM(2, em.Poisson(), em.Poisson())],
+            ["plain", "timed"],
+            ["age"],
+            membership=[0.3, 0.7],
+        ),
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
@@ -374,6 +380,7 @@ RESULTS = {
     "far tagger": lambda x: _model(x, FAR_LABELS),
     "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
     "memory": lambda x: (repr(x), x[2].history),
+    "mixture": lambda x: (repr(x), x.states, x.membership),
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
     "drifting": lambda x: (x.update(1.4), x.log_likelihood),
     "own parts": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
@@ -392,6 +399,7 @@ FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
 FIRST_FORMAT["ties"] = 6
+FIRST_FORMAT["mixture"] = 6
 """For the objects that earlier fixtures lack."""
 
 

@@ -15,11 +15,10 @@ from seqppl.checks.implied._process import Process
 from seqppl.checks.implied._settings import Setting, input_row, read_by
 from seqppl.data._sequences import Sequences
 from seqppl.models._fitted import Fitted
-from seqppl.parameters._overrides import is_overridden
+from seqppl.models._held import has_rates
 from seqppl.parameters._precision import compiled_form
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._compiled import compiled
-from seqppl.transitions import Continuous
 from seqppl.transitions._intervals import Interval
 from seqppl.transitions._lanes import ChainInputs
 
@@ -104,7 +103,7 @@ def edges_of(
 
 def require_rates(model: Any) -> None:
     part = model.transitions
-    if model.reads_time and (not isinstance(part, Continuous) or is_overridden(part, "potentials")):
+    if model.reads_time and not has_rates(model):
         raise TypeError(
             f"This needs the rates of a chain in continuous time, and {type(part).__name__} writes "
             "its own potentials. Subclass transitions.Continuous, and write generator instead."

@@ -45,12 +45,14 @@ class Cases(NamedTuple):
 
 def pattern_of(components: Sequence[Any]) -> Pattern | None:
     """The components' entries, end to end. None if the whole matrix serves better."""
+    if components[0].transitions.reads_time:  # What happens between rows takes a whole matrix.
+        return None
     patterns, sizes = (
         list(map(_own_pattern, components)),
         [x.num_chain_states() for x in components],
     )
     substates = [x.substates_per_state() for x in components]
-    varies = any(x.transitions.reads_inputs or x.transitions.reads_time for x in components)
+    varies = any(x.transitions.reads_inputs for x in components)
     if not (
         any(patterns)
         or len(set(substates)) > 1

@@ -1,18 +1,16 @@
-"""What may be a mixture's component, what each is called, and what they share."""
+"""What may be a mixture's component, and what each is called."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from string import ascii_uppercase
-from typing import Any, NoReturn
+from typing import Any
 
-from seqppl.data._design import Design
 from seqppl.data._labels import SEPARATOR
 from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
 from seqppl.models._states import require_few
 from seqppl.parameters._given import distinct_names
 from seqppl.runtime._arguments import counted, listing, whole_number
-from seqppl.transitions import Transitions
 
 MEMBERSHIP = "membership"
 
@@ -97,32 +95,3 @@ def require_alike(components: Mapping[str, HMM]) -> None:
     if len(set(widths.values())) > 1:
         found = ", ".join(f"{name!r} has {counted(n, 'channel')}" for name, n in widths.items())
         raise ValueError(f"The components must read the same observations, but {found}.")
-
-
-class ComponentTransitions:
-    """What can be said of all the components' transitions at once. Anything else is refused."""
-
-    left_to_right = is_compact = False
-
-    def __init__(self, parts: Sequence[Transitions]) -> None:
-        self._driven = [part for part in parts if part.reads_inputs]
-        self.reads_inputs, self.can_end = bool(self._driven), parts[0].can_end
-        self.reads_time, self.substates = parts[0].reads_time, max(x.substates for x in parts)
-        self._scores = max(part.scores_per_state() for part in parts)
-
-    def scores_per_state(self) -> int:
-        return self._scores
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("input_design", "input_names", "input_centre"):
-            if len({part.input_design for part in self._driven}) == 1:
-                return getattr(self._driven[0], name)
-            if not self._driven:
-                return {"input_design": Design(False), "input_names": []}.get(name, {})
-        refuse(f"{name} of its transitions")
-
-
-def refuse(what: str) -> NoReturn:
-    raise AttributeError(
-        f"A mixture has no single {what}. Ask each of its components, as in model.components['A']."
-    )

@@ -67,20 +67,17 @@ class ComponentEmissions(Emission):
             for c, part in enumerate(self.parts)
         ]
 
-    def _scored(self, y: Array, inputs: _Inputs) -> list[tuple[Emission, Array, PyTree]]:
-        y = y if inputs.scored is None else jnp.where(inputs.scored[..., None], y, jnp.nan)
-        return self._at_step(y, inputs)
-
     def by_component(self, observed: Observed) -> list[Observed]:
-        """A batch's observations, as each part alone scores them."""
+        """A batch's observations, as each part reads them."""
         steps = observed.mapped(lambda x: jnp.moveaxis(x, -1, 1))
         return [
             Observed.of(y, own).mapped(lambda x: jnp.moveaxis(x, 1, -1))
-            for _, y, own in self._scored(steps.values, steps.inputs)
+            for _, y, own in self._at_step(steps.values, steps.inputs)
         ]
 
     def log_prob(self, y: Float[Array, "*steps D"], inputs: Any) -> Float[Array, "*steps K"]:
-        return jnp.concatenate([_steps.step_log_prob(*x) for x in self._scored(y, inputs)], -1)
+        each = jnp.concatenate([_steps.step_log_prob(*x) for x in self._at_step(y, inputs)], -1)
+        return each if inputs.scored is None else jnp.where(inputs.scored[..., None], each, 0)
 
     def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
         return jnp.vstack([_steps.step_cdf(*x, strict) for x in self._at_step(y, inputs)])

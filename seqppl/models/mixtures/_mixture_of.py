@@ -1,17 +1,14 @@
 """`MixtureOf`: each sequence follows one of several models."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from textwrap import indent
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
-import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from seqppl.chain._lanes import Potentials, Steps
-from seqppl.chain._numerics import sum_steps
 from seqppl.chain._smoothing import Expectations
 from seqppl.chain._sparse import Pattern
 from seqppl.data._arrays import Arrays
@@ -23,14 +20,10 @@ from seqppl.models._batch import Batch
 from seqppl.models._hmm import HMM
 from seqppl.models._model import Model
 from seqppl.models._states import Order, component_spans
-from seqppl.models.mixtures import _chain, _names, _starts
-from seqppl.models.mixtures._components import (
-    MEMBERSHIP,
-    ComponentTransitions,
-    named_components,
-    refuse,
-)
+from seqppl.models.mixtures import _chain, _lanes, _names, _starts
+from seqppl.models.mixtures._components import MEMBERSHIP, named_components
 from seqppl.models.mixtures._emission import ComponentEmissions
+from seqppl.models.mixtures._transitions import ComponentTransitions, refuse
 from seqppl.parameters._declaration import Parameter, Values, compiled_only, named_parts, static
 from seqppl.parameters._fixed import require_path
 from seqppl.parameters._given import shown
@@ -138,15 +131,10 @@ class MixtureOf(HMM):
         return renamed._holding(renamed.components.values())
 
     def __repr__(self) -> str:
-        own = {"inputs": self.initial_part.input_design.argument()}
-        own |= {MEMBERSHIP: self.membership, f"{MEMBERSHIP}_weight": self.membership_weight}
+        own = {"inputs": self.initial_part.input_design.argument(), MEMBERSHIP: self.membership}
+        rest = "".join(f", {x}" for x in shown(own | {"membership_weight": self.membership_weight}))
         lines = "".join(f"{name!r}: {x!r},\n" for name, x in self.components.items())
-        return (
-            ", ".join(
-                ["MixtureOf({" + f"\n{lines[:-1]}".replace("\n", "\n    ") + "\n}", *shown(own)]
-            )
-            + ")"
-        )
+        return f"MixtureOf({{\n{indent(lines, '    ')}}}{rest})"
 
     def describe(self) -> str:
         each = {name: x.describe() for name, x in zip(self._names, self._components, strict=True)}
@@ -169,61 +157,23 @@ class MixtureOf(HMM):
         membership = membership or self.initial_part
         return replace(self, _components=tuple(components), initial_part=membership)
 
-    # These are traced. A batch's `inputs` has the membership's for `initial`, and for `transition`
-    # a tuple with each component's own `inputs`.
+    # These are traced.
 
     def transition_potentials(
         self, inputs: ChainInputs | None = None, steps: Steps | None = None
     ) -> tuple[Array, Any, Array | None]:
-        pieces = [
-            _chain.Piece(*x.transition_potentials(own, steps), x.substates_per_state())
-            for x, own in zip(self._components, self._own_inputs(inputs), strict=True)
-        ]
-        return _chain.joined(pieces, self._log_membership(inputs), self._pattern)
+        return _lanes.transition_potentials(self, inputs, steps)
 
     def potentials(self, batch: Batch) -> Potentials:
         self._require_room(batch, batch.steps)
-        chains = [x.potentials(own) for x, own in self._with_batches(batch)]
-        return _chain.joined_chains(chains, self._log_membership(batch.inputs), self._pattern)
+        return _lanes.potentials(self, batch)
 
-    def statistics(self, batch: Batch, expectations: Expectations) -> Values:
-        each, first = self._with_batches(batch), batch.steps.first
-        pieces = [_chain.piece_of(x.potentials(own._replace(observed=None))) for x, own in each]
-        shares = _chain.split(expectations, pieces, self._pattern is not None, first)
-        sums = [x.statistics(own, share) for (x, own), share in zip(each, shares, strict=True)]
-        members = [sum_steps(jnp.where(first, share.node.sum(1), 0)) for share in shares]
-        return {"components": sums, MEMBERSHIP: jnp.stack(members)}
+    def statistics(self, batch: Batch, expectations: Expectations) -> Any:
+        return _lanes.statistics(self, batch, expectations)
 
-    def _log_membership(self, inputs: ChainInputs | None) -> Array:
-        if inputs is None or inputs.initial is None:
-            return self.initial_part.potentials(None)
-        return jax.vmap(jax.vmap(self.initial_part.potentials, -1, -1))(inputs.initial)
-
-    def _own_inputs(self, inputs: ChainInputs | None) -> tuple[ChainInputs | None, ...]:
-        return (inputs and inputs.transition) or (None,) * len(self._components)
-
-    def _with_batches(self, batch: Batch) -> list[tuple[HMM, Batch]]:
-        """Each component, with the batch as it reads it."""
-        observed = batch.observed and self.emission.by_component(batch.observed)
-        if (labels := batch.labels) is not None and labels.ndim == 2:
-            codes, states = labels[:, None], jnp.arange(self.spans[-1].stop)[:, None]
-            labels = (codes < 0) | (codes == states)
-        each = zip(self._components, self.spans, self._own_inputs(batch.inputs), strict=True)
-        return [
-            (
-                x,
-                batch._replace(
-                    observed=observed and observed[c],
-                    inputs=inputs,
-                    labels=None if labels is None else labels[:, span],
-                ),
-            )
-            for c, (x, span, inputs) in enumerate(each)
-        ]
-
-    def m_step(self, statistics: Values, current: Self) -> Values:
-        sums, best = [statistics[MEMBERSHIP], *statistics["components"]], {}
-        for old, new, own in zip(children_of(self), children_of(current), sums, strict=True):
+    def m_step(self, statistics: Any, current: Self) -> Values:
+        best: Values = {}
+        for old, new, own in zip(children_of(self), children_of(current), statistics, strict=True):
             best |= old.outward(old.part.m_step(own, new.part))
         return best
 
@@ -255,19 +205,12 @@ class MixtureOf(HMM):
         each = tuple(x.packed_inputs(data) for x in self._components)
         return self._joined_inputs(each, lambda x: data.layout.pack(x.rows(data), 0))
 
-    def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:
-        each = (
-            x.transition_inputs_at(rows) if x.transitions.reads_inputs else None
-            for x in self._components
-        )
-        return ChainInputs(tuple(each))
-
     def _inputs(self, encode: Callable[..., Any]) -> ChainInputs | None:
         return self._joined_inputs(tuple(x._inputs(encode) for x in self._components), encode)
 
     def _joined_inputs(self, each: tuple, encode: Callable[..., Any]) -> ChainInputs | None:
         own = encode(self.initial_part.input_encoder) if self.initial_part.reads_inputs else None
-        return ChainInputs(each, own) if own is not None or any(each) else None
+        return self.transitions.joined_inputs(each, own)
 
     def input_designs(self) -> list[Design]:
         own = [self.initial_part.input_design] * self.initial_part.reads_inputs
