@@ -10,11 +10,30 @@ from scipy.linalg import block_diag
 from scipy.special import logsumexp, softmax
 
 import seqppl as sp
-from seqppl.emissions import Autoregressive, Categorical, Gaussian, Observed, Poisson
+from seqppl.emissions import (
+    Autoregressive,
+    Categorical,
+    Censored,
+    Gaussian,
+    Observed,
+    Poisson,
+    Silent,
+)
 from seqppl.transitions import Continuous
 from tests.enumeration import Paths, log
 from tests.marks import thorough
-from tests.mixtures.cases import COUNTS, DATA, MOVES, SHARES, STEADY, X, Y, log_joint, log_prior, mixed
+from tests.mixtures.cases import (
+    COUNTS,
+    DATA,
+    MOVES,
+    SHARES,
+    STEADY,
+    X,
+    Y,
+    log_joint,
+    log_prior,
+    mixed,
+)
 
 MODEL = mixed(COUNTS, STEADY)
 CHAIN = {"initial": [0.5, 0.5], "transition": MOVES}
@@ -167,6 +186,25 @@ def test_continuous_time():
     assert_allclose(sp.forecast(model, data, after=[2]).posterior.marginals()[0].sum(), 1, 1e-5)
 
 
+@pytest.mark.thorough
+def test_silent_states_and_censored_readings():
+    ending = {"initial": [1, 0], "transition": [[0.7, 0.3], [0, 1]]}
+    marked = [sp.HMM(2, Silent(Gaussian([x], 1), {1: 999}), **ending) for x in (0, 9)]
+    drawn = sp.MixtureOf(marked, membership=SHARES).simulate(5, 40)
+    labels, y = np.ravel(drawn.labels), np.ravel(drawn.observations)
+    assert_allclose(
+        [y[labels == x].mean() for x in ("A.0", "A.1", "B.0", "B.1")], [0, 999, 9, 999], atol=0.5
+    )
+    capped = [
+        sp.HMM(1, Censored(Gaussian(x, 1), upper=1), initial=[1], transition=[[1]]) for x in (0, 2)
+    ]
+    model, means = sp.MixtureOf(capped, membership=SHARES), np.array([0, 2])
+    shares = softmax(np.log(SHARES) + stats.norm.logsf(1, means))
+    beyond = stats.truncnorm.mean(1 - means, np.inf, means)
+    filled = sp.impute(model, [[1.0]], censored=True).observations[0]
+    assert_allclose(filled, [shares @ beyond], rtol=0.03)
+
+
 def test_parameters_and_names():
     changed = MODEL.with_parameters({"A.emission.rate": [2, 3], "membership": [0.1, 0.9]})
     assert changed.components["A"].emission.rate.tolist() == [2, 3]
@@ -177,7 +215,9 @@ def test_parameters_and_names():
 
 
 def letters(symbols):
-    return sp.HMM(1, Categorical([[0.5, 0.5]], symbols=list(symbols)), initial=[1], transition=[[1]])
+    return sp.HMM(
+        1, Categorical([[0.5, 0.5]], symbols=list(symbols)), initial=[1], transition=[[1]]
+    )
 
 
 @pytest.mark.parametrize(
@@ -192,7 +232,10 @@ def letters(symbols):
         ("timed exactly", lambda: sp.MixtureOf([illness(1), illness(1, exact=["dead"])])),
         ("Give final to all", lambda: sp.MixtureOf([COUNTS, sp.HMM(1, Poisson(), final=True)])),
         ("membership must sum to 1", lambda: sp.MixtureOf(COUNTS, 2, membership=[1, 1])),
-        ("same symbols", lambda: sp.MixtureOf([letters("ab"), letters("ba")], membership=SHARES).infer([["a"]])),
+        (
+            "same symbols",
+            lambda: sp.MixtureOf([letters("ab"), letters("ba")], membership=SHARES).infer([["a"]]),
+        ),
         ("keep their places", lambda: MODEL.reorder(["B.0", "A.low", "A.high"])),
         ("'A' is a component", lambda: MODEL.rename({"A": "first"})),
         ("must be a MixtureOf", lambda: sp.membership(COUNTS, DATA)),

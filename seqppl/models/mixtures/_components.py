@@ -91,6 +91,17 @@ def require_alike(components: Mapping[str, HMM]) -> None:
             f"Only {listing(ending)} of the components score a sequence's length too, so their "
             "likelihoods are not comparable. Give final to all of them or to none."
         )
+    emissions = [x.emission for x in components.values()]
+    if (
+        len(
+            {(x.circular_channels(), x.auxiliary_channels(), x.bound_channels()) for x in emissions}
+        )
+        > 1
+    ):
+        raise ValueError(
+            "The components must read the same observations, but they disagree on which are "
+            "angles or censored."
+        )
     widths = {name: n for name, x in components.items() if (n := x.emission.num_channels())}
     if len(set(widths.values())) > 1:
         found = ", ".join(f"{name!r} has {counted(n, 'channel')}" for name, n in widths.items())

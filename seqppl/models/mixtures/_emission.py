@@ -115,14 +115,15 @@ class ComponentEmissions(Emission):
     def draw_observations(
         self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
     ) -> Any:
-        cases, firsts = (
-            np.zeros_like(path),
-            np.cumsum([(0, 0), *zip(self.states, self.sizes, strict=True)], 0),
-        )
-        for part, count, (state, case) in zip(self.parts, self.states, firsts, strict=False):
-            own = _steps.cases_along(part, (path - state).clip(0, count - 1), blank.layout.step)
-            cases = np.where(path >= state, case + own, cases)
-        return super().draw_observations(cases.astype(np.int32), rng, blank)
+        drawn: Any = None
+        for part, count, first in zip(self.parts, self.states, self._firsts(), strict=True):
+            own = part.draw_observations((path - first).clip(0, count - 1), rng, blank)
+            drawn = own if drawn is None else np.where(path[:, None] >= first, own, drawn)
+        return drawn
+
+    def _firsts(self) -> list[int]:
+        """The position of each part's first state."""
+        return np.cumsum([0, *self.states[:-1]]).tolist()
 
     def init(self, start: Start) -> Values:
         raise TypeError("A mixture's emission is started and fitted through its components.")
@@ -138,8 +139,7 @@ class ComponentEmissions(Emission):
             return first.read(data)
         source, *rest = (read_once(part, data) for part in self.parts)
         for other in rest:
-            differs = (source.values != other.values) & ~np.isnan(source.values + other.values)
-            differs |= np.isnan(source.values) != np.isnan(other.values)
+            differs = ~np.isclose(source.values, other.values, 0, 0, equal_nan=True)
             for row, d in np.argwhere(differs)[:1]:
                 raise ValueError(
                     "The components read the observation at "
@@ -232,6 +232,22 @@ class ComponentEmissions(Emission):
 
     def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
         return self.parts[0].channel_symbols()
+
+    def silent_states(self) -> tuple[int, ...]:
+        each = zip(self.parts, self._firsts(), strict=True)
+        return tuple(first + k for part, first in each for k in part.silent_states())
+
+    def circular_channels(self) -> tuple[int, ...]:
+        return self.parts[0].circular_channels()
+
+    def auxiliary_channels(self) -> tuple[int, ...]:
+        return self.parts[0].auxiliary_channels()
+
+    def bound_channels(self) -> tuple[int, ...]:
+        return self.parts[0].bound_channels()
+
+    def censored_cells(self, data: Sequences) -> Bool[np.ndarray, "N D"]:
+        return self.parts[0].censored_cells(data)
 
     def scores_per_state(self) -> int:
         return max(part.scores_per_state() for part in self.parts)

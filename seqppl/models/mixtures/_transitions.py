@@ -57,6 +57,13 @@ class ComponentTransitions:
 
     # In continuous time, these are as for `Continuous`.
 
+    @property
+    def exact_codes(self) -> tuple[int, ...]:
+        each = zip(self._parts, self._spans(), strict=True)
+        return tuple(
+            span.start + k for x, span in each for k in getattr(x, "exact_codes", None) or ()
+        )
+
     def rates_at(self, inputs: Float[Array, "n F"] | None) -> Float[Array, "K K #n"]:
         blocks = [part.rates_at(_own(part, inputs)) for part in self._parts]
         size = self._spans()[-1].stop
