@@ -118,6 +118,7 @@ class ComponentEmissions(Emission):
         drawn: Any = None
         for part, count, first in zip(self.parts, self.states, self._firsts(), strict=True):
             own = part.draw_observations((path - first).clip(0, count - 1), rng, blank)
+            own = own[:, None] if own.ndim == 1 else own
             drawn = own if drawn is None else np.where(path[:, None] >= first, own, drawn)
         return drawn
 

@@ -5,6 +5,7 @@ from typing import Any
 from seqppl.models.mixtures import _names
 from seqppl.models.mixtures._components import named_components
 from seqppl.storage._schema import Schema, require
+from seqppl.storage.schemas._emissions import EMISSION
 from seqppl.storage.schemas._models import INITIAL
 from seqppl.storage.schemas._parameters import MODEL
 
@@ -28,6 +29,9 @@ SCHEMAS = [
         unsaved="_pattern",
         make=lambda keys: {"_pattern": None},
         check_unstacked=_check_mixture,
+    ),
+    Schema(
+        "ComponentEmissions", "models.mixtures._emission", "parts states sizes", extends=EMISSION
     ),
     Schema("MembershipLogit", "transitions._membership", extends=INITIAL),
 ]
