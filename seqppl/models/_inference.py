@@ -1,5 +1,6 @@
 """From a model with concrete values and its data to the chains that a posterior queries."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
         substates=substates,
         origin=observation_origin(model),
         timed=model if model.reads_time else None,
-        angles=circular_columns(model, data),
+        angles=partial(circular_columns, model, data),
         hidden_substates=model.writes_chain and substates > 1,
     )
 

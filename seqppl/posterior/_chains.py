@@ -38,7 +38,7 @@ class PackedChains:
     - `groups` holds each lane's group, if the model has parameters that are `ByGroup`.
     - `timed` is the user's model if that is in continuous time, and else None.
     - `origin` is what the model and the batch measure each channel's observations from.
-    - `angles` are the columns of the observations that hold angles.
+    - `angles` finds the columns of the observations that hold angles.
     """
 
     model: _queries.Model
@@ -53,7 +53,7 @@ class PackedChains:
     origin: Float[np.ndarray, " D"] | float = 0
     hidden_substates: bool = False
     timed: Any = None
-    angles: tuple[int, ...] = ()
+    angles: Callable[[], tuple[int, ...]] = tuple
 
     @property
     def layout(self) -> Layout:

@@ -254,7 +254,7 @@ class Posterior:
 
     def _angles(self) -> list[Hashable]:
         """The names of the channels that hold angles."""
-        return [self._data.channel_names()[d] for d in self._mixture.chains.angles]
+        return [self._data.channel_names()[d] for d in self._mixture.chains.angles()]
 
     def _time_name(self) -> str:
         return "step" if self._data._times is None else str(self._data._times.name)

@@ -15,8 +15,10 @@ from seqppl.emissions._fields import first_field
 from seqppl.emissions.wrappers._links import link_of
 from seqppl.parameters._declaration import Values
 from seqppl.runtime._arguments import counted, listing, warn
+from seqppl.transitions._distribution import StepInputs
 from seqppl.transitions._hazards import NOTICEABLE, tail_error
-from seqppl.transitions._inputs import InputEncoder
+from seqppl.transitions._inputs import InputEncoder, JoinedEncoder
+from seqppl.transitions._transitions import Transitions
 
 Duration = Family | Regression
 
@@ -45,9 +47,27 @@ def usual_family(duration: Duration) -> Family:
     return duration.family_at() if isinstance(duration, Regression) else duration
 
 
-def input_encoder(duration: Regression) -> InputEncoder:
-    """Compiled code takes the regressors less their origin."""
-    return InputEncoder(duration.input_designs()[0], duration.input_origin())
+def input_fields(between: Transitions, duration: Duration) -> Values:
+    """A step's inputs are those of `between`, and then the durations', less their origin."""
+    if not isinstance(duration, Regression):
+        return {x: getattr(between, x) for x in ("inputs", "input_encoder", "reads_inputs")}
+    encoder = InputEncoder(duration.input_designs()[0], duration.input_origin())
+    if between.reads_inputs:
+        names = between.input_names, duration.inputs
+        encoder = JoinedEncoder.of([between.input_encoder, encoder], names)
+    return {"inputs": encoder.design.chosen, "input_encoder": encoder, "reads_inputs": True}
+
+
+def split(
+    between: Transitions, duration: Duration, inputs: StepInputs
+) -> tuple[StepInputs, StepInputs]:
+    """A step's inputs as those of `between`, and those of the durations."""
+    if inputs is None or not isinstance(duration, Regression):
+        return inputs, None
+    others = len(inputs) - (width := duration.weight.shape[-1])
+    if others < 0 or (others > 0) != between.reads_inputs:
+        raise ValueError(f"duration.weight has {width} columns, and needs one for each input.")
+    return inputs[:others] if others else None, inputs[others:]
 
 
 def input_centre(duration: Regression) -> dict[Hashable, float]:

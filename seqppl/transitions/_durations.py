@@ -47,7 +47,6 @@ from seqppl.transitions._hazards import (
     tail_error,
     too_long,
 )
-from seqppl.transitions._inputs import JoinedEncoder
 from seqppl.transitions._matrix import Matrix
 from seqppl.transitions._structure import Structure, visit_structure
 from seqppl.transitions._successors import (
@@ -111,7 +110,7 @@ class Durations(Transitions):
         require_duration(duration)
         self.duration = duration
         self.between = between if isinstance(between, Transitions) else Matrix(between)
-        self.inputs = self._input_fields()["inputs"]
+        self.inputs = driven.input_fields(self.between, duration)["inputs"]
         if self.between.reads_time:
             raise ValueError("Durations count steps, so between them nothing can read time.")
         if self.between.can_end or self.between.substates > 1:
@@ -136,7 +135,7 @@ class Durations(Transitions):
 
     def potentials(self, inputs: StepInputs) -> Float[Array, "S S"]:
         within_memory(f"longest={self.longest:,}", 64 * self.num_chain_states() ** 2)
-        choosing, lasting = self._split(inputs)
+        choosing, lasting = driven.split(self.between, self.duration, inputs)
         edge = step_potentials(self.between, choosing)
         edge = (
             widened(edge, self.between.successor_table(), -jnp.inf)
@@ -157,7 +156,9 @@ class Durations(Transitions):
             if self.between.is_compact
             else entries
         )
-        return self.between.statistics(entries, self._split(inputs)[0])
+        return self.between.statistics(
+            entries, driven.split(self.between, self.duration, inputs)[0]
+        )
 
     def chain_structure(self) -> Structure | None:
         if is_overridden(self, "potentials", "statistics") or not self._num_states:
@@ -172,7 +173,7 @@ class Durations(Transitions):
     def entry_potentials(self, inputs: StepInputs) -> Float[Array, " E"]:
         assert self._structure is not None
         table, places, _ = self._structure
-        choosing, lasting = self._split(inputs)
+        choosing, lasting = driven.split(self.between, self.duration, inputs)
         rows = table_potentials(self.between, table, choosing)
         staying = table == np.arange(len(table))[:, None]
         stay, leave = self._hazards((staying & (rows > -jnp.inf)).any(1), lasting)
@@ -181,7 +182,12 @@ class Durations(Transitions):
     def entry_statistics(self, counts: Float[Array, " E"], inputs: StepInputs) -> PyTree:
         assert self._structure is not None
         changes = counts[self.num_chain_states() :].reshape(-1, self.longest).sum(1)
-        return table_statistics(self.between, self._structure, changes, self._split(inputs)[0])
+        return table_statistics(
+            self.between,
+            self._structure,
+            changes,
+            driven.split(self.between, self.duration, inputs)[0],
+        )
 
     def compacted(self) -> Self:
         between = self.between.compacted()
@@ -331,27 +337,9 @@ class Durations(Transitions):
     def _around(self, between: Transitions, duration: Duration | None = None) -> Self:
         """With other parts, whose inputs and order of the states are its own."""
         part = replace(self, between=between, duration=duration or self.duration)
-        return replace(part, left_to_right=between.left_to_right, **part._input_fields())
-
-    def _input_fields(self) -> Values:
-        """A step's inputs are those of `between`, and then those of the durations."""
-        between = self.between
-        if not isinstance(self.duration, Regression):
-            return {x: getattr(between, x) for x in ("inputs", "input_encoder", "reads_inputs")}
-        encoder = driven.input_encoder(self.duration)
-        if between.reads_inputs:
-            names = between.input_names, self.duration.inputs
-            encoder = JoinedEncoder.of([between.input_encoder, encoder], names)
-        return {"inputs": encoder.design.chosen, "input_encoder": encoder, "reads_inputs": True}
-
-    def _split(self, inputs: StepInputs) -> tuple[StepInputs, StepInputs]:
-        """The inputs of `between`, and those of the durations."""
-        if inputs is None or not isinstance(self.duration, Regression):
-            return inputs, None
-        others = len(inputs) - (width := self.duration.weight.shape[-1])
-        if others < 0 or (others > 0) != self.between.reads_inputs:
-            raise ValueError(f"duration.weight has {width} columns, and needs one for each input.")
-        return inputs[:others] if others else None, inputs[others:]
+        return replace(
+            part, left_to_right=between.left_to_right, **driven.input_fields(between, part.duration)
+        )
 
     def _hazards(
         self, absorbing: Bool[Array, " K"], inputs: StepInputs

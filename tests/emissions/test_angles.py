@@ -83,6 +83,7 @@ def test_a_reversal_is_no_outlier_and_results_follow_the_datas_range():
     assert (ahead.samples()[0] > np.pi).all()
 
 
+@pytest.mark.thorough
 def test_a_plot_keeps_the_history_on_the_forecasts_turn():
     axes = sp.forecast(one_state(em.VonMises(3.1, 20)), ANGLES, 1).plot()
     history = axes[0].lines[0]
@@ -91,9 +92,9 @@ def test_a_plot_keeps_the_history_on_the_forecasts_turn():
     plt.close("all")
 
 
-@pytest.mark.parametrize("start", [thorough(-2.5)])
-def test_a_fit_carries_a_circular_field_across_pi(start):
-    fit = sp.fit_gradient(one_state(Heading(start, 1)), (ANGLES - 0.3) % TURN, restarts=1)
+@pytest.mark.thorough
+def test_a_fit_carries_a_circular_field_across_pi():
+    fit = sp.fit_gradient(one_state(Heading(-2.5, 1)), (ANGLES - 0.3) % TURN, restarts=1)
     kappa, mean, _ = stats.vonmises.fit(ANGLES - 0.3, fscale=1)
     assert_allclose(
         [fit.model.emission.direction, fit.model.emission.kappa], [[mean], [kappa]], 1e-2

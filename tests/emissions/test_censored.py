@@ -155,9 +155,9 @@ def test_a_fit_to_flagged_lifetimes_is_scipys(fitter):
     assert_allclose([found.concentration[0], found.scale[0]], [shape, scale], rtol=3e-3)
 
 
-@pytest.mark.parametrize("offset", [thorough(1e9)])
-def test_a_tobit_regression_far_from_zero_reads_each_steps_limit(offset):
-    rng = np.random.default_rng(0)
+@pytest.mark.thorough
+def test_a_tobit_regression_far_from_zero_reads_each_steps_limit():
+    rng, offset = np.random.default_rng(0), 1e9
     frame = pd.DataFrame(
         {"x": rng.normal(size=2000), "limit": rng.choice([0.1, 0.7], 2000) + offset}
     )

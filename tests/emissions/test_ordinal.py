@@ -8,7 +8,6 @@ from scipy.special import expit
 
 import seqppl as sp
 from seqppl import emissions as em
-from tests.marks import thorough
 
 LEVELS = ["none", "mild", "bad", "awful"]
 PAIN = pd.Series(pd.Categorical(["bad", "none", None, "mild"], LEVELS, ordered=True), name="pain")
@@ -27,6 +26,7 @@ def test_the_levels_are_those_of_an_ordered_categorical_in_its_order():
     data = sp.Sequences.from_frame(frame, observations=["age", "pain"])
     assert both.adapted_to(2, data)["pain"].levels == tuple(LEVELS)
     assert blank.adapted_to(2, sp.Sequences([[10, 2, 5]])).levels == (2, 5, 10)
+    assert blank.adapted_to(2, sp.Sequences([["10", "2", "5"]])).levels == ("2", "5", "10")
     shares = np.diff([0, *expit(np.array([0, 1, 3]) - 0.5), 1])
     found = one_state(em.Ordinal(0.5, [1, 2])).log_likelihood(PAIN)
     assert_allclose(found, np.log(shares[:3]).sum(), rtol=1e-5)
@@ -47,7 +47,16 @@ def test_levels_that_are_unknown_are_refused(family, values, message):
         sp.fit_em(sp.HMM(2, family), values)
 
 
-@pytest.mark.parametrize("link", [thorough("logit"), thorough("probit")])
+@pytest.mark.thorough
+def test_levels_that_the_data_lacks_stay_possible():
+    model = one_state(em.Ordinal(levels=range(6), link="probit"))
+    fit = sp.fit_gradient(model, [[1, 2, 4, 4, 2, 1, 2, 4] * 3], restarts=1)
+    assert_allclose(fit.log_likelihood, 6 * np.log(1 / 4) + 18 * np.log(3 / 8), atol=0.01)
+    assert -120 < fit.model.log_likelihood([[0, 3, 5]]) < -20
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("link", ["logit", "probit"])
 def test_a_regression_has_statsmodels_estimates(link):
     ordinal_model = pytest.importorskip("statsmodels.miscmodels.ordinal_model")
     rng = np.random.default_rng(0)

@@ -1,6 +1,8 @@
 """Ordered categories."""
 
+import math
 from collections.abc import Hashable
+from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -23,12 +25,14 @@ from seqppl.emissions.families._incomplete import normal_tails
 from seqppl.emissions.families._located import LOG_ROOT_TWO_PI
 from seqppl.emissions.families._symbolic import Symbolic, codes_in
 from seqppl.parameters._declaration import Parameter, Values, host_only, parameter
+from seqppl.parameters._floors import PSEUDOCOUNT
 from seqppl.parameters._given import distinct_names, require_shape, spread_to
 from seqppl.parameters._paths import replace
 from seqppl.runtime._arguments import listing, one_of, plain
 
 _NOISE_SD = {"logit": 1.8, "probit": 1.0}
 _MOST_LEVELS = 1000
+_WIDEST = 8  # In sds of the noise. A level beyond such a gap is very rare, but still possible.
 _NARROW = 3e-3  # Between cutpoints as close as this, a difference of probabilities loses digits.
 
 
@@ -74,8 +78,16 @@ class Ordinal(Symbolic):
         )
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
+        """If the data lacks the lowest or highest levels, the gaps towards them are bounded."""
         declared = super().declarations(data)
-        return declared | {"gaps": declared["gaps"]._replace(tied=1)}
+        gaps, last = declared["gaps"]._replace(tied=1), self._num_symbols() - 1
+        if data is not None and len(seen := (source := read_once(self, data)).rows[source.seen]):
+            inner, bottom, top = np.arange(1, last), seen.min(), seen.max()
+            endless = (inner <= bottom) & (bottom > 0) | (inner >= top) & (top < last)
+            if endless.any():
+                most = _NOISE_SD[self.link] * np.where(endless, _WIDEST, 100 * _WIDEST)
+                gaps = gaps._replace(constraint=constraints.interval(PSEUDOCOUNT / len(seen), most))
+        return declared | {"gaps": gaps}
 
     def _num_symbols(self) -> int:
         if getattr(self.gaps, "ndim", 0):
@@ -103,7 +115,8 @@ class Ordinal(Symbolic):
         return {"symbol": levels, "level": levels[1:-1]}
 
     def with_shapes(self, states: int, channels: int | None = None) -> Self:
-        location, gaps = self.location, self.gaps
+        location: Any = self.location
+        gaps = self.gaps
         if location is not None:
             location = spread_to("emission.location", location, (states,))
         if gaps is not None:
@@ -122,13 +135,10 @@ class Ordinal(Symbolic):
         found, ordered = codes_in(data)[1], data.levels(0)
         if ordered and set(found) <= set(ordered):
             levels = _checked_levels(ordered)
-        elif not all(isinstance(x, Real) for x in found):
-            raise ValueError(
-                f"The order of {listing(found)} is not known. List them from lowest to highest "
-                "with Ordinal(levels=...), or make the column an ordered pandas categorical."
-            )
+        elif self.gaps is not None and all(isinstance(x, Real) for x in found):
+            levels = self.axis_names()["symbol"]
         else:
-            levels = _checked_levels(found) if self.gaps is None else self.axis_names()["symbol"]
+            levels = _checked_levels(_in_numerical_order(found))
         if self.gaps is not None and len(levels) != self._num_symbols():
             raise ValueError(
                 f"emission.gaps is for {self._num_symbols()} levels, but the data has "
@@ -163,6 +173,17 @@ class Ordinal(Symbolic):
     def guess(self, mean: np.ndarray, sd: np.ndarray) -> Values:
         gaps = np.full((*mean.shape, self._num_symbols() - 2), self._first_gap())
         return {"location": mean, "gaps": gaps}
+
+
+def _in_numerical_order(found: tuple[Any, ...]) -> tuple[Hashable, ...]:
+    """Text has an order only if it spells different numbers."""
+    with suppress(TypeError, ValueError):
+        if len({float(x) for x in found if math.isfinite(float(x))}) == len(found):
+            return tuple(sorted(found, key=float))
+    raise ValueError(
+        f"The order of {listing(found)} is not known. List them from lowest to highest "
+        "with Ordinal(levels=...), or make the column an ordered pandas categorical."
+    )
 
 
 def _checked_levels(levels: tuple[Hashable, ...]) -> tuple[Hashable, ...]:

@@ -1,6 +1,6 @@
 """Observations that are known only to lie within bounds."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace as replace_fields
 from functools import partial
 from typing import Any, Self
@@ -266,7 +266,7 @@ class Censored(Bounded):
     @shortcut("sort_key")
     def sort_keys(self) -> Iterator[SortKey]:
         for key in self.family.sort_keys():
-            slopes = key.slopes
-            yield key._replace(
-                slopes=slopes and (lambda data, own=slopes: own(self._stand_ins(data)))
-            )  # type: ignore[misc]
+            yield key._replace(slopes=key.slopes and partial(self._on_stand_ins, key.slopes))
+
+    def _on_stand_ins(self, function: Callable[[Sequences], Any], data: Sequences) -> Any:
+        return function(self._stand_ins(data))

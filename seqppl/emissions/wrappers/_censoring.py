@@ -29,7 +29,7 @@ _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over the unit interval
 
 def layers(emission: Emission) -> list[Any]:
     """The emission, the family that it is built on, and so on."""
-    return [emission, *(layers(emission.family) if isinstance(emission, Wrapper) else [])]  # type: ignore[arg-type]
+    return [emission, *(layers(emission.family) if isinstance(emission, Wrapper) else [])]
 
 
 def require_cdf(emission: Any) -> None:

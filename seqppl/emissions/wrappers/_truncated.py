@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from seqppl.emissions._tails import Tails, log_mass, within
 
@@ -39,9 +39,9 @@ class Truncated(NamedTuple):
     low: Row
     high: Row
 
-    def quantile(self, log_odds: Array) -> Row:
+    def quantile(self, log_odds: ArrayLike) -> Row:
         """By bisection among all floats, whose order is that of their bits."""
-        start, end = self._ends()
+        (start, end), log_odds = self._ends(), jnp.asarray(log_odds)
         before, after = jax.nn.log_sigmoid(-log_odds), jax.nn.log_sigmoid(log_odds)
         lower, upper = (
             jnp.logaddexp(before + a, after + b) for a, b in zip(start, end, strict=True)
