@@ -11,6 +11,7 @@ from seqppl.checks._overcounting import Residuals
 from seqppl.checks._predictive import predictive
 from seqppl.checks._prevalence import prevalence
 from seqppl.checks._report import Report
+from seqppl.checks._states_used import states_used
 from seqppl.checks.implied._quantity import Quantity
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "residuals",
     "sequence_accuracy",
     "span_scores",
+    "states_used",
     "stationary",
     "token_scores",
     "trade_off",

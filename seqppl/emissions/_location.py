@@ -23,7 +23,7 @@ from seqppl.parameters._paths import replace, values_of
 from seqppl.parameters._precision import compiled_form
 from seqppl.runtime._compiled import compiled
 
-SEE_OBSERVATIONS = ("log_prob", "sample", "statistics", "m_step", "mean", "cdf")
+SEE_OBSERVATIONS = ("log_prob", "sample", "statistics", "m_step", "mean", "cdf", "log_prior")
 """A subclass that overrides one of these expects the user's units, and so takes no origin."""
 
 # Float32 holds the sums of these numbers exactly.

@@ -34,12 +34,14 @@ def guess_emission(
     in_order: bool = False,
     one_way: bool = False,
     among: Int[np.ndarray, " n"] | None = None,
+    in_use: int | None = None,
 ) -> Values:
     """A value for each parameter, with the states in the order that suits what is known.
 
     `labels` are codes, or a mask of the possible states.
     `in_order` says that each sequence passes through the states from first to last, and
     `one_way` that it may skip some, but never goes back. `among` limits the rows that count.
+    With `in_use`, only so many states share out the rows, and the others copy them.
     """
     source = read_once(emission, data)
     rows = source.seen if among is None else np.intersect1d(source.seen, among)
@@ -54,8 +56,11 @@ def guess_emission(
     def guess(groups: np.ndarray) -> Values:
         weights = np.full((len(groups), states), 0.1 / len(groups))  # So that no state is empty.
         weights[np.arange(len(groups)), groups] += 1
+        weights = weights[:, np.arange(states) % in_use] if in_use else weights
         return starting_values(emission, Start(states, data, rng, attempt, picked, weights))
 
+    if in_use:
+        return guess(_group(emission, in_use, data, picked, attempt // states, rng))
     if in_order:
         groups = _by_position(data, picked, np.sort(rng.random(states - 1)) if attempt else states)
         return guess(

@@ -20,7 +20,6 @@ from seqppl.models._model import Model
 from seqppl.parameters._blocks import Entries, untied
 from seqppl.parameters._copies import followers
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._compiled import compiled
 
@@ -64,7 +63,7 @@ def _l1_units(problem: Problem, huber_widths: Values) -> Float[np.ndarray, " n"]
 
 def regulariser(problem: Problem, penalty: Penalty, model: Model) -> Float[Array, ""]:
     """All of the objective but the misfit: the penalties, less the log prior."""
-    total = -problem.space.log_prior(values_of(model))
+    total = -problem.log_prior(model)
     values = model.penalised_values(problem.batch)
     for path, follows in followers(problem.space.copies).items():  # A shared value counts once.
         values = values | {path: jnp.where(follows, 0, values[path])}

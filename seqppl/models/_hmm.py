@@ -384,9 +384,10 @@ class HMM(Model):
         return declared
 
     def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
-        if not self.initial_part.is_stationary or self.initial is None:
-            return {}
-        return {"initial": (Parameter(constraints.simplex, ("state",)), self.initial)}
+        derived = super().derived_parameters()
+        if self.initial_part.is_stationary and self.initial is not None:
+            derived["initial"] = Parameter(constraints.simplex, ("state",)), self.initial
+        return derived
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         if (table := self.successors) is None:

@@ -32,6 +32,7 @@ Build = Callable[..., Model]
 def hmm_start(model: Any, start: Start, build: Build) -> Values:
     """The emission's start is made once: after the others, or as soon as one asks for a path."""
     count, data = start.states, start.data
+    start = dataclasses.replace(start, in_use=_in_use(model, start))
 
     @cache
     def emission() -> Values:
@@ -41,7 +42,15 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         labels = label_constraints(model.state_names, data)
         order = model.transitions.left_to_right, _is_one_way(model.transitions.between_visits())
         guess = guess_emission(
-            model.emission, count, data, labels, start.attempt, start.rng, *order, start.rows
+            model.emission,
+            count,
+            data,
+            labels,
+            start.attempt,
+            start.rng,
+            *order,
+            start.rows,
+            start.in_use,
         )
         return {name: guess[name] if x is None else x for name, x in given.items()}
 
@@ -93,6 +102,21 @@ def at_origins_for_fit(model: Any, data: Sequences, held: Held) -> Any:
 def _is_one_way(part: Transitions) -> bool:
     source, target = part.possible_transitions().nonzero()
     return bool((source <= target).all() and (source < target).any())
+
+
+def _in_use(model: Any, start: Start) -> int | None:
+    """Where states may be spare, the attempts try each number of them, a wide range first.
+
+    All are in use if labels or given values say what the states are.
+    """
+    if not model.transitions.leaves_states_spare:
+        return None
+    given = [x for x in values_of(model.emission).values() if np.ndim(x)]
+    labels = label_constraints(model.state_names, start.data)
+    if labels is not None or any((x != x[0]).any() for x in given):
+        return None
+    spread = np.geomspace(min(2, start.states), start.states, 5).round().astype(int).tolist()
+    return [*dict.fromkeys([*spread, *range(1, start.states)])][start.attempt % start.states]
 
 
 def _sticky(part: Transitions) -> Any:

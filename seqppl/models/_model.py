@@ -31,7 +31,7 @@ from seqppl.models._states import (
     renamed,
     with_names,
 )
-from seqppl.parameters._declaration import EMITTING, STATE_AXES, Parameter, Values, host_only
+from seqppl.parameters._declaration import EMITTING, STATE_AXES, Values, host_only
 from seqppl.parameters._given import new_names, shown, state_order
 from seqppl.parameters._origins import Held
 from seqppl.parameters._overrides import shortcut
@@ -372,10 +372,6 @@ class Model(Part):
     def component_parts(self) -> list[Child]:
         """For a mixture, the models that a sequence may follow. Their states lie end to end."""
         return []
-
-    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
-        """For a summary: by path, the declaration and value of what follows from the parameters."""
-        return {}
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         """Further tables for a fit's summary, by title."""

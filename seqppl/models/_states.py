@@ -102,7 +102,9 @@ def custom_parts(part: Any) -> Iterator[list[str]]:
 
     Such a method may single out a state, whatever the axes say. The package's own never do.
     """
-    if is_overridden(part, "log_prob", "potentials", "generator", "chain", "default_priors"):
+    if is_overridden(
+        part, "log_prob", "potentials", "generator", "chain", "default_priors", "log_prior"
+    ):
         yield list(values_of(part))
         return
     for child in children_of(part):

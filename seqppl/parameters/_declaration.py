@@ -58,6 +58,7 @@ class Parameter(NamedTuple):
     - `corner` is for a penalised parameter that origins move, so that its 0 lies on no coordinate.
       It is the width over which L1's corner is rounded off, by entry. Infinity marks an intercept,
       whose width the fitter chooses.
+    - `replaceable` lets a fitter's `priors` take the place of `prior`.
     """
 
     constraint: constraints.Constraint
@@ -79,6 +80,9 @@ class Parameter(NamedTuple):
     redundant: Callable[[Collection[str]], np.ndarray] | None = None
     offset: float = 0
     corner: np.ndarray | None = None
+    joint: bool = False
+    auxiliary: bool = False
+    replaceable: bool = False
 
     @property
     def is_probability(self) -> bool:
@@ -108,6 +112,8 @@ def parameter(
     poolable: bool = True,
     network: bool = False,
     joins: str | None = None,
+    joint: bool = False,
+    auxiliary: bool = False,
 ) -> Any:
     """Declare a field of a model or of a part, and the NumPyro constraint on its values.
 
@@ -129,6 +135,8 @@ def parameter(
     - `poolable` says that the value may vary by group.
     - `network` marks a neural network's weights, which take smaller steps.
     - `joins` names another parameter, whose rows of probabilities this one ends.
+    - `joint` says that its prior is in the part's `log_prior`, and that it takes no other.
+    - `auxiliary` leaves it out of summaries and diagnostics, for the part's `derived_parameters`.
 
     >>> import seqppl as sp
     >>> class Laplace(sp.emissions.Emission):
@@ -152,6 +160,8 @@ def parameter(
         separable=separable,
         poolable=poolable,
         network=network,
+        joint=joint,
+        auxiliary=auxiliary,
     )
     return eqx.field(default=None, metadata={"parameter": declared})
 

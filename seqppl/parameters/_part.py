@@ -48,6 +48,9 @@ class Part(QuickModule):
     shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Each method that a subclass may write for speed, and the methods that it then bypasses."""
 
+    leaves_states_spare: ClassVar[bool] = False
+    """Whether its prior is meant to leave states unused, so that an empty one is no fault."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "shortcuts" not in vars(cls):  # The class that lists them has the general methods.
@@ -142,6 +145,26 @@ class Part(QuickModule):
         for child in children_of(self):
             priors |= child.outward(child.part.default_priors(data))
         return priors
+
+    def log_prior(self) -> Float[Array, ""] | float:
+        """Traced. The log density of the `joint` parameters, given the part's others.
+
+        It holds in every fitter, which adds those of all the parts.
+        """
+        return 0.0
+
+    def sample_prior(self, rng: np.random.Generator) -> Values:
+        """The `joint` parameters by name, drawn from `log_prior`. Values have an axis of draws."""
+        raise NotImplementedError
+
+    def sampler_start(self) -> Values:
+        """Of a part with a `log_prior`: any values that a sampler needs in place of a mode's."""
+        return {}
+
+    def derived_parameters(self) -> dict[str, tuple[Parameter, Any]]:
+        """For a summary: by path, the declaration and value of what follows from the parameters."""
+        found = (x.outward(x.part.derived_parameters()) for x in children_of(self))
+        return {path: x for own in found for path, x in own.items()}
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         """The names along each axis, for summaries. An axis that is left out is numbered."""

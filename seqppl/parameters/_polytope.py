@@ -32,10 +32,10 @@ def rescaled(counts: Counts, mass: Mass, logs: Logs, xp: Any = jnp) -> Logs:
 
 @jax.custom_jvp
 def projected(counts: Counts, mass: Mass, logs: Logs) -> Logs:
-    def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(carry: tuple) -> tuple:
         return _improved(counts, mass, carry[0], jnp), carry[1] + 1
 
-    def goes_on(carry: tuple[Array, Array]) -> Array:
+    def goes_on(carry: tuple) -> Array:
         return ~_is_solved(counts, mass, carry[0], jnp) & (carry[1] < _MOST_STEPS)
 
     return lax.while_loop(goes_on, step, (logs, np.int32(0)))[0]

@@ -22,6 +22,7 @@ class Start:
     For an emission, some `rows` of the data have been shared out among the states: `weights` holds
     each state's share of each row, `observations` their values and `inputs` what the part reads.
     For transitions, `inputs` covers every row, and `guess_path()` guesses each row's state.
+    If they leave states spare, only the first `in_use` states should be reachable in this start.
     """
 
     states: int
@@ -33,6 +34,7 @@ class Start:
     observations: Float[np.ndarray, "n D"] | None = None
     inputs: Any = None
     guess_path: Callable[[], Int[np.ndarray, " N"]] | None = None
+    in_use: int | None = None
 
 
 def starting_values(part: Any, start: Start, *sizes: int, others: Values | None = None) -> Values:

@@ -155,7 +155,7 @@ class TiedRows(QuickModule):
 
     def _projected(self, logs: Unknowns) -> Unknowns:
         solve = _polytope.projected if self.coupled else _polytope.rescaled
-        return solve(self.counts, self.mass, logs)  # type: ignore[operator]
+        return solve(self.counts, self.mass, logs)
 
 
 class RowTies(NamedTuple):
@@ -228,13 +228,17 @@ def _joined(by_path: Mapping[str, RowTies], name: Callable[..., str]) -> TiedRow
     index = np.setdiff1d(np.arange(size), basis)
     gauge = np.linalg.solve(counts[:, basis] / weights[basis], counts[:, index] / weights[index]).T
     return TiedRows(
-        tuple(layouts),
-        *map(as_working_dtype, (counts, mass, start)),
-        index,
-        basis,
-        as_working_dtype(gauge),
-        first,
-        *map(as_working_dtype, (exponent[first], alpha[first], 0)),
+        layouts=tuple(layouts),
+        counts=as_working_dtype(counts),
+        mass=as_working_dtype(mass),
+        start=as_working_dtype(start),
+        index=index,
+        basis=basis,
+        gauge=as_working_dtype(gauge),
+        first=first,
+        exponent=as_working_dtype(exponent[first]),
+        concentration=as_working_dtype(alpha[first]),
+        floor=as_working_dtype(0),
         paths=tuple(by_path),
         coupled=coupled,
     )

@@ -75,8 +75,8 @@ def checked_ties(
             "probability of 0 or 1, a reference for the others, or without effect. Give it a 0 "
             "in tied."
         )
-    first = np.unique(np.append(0, ties), return_index=True, return_inverse=True)
-    first = np.where(ties > 0, (first[1] - 1)[first[2][1:]], np.arange(len(ties)))
+    _, places, which = np.unique(ties, return_index=True, return_inverse=True)
+    first = np.where(ties > 0, places[which], np.arange(len(ties)))
     kinds = table.column({path: _kind(declared[path]) for path in keys})
     for i in np.flatnonzero(kinds != kinds[first])[:1]:
         raise ValueError(
@@ -213,7 +213,8 @@ def _kind(own: Parameter) -> str:
 
 def _require_whole_matrices(table: _Table, ties: Int[np.ndarray, " n"]) -> None:
     """With single entries tied, the others could not range freely and keep the matrix positive."""
-    places, seen = table.split(np.arange(len(ties))), {}
+    places = table.split(np.arange(len(ties)))
+    seen: dict[int, tuple[int, ...]] = {}
     for path in (path for path in places if _is_covariance(table.declared[path])):
         size = places[path].shape[-1]
         for matrix in places[path].reshape(-1, size, size)[:, *np.triu_indices(size)]:

@@ -9,6 +9,7 @@ from seqppl.transitions._higher_order import HigherOrder
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._matrix import Matrix
 from seqppl.transitions._regression import Regression
+from seqppl.transitions._sticky_hdp import StickyHDP
 from seqppl.transitions._transitions import Transitions
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "Initial",
     "Matrix",
     "Regression",
+    "StickyHDP",
     "Transitions",
 ]

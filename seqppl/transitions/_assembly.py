@@ -21,9 +21,9 @@ from seqppl.transitions._durations import Durations
 from seqppl.transitions._higher_order import HigherOrder
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._matrix import Matrix
-from seqppl.transitions._probabilities import require_one_stationary, stationary
+from seqppl.transitions._probabilities import require_one_stationary
 from seqppl.transitions._successors import MOST_DENSE_STATES
-from seqppl.transitions._transitions import Transitions, square_matrix
+from seqppl.transitions._transitions import Transitions
 
 
 def require_state_order(states: tuple[Hashable, ...], **tables: Any) -> None:
@@ -67,6 +67,8 @@ def chosen_parts(
     else:
         raise ValueError("Transitions of a higher order take no final.")
     _require_plain_if_higher(transition)
+    if initial is None and transition.leaves_states_spare:
+        initial = "stationary"  # A free start would give each first visit a spare state at no cost.
     initial = initial if isinstance(initial, Initial) else Initial(initial)
     if initial.is_stationary and transition.can_end:
         raise ValueError("A chain that ends has no stationary start. Give initial or leave it out.")
@@ -97,9 +99,9 @@ def initial_probs(initial: Initial, transitions: Transitions) -> Any:
     if any(x is None for x in needed):
         return None
     if is_traced(transitions):
-        return stationary(square_matrix(compiled_form(transitions)))
+        return compiled_form(transitions).stationary_start()
     with jax.core.eval_context():
-        return np.asarray(stationary(square_matrix(compiled_form(transitions))))
+        return np.asarray(compiled_form(transitions).stationary_start())
 
 
 def starting_values(part: StateDistribution, start: Start) -> Values:

@@ -21,8 +21,7 @@ from seqppl.transitions._distribution import (
 from seqppl.transitions._first_step import stationary_starts
 from seqppl.transitions._initial import Initial
 from seqppl.transitions._intervals import Interval, lane_intervals
-from seqppl.transitions._probabilities import stationary
-from seqppl.transitions._transitions import Transitions, square_matrix
+from seqppl.transitions._transitions import Transitions
 
 Lanes = Float[Array, "T F B"] | Interval | None
 Mask = Bool[Array, "T B"]
@@ -66,7 +65,7 @@ def chain_potentials(
             transitions, inputs.transition, steps and steps.first & steps.real
         )
     elif initial.is_stationary:
-        start = safe_log(stationary(square_matrix(transitions)))
+        start = safe_log(transitions.stationary_start())
     else:
         start = _potentials(initial, inputs.initial, steps and steps.first & steps.real)
     if (substates := transitions.substates) > 1:

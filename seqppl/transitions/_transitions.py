@@ -26,6 +26,7 @@ from seqppl.transitions._distribution import (
     step_potentials,
 )
 from seqppl.transitions._intervals import Interval
+from seqppl.transitions._probabilities import stationary
 from seqppl.transitions._structure import Structure, plain_structure
 from seqppl.transitions._successors import Successors, Table, narrowed, require_dense, widened
 
@@ -169,6 +170,10 @@ class Transitions(StateDistribution):
                 "Give initial as probabilities or leave it out, or define constant_matrix."
             )
         return jnp.exp(step_potentials(self, None))
+
+    def stationary_start(self) -> Float[Array, " K"]:
+        """The first state's probabilities, where they are to follow from the transitions."""
+        return stationary(square_matrix(self))
 
     def possible_transitions(self) -> Possible:
         """False for each transition that is known to be impossible. Sparse, if the part is."""

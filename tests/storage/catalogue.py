@@ -182,6 +182,9 @@ def objects():
         "ties": sp.sample_prior(
             poisson, COUNTS, tied={"emission.rate": [1, 1], "transition": 2 * np.eye(2)}, draws=4
         ),
+        "sticky HDP": sp.sample_prior(
+            sp.HMM(2, em.Poisson(), transition=sp.transitions.StickyHDP(kappa=9)), COUNTS, draws=4
+        ),
         "filter": _streamed(sp.Filter(nuts, lag=2), [12, None, 30]),
         "lagged filter": _streamed(sp.Filter(sp.fit_em(lagged, DRIVEN, restarts=1)), [1.0, 0.5]),
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
@@ -346,6 +349,7 @@ RESULTS = {
     "prior": lambda x: x.summary().to_frame(),
     "tied prior": lambda x: x.samples,
     "ties": lambda x: x.samples,
+    "sticky HDP": lambda x: x.samples,
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
@@ -400,6 +404,7 @@ FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
 FIRST_FORMAT["ties"] = 6
 FIRST_FORMAT["mixture"] = 6
+FIRST_FORMAT |= dict.fromkeys(["ties", "sticky HDP"], 6)
 """For the objects that earlier fixtures lack."""
 
 

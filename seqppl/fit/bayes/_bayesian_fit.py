@@ -17,8 +17,9 @@ from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._new_groups import resampled
 from seqppl.fit.bayes._priors import prior_draws
 from seqppl.fit.bayes._replicates import simulated_data
+from seqppl.fit.bayes._reported import derived, reported, steady_states
 from seqppl.fit.bayes._task import BayesianTask
-from seqppl.fit.results._entries import GROUP, entries
+from seqppl.fit.results._entries import GROUP
 from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_data, size_of
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._summary import Summary
@@ -57,8 +58,9 @@ class BayesianFit:
         """Each parameter's draws by path, `[chain, draw, ...]`.
 
         A pooled parameter also has `"spread.<path>"`, and `"group.<path>"` for each of `groups`.
+        Auxiliary parameters are followed by what is derived from them.
         """
-        return {path: x.copy() for path, x in self._draws.samples.items()}
+        return {path: x.copy() for path, x in self._draws.samples.items()} | derived(self._draws)
 
     @property
     def groups(self) -> list[Hashable]:
@@ -165,6 +167,11 @@ class BayesianFit:
         facts = {"model": self._model.describe(), "data": size, "fit": fit}
         if sorted_by := self._draws.spec.sorted_by:
             facts["states"] = sorted_by
+        if (occupancy := self._draws.occupancy) is not None:
+            facts["states used"] = (
+                f"{steady_states(occupancy).sum()} of {occupancy.shape[-1]} in nearly every draw, "
+                "which alone are listed; see checks.states_used"
+            )
         shown = table[~table.index.str.startswith(GROUP)]
         if self.groups:
             pooled = ", ".join(self._draws.spec.pooled)
@@ -215,8 +222,8 @@ class BayesianFit:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        table = _diagnostics.table(self._draws.side_by_side(), bool(self._stats))
-        return table.set_axis(entries(self._model, self._draws.first(), self._draws.groups).index)
+        values, names = reported(self._draws)
+        return _diagnostics.table(values, bool(self._stats)).set_axis(names)
 
     def _size(self) -> str:
         chains, draws = self._draws.shape

@@ -58,11 +58,15 @@ def entries_of(values: Values, pooled: list[str], groups: int) -> int:
 
 @dataclass(frozen=True)
 class Draws:
-    """Arrays are `[chain, draw, ...]`. A pooled fit also has spreads, and values by group."""
+    """Arrays are `[chain, draw, ...]`. A pooled fit also has spreads, and values by group.
+
+    If the model leaves states spare, `occupancy` has the observed steps that each one explains.
+    """
 
     spec: Specification
     samples: Values
     progress: bool
+    occupancy: Float[np.ndarray, "chain draw K"] | None = None
 
     def __post_init__(self) -> None:
         paths = [p + path for p in ("", SPREAD, GROUP) for path in values_of(self.spec.model)]
@@ -100,9 +104,6 @@ class Draws:
         picked = slice(None) if count == total else np.arange(count) * total // count
         return {path: x.reshape(total, *x.shape[2:])[picked] for path, x in self.samples.items()}
 
-    def side_by_side(self) -> Float[np.ndarray, "chain draw entry"]:
-        return np.concatenate([x.reshape(*self.shape, -1) for x in self.samples.values()], 2)
-
     def with_flat(self, flat: Values) -> "Draws":
         """With other values, `[draw, ...]`, in as many chains."""
         samples = {path: x.reshape(*self.shape, *x.shape[1:]) for path, x in flat.items()}
@@ -119,7 +120,8 @@ class Draws:
         old = self.spec
         model, order = change.model(old.model), change.fitted_order(old.order)
         spec = replace(old, model=model, order=order, sorted_by=change.sorted_by(old.sorted_by))
-        return Draws(spec, change.values(self.samples, 2), self.progress)
+        occupancy = None if self.occupancy is None else self.occupancy[..., change.order]
+        return Draws(spec, change.values(self.samples, 2), self.progress, occupancy)
 
     def to_fitted(self) -> Relabelling:
         """The change back to the fitted order of the states, by which the priors go."""

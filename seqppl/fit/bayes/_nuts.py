@@ -25,6 +25,7 @@ from seqppl.fit.bayes._warmup import Chain, Warmup, started
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
+from seqppl.parameters._joint import has_spare_states
 from seqppl.parameters._paths import under
 from seqppl.runtime._arguments import non_negative, whole_number, within_memory
 from seqppl.runtime._devices import chosen_devices, own_devices, several_processes
@@ -100,7 +101,10 @@ def fit_nuts(
 
 
 def _folded(task: BayesianTask, target: Target) -> Target:
-    return target if task.pooled else target._replace(problem=task.folded(target.problem, True))
+    """Blocks pay once a chain forgets its start, which in a spare state it hardly does."""
+    if task.pooled or has_spare_states(task.model):
+        return target
+    return target._replace(problem=task.folded(target.problem, True))
 
 
 def _compile(target: Target) -> None:

@@ -14,7 +14,9 @@ from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.models._rows import observed_rows
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._precision import as_working_dtype, centred
+from seqppl.parameters._joint import joint_parts
+from seqppl.parameters._paths import with_values
+from seqppl.parameters._precision import as_working_dtype, centred, compiled_form
 from seqppl.parameters._space import Space
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -76,8 +78,22 @@ def log_priors(draws: Draws) -> Values:
         if pool and path.startswith(SPREAD):  # Of a tied parameter, one state's stands for all.
             spaces[path] = pool.space.only([path])
             flat[path] = flat[path][(slice(None), *map(slice, block.start.shape))]
-    terms = _log_priors(spaces, flat)
-    return {path: np.array(terms[path]).reshape(draws.shape) for path in spaces}
+    declared = draws.model.declarations()
+    spaces = {
+        path: x for path, x in spaces.items() if not (path in declared and declared[path].joint)
+    }
+    found = _log_priors(spaces, flat)
+    terms = {path: found[path] for path in spaces}
+    for part, paths in joint_parts(draws.to_fitted().model(draws.model)):
+        last = [*paths.values()][-1]  # A joint prior goes under its part's last parameter.
+        term = _joint_log_priors(compiled_form(part), {own: flat[p] for own, p in paths.items()})
+        terms[last] = terms.get(last, 0) + term
+    return {path: np.array(x).reshape(draws.shape) for path, x in terms.items()}
+
+
+@compiled
+def _joint_log_priors(part: Any, flat: Values) -> Float[Array, " D"]:
+    return jax.vmap(lambda values: with_values(part, values).log_prior())(flat)
 
 
 @compiled

@@ -20,6 +20,8 @@ from seqppl.models._model import Model
 from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
 from seqppl.parameters._declaration import STATE_AXES, Values
 from seqppl.parameters._given import shown
+from seqppl.parameters._joint import joint_parts
+from seqppl.parameters._paths import with_values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space
 from seqppl.runtime._arguments import within_memory
@@ -51,6 +53,8 @@ def default_priors(model: Model, data: Any, *, pooled: Any = None) -> dict[str, 
     task = BayesianTask(model, data, None, None, pooled, 0)
     priors, given = Priors(), task.default_priors | task.priors
     for (path, *_), block in task.first_target.problem.space.items():
+        if task.declared[path].joint:
+            continue
         flat = task.declared[path].constraint is constraints.simplex and path not in given
         priors[path] = (
             Dirichlet(as_working_dtype(np.ones(block.start.shape[-1]))) if flat else given[path]
@@ -84,6 +88,7 @@ def prior_draws(spec: Specification, count: int, rng: np.random.Generator, progr
     within_memory(f"{count:,} draws", count * spec.entries())
     flat = {path: np.broadcast_to(x, (count, *x.shape)) for path, x in spec.start.items()}
     flat |= _from_space(spec.space, count, rng)
+    flat |= _from_joint_priors(spec, flat, rng)
     if (pool := spec.pool) is not None:
         flat |= jax.device_get(each_reported(pool, flat, _from_space(pool.space, count, rng)))
     flat = draws_in_user_units(spec.model, flat, {})
@@ -91,6 +96,21 @@ def prior_draws(spec: Specification, count: int, rng: np.random.Generator, progr
     if spec.symmetric:
         draws = draws.reordered(np.stack([simple_order(x) for x in draws.fitted().each()]))
     return draws.canonical()
+
+
+def _from_joint_priors(spec: Specification, flat: Values, rng: np.random.Generator) -> Values:
+    values, blocks = {}, {paths[0]: untied(x) for paths, x in spec.space.items()}
+    for part, paths in joint_parts(with_values(spec.model, flat)):
+        try:
+            drawn = part.sample_prior(rng)
+        except NotImplementedError:
+            name = type(part).__name__
+            raise UnsamplableError(f"{name} has a log_prior, but no sample_prior.") from None
+        for own, x in drawn.items():
+            if (path := paths[own]) not in blocks or not np.all(blocks[path].free):
+                raise UnsamplableError(f"{path!r} has a joint prior, and fixed or tied entries.")
+            values[path] = as_working_dtype(x)
+    return values
 
 
 def _from_space(space: Space, count: int, rng: np.random.Generator) -> Values:
@@ -111,7 +131,9 @@ def _from_block(path: str, block: Block, count: int, rng: np.random.Generator) -
         shares = softmax(np.where(free | ~free.any(-1, keepdims=True), logs, -np.inf), -1)
         shares = np.maximum(shares, 1e-30)  # A 0 would be impossible.
         return np.where(free, shares * (start * free).sum(-1, keepdims=True), start)
-    assert isinstance(block, Entries | Covariances) and block.prior is not None
+    assert isinstance(block, Entries | Covariances)
+    if block.prior is None:  # Its part draws it.
+        return start
     prior, axes = block.prior, tuple(range(-block.prior.event_dim, 0))
     if (free.any(axes) != free.all(axes)).any():
         raise UnsamplableError(f"The prior on {path!r} joins entries of which some are fixed.")

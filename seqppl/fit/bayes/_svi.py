@@ -28,6 +28,7 @@ from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
 from seqppl.fit.task._task import RESTARTS
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
+from seqppl.parameters._joint import has_spare_states
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._arguments import whole_number, within_memory
 from seqppl.runtime._compiled import compiled
@@ -91,7 +92,8 @@ def fit_svi(
         raise TypeError(f"guide must be a class, or a partial of one: {names}. Got {guide!r}.")
     if kind is autoguide.AutoMultivariateNormal:
         within_memory("A guide with every correlation", 8 * size**2)
-    rate = 0.01 if task.has_network() else 0.1
+    # Spare states leave many coordinates to their priors, and a guide's steps in those are noise.
+    rate = 0.01 if task.has_network() else 0.03 if has_spare_states(task.model) else 0.1
     method = f"SVI with {kind.__name__}"
 
     def work(checkpointer: Checkpointer) -> BayesianFit:

@@ -28,6 +28,7 @@ from seqppl.models._starting import started
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._fixed import path_list, require_path
 from seqppl.parameters._given import spread_to
+from seqppl.parameters._joint import has_spare_states, joint_parts
 from seqppl.parameters._origins import AtCentre
 from seqppl.parameters._paths import permuted, values_of, with_values
 from seqppl.parameters._priors import weak_priors
@@ -145,6 +146,8 @@ class BayesianTask(Task):
                 if self.summed(start.log_likelihood) == -np.inf:
                     self.explain_impossible(self.first)
             return [self.first_target] * count
+        if has_spare_states(self.model):  # Each start has another number of states in use.
+            starts = max(starts, len(self.model.state_names))
         each, targets = min(self.restarts(None), starts), []
         with progress_bar("Finding starts", None, " iterations", progress) as bar:
             for chain in range(count):
@@ -178,7 +181,8 @@ class BayesianTask(Task):
         lacking = [
             path
             for path, own in self.declared.items()
-            if path not in priors | self.priors and own.constraint is not constraints.simplex
+            if path not in priors | self.priors
+            and not (own.joint or own.constraint is constraints.simplex)
         ]
         if not lacking:
             return priors
@@ -260,4 +264,7 @@ def _off_the_boundary(task: Task, model: Model) -> Model:
             constraints.unit_interval,
         ):
             values[path] = np.asarray(values[path] + share * (guess[path] - values[path]))
+    for part, paths in joint_parts(model):
+        for own, x in part.sampler_start().items():
+            values[paths[own]] = np.where(task.fixed.get(paths[own], False), values[paths[own]], x)
     return with_values(model, values)

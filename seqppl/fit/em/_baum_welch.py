@@ -18,7 +18,6 @@ from seqppl.fit.task._data_parts import Data
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
-from seqppl.parameters._paths import values_of
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._compiled import compiled
 
@@ -80,7 +79,7 @@ def _after_e_step(
     """Takes the closed-form M-step. Also says whether the gain is finite, and the run goes on."""
     model = old.proposal
     proposal = m_step(plan, problem.space, model, sums.statistics)
-    log_prior = problem.space.log_prior(values_of(model))
+    log_prior = problem.log_prior(model)
     gain = (sum_steps(increase) if increase.ndim else increase) + (log_prior - old.log_prior)
     status = status_of(jnp.isfinite(gain), old.begun & (tol > 0) & (gain < tol * problem.size))
     new = State(model, proposal, log_prior, sums.occupancy, np.True_, None, None)  # type: ignore[arg-type]

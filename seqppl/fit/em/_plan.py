@@ -18,6 +18,7 @@ from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._blocks import untied
 from seqppl.parameters._declaration import Parameter
+from seqppl.parameters._joint import joint_parts
 from seqppl.parameters._paths import values_of
 from seqppl.runtime._arguments import listing
 from seqppl.runtime._compiled import compiled
@@ -35,11 +36,12 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     problem = problem._replace(batch=parts.example()) if parts else task.folded(problem)
     outputs = _outputs(problem.model, problem.batch)
     tied = {path for paths in problem.space.ties() for path in paths}
+    tied |= {path for _, paths in joint_parts(task.model) for path in paths.values()}
     numerical = [
         paths
         for paths, block in problem.space.items()
         if getattr(untied(block), "prior", None) is not None
-        or paths[0] in tied  # A closed form is the best value of each entry by itself.
+        or paths[0] in tied  # A closed form knows nothing of ties, or of a joint prior.
         # A Dirichlet prior adds to counts, and a user's `m_step` may return probabilities.
         or paths[0] in task.priors.keys() & (task.custom_paths or ())
         or not set(paths) <= set(outputs.closed_forms)

@@ -21,10 +21,12 @@ from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._summary import Summary, parameter_tables
 from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._problem import Problem
+from seqppl.fit.task._spare import LEAST_STEPS, price_of_states, spare_last
 from seqppl.fit.task._task import Task
 from seqppl.models._inference import with_times
 from seqppl.models._model import Model
 from seqppl.models._rows import observed_rows, outcomes
+from seqppl.parameters._joint import has_spare_states
 from seqppl.parameters._paths import prefixed, under, values_of, with_values
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, warn
@@ -83,6 +85,7 @@ class Fit:
         declared, values = model.declarations(), values_of(model)
         for path, derived in model.derived_parameters().items():
             declared[path], values[path] = derived
+        values = {path: x for path, x in values.items() if not declared[path].auxiliary}
         tables = parameter_tables(model, declared, values) | model.summary_tables()
         frame = entries(model, values, declared=declared).to_frame("value")
         return Summary(self._facts, tables, frame, self._notes)
@@ -209,13 +212,18 @@ def best_run(task: Task, runs: list[Run]) -> Run:
     """A state that has collapsed onto a point or two scores highly and means nothing."""
 
     def rank(run: Run) -> tuple[bool, float]:
-        if not (collapsed := task.collapsed_states(run.model)).any():
-            return False, run.history[-1]
+        level, collapsed = run.history[-1], task.collapsed_states(run.model)
+        if has_spare_states(run.model):
+            occupancy = occupancy_of(task, run)
+            level += price_of_states(task, occupancy >= LEAST_STEPS)
+            collapsed &= occupancy > EMPTY
+        if not collapsed.any():
+            return False, level
         if (emission := run.model.node_emission()) is None:
             enough = outcomes(run.model, task.data).shape[1] + 2
         else:
             enough = emission.min_effective_observations()
-        return bool((occupancy_of(task, run) < enough)[collapsed].any()), run.history[-1]
+        return bool((occupancy_of(task, run) < enough)[collapsed].any()), level
 
     return min(runs, key=rank) if len(runs) > 1 else runs[0]
 
@@ -235,12 +243,16 @@ def finish(
     `trained_for` describes the objective, unless that was the likelihood.
     """
     best.model.batches(task.data, True)  # Refuses a user's rows that no longer sum to 1.
-    order, sorted_by = task.sorting(best.model)
+    order, sorted_by = sorting = task.sorting(best.model)
+    used = np.ones(len(order), bool)
+    if has_spare := has_spare_states(best.model):
+        used = occupancy_of(task, best) >= LEAST_STEPS
+        order, sorted_by = spare_last(sorting, used) if task.symmetric else sorting
     model = task.in_order(best.model, order)
     notes = model.fit_warnings(model.state_names)
     if not model.conditional:
-        notes += _empty_notes(model, occupancy_of(task, best)[order])
-        notes += floor_notes(model, task.collapsed_states(best.model)[order])
+        notes += [] if has_spare else _empty_notes(model, occupancy_of(task, best)[order])
+        notes += floor_notes(model, (task.collapsed_states(best.model) & used)[order])
         notes += resolution_notes(model, task.data, task.declared)
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
         notes.append(_ADVICE[best.status])
@@ -257,6 +269,10 @@ def finish(
         "log-likelihood": f"{best.log_likelihood:.3f}",
         "AIC, BIC": f"{aic:.2f}, {bic:.2f} ({counted(free, 'free parameter')})",
     }
+    if has_spare:
+        aic = bic = math.nan
+        facts["AIC, BIC"] = "none, as the prior decides how many states count"
+        facts["states used"] = f"{used.sum()} of {len(used)}; the others' values are no estimates"
     if trained_for:
         aic = bic = math.nan
         facts["AIC, BIC"] = (
@@ -269,7 +285,7 @@ def finish(
         masks = task.original.fixed.items()
         facts["fixed"] = ", ".join(p if m.all() else f"part of {p}" for p, m in masks)
     if tied := task.asked_ties:
-        shared = np.count_nonzero(np.unique(np.concatenate(list(tied.values()), None)))
+        shared = len(np.unique(np.concatenate([x[x > 0] for x in tied.values()])))
         facts["tied"] = f"{counted(shared, 'shared value')} in {', '.join(tied)}"
     asked = task.original.fixed, task.asked_priors, l1, l2
     arguments = FitArguments(task.data._with(), *asked, tied=tied or None)

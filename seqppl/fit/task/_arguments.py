@@ -22,7 +22,11 @@ def checked_priors(priors: Any, declared: Mapping[str, Parameter]) -> dict[str, 
                 f"{path!r} is the last entry of each row of {joined!r}. "
                 "Give that a Dirichlet with one more column."
             )
-        if declared[path].prior is not None and not are_equal(declared[path].prior, prior):
+        if declared[path].joint or declared[path].unused is True:
+            reason = "has its part's joint prior" if declared[path].joint else "stays as given"
+            raise ValueError(f"{path!r} {reason}, so priors cannot name it.")
+        own = None if declared[path].replaceable else declared[path].prior
+        if own is not None and not are_equal(own, prior):
             raise ValueError(
                 f"The model has its own prior on {path!r}, from sticky or from the parameter's "
                 "declaration, and priors names another. Give one."

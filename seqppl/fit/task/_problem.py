@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
+from seqppl.parameters._joint import joint_log_prior
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._space import Space
 from seqppl.runtime._compiled import compiled
@@ -31,6 +32,9 @@ class Problem(NamedTuple):
 
     def start(self) -> Float[Array, " n"]:
         return self.space.unconstrain(values_of(self.model))
+
+    def log_prior(self, model: Model) -> Float[Array, ""]:
+        return self.space.log_prior(values_of(model)) + joint_log_prior(model)
 
     def misfit(self, model: Model, batch: Batch) -> Float[Array, ""]:
         if self.criterion is None:

@@ -18,6 +18,8 @@ from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.models._states import Order
 from seqppl.parameters._declaration import Parameter, Values
+from seqppl.parameters._joint import joint_log_prior, joint_parts
+from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import permuted, values_of, with_values
 from seqppl.parameters._precision import compiled_form
 from seqppl.parameters._space import Space, bounds_of
@@ -69,6 +71,15 @@ def priors_are_symmetric(
     orders = orders or generators(states)
     others = (_log_prior(space, reordered(declared, values, x)) for x in orders)
     return all(np.isclose(own, float(x), rtol=2e-6, atol=1e-5) for x in others)
+
+
+def joint_prior_is_symmetric(problem: Problem, declared: Declared, states: int) -> bool:
+    if not any(is_overridden(part, "log_prior") for part, _ in joint_parts(problem.model)):
+        return True
+    values = _jittered(problem, 1)
+    each = [values, *(reordered(declared, values, order) for order in generators(states))]
+    own, *others = (float(_joint_log_prior(with_values(problem.model, x))) for x in each)
+    return np.allclose(others, own, rtol=2e-6, atol=1e-5)
 
 
 def potentials_follow_axes(problem: Problem, declared: Declared, start: Model) -> bool:
@@ -126,4 +137,4 @@ def _potentials(model: Model, batch: Batch) -> tuple[Array, Any]:
     return lanes.node, lanes.edge
 
 
-_log_prior = compiled(Space.log_prior)
+_log_prior, _joint_log_prior = compiled(Space.log_prior), compiled(joint_log_prior)

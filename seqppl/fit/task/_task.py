@@ -30,11 +30,12 @@ from seqppl.parameters._copies import copied, copies_of
 from seqppl.parameters._declaration import SUCCESSOR, Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, free_entries
 from seqppl.parameters._floors import floored, occasions
+from seqppl.parameters._joint import has_spare_states
 from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype, centred, compiled_form, require_precision
 from seqppl.parameters._space import space_of
-from seqppl.parameters._ties import Ties, checked_ties
+from seqppl.parameters._ties import Groups, Ties, checked_ties
 from seqppl.posterior._tiles import are_folded
 from seqppl.runtime._arguments import whole_number, within_memory
 from seqppl.runtime._devices import several_processes, suited_device
@@ -83,6 +84,11 @@ class Task:
         """The model takes its channels, symbols, inputs and any names of states from the data."""
         if not isinstance(model, Model):
             raise TypeError(f"The first argument must be a model, got {type(model).__name__}.")
+        if model.component_parts() and has_spare_states(model):
+            raise ValueError(
+                "A mixture's components cannot leave states spare, as a StickyHDP does. Give each "
+                "a transition matrix."
+            )
         self.chunked = None
         if isinstance(data, Chunks) or several_processes():
             self.chunked = whole = Chunked(model, data, progress)
@@ -134,7 +140,8 @@ class Task:
 
     def _check_ties(self, start: Model) -> None:
         """Only a start shows the shapes of the parameters that were given no value."""
-        self.asked_ties, self.ties = {}, Ties({}, {})
+        self.asked_ties: Groups = {}
+        self.ties = Ties({}, {})
         if not self._tie_labels:
             return
         whole, original = self.original.expanded(start), self.original
@@ -386,6 +393,7 @@ class Task:
             and _symmetry.priors_are_symmetric(
                 self.first, declared, self.priors, states, self.tied_orders
             )
+            and _symmetry.joint_prior_is_symmetric(self.first, declared, states)
             and self.permutable
         )
 

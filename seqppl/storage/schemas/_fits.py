@@ -23,6 +23,7 @@ def _check_draws(draws: Any) -> None:
         by_group = (*shape[:2], len(draws.groups), *shape[2:])
         require_shape(f"The draws of {GROUP}{path}", samples.get(GROUP + path), by_group)
         checked(SPREAD + path, samples.get(SPREAD + path), constraints.nonnegative)
+    require_shape("The occupancy", draws.occupancy, (*draws.shape, len(draws.model.state_names)))
     check_values(declared, samples, True)
     check_values(declared, {path: samples.get(GROUP + path) for path in declared}, True)
 
@@ -50,7 +51,13 @@ SCHEMAS = [
         "_draws _model _data _method _stats _notes history",
         without_data=lambda x: x._without_data(),
     ),
-    Schema("Draws", "fit.bayes._draws", "origin=spec samples progress", check=_check_draws),
+    Schema(
+        "Draws",
+        "fit.bayes._draws",
+        "origin=spec samples progress occupancy",
+        defaults={"occupancy": None},
+        check=_check_draws,
+    ),
     Schema(
         "Origin",
         "fit.bayes._draws:Specification",

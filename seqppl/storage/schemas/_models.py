@@ -261,6 +261,12 @@ SCHEMAS = [
         check=_check_continuous,
     ),
     Schema(
+        "StickyHDP",
+        "transitions._sticky_hdp",
+        "alpha gamma kappa beta_score score held",
+        extends=_TRANSITIONS,
+    ),
+    Schema(
         "HigherOrder",
         "transitions._higher_order",
         "order probs opening allowed sticky _is_stationary",
