@@ -23,9 +23,8 @@ _ONE_CORE = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
 }
-_QUICK_EMITTERS = {
-    "xla_cpu_use_fusion_emitters": False
-}  # JAX 0.10's newer ones take twice as long.
+# The newer emitters of JAX 0.10 take twice as long to compile. Later versions lack the option.
+_QUICK_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _SOONER = _QUICK_EMITTERS | {"xla_backend_optimization_level": 1}
 _SOONEST = _QUICK_EMITTERS | {
     "xla_backend_optimization_level": 0,
@@ -233,5 +232,4 @@ def _accepted(**options: Any) -> dict[str, Any] | None:
         with suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: None, compiler_options=options).lower().compile()
             return options
-    kept = {name: x for name, x in options.items() if len(options) > 1 and _accepted(**{name: x})}
-    return kept or None
+    return None

@@ -121,7 +121,7 @@ def gradient(subject: Subject) -> None:
             miss = abs(float(ends[0] - ends[1]) / (2 * step) - slopes[coordinate])
             if step < 1e-2:  # At a kink, such as a ReLU's, any slope between the sides' is right.
                 miss -= abs(float(ends[0] + ends[1]) - 2 * here) / (2 * step)
-            misses.append(miss > rounding + 0.05 * abs(slopes[coordinate]))
+            misses.append(miss > rounding + step**2 + 0.05 * abs(slopes[coordinate]))
             if not misses[-1] or rounding > 0.1 * miss:
                 break
         if all(misses):

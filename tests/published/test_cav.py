@@ -45,6 +45,7 @@ def test_the_start_with_deaths_as_visits(cav):
     assert_allclose(-2 * panel.log_likelihood(data), 4724.266063, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_the_start_with_inputs(cav):
     driven = model(START, inputs=True, weight=WEIGHT)
     data = read(cav.assign(sex=cav["sex"] - 255 / 2224), inputs="sex")

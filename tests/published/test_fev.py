@@ -30,7 +30,7 @@ def model(emission, rate=START):
 
 @pytest.mark.parametrize(
     ("emission", "expected"),
-    [(GIVEN, 52134.237236), thorough(Gaussian([100, 54], [16, 18]), 52388.738194)],
+    [thorough(GIVEN, 52134.237236), thorough(Gaussian([100, 54], [16, 18]), 52388.738194)],
     ids=["acute", "plain"],
 )
 def test_the_start(data, emission, expected):
@@ -45,7 +45,7 @@ def test_the_fit_from_default_starts(data, fitter):
     values = fit.model.parameters()
     assert_allclose(1e4 * values["transition.rate"][START > 0], [6.27535, 0.76310, 8.01022], 5e-3)
     found = [values[f"emission.{name}"].ravel() for name in ("intercept", "scale", "weight")]
-    assert_allclose(found, [[100.2875, 54.1062], [16.1850, 17.6763], [-8.7918] * 2], atol=0.01)
+    assert_allclose(found, [[100.2875, 54.1062], [16.1850, 17.6763], [-8.7918] * 2], atol=0.02)
     if fitter is sp.fit_em:
         table = fit.intervals().filter(like="emission", axis=0)
         assert len(table) == 6

@@ -41,6 +41,7 @@ def test_a_death_has_a_density_only_where_it_is_first_recorded():
     posterior = MISREAD.infer(data)
     assert_allclose(MISREAD.log_likelihood(data), paths.log_z, 1e-5)
     assert_allclose(posterior.marginals()[0], paths.marginals(), atol=1e-5)
+    paths.assert_sampled(np.vectorize(STATES.index)(posterior.sample(500)[0]))
     # Before the death is known, the unobserved row may be one too.
     before = Paths.of(log(np.array(START)), node[:4], log(edges[:3].clip(0))).marginals()[-1]
     assert before[2] > 0.01
@@ -123,23 +124,13 @@ def test_whole_histories_give_the_closed_form():
     assert_allclose(fit.model.transition.rate[:2], expected, 1e-3)
 
 
-def test_a_fit_goes_on_past_gaps_that_its_first_program_cannot_take():
+@pytest.mark.parametrize("fitter", [thorough(sp.fit_gradient), thorough(sp.fit_em)])
+def test_a_fit_goes_on_past_gaps_that_its_first_program_cannot_take(fitter):
     """One person outlives the rest by far, so the rate of 0.9 needs a probability of e^-90."""
     ends = [0.1] * 99 + [100.0]
     data = sp.Sequences([["alive", "dead"]] * 100, times=[[0, t] for t in ends])
     part = Continuous([[0, 0.1], [0, 0]], exact=["dead"])
-    fit = sp.fit_gradient(
-        sp.HMM(["alive", "dead"], Observed(), initial=[1, 0], transition=part), data
-    )
-    assert_allclose(fit.model.transition.rate[0, 1], 100 / sum(ends), 1e-3)
-
-
-@pytest.mark.thorough
-def test_em_goes_on_past_such_gaps_too():
-    ends = [0.1] * 99 + [100.0]
-    data = sp.Sequences([["alive", "dead"]] * 100, times=[[0, t] for t in ends])
-    part = Continuous([[0, 0.1], [0, 0]], exact=["dead"])
-    fit = sp.fit_em(sp.HMM(["alive", "dead"], Observed(), initial=[1, 0], transition=part), data)
+    fit = fitter(sp.HMM(["alive", "dead"], Observed(), initial=[1, 0], transition=part), data)
     assert_allclose(fit.model.transition.rate[0, 1], 100 / sum(ends), 1e-3)
 
 
@@ -219,11 +210,27 @@ class Relaxing(sp.transitions.Transitions):
 
 
 def test_transitions_of_ones_own_read_time_and_may_start_stationary():
-    series = pd.Series([0, 1, 1], pd.to_datetime(["2024-01-01 00:00", "2024-01-01 00:30", "2024-01-01 03:30"]))  # fmt: skip  # noqa: E501
+    series = pd.Series([0, 1, 1], pd.Timestamp("2024") + pd.to_timedelta([0, 30, 210], "min"))
     q = np.array([[-0.4, 0.4], [0.4, -0.4]])
     expected = np.log(0.5 * expm(q / 2)[0, 1] * expm(3 * q)[1, 1])
     model = sp.HMM(2, Observed(), initial="stationary", transition=Relaxing(speed=0.4))
     assert_allclose(model.log_likelihood(series), expected, 1e-5)
+
+
+class Reversible(Continuous):
+    """Recovery is as fast as falling ill."""
+
+    def generator(self, inputs=None):
+        rate = jnp.asarray(self.rate).at[1, 0].set(self.rate[0, 1])
+        return rate - jnp.diag(rate.sum(1))
+
+
+@pytest.mark.thorough
+def test_a_generator_of_ones_own_is_honoured():
+    rate, data = np.triu(RATES), sp.Sequences([["ill", "well", "dead"]], times=[[0, 1, 3]])
+    own = sp.HMM(STATES, Observed(), initial=START, transition=Reversible(rate, exact=["dead"]))
+    same = model_of(rate=rate + np.diag([0.3, 0], -1))
+    assert_allclose(own.log_likelihood(data), same.log_likelihood(data), 1e-5)
 
 
 @pytest.mark.thorough

@@ -215,7 +215,7 @@ class Silent(Wrapper):
     ) -> Any:
         rows, emits = self._rows()
         drawn = self.family.draw_observations(rows[path], rng, blank)
-        return np.where(emits[path, None], drawn, self._marks()[path, None])
+        return np.where(emits[path], np.transpose(drawn), self._marks()[path]).T
 
     def cluster_features(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
         return self.family.cluster_features(self._unmarked(data), index)
