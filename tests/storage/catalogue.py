@@ -402,7 +402,6 @@ FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
-FIRST_FORMAT["ties"] = 6
 FIRST_FORMAT["mixture"] = 6
 FIRST_FORMAT |= dict.fromkeys(["ties", "sticky HDP"], 6)
 """For the objects that earlier fixtures lack."""
