@@ -10,9 +10,9 @@ from scipy.sparse import block_diag, csr_array
 
 from seqppl.checks._report import Report
 from seqppl.checks.implied import _limits
-from seqppl.checks.implied._edges import edges_of
+from seqppl.checks.implied._edges import components_of, edges_of
 from seqppl.checks.implied._process import Process
-from seqppl.checks.implied._settings import place_of
+from seqppl.checks.implied._settings import place_of, reads
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import whole_number, within_memory
@@ -122,15 +122,22 @@ def transitions(
     found = fitted(source, _DRAWS)
     found = found.matched(data := found.model.as_sequences(data))
     model, states = found.model, found.model.state_names
-    if not model.transitions.reads_inputs:
+    parts = [x.model.transitions for x in components_of(found)]
+    if not (driven := [part for part in parts if part.reads_inputs]):
         raise TypeError("No input drives this model's transitions. Use an IOHMM.")
-    design = model.transitions.input_design
+    if any(part.markov_order() > 1 for part in parts):
+        raise TypeError(
+            "Transitions of a higher order depend on earlier states, so they have no one curve. "
+            "See sp.dynamics(fit, inputs)."
+        )
+    part = next((x for x in driven if reads(x, input)), driven[0])
+    design = part.input_design
     grid: Any = design.levels(input)
     if not (levelled := bool(grid)):
-        x = design.matrix(data)[:, place_of(model.transitions.input_names, input)]
+        x = design.matrix(data)[:, place_of(part.input_names, input)]
         grid = np.linspace(x.min(), x.max(), _POINTS)
     settings = [{**(inputs or {}), input: value} for value in grid]
-    matrices = _next_states(model, edges_of(found, settings, data).between_states())
+    matrices = _next_states(found, edges_of(found, settings, data).between_states())
     rows = pd.MultiIndex.from_product([grid, states, states], names=[input, "from", "to"])
     measure = "rate" if model.reads_time else "probability"
     frame = pd.DataFrame({measure: matrices.mean(0).ravel()}, rows)
@@ -166,14 +173,16 @@ def _outlasting(processes: list[Process], longest: int | None) -> Float[np.ndarr
     return np.array(found).T
 
 
-def _next_states(model: Any, summed: Float[np.ndarray, "D n K K"]) -> Float[np.ndarray, "D n K K"]:
+def _next_states(
+    found: Fitted, summed: Float[np.ndarray, "D n K K"]
+) -> Float[np.ndarray, "D n K K"]:
     """With durations, the state that follows each visit. One that is never left stays."""
-    if model.reads_time:
+    if found.model.reads_time:
         return summed
-    if model.transitions.substates > 1:
-        same = np.eye(summed.shape[-1])
-        leaving = summed * (1 - same)
-        summed = np.where(leaving.any(-1, keepdims=True), leaving, same)
+    models, same = [x.model for x in components_of(found)], np.eye(summed.shape[-1])
+    lasting = np.concatenate([[x.transitions.substates > 1] * len(x.state_names) for x in models])
+    summed = summed * (1 - same * lasting)
+    summed = np.where(summed.any(-1, keepdims=True), summed, same)
     return summed / summed.sum(-1, keepdims=True)
 
 

@@ -220,3 +220,47 @@ def test_every_table_draws_itself():
 def test_bad_questions_are_refused(ask, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ask(sp.dynamics(chain()))
+
+
+@pytest.mark.slow
+def test_a_mixture_weighs_its_components_by_membership():
+    slow, fast = (chain(Continuous(speed * RATES)) for speed in (1, 3))
+    options = {"membership": [0.5, 0.5], "membership_weight": [[0], [1.0]]}
+    model = sp.MixtureOf([slow, fast], inputs=["x"], **options)
+    found = sp.dynamics(model, {"x": np.log(3)})
+    expected = [0.25 * (START @ linalg.expm(2 * RATES)), 0.75 * (START @ linalg.expm(6 * RATES))]
+    assert_allclose(table(found.probabilities(2, "initial"))[0], np.ravel(expected), atol=1e-14)
+    times = found.time_to().to_frame()["time"]
+    assert times["A.open"] == pytest.approx(3 * times["B.open"])
+
+
+@pytest.mark.thorough
+def test_a_mixtures_components_keep_their_own_inputs_and_durations():
+    lasting = sp.HSMM(2, Gaussian([0, 4], 1), Poisson([4, 9]), initial=[1, 0])
+    options = {
+        "transition": [[0.9, 0.1], [0.2, 0.8]],
+        "transition_weight": [[[0], [2]], [[0], [0]]],
+    }
+    driven = sp.IOHMM(2, Gaussian([0, 4], 1), initial=[1, 0], transition_inputs=["x"], **options)
+    model = sp.MixtureOf([lasting, driven], membership=[0.25, 0.75])
+    leaving = softmax(np.log([0.9, 0.1]) + np.array([0, 2]))[1]
+    shares = [0.25 / 3, 0.5 / 3, *(0.75 * np.array([0.2, leaving]) / (0.2 + leaving))]
+    expected = [shares, [5, 10, 1 / leaving, 5]]
+    assert_allclose(checks.stationary(model, {"x": 1}).to_frame().T, expected)
+    data = model.simulate(inputs=[pd.DataFrame({"x": np.ones(12)})] * 2000)
+    curve = checks.transitions(model, data, "x").to_frame()["probability"][:16]
+    assert_allclose(curve[[1, 4, 11, 15]], [1, 1, leaving, 0.8])
+    frame = checks.prevalence(model, data).to_frame()
+    assert_allclose(frame.filter(like="expected"), frame.filter(like="observed"), atol=0.04)
+    assert_allclose(checks.dwell_times(model, data, longest=1).to_frame()["p_B.1"], 0.2)
+    data = model.simulate(inputs=[pd.DataFrame({"x": np.arange(12) % 2})] * 5)
+    prior = sp.sample_prior(model, data, draws=3)
+    assert_allclose(table(sp.dynamics(prior, {"x": 1}).long_run()).sum(), 1)
+    assert_allclose(checks.prevalence(prior, data, [3]).to_frame().iloc[0, 2:9:2].sum(), 1)
+
+
+@pytest.mark.thorough
+def test_a_mixtures_components_share_one_ending():
+    ending = [chain([[1 - x]], [1], 1, final=[x]) for x in (0.5, 0.1)]
+    found = sp.dynamics(sp.MixtureOf(ending, membership=[0.25, 0.75]))
+    assert_allclose(table(found.time_to(start="initial")), [[0.25 * 2 + 0.75 * 10]])

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from seqppl.chain._edges import mapped
 from seqppl.chain._forward import predict
 from seqppl.checks.implied import _horizons, _limits
-from seqppl.checks.implied._edges import edges_of
+from seqppl.checks.implied._edges import components_of, edges_of
 from seqppl.checks.implied._process import Process
 from seqppl.data._sequences import Sequences
 from seqppl.models._fitted import Fitted
@@ -45,21 +45,38 @@ def expected_shares(
     If there are inputs, each sequence follows its own, and keeps the last of them after its end.
     The shares are then those of the sequences `at_risk`, or of all at a time when none is.
     """
-    model, processes = found.model, edges_of(found, [None], data).processes()
+    model = found.model
     if not model.transitions.reads_inputs:
         total = csr_array(np.append(first.sum(0) / first.sum(), [0] * model.can_end)[None])
-        each = tracked(processes, "Deriving", found.progress)
+        each = tracked(edges_of(found, [None]).processes(), "Deriving", found.progress)
         return np.array([_horizons.probabilities(x, total @ _openings(x), times)[0] for x in each])
     first, risk = first[data.layout.lengths > 0], at_risk()[:, data.layout.lengths > 0]
     risk[risk @ first.sum(1) == 0] = 1
     risk /= (risk @ first.sum(1))[:, None]
+    components = components_of(found)
+    ends = np.cumsum([len(x.model.state_names) for x in components])
+    pairs = zip(components, np.split(first, ends[:-1], 1), strict=True)
+    return np.concatenate([_followed(x, data, own, times, risk) for x, own in pairs], -1)
+
+
+def _followed(
+    found: Fitted,
+    data: Sequences,
+    first: Float[np.ndarray, "B K"],
+    times: Float[np.ndarray, " H"],
+    risk: Float[np.ndarray, "H B"],
+) -> Float[np.ndarray, "D H K"]:
+    """The total weight in each state of one chain, with each sequence counted by its `risk`."""
+    model, processes = found.model, edges_of(found, [None], data).processes()
+    if not model.transitions.reads_inputs:
+        each = (_horizons.probabilities(x, _openings(x), times) for x in processes)
+        return np.array([np.einsum("hi,ihk->hk", risk @ first, x) for x in each])
     rows, elapsed, slot = (_intervals if model.reads_time else _steps)(model, data, times)
-    inputs = np.moveaxis(model.transitions.input_encoder.rows(data)[rows], -1, 1)
+    inputs: Any = np.moveaxis(model.transitions.input_encoder.rows(data)[rows], -1, 1)
     inputs = Interval(inputs, elapsed) if model.reads_time else inputs
     within_machine("The expected prevalence", 8 * len(first) * model.num_transitions())
-    totals = []
+    totals, pairs = [], list(zip(found.each(), processes, strict=True))
     with jax.enable_x64():
-        pairs = list(zip(found.each(), processes, strict=True))
         for draw, process in tracked(pairs, "Deriving", found.progress):
             start = (first @ _openings(process)).T
             later = np.array(_totals(compiled_form(draw), start, inputs, slot, risk))

@@ -222,11 +222,11 @@ class Dynamics:
         return self._absorbing
 
     def _settling_times(self, starts: Starts, targets: Any = None) -> Float[np.ndarray, " H"]:
-        process = self._processes[0]
-        last = _horizons.settling_time(
-            process, starts.rows(process, self._visit_starts[0]), targets
-        )
-        return even_times(last, _POINTS, self._continuous)
+        """Up to the median of a few draws' times."""
+        pairs = list(zip(self._processes, self._visit_starts, strict=True))
+        some = pairs[:: -(-len(pairs) // 9)]
+        each = [_horizons.settling_time(x, starts.rows(x, visits), targets) for x, visits in some]
+        return even_times(np.median(each), _POINTS, self._continuous)
 
     def _by_start_and_time(self, starts: Starts, times: np.ndarray) -> pd.MultiIndex:
         labels = np.tile(as_labels(times, self._continuous), len(starts.index))

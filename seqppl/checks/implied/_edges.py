@@ -1,7 +1,7 @@
 """From a model or a fit to its `Process` under each draw of the parameters."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, diags_array
 
 from seqppl.chain._sparse import Sparse
 from seqppl.checks.implied._process import Process
-from seqppl.checks.implied._settings import Setting, input_row, read_by
+from seqppl.checks.implied._settings import Setting, input_row, shared_out
 from seqppl.data._sequences import Sequences
 from seqppl.models._fitted import Fitted
 from seqppl.models._held import has_rates
@@ -24,6 +24,8 @@ from seqppl.transitions._lanes import ChainInputs
 
 ENDED = "(ended)"
 """The further, absorbing state of a chain whose sequences end by chance."""
+
+_END = -1  # The target of an ending, until all the substates are counted.
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,36 @@ def state_names(model: Any) -> tuple[Hashable, ...]:
     return (*model.state_names, *[ENDED] * model.can_end)
 
 
+def components_of(found: Fitted) -> list[Fitted]:
+    """Those of a mixture, or else the model itself."""
+    parts = found.model.component_parts()
+    draws = [None] * len(parts) if found.draws is None else found.draws.component_parts()
+    pairs = zip(parts, draws, strict=True)
+    return [Fitted(x.part, own and own.part, found.progress) for x, own in pairs] or [found]
+
+
 def edges_of(
     found: Fitted, settings: Sequence[Setting | None], data: Sequences | None = None
 ) -> Edges:
     """An input that a setting leaves out is held at its centre, or else at its mean in `data`."""
+    for setting in settings:
+        if not isinstance(setting, Mapping | None):
+            raise TypeError(f"inputs must be a dict from names to values, got {setting!r:.60}.")
+    given: list[Setting] = [setting or {} for setting in settings]
+    edges = (_of_mixture if found.model.component_parts() else _of_chain)(found, given, data)
+    if not (np.isfinite(edges.values).all() and np.isfinite(edges.initial).all()):
+        raise ValueError("The transitions are not finite at these values of the inputs.")
+    if not found.model.can_end:
+        return edges
+    return replace(
+        edges,
+        target=np.where(edges.target == _END, len(edges.state), edges.target),
+        initial=np.pad(edges.initial, ((0, 0), (0, 0), (0, 1))),
+        state=np.append(edges.state, edges.state[-1] + 1),
+    )
+
+
+def _of_chain(found: Fitted, settings: list[Setting], data: Sequences | None) -> Edges:
     model, size = found.model, found.model.num_chain_states()
     require_rates(model)
     entries = 8 * found.count * len(settings) * model.num_transitions()
@@ -86,19 +114,40 @@ def edges_of(
         values = np.exp(logs).reshape(found.count, -1, width)
         return np.broadcast_to(values, (found.count, len(settings), width))
 
-    values, initial = shaped(edge, len(source)), shaped(start, size)
-    if not (np.isfinite(values).all() and np.isfinite(initial).all()):
-        raise ValueError("The transitions are not finite at these values of the inputs.")
-    state = np.arange(size) // model.substates_per_state()
-    if stop is None:
-        return Edges(source, target, values, initial, state, model.reads_time)
+    values, state = shaped(edge, len(source)), np.arange(size) // model.substates_per_state()
+    if stop is not None:
+        source, target = np.append(source, np.arange(size)), np.append(target, np.full(size, _END))
+        values = np.concatenate([values, shaped(stop, size)], -1)
+    return Edges(source, target, values, shaped(start, size), state, model.reads_time)
+
+
+def _of_mixture(found: Fitted, settings: list[Setting], data: Sequences | None) -> Edges:
+    """The components' chains side by side. Each may have its own inputs and substates."""
+    membership, components = found.model.initial_part, components_of(found)
+    readers = [(x.model.initial_part, x.model.transitions) for x in components]
+    shared = [shared_out([(membership,), *readers], x) for x in settings]
+    each = [_of_chain(x, [own[c + 1] for own in shared], data) for c, x in enumerate(components)]
+    rows = _start_rows(membership, [own[0] for own in shared], data)
+    with jax.enable_x64():
+        shares = np.asarray(_membership(compiled_form(found.stacked().draws).initial_part, rows))
+    before = np.cumsum([(0, 0), *((len(x.state), x.state[-1] + 1) for x in each[:-1])], 0)
+    placed = list(zip(each, *before.T, strict=True))
     return Edges(
-        np.append(source, np.arange(size)),
-        np.append(target, np.full(size, size)),
-        np.concatenate([values, shaped(stop, size)], -1),
-        np.pad(initial, ((0, 0), (0, 0), (0, 1))),
-        np.append(state, state[-1] + 1),
+        np.concatenate([x.source + at for x, at, _ in placed]),
+        np.concatenate([np.where(x.target == _END, _END, x.target + at) for x, at, _ in placed]),
+        np.concatenate([x.values for x in each], -1),
+        np.concatenate([x.initial * shares[..., c, None] for c, x in enumerate(each)], -1),
+        np.concatenate([x.state + states for x, _, states in placed]),
+        found.model.reads_time,
     )
+
+
+@compiled
+def _membership(draws: Any, rows: Float[Array, "n F"] | None) -> Float[Array, "D #n C"]:
+    def of_one(part: Any) -> Array:
+        return part.potentials(None)[None] if rows is None else jax.vmap(part.potentials)(rows)
+
+    return jnp.exp(jax.vmap(of_one)(draws))
 
 
 def require_rates(model: Any) -> None:
@@ -126,28 +175,22 @@ def _potentials(draws: Any, inputs: Any) -> tuple[Array, Any, Array | None]:
     return jax.vmap(of_one)(draws)
 
 
-def _inputs(model: Any, settings: Sequence[Setting | None], data: Sequences | None) -> Any:
+def _inputs(model: Any, settings: list[Setting], data: Sequences | None) -> ChainInputs:
     """What the model's `transition_potentials` takes, with a step for each setting."""
-    for setting in settings:
-        if not isinstance(setting, Mapping | None):
-            raise TypeError(f"inputs must be a dict from names to values, got {setting!r:.60}.")
-    given = [dict(setting or {}) for setting in settings]
-    start, part = model.initial_part, model.transitions
-    first = [read_by(start, x) for x in given]
-    later = [
-        {name: x for name, x in both.items() if name not in own} | dict(read_by(part, both))
-        for both, own in zip(given, first, strict=True)
-    ]
-    if later[0] and not part.reads_inputs:
-        raise ValueError("No input drives this model's transitions. Leave inputs out.")
-    inputs = None
+    start, part, driving = model.initial_part, model.transitions, None
+    first, later = zip(*(shared_out([(start,), (part,)], x) for x in settings), strict=True)
     if part.reads_inputs:
-        inputs = model.transition_inputs_at(np.array([input_row(part, x, data) for x in later]))
-    if model.reads_time:
-        inputs = ChainInputs(Interval(inputs and inputs.transition, np.zeros((len(given), 1))))
-    if first[0]:
-        rows = start.input_encoder.standardised(
-            np.array([input_row(start, x, data) for x in first])
-        )
-        inputs = (inputs or ChainInputs())._replace(initial=rows[..., None])
-    return inputs
+        rows = np.array([input_row(part, x, data) for x in later])
+        driving = part.input_encoder.standardised(rows)[..., None]
+    opening = _start_rows(start, first, data)
+    return ChainInputs(
+        Interval(driving, np.zeros((len(settings), 1))) if model.reads_time else driving,
+        None if opening is None else opening[..., None],
+    )
+
+
+def _start_rows(part: Any, settings: Sequence[Setting], data: Sequences | None) -> Any:
+    """The encoded inputs of a start, or None for those at its centre."""
+    if not settings[0]:
+        return None
+    return part.input_encoder.standardised(np.array([input_row(part, x, data) for x in settings]))

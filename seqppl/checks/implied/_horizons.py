@@ -58,7 +58,7 @@ def settling_time(
     limit, fastest = long_run_shares(process, starts), process.flows.sum(1).max() or 1.0
     distance = np.abs(starts @ process.membership - limit).sum(1).max()
     for scale in 10.0 ** np.arange(6 if len(process.state) <= MOST_DENSE else 3):
-        times = np.array([5, 10, 20]) * scale / (fastest if process.continuous else 1)
+        times = np.array([5, 7, 10, 14, 20, 30]) * scale / (fastest if process.continuous else 1)
         left = np.abs(probabilities(process, starts, times) - limit[:, None]).sum(2).max(0)
         for time in times[left <= distance / 50 + 1e-9][:1]:
             return time

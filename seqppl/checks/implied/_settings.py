@@ -1,6 +1,6 @@
 """The values at which a part's inputs are held, so that its transitions are constant."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,17 +36,35 @@ def input_row(part: Any, setting: Setting, data: Sequences | None) -> Float[np.n
     return row
 
 
-def read_by(part: Any, setting: Setting) -> Setting:
-    """Those of the inputs that the part is known to read."""
-    if not part.reads_inputs:
-        return {}
-    names, design = part.input_names, part.input_design
-    return {name: x for name, x in setting.items() if name in names or design.levels(name)}
+def reads(part: Any, name: Hashable) -> bool:
+    """Whether the part is known to read the input."""
+    return part.reads_inputs and bool(name in part.input_names or part.input_design.levels(name))
+
+
+def shared_out(groups: Sequence[Sequence[Any]], setting: Setting) -> list[Setting]:
+    """For each group of parts, the inputs that it reads.
+
+    A part that was told to read every input, and has seen no data, gets them all.
+    """
+    driven = [part for group in groups for part in group if part.reads_inputs]
+    if setting and not driven:
+        raise ValueError("No input drives this model's transitions. Leave inputs out.")
+
+    def takes(parts: Sequence[Any], name: Hashable) -> bool:
+        return any(reads(x, name) or (x.reads_inputs and not x.input_names) for x in parts)
+
+    for name in (name for name in setting if not takes(driven, name)):
+        raise not_driving(name, list(dict.fromkeys(x for part in driven for x in part.input_names)))
+    return [{name: x for name, x in setting.items() if takes(group, name)} for group in groups]
+
+
+def not_driving(name: Hashable, names: list[Hashable]) -> ValueError:
+    return ValueError(f"{name!r} does not drive the transitions. These do: {listing(names)}.")
 
 
 def place_of(names: list[Hashable], name: Hashable) -> int:
     if name not in names:
-        raise ValueError(f"{name!r} does not drive the transitions. These do: {listing(names)}.")
+        raise not_driving(name, names)
     return names.index(name)
 
 
