@@ -225,10 +225,9 @@ def _report(
         columns |= {f"observed_{name}": observed[:, k], f"expected_{name}": means[:, k]}
     index = pd.Index(as_labels(times, model.reads_time), name="time")
     shown = pd.DataFrame(columns, index).round(3)
-    for k, name in enumerate(names if band is not None else ()):
-        columns |= {
-            f"expected_{name}_{q}": x[:, k] for q, x in zip(("5%", "95%"), band, strict=True)
-        }
+    if band is not None:
+        for name, (lower, upper) in zip(names, np.moveaxis(band, -1, 0), strict=True):
+            columns |= {f"expected_{name}_5%": lower, f"expected_{name}_95%": upper}
 
     def draw(axes: Any) -> Any:
         from seqppl.drawing import _implied
