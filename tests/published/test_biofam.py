@@ -58,6 +58,7 @@ def test_the_published_values(reference_data, biofam):
     assert (sp.membership(model, biofam).likeliest == "A").sum() == 1753
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 @pytest.mark.parametrize(
     ("model", "least", "parameters"),
@@ -65,7 +66,7 @@ def test_the_published_values(reference_data, biofam):
         pytest.param(
             sp.MixtureOf([life_course(5), life_course(4)], inputs=True), -12969.57, 63, id="mixture"
         ),
-        pytest.param(life_course(5), -14245.01, 34, id="single", marks=pytest.mark.thorough),
+        pytest.param(life_course(5), -14245.01, 34, id="single"),
     ],
 )
 def test_default_starts_do_as_well(biofam, model, least, parameters):
