@@ -29,7 +29,7 @@ def with_exact_times(
         return data, path
     part, rates = parts[0], _joined([_rates_by_row(x, data) for x in parts])
     exact = np.hstack([np.isin(range(x.num_chain_states()), x.exact_codes) for x in parts])
-    ends = ~rates.any((0, 2)) if part.whole_history else exact
+    ends = np.where(part.whole_history, ~rates.any((0, 2)), exact)
     elapsed, timed = data.elapsed(part.time_unit), ends | part.whole_history
     row, offset, state = _records(rates, data.layout, elapsed, path, ends, timed, rng)
     layout = Layout(np.bincount(data.layout.sequence[row], minlength=len(data)))

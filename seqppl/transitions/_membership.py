@@ -20,7 +20,7 @@ class MembershipLogit(Initial):
         constraints.real, "component", "membership_input", penalised=True, poolable=False
     )
 
-    _role = "membership"
+    _role = "membership"  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         self.probs = checked("membership", self.probs, constraints.simplex)

@@ -30,7 +30,9 @@ def published(folder, model, cluster):
         part: own.pivot(index="state", columns="to", values="value").fillna(0)
         for part, own in rows.groupby("part")
     }
-    emission = PerColumn({x: Categorical(tables[x].to_numpy(), symbols=list(tables[x])) for x in CHANNELS})
+    emission = PerColumn(
+        {x: Categorical(tables[x].to_numpy(), symbols=list(tables[x])) for x in CHANNELS}
+    )
     initial, transition = tables["initial"].to_numpy()[:, 0], tables["transition"].to_numpy()
     return sp.HMM(len(initial), emission, initial=initial, transition=transition)
 

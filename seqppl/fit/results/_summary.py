@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,16 +55,9 @@ def parameter_tables(
 ) -> dict[str, pd.DataFrame]:
     """One table of the parameters that have a number per state, and one for each of the others."""
     names, states = model.axis_names(), pd.Index(model.state_names, tupleize_cols=False)
-    by_state, scalars, tables = {}, {}, {}
-    for child in model.component_parts():  # Each has the tables that it would have by itself.
-        name = child.prefix[:-1]
-        own = {
-            p: x._replace(axes=_within(name, x.axes))
-            for p, x in under(name, dict(declared)).items()
-        }
-        found = parameter_tables(model.components[name], own, under(name, values))  # type: ignore[attr-defined]
-        tables |= {f"{name}.{title}" if title else name: x for title, x in found.items()}
-        values = {path: x for path, x in values.items() if not path.startswith(child.prefix)}
+    by_state, scalars, tables = {}, {}, _component_tables(model, dict(declared), values)
+    prefixes = tuple(child.prefix for child in model.component_parts())
+    values = {path: x for path, x in values.items() if not path.startswith(prefixes)}
     for path, axes in axes_by_path(declared, values).items():
         own, value = declared[path], values[path]
         is_weight = own.network or (own.penalised and model.conditional)
@@ -89,8 +83,19 @@ def parameter_tables(
     return first | tables | ({"shared": pd.DataFrame(scalars, [""])} if scalars else {})
 
 
-def _within(component: str, axes: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(axis.removeprefix(f"{component}.") for axis in axes)
+def _component_tables(
+    model: Any, declared: dict[str, Parameter], values: Values
+) -> dict[str, pd.DataFrame]:
+    """Each of a mixture's components has the tables that it would have by itself."""
+    tables: dict[str, pd.DataFrame] = {}
+    for name, component in model.components.items() if model.component_parts() else ():
+        own = {
+            path: x._replace(axes=tuple(axis.removeprefix(f"{name}.") for axis in x.axes))
+            for path, x in under(name, declared).items()
+        }
+        found = parameter_tables(component, own, under(name, values))
+        tables |= {f"{name}.{title}" if title else name: x for title, x in found.items()}
+    return tables
 
 
 def _formatted(value: np.ndarray, four_places: bool) -> np.ndarray:

@@ -141,11 +141,11 @@ class Components:
 
     def _are_exchangeable(self, a: int, b: int) -> bool:
         task, (one, other) = self._task, (self.parts[a], self.parts[b])
-        if jax.tree.structure(one.part) != jax.tree.structure(other.part):
+        if len({jax.tree.structure(x.part) for x in (one, other)}) > 1:
             return False
         priors = one.inward(task.priors), other.inward(task.priors)
         return (
-            np.array_equal(*(self._possible[:, self.spans[c]] for c in (a, b)))
+            np.array_equal(self._possible[:, self.spans[a]], self._possible[:, self.spans[b]])
             and not (one.inward(self._spreads) or other.inward(self._spreads))
             and all(
                 _are_same(one.inward(x), other.inward(x))

@@ -46,7 +46,7 @@ def named_components(model: Any, components: Any) -> dict[str, HMM]:
                 f"A component's name begins its states' names and its parameters' paths. So it is "
                 f"text with no {SEPARATOR!r}, and does not begin with {MEMBERSHIP!r}. Got {name!r}."
             )
-    named: dict[Any, HMM] = dict(zip(names, models, strict=True))
+    named: dict[Any, Any] = dict(zip(names, models, strict=True))
     for name, own in named.items():
         _require_parts(name, own)
     require_alike(named)

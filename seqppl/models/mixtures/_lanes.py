@@ -18,7 +18,7 @@ def transition_potentials(
     model: Any, inputs: ChainInputs | None, steps: Steps | None
 ) -> tuple[Array, Any, Array | None]:
     pieces = [
-        _chain.Piece(*x.transition_potentials(own, steps), x.substates_per_state())
+        _chain.Piece._make([*x.transition_potentials(own, steps), x.substates_per_state()])
         for x, own in zip(model._components, model.transitions.own_inputs(inputs)[0], strict=True)
     ]
     return _chain.joined(pieces, _log_membership(model, inputs), model._pattern)

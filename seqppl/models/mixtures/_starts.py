@@ -27,7 +27,8 @@ def component_starts(model: Any, start: Start) -> tuple[Values, Float[np.ndarray
     named, spans = list(model.components.items()), model.spans
     if all(x is not None for _, own in named for x in values_of(own).values()):
         return {}, np.full(len(named), 1 / len(named))
-    data, values = _some_sequences(model, start.data), {}
+    data = _some_sequences(model, start.data)
+    values: Values = {}
     clusters, picked = _clustered(model, data, start)
     for c, (name, component) in enumerate(named):
         own, members = _with_own_labels(model, component, spans[c], data), clusters == c
