@@ -1,12 +1,10 @@
 """`Arrays`: one sequence as plain arrays, which may be traced."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._lanes import Steps
@@ -60,23 +58,7 @@ class Arrays(NamedTuple):
         else:
             table = inputs.reshape(self.size, -1).astype(float)
             names = tuple(range(table.shape[1]))
-        unnamed = design.names is None and design.chosen is True
-        by_position = unnamed or design.names_of(names) != list(map(str, names))
-        if by_position and type(inputs) is dict and len(names) > 1:
-            raise ValueError(
-                "JAX does not keep the order of a dict, so the model must name its inputs, "
-                f"as in inputs={list(names)}. Or give the inputs as an array."
-            )
-        if design.names is None:
-            chosen = names if design.chosen is True else design.chosen
-            design = replace(design, names=chosen, positions=names)
-        found = design.names_of(names)
-        for name in design.unknown_levels(found)[:1]:
-            raise ValueError(f"The input {name!r} is a level that the fit has not seen.")
-        places = np.array(design.places(found, names))
-        if np.array_equal(places, np.arange(len(names))):
-            return table
-        return jnp.where(places < 0, 0, table[:, places])
+        return design.traced_columns(names, table, ordered=type(inputs) is not dict)
 
     def _padded(self, rows: Any) -> Array:
         rows = jnp.asarray(rows)

@@ -1,9 +1,10 @@
 """Some of the inputs as a dense matrix of regressors, with the same columns for any data."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -15,15 +16,33 @@ from seqppl.runtime._arguments import listing, warn, within_memory
 _DEPENDENT = 1e-9
 
 
+class Penalty(NamedTuple):
+    """A fit should penalise the weights b of these `columns` in proportion to b' `matrix` b."""
+
+    name: str
+    columns: tuple[int, ...]
+    matrix: Float[np.ndarray, "C C"]
+
+
+class Term(NamedTuple):
+    """The `columns` that one input gives, or one term of a formula, and what they are made of."""
+
+    name: Hashable
+    variables: tuple[Hashable, ...]
+    columns: Sequence[int]
+    penalties: tuple[Penalty, ...] = ()
+
+
 @dataclass(frozen=True)
 class Design:
     """`chosen` is the user's choice, and `names` the columns that it came to.
 
     A categorical input gives a column, "input:level", for each level but its first: those are in
     `references`. `positions` names the columns of an array, as the fitted data had them.
+    `_choice.design_of` makes one from a user's argument, and a `FormulaDesign` from a formula.
     """
 
-    chosen: bool | tuple[Hashable, ...]
+    chosen: bool | tuple[Hashable, ...] | str
     names: tuple[Hashable, ...] | None = None
     references: tuple[str, ...] = ()
     positions: tuple[Hashable, ...] = ()
@@ -37,6 +56,53 @@ class Design:
             return self.names
         named = isinstance(self.chosen, tuple) and count in (0, len(self.chosen))
         return self.chosen if named else tuple(range(count))  # type: ignore[return-value]
+
+    @property
+    def variables(self) -> tuple[Hashable, ...]:
+        """The inputs that the columns are made of, as far as they are known."""
+        return tuple(term.name for term in self.terms)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Which columns belong together."""
+        categorical, places = set(map(_column, self.references)), dict[Hashable, list[int]]()
+        for i, name in enumerate(self.labels(0)):
+            owner = _column(name) if _column(name) in categorical - {""} else name
+            places.setdefault(owner, []).append(i)
+        return tuple(Term(name, (name,), tuple(own)) for name, own in places.items())
+
+    def variables_in(self, data: Sequences) -> dict[Hashable, np.ndarray]:
+        """Each variable's value in each row: a number, or the text of a level."""
+        design, matrix = self.resolved(data), self.matrix(data)
+
+        def of(term: Term) -> np.ndarray:
+            own = matrix[:, term.columns]
+            if not (levels := design.levels(term.name)):
+                return own[:, 0]
+            codes = np.nan_to_num(own @ np.arange(1, len(levels)), nan=len(levels))
+            return np.array([*levels, None], object)[codes.astype(int)]
+
+        return {term.name: of(term) for term in design.terms}
+
+    def columns_at(self, values: Mapping[Any, Any], rest: Any = None) -> Float[np.ndarray, "n F"]:
+        """The columns where the variables have these `values`: each one value, or one for each row.
+
+        A term that has none of its variables among them takes its entries of `rest`, `[F]`.
+        """
+        given = {name: np.atleast_1d(values[name]) for name in self.variables if name in values}
+        matrix = np.zeros((max(map(len, given.values()), default=1), len(self.labels(0))))
+        for name, _, columns, _ in self.terms:
+            if name not in given and rest is None:
+                raise ValueError(f"Give a value for the input {name!r}.")
+            if name not in given:
+                matrix[:, columns] = np.asarray(rest)[list(columns)]
+            elif levels := self.levels(name):
+                for level in set(map(str, given[name])) - set(levels):
+                    raise ValueError(f"{name!r} has the levels {listing(levels)}, not {level!r}.")
+                matrix[:, columns] = given[name].astype(str)[:, None] == levels[1:]
+            else:
+                matrix[:, columns] = given[name][:, None]
+        return matrix
 
     def levels(self, column: Hashable) -> list[str]:
         """Those of a categorical input, with the reference first; none for any other."""
@@ -60,7 +126,7 @@ class Design:
     def resolved(self, data: Sequences) -> "Design":
         if self.names is not None or not self.chosen:
             return replace(self, names=self.names or ())
-        return data.cached(("design", self), lambda: self._resolve(_inputs_of(data)))
+        return data.cached(("design", self), lambda: self._resolve(inputs_of(data)))
 
     def matrix(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         if not data.layout.size and self.names is None and isinstance(self.chosen, tuple):
@@ -95,6 +161,33 @@ class Design:
             return found if set(names) <= set(found) else names
         return found
 
+    def names_in_order(self, given: tuple[Hashable, ...], ordered: bool) -> list[str]:
+        """`names_of` traced columns, which may go by position only if they are `ordered`."""
+        found, unnamed = self.names_of(given), self.names is None and self.chosen is True
+        if not ordered and len(given) > 1 and (unnamed or found != list(map(str, given))):
+            raise ValueError(
+                "JAX does not keep the order of a dict, so the model must name its inputs, "
+                f"as in inputs={list(given)}. Or give the inputs as an array."
+            )
+        return found
+
+    def traced_columns(
+        self, given: tuple[Hashable, ...], table: Float[Any, "T G"], ordered: bool
+    ) -> Float[Any, "T F"]:
+        """Its columns, from a traced `table` of the `given` inputs."""
+        self.names_in_order(given, ordered)
+        design = self
+        if self.names is None:
+            chosen: Any = given if self.chosen is True else self.chosen
+            design = replace(self, names=chosen, positions=given)
+        found = design.names_of(given)
+        for name in design.unknown_levels(found)[:1]:
+            raise ValueError(f"The input {name!r} is a level that the fit has not seen.")
+        places = np.array(design.places(found, given))
+        if np.array_equal(places, np.arange(len(given))):
+            return table
+        return jnp.where(places < 0, 0, table[:, places])
+
     def unknown_levels(self, found: list[str]) -> list[str]:
         """Those of `found` that are new levels of a categorical input that it reads."""
         known = set(map(str, (*self.references, *(self.names or ()))))
@@ -113,7 +206,7 @@ class Design:
         return [place.get(name, -1) for name in names]
 
     def _read(self, data: Sequences) -> Float[np.ndarray, "N F"]:
-        inputs, names = _inputs_of(data), self.names or ()
+        inputs, names = inputs_of(data), self.names or ()
         within_memory(f"{len(names):,} inputs", 2 * len(names) * data.layout.size)
         found = self.names_of(inputs.names)
         for name in self.unknown_levels(found)[:1]:
@@ -128,20 +221,6 @@ class Design:
             if place >= 0:
                 matrix[:, i] = _values(inputs, place)
         return matrix
-
-
-def design_of(argument: str, chosen: Any) -> Design:
-    """True for all the inputs, False for none, or a name or a list of names."""
-    if isinstance(chosen, bool | None):
-        return Design(bool(chosen))
-    names = (
-        tuple(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else (chosen,)
-    )
-    if isinstance(chosen, set) or not all(isinstance(x, str | int | np.integer) for x in names):
-        raise TypeError(f"{argument} must be True, False or a list of columns, got {chosen!r:.60}.")
-    if len(set(names)) < len(names):
-        raise ValueError(f"{argument} names a column twice: {listing(names)}.")
-    return Design(names or False)
 
 
 class Shape(NamedTuple):
@@ -198,7 +277,7 @@ def _units(moments: Moments) -> Float[np.ndarray, " F"]:
     return np.where(moments.varies, np.sqrt(np.diag(moments.covariance)), size)
 
 
-def _inputs_of(data: Sequences) -> Inputs:
+def inputs_of(data: Sequences) -> Inputs:
     if data._inputs is None:
         raise ValueError(
             "This model needs inputs, and the data has none. Name their columns in "

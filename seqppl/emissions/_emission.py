@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from seqppl.data._arrays import Arrays
-from seqppl.data._design import Design, design_of
+from seqppl.data._choice import design_of
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import _lanes
 from seqppl.emissions._encoding import decode, encoded
@@ -102,7 +103,7 @@ class Emission(Part):
 
     def __repr__(self) -> str:
         public = {x.name: value for x, value in fields_of(self) if not x.name.startswith("_")}
-        public["inputs"] = Design(public.pop("inputs", None) or False).argument()
+        public["inputs"] = design_of("inputs", public.pop("inputs", None)).argument()
         return f"{type(self).__name__}({', '.join(shown(public))})"
 
     # The distribution at one step. These run in compiled code.
@@ -302,7 +303,7 @@ class Emission(Part):
 
     def input_designs(self) -> list[Design]:
         """The inputs that it reads."""
-        return [self._design or Design(self.inputs)] if self.inputs else []
+        return [self._design or design_of("inputs", self.inputs)] if self.inputs else []
 
     def is_discrete(self) -> bool:
         """Whether it emits whole numbers."""

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, ClassVar
 
-from seqppl.data._design import design_of
+from seqppl.data._choice import design_of
 from seqppl.emissions._emission import Emission
 from seqppl.models._hmm import HMM
 from seqppl.models._states import checked_states

@@ -13,8 +13,9 @@ from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import Expectations, log_normalizer, log_scales
 from seqppl.data._arguments import as_sequences
 from seqppl.data._arrays import Arrays
+from seqppl.data._choice import design_of
 from seqppl.data._chunks import Chunks
-from seqppl.data._design import Design, design_of
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import with_emissions
 from seqppl.models import _function, _held, _inference, _rows, _subclassing, _written

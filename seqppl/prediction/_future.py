@@ -125,7 +125,7 @@ def _as_given(data: Sequences, steps: int, inputs: Any, designs: list[Design]) -
         frame = frame.iloc[dates.argsort(kind="stable")]
     columns = pd.DataFrame({k: x for design in designs for k, x in design.picked(frame).items()})
     if not columns.shape[1]:
-        wanted = dict.fromkeys(name for design in designs for name in design.labels(0))
+        wanted = dict.fromkeys(name for design in designs for name in design.variables)
         raise ValueError(f"The inputs have none of the model's columns: {listing(wanted)}.")
     if data._ids is None or not set(data._ids) <= set(frame):
         return Sequences(inputs=[columns] * len(data))

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from seqppl.data._design import Design, design_of
+from seqppl.data._choice import design_of
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved

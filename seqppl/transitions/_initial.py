@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from seqppl.chain._numerics import safe_log
-from seqppl.data._design import design_of
+from seqppl.data._choice import design_of
 from seqppl.parameters._declaration import Values, parameter
 from seqppl.parameters._given import checked, require_shape, summing_to_one
 from seqppl.parameters._paths import replace

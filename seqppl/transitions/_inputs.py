@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from seqppl.data._arrays import Arrays
+from seqppl.data._choice import joined, union
 from seqppl.data._design import Design, Shape, shape_of
 from seqppl.data._moments import Moments, moments_of
 from seqppl.data._sequences import Sequences
@@ -64,11 +64,8 @@ class JoinedEncoder(InputEncoder):
     @classmethod
     def of(cls, parts: Sequence[InputEncoder], names: Sequence[list[Hashable]]) -> "JoinedEncoder":
         """`names` are each part's columns, as far as they are known."""
-        designs, every = [part.design for part in parts], _union(names)
-        design = Design(any(x.chosen is True for x in designs) or _union(x.chosen for x in designs))
-        if all(x.names is not None for x in designs):
-            references = _union(x.references for x in designs)
-            design = Design(design.chosen, every, references, designs[0].positions)
+        every = union(names)
+        design = joined([part.design for part in parts], every)
         places = tuple(tuple(map(every.index, own)) for own in names)
         return cls(design, parts=tuple(parts), places=places)
 
@@ -81,7 +78,3 @@ class JoinedEncoder(InputEncoder):
 
     def traced_rows(self, arrays: Arrays) -> Float[Any, "T G"]:
         return jnp.hstack([part.traced_rows(arrays) for part in self.parts])
-
-
-def _union(groups: Any) -> tuple:
-    return tuple(dict.fromkeys(chain.from_iterable(groups)))

@@ -14,6 +14,7 @@ from seqppl.chain._numerics import matmul
 from seqppl.data._design import shape_of
 from seqppl.data._moments import Moments, moments_of
 from seqppl.data._sequences import Sequences
+from seqppl.data.formulas._formula import FormulaDesign
 from seqppl.parameters._declaration import Basis, Parameter, Values
 from seqppl.parameters._origins import FAR, Held, require_resolved
 from seqppl.parameters._paths import replace
@@ -61,6 +62,12 @@ class LogLinear(Transitions):
     def _centred(self, named: Mapping[Any, Any]) -> list[Any]:
         """An input that is left out stays at its centre. A categorical one takes a level."""
         centre, values = self.input_centre, {}
+        if isinstance(design := self.input_design, FormulaDesign):
+            for name in (x for x in named if x not in design.variables):
+                known = listing(design.variables)
+                raise ValueError(f"There is no input {name!r}. The inputs are {known}.")
+            middle = np.array(list(centre.values()))
+            return list(design.columns_at(named, middle)[0] - middle)
         for name, x in named.items():
             if levels := self.input_design.levels(name):
                 if str(x) not in levels:

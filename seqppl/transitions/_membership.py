@@ -5,7 +5,7 @@ from typing import Self
 from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
-from seqppl.data._design import design_of
+from seqppl.data._choice import design_of
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, parameter
 from seqppl.parameters._given import checked, require_shape, summing_to_one

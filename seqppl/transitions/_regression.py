@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from seqppl.chain._numerics import safe_log
-from seqppl.data._design import design_of
+from seqppl.data._choice import design_of
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, Values, host_only, parameter
 from seqppl.parameters._given import checked

@@ -9,7 +9,8 @@ from jaxtyping import Float, PyTree
 from numpyro.distributions import Distribution, Normal
 
 from seqppl.data._arrays import Arrays
-from seqppl.data._design import Design, Shape, design_of, shape_of
+from seqppl.data._choice import design_of
+from seqppl.data._design import Design, Shape, shape_of
 from seqppl.data._moments import moments_of
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._emission import Emission

@@ -50,6 +50,13 @@ SCHEMAS = [
     ),
     Schema("Inputs", "data._inputs", "names dense sparse"),
     Schema("Design", "data._design", "chosen names references positions"),
+    Schema(
+        "FormulaDesign",
+        "data.formulas._formula",
+        "chosen names references positions states typical",
+        check=lambda x: x.require_sound(),
+    ),
+    Schema("JoinedDesign", "data._choice", "chosen names references positions parts"),
     Schema("Vocabulary", "data._vocabulary", "names width", unsaved="_latest"),
     Schema(
         "Chain",
