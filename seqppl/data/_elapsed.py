@@ -39,7 +39,7 @@ def checked_unit(unit: Any) -> str | None:
 
 def unit_length(unit: Any) -> pd.Timedelta:
     name = checked_unit(unit)
-    return pd.Timedelta(seconds=_SECONDS[name]) if name in _SECONDS else pd.Timedelta(name)  # type: ignore[arg-type]
+    return pd.Timedelta(seconds=_SECONDS[name]) if name in _SECONDS else pd.Timedelta(name)
 
 
 def joined_times(entries: list[Any], layout: Layout) -> pd.Series:
@@ -94,7 +94,8 @@ def later_times(times: pd.Series, elapsed: Float[np.ndarray, " n"], unit: Any) -
     times = _as_dates(read_times(times))
     if times.dtype.kind in "iuf":
         return times.astype(float) + elapsed
-    return times + pd.to_timedelta(elapsed * unit_length(unit).total_seconds(), "s").round("us")
+    spans = pd.to_timedelta(elapsed * unit_length(unit).total_seconds(), "s").round("us")
+    return (times + spans).rename(times.name)
 
 
 def _as_column(times: Any) -> Any:

@@ -54,7 +54,7 @@ class Hopeful(NamedTuple):
 def hopeful_first(steps: Sequence[Step], parts: Parts | None, problem: Problem) -> Sequence[Step]:
     """For steps that search by `_lbfgs.advance`, if the model's rare cases are slow to compile."""
     pays = parts is None and is_slow_to_compile(jax.tree.structure(problem.model))
-    return [Hopeful(steps[0]), *steps] if pays else steps
+    return [Hopeful(steps[0]), *steps] if pays else steps  # type: ignore[list-item]
 
 
 def iterate(

@@ -195,7 +195,7 @@ def _elapsed(times: Any, length: Any, unit: Any) -> Float[Any, " T"]:
         times = jnp.asarray(times)
         gaps = jnp.diff(times, prepend=times[:1]).astype(float)
     else:  # Any of the steps may be padding.
-        gaps = signed_elapsed(times, unit)
+        gaps = jnp.asarray(signed_elapsed(times, unit), float)
     return jnp.where(gaps < 0, jnp.nan, gaps)
 
 

@@ -13,6 +13,7 @@ from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
+from seqppl.runtime._devices import is_hopeful
 from seqppl.runtime._progress import counting
 
 
@@ -86,7 +87,11 @@ def log_likelihood(model: Any, data: Any) -> float:
 def likelihood_and_occupancy(model: Any, data: Sequences) -> tuple[float, np.ndarray]:
     """For a model of the observations, also each state's expected number of observed steps."""
     chains = chains_of(model, data, True)
-    ((_, ((marginals,), (terms,))),) = chains.run(_queries.marginals)
+    for hopeful in (True, False):  # As in a fit, the rare cases are compiled only if they occur.
+        with is_hopeful(hopeful):
+            ((_, ((marginals,), (terms,))),) = chains.run(_queries.marginals)
+        if np.isfinite(terms).all():
+            break
     return _total(chains, terms), marginals[observed_rows(model, data)].sum(0, dtype=float)
 
 

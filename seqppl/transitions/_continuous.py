@@ -141,7 +141,7 @@ class Continuous(LogLinear):
             return with_whole_history(edge, rates, intervals.elapsed, node, steps)
         return with_exact_entries(edge, rates, node, steps, self.exact_codes or ())
 
-    def statistics(self, counts: Float[Array, "K K"], inputs: StepInputs, elapsed: Array) -> None:  # type: ignore[override]
+    def statistics(self, counts: Float[Array, "K K"], inputs: StepInputs, elapsed: Array) -> None:
         """None, since the best rates have no closed form."""
 
     # These run on the host.

@@ -91,7 +91,7 @@ def _orders(states: int, mean: float, dtype: Any) -> np.ndarray:
 def _shared_series(jump: Float[Array, "K K"], mean: Gaps) -> Matrices:
     """All the gaps share the powers, so that many terms cost little."""
 
-    def advance(term: tuple[Array, Array], order: Array) -> tuple[tuple, tuple]:
+    def advance(term: tuple[Array, Array], order: Any) -> tuple[tuple, tuple]:
         return (matmul(term[0], jump), term[1] * (mean / order)), term
 
     first = jnp.eye(len(jump), dtype=jump.dtype), jnp.exp(-mean)
@@ -106,10 +106,10 @@ def _series(jump: Matrices, mean: Gaps) -> Matrices:
     mean = mean * jnp.exp2(-halvings)
     scaled, orders = jump * mean, _orders(len(jump), _REACH / 2**3, mean.dtype)
 
-    def add_term(total: Matrices, order: Array) -> tuple[Matrices, None]:
+    def add_term(total: Matrices, order: Any) -> tuple[Matrices, None]:
         return identity + _product(scaled, total) / order, None
 
-    def square(total: Matrices, done: Array) -> tuple[Matrices, None]:
+    def square(total: Matrices, done: Any) -> tuple[Matrices, None]:
         return jnp.where(done < halvings, _product(total, total), total), None
 
     total = lax.scan(add_term, jnp.broadcast_to(identity, scaled.shape), orders, reverse=True)[0]

@@ -56,18 +56,19 @@ class LogLinear(Transitions):
         if (inputs := module.asarray(inputs, float)).shape != self.weight.shape[-1:]:
             raise ValueError(f"Expected {self.weight.shape[-1]} inputs, got shape {inputs.shape}.")
         if module is np:
-            return np.exp(np.asarray(self.weight) @ inputs)  # type: ignore[return-value]
+            return np.exp(np.asarray(self.weight) @ inputs)
         return jnp.exp(matmul(self.weight, inputs))
 
     def _centred(self, named: Mapping[Any, Any]) -> list[Any]:
         """An input that is left out stays at its centre. A categorical one takes a level."""
-        centre, values = self.input_centre, {}
+        centre = self.input_centre
         if isinstance(design := self.input_design, FormulaDesign):
             for name in (x for x in named if x not in design.variables):
                 known = listing(design.variables)
                 raise ValueError(f"There is no input {name!r}. The inputs are {known}.")
             middle = np.array(list(centre.values()))
             return list(design.columns_at(named, middle)[0] - middle)
+        values: dict[Hashable, Any] = {}
         for name, x in named.items():
             if levels := self.input_design.levels(name):
                 if str(x) not in levels:
@@ -77,7 +78,7 @@ class LogLinear(Transitions):
                 values[name] = x
             else:
                 raise ValueError(f"There is no input {name!r}. The inputs are {listing(centre)}.")
-        return [values.get(name, middle) - middle for name, middle in centre.items()]  # type: ignore[call-overload]
+        return [values.get(name, middle) - middle for name, middle in centre.items()]
 
     @property
     def input_names(self) -> list[Hashable]:

@@ -112,6 +112,13 @@ def test_simulated_deaths_have_the_right_times(exact):
     assert (data.lengths.max() > 3) == (exact is True)
 
 
+def test_a_simulated_death_has_a_date():
+    dates = pd.to_datetime(["2020-01-01", "2021-01-01", "2120-01-01"])
+    last = model_of(unit="year").simulate(times=dates).to_frame().iloc[-1]
+    assert last["observation"] == "dead"
+    assert dates[0] < last["time"] < dates[-1]
+
+
 @pytest.mark.thorough
 def test_whole_histories_give_the_closed_form():
     data = model_of(exact=True).simulate(times=VISITS)
