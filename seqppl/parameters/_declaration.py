@@ -32,6 +32,7 @@ class Basis(NamedTuple):
     `centre`, which lies `reach` standard deviations from 0. `probabilities` is, in its place, the
     path whose log odds the weights move. `mixing` is a matrix that whitens the standardised inputs,
     and its inverse. `moments` gives those of the inputs at the steps where the weights count.
+    Outside its `limits`, the prediction at their mean shows a state that has collapsed.
     """
 
     intercept: str | None
@@ -40,6 +41,7 @@ class Basis(NamedTuple):
     mixing: np.ndarray | None
     moments: Callable[[], Moments] | None = None
     probabilities: str | None = None
+    limits: tuple[Any, Any] | None = None
 
 
 class Parameter(NamedTuple):

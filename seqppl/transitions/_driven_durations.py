@@ -12,6 +12,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions import Regression
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import first_field
+from seqppl.emissions.wrappers._field_regression import FieldRegression
 from seqppl.emissions.wrappers._links import link_of
 from seqppl.parameters._declaration import Values
 from seqppl.runtime._arguments import counted, listing, warn
@@ -26,6 +27,11 @@ _LONG_VISITS = 0.95  # The quantile of the predicted lengths that `longest` shou
 
 
 def require_duration(duration: Any) -> None:
+    if isinstance(duration, FieldRegression):
+        raise TypeError(
+            "Inputs can drive only the first field of durations. Give the Regression its columns "
+            "or its formula, and not a dict."
+        )
     driven = isinstance(duration, Regression) and not duration.num_lags()
     family = duration.family if driven else duration
     if (

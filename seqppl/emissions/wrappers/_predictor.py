@@ -1,6 +1,6 @@
 """A family whose first field is a linear predictor: its distribution and its shapes."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from numpyro.distributions import constraints
 
+from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import first_field
@@ -42,7 +43,39 @@ class Regressors(NamedTuple):
     known: Any = None
 
 
-class LinearPredictor(Wrapper):
+class Predicted(Wrapper):
+    """A family whose fields depend on the step. A subclass writes `_at`."""
+
+    def _at(self, inputs: Any) -> tuple[Family, PyTree]:
+        """The family at one step, and its own inputs."""
+        raise NotImplementedError
+
+    def log_prob(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, " K"]:
+        family, own = self._at(inputs)
+        return step_log_prob(family, y, own)
+
+    def sample(
+        self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any, given: Any = None
+    ) -> Float[Array, " D"]:
+        family, own = one_state(self, state, keep_axis=True)._at(inputs)
+        return step_sample(family, key, 0, own, given)
+
+    @shortcut("sample", "mean")
+    def expected_value(self, inputs: Any, given: Any = None) -> PyTree:
+        return step_mean(*self._at(inputs), given)
+
+    @shortcut("sample")
+    def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
+        family, own = self._at(inputs)
+        return step_cdf(family, y, own, strict)
+
+    @shortcut("log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        family, own = self._at(inputs)
+        return step_log_tails(family, y, own)
+
+
+class LinearPredictor(Predicted):
     """The half of `Regression` that reads no data. `_centre` is the fitted regressors' mean."""
 
     intercept: Float[Array, "K *D"] = parameter(constraints.real, "state", "channel")
@@ -90,30 +123,6 @@ class LinearPredictor(Wrapper):
     def input_centre(self) -> tuple[float, ...] | None:
         """The regressors' mean in the data that it was fitted to."""
         return self._centre
-
-    def log_prob(self, y: Float[Array, " D"], inputs: Any) -> Float[Array, " K"]:
-        family, own = self._at(inputs)
-        return step_log_prob(family, y, own)
-
-    def sample(
-        self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any, given: Any = None
-    ) -> Float[Array, " D"]:
-        family, own = one_state(self, state, keep_axis=True)._at(inputs)
-        return step_sample(family, key, 0, own, given)
-
-    @shortcut("sample", "mean")
-    def expected_value(self, inputs: Any, given: Any = None) -> PyTree:
-        return step_mean(*self._at(inputs), given)
-
-    @shortcut("sample")
-    def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
-        family, own = self._at(inputs)
-        return step_cdf(family, y, own, strict)
-
-    @shortcut("log_prob", "cdf")
-    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
-        family, own = self._at(inputs)
-        return step_log_tails(family, y, own)
 
     def scores_per_state(self) -> int:
         return 1 if self.intercept is None else self.intercept.size // len(self.intercept)
@@ -191,3 +200,10 @@ class LinearPredictor(Wrapper):
     def _sheared(self, values: Values, sign: int) -> Values:
         effect = (values["weight"] * np.array(self._centre or 0)).sum(-1)
         return values | {"intercept": values["intercept"] + sign * effect}
+
+
+def columns_at(design: Design, inputs: Mapping[Hashable, Any], centre: Any) -> np.ndarray:
+    """One step's columns. Terms of none of the named `inputs` are at the `centre`, if it is set."""
+    for name in (name for name, x in inputs.items() if np.ndim(x)):
+        raise ValueError(f"Give the input {name!r} one value.")
+    return design.columns_at(inputs, centre)[0]

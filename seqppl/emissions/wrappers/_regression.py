@@ -1,6 +1,6 @@
 """A family whose first field follows the inputs."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -29,8 +29,9 @@ from seqppl.emissions._reading import (
 from seqppl.emissions._sort_keys import SortKey
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.wrappers import _regression_starts
+from seqppl.emissions.wrappers._field_regression import FieldRegression
 from seqppl.emissions.wrappers._links import link_of
-from seqppl.emissions.wrappers._predictor import LinearPredictor, Regressors
+from seqppl.emissions.wrappers._predictor import LinearPredictor, Regressors, columns_at
 from seqppl.emissions.wrappers._regression_origins import (
     can_pivot,
     intercept_near,
@@ -59,17 +60,32 @@ _TYPICAL = 32  # So many rows of regressors show where a model's origins should 
 _LOG_LINK = 0.6  # The share of the exponents that a log link covers: up to 1e23 in float32.
 
 
-class Regression(LinearPredictor):
+class _ByInputs(type(LinearPredictor)):  # type: ignore[misc]
+    """A regression of several fields has other parameters, and so is a class of its own."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        inputs = options.get("inputs", arguments[1] if len(arguments) > 1 else None)
+        if cls is Regression and isinstance(inputs, Mapping):
+            return FieldRegression(*arguments, **options)
+        return super().__call__(*arguments, **options)
+
+
+class Regression(LinearPredictor, metaclass=_ByInputs):
     """`family`, by default a Gaussian, whose first field is `intercept + weight @ inputs`.
 
     The link is a log for a positive field, a logit for a probability, and a softmax for a
     `Categorical` or `Multinomial`, whose first category has weights of 0. `inputs` names the
-    columns, or is True for all. `weight` is `[K, inputs]`, with an axis of channels or symbols
-    between these if the field has one. `tied="weight"` gives all states the same slopes.
+    columns, or is a formula, or True for all. `weight` is `[K, inputs]`, with an axis of channels
+    or symbols between these if the field has one. `tied="weight"` gives all states the same slopes.
+
+    To predict any of the fields, make `inputs` a dict by field, and `intercept` and `weight` too.
+    The paths are then such as "mean.intercept" and "scale.weight".
 
     >>> from seqppl.emissions import Bernoulli
     >>> Regression(Bernoulli(), ["contrast"])
     Regression(Bernoulli(), inputs=['contrast'])
+    >>> list(Regression(inputs={"scale": "~ harmonics(hour, period=24)"}).parameters())
+    ['mean', 'scale.intercept', 'scale.weight']
     """
 
     _design: Design = host_only()  # type: ignore[misc]
@@ -110,6 +126,20 @@ class Regression(LinearPredictor):
 
     def describe(self) -> str:
         return f"{self.family.describe()} regression"
+
+    def family_at(self, regressors: Any = None) -> Family:
+        """The family at one step's regressors or, without them, at their mean in a fit's data.
+
+        A dict gives some inputs a value, by name, and leaves the rest at their means.
+        """
+        if not isinstance(regressors, Mapping):
+            return super().family_at(regressors)
+        if self.num_lags():
+            raise TypeError("An autoregression needs its lags too, so give it an array.")
+        for name in regressors.keys() - set(known := self._design.variables):
+            raise ValueError(f"There is no input {name!r}. The inputs are {listing(known)}.")
+        point = columns_at(self._design, regressors, self._centre)
+        return replace(self, _centre=tuple(point))._at_centre()
 
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared = super().declarations(data)

@@ -325,6 +325,9 @@ class Task:
             flags = [] if own.ceiling is None else [value > own.ceiling]
             if path in blocks and own.floor is not None and not own.is_probability:
                 flags.append(blocks[path].at_floor(value))
+            if (basis := own.basis) and basis.limits and basis.intercept and basis.moments:
+                level = values[basis.intercept] + value @ basis.moments().mean
+                flags.append((level != np.clip(level, *basis.limits))[..., None])
             axes, span = axes_of(path, own, value.ndim), slice(None)
             if self.components:
                 axes, span = self.components.within_component(path, axes)

@@ -147,6 +147,18 @@ SCHEMAS = [
     ),
     REGRESSION,
     Schema(
+        "FieldLine",
+        "emissions.wrappers._line:Line",
+        "intercept weight design centre least origin=_origin level=_level",
+        extends=PART,
+    ),
+    Schema(
+        "FieldRegression",
+        "emissions.wrappers._field_regression",
+        "_channels lines=_lines family tied names=_names angles=_angles",
+        extends=PART,
+    ),
+    Schema(
         "Autoregressive",
         "emissions.wrappers._autoregressive",
         "order _open=_chooses_family _long_run",
