@@ -96,7 +96,8 @@ def _with_inputs(data: Sequences) -> Sequences:
     advice = "A classifier takes symbols only as inputs, so give them as Sequences(inputs=...)."
     numbers = np.stack([to_numbers(x, data.locate, advice) for x in data.cells().T], 1)
     names = data._channels or tuple(range(numbers.shape[1]))
-    return data._with(_inputs=Inputs(names, numbers, csr_array((len(numbers), 0))))
+    inputs = Inputs(names, numbers, csr_array((len(numbers), 0)))
+    return data._with(_inputs=inputs, _shows_missing=True)
 
 
 def _weight_keyword(estimator: Any) -> str:

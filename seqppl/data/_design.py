@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from seqppl.data._inputs import Inputs
+from seqppl.data._missing import MissingInput, values_of
 from seqppl.data._moments import Moments
 from seqppl.data._sequences import Sequences
 from seqppl.runtime._arguments import listing, warn, within_memory
@@ -118,7 +120,7 @@ class Design:
         names = [str(name) for name in self.labels(0)]
         levels = {_column(name) for name in (*names, *self.references)}
         return {
-            key: (x.map(str) if hasattr(x, "map") else str(x)) if str(key) in levels else x
+            key: _as_text(x) if str(key) in levels else x
             for key, x in cells.items()
             if str(key) in names or str(key) in levels
         }
@@ -132,9 +134,24 @@ class Design:
         if not data.layout.size and self.names is None and isinstance(self.chosen, tuple):
             return np.zeros((0, len(self.chosen)))
         design = self.resolved(data)
-        if not design.names or not data.layout.size:
+        size = data.layout.size
+        if not design.names or not size or any(len(x.rows) == size for x in design.lacking(data)):
             return np.zeros((data.layout.size, len(design.names or ())))
         return data.cached(("regressors", design), lambda: design._read(data))
+
+    def lacking(self, data: Sequences) -> list[MissingInput]:
+        """Those of its inputs that are missing somewhere. `matrix` has stand-ins there."""
+        if not (missing := data.missing_inputs()) or not self.chosen:
+            return []
+        design, given = self.resolved(data), inputs_of(data).names
+        names = dict(zip(given, design.names_of(given), strict=True))
+        own = ((x, str(names.get(x.name, x.name))) for x in missing)
+        return [x for x, name in own if design.picked({name: 0, _column(name) or name: 0})]
+
+    def known_rows(self, data: Sequences, rows: Any = None) -> Float[np.ndarray, "n F"]:
+        """The rows of `matrix`, or of another with one for each step, that hold no stand-in."""
+        rows, unknown = self.matrix(data) if rows is None else rows, self.lacking(data)
+        return np.delete(rows, np.hstack([x.rows for x in unknown]), 0) if unknown else rows
 
     def _resolve(self, inputs: Inputs) -> "Design":
         levels, dense = _levels(inputs), inputs.names[: inputs.width]
@@ -211,7 +228,7 @@ class Design:
         found = self.names_of(inputs.names)
         for name in self.unknown_levels(found)[:1]:
             known = [x for x in map(str, (*self.references, *names)) if _column(x) == _column(name)]
-            row = int(_values(inputs, found.index(name)).argmax())
+            row = int(values_of(inputs, found.index(name)).argmax())
             raise ValueError(
                 f"The input {name!r} at {data.locate(row)} is a level that the fit has not "
                 f"seen. It knows {listing(known)}."
@@ -219,7 +236,7 @@ class Design:
         matrix = np.zeros((data.layout.size, len(names)))
         for i, place in enumerate(self.places(found, inputs.names)):
             if place >= 0:
-                matrix[:, i] = _values(inputs, place)
+                matrix[:, i] = values_of(inputs, place)
         return matrix
 
 
@@ -283,18 +300,19 @@ def inputs_of(data: Sequences) -> Inputs:
             "This model needs inputs, and the data has none. Name their columns in "
             "Sequences.from_frame(frame, inputs=...), or give Sequences inputs=."
         )
-    return data._inputs
+    return data._with_stand_ins()
+
+
+def _as_text(cells: Any) -> Any:
+    """A column or one value. What is missing stays so."""
+    if hasattr(cells, "map"):
+        return cells.map(str, na_action="ignore")
+    return np.nan if np.all(pd.isna(cells)) else str(cells)
 
 
 def _column(name: Hashable) -> str:
     """The categorical input that a feature is a level of, or "" for none."""
     return str(name).partition(":")[0] if ":" in str(name) else ""
-
-
-def _values(inputs: Inputs, place: int) -> Float[np.ndarray, " N"]:
-    if place < inputs.width:
-        return inputs.numbers[:, place]
-    return inputs.sparse[:, [place - inputs.width]].toarray()[:, 0]
 
 
 def _levels(inputs: Inputs) -> dict[str, list[str]]:

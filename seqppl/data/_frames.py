@@ -166,20 +166,6 @@ def _ties_in_order(
     ]
 
 
-def without_missing_inputs(ordered: Ordered) -> Ordered:
-    """Inputs cannot fill a gap, so then the rows stand as they are, and are not steps."""
-    if ordered.times is None or (kept := ordered.source >= 0).all():
-        return ordered
-    return ordered._replace(
-        source=ordered.source[kept],
-        lengths=Layout(ordered.lengths).totals(kept).astype(int),
-        times=ordered.times[kept].reset_index(drop=True),
-        refusal=f"There is no row for the time {ordered.times.iloc[kept.argmin()]}, and inputs "
-        'cannot be missing. Add the row, or set gaps to "ignore".',
-        warning=None,
-    )
-
-
 def tidy(*groups: dict[Any, Any]) -> pd.DataFrame:
     """A name that is taken gains an underscore, so that no column of the user's is lost."""
     columns: dict[Hashable, Any] = {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from seqppl.data._entries import length_of
@@ -26,7 +26,7 @@ _RUN = 4096  # So many items are looked up in one call, and stay in the processo
 class Inputs(NamedTuple):
     """One row per step. `names` covers the columns of `dense`, flattened, then those of `sparse`.
 
-    The columns of an array or a matrix are named by their positions.
+    The columns of an array or a matrix are named by their positions. NaN is missing.
     """
 
     names: tuple[Hashable, ...]
@@ -73,7 +73,7 @@ def read_inputs(entries: list[Any], layout: Layout) -> Inputs:
     filled = [entry for entry in entries if length_of(entry)]
     try:
         inputs = _read(filled) if filled else _blank(0)
-        _require_finite(inputs)
+        _refuse_infinity(inputs)
     except _Unreadable as error:
         row, problem, advice = error.args
         raise ValueError(
@@ -176,15 +176,37 @@ def _columns(frame: pd.DataFrame) -> Inputs:
     parts = []
     for name, column in frame.items():
         refuse_times(column)
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            cells = column.map(str, na_action="ignore").to_numpy(object)
+        if column.dtype.kind == "f" or (known := column.notna().to_numpy()).all():
+            parts.append(_column(name, column))
+        elif known.any():
+            parts.append(_with_missing_rows(name, _column(name, column[known]), known))
         else:
-            cells = to_array(column.infer_objects())  # Booleans that once had nulls among them.
-        if cells.dtype == object:
-            parts.append(_steps(cells.tolist(), f"{name}:"))
-        else:
-            parts.append(_numbers(cells[:, None], "")._replace(names=(name,)))
+            parts.append(_column(name, pd.Series(np.full(len(column), np.nan))))
     return beside(parts or [_blank(len(frame))])
+
+
+def _column(name: Hashable, column: pd.Series) -> Inputs:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        cells = column.map(str, na_action="ignore").to_numpy(object)
+    else:
+        cells = to_array(column.infer_objects())  # Booleans that once had nulls among them.
+    if cells.dtype == object:
+        return _steps(cells.tolist(), f"{name}:")
+    return _numbers(cells[:, None], "")._replace(names=(name,))
+
+
+def _with_missing_rows(name: Hashable, part: Inputs, known: Bool[np.ndarray, " N"]) -> Inputs:
+    """A column's features, from its `known` rows. Missing text is NaN in the feature "name:"."""
+    dense = np.full((len(known), part.width), np.nan)
+    dense[known] = part.numbers
+    counts, cells = np.zeros(len(known), int), part.sparse
+    counts[known] = np.diff(cells.indptr)
+    sparse = indicators(part.names[part.width :], cells.indices, counts, cells.data)
+    parts = [_numbers(dense, "")._replace(names=part.names[: part.width]), sparse]
+    if nulls := np.count_nonzero(~known) * bool(sparse.names):
+        codes, values = np.zeros(nulls, np.int32), np.full(nulls, np.nan)
+        parts.append(indicators([f"{name}:"], codes, ~known, values))
+    return beside(parts)
 
 
 def _steps(steps: list[Any], prefix: str) -> Inputs:
@@ -293,13 +315,13 @@ def _nested(steps: list[Any], prefix: str) -> Inputs:
     return beside(parts)
 
 
-def _require_finite(inputs: Inputs) -> None:
+def _refuse_infinity(inputs: Inputs) -> None:
     sparse = inputs.sparse
-    found = np.argwhere(~np.isfinite(inputs.numbers))[:1].tolist()
-    for entry in () if are_indicators(sparse) else np.flatnonzero(~np.isfinite(sparse.data))[:1]:
+    found = np.argwhere(np.isinf(inputs.numbers))[:1].tolist()
+    for entry in () if are_indicators(sparse) else np.flatnonzero(np.isinf(sparse.data))[:1]:
         row = np.searchsorted(sparse.indptr, entry, "right") - 1
         found.append([row, inputs.width + sparse.indices[entry]])
     if found:
         row, column = min(found)
-        advice = f"Unlike observations, inputs cannot be missing: fill in {inputs.names[column]!r}."
-        raise _Unreadable(row, "NaN or infinity", advice)
+        advice = f"Correct {inputs.names[column]!r} there. A missing value is NaN."
+        raise _Unreadable(row, "infinity", advice)

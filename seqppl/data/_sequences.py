@@ -9,9 +9,11 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl.data import _chronology, _elapsed, _entries, _frames
+from seqppl.data._filling import filled_inputs, refusal
 from seqppl.data._frequency import Frequency, own_frequency
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._levels import Levels, levels_of
+from seqppl.data._missing import MissingInput, StepRoles, missing_inputs, with_stand_ins
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
 from seqppl.data._sets import with_named_sets
@@ -30,6 +32,10 @@ class Sequences:
     Labels are states, and any null is unknown. Inputs are arrays, sparse matrices, or per step a
     dict or a list of strings. `weights` says how much each sequence counts in a fit, and `groups`
     whose parameters it shares. The data is copied.
+
+    An input may be missing at the steps where it drives nothing. For the others, `fill_inputs` is
+    "previous" or "interpolate", which work within each sequence, or a dict that gives columns one
+    of those, a value, or a function of the times.
 
     A label may be a set of states, and so may an observation for `emissions.Observed`. `sets` gives
     them names, as in `{"alive": [1, 2, 3]}`: in the labels or, without any, in the observations.
@@ -57,6 +63,10 @@ class Sequences:
     """Whether steps that are no row of the frame fill gaps. A model that reads time drops them."""
     _timed = False
     """Whether it is as a model that reads time takes it, so that the times are part of the data."""
+    _roles: StepRoles | None = None
+    """Where inputs are needed, if these are steps of a stream or a forecast."""
+    _shows_missing = False
+    """Whether its reader takes missing features as they are, as some classifiers do."""
 
     def __init__(
         self,
@@ -68,6 +78,7 @@ class Sequences:
         weights: Any = None,
         groups: Any = None,
         sets: Any = None,
+        fill_inputs: Any = None,
     ) -> None:
         arguments = {"observations": observations, "inputs": inputs, "labels": labels}
         flat = isinstance(times, list | tuple) and len(times) and np.ndim(times[0]) == 0
@@ -102,6 +113,7 @@ class Sequences:
             self._times, self._frequency = _elapsed.joined_times(given["times"], self.layout), None
         elif (order := _chronology.order_of_entries(given, self.layout)) is not None:
             vars(self).update(self._taken(order), _listed=self.layout.step[order])
+        self._fill(fill_inputs)
         self._protect()
 
     @classmethod
@@ -118,12 +130,13 @@ class Sequences:
         weights: Any = None,
         gaps: str = "fill",
         sets: Any = None,
+        fill_inputs: Any = None,
     ) -> "Sequences":
         """Read a pandas or Polars frame with one row per step. The arguments are column names.
 
         `by` tells sequences apart; they keep the order in which they first appear. `time` orders
         the steps. `group` says whose parameters a sequence shares, and `weights` how much it counts
-        in a fit. `sets` names sets of states, as in `Sequences`.
+        in a fit. `sets` and `fill_inputs` are as in `Sequences`, and the second also serves gaps.
         With `gaps="fill"` the times must lie on a regular grid, and each time that is skipped
         becomes a step with nothing observed. With `gaps="ignore"` each row is one step. A model
         refuses uneven or repeated times when it reads them, unless it is in continuous time: that
@@ -141,9 +154,6 @@ class Sequences:
         groups = _frames.select_one(frame, group, "group")
         ids, times = _frames.select(frame, by, "by"), _frames.select_one(frame, time, "time")
         ordered = _frames.steps_of(frame, ids, times, gaps == "fill")
-        if driving is not None:
-            _frames.require_values(driving, "inputs")
-            ordered = _frames.without_missing_inputs(ordered)
         layout = Layout(ordered.lengths)
 
         def split(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
@@ -166,6 +176,7 @@ class Sequences:
         if (amounts := _frames.select_one(frame, weights, "weights")) is not None:
             each = one_each(data, amounts, "weight", ordered.source)
             data._weights = checked_weights(each, len(data))
+        data._fill(fill_inputs)
         return data
 
     @property
@@ -210,7 +221,8 @@ class Sequences:
             if missing := pd.isna(self._observations).sum():
                 facts.append(f"{counted(missing, 'value')} missing")
         if self._inputs is not None:
-            facts.append("with inputs")
+            absent = sum(len(x.rows) for x in self.missing_inputs())
+            facts.append("with inputs" + f" ({absent:,} missing)" * bool(absent))
         if self._labels is not None:
             facts.append(f"{counted(pd.notna(self._labels).sum(), 'step')} labelled")
         return f"Sequences({', '.join(facts)})"
@@ -238,13 +250,33 @@ class Sequences:
             raise ValueError("This model needs observations, and the data has none.")
         return self._observations
 
-    def _features(self) -> Inputs:
+    def _features(self, missing: bool = False) -> Inputs:
+        """For a reader that needs every input at every step, unless it takes `missing` ones."""
         if self._inputs is None:
             raise ValueError(
                 "This model needs inputs, and the data has none. Give Sequences inputs=, or make "
                 "them from the observations with seqppl.features.extract."
             )
+        for absent in () if missing or self._shows_missing else self.missing_inputs()[:1]:
+            raise ValueError(
+                refusal(self, absent, absent.mask(self.layout.size), "this model needs")
+            )
         return self._inputs
+
+    def missing_inputs(self) -> list[MissingInput]:
+        """Each input that is missing somewhere, with its `name` and those `rows`."""
+        if (inputs := self._inputs) is None:
+            return []
+        return self.cached("missing inputs", lambda: missing_inputs(inputs))
+
+    def _with_stand_ins(self) -> Inputs:
+        """The inputs, with values that must never count in place of the missing ones."""
+        lacking = self.missing_inputs()
+        return self.cached("stand-ins", lambda: with_stand_ins(self._features(True), lacking))
+
+    def _fill(self, rule: Any) -> None:
+        if rule is not None:
+            self._inputs, self._cache = filled_inputs(self, rule), {}
 
     def step_weights(self) -> Float[np.ndarray, " N"] | None:
         """Each row's weight, which is its sequence's."""

@@ -124,7 +124,7 @@ class SimulatedRuns:
         """Sequences with only the inputs, if any. Steps past the horizon repeat its last."""
         layout, course = Layout(lengths), self._course
         rows = np.minimum(layout.step, self.horizon - 1)
-        inputs = None if course is None else course._features().rows(rows)
+        inputs = None if course is None else course._features(True).rows(rows)
         return Sequences(labels=[[None]])._with(layout=layout, _labels=None, _inputs=inputs)
 
     def _default_horizon(self) -> int:

@@ -27,6 +27,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, to_array, to_pandas
 from seqppl.models import _one_lane
 from seqppl.models._batch import Batch, Labels
+from seqppl.models._needed_inputs import with_stand_ins
 from seqppl.models._rows import (
     bound_columns,
     by_position,
@@ -131,7 +132,7 @@ def _first_lane(source: Batch | Traced, length: Any) -> Batch:
     infinite = jnp.isinf(arrays.observations) & ~bound_columns(model, arrays)  # type: ignore[arg-type]
     arrays = arrays._replace(observations=jnp.where(infinite, jnp.nan, arrays.observations))  # type: ignore[arg-type]
     labels = jnp.where(infinite.any(1, keepdims=True), _IMPOSSIBLE, -1)
-    return model.batch_of_arrays(arrays)._replace(labels=labels)
+    return model.batch_of_arrays(with_stand_ins(model, arrays))._replace(labels=labels)
 
 
 def _as_chain(lane: Any, length: Any, size: int) -> Chain:
@@ -173,7 +174,7 @@ def _prepared(
     if is_frame(observations):
         observations = by_position(model, _in_order([observations], None))
     if is_frame(inputs):
-        inputs = inputs_as_given(_in_order(None, [inputs]))
+        inputs = inputs_as_given(_in_order(None, [inputs]), missing=True)
     if isinstance(inputs, Mapping):
         kind = OrderedDict if isinstance(inputs, OrderedDict) else dict
         inputs = kind((name, _numbers(name, x)) for name, x in inputs.items())

@@ -26,6 +26,7 @@ from seqppl.models._absorbing import require_absorption
 from seqppl.models._batch import Batch, clamped, cut, folded, labelled, require_room
 from seqppl.models._hmm_start import at_origins_for_fit, hmm_start, sized_transitions
 from seqppl.models._model import Model
+from seqppl.models._needed_inputs import require_inputs
 from seqppl.models._states import (
     Order,
     checked_states,
@@ -309,6 +310,7 @@ class HMM(Model):
             matched = self.matched_to(data)  # Data with no steps has no columns to go by.
             if matched.input_designs() != self.input_designs():
                 return matched.batches(data, clamp)
+        require_inputs(self, data)
         self._require_valid(data)
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = self.num_chain_states()

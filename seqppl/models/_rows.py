@@ -15,6 +15,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import to_numbers
 from seqppl.emissions._reading import data_columns, matched_columns, read_once
 from seqppl.models._held import held_emission
+from seqppl.models._needed_inputs import require_inputs
 from seqppl.parameters._origins import require_resolved
 from seqppl.parameters._precision import as_working_dtype
 
@@ -126,6 +127,7 @@ def input_rows(model: Any, data: Sequences) -> Any:
     """
     if model._fitted_columns is None:
         return inputs_as_given(data)
+    require_inputs(model, data)
     if not _reads_inputs(design := model._fitted_columns[1], data._inputs):
         return None
     matrix = design.matrix(data)
@@ -133,17 +135,27 @@ def input_rows(model: Any, data: Sequences) -> Any:
     return matrix
 
 
-def inputs_as_given(data: Sequences) -> Any:
-    """An array, or else columns by name, with one for every level of a categorical input."""
-    if (inputs := data._inputs) is None:
+def inputs_as_given(data: Sequences, missing: bool = False) -> Any:
+    """An array, or else columns by name, with one for every level of a categorical input.
+
+    All are needed at every step, unless the caller takes `missing` ones, as NaN.
+    """
+    if data._inputs is None:
         return None
+    inputs = data._features(missing)
     require_resolvable(inputs.names, inputs.numbers, _AS_THEY_ARE)
     if inputs.names == tuple(range(inputs.width)):
         return inputs.dense
     if (count := inputs.sparse.shape[1]) > _MOST_LEVELS:
         raise ValueError(f"A chain takes its inputs as arrays, but {count:,} features are sparse.")
     columns = [*inputs.numbers.T, *inputs.sparse.toarray().T]
-    return OrderedDict(zip(inputs.names, columns, strict=True))
+    named = OrderedDict(zip(inputs.names, columns, strict=True))
+    for absent in (x for x in data.missing_inputs() if x.categorical):
+        for level in absent.features:
+            columns[level][absent.rows] = np.nan
+        if absent.marker is not None:
+            del named[inputs.names[absent.marker]]
+    return named
 
 
 def require_resolvable(names: Sequence[Hashable], rows: np.ndarray, reason: str) -> None:

@@ -12,6 +12,7 @@ from seqppl.data._values import is_frame, name_array
 from seqppl.emissions._lanes import emitted
 from seqppl.models._batch import Batch
 from seqppl.models._held import timed_parts
+from seqppl.models._needed_inputs import require_inputs
 from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior import _queries
@@ -41,7 +42,7 @@ def simulate(
         raise ValueError("The inputs say how long the sequences are. Give them or a length.")
     else:
         data = model.as_sequences(given_inputs(inputs))
-    data = emptied(model, data)
+    require_inputs(model, data := emptied(model, data), emitting=True)
     layout, states = data.layout, model.state_names
     model = (model if layout.size else model.matched_to(data)).with_origins(data)
     batch = Batch(None, None, layout.steps, inputs=model.packed_inputs(data))

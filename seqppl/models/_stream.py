@@ -1,6 +1,5 @@
 """`Stream`: from each reading to its step's log-potentials, which `Filter` and `Alarm` follow."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from jaxtyping import Array, Bool, Float
 from seqppl.chain._edges import Edge, is_shared, mapped, with_one_pattern
 from seqppl.chain._forward import predict, update
 from seqppl.data._chronology import time_of_reading
+from seqppl.data._missing import StepRoles
 from seqppl.data._sequences import Sequences
 from seqppl.models._batch import Batch
 from seqppl.models._fitted import Fitted, fitted
@@ -146,7 +146,7 @@ class ModelStream(Stream):
         lags = source.model.emission.num_lags()
         try:
             data = _as_steps([_parts_of(source.model, reading, inputs)])._with(
-                _earlier=self.earlier
+                _earlier=self.earlier, _roles=StepRoles(not self.steps, self.steps > 0)
             )
             if self.steps <= lags and source.draws is None:
                 # Only the first readings can show how far from 0 a regression's inputs lie.
@@ -170,13 +170,16 @@ class ModelStream(Stream):
         try:
             now = _parts_of(source.model, reading, inputs)
             rows, times = [self.held or now, now], [self.time if self.held else time, time]
-            data = source.model.as_sequences(_as_steps(rows, times))
+            held, new = np.eye(2, dtype=bool)
+            roles = StepRoles(held & (not self.steps), held & (self.steps > 0), new)
+            data = source.model.as_sequences(_as_steps(rows, times)._with(_roles=roles))
             if not self.steps and source.draws is None:
                 source = Fitted(source.model.with_origins(data))
                 draws = compiled_draws(source)
             batch = source.model.batches(data, False)[0]
         except ValueError as error:
-            message = re.sub(r"sequence 0, step \d", f"step {self.steps}", str(error))
+            message = str(error).replace("sequence 0, step 0", f"step {max(self.steps - 1, 0)}")
+            message = message.replace("sequence 0, step 1", f"step {self.steps}")
             raise ValueError(message.partition(" Sort the steps")[0]) from None
         missing = pd.isna(data.cells()[1]).all()
         if missing and getattr(source.model.transitions, "whole_history", False):

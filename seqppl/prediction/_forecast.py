@@ -21,7 +21,7 @@ from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
 from seqppl.prediction import _queries
-from seqppl.prediction._future import future_of, inputs_or_first, rewound
+from seqppl.prediction._future import continued, future_of, inputs_or_first
 from seqppl.prediction._times_ahead import even_times, time_ahead, timed_future, up_to_future
 from seqppl.runtime._arguments import counted, whole_number, within_memory
 
@@ -204,7 +204,7 @@ class Forecast:
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> PackedChains:
         """The chains of the steps from `origin` on, which continue from the filter there."""
         data, timed = self._data, self._fitted.model.reads_time
-        resumed = rewound(data, self._future, origin, self._emission.num_lags())
+        resumed = continued(self._fitted.model, data, self._future, origin)
         if timed:  # The filter itself crosses the gap to the first time ahead.
             data, origin = (
                 up_to_future(data, self._future, self._fitted.model.time_unit),

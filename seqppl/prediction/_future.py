@@ -14,6 +14,7 @@ from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._times import read_times, times_ahead
 from seqppl.data._values import is_frame, to_pandas
+from seqppl.models._needed_inputs import require_inputs, roles_of
 from seqppl.runtime._arguments import counted, listing, whole_number, within_memory
 
 
@@ -36,7 +37,7 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
                 f"forecast needs {steps or 1}. They begin at the first step ahead."
             )
         layout = layout if steps else given.layout
-        known = given._features().rows(given.layout.starts[layout.sequence] + layout.step)
+        known = given._features(True).rows(given.layout.starts[layout.sequence] + layout.step)
     times = (
         None
         if data._times is None
@@ -54,15 +55,27 @@ def blank_future(data: Sequences, layout: Layout, known: Inputs | None, times: A
 
 
 def inputs_or_first(model: Any, data: Sequences, steps: int | None, given: Any) -> Any:
-    """Those that were `given`. If only a mixture's membership reads any, the first step's do."""
-    parts = model.component_parts()
-    idle = parts and model.input_designs() and not any(x.part.input_designs() for x in parts)
+    """Those that were `given`. If only starts or a membership read any, the first step's do."""
+    chains = [x.part for x in model.component_parts()] or [model]
+    later = any(x.transitions.reads_inputs or x.emission.input_designs() for x in chains)
+    idle = model.input_designs() and not later
     if given is not None or steps is None or not idle or not data.lengths.all():
         return given
     within_memory("This forecast", 32 * len(data) * whole_number("steps", steps))
     layout = Layout(np.full(len(data), steps))
-    rows = data._features().rows(data.layout.starts[layout.sequence])
+    rows = data._features(True).rows(data.layout.starts[layout.sequence])
     return Sequences(labels=[[None]])._with(layout=layout, _labels=None, _inputs=rows)
+
+
+def continued(
+    model: Any, data: Sequences, future: Sequences, origin: Int[np.ndarray, " S"]
+) -> Sequences:
+    """What `rewound` gives, once it is found to have every input that is needed."""
+    require_inputs(model, data, emitting=data.layout.step >= origin[data.layout.sequence])
+    roles = roles_of(model, future, data.lengths == 0)
+    require_inputs(model, future._with(_roles=roles), emitting=True)
+    steps = rewound(data, future, origin, model.emission.num_lags())
+    return steps._with(_roles=roles_of(model, steps, origin == 0))
 
 
 def rewound(
@@ -81,8 +94,8 @@ def rewound(
     rows = np.where(ahead < 0, old.ends[sequence] + ahead, -1)
     inputs = None
     if future._inputs is not None:
-        past = iter(data._features().rows(rows[ahead < 0]).as_dicts())
-        later = iter(_named_like(future._inputs, data._features()).as_dicts())
+        past = iter(data._features(True).rows(rows[ahead < 0]).as_dicts())
+        later = iter(_named_like(future._inputs, data._features(True)).as_dicts())
         inputs = read_inputs([[next(past if x < 0 else later) for x in ahead]], layout)
     return future._with(
         layout=layout, _observations=padded[rows], _inputs=inputs, _times=None, _earlier=earlier

@@ -14,6 +14,7 @@ from seqppl.emissions._reading import data_columns
 from seqppl.emissions.wrappers._bounded import revealed
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.models._inference import with_times
+from seqppl.models._needed_inputs import require_inputs
 from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.prediction import _queries
 from seqppl.runtime._arguments import whole_number
@@ -55,6 +56,7 @@ def imputed(
     found: Fitted, data: Sequences, sample: bool, seed: int, *, missing: bool, censored: bool
 ) -> Sequences:
     """`data` with its `missing` values replaced, its `censored` ones, or both."""
+    require_inputs(found.model, data, emitting=missing)
     emission, chains = found.model.emission, found.chains(data)
     chains = replace(chains, model=revealed(chains.model)) if censored else chains
     columns = list(data_columns(emission, data))

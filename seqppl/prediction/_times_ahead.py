@@ -46,7 +46,7 @@ def timed_future(
                 f"Sequence {i} has inputs for {counted(given.lengths[i], 'row')}, and the forecast "
                 f"has {counted(layout.lengths[i], 'time')}."
             )
-        known = given._features().rows(given.layout.starts[layout.sequence] + layout.step)
+        known = given._features(True).rows(given.layout.starts[layout.sequence] + layout.step)
     return blank_future(data, layout, known, asked.times.reset_index(drop=True))
 
 

@@ -29,7 +29,9 @@ class InputEncoder:
 
     def rows(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         """What the part reads in each row of the data."""
-        return self.standardised(self.design.matrix(data))
+        rows = self.standardised(self.design.matrix(data))
+        unknown = any(len(x.rows) == len(rows) for x in self.design.lacking(data))
+        return 0 * rows if unknown else rows  # With no value to stand in, the centre does.
 
     def traced_rows(self, arrays: Arrays) -> Float[Any, "T F"]:
         """The same for one sequence of arrays, which may be traced."""
@@ -40,7 +42,7 @@ class InputEncoder:
         design = self.design.resolved(data)
         count = len(design.names or ())
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
-        return data.cached(("shape", design), lambda: shape_of(moments_of(data, design.matrix)))
+        return data.cached(("shape", design), lambda: shape_of(moments_of(data, design.known_rows)))
 
     def moments(self, data: Sequences, at_start: bool) -> Moments:
         """The moments of the encoded inputs at the sequences' first steps, or at all the others."""

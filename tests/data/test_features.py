@@ -41,9 +41,7 @@ def test_a_frame_mixes_numbers_and_symbols(library):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ([np.ones((2, 2)), np.array([[1, 1], [1, np.nan]])], "sequence 1 hold NaN .* at step 1"),
-        ([[{"a": 1}, {"a": None}]], "NaN or infinity at step 1"),
-        ([["a", None]], "NaN or infinity at step 1"),
+        ([np.ones((2, 2)), np.array([[1, 1], [1, np.inf]])], "sequence 1 hold infinity at step 1"),
         ([[["a"], ["b", 1.0]]], "text and numbers at step 1"),
         ([np.ones((2, 2)), np.ones((2, 3))], r"shape \(3,\)"),
         ([[{"v": [1.0, 2.0]}, {"w": "a"}]], "no vector 'v' at step 1"),
@@ -108,7 +106,6 @@ def test_lower_cased_features_have_names_of_their_own():
     [
         ({"n": [["x", "y"], ["z"]]}, "text or numbers"),
         ({"n": ["x", ["z"]]}, "a mix of text and numbers"),
-        ({"word": "a", "next": None}, "fill in 'next'"),
     ],
 )
 def test_an_unreadable_dict_is_named(step, message):

@@ -54,13 +54,14 @@ def test_without_a_time_rows_keep_their_order():
     assert_array_equal(np.concatenate(data.observations), [3, 1, nan, 20, 10])
 
 
-def test_inputs_follow_their_rows_and_forbid_gaps():
+def test_inputs_follow_their_rows_and_are_missing_in_gaps():
     names = {"inputs": "x", "by": "site", "time": "day"}
     frame = FRAMES["pandas"].assign(x=[0.0, 1, 2, 3, 4])
     data = from_frame(frame, **names, gaps="ignore")
     assert [[step["x"] for step in x] for x in data.inputs] == [[2, 4, 0], [3, 1]]
-    with pytest.raises(ValueError, match="no row for the time 2024-01-03"):
-        DISCRETE.as_sequences(from_frame(frame, **names))
+    assert_array_equal(
+        [step["x"] for step in from_frame(frame, **names).inputs[0]], [2, 4, np.nan, 0]
+    )
 
 
 def test_polars_keeps_its_time_zone_and_the_order_of_an_enum():
@@ -108,7 +109,6 @@ def test_no_column_is_lost_to_a_clash_of_names():
         ({"time": "day"}, "2024-01-01 00:00:00 is repeated in column 'day', in rows 2 and 3"),
         ({"time": "count"}, "'count' is empty in row 4"),
         ({"by": "label"}, "'label' is empty in row 1"),
-        ({"inputs": "open"}, "'open' is empty in row 1"),
         ({"group": "region"}, r"one group, but it changes at sequence 0, step 1 \(row 1\)"),
         ({"gaps": "drop"}, "gaps must be one of"),
     ],

@@ -124,7 +124,7 @@ def test_kinds_of_input(entry):
 @pytest.mark.parametrize(
     "entry",
     [
-        np.array([[0, 0], [0, np.inf]]),
+        np.array([[0, 0], [0, nan]]),
         sparse.csr_array([[0, 1], [nan, 0]]),
         [{"a": 1}, {"a": nan}],
         [{"a": 1}, {"a": pd.NA}],
@@ -132,9 +132,9 @@ def test_kinds_of_input(entry):
         pl.DataFrame({"a": ["x", None]}),
     ],
 )
-def test_inputs_cannot_be_missing(entry):
-    with pytest.raises(ValueError, match="sequence 0 hold NaN or infinity at step 1"):
-        Sequences(inputs=[entry])
+def test_a_tagger_needs_every_input(entry):
+    with pytest.raises(ValueError, match="is missing at sequence 0, step 1, where this model"):
+        sp.fit_gradient(sp.CRF(), Sequences(inputs=[entry], labels=[["x", "y"]]))
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,9 @@ class FormulaDesign(Design):
 
     def _learned_from(self, data: Sequences) -> "FormulaDesign":
         values, inputs, bases = self._values(data), inputs_of(data), {}
+        for missing in self._of_variables().lacking(data):  # Stand-ins must not move the knots.
+            if str(missing.name) in values and len(missing.rows) < data.layout.size:
+                numbers_of(values[str(missing.name)])[missing.rows] = np.nan
         typical = tuple((name, _variables.typical_value(x)) for name, x in values.items())
         design = replace(self, positions=inputs.names[: inputs.width], typical=typical)
 

@@ -147,6 +147,7 @@ class Autoregressive(Regression, metaclass=_ByForm):
     def _mean_regressors(self, data: Sequences) -> Float[np.ndarray, " F"]:
         def sums(part: Sequences) -> Float[np.ndarray, "2 F"]:
             columns = np.hstack([self._lags(part), Regression._regressors(self, part)])
+            columns = self._design.known_rows(part, columns)
             return np.stack([np.nansum(columns, 0), np.isfinite(columns).sum(0)])
 
         total, count = combined(data, sums, np.add)

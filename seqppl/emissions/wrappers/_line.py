@@ -98,7 +98,7 @@ class Line(Part):
         design = self.design.resolved(data)
         count = len(design.names or ())
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
-        return data.cached(("shape", design), lambda: shape_of(moments_of(data, design.matrix)))
+        return data.cached(("shape", design), lambda: shape_of(moments_of(data, design.known_rows)))
 
     def input_origin(self) -> Origin:
         """What is subtracted from the columns before compiled code sees them."""

@@ -185,7 +185,10 @@ class Regression(LinearPredictor, metaclass=_ByInputs):
         count = len(self._regressor_names(data))
         within_memory(f"A regression on {count:,} inputs", 16 * count**2)
         key = "shape", self._regressors_key(data)
-        return data.cached(key, lambda: shape_of(moments_of(data, self._regressors)))
+        return data.cached(key, lambda: shape_of(moments_of(data, self._known_regressors)))
+
+    def _known_regressors(self, data: Sequences) -> Float[np.ndarray, "n F"]:
+        return self._design.known_rows(data, self._regressors(data))
 
     def _scores(self, data: Sequences, index: Index) -> Float[np.ndarray, "*n F"]:
         shape = self._shape(data)
@@ -243,6 +246,8 @@ class Regression(LinearPredictor, metaclass=_ByInputs):
         if keeps or data is None or not data.layout.size:
             return self
         self._require_weights_for(self._regressor_names(data))
+        if any(len(x.rows) == data.layout.size for x in self._design.lacking(data)):
+            return self
         every, key = data.layout.size // _TYPICAL + 1, ("typical", self._regressors_key(data))
         x = data.cached(key, lambda: self._regressors(data)[::every].copy())
         origins = origins_for_lines(self.family, self.intercept, self.weight, x)

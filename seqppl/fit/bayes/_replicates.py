@@ -12,6 +12,7 @@ from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.fit.bayes._draws import Draws
 from seqppl.models._model import Model
+from seqppl.models._needed_inputs import require_inputs
 from seqppl.models._replication import can_simulate, simulated_like
 from seqppl.models._rows import outcomes
 from seqppl.models._simulation import emptied, replicates
@@ -37,6 +38,7 @@ def simulated_data(
     # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
     if emission is not None and (not fitted or emission.num_lags()):
         data = emptied(model, data)
+    require_inputs(model, data, emitting=True)
     paths, rows = replicates(draws.fitted(count, new_groups=True).chains(data), count, rng)
     labels = name_array(model.state_names)[paths]
     if emission is None:

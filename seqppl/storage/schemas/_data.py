@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from seqppl.chain._chain import check_chain
 from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_weights
@@ -24,8 +26,8 @@ def _check_sequences(data: Any) -> None:
     if inputs is not None:
         width = inputs.width + inputs.sparse.shape[1]
         require(width == len(inputs.names), "The inputs have more or fewer names than columns")
-        checked("The inputs", inputs.dense)
-        checked("The inputs", inputs.sparse.data)
+        for values in (inputs.dense, inputs.sparse.data):
+            checked("The inputs", values[~pd.isna(values)])
 
 
 def _check_chain(chain: Any) -> None:
