@@ -51,6 +51,10 @@ class Arrays(NamedTuple):
         """The inputs that `design` reads, in its order. The padding repeats the first step."""
         if not design.chosen or design.names == ():
             return jnp.zeros((self.size, 0), float)
+        return design.traced_columns(*self.input_table())
+
+    def input_table(self) -> tuple[tuple[Hashable, ...], Float[Array, "T G"], bool]:
+        """The names of all the inputs, their columns, and whether these are in the user's order."""
         inputs = self.padded_inputs()
         if isinstance(inputs, Mapping):
             names: tuple[Hashable, ...] = tuple(inputs)
@@ -58,7 +62,7 @@ class Arrays(NamedTuple):
         else:
             table = inputs.reshape(self.size, -1).astype(float)
             names = tuple(range(table.shape[1]))
-        return design.traced_columns(names, table, ordered=type(inputs) is not dict)
+        return names, table, type(inputs) is not dict
 
     def _padded(self, rows: Any) -> Array:
         rows = jnp.asarray(rows)

@@ -2,7 +2,7 @@
 
 import heapq
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +15,12 @@ from seqppl.runtime._machine import require_unforked
 
 _MOST_LANES = 1024  # One step of this many lanes still fits in a core's cache.
 _FEWEST_STEPS = 128
+
+
+class Shared(NamedTuple):
+    """Among a batch's inputs, an array that has no lanes. Any part of the batch has all of it."""
+
+    value: Any
 
 
 class Layout:

@@ -15,7 +15,7 @@ from seqppl.chain._lanes import Links, Potentials, Steps
 from seqppl.chain._numerics import or_zero
 from seqppl.chain._smoothing import log_normalizer
 from seqppl.data._labels import label_constraints
-from seqppl.data._packing import round_up
+from seqppl.data._packing import Shared, round_up
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._reading import Observed
 from seqppl.runtime._arguments import within_machine
@@ -60,8 +60,12 @@ class Batch(NamedTuple):
         return _folded(self, math.gcd(length, size))
 
     def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
+        def is_shared(x: Any) -> bool:
+            return isinstance(x, Shared)
+
         observed = self.observed and self.observed._replace(shared=None)
-        part = jax.tree.map(change, self._replace(observed=observed, shared=None))
+        part = self._replace(observed=observed, shared=None)
+        part = jax.tree.map(lambda x: x if is_shared(x) else change(x), part, is_leaf=is_shared)
         observed = self.observed and part.observed._replace(shared=self.observed.shared)
         return part._replace(observed=observed, shared=self.shared)
 

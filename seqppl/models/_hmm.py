@@ -50,6 +50,7 @@ from seqppl.transitions._lanes import (
     chain_potentials,
     chain_statistics,
     given_evidence,
+    with_cycles,
     with_intervals,
 )
 from seqppl.transitions._successors import Successors
@@ -188,6 +189,7 @@ class HMM(Model):
         """The keywords for a repr."""
         initial = self.initial_part.arguments()
         plain = type(self.initial_part) is Initial and not self.initial_part.reads_inputs
+        plain &= not self.initial_part.cycle
         arguments = {"initial": initial["probs"] if plain else self.initial_part}
         if type(self.transitions) is not Matrix:
             return arguments | {"transition": self.transitions}
@@ -256,6 +258,7 @@ class HMM(Model):
     def batch_of_arrays(self, arrays: Arrays) -> Batch:
         inputs = self._inputs(lambda x: x.traced_rows(arrays)[..., None])
         observed = None if arrays.observations is None else encode_arrays(self.emission, arrays)
+        inputs = with_cycles(self.initial_part, self.transitions, inputs, arrays)
         inputs = with_intervals(self.transitions, inputs, arrays)
         return Batch(observed, None, arrays.steps, inputs=inputs)
 
@@ -315,7 +318,14 @@ class HMM(Model):
         clamp = clamp and (data._labels is not None or data._weights is not None)
         states = self.num_chain_states()
         encoding = self.emission.encoding_key(data), self._inputs(lambda encoder: encoder)
-        timing = self.reads_time, self.time_unit, self.has_exact_times
+        cycles = tuple(x.part.initial_part.cycle for x in self.component_parts())
+        timing = (
+            self.reads_time,
+            self.time_unit,
+            self.has_exact_times,
+            self.initial_part.cycle,
+            cycles,
+        )
         key = "batches", encoding, timing, self.state_names, clamp, states, time_scan.value
         require_absorption(self, data, clamp)
         return data.cached(key, make)
@@ -324,6 +334,7 @@ class HMM(Model):
         """What the start and the transitions read of the data, as a batch's `inputs`."""
         self._require_valid(data)
         inputs = self._inputs(lambda encoder: data.layout.pack(encoder.rows(data), 0))
+        inputs = with_cycles(self.initial_part, self.transitions, inputs, data)
         return with_intervals(self.transitions, inputs, data)
 
     def transition_inputs_at(self, rows: Float[np.ndarray, "n F"]) -> ChainInputs:

@@ -66,7 +66,10 @@ class IOHMM(HMM):
             name = "A network" if transition_weight is None else "transition_weight"
             raise ValueError(f"{name} needs transition_inputs: True, or a list of columns.")
         columns = design_of("initial_inputs", initial_inputs).chosen
-        initial = Initial(initial, initial_weight, inputs=columns)
+        if not isinstance(initial, Initial):
+            initial = Initial(initial, initial_weight, inputs=columns)
+        elif columns or initial_weight is not None:
+            raise ValueError("initial is an Initial, so give that its inputs and its weight.")
         super().__init__(states, emission, initial=initial, transition=part)
 
     @property
@@ -99,8 +102,8 @@ class IOHMM(HMM):
         initial, own = self.initial_part.arguments(), self.transitions.arguments()
         return {
             "transition_inputs": own["inputs"] or False,
-            "initial_inputs": initial["inputs"],
-            "initial": initial["probs"],
+            "initial_inputs": initial.get("inputs"),
+            "initial": initial.get("probs", self.initial_part),
             "transition": own["probs"],
             "allowed": own["allowed"],
             "sticky": own["sticky"],

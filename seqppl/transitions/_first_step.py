@@ -22,13 +22,18 @@ def stationary_starts(
         inputs = jnp.where(first[:, None], inputs, inputs[t, :, lane, None])
 
     def start(step: Float[Array, " F"]) -> Float[Array, " K"]:
-        rows = jnp.exp(step_potentials(part, step))
-        return safe_log(_gth(widened(rows, part.successor_table()) if part.is_compact else rows))
+        return safe_log(stationary_by_elimination(step_matrix(part, step)))
 
     return jax.vmap(jax.vmap(start, -1, -1))(inputs)
 
 
-def _gth(matrix: Float[Array, "K K"]) -> Float[Array, " K"]:
+def step_matrix(part: Transitions, inputs: Float[Array, " F"]) -> Float[Array, "K K"]:
+    """One step's probabilities, with a column for every state."""
+    rows = jnp.exp(step_potentials(part, inputs))
+    return widened(rows, part.successor_table()) if part.is_compact else rows
+
+
+def stationary_by_elimination(matrix: Float[Array, "K K"]) -> Float[Array, " K"]:
     """The stationary distribution by the elimination of Grassmann, Taksar and Heyman.
 
     It never subtracts, and is cheap enough to run at every step.

@@ -9,10 +9,11 @@ from numpyro.distributions import constraints
 
 from seqppl.chain._numerics import safe_log
 from seqppl.data._choice import design_of
-from seqppl.parameters._declaration import Values, parameter
+from seqppl.parameters._declaration import Values, host_only, parameter
 from seqppl.parameters._given import checked, require_shape, summing_to_one
 from seqppl.parameters._paths import replace
 from seqppl.parameters._start import Start
+from seqppl.transitions._cycle import checked_cycle
 from seqppl.transitions._distribution import StepInputs
 from seqppl.transitions._logit import Logit
 
@@ -22,6 +23,10 @@ class Initial(Logit):
 
     Where those follow inputs, "stationary" is that at the inputs' centre, and "stationary_at_start"
     that of the matrix at each sequence's first step.
+
+    A `cycle` such as `{"hour": range(24)}` makes the start periodically stationary. It has the
+    values that some of the transitions' inputs take at each step of one cycle. The start is then
+    stationary for the product of the cycle's matrices, beginning with that of the first row.
 
     With `inputs`, which are read at the first step, the log odds gain `weight @ (inputs - centre)`,
     where `weight` is `[K, inputs]`. In a model, the paths are "initial" and "initial_weight".
@@ -36,6 +41,7 @@ class Initial(Logit):
     weight: Float[Array, "K F"] = parameter(
         constraints.real, "state", "initial_input", penalised=True, poolable=False
     )
+    cycle: Any = host_only()
     is_stationary: bool = eqx.field(static=True, default=False, init=False)
     at_first_step: bool = eqx.field(static=True, default=False, init=False)
 
@@ -43,6 +49,10 @@ class Initial(Logit):
 
     def __post_init__(self) -> None:
         given: Any = self.probs
+        self.cycle = checked_cycle(self.cycle)
+        if self.cycle and given is not None and not isinstance(given, str):
+            raise ValueError("A start with a cycle follows from the transitions, so give no probs.")
+        given = "stationary_at_start" if self.cycle else given
         self.is_stationary = isinstance(given, str)
         self.at_first_step = self.is_stationary and given == "stationary_at_start"
         if self.is_stationary and not self.at_first_step and given != "stationary":
@@ -61,8 +71,11 @@ class Initial(Logit):
             raise ValueError(f"A stationary start would not call {type(self).__name__}.potentials.")
 
     def arguments(self) -> Values:
+        if self.cycle:
+            return {"cycle": {name: list(values) for name, values in self.cycle}}
         kind = "stationary_at_start" if self.at_first_step else "stationary"
-        return super().arguments() | {"probs": kind if self.is_stationary else self.probs}
+        own = {"probs": kind if self.is_stationary else self.probs, "cycle": None}
+        return super().arguments() | own
 
     def potentials(self, inputs: StepInputs) -> Float[Array, " K"]:
         """Without inputs, these are the potentials at the centre."""

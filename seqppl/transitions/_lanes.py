@@ -12,6 +12,7 @@ from seqppl.chain._numerics import safe_log, sum_steps
 from seqppl.chain._smoothing import Expectations
 from seqppl.chain._sparse import Sparse
 from seqppl.parameters._precision import with_structure
+from seqppl.transitions._cycle import Cycles, cycle_starts, cycles_in
 from seqppl.transitions._distribution import (
     StateDistribution,
     is_built_in,
@@ -30,7 +31,7 @@ Mask = Bool[Array, "T B"]
 class ChainInputs(NamedTuple):
     """The encoded inputs of the two parts. Those of a part that reads none are None.
 
-    Transitions that read time have an `Interval`.
+    Transitions that read time have an `Interval`, and a periodic start has `Cycles`.
     """
 
     transition: Any = None
@@ -42,6 +43,13 @@ def with_intervals(transitions: Transitions, inputs: ChainInputs | None, source:
     if not transitions.reads_time:
         return inputs
     return ChainInputs(lane_intervals(transitions, source), inputs and inputs.initial)
+
+
+def with_cycles(initial: Initial, transitions: Transitions, inputs: Any, source: Any) -> Any:
+    """The inputs of `Sequences` or `Arrays`, with those of a periodic start."""
+    if not (initial.cycle and transitions.reads_inputs):
+        return inputs
+    return inputs._replace(initial=cycles_in(source, initial.cycle, transitions))
 
 
 def given_evidence(transitions: Transitions, inputs: ChainInputs, chain: Potentials) -> Potentials:
@@ -60,7 +68,9 @@ def chain_potentials(
     """
     inputs = inputs or ChainInputs()
     transitions = with_structure(transitions) if transitions.is_compact else transitions
-    if initial.at_first_step and transitions.reads_inputs and inputs.transition is not None:
+    if isinstance(inputs.initial, Cycles):
+        start = cycle_starts(transitions, inputs.initial)
+    elif initial.at_first_step and transitions.reads_inputs and inputs.transition is not None:
         start = stationary_starts(
             transitions, inputs.transition, steps and steps.first & steps.real
         )

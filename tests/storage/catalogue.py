@@ -270,6 +270,7 @@ def objects():
             transitions.Continuous(allowed=np.eye(2, k=1), exact=True, unit="day"),
             sp.Sequences.from_frame(pd.DataFrame({"t": [0, 2, 5]}), observations="t", time="t"),
         ],
+        "cycle": sp.IOHMM(2, em.Poisson(), initial=transitions.Initial(cycle={"hour": range(4)})),
         "memory": [
             sp.IOHMM(
                 2,
@@ -383,6 +384,7 @@ RESULTS = {
     "far pooled": lambda x: (x.new_group().samples, x.group("b").samples),
     "far tagger": lambda x: _model(x, FAR_LABELS),
     "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
+    "cycle": repr,
     "memory": lambda x: (repr(x), x[2].history),
     "mixture": lambda x: (repr(x), x.states, x.membership),
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
@@ -396,7 +398,7 @@ FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | d
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
 FIRST_FORMAT["compact"] = 4
-FIRST_FORMAT["memory"] = 6
+FIRST_FORMAT["memory"] = FIRST_FORMAT["cycle"] = 6
 FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
 FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
 FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)

@@ -20,6 +20,7 @@ from seqppl.runtime._arguments import non_negative, whole_number
 from seqppl.storage._schema import Keys, Schema, are_indices, require
 from seqppl.storage.schemas._parameters import MODEL, PART
 from seqppl.transitions import Durations, HigherOrder, Initial, Matrix, Regression, Transitions
+from seqppl.transitions._cycle import checked_cycle
 from seqppl.transitions._inputs import InputEncoder
 from seqppl.transitions._rows import checked_successors
 from seqppl.transitions._successors import Successors
@@ -215,9 +216,10 @@ _MATRIX = Schema(
 INITIAL = Schema(
     "Initial",
     "transitions._initial",
-    "probs weight is_stationary at_first_step",
+    "probs weight is_stationary at_first_step cycle",
     extends=_STATE_DISTRIBUTION,
-    defaults={"at_first_step": False},
+    defaults={"at_first_step": False, "cycle": None},
+    check=lambda x: x.cycle is None or checked_cycle(dict(x.cycle)),
 )
 SCHEMAS = [
     _HMM,
