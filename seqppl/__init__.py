@@ -15,9 +15,11 @@ from seqppl.fit.bayes._bayesian_fit import BayesianFit, sample_prior
 from seqppl.fit.bayes._nuts import fit_nuts
 from seqppl.fit.bayes._priors import default_priors
 from seqppl.fit.bayes._svi import fit_svi
+from seqppl.fit.bootstrap._bootstrap import bootstrap
 from seqppl.fit.checkpoints._checkpointer import resume
 from seqppl.fit.em._fit_em import fit_em
 from seqppl.fit.gradient._fit_gradient import fit_gradient
+from seqppl.fit.results._bootstrap import Bootstrap
 from seqppl.fit.results._fit import Fit
 from seqppl.guarantees._guarantee import Guarantee, guarantee
 from seqppl.models._hmm import HMM
@@ -52,6 +54,7 @@ __all__ = [
     "MEMM",
     "Alarm",
     "BayesianFit",
+    "Bootstrap",
     "Calibrated",
     "Chain",
     "Chunks",
@@ -66,6 +69,7 @@ __all__ = [
     "Model",
     "Posterior",
     "Sequences",
+    "bootstrap",
     "calibrate",
     "checks",
     "datasets",

@@ -5,6 +5,7 @@ from seqppl.checks._common_steps import common_steps
 from seqppl.checks._comparison import compare
 from seqppl.checks._dynamics import dwell_times, stationary, transitions
 from seqppl.checks._judging import judge, trade_off
+from seqppl.checks._likelihood_ratio import LikelihoodRatio, likelihood_ratio
 from seqppl.checks._metrics import accuracy, sequence_accuracy, span_scores, token_scores
 from seqppl.checks._observations import emission_fit, residuals
 from seqppl.checks._overcounting import Residuals
@@ -15,6 +16,7 @@ from seqppl.checks._states_used import states_used
 from seqppl.checks.implied._quantity import Quantity
 
 __all__ = [
+    "LikelihoodRatio",
     "Quantity",
     "Report",
     "Residuals",
@@ -25,6 +27,7 @@ __all__ = [
     "dwell_times",
     "emission_fit",
     "judge",
+    "likelihood_ratio",
     "predictive",
     "prevalence",
     "residuals",

@@ -182,6 +182,9 @@ def objects():
         "ties": sp.sample_prior(
             poisson, COUNTS, tied={"emission.rate": [1, 1], "transition": 2 * np.eye(2)}, draws=4
         ),
+        "bootstrap": sp.Bootstrap(
+            fit.model, {path: np.stack([x, x]) for path, x in fit.model.parameters().items()}
+        ),
         "sticky HDP": sp.sample_prior(
             sp.HMM(2, em.Poisson(), transition=sp.transitions.StickyHDP(kappa=9)), COUNTS, draws=4
         ),
@@ -350,6 +353,7 @@ RESULTS = {
     "prior": lambda x: x.summary().to_frame(),
     "tied prior": lambda x: x.samples,
     "ties": lambda x: x.samples,
+    "bootstrap": lambda x: x.to_frame(),
     "sticky HDP": lambda x: x.samples,
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
@@ -405,7 +409,7 @@ FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
 FIRST_FORMAT["mixture"] = 6
-FIRST_FORMAT |= dict.fromkeys(["ties", "sticky HDP"], 6)
+FIRST_FORMAT |= dict.fromkeys(["ties", "sticky HDP", "bootstrap"], 6)
 """For the objects that earlier fixtures lack."""
 
 

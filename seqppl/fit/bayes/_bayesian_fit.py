@@ -1,7 +1,7 @@
 """`BayesianFit`: draws of the parameters, and everything that follows from them."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,10 +19,12 @@ from seqppl.fit.bayes._priors import prior_draws
 from seqppl.fit.bayes._replicates import simulated_data
 from seqppl.fit.bayes._reported import derived, reported, steady_states
 from seqppl.fit.bayes._task import BayesianTask
+from seqppl.fit.results._ensemble import Ensemble, derived_frame
 from seqppl.fit.results._entries import GROUP
 from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_data, size_of
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._summary import Summary
+from seqppl.fit.results._table import paper_table
 from seqppl.models._fitted import Fitted
 from seqppl.models._inference import with_times
 from seqppl.models._model import Model
@@ -107,7 +109,8 @@ class BayesianFit:
         own = data is None
         data = self._fitted_data(None, "simulate") if own else self._model.as_sequences(data)
         own = own or (isinstance(self._data, Fingerprint) and self._data.matches(data))
-        return simulated_data(self._draws, data, draws, generator(seed), own)
+        found = self._draws.fitted(draws, new_groups=True)
+        return simulated_data(found, data, draws, generator(seed), own)
 
     def derive(self, function: Callable[[Any], Any], *, draws: int | None = 1000) -> pd.DataFrame:
         """The mean, sd and 90% interval of `function(model)`, over the draws' models.
@@ -116,11 +119,24 @@ class BayesianFit:
         values; for one group's, use `fit.group(name).derive`.
         """
         models = tracked([*self._fitted(draws).each()], "Deriving", self._draws.progress)
-        frame = pd.DataFrame([dict(_numbers(function(model))) for model in models])
+        frame = derived_frame(function, models)
         values = frame.to_numpy(float)
         if bad := np.count_nonzero(~np.isfinite(values).all(1)):
             raise ValueError(f"The function is not finite in {bad} of {len(values)} draws.")
         return _diagnostics.table(values[None], chained=False).set_axis(frame.columns)
+
+    def table(self, level: float = 0.9) -> pd.DataFrame:
+        """For a paper: the mean, sd and interval of each entry that was estimated, named in words.
+
+        A pooled fit gives the shared values.
+        """
+        flat, count = self._draws.flat(), self._draws.count
+        values = np.hstack(
+            [flat[p].reshape(count, -1) for p in self._model.parameters()], dtype=float
+        )
+        sd, lower, upper, _ = Ensemble(self._fitted(None)).intervals(values, level)
+        table = pd.DataFrame({"mean": values.mean(0), "sd": sd, "lower": lower, "upper": upper})
+        return paper_table(self._model, table, np.ptp(values, axis=0) > 0)
 
     def group(self, name: Hashable) -> "BayesianFit":
         """One group of a pooled fit, as the fit of a plain model."""
@@ -296,16 +312,6 @@ def sample_prior(
     task = BayesianTask(model, data, fixed, priors, pooled, seed, tied=tied)
     found = prior_draws(task.spec, whole_number("draws", draws), task.rng, progress)
     return BayesianFit(found, None if task.chunked else task.data, _PRIOR, {}, [])
-
-
-def _numbers(result: Any) -> Iterator[tuple[Hashable, Any]]:
-    """Each number in a function's result, by its name and its place."""
-    if not isinstance(result, Mapping | pd.Series):
-        yield from enumerate(np.ravel(result))
-        return
-    for name, value in result.items():
-        for place, x in np.ndenumerate(np.asarray(value)):
-            yield f"{name}{list(place)}" if place else name, x
 
 
 def _formatted(row: pd.Series) -> pd.Series:

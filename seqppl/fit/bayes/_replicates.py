@@ -11,6 +11,7 @@ from seqppl.data._values import name_array, to_codes
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._lanes import require_finite
 from seqppl.fit.bayes._draws import Draws
+from seqppl.models._fitted import Fitted
 from seqppl.models._model import Model
 from seqppl.models._needed_inputs import require_inputs
 from seqppl.models._replication import can_simulate, simulated_like
@@ -27,19 +28,19 @@ def can_replicate(model: Model) -> bool:
 
 
 def simulated_data(
-    draws: Draws, data: Sequences, count: int, rng: np.random.Generator, fitted: bool
+    found: Fitted, data: Sequences, count: int, rng: np.random.Generator, fitted: bool
 ) -> list[Sequences]:
     """`count` data sets, with their states as labels. `fitted` says that `data` was fitted."""
-    model, emission = draws.model, draws.model.node_emission()
+    model, emission = found.model, found.model.node_emission()
     if _is_compiled(model) and (model.has_exact_times or (emission and emission.silent_states())):
-        return _each_anew(draws, data, whole_number("draws", count), rng)
+        return _each_anew(found, data, whole_number("draws", count), rng)
     if not _is_compiled(model):
-        return list(_one_by_one(draws, data, whole_number("draws", count), rng))
+        return list(_one_by_one(found, data, whole_number("draws", count), rng))
     # The fitted data may lend a Multinomial its totals, but not an autoregression its lags.
     if emission is not None and (not fitted or emission.num_lags()):
         data = emptied(model, data)
     require_inputs(model, data, emitting=True)
-    paths, rows = replicates(draws.fitted(count, new_groups=True).chains(data), count, rng)
+    paths, rows = replicates(found.chains(data), count, rng)
     labels = name_array(model.state_names)[paths]
     if emission is None:
         return [data._with(_labels=path) for path in labels]
@@ -54,7 +55,8 @@ def simulated_outcomes(
     """Under each draw, new values of all that the model gives the likelihood of."""
     if _is_compiled(draws.model):
         return replicates(draws.fitted().chains(data), draws.count, rng)[1]
-    return np.stack([outcomes(draws.model, x) for x in _one_by_one(draws, data, draws.count, rng)])
+    each = _one_by_one(draws.fitted(), data, draws.count, rng)
+    return np.stack([outcomes(draws.model, x) for x in each])
 
 
 def _is_compiled(model: Model) -> bool:
@@ -63,10 +65,10 @@ def _is_compiled(model: Model) -> bool:
 
 
 def _each_anew(
-    draws: Draws, data: Sequences, count: int, rng: np.random.Generator
+    found: Fitted, data: Sequences, count: int, rng: np.random.Generator
 ) -> list[Sequences]:
     """By `HMM.simulate`, which adds rows at exact times, and marks the silent states."""
-    if (found := draws.fitted(count)).by_group is not None:
+    if found.by_group is not None:
         raise ValueError(
             "With exact times or silent states, simulate one group of a pooled fit at a time, from "
             "fit.group(name)."
@@ -76,10 +78,9 @@ def _each_anew(
 
 
 def _one_by_one(
-    draws: Draws, data: Sequences, count: int, rng: np.random.Generator
+    found: Fitted, data: Sequences, count: int, rng: np.random.Generator
 ) -> Iterator[Sequences]:
     """By the model's own `simulate`. After a pooled fit, each group has its own values."""
-    found = draws.fitted(count)
     picked = tracked([*islice(cycle(enumerate(found.each())), count)], "Simulating", found.progress)
     if found.by_group is None:
         yield from (simulated_like(model, data, rng) for _, model in picked)

@@ -13,12 +13,15 @@ from jaxtyping import Bool, Float
 from seqppl.data._sequences import Sequences
 from seqppl.fit._loop import Progress
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
+from seqppl.fit.results._curvature import FitArguments
+from seqppl.fit.results._ensemble import checked_level
 from seqppl.fit.results._entries import entries
-from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_data, size_of
-from seqppl.fit.results._intervals import FitArguments, intervals
+from seqppl.fit.results._errors import errors_of
+from seqppl.fit.results._fingerprint import Fingerprint, is_same_data, size_of
 from seqppl.fit.results._parameter_count import parameter_count
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._summary import Summary, parameter_tables
+from seqppl.fit.results._table import paper_table
 from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._spare import LEAST_STEPS, price_of_states, spare_last
@@ -90,28 +93,54 @@ class Fit:
         frame = entries(model, values, declared=declared).to_frame("value")
         return Summary(self._facts, tables, frame, self._notes)
 
-    def intervals(self, level: float = 0.95, *, data: Any = None) -> pd.DataFrame:
-        """Each entry's standard error and Wald interval, from the curvature at the optimum.
+    def intervals(
+        self, level: float = 0.95, *, errors: Any = "hessian", data: Any = None
+    ) -> pd.DataFrame:
+        """Each entry's standard error and interval. Where there is none, `note` says why.
 
-        An interval is symmetric in the log of a positive value and in the logit of a probability.
-        Where there is none, the numbers are NaN and `note` says why. A fit that was saved without
-        its `data` must be given the same again.
+        `errors` is "hessian" for the curvature at the optimum, "sandwich" for errors that hold
+        even if the model is wrong within each sequence, or the result of `bootstrap`. The first two
+        give Wald intervals, which are symmetric in the log of a positive value and in the logit of
+        a probability. For those, a fit that was saved without its `data` must be given it again.
         """
-        if self._trained_for:
-            raise ValueError(
-                "These standard errors hold at a maximum of the likelihood, and this fit was "
-                f"trained for {self._trained_for}. Refit to resampled sequences instead."
-            )
-        if self._arguments is None:
-            raise ValueError(
-                "Standard errors need the data, and this fit does not hold it. Fit its model again "
-                "to Sequences that are all in one process's memory."
-            )
-        given = None if data is None else self.model.as_sequences(data)
-        data = fitted_data(self._arguments.data, given, self.model.state_names, "intervals")
-        back = Relabelling.to_fitted(self.model, self._arguments.order)
-        arguments = self._arguments._replace(data=back.data(data))
-        return back.inverse().table(intervals(back.model(self.model), arguments, level))
+        level = checked_level(level)
+        return errors_of(self, errors, data, "intervals").intervals(level)
+
+    def covariance(self, *, errors: Any = "hessian", data: Any = None) -> pd.DataFrame:
+        """The covariance of the estimated entries, in their own units. See `intervals`."""
+        return errors_of(self, errors, data, "covariance").covariance()
+
+    def table(
+        self, level: float = 0.95, *, errors: Any = "hessian", data: Any = None
+    ) -> pd.DataFrame:
+        """`intervals` for a paper: named in words, and only of the entries that were estimated."""
+        found = errors_of(self, errors, data, "table")
+        return paper_table(self.model, found.intervals(level), found.estimated())
+
+    def derive(
+        self,
+        function: Callable[[Any], Any],
+        *,
+        level: float = 0.95,
+        errors: Any = "hessian",
+        draws: int = 1000,
+        seed: int = 0,
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """The estimate, standard error and interval of `function(model)`.
+
+        It may be any Python function that returns a number, an array, a dict or a Series. It is
+        called on `draws` models from the normal approximation in the unconstrained space, or on a
+        bootstrap's, so an interval keeps to the quantity's range. See `intervals` for the rest.
+
+        >>> import seqppl as sp
+        >>> fit = sp.fit_em(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
+        >>> ratio = fit.derive(lambda model: model.emission.rate[1] / model.emission.rate[0])
+        >>> ratio[["estimate", "lower", "upper"]].round(1).values.tolist()
+        [[1.7, 1.5, 1.9]]
+        """
+        ensemble = errors_of(self, errors, data, "derive").ensemble(draws, seed)
+        return ensemble.derive(function, self.model, level)
 
     def reorder(self, order: Any) -> "Fit":
         """The same fit with its states listed in `order`. Each keeps its name and parameters."""

@@ -1,149 +1,134 @@
-"""Standard errors and intervals of a point fit, from the curvature of its objective."""
+"""The normal approximation to a point fit's estimates: their covariance, intervals and draws."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
-import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Bool, Float, Int, Shaped
 from numpyro.distributions import constraints
 from scipy.special import expit, logit, ndtri
 
-from seqppl.data._sequences import Sequences
-from seqppl.fit._lbfgs import Vector
-from seqppl.fit._objective import Penalty, loss, penalty_of
+from seqppl.fit.results._curvature import Curvature
+from seqppl.fit.results._ensemble import (
+    FIXED,
+    ON_BOUND,
+    UNIDENTIFIED,
+    NormalDraws,
+    balanced_noise,
+    checked_level,
+)
 from seqppl.fit.results._entries import entries
-from seqppl.fit.results._fingerprint import Fingerprint
-from seqppl.fit.task._centring import change_between
-from seqppl.fit.task._problem import Problem, node_potentials, start_of
-from seqppl.fit.task._task import Task
-from seqppl.models._model import Model
-from seqppl.parameters._declaration import SHARPNESS, Values
+from seqppl.fit.results._relabelling import Relabelling
+from seqppl.models._fitted import Fitted
+from seqppl.parameters._declaration import SHARPNESS
 from seqppl.parameters._floors import PSEUDOCOUNT
-from seqppl.parameters._paths import values_of
+from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._space import bounds_of
-from seqppl.runtime._arguments import counted, non_negative
-from seqppl.runtime._compiled import compiled
-from seqppl.runtime._progress import tracked
+from seqppl.runtime._arguments import generator, whole_number, within_memory
 
-_MOST = 2000
-_STEP = 1e-4
-_NOISE = 1e-7  # A curvature that rounding alone could give.
-_FLAT = 0.02  # A curvature that leaves a log, a logit or a standardised weight unknown within ±14.
+_PROBE = 0.1  # The step along a flat direction that shows whether a quantity depends on it.
+_LEAST_CURVATURE = 1e-4  # Beyond this, the error of so long a step would pass for dependence.
 
 
-class FitArguments(NamedTuple):
-    """What a fitter was given beside the model, which standard errors need again.
+@dataclass(frozen=True, eq=False)
+class NormalApproximation:
+    """`root` is the symmetric square root of the covariance of the curvature's coordinates.
 
-    If the states were reordered later, `order` has each one's fitted position, by which
-    `fixed`, `tied` and `priors` still go.
+    All the work is in the fitted order of the states. `forth` leads from that to the present one.
     """
 
-    data: Sequences | Fingerprint
-    fixed: Mapping[str, Any]
-    priors: Mapping[str, Any]
-    l1: float = 0
-    l2: float = 0
-    order: tuple[int, ...] | None = None
-    tied: Mapping[str, Any] | None = None
+    curvature: Curvature
+    root: Float[np.ndarray, "n n"]
+    forth: Relabelling
 
+    def intervals(self, level: float) -> pd.DataFrame:
+        """Wald intervals of the entries."""
+        ends = ndtri([(1 - checked_level(level)) / 2, (1 + level) / 2])
+        error = np.where(self._notes == "", np.sqrt(self._variances), np.nan)
+        value = self._estimates.to_numpy(float)
+        lower, upper = (_moved(value, z * error, *self._bounds) for z in ends)
+        columns = {"standard_error": error, "lower": lower, "upper": upper, "note": self._notes}
+        return pd.DataFrame({"estimate": self._estimates} | columns).iloc[self._order]
 
-class _WholeTask(Task):
-    compacts = False  # The table has a row for every entry of the user's parameters.
+    def estimated(self) -> Bool[np.ndarray, " E"]:
+        """False for each entry that is fixed, forbidden, unused or a reference."""
+        return self.curvature.jacobian.any(1)[self._order]
 
+    def covariance(self) -> pd.DataFrame:
+        """Of the entries that were estimated."""
+        rows = self._order[self.estimated()]
+        within_memory(f"The covariance of {len(rows):,} entries", 2 * len(rows) ** 2)
+        loads = np.where(self._notes[rows, None] == "", self._loads[rows], np.nan)
+        names = self._estimates.index[rows]
+        return pd.DataFrame(loads @ loads.T, names, names)
 
-def intervals(model: Model, arguments: FitArguments, level: float) -> pd.DataFrame:
-    if not 0 < non_negative("level", level) < 1:
-        raise ValueError(f"level must be between 0 and 1, as 0.95 is. Got {level}.")
-    if arguments.l1:
-        raise ValueError("A fit under l1 has corners, and no standard errors. Use l2 or fit_nuts.")
-    with jax.enable_x64():
-        asked = arguments.data, arguments.fixed, arguments.priors
-        task = _WholeTask(model, *asked, 0, penalties=(0, arguments.l2), tied=arguments.tied)
-        problem = task.first
-        if problem.space.size > _MOST:
-            raise ValueError(
-                f"The fit has {counted(problem.space.size, 'free parameter')}, and standard errors "
-                f"are for up to {_MOST:,}."
-            )
-        penalty, u = penalty_of(problem, 0, arguments.l2), np.asarray(start_of(problem))
-        slopes, changes = [], []
-        for step in tracked(_STEP * np.eye(len(u)), "Curvature"):
-            after, before = (jax.device_get(_probe(problem, penalty, u + x)) for x in (step, -step))
-            slopes.append((after[0] - before[0]) * task.size / (2 * _STEP))
-            change = change_between(task.model, before[1], after[1])
-            changes.append(np.concatenate([np.ravel(change[p]) for p in task.declared]))
-        twins = not model.conditional and _has_twins(problem)
-    hessian = (np.array(slopes) + np.transpose(slopes)) / 2
-    units = _units(task, hessian.diagonal())
-    curvatures, directions = np.linalg.eigh(hessian * np.outer(units, units))
-    loads = (np.transpose(changes) * units @ directions / (2 * _STEP)) ** 2
-    flat = curvatures < _FLAT
-    variance = loads[:, ~flat] @ (1 / curvatures[~flat])
-    unknown = loads[:, flat] @ (1 / curvatures[flat].clip(1e-8)) > variance
-    values = values_of(model)
-    estimate = entries(model, values)
-    value, (lower, upper) = estimate.to_numpy(float), _bounds(task, values)
-    held = np.concatenate(
-        [np.ravel(task.fixed.get(p, np.zeros(x.shape, bool))) for p, x in values.items()]
-    )
-    # A probability that the data would put at 0 or 1 stops at its floor.
-    still, at_bound = ~loads.any(1), np.minimum(value - lower, upper - value) < 5 * PSEUDOCOUNT
-    near_bound = at_bound & (np.isfinite(upper) | (value <= lower))
-    note = np.select(
-        [
-            held,
-            (still | unknown | (variance < 1e-12)) & near_bound,
-            still,
-            unknown | twins,
-        ],
-        ["fixed", "on its bound", "fixed", "not identified"],
-        "",
-    )
-    error = np.where(note == "", np.sqrt(variance), np.nan)
-    low, high = (
-        _moved(value, z * error, lower, upper) for z in ndtri([(1 - level) / 2, (1 + level) / 2])
-    )
-    return pd.DataFrame(
-        {"estimate": estimate, "standard_error": error, "lower": low, "upper": high, "note": note}
-    )
+    def ensemble(self, draws: int, seed: int) -> NormalDraws:
+        curvature, flat = self.curvature, self.curvature.flat
+        within_memory(f"draws={draws}", 8 * whole_number("draws", draws) * len(self.root))
+        noise = balanced_noise(draws, len(self.root), generator(seed))
+        steps = _PROBE * curvature.directions[:, flat].T
+        values = curvature.values_at(np.vstack([noise @ self.root, steps, -steps]))
+        model = self.forth.model(self.forth.old).with_origins(None)
+        models = Fitted(model, with_values(model, self.forth.values(values, 1)))
+        reach = 1 / (2 * _PROBE * np.sqrt(curvature.curvatures[flat].clip(_LEAST_CURVATURE)))
+        at_bound = self._near_bound[np.abs(curvature.jacobian).argmax(0)]
+        bound = at_bound @ curvature.directions[:, flat] ** 2 > 0.5
+        return NormalDraws(models, noise, reach, bound, curvature.twins)
 
+    @cached_property
+    def _estimates(self) -> pd.Series:
+        return entries(self.forth.old, values_of(self.forth.old))
 
-@compiled
-def _probe(problem: Problem, penalty: Penalty, u: Vector) -> tuple[Float[Array, " n"], Values]:
-    grad, (model, _) = jax.grad(loss, 2, has_aux=True)(problem, penalty, u)
-    return grad, values_of(model)
+    @cached_property
+    def _order(self) -> Int[np.ndarray, " E"]:
+        """The fitted position of each entry of the present model."""
+        return self.forth.table(pd.DataFrame(index=range(len(self._estimates)))).index.to_numpy()
 
+    @cached_property
+    def _loads(self) -> Float[np.ndarray, "E n"]:
+        return self.curvature.jacobian @ self.root
 
-def _units(task: Task, curvatures: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """Factors that standardise the coordinates, so that a large unit does not pass for flatness.
+    @cached_property
+    def _variances(self) -> Float[np.ndarray, " E"]:
+        return (self._loads**2).sum(1)
 
-    Only a user's real parameter with no declared `scale` needs one.
-    """
-    unscaled = [
-        np.full(count, own.scale is None and own.constraint is constraints.real)
-        & (path in (task.custom_paths or ()))
-        for path, count in task.first.space.owners()
-        for own in [task.declared[path]]
-    ]
-    enlarged = np.concatenate(unscaled) & (curvatures > _NOISE)
-    return np.sqrt(task.size / np.where(enlarged, np.minimum(curvatures, task.size), task.size))
+    @cached_property
+    def _notes(self) -> Shaped[np.ndarray, " E"]:
+        curvature, flat, fixed = self.curvature, self.curvature.flat, self.curvature.task.fixed
+        # The Hessian alone judges this, so that every kind of error has the same entries.
+        loads = (curvature.jacobian @ curvature.directions) ** 2
+        variance = loads[:, ~flat] @ (1 / curvature.curvatures[~flat])
+        unknown = loads[:, flat] @ (1 / curvature.curvatures[flat].clip(1e-8)) > variance
+        values, still = values_of(self.forth.old), ~loads.any(1)
+        held = np.concatenate(
+            [fixed.get(p, np.zeros(x.shape, bool)) for p, x in values.items()], None
+        )
+        on_bound = (still | unknown | (variance < 1e-12)) & self._near_bound
+        reasons = [held, on_bound, still, unknown | curvature.twins]
+        return np.select(reasons, [FIXED, ON_BOUND, FIXED, UNIDENTIFIED], "")
 
+    @cached_property
+    def _near_bound(self) -> Bool[np.ndarray, " E"]:
+        """A probability that the data would put at 0 or 1 stops at its floor."""
+        value, (lower, upper) = self._estimates.to_numpy(float), self._bounds
+        near = np.minimum(value - lower, upper - value) < 5 * PSEUDOCOUNT
+        return near & (np.isfinite(upper) | (value <= lower))
 
-def _bounds(task: Task, values: Values) -> np.ndarray:
-    bounds = []
-    for path, value in values.items():
-        support = task.declared[path].constraint
-        support = {
-            id(constraints.simplex): constraints.unit_interval,
-            id(SHARPNESS): constraints.positive,
-        }.get(id(support), support)
-        lower, upper = bounds_of(support, value.shape)
-        if support is constraints.positive_definite:
-            lower = np.where(np.eye(value.shape[-1], dtype=bool), 0, lower)
-        bounds.append([lower.ravel(), upper.ravel()])
-    return np.hstack(bounds)
+    @cached_property
+    def _bounds(self) -> Float[np.ndarray, "2 E"]:
+        bounds = []
+        for path, value in values_of(self.forth.old).items():
+            support = self.curvature.task.declared[path].constraint
+            support = {
+                id(constraints.simplex): constraints.unit_interval,
+                id(SHARPNESS): constraints.positive,
+            }.get(id(support), support)
+            lower, upper = bounds_of(support, value.shape)
+            if support is constraints.positive_definite:
+                lower = np.where(np.eye(value.shape[-1], dtype=bool), 0, lower)
+            bounds.append([lower.ravel(), upper.ravel()])
+        return np.hstack(bounds)
 
 
 def _moved(
@@ -161,13 +146,3 @@ def _moved(
             upper - (upper - value) * np.exp(change / (value - upper)),
         ]
     return np.select(ends, moved, value + change)
-
-
-def _has_twins(problem: Problem) -> bool:
-    """Two states that emit alike can share their steps in any way, whatever the curvature says."""
-    node = np.asarray(node_potentials(problem.model, problem.batch)).transpose(1, 0, 2)
-    node = node[:, np.asarray(problem.batch.steps.real)]
-    emits = bool(node.any())  # A user's model may score the observations on its edges.
-    return emits and any(
-        np.isclose(node[:k], node[k], 1e-5, 1e-3).all(1).any() for k in range(1, len(node))
-    )

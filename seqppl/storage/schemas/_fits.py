@@ -28,6 +28,14 @@ def _check_draws(draws: Any) -> None:
     check_values(declared, {path: samples.get(GROUP + path) for path in declared}, True)
 
 
+def _check_bootstrap(bootstrap: Any) -> None:
+    values, samples = bootstrap.model.parameters(), bootstrap.samples
+    require(samples.keys() == values.keys(), "A bootstrap must have samples of every parameter")
+    for path, value in values.items():
+        require_shape(f"The samples of {path}", samples[path], (len(bootstrap), *value.shape))
+    check_values(bootstrap.model.declarations(), samples, True)
+
+
 SCHEMAS = [
     Schema(
         "Fit",
@@ -40,10 +48,11 @@ SCHEMAS = [
     ),
     Schema(
         "Setting",
-        "fit.results._intervals:FitArguments",
+        "fit.results._curvature:FitArguments",
         "data fixed priors l1 l2 order tied",
         defaults={"order": None, "tied": None},
     ),
+    Schema("Bootstrap", "fit.results._bootstrap", "model samples", check=_check_bootstrap),
     Schema("Fingerprint", "fit.results._fingerprint", "size digest groups labelled"),
     Schema(
         "BayesianFit",
