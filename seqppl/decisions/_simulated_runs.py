@@ -18,6 +18,7 @@ from seqppl.decisions._watch import earliness, log_odds_and_regrets
 from seqppl.models._fitted import transitions_by_draw
 from seqppl.models._hmm import HMM
 from seqppl.models._simulation import drawn_lengths, given_inputs
+from seqppl.models._states import component_spans
 from seqppl.models._stream import Stream, compiled_draws
 from seqppl.posterior._chains import PackedChains
 from seqppl.runtime._arguments import generator, whole_number, within_memory
@@ -72,8 +73,9 @@ class SimulatedRuns:
         probability and need not happen.
         """
         # Nobody reads the labels of what is simulated, so the states are numbered.
-        numbered = list(range(len(self._stream.state_names)))
-        models = [model.rename(numbered) for model in self._stream.generator.each()]
+        models = list(self._stream.generator.each())
+        if not self._model.component_parts():  # A mixture's names must hold its components'.
+            models = [model.rename(list(range(len(model.state_names)))) for model in models]
         early, late = (x.rows([self.horizon]) for x in (self._loss._early, self._loss._late))
         runs = np.clip(10**7 // (self.horizon * len(models)), 256, 4000)
         at_once = np.clip(self._steps_at_once() // self.horizon, 1, runs)
@@ -137,7 +139,12 @@ class SimulatedRuns:
         unchanged = state_of != self._state
         start, edge, _ = jax.device_get(transitions_by_draw(compiled_draws(self._stream.generator)))
         edge = mapped(lambda x: np.exp(x, dtype=float), with_one_pattern(edge))
-        waiting, horizon = (np.exp(start, dtype=float) * unchanged)[:, None], 1
+        start = np.exp(start, dtype=float)
+        for span in component_spans(self._model):
+            if span.start <= self._state < span.stop:  # No other component's runs ever change.
+                start = start * (span.start <= state_of) * (state_of < span.stop)
+                start /= start.sum(1, keepdims=True).clip(1e-300)
+        waiting, horizon = (start * unchanged)[:, None], 1
         if isinstance(edge, Sparse):
             edge = mapped(np.transpose, edge).block_diagonal()
             waiting, unchanged = waiting.ravel(), np.tile(unchanged, len(start))

@@ -1,5 +1,7 @@
 """A mixture's likelihood, posterior and predictions, against its components' and all paths."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -244,3 +246,18 @@ def letters(symbols):
 def test_refusals(message, call):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.thorough
+def test_an_alarm_simulates_until_the_component_with_its_state_has_changed():
+    def machine(mean, failing):
+        moves = [[1 - failing, failing], [0, 1]]
+        return sp.HMM(["ok", "failed"], Gaussian(mean, 1), initial=[1, 0], transition=moves)
+
+    old, loss = machine([0, 2], 0.2), partial(sp.losses.ChangeTime, early=1, late=4)
+    alone = sp.Alarm(old, loss("failed"))
+    model = sp.MixtureOf({"old": old, "new": machine([20, 22], 0.001)}, membership=[0.5, 0.5])
+    alarm = sp.Alarm(model, loss("old.failed"), level=alone.level)
+    assert alarm.horizon == alone.horizon
+    # The first reading shows the component, and the new machines never ring.
+    assert_allclose(alarm.expected_cost, alone.expected_cost / 2, 0.1)
