@@ -15,13 +15,14 @@ LEAST_STEPS = 1.5  # A state that explains fewer is spare, for any state may mee
 
 
 def price_of_states(task: Task, used: Bool[np.ndarray, " K"]) -> float:
-    """BIC's, in nats, for the free entries of the states that are used.
+    """BIC's, in nats, for the free parameters of the states that are used.
 
     A mode ignores how narrow it is, so by the objective alone a further state nearly always pays.
     """
     count = int(used.sum() * (used.sum() - 1))  # The transitions, in place of what is auxiliary.
     for (path, *_), block in task.first.space.items():
-        own, free = task.declared[path], np.asarray(untied(block).free)
+        own, shape = task.declared[path], untied(block).start.shape
+        free = np.isin(np.arange(math.prod(shape)), block.index).reshape(shape)
         places = zip(axes_of(path, own, free.ndim), np.indices(free.shape), strict=True)
         flags = [used[x] for axis, x in [*places][own.tied :] if axis in STATE_AXES]
         count += 0 if own.auxiliary else int(np.all([free, *flags], 0).sum())
