@@ -37,15 +37,17 @@ def compare(
 
     A list's rows are named by the number of states, if that tells them apart. `held_out` is other
     data, or the share of each sequence's end to keep out of the fits and score given what came
-    before it. `options` go to `fitter`, which is `fit_em` or `fit_gradient`. All the models are
-    fitted to and scored on their `common_steps`.
+    before it. `options` go to `fitter`, which is `fit_em` or `fit_gradient`. For a model's own,
+    give a pair, as in `(model, {"tied": ties})`. All the models are fitted to and scored on
+    their `common_steps`.
 
     >>> import seqppl as sp
     >>> models = [sp.HMM(k, sp.emissions.Poisson(), initial="stationary") for k in (1, 2, 3)]
     >>> compare(models, sp.datasets.earthquakes()["count"]).to_frame()["bic"].round(1).tolist()
     [788.5, 703.3, 701.0]
     """
-    whole = as_all_read(named := _named(models), data)
+    named, own_options = _named(models)
+    whole = as_all_read(named, data)
     split = isinstance(held_out, Real)
     _require_alike_ends(named, split)
     trains = common_steps(named, whole)
@@ -55,7 +57,9 @@ def compare(
     fits, rows = {}, []
     for name, model in tracked(named.items(), "Models", options.get("progress", True)):
         # The symbols and levels of the ends are known, as they would be to a forecaster.
-        fits[name] = fit = fitter(model.matched_to(whole), trains[name], **options)
+        fits[name] = fit = fitter(
+            model.matched_to(whole), trains[name], **options | own_options[name]
+        )
         if not isinstance(fit, Fit):
             raise TypeError(
                 "compare takes fit_em or fit_gradient. For Bayesian fits, fit each model to its "
@@ -95,19 +99,23 @@ def compare(
     return report
 
 
-def _named(models: Any) -> dict[Hashable, Model]:
+def _named(models: Any) -> tuple[dict[Hashable, Model], dict[Hashable, dict[str, Any]]]:
+    """By name, each model and its own options."""
     given = models.values() if isinstance(models, Mapping) else models
-    listed = [] if isinstance(models, Model) else list(given)
+    pairs = [
+        x if isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], Mapping) else (x, {})
+        for x in ([] if isinstance(models, Model) else given)
+    ]
+    listed, options = [model for model, _ in pairs], [dict(own) for _, own in pairs]
     if not listed or not all(map(is_generative, listed)):
         raise TypeError(
             "models must be a list or a dict of HMMs, or of other models of the observations."
         )
-    if isinstance(models, Mapping):
-        return dict(models)
     counts, descriptions = [len(x.state_names) for x in listed], [x.describe() for x in listed]
     numbered = [f"{i}: {text}" for i, text in enumerate(descriptions)]
     names = next(x for x in (counts, descriptions, numbered) if len(set(x)) == len(listed))
-    return dict(zip(names, listed, strict=True))
+    keys = list(models if isinstance(models, Mapping) else names)
+    return dict(zip(keys, listed, strict=True)), dict(zip(keys, options, strict=True))
 
 
 def _require_alike_ends(models: dict[Hashable, Model], split: bool) -> None:

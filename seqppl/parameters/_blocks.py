@@ -151,7 +151,7 @@ class Entries(Block):
         return jnp.clip(estimate, self.lower, self.upper)
 
     def log_prior(self, value: Array) -> Float[Array, ""]:
-        return _log_prob(self.prior, value, self.free)
+        return masked_log_prob(self.prior, value, self.free)
 
     def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, "*shape"]:
         if self.lower is None:
@@ -203,7 +203,7 @@ class Covariances(Block):
         return value + matmul(lift, lift.mT)
 
     def log_prior(self, value: Array) -> Float[Array, ""]:
-        return _log_prob(self.prior, value, self.free)
+        return masked_log_prob(self.prior, value, self.free)
 
     def at_floor(self, value: np.ndarray) -> Bool[np.ndarray, "*shape"]:
         sd = np.sqrt(self._least(value))
@@ -254,7 +254,7 @@ def untied(block: Block | Tied) -> Block:
     return block.block if isinstance(block, Tied) else block
 
 
-def _log_prob(prior: Distribution | None, value: Array, free: Tensor) -> Float[Array, ""]:
+def masked_log_prob(prior: Distribution | None, value: Array, free: Tensor) -> Float[Array, ""]:
     if prior is None:
         return jnp.zeros((), value.dtype)
     counts = free.any(tuple(range(-prior.event_dim, 0)))

@@ -16,7 +16,7 @@ from seqppl.parameters._blocks import Tensor
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._paths import QuickModule
 from seqppl.parameters._precision import as_working_dtype, is_traced
-from seqppl.parameters._ties import Ties, homes
+from seqppl.parameters._ties import Ties, by_single_entries, homes
 
 
 class Copy(QuickModule):
@@ -56,6 +56,7 @@ def copies_of(
 ) -> tuple[Copy, ...]:
     """The leader is a tie's first entry that has a prior or else a penalty, or just its first."""
     paths = [path for path in ties.groups if declared[path].constraint is not constraints.simplex]
+    paths = [path for path in paths if path not in by_single_entries(ties.groups, declared)]
     paths.sort(key=lambda path: (path not in with_priors, not declared[path].penalised))
     led, copies = np.zeros(0, int), []
     for source in paths:

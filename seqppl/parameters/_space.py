@@ -18,7 +18,7 @@ from numpyro.distributions import (
 )
 from scipy.special import gammaln
 
-from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, Tied
+from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, Tied, untied
 from seqppl.parameters._copies import (
     Copy,
     averaged,
@@ -31,8 +31,9 @@ from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._origins import AtCentre, moved_prior
 from seqppl.parameters._paths import QuickModule, values_of
 from seqppl.parameters._precision import as_working_dtype, centred
+from seqppl.parameters._tied_covariances import TiedCovariances, with_tied_entries
 from seqppl.parameters._tied_rows import RowTies, TiedRows, tied_rows
-from seqppl.parameters._ties import Ties, entry_name
+from seqppl.parameters._ties import Ties, by_single_entries, entry_name
 
 
 class Shear(eqx.Module):
@@ -49,7 +50,8 @@ class Space(QuickModule):
     """Each block covers one path or, where a row of probabilities spans two, both.
 
     Tied entries are not free in their blocks. They are `copies` of one that is, or else the
-    unknowns of `tied_rows`, whose coordinates come last.
+    unknowns of `tied_rows`, whose coordinates come last. Only `TiedCovariances` keep their own
+    ties.
     """
 
     blocks: tuple[Block | Tied, ...]
@@ -72,7 +74,8 @@ class Space(QuickModule):
 
     def ties(self) -> list[tuple[str, ...]]:
         """Paths that share values, each by the first path of its block."""
-        return [(x.source, x.target) for x in self.copies] + [x.paths for x in self.tied_rows]
+        own = [paths for paths, x in self.items() if isinstance(untied(x), TiedCovariances)]
+        return own + [(x.source, x.target) for x in self.copies] + [x.paths for x in self.tied_rows]
 
     def only(self, wanted: Collection[str]) -> "Space":
         """A space that lacks some of the paths of a tie is good for nothing but `log_prior`."""
@@ -176,7 +179,7 @@ def space_of(
             defaults[level] = Normal(
                 defaults[level].loc, as_working_dtype(defaults[level].scale * basis.reach)
             )
-    copies = copies_of(ties, declared, priors)
+    copies, entrywise = copies_of(ties, declared, priors), by_single_entries(ties.groups, declared)
     values = averaged(copies, declared, _sheared(shears, values, 1))
     declared, priors = with_finest_scales(copies, declared, values), {**defaults, **priors}
     free = {**free, **{path: free[path] & ~x for path, x in followers(copies).items()}}
@@ -212,6 +215,8 @@ def space_of(
             block: Block = _rows(path, start, mask, prior)
         elif constraint is constraints.positive_definite:
             block = _covariances(path, start, mask, prior, floor, unit)
+            if path in entrywise:
+                block = with_tied_entries(block, ties.groups[path][(slice(1),) * tied])
         else:
             mixing = own.basis and own.basis.mixing
             block = entries_block(path, start, mask, prior, constraint, floor, unit, mixing)

@@ -1,6 +1,7 @@
 """The argument `tied`: which entries of the parameters share one value."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -57,7 +58,12 @@ def checked_ties(
     `part` has a value for every parameter, and `given` those that the user gave.
     """
     values = values_of(part)
-    keys = _keys({path: labels[path] for path in values if path in labels}, declared, values)
+    labels = {
+        path: _for_every_state(path, declared[path], labels[path], x.shape)
+        for path, x in values.items()
+        if path in labels
+    }
+    keys = _keys(labels, declared, values)
     table = _Table(part, declared, keys)
     ties = np.unique(np.append(0, table.column(keys)), return_inverse=True)[1][1:]
 
@@ -77,14 +83,14 @@ def checked_ties(
         )
     _, places, which = np.unique(ties, return_index=True, return_inverse=True)
     first = np.where(ties > 0, places[which], np.arange(len(ties)))
-    kinds = table.column({path: _kind(declared[path]) for path in keys})
+    kinds = table.column({path: _kind(declared[path], x.shape) for path, x in keys.items()})
     for i in np.flatnonzero(kinds != kinds[first])[:1]:
         raise ValueError(
             f"{table.name(first[i])} is {kinds[first[i]]} and {table.name(i)} is {kinds[i]}. "
             "Only entries of one kind can be tied, and one integer is one tie under all paths."
         )
-    _require_whole_matrices(table, ties)
     held = table.column({path: fixed.get(path, False) for path in keys}) & (ties > 0)
+    _require_own_covariance(table, ties, held)
     pinned = count(held) > 0
     known = table.column({path: np.nan if given[path] is None else given[path] for path in keys})
     anchor = np.zeros(ties.max() + 1, int)
@@ -144,6 +150,21 @@ class _Table(NamedTuple):
         return entry_name(self.part, path, tuple(np.argwhere(flags[path])[0]))
 
 
+def _for_every_state(
+    path: str, own: Parameter, given: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    """A value that the states share may have its integers given once, as the value itself may."""
+    if not own.tied or given.shape != shape[own.tied :]:
+        return given
+    by_state = 0 < given.ndim < len(shape) - _is_covariance(own) and shape[: given.ndim]
+    if given.shape == by_state and given.size > 1 and given.all() and not np.ptp(given):
+        raise ValueError(
+            f"tied[{path!r}] could have an integer for each state, or for each entry of the value "
+            f"that the states share. Give it the whole shape, {shape}."
+        )
+    return np.broadcast_to(given, shape)
+
+
 def _keys(labels: Groups, declared: Mapping[str, Parameter], values: Values) -> Groups:
     """One integer for each tie. Labels of only the first axes tie slices, entry by entry."""
     ranks = np.unique(np.concatenate([[0], *labels.values()], None))
@@ -178,7 +199,8 @@ def _keys(labels: Groups, declared: Mapping[str, Parameter], values: Values) -> 
 def _require_shape(path: str, own: Parameter, got: tuple[int, ...], shape: tuple[int, ...]) -> None:
     by_move = "next_state" in own.axes or SUCCESSOR in own.axes
     leading = range(1, 0 if by_move else len(shape) - _is_covariance(own))
-    if got not in (shapes := [shape, *(shape[:n] for n in leading)]):
+    shapes = dict.fromkeys([shape, shape[own.tied :], *(shape[:n] for n in leading)])
+    if got not in shapes:
         raise ValueError(
             f"tied[{path!r}] must have shape {' or '.join(map(str, shapes))}, got {got}."
         )
@@ -197,11 +219,11 @@ def _is_covariance(own: Parameter) -> bool:
     return own.constraint is constraints.positive_definite
 
 
-def _kind(own: Parameter) -> str:
+def _kind(own: Parameter, shape: tuple[int, ...]) -> Any:
     if own.constraint is constraints.simplex:
         return "a probability in a row"
     if _is_covariance(own):
-        return "in a covariance"
+        return np.where(np.eye(shape[-1]), "a variance", "a covariance of two channels")
     support = own.constraint
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
@@ -211,18 +233,29 @@ def _kind(own: Parameter) -> str:
     return usual.get((lower, upper), f"a number between {lower:g} and {upper:g}")
 
 
-def _require_whole_matrices(table: _Table, ties: Int[np.ndarray, " n"]) -> None:
-    """With single entries tied, the others could not range freely and keep the matrix positive."""
+def by_single_entries(groups: Groups, declared: Mapping[str, Parameter]) -> set[str]:
+    """The paths of the covariances in which some tie is not of whole matrices, entry by entry."""
+    patterns = {
+        path: set(map(tuple, x[..., *np.triu_indices(x.shape[-1])].reshape(-1, count).tolist()))
+        for path, x in groups.items()
+        if _is_covariance(declared[path]) and (count := math.comb(x.shape[-1] + 1, 2))
+    }
+    uses = Counter(tie for matrix in set().union(*patterns.values()) for tie in matrix)
+    return {
+        path
+        for path, own in patterns.items()
+        if any(any(matrix) and not all(tie and uses[tie] == 1 for tie in matrix) for matrix in own)
+    }
+
+
+def _require_own_covariance(table: _Table, ties: Int[np.ndarray, " n"], held: np.ndarray) -> None:
+    """Single entries need coordinates that see all their matrices, and those are of one path."""
     places = table.split(np.arange(len(ties)))
-    seen: dict[int, tuple[int, ...]] = {}
-    for path in (path for path in places if _is_covariance(table.declared[path])):
-        size = places[path].shape[-1]
-        for matrix in places[path].reshape(-1, size, size)[:, *np.triu_indices(size)]:
-            own = tuple(ties[matrix].tolist())
-            whole = all(own) and len(set(own)) == len(own)
-            if any(own) and not (whole and all(seen.setdefault(x, own) == own for x in own)):
-                raise ValueError(
-                    f"{table.name(matrix[np.flatnonzero(own)[0]])} cannot be tied by itself: a "
-                    "covariance is tied a whole matrix at a time. Give one integer for each "
-                    "matrix, as in [1, 1, 0]."
-                )
+    for path in by_single_entries(table.split(ties), table.declared):
+        inside = np.isin(np.arange(len(ties)), places[path])
+        own = np.isin(ties, ties[inside]) & (ties > 0)
+        for i in np.flatnonzero(own & (held | ~inside))[:1]:
+            raise ValueError(
+                f"Single entries of {path!r} can be tied only to its own free entries, and not "
+                f"to {table.name(i)}. Tie whole matrices, with one integer for each."
+            )

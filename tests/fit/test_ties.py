@@ -345,12 +345,33 @@ def test_bad_ties_are_named(tied, message):
         sp.fit_em(model, COUNTS, fixed={"emission.mean": [True, False]}, tied=tied)
 
 
+def test_a_value_that_the_states_share_takes_its_integers_once():
+    def lagged(weight):
+        emission = em.Autoregressive(
+            len(weight), em.Gaussian([0, 1], 1), form="hamilton", weight=weight
+        )
+        return sp.HMM(2, emission, initial=[1, 0], transition=np.eye(2))
+
+    others = ["emission.mean", "emission.scale"]
+    vector, constrained = lagged([0.1, 0.2, 0.3]).unconstrained(
+        others, {"emission.weight": [1, 0, 1]}
+    )
+    assert len(vector) == 2
+    np.testing.assert_allclose(constrained(vector).emission.weight, 0.2, 1e-6)
+    with pytest.raises(ValueError, match=r"Give it the whole shape, \(2, 2\)"):
+        lagged([0.1, 0.2]).unconstrained(others, {"emission.weight": [1, 1]})
+
+
+@pytest.mark.thorough
+def test_compare_takes_the_ties_of_one_model(reference):
+    models = {"free": GAUSSIAN, "tied": (GAUSSIAN, {"tied": TIED})}
+    table = sp.checks.compare(models, Y, fixed="initial").to_frame()
+    assert table["parameters"].tolist() == [12, 8]
+    np.testing.assert_allclose(table.loc["tied", "log_likelihood"], reference[0], atol=0.02)
+
+
 def test_ties_that_a_declaration_rules_out():
     y = Y.reshape(-1, 2)
-    with pytest.raises(ValueError, match=r"covariance\[0, 0, 0\] cannot be tied by itself"):
-        sp.fit_em(
-            sp.HMM(2, em.MultivariateGaussian()), y, tied={"emission.covariance": [np.eye(2)] * 2}
-        )
     with pytest.raises(ValueError, match="one value in this model already"):
         sp.fit_em(sp.HMM(2, em.Gaussian(tied="scale")), y, tied={"emission.scale": np.eye(2)})
     with pytest.raises(TypeError, match="tied must map paths"):

@@ -25,6 +25,8 @@ import seqppl as sp
 from seqppl import emissions as em
 from seqppl import features, graphs, learners, losses, transitions
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from seqppl.parameters._blocks import Covariances
+from seqppl.parameters._tied_covariances import with_tied_entries
 from tests.calibration import drifting
 from tests.fit.test_resume import CHUNKS, MODEL
 from tests.models import families
@@ -184,6 +186,10 @@ def objects():
         ),
         "bootstrap": sp.Bootstrap(
             fit.model, {path: np.stack([x, x]) for path, x in fit.model.parameters().items()}
+        ),
+        "tied variances": with_tied_entries(  # As a Bayesian fit holds them, without the fit.
+            Covariances(np.eye(2), np.ones((2, 2), bool), None, np.zeros(2), np.ones(2), None),
+            np.eye(2, dtype=int),
         ),
         "sticky HDP": sp.sample_prior(
             sp.HMM(2, em.Poisson(), transition=sp.transitions.StickyHDP(kappa=9)), COUNTS, draws=4
@@ -354,6 +360,7 @@ RESULTS = {
     "tied prior": lambda x: x.samples,
     "ties": lambda x: x.samples,
     "bootstrap": lambda x: x.to_frame(),
+    "tied variances": lambda x: (x.start, x.leader),
     "sticky HDP": lambda x: x.samples,
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
@@ -409,7 +416,7 @@ FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
 FIRST_FORMAT["mixture"] = 6
-FIRST_FORMAT |= dict.fromkeys(["ties", "sticky HDP", "bootstrap"], 6)
+FIRST_FORMAT |= dict.fromkeys(["ties", "tied variances", "sticky HDP", "bootstrap"], 6)
 """For the objects that earlier fixtures lack."""
 
 

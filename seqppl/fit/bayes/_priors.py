@@ -24,6 +24,7 @@ from seqppl.parameters._joint import joint_parts
 from seqppl.parameters._paths import with_values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space
+from seqppl.parameters._tied_covariances import TiedCovariances
 from seqppl.runtime._arguments import within_memory
 from seqppl.runtime._compiled import compiled
 
@@ -134,6 +135,8 @@ def _from_block(path: str, block: Block, count: int, rng: np.random.Generator) -
     assert isinstance(block, Entries | Covariances)
     if block.prior is None:  # Its part draws it.
         return start
+    if isinstance(block, TiedCovariances):
+        raise UnsamplableError(f"The prior on {path!r} has tied entries, and cannot be drawn from.")
     prior, axes = block.prior, tuple(range(-block.prior.event_dim, 0))
     if (free.any(axes) != free.all(axes)).any():
         raise UnsamplableError(f"The prior on {path!r} joins entries of which some are fixed.")

@@ -32,6 +32,7 @@ from seqppl.parameters._joint import has_spare_states, joint_parts
 from seqppl.parameters._origins import AtCentre
 from seqppl.parameters._paths import permuted, values_of, with_values
 from seqppl.parameters._priors import weak_priors
+from seqppl.parameters._ties import by_single_entries
 from seqppl.runtime._arguments import listing
 from seqppl.runtime._devices import several_processes
 from seqppl.runtime._progress import progress_bar
@@ -217,6 +218,8 @@ class BayesianTask(Task):
                 )
             if path not in free:
                 raise ValueError(f"{path!r} has no free entry, so it cannot vary by group.")
+        for path in by_single_entries(self.ties.groups, self.declared) & set(self.pooled):
+            raise ValueError(f"{path!r} has ties on single entries, so it cannot vary by group.")
         for paths in self.first.space.ties():
             if len({path in self.pooled for path in paths}) > 1:
                 raise ValueError(f"{listing(paths)} share tied values, so pool all or none.")

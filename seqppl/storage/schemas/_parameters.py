@@ -111,6 +111,11 @@ SCHEMAS = [
     Schema("Shear", "parameters._space", "centre held intercept weight"),
     Schema("Covariances", "parameters._blocks", "start free index floor unit prior"),
     Schema(
+        "TiedCovariances",
+        "parameters._tied_covariances",
+        "start free index floor unit prior leader group counted",
+    ),
+    Schema(
         "Entries", "parameters._blocks", "start free index lower upper unit prior floored mixing"
     ),
     Schema("Rows", "parameters._blocks", "start free index reference concentration log_constant"),
