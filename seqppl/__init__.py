@@ -94,6 +94,7 @@ __all__ = [
     "losses",
     "membership",
     "models",
+    "movement",
     "parameter",
     "resume",
     "sample_prior",

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from seqppl.checks._angles import circular_ranks
+from seqppl.checks._bins import Bins, bins_for
 from seqppl.checks._overcounting import COLUMN, Residuals, integrated_autocorrelation_time
 from seqppl.checks._report import Report
 from seqppl.data._packing import Layout
@@ -20,7 +21,7 @@ from seqppl.models._fitted import Fitted, fitted
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.prediction import _queries
 from seqppl.prediction._impute import imputed
-from seqppl.runtime._arguments import generator, listing, whole_number, within_memory
+from seqppl.runtime._arguments import generator, listing, one_of, whole_number, within_memory
 
 _FARTHEST = 8.0  # A probability nearer to 1 than this is lost in rounding.
 _REPLICATES = 200_000
@@ -98,6 +99,7 @@ def emission_fit(
     channel: Hashable | None = None,
     *,
     bins: int = 40,
+    scale: str | None = None,
     draws: int = 100,
     seed: int = 0,
 ) -> Report:
@@ -106,11 +108,16 @@ def emission_fit(
     The expected counts come from fresh observations, drawn for the states and inputs of the data.
     A value that a flag or two bounds censor counts as one draw from within its bounds.
 
+    Where even bins would crowd the data into a few, they are even on a log scale or, failing that,
+    the end bins take in the outliers. `scale` insists on "linear" or "log". Exact zeros among
+    continuous values, or on a log scale, have their own bin. The frame has each bin's middle.
+
     >>> import seqppl as sp
     >>> model = sp.HMM(1, sp.emissions.Bernoulli(0.25), initial=[1], transition=[[1]])
     >>> emission_fit(model, [[0, 0, 1, 1]]).to_frame()["expected"].round(1).tolist()
     [3.0, 1.0]
     """
+    one_of("scale", scale, (None, "linear", "log"))
     bins, found = whole_number("bins", bins), fitted(source, draws)
     found = found.matched(data := found.model.as_sequences(data))
     emission, states = found.model.emission, found.model.state_names
@@ -124,24 +131,25 @@ def emission_fit(
     )
     paths, drawn = _queries.pooled_samples(found.chains(data), _queries.replicates, n, rng, width)
     if d in emission.circular_channels():
+        scale = "linear"
         drawn = written_as_data(emission, data, drawn)
         values = written_as_data(emission, data, wrapped(read_once(emission, data).rows))[:, d]
     paths, drawn, values = paths[:, seen], drawn[:, seen, d], values[seen]
     symbols = emission.channel_symbols().get(d)
-    edges = np.arange(len(symbols) + 1) - 0.5 if symbols else _edges(values, drawn, bins)
-    parts = {
-        f"expected_{x}": np.histogram(drawn[paths == k], edges)[0] / n for k, x in enumerate(states)
-    }
-    middles = pd.Index(symbols or (edges[1:] + edges[:-1]) / 2, name=name, tupleize_cols=False)
+    if symbols:
+        chosen = Bins(np.arange(len(symbols) + 1) - 0.5)
+    else:
+        chosen = bins_for(values, drawn, bins, scale)
+    parts = {f"expected_{x}": chosen.counts(drawn[paths == k]) / n for k, x in enumerate(states)}
     frame = pd.DataFrame(
-        {"observed": np.histogram(values, edges)[0], "expected": sum(parts.values()), **parts},
-        middles,
+        {"observed": chosen.counts(values), "expected": sum(parts.values()), **parts},
+        pd.Index(symbols or chosen.middles(), name=name, tupleize_cols=False),
     )
 
     def draw(ax: Any) -> Any:
-        from seqppl.drawing import _adequacy
+        from seqppl.drawing import _histograms
 
-        return _adequacy.histogram(ax, name, edges, frame.to_numpy(float).T, states, symbols)
+        return _histograms.histogram(ax, name, chosen, frame.to_numpy(float).T, states, symbols)
 
     return Report(frame, draw)
 
@@ -173,16 +181,6 @@ def _value_channels(emission: Any, data: Sequences) -> dict[Hashable, int]:
     """Each channel's place among the emission's, by name, without those that only qualify one."""
     columns, auxiliary = data_columns(emission, data), emission.auxiliary_channels()
     return {data.channel_names()[x]: d for d, x in enumerate(columns) if d not in auxiliary}
-
-
-def _edges(values: np.ndarray, drawn: np.ndarray, bins: int) -> Float[np.ndarray, " bins"]:
-    """Around whole numbers, if that is all there is."""
-    low, high = np.nanquantile(drawn, [0.002, 0.998])
-    low, high = min(low, values.min()), max(high, values.max())
-    if (drawn % 1 == 0).all():
-        width = np.ceil((high - low + 1) / bins)
-        return np.arange(np.floor(low), high + width + 0.5, width) - 0.5
-    return np.histogram_bin_edges(values, bins, (low, high))
 
 
 def autocorrelation(scores: Float[np.ndarray, "N D"], layout: Layout, lag: int) -> np.ndarray:

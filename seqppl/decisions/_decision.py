@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from seqppl.data._ids import position_of
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
@@ -180,12 +181,15 @@ class Decision(ABC):
     @abstractmethod
     def _draw(self, axes: np.ndarray, times: np.ndarray, sequence: int) -> None: ...
 
-    def plot(self, sequence: int = 0) -> np.ndarray:
-        """Draw one sequence's data, probabilities and actions, and return the Matplotlib axes."""
+    def plot(self, sequence: Any = 0, *, id: Any = None) -> np.ndarray:
+        """Draw one sequence's data, probabilities and actions, and return the Matplotlib axes.
+
+        `sequence` and `id` pick the sequence, as in `Posterior.plot`.
+        """
         from seqppl.drawing import _regimes
 
         posterior = self._posterior
-        rows = posterior._rows_of(sequence)
+        rows = posterior._rows_of(sequence := position_of(posterior._data, sequence, id))
         times = posterior._times(rows)
         axes = _regimes.panels(
             times, posterior._time_name(), posterior._channels(rows), angles=posterior._angles()
@@ -199,6 +203,7 @@ class Decision(ABC):
             posterior._is_timed,
         )
         axes[0].set_title(f"Expected cost {self.expected_cost[sequence]:.4g}", loc="left")
+        posterior._name_sequence(axes[0], sequence)
         return axes
 
     def __repr__(self) -> str:

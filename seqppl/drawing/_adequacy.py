@@ -59,36 +59,6 @@ def residuals(
     return np.array([quantiles, lagged])
 
 
-def histogram(
-    ax: Axes | None,
-    name: Any,
-    edges: np.ndarray,
-    counts: np.ndarray,
-    states: Sequence[Any],
-    symbols: Any,
-) -> Axes:
-    """`counts` are those observed, those expected, and each state's part of these."""
-    ax, middles = or_new(ax), (edges[1:] + edges[:-1]) / 2
-    style = "o" if len(middles) <= 8 else "-"
-    ax.bar(middles, counts[0], 0.94 * np.diff(edges), color="0.85", label="observed")
-    for k, state in enumerate(states):
-        ax.plot(middles, counts[2 + k], style, color=colour(k), label=f"state {literal(state)}")
-    ax.plot(
-        middles,
-        counts[1],
-        "_" if style == "o" else "--",
-        color="0.1",
-        ms=24,
-        lw=1,
-        label="all states",
-    )
-    if symbols or len(middles) <= 8:
-        ax.set_xticks(middles, map(literal, symbols or (f"{x:g}" for x in middles)))
-    ax.set(xlabel=literal(name), ylabel="steps")
-    ax.legend()
-    return ax
-
-
 def predictive(
     axes: Any, name: Any, values: Float[np.ndarray, "n N"], first: Float[np.ndarray, "n T"]
 ) -> np.ndarray:

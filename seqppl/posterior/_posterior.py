@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from seqppl.data._ids import position_of, title_of
 from seqppl.data._segments import Segments, is_always_new
 from seqppl.data._values import name_array, state_code, to_numbers
 from seqppl.parameters._given import distinct_names
@@ -146,14 +147,22 @@ class Posterior:
         return _patterns.segment_counts(self._mixture, codes == code, anew)
 
     def span_probability(
-        self, state: Any, start: int, stop: int, *, sequence: int = 0, segment: bool = False
+        self,
+        state: Any,
+        start: int,
+        stop: int,
+        *,
+        sequence: Any = 0,
+        id: Any = None,
+        segment: bool = False,
     ) -> float:
         """P(steps `start` to `stop - 1` of one sequence are all in `state`).
 
         `state` may be a list with one state for each step. With `segment=True` the run, or the
-        entity that these tags mark, must also begin and end there.
+        entity that these tags mark, must also begin and end there. `sequence` and `id` pick the
+        sequence, as in `plot`.
         """
-        rows = self._rows_of(sequence)
+        rows = self._rows_of(sequence := position_of(self._data, sequence, id))
         start, stop = whole_number("start", start, 0), whole_number("stop", stop)
         if not start < stop <= rows.stop - rows.start:
             raise ValueError(
@@ -178,29 +187,32 @@ class Posterior:
         """One row per step: the ids, the time, and a column `p_<state>` for each marginal."""
         return self._data._step_frame(*self._probability_columns())
 
-    def plot(self, sequence: int = 0, ax: Any = None) -> Any:
-        """Draw one sequence's marginals, stacked, and return the Matplotlib axes."""
-        from seqppl.drawing import _regimes
+    def plot(self, sequence: Any = 0, ax: Any = None, *, id: Any = None) -> Any:
+        """Draw one sequence's marginals, stacked, and return the Matplotlib axes.
 
-        rows = self._rows_of(sequence)
-        ax = _regimes.probabilities(
-            ax, self._times(rows), self._mixture.marginals()[rows], self.states, self._is_timed
-        )
-        ax.set_xlabel(_regimes.literal(self._time_name()))
+        A whole number for `sequence` is a position, and anything else is an id. `id` is always one.
+        """
+        sequence = position_of(self._data, sequence, id)
+        ax = self._draw_marginals(ax, self._rows_of(sequence))
+        self._name_sequence(ax, sequence)
         return ax
 
-    def plot_states(self, sequence: int = 0) -> np.ndarray:
-        """Draw one sequence's data on its best path, above the marginals. Returns the axes."""
+    def plot_states(self, sequence: Any = 0, *, id: Any = None) -> np.ndarray:
+        """Draw one sequence's data on its best path, above the marginals. Returns the axes.
+
+        `sequence` and `id` pick the sequence, as in `plot`.
+        """
         from seqppl.drawing import _regimes
 
-        rows = self._rows_of(sequence)
+        rows = self._rows_of(sequence := position_of(self._data, sequence, id))
         times, path = self._times(rows), self._mixture.best_path()[rows]
         axes = _regimes.panels(
             times, self._time_name(), self._channels(rows), [1.6], self._angles()
         )
         for ax in axes[:-1]:
             _regimes.shade(ax, times, path, len(self.state_names))
-        self.plot(sequence, axes[-1])
+        self._draw_marginals(axes[-1], rows)
+        self._name_sequence(axes[0], sequence)
         return axes
 
     def __len__(self) -> int:
@@ -234,11 +246,23 @@ class Posterior:
         return [{f"p_{state}": marginals[:, k]} for k, state in enumerate(self.state_names)]
 
     def _rows_of(self, sequence: int) -> slice:
-        if whole_number("sequence", sequence, 0) >= len(self):
-            raise ValueError(f"sequence must be a position below {len(self)}, got {sequence}.")
         if not self.layout.lengths[sequence]:
             raise ValueError(f"Sequence {sequence} has no steps.")
         return slice(self.layout.starts[sequence], self.layout.ends[sequence])
+
+    def _draw_marginals(self, ax: Any, rows: slice) -> Any:
+        from seqppl.drawing import _regimes
+
+        ax = _regimes.probabilities(
+            ax, self._times(rows), self._mixture.marginals()[rows], self.states, self._is_timed
+        )
+        ax.set_xlabel(_regimes.literal(self._time_name()))
+        return ax
+
+    def _name_sequence(self, ax: Any, sequence: int) -> None:
+        from seqppl.drawing._regimes import literal
+
+        ax.set_title(literal(title_of(self._data, sequence)), loc="right")
 
     def _channels(self, rows: slice) -> dict[Hashable, np.ndarray]:
         """The observations to draw: numbers, or else text that is blank where missing."""

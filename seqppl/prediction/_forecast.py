@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from seqppl.data._ids import position_of
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._circular import mean_direction, wrapped, written_as_data
 from seqppl.emissions._encoding import decode
@@ -127,14 +128,14 @@ class Forecast:
             ahead["ahead"] = time_ahead(self._data, self._future, model.time_unit)
         return self._future._step_frame(ahead, *self.posterior._probability_columns(), columns)
 
-    def plot(self, sequence: int = 0, history: int | None = None) -> np.ndarray:
+    def plot(self, sequence: Any = 0, history: int | None = None, *, id: Any = None) -> np.ndarray:
         """Draw a fan for each channel after the last `history` steps, above the states' chances.
 
-        Returns the Matplotlib axes.
+        `sequence` and `id` pick the sequence, as in `Posterior.plot`. Returns the Matplotlib axes.
         """
         from seqppl.drawing import _fans
 
-        rows = self.posterior._rows_of(sequence)
+        rows = self.posterior._rows_of(sequence := position_of(self._data, sequence, id))
         default = max(3 * (rows.stop - rows.start), 50)
         shown = default if history is None else whole_number("history", history, 0)
         seen, past = self._history(sequence, shown)
@@ -156,7 +157,7 @@ class Forecast:
         states = np.vstack(
             [seen._mixture.marginals()[past], self.posterior._mixture.marginals()[rows]]
         )
-        return _fans.forecast(
+        axes = _fans.forecast(
             times,
             self.posterior._times(rows),
             self.posterior._time_name(),
@@ -166,6 +167,8 @@ class Forecast:
             self._fitted.model.reads_time,
             seen._angles(),
         )
+        self.posterior._name_sequence(axes[0], sequence)
+        return axes
 
     def __repr__(self) -> str:
         ahead = counted(
