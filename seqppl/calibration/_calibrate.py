@@ -10,7 +10,7 @@ from seqppl.calibration._candidates import Candidate, Candidates
 from seqppl.calibration._choice import Score, Scorer, chosen, table_of
 from seqppl.calibration._folds import Folds
 from seqppl.calibration._repair import Repair
-from seqppl.calibration._sources import posterior_of, ready, trainer_of, training_data
+from seqppl.calibration._sources import posterior_of, reads_time, ready, trainer_of, training_data
 from seqppl.calibration._stacking import MOST_STATES
 from seqppl.calibration._stream import can_stream
 from seqppl.data._arguments import as_sequences
@@ -56,7 +56,8 @@ def calibrate(
         if loss is not None or fitter is not None or not isinstance(data, tuple) or len(data) != 2:
             raise TypeError("A reader is calibrated by log score, on data=(inputs, answers).")
         return graphs.calibrate(source, *data, progress=progress)
-    source, data = source.source if isinstance(source, Calibrated) else source, _labelled(data)
+    source = source.source if isinstance(source, Calibrated) else source
+    data = _labelled(data, reads_time(source))
     if loss is not None:
         require_loss(loss)
     train = trainer_of(source, data, fitter, progress)
@@ -80,7 +81,7 @@ def calibrate(
     return _best_repair(fitted, Candidates(sources, folds), loss, train is not None, progress)
 
 
-def _labelled(data: Any) -> Sequences:
+def _labelled(data: Any, in_time: bool) -> Sequences:
     if isinstance(data, Chunks):
         raise TypeError("calibrate takes Sequences, not Chunks. A part of the data is enough.")
     if not isinstance(data, Sequences) or not labels_found(data)[1]:
@@ -88,7 +89,7 @@ def _labelled(data: Any) -> Sequences:
             "calibrate needs the true states of some steps. Give it Sequences with labels, as in "
             "Sequences.from_frame(frame, observations=..., labels=...)."
         )
-    return as_sequences(data)
+    return as_sequences(data, reads_time=in_time)
 
 
 def _posterior(source: Any, data: Sequences) -> Posterior:

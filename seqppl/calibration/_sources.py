@@ -30,6 +30,12 @@ def posterior_of(source: Any, data: Any, clamp: bool = False, **options: Any) ->
     return source.infer(data, **options, **({"clamp": True} if clamp else {}))
 
 
+def reads_time(source: Any) -> bool:
+    """Whether the source is a model in continuous time, or a fit of one."""
+    held = source, getattr(source, "model", None), getattr(source, "_model", None)
+    return any(isinstance(x, Model) and x.reads_time for x in held)
+
+
 def ready(source: Any, data: Sequences) -> Any:
     """A fitted source, as something with `infer`."""
     return source if hasattr(source, "infer") else StepClassifier.of_fitted(source, data)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from seqppl.data._arguments import at_own_times
 from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import Tags
@@ -91,6 +92,8 @@ def _compared(truth: Any, predicted: Any) -> _Compared:
     )
     if len(data) != len(guess):
         raise ValueError(f"There are {counted(len(data), 'true path')} and {len(guess)} predicted.")
+    if data._filled and np.array_equal(at_own_times(data).lengths, guess.lengths):
+        data = at_own_times(data)  # A model in continuous time predicts no step that fills a gap.
     for i in np.flatnonzero(data.lengths != guess.lengths)[:1]:
         raise ValueError(
             f"Sequence {i} has {counted(data.lengths[i], 'true label')} and "

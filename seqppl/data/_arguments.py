@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data._packing import Layout
-from seqppl.data._sequences import Sequences
+from seqppl.data._sequences import OWN_TIMES, Sequences
 from seqppl.data._values import is_frame
 from seqppl.runtime._arguments import warn
 
@@ -57,7 +57,7 @@ def at_own_times(data: Sequences) -> Sequences:
         timed._protect()
         return timed
 
-    return data if data._timed else data.cached("at own times", make)
+    return data if data._timed else data.cached(OWN_TIMES, make)
 
 
 def as_labelled(X: Any, y: Any, weights: Any = None) -> Sequences:

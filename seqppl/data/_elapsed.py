@@ -16,6 +16,7 @@ from seqppl.runtime._arguments import listing
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}
 _SECONDS |= {"month": 31_557_600 // 12, "year": 31_557_600}  # A year is 365.25 days.
+_MOST_BY_CHANCE = 31  # So many whole numbers in a row can all spell dates.
 _NO_TIMES = (
     "This model reads time, and the data has none. Name its column in "
     "Sequences.from_frame(frame, time=...), or give Sequences, chain or log_prob times=."
@@ -91,7 +92,7 @@ def signed_elapsed(times: Any, unit: Any) -> Float[np.ndarray, " T"]:
 
 def later_times(times: pd.Series, elapsed: Float[np.ndarray, " n"], unit: Any) -> pd.Series:
     """Each of `times` plus so many units: as floats, or else as dates or durations."""
-    times = _as_dates(read_times(times))
+    times = _as_dates(read_times(times), unit)
     if times.dtype.kind in "iuf":
         return times.astype(float) + elapsed
     spans = pd.to_timedelta(elapsed * unit_length(unit).total_seconds(), "s").round("us")
@@ -106,17 +107,31 @@ def _as_column(times: Any) -> Any:
     return array if array.dtype.kind in "iufmM" else array.tolist()
 
 
-def _as_dates(times: pd.Series) -> pd.Series:
+def _as_dates(times: pd.Series, unit: Any) -> pd.Series:
     """A period counts from its start, and a number such as 20240131 is a date."""
     if isinstance(times.dtype, pd.PeriodDtype):
         return times.dt.to_timestamp()
-    dates = spelled_dates(times) if times.dtype.kind in "iuf" and len(times) else None
-    return times if dates is None else dates
+    if times.dtype.kind not in "iuf" or not len(times) or _may_be_a_clock(times, unit):
+        return times
+    return times if (dates := spelled_dates(times)) is None else dates
+
+
+def _may_be_a_clock(numbers: pd.Series, unit: Any) -> bool:
+    """Whether they could spell dates only by chance, as the Unix time 1701010101 does.
+
+    A stream or a forecast reads one or two times alone, so their digits are too little evidence.
+    """
+    largest = float(numbers.max())
+    if unit is None:
+        plausible = 1e9 <= largest < 1e10
+    else:
+        plausible = largest * unit_length(unit).total_seconds() < 100 * _SECONDS["year"]
+    return plausible and numbers.nunique() <= _MOST_BY_CHANCE
 
 
 def _ticks(times: pd.Series, unit: Any) -> tuple[np.ndarray, float]:
     """The times as numbers, and how many of these make a unit."""
-    read = _as_dates(times)
+    read = _as_dates(times, unit)
     if read.dtype.kind in "iuf":
         return read.to_numpy(float if read.dtype.kind == "f" else np.int64), 1
     if read.dtype.kind not in "mM":

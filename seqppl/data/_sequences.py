@@ -18,10 +18,13 @@ from seqppl.data._packing import Layout
 from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
 from seqppl.data._sets import with_named_sets
 from seqppl.data._values import to_array, to_codes, to_numbers, to_pandas
-from seqppl.runtime._arguments import counted, one_of, plain
+from seqppl.runtime._arguments import counted, one_of, plain, warn
 from seqppl.runtime._devices import own_devices
 
 Value = TypeVar("Value")
+
+OWN_TIMES = "at own times"
+"""The key under which data caches itself, as a model in continuous time has read it."""
 
 
 class Sequences:
@@ -189,18 +192,23 @@ class Sequences:
         """One array per sequence: `[T]` for one channel, and `[T, channels]` for several."""
         if (rows := self._observations) is None:
             return None
+        self._warn_of_spacing()
         return self._split(rows[:, 0] if rows.shape[1] == 1 else rows)
 
     @property
     def labels(self) -> list[np.ndarray] | None:
         """One array per sequence, null where the label is unknown."""
-        return None if self._labels is None else self._split(self._labels)
+        if self._labels is None:
+            return None
+        self._warn_of_spacing()
+        return self._split(self._labels)
 
     @property
     def inputs(self) -> list[list[dict[Hashable, float]]] | None:
         """One list per sequence, with each step's features by name."""
         if self._inputs is None:
             return None
+        self._warn_of_spacing()
         inputs = self._inputs if self._listed is None else self._inputs.rows(self._row_order())
         return self.layout.split(inputs.as_dicts())  # type: ignore[arg-type, return-value]
 
@@ -216,6 +224,8 @@ class Sequences:
 
     def __repr__(self) -> str:
         facts = [counted(len(self), "sequence"), counted(self.layout.size, "step")]
+        if self._refusal:
+            facts[-1] += " at uneven times"
         if self._observations is not None:
             facts.append(counted(self._observations.shape[1], "channel"))
             if missing := pd.isna(self._observations).sum():
@@ -226,6 +236,14 @@ class Sequences:
         if self._labels is not None:
             facts.append(f"{counted(pd.notna(self._labels).sum(), 'step')} labelled")
         return f"Sequences({', '.join(facts)})"
+
+    def _warn_of_spacing(self) -> None:
+        """Plain arrays lose the times, so whatever reads them next takes them for even steps."""
+        if self._warning:
+            warn(self._warning)
+            self._warning = None
+        elif self._refusal and not self._timed and not any(x == OWN_TIMES for x, _ in self._cache):
+            warn(f"These arrays are the rows as they stand, and not even steps. {self._refusal}")
 
     def _row_order(self) -> Int[np.ndarray, " N"]:
         """The steps, in the order in which the user listed them."""

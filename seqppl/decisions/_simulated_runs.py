@@ -165,7 +165,7 @@ def _course(model: HMM, inputs: Any) -> Sequences | None:
         return None
     if not model.input_designs():
         raise ValueError("This model reads no inputs, so it would ignore these. Leave them out.")
-    course = given_inputs(inputs)
+    course = model.as_sequences(given_inputs(inputs))
     if len(course) != 1:
         raise ValueError(f"inputs must be those of one sequence, got {len(course)}.")
     return course

@@ -1,4 +1,7 @@
-"""In continuous time, data that plainly leaves an absorbing state is an error, and not -inf."""
+"""In continuous time, data that no rates could explain is an error, and not -inf.
+
+It leaves an absorbing state, or it is in two states at one time.
+"""
 
 from typing import Any
 
@@ -16,7 +19,10 @@ from seqppl.transitions._distribution import is_built_in
 
 
 def require_absorption(model: Any, data: Sequences, clamp: bool) -> None:
-    """Name the first row that rules out an absorbing state which an earlier one must be in."""
+    """Name the first row that rules out an absorbing state which an earlier one must be in.
+
+    So too for one that rules out the states of the row before it, with no time between them.
+    """
     part = model.transitions
     if not isinstance(part, Continuous) or not is_built_in(part) or not data.layout.size:
         return
@@ -38,10 +44,28 @@ def require_absorption(model: Any, data: Sequences, clamp: bool) -> None:
                 f"{listing(left)}, which step {layout.step[before[row]]} is in. Correct the row, "
                 "or allow a rate out of that state."
             )
+        # A stream's first row may hold a reading from before its time.
+        if not part.whole_history and data._roles is None:
+            _require_time_to_change(part, data, possible)
 
-    if absorbing.any():
-        reading = model.emission.encoding_key(data), None if table is None else table.tobytes()
-        data.cached(("absorbed", absorbing.tobytes(), reading, model.state_names, clamp), check)
+    reading = model.emission.encoding_key(data), None if table is None else table.tobytes()
+    structure = absorbing.tobytes(), part.exact_codes, part.whole_history
+    data.cached(("absorbed", structure, reading, model.state_names, clamp), check)
+
+
+def _require_time_to_change(part: Continuous, data: Sequences, possible: np.ndarray) -> None:
+    """Only an entry that is timed exactly may come at the time of the row before."""
+    reached = np.roll(possible, 1, 0)
+    reached[:, list(part.exact_codes or ())] = True
+    repeated = (data.elapsed(part.time_unit) == 0) & (data.layout.step > 0)
+    repeated &= possible.any(1) & np.roll(possible.any(1), 1)
+    if (weights := data.step_weights()) is not None:
+        repeated &= weights > 0
+    for row in np.flatnonzero(repeated & ~(possible & reached).any(1))[:1]:
+        raise ValueError(
+            f"The data is impossible at {data.locate(row)}: the step before has the same time, "
+            "and another state. Correct the time, or drop one of the two rows."
+        )
 
 
 def _states_by_symbol(emission: Any) -> Bool[np.ndarray, "symbols K"] | None:

@@ -14,6 +14,7 @@ from scipy.sparse import eye_array
 
 from seqppl.data._labels import label_constraints
 from seqppl.data._sequences import Sequences
+from seqppl.emissions import Categorical, Ordinal
 from seqppl.emissions._starts import guess_emission
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
@@ -135,14 +136,22 @@ def _warn_unless_recorded(model: Any, data: Sequences) -> None:
         emission.channel_symbols()
         or getattr(emission, "family", emission).is_discrete()
         or getattr(emission, "marks", ())
-    )
+    ) and not _shares_every_symbol(emission, model.transitions.exact_codes or ())
     if model.transitions.whole_history or may_rule_out or data._labels is not None:
         return
     if is_ours(type(emission)) and len(emission.independent_parts()) == 1:
         warn(
             f"No row can record an entry to {listing(model.transitions.exact)}, so exact changes "
-            "nothing. Label those rows, or give their code to emissions.Silent."
+            "nothing. Label those rows, give their code to emissions.Silent, or give a Categorical "
+            "a symbol whose probability is 0 in every other state."
         )
+
+
+def _shares_every_symbol(emission: Any, exact: tuple[int, ...]) -> bool:
+    """Whether it has a table of symbols, none of which rules out all the states but `exact`."""
+    if not isinstance(emission, Categorical):
+        return isinstance(emission, Ordinal)
+    return emission.probs is None or np.delete(emission.probs, exact, 0).any(0).all()
 
 
 def _row_by_row(data: Sequences) -> Sequences:

@@ -84,6 +84,24 @@ def log_likelihood(model: Any, data: Any) -> float:
     return _total(chains, terms)
 
 
+def log_likelihood_given_first(model: Any, data: Any) -> float:
+    """That of the whole sequences, less that of their first rows alone."""
+    if model.conditional or getattr(model, "can_end", False):
+        raise TypeError(
+            "given_first is for a model of the observations that has no final, and not for "
+            f"{model.describe()}."
+        )
+
+    def of(part: Sequences) -> float:
+        whole = log_likelihood(model, part)
+        first = part._only(np.arange(len(part)), part.lengths.clip(max=1))
+        return whole if whole == -np.inf else whole - log_likelihood(model, first)
+
+    if not isinstance(data, Chunks):
+        return of(model.as_sequences(data))
+    return float(sum(counting(Passes(data, model.as_sequences).map(of), "Reading", " chunks")))
+
+
 def likelihood_and_occupancy(model: Any, data: Sequences) -> tuple[float, np.ndarray]:
     """For a model of the observations, also each state's expected number of observed steps."""
     chains = chains_of(model, data, True)

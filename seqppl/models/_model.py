@@ -212,12 +212,20 @@ class Model(Part):
         """
         return self.infer(data).emission_scores()
 
-    def log_likelihood(self, data: Any) -> float:
+    def log_likelihood(self, data: Any, *, given_first: bool = False) -> float:
         """The total over the sequences, each times its weight; `-inf` if impossible.
 
         It is of the observations and the known labels or, for a CRF or MEMM, of the known labels
-        given the inputs.
+        given the inputs. With `given_first`, it is conditional on each sequence's first row, as
+        that of a Markov model usually is in medical statistics.
+
+        >>> import seqppl as sp
+        >>> model = sp.HMM(2, sp.emissions.Observed(), initial=[0.5, 0.5], transition=np.eye(2))
+        >>> [round(model.log_likelihood([[1, 1]], given_first=x), 3) for x in (False, True)]
+        [-0.693, 0.0]
         """
+        if given_first:
+            return _inference.log_likelihood_given_first(self, data)
         return _inference.log_likelihood(self, data)
 
     def simulate(self, *arguments: Any, **options: Any) -> Sequences:

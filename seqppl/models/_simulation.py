@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from seqppl.data._arguments import at_own_times
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import is_frame, name_array
 from seqppl.emissions._lanes import emitted
@@ -66,7 +67,8 @@ def given_inputs(inputs: Any) -> Sequences:
 
 def given_times(length: Any, sequences: int | None, inputs: Any, times: Any) -> Sequences:
     """One sequence's times may serve for several `sequences`, or for each one of `inputs`."""
-    given = None if inputs is None else given_inputs(inputs)
+    given = None if inputs is None else at_own_times(given_inputs(inputs))
+    times = at_own_times(times) if isinstance(times, Sequences) else times
     if isinstance(times, Sequences) and given is None:
         given, times = times, None
     if length is not None or (times is None and given is None):

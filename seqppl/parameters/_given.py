@@ -27,12 +27,14 @@ def checked(name: str, value: Any, constraint: constraints.Constraint = constrai
         array = np.array(value, dtype=float)
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be an array of numbers, got {value!r:.80}.") from None
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}.")
     if constraint is RATES and array.ndim == 2:
         np.fill_diagonal(array, 0)
+        for i, j in np.argwhere(~np.isfinite(array))[:1]:
+            raise ValueError(f"{name}[{i}, {j}] must be finite, got {array[i, j]}.")
         for i, j in np.argwhere(array < 0)[:1]:
             raise ValueError(f"{name}[{i}, {j}] is {array[i, j]:g}, but a rate cannot be negative.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}.")
     least = 0 if constraint is constraints.simplex else getattr(constraint, "lower_bound", -np.inf)
     is_open = isinstance(constraint, constraints.open_interval)
     strict = is_open or constraint is constraints.positive or constraint is SHARPNESS
@@ -130,7 +132,16 @@ def require_shape(name: str, value: Any, *shapes: tuple[int, ...]) -> None:
 
 def require_order(name: str, table: Any, states: tuple[Hashable, ...]) -> None:
     """Values go by position, so a pandas table must not name the states in another order."""
-    for axis in map(tuple, getattr(table, "axes", ())):
+    require_axes_in_order(name, axes_of(table), states)
+
+
+def axes_of(table: Any) -> tuple[tuple[Hashable, ...], ...]:
+    """The labels along each axis of a pandas table. Anything else has none."""
+    return tuple(tuple(map(plain, axis)) for axis in getattr(table, "axes", ()))
+
+
+def require_axes_in_order(name: str, axes: Any, states: tuple[Hashable, ...]) -> None:
+    for axis in axes:
         if set(axis) == set(states) and axis != states:
             raise ValueError(
                 f"{name} must be in the order of the states, {listing(states)}, "

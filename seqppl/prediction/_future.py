@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from seqppl.data._arguments import as_steps
 from seqppl.data._chronology import only_dates
 from seqppl.data._design import Design
 from seqppl.data._inputs import Inputs, read_inputs
@@ -30,7 +31,7 @@ def future_of(data: Sequences, steps: int | None, inputs: Any, designs: list[Des
     within_memory("This forecast", 32 * len(data) * (steps or 1))
     layout, known = Layout(np.full(len(data), steps or 0)), None
     if inputs is not None:
-        given = inputs_ahead(data, steps or 0, inputs, designs)
+        given = as_steps(inputs_ahead(data, steps or 0, inputs, designs))
         for i in np.flatnonzero(given.lengths < (steps or 1))[:1]:
             raise ValueError(
                 f"Sequence {i} has inputs for {counted(given.lengths[i], 'step')}, and the "

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from seqppl.data._arguments import as_sequences
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
@@ -38,9 +37,10 @@ def membership(source: Any, data: Any, *, clamp: bool = False, draws: int = 500)
     0         0     quiet     0.98    0.02          0.8         0.2
     1         1      busy     0.03    0.97          0.8         0.2
     """
-    data, found = as_sequences(data), fitted(source, draws, chains_only=True)
+    found = fitted(source, draws, chains_only=True)
     if not found.model.component_parts():
         raise TypeError(f"source must be a MixtureOf or its fit, got {type(found.model).__name__}.")
+    data = found.model.as_sequences(data)
     for sequence in np.flatnonzero(data.lengths == 0)[:1]:
         raise ValueError(f"Sequence {sequence} has no steps, and so no membership.")
     model = (found := found.matched(data)).model

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from seqppl.data._arguments import at_own_times
 from seqppl.data._asked_times import Asked, asked_after, asked_at, own_times, with_rows_at
 from seqppl.data._elapsed import later_times
 from seqppl.data._packing import Layout
@@ -41,6 +42,7 @@ def timed_future(
                 "This model reads no inputs, so it would ignore these. Leave them out."
             )
         given = inputs_ahead(data, int(layout.lengths.max(initial=0)), inputs, designs)
+        given = at_own_times(given)
         for i in np.flatnonzero(given.lengths < layout.lengths)[:1]:
             raise ValueError(
                 f"Sequence {i} has inputs for {counted(given.lengths[i], 'row')}, and the forecast "

@@ -47,6 +47,8 @@ def read(frame: Any, stations: Sequence[Hashable] | None = None, needed: Any = (
     labels = frame.index
     clock = labels.to_timestamp() if isinstance(labels, pd.PeriodIndex) else labels
     ordered = order(len(frame), None, pd.DataFrame({labels.name or "time": clock}), False)
+    if ordered.refusal:
+        raise ValueError(ordered.refusal)
     times = clock if ordered.times is None else pd.Index(ordered.times)
     if len(times) and times.dtype.kind not in "iufM":
         raise TypeError(f"The index must hold dates or numbers, not {times.dtype}.")

@@ -18,7 +18,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.data._values import state_code
 from seqppl.parameters._declaration import RATES, Parameter, Values, host_only, parameter
 from seqppl.parameters._floors import PSEUDOCOUNT
-from seqppl.parameters._given import checked, require_shape
+from seqppl.parameters._given import axes_of, checked, require_axes_in_order, require_shape
 from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace
 from seqppl.parameters._precision import as_working_dtype, is_traced
@@ -72,11 +72,14 @@ class Continuous(LogLinear):
     """The positions of the absorbing states in `exact`, once the part is in a model."""
     whole_history: bool = eqx.field(static=True, default=False, init=False)
     """Whether `exact` is True."""
+    _table_axes: tuple = host_only((), init=False)
+    """The labels of `rate` and `allowed`, if they were frames, until a model checks their order."""
 
     reads_time = True
     slow_to_compile: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        self._table_axes = axes_of(self.rate) + axes_of(self.allowed)
         self.rate, self.unit = checked_rates(self.rate), checked_unit(self.unit)
         self.weight = checked("weight", self.weight)
         if self.weight is not None and self.inputs is False:
@@ -84,9 +87,9 @@ class Continuous(LogLinear):
         self.left_to_right = isinstance(self.allowed, str)
         if not self.left_to_right and (found := checked_successors(self.allowed)) is not None:
             self.allowed = _frozen(found.dense())
-        self.whole_history = self.exact is True
+        self.whole_history = isinstance(self.exact, bool | np.bool_) and bool(self.exact)
         if not self.whole_history:
-            given = () if self.exact is False or self.exact is None else self.exact
+            given = () if isinstance(self.exact, bool | np.bool_ | None) else self.exact
             single = isinstance(given, str) or not hasattr(given, "__iter__")
             self.exact = tuple(map(plain, [given] if single else given))
 
@@ -187,12 +190,14 @@ class Continuous(LogLinear):
         return np.isfinite(shortest_path(self.possible_rates(), unweighted=True))
 
     def with_state_names(self, names: tuple[Hashable, ...]) -> Self:
+        require_axes_in_order("A frame for rate or allowed", self._table_axes, names)
         if self.whole_history:
-            return self
+            return replace(self, _table_axes=())
         codes = self.exact_codes
         if codes is None or len(names) != self._num_states:
             codes = tuple(sorted({state_code(state, names) for state in self.exact}))
-        return replace(self, exact=tuple(names[k] for k in codes), exact_codes=codes)
+        exact = tuple(names[k] for k in codes)
+        return replace(self, exact=exact, exact_codes=codes, _table_axes=())
 
     def with_shapes(self, states: int) -> Self:
         allowed = self.allowed

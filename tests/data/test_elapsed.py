@@ -1,11 +1,14 @@
 """The same data as a model in continuous time reads it, and as any other reader does."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import seqppl as sp
+from seqppl.sensors._readings import read as read_stations
 
 DISCRETE = sp.HMM(2, sp.emissions.Poisson())
 
@@ -85,3 +88,41 @@ def test_newest_first():
 def test_bad_times(data, message):
     with pytest.raises(ValueError, match=message):
         timed().elapsed(data())
+
+
+def test_plain_arrays_warn_until_a_model_in_continuous_time_has_read_them():
+    data = read([0.3, 1.1, 7], labels="y", inputs="x")
+    assert "3 steps at uneven times" in repr(data)
+    for name in ("observations", "labels", "inputs"):
+        with pytest.warns(UserWarning, match="not even steps. The times in 't'"):
+            getattr(pickle.loads(pickle.dumps(data)), name)
+    timed().elapsed(data)
+    assert data.labels[0].tolist() == [0, 1, 2]
+    with pytest.warns(UserWarning, match="turns 3 rows into 100 steps"):
+        assert len(read([1, 2, 100]).observations[0]) == 100
+
+
+def test_inputs_ahead_and_sensors_must_have_even_steps():
+    family = sp.emissions.Regression(sp.emissions.Poisson(), intercept=[0], weight=[[1]])
+    model = sp.HMM(["only"], family, initial=[1], transition=[[1]])
+    uneven, loss = read([0.3, 1.1, 7], inputs="x"), sp.losses.ChangeTime("only", early=1, late=1)
+    with pytest.raises(ValueError, match="not evenly spaced"):
+        sp.forecast(model, read([0, 1, 2], inputs="x"), inputs=uneven)
+    with pytest.raises(ValueError, match="not evenly spaced"):
+        sp.Alarm(model, loss, inputs=uneven)
+    with pytest.raises(ValueError, match="is repeated"):
+        read_stations(pd.DataFrame({"a": [1.0, 2, 3]}, DAYS[[0, 1, 1]]))
+
+
+def test_predictions_for_the_rows_are_compared_with_the_rows():
+    data = read([0, 1, 4], labels="y")
+    assert sp.checks.accuracy(data, [[0, 1, 1]]) == sp.checks.accuracy(data, [[0, 1, 2, 2, 1]])
+
+
+@pytest.mark.parametrize(
+    ("start", "unit"),
+    [(1701010101, None), (1701010101, "second"), (200001, "second"), (20240131, "1ms")],
+)
+def test_a_clock_that_happens_to_spell_a_date_is_still_a_number(start, unit):
+    for gap in (1, 40, 70):
+        assert timed(unit).elapsed(read([start, start + gap]))[0].tolist() == [0, gap]

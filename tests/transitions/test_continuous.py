@@ -1,5 +1,7 @@
 """Models in continuous time, against scipy's exponential and all paths written out."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +22,7 @@ STATES, START = ["well", "ill", "dead"], [0.7, 0.3, 0]
 RATES = np.array([[0, 0.3, 0.05], [0.2, 0, 0.4], [0, 0, 0]])
 Q = RATES - np.diag(RATES.sum(1))
 READINGS = np.array([[0.9, 0.1, 0], [0.2, 0.8, 0], [0, 0, 1]])
+BY_ALPHABET = pd.DataFrame(RATES, STATES, STATES).sort_index().sort_index(axis=1)
 VISITS = list(np.random.default_rng(0).uniform(0.5, 1.5, (120, 6)).cumsum(1))
 
 
@@ -260,6 +263,9 @@ def test_the_contract_of_transitions(part):
         (lambda: Continuous([[0, 1], [-2, 0]]), r"rate\[1, 0\] is -2"),
         (lambda: MISREAD.with_parameters({"transition.rate": -RATES}), r"rate\[0, 1\] is -0.3"),
         (lambda: model_of(exact=["ill"]), r"rate\[1, 0\] is 0.2, but a state in exact"),
+        (lambda: model_of(rate=np.where(RATES == 0.4, np.nan, RATES)), r"rate\[1, 2\] must be"),
+        (lambda: model_of(rate=BY_ALPHABET, exact=True), "is in the order 'dead', 'ill', 'well'"),
+        (lambda: model_of(rate=None, allowed=BY_ALPHABET > 0), "is in the order 'dead', 'ill'"),
         (lambda: model_of(exact=["gone"]), "no state 'gone'"),
         (lambda: model_of(allowed="left_to_right"), r"rate\[0, 2\] is 0.05, but allowed"),
         (lambda: model_of(rate=np.zeros((2, 2))), r"shape \(3, 3\)"),
@@ -278,7 +284,9 @@ def test_bad_models(build, message):
 
 
 def test_a_generator_is_taken_as_its_rates():
-    for model in (model_of(rate=Q), MISREAD.with_parameters({"transition.rate": Q})):
+    blank = pd.DataFrame(np.where(np.eye(3), np.nan, RATES), STATES, STATES)
+    given = model_of(rate=Q), model_of(rate=blank)
+    for model in (*given, MISREAD.with_parameters({"transition.rate": Q})):
         assert_allclose(model.transition.rate, RATES)
 
 
@@ -288,3 +296,46 @@ def test_a_step_out_of_an_absorbing_state_names_its_row(model):
     data = sp.Sequences.from_frame(frame, observations="y", time="t")
     with pytest.raises(ValueError, match=r"row 13\): it leaves the absorbing state 'dead'"):
         model.log_likelihood(data)
+
+
+def test_two_states_at_one_time_name_their_row():
+    data = sp.Sequences([["well", "dead"], ["well", "well", "ill"]], times=[[1, 1], [0, 2, 2]])
+    with pytest.raises(ValueError, match=r"sequence 1, step 2 .*the step before has the same time"):
+        model_of().log_likelihood(data)
+    stream = sp.Filter(model_of())
+    for reading, time in [("well", 0), (None, 2), ("ill", 2)]:
+        stream.update(reading, time=time)
+    assert stream.probabilities.tolist() == [0, 1, 0]
+
+
+def test_the_likelihood_given_the_first_rows():
+    data = sp.Sequences([["ill", "dead"], ["well"]], times=[[0, 2], [5]], weights=[3, 1])
+    expected = 3 * np.log((expm(2 * Q) @ Q)[1, 2])
+    for given in (data, sp.Chunks([data])):
+        assert_allclose(model_of().log_likelihood(given, given_first=True), expected, 1e-5)
+
+
+@pytest.mark.parametrize("probs", [None, 0.9 * READINGS + 0.1 / 3], ids=["unknown", "no zeros"])
+def test_readings_that_can_never_show_a_death_get_a_warning(probs):
+    data = sp.Sequences([STATES], times=[[0, 1, 2]])
+    warnings_stop_the_fit = warnings.catch_warnings(action="error")
+    with warnings_stop_the_fit, pytest.raises(UserWarning, match="exact changes nothing"):
+        sp.fit_em(model_of(Categorical(probs, symbols=STATES)), data)
+
+
+def test_calibrate_reads_a_frame_at_its_own_times():
+    data = sp.Sequences.from_frame(
+        pd.DataFrame({"t": [0, 1.5, 2.2], "y": STATES}), observations="y", labels="y", time="t"
+    )
+    with pytest.warns(UserWarning, match="left as it is"):
+        assert sp.calibrate(MISREAD, data).infer(data).best_path()[0][-1] == "dead"
+
+
+@pytest.mark.thorough
+def test_membership_reads_a_frame_at_its_own_times():
+    parts = [model_of(rate=x * RATES) for x in (1, 3)]
+    frame = pd.DataFrame({"t": [0, 1.5, 2.2], "y": STATES})
+    data = sp.Sequences.from_frame(frame, observations="y", time="t")
+    found = sp.membership(sp.MixtureOf(parts, ["slow", "fast"], membership=[0.5, 0.5]), data)
+    slow, fast = np.exp([x.log_likelihood(data) for x in parts])
+    assert_allclose(found.to_frame()["p_slow"], slow / (slow + fast), 1e-4)

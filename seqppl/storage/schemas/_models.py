@@ -258,7 +258,7 @@ SCHEMAS = [
     Schema(
         "Continuous",
         "transitions._continuous",
-        "rate weight allowed exact unit exact_codes whole_history",
+        "rate weight allowed exact unit exact_codes whole_history _table_axes",
         extends=_TRANSITIONS,
         check=_check_continuous,
     ),
