@@ -1,24 +1,19 @@
-"""`Durations`: visits of any length, as a chain of substates that count a visit's steps."""
+"""`Durations`: visits of any length. It checks its parts, starts them, and chooses `longest`."""
 
 import dataclasses
 from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Bool, Int
 
-from seqppl.chain._lanes import sum_substates
-from seqppl.chain._sparse import is_sparse
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import Categorical, Regression
 from seqppl.parameters._declaration import (
     Parameter,
     Values,
     host_only,
-    inline,
-    static,
     with_own_axes,
 )
 from seqppl.parameters._given import require_ties
@@ -27,43 +22,30 @@ from seqppl.parameters._overrides import is_ours, is_overridden
 from seqppl.parameters._paths import prefixed, replace, under, values_of
 from seqppl.parameters._precision import is_traced
 from seqppl.parameters._start import Start
-from seqppl.runtime._arguments import listing, whole_number, within_memory
+from seqppl.runtime._arguments import listing, whole_number
 from seqppl.transitions import _driven_durations as driven
+from seqppl.transitions._age_chain import AgeChain
 from seqppl.transitions._distribution import (
-    StepInputs,
     has_concrete_values,
     is_built_in,
     sampled_probabilities,
-    step_potentials,
 )
 from seqppl.transitions._driven_durations import Duration, require_duration, usual_family
 from seqppl.transitions._hazards import (
     FEWEST_AGES,
     NOTICEABLE,
     enough_ages,
-    hazards,
-    step_ages,
-    step_hazards,
     tail_error,
     too_long,
 )
 from seqppl.transitions._matrix import Matrix
-from seqppl.transitions._structure import Structure, visit_structure
 from seqppl.transitions._successors import (
-    MOST_DENSE_STATES,
-    Successors,
-    every_successor,
-    narrowed,
     or_staying,
-    require_sparse,
-    widened,
 )
 from seqppl.transitions._transitions import (
     Pilot,
     Possible,
     Transitions,
-    table_potentials,
-    table_statistics,
 )
 from seqppl.transitions._visits import (
     count_visits,
@@ -74,10 +56,9 @@ from seqppl.transitions._visits import (
 )
 
 _EXACT = 1e-3  # The largest `tail_error` that the default leaves in durations that are given.
-_MOST_DENSE_AGES = 4  # With more, edges that vary by step list only the possible transitions.
 
 
-class Durations(Transitions):
+class Durations(AgeChain):
     """States last as long as `duration` says, and then `between` says which comes next.
 
     `duration` is a family of counts, such as `Poisson()` or `NegativeBinomial()`, for the number
@@ -99,9 +80,6 @@ class Durations(Transitions):
     [0, 0, 1, 1, 1, 0, 0, 1]
     """
 
-    between: Transitions = inline()
-    duration: Duration = None  # type: ignore[assignment]
-    longest: int = static()
     _may_grow: bool | None = host_only()
 
     def __init__(
@@ -133,71 +111,12 @@ class Durations(Transitions):
     def arguments(self) -> Values:
         return {"duration": self.duration, "between": self.between, "longest": self.longest}
 
-    def potentials(self, inputs: StepInputs) -> Float[Array, "S S"]:
-        within_memory(f"longest={self.longest:,}", 64 * self.num_chain_states() ** 2)
-        choosing, lasting = driven.split(self.between, self.duration, inputs)
-        edge = step_potentials(self.between, choosing)
-        edge = (
-            widened(edge, self.between.successor_table(), -jnp.inf)
-            if self.between.is_compact
-            else edge
-        )
-        stay, leave = self._hazards(jnp.diag(edge) > -jnp.inf, lasting)
-        state, age = np.divmod(np.arange(len(edge) * self.longest), self.longest)
-        older = (state[:, None] == state) & (np.minimum(age + 1, self.longest - 1)[:, None] == age)
-        entered = jnp.where(age == 0, leave.reshape(-1, 1) + edge[state][:, state], -jnp.inf)
-        return jnp.where(older, stay.reshape(-1, 1), entered)
-
-    def statistics(self, counts: Float[Array, "S S"], inputs: StepInputs) -> PyTree:
-        entries = sum_substates(counts[:, :: self.longest], self.longest, 0)
-        entries *= 1 - np.eye(len(entries))
-        entries = (
-            narrowed(entries, self.between.successor_table())
-            if self.between.is_compact
-            else entries
-        )
-        return self.between.statistics(
-            entries, driven.split(self.between, self.duration, inputs)[0]
-        )
-
-    def chain_structure(self) -> Structure | None:
-        if is_overridden(self, "potentials", "statistics") or not self._num_states:
-            return None
-        successors, count = self._successors(), self.num_chain_states()
-        if self.reads_inputs and self.longest > _MOST_DENSE_AGES:
-            return visit_structure(successors, self.longest)
-        if count > MOST_DENSE_STATES or is_sparse(count, self._entries(successors, self.longest)):
-            return visit_structure(successors, self.longest)
-        return None
-
-    def entry_potentials(self, inputs: StepInputs) -> Float[Array, " E"]:
-        assert self._structure is not None
-        table, places, _ = self._structure
-        choosing, lasting = driven.split(self.between, self.duration, inputs)
-        rows = table_potentials(self.between, table, choosing)
-        staying = table == np.arange(len(table))[:, None]
-        stay, leave = self._hazards((staying & (rows > -jnp.inf)).any(1), lasting)
-        return jnp.append(stay, leave[places // table.shape[1]] + rows.ravel()[places, None])
-
-    def entry_statistics(self, counts: Float[Array, " E"], inputs: StepInputs) -> PyTree:
-        assert self._structure is not None
-        changes = counts[self.num_chain_states() :].reshape(-1, self.longest).sum(1)
-        return table_statistics(
-            self.between,
-            self._structure,
-            changes,
-            driven.split(self.between, self.duration, inputs)[0],
-        )
-
     def compacted(self) -> Self:
         between = self.between.compacted()
         return self if between is self.between or not is_ours(type(self)) else self._around(between)
 
     def expanded(self, original: Self) -> Self:
         return self._around(self.between.expanded(original.between))  # type: ignore[attr-defined]
-
-    def m_step(self, statistics: PyTree, current: Self) -> Values:
-        return self.between.m_step(statistics, current.between)
 
     def init(self, start: Start) -> Values:
         own = self.between.input_encoder.rows(start.data) if self.between.reads_inputs else None
@@ -210,13 +129,6 @@ class Durations(Transitions):
         return guess | prefixed("duration", values)
 
     @property
-    def substates(self) -> int:
-        return self.longest
-
-    def between_visits(self) -> Transitions:
-        return self.between
-
-    @property
     def input_names(self) -> list[Hashable]:
         own = self.duration.inputs if isinstance(self.duration, Regression) else []
         return list(dict.fromkeys(self.between.input_names + own))
@@ -225,11 +137,6 @@ class Durations(Transitions):
     def input_centre(self) -> dict[Hashable, float]:
         own = driven.input_centre(self.duration) if isinstance(self.duration, Regression) else {}
         return own | self.between.input_centre
-
-    def scores_per_state(self) -> int:
-        if not isinstance(self.duration, Regression):
-            return 1
-        return 4 * len(step_ages(self.duration.family, self.longest)) // self.longest
 
     def with_shapes(self, states: int) -> Self:
         between = self.between.with_shapes(states)
@@ -340,32 +247,6 @@ class Durations(Transitions):
         return replace(
             part, left_to_right=between.left_to_right, **driven.input_fields(between, part.duration)
         )
-
-    def _hazards(
-        self, absorbing: Bool[Array, " K"], inputs: StepInputs
-    ) -> tuple[Float[Array, "K L"], ...]:
-        """At each age, the log-probabilities of staying and of leaving."""
-        if isinstance(self.duration, Regression):
-            stay, leave = step_hazards(self.duration.family_at(inputs), self.longest)
-        else:
-            stay, leave = hazards(self.duration, self.longest)
-        absorbing = absorbing[:, None]
-        return jnp.where(absorbing, 0, stay), jnp.where(absorbing, -jnp.inf, leave)
-
-    def _successors(self) -> Successors:
-        return self.between.possible_successors() or every_successor(self._num_states)
-
-    def _entries(self, successors: Successors, longest: int) -> int:
-        """The chain's transitions: from each substate to the next, and to each other state."""
-        changes = successors.entries - int(successors.staying().sum())
-        return longest * (self._num_states + changes)
-
-    def _require_room(self, longest: int) -> None:
-        request, count = f"longest={longest:,}", self._num_states * longest
-        if is_overridden(self, "potentials", "statistics"):
-            within_memory(request, 64 * count**2)
-        require_sparse(request, count)
-        within_memory(request, 64 * self._entries(self._successors(), longest))
 
     def _absorbing(self) -> Bool[np.ndarray, " K"]:
         """The states that are never left, and so have no duration."""
