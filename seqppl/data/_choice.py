@@ -67,7 +67,10 @@ class JoinedDesign(Design):
             places = [self.labels(0).index(name) for name in part.labels(0)]
             for term in part.terms:
                 columns = tuple(places[i] for i in term.columns)
-                found.setdefault(columns, Term(term.name, term.variables, columns))
+                penalties = tuple(
+                    x._replace(columns=tuple(places[i] for i in x.columns)) for x in term.penalties
+                )
+                found.setdefault(columns, Term(term.name, term.variables, columns, penalties))
         return tuple(found.values())
 
     def levels(self, column: Hashable) -> list[str]:

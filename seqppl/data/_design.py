@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from seqppl.data._inputs import Inputs
 from seqppl.data._missing import MissingInput, values_of
@@ -19,11 +19,20 @@ _DEPENDENT = 1e-9
 
 
 class Penalty(NamedTuple):
-    """A fit should penalise the weights b of these `columns` in proportion to b' `matrix` b."""
+    """A fit should penalise the weights b of these `columns` in proportion to b' `matrix` b.
+
+    In a term, the columns go by their places. A fit has them by their names.
+    """
 
     name: str
-    columns: tuple[int, ...]
+    columns: tuple[Any, ...]
     matrix: Float[np.ndarray, "C C"]
+
+    def places_in(self, names: Sequence[Hashable]) -> Int[np.ndarray, " C"] | None:
+        """Where its named columns are among `names`, if all are there."""
+        place = {str(name): i for i, name in enumerate(names)}
+        found = np.array([place.get(name, -1) for name in self.columns])
+        return found if found.min() >= 0 else None
 
 
 class Term(NamedTuple):
@@ -243,20 +252,28 @@ class Design:
 class Shape(NamedTuple):
     """How regressors lie. `mixing` whitens them once they are standardised, and undoes that.
 
-    `dependent` marks those that are constant or a sum of others.
+    The columns of `null` span the sums of the standardised regressors that are constant.
     """
 
     mean: Float[np.ndarray, " F"]
     sd: Float[np.ndarray, " F"]
     mixing: Float[np.ndarray, "2 F F"]
-    dependent: np.ndarray
+    null: Float[np.ndarray, "F n"]
 
     def reach(self, point: Float[np.ndarray, " F"]) -> float:
         """About how many sds lie between 0 and `point`."""
         return float(np.sqrt(1 + ((point / self.sd) ** 2).sum()))
 
-    def warn_if_dependent(self, names: Sequence[Hashable]) -> None:
-        if idle := [name for name, flag in zip(names, self.dependent, strict=True) if flag]:
+    def warn_if_dependent(self, names: Sequence[Hashable], penalties: Sequence[Penalty]) -> None:
+        """A penalty decides among the weights that the data cannot tell apart."""
+        null = self.null
+        for penalty in penalties:
+            if null.size and (own := penalty.places_in(names)) is not None:
+                weights, size = null[own] / self.sd[own, None], np.abs(penalty.matrix).max()
+                spectrum, axes = np.linalg.eigh(weights.T @ penalty.matrix @ weights)
+                null = null @ axes[:, spectrum < _DEPENDENT * size / self.sd[own].max() ** 2]
+        dependent = (np.abs(null) > 1e-4).any(1)
+        if idle := [name for name, flag in zip(names, dependent, strict=True) if flag]:
             warn(
                 f"The inputs {listing(idle)} are "
                 "constant or follow from each other, so the data cannot tell their weights. "
@@ -270,7 +287,7 @@ def shape_of(moments: Moments) -> Shape:
     flat = spectrum < _DEPENDENT
     root = np.sqrt(np.where(flat, 1, np.maximum(spectrum, 1e-6)))
     mixing = np.stack([axes / root @ axes.T, axes * root @ axes.T])
-    return Shape(mean, sd, mixing, (np.abs(axes[:, flat]) > 1e-4).any(1))
+    return Shape(mean, sd, mixing, axes[:, flat])
 
 
 def null_directions(moments: Moments, chosen: Bool[np.ndarray, " F"]) -> tuple[int, bool]:

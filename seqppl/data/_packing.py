@@ -18,7 +18,7 @@ _FEWEST_STEPS = 128
 
 
 class Shared(NamedTuple):
-    """Among a batch's inputs, an array that has no lanes. Any part of the batch has all of it."""
+    """Among a part's inputs, something that is the same at every step, and so has no lanes."""
 
     value: Any
 

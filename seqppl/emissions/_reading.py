@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from seqppl.data._arrays import Arrays
 from seqppl.data._design import Design
+from seqppl.data._packing import Shared
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._origins import Origin, origins_of
 from seqppl.parameters._precision import is_traced
@@ -21,12 +22,6 @@ Index = Int[np.ndarray, "*n"]
 Shares = Float[np.ndarray, "n K"]
 Source = Sequences | Arrays
 """Data on the host, or one sequence of arrays that may be traced."""
-
-
-class Shared(NamedTuple):
-    """Among an emission's inputs, something that is the same at every step."""
-
-    value: Any
 
 
 class Observed(NamedTuple):

@@ -38,6 +38,7 @@ class Held(NamedTuple):
 
     `l1` and `l2` are the penalties on the weights, per observation. `fixed` marks the tied entries
     too, since they must also keep their meaning, and `tied` has the paths that hold any.
+    `penalties` are those of the smooths and random effects, which name their columns.
     """
 
     fixed: Mapping[str, Bool[np.ndarray, "*shape"]]
@@ -45,6 +46,7 @@ class Held(NamedTuple):
     l1: float = 0
     l2: float = 0
     tied: Collection[str] = ()
+    penalties: tuple[Any, ...] = ()
 
     def under(self, prefix: str) -> "Held":
         fixed, priors = (under(prefix, dict(paths)) for paths in (self.fixed, self.priors))

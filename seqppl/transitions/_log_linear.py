@@ -127,7 +127,7 @@ class LogLinear(Transitions):
         if not (names := self.input_design.names):
             raise ValueError("The inputs of the rates hold nothing that varies.")
         spread = shape_of(self._moments(data))
-        spread.warn_if_dependent(names)
+        spread.warn_if_dependent(names, held.penalties)
         gap = spread.mean - np.array(self.input_encoder.centre or 0)
         if self.weight is None or (np.abs(gap) <= FAR * spread.sd).all():
             return self

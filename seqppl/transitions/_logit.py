@@ -77,9 +77,8 @@ class Logit(StateDistribution):
             return self
         if not (names := self.input_design.names):
             raise ValueError(f"{self._role}_inputs picks nothing that varies.")
-        shape_of(self.input_encoder.moments(data, self._role != "transition")).warn_if_dependent(
-            names
-        )
+        driving = shape_of(self.input_encoder.moments(data, self._role != "transition"))
+        driving.warn_if_dependent(names, held.penalties)
         if self.weight is None or self._has_network():
             return self
         spread = self.input_encoder.spread(data)

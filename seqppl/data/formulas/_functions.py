@@ -6,6 +6,7 @@ import math
 from seqppl.data.formulas._basis import Basis
 from seqppl.data.formulas._levels import Levels
 from seqppl.data.formulas._polynomials import Centred, Harmonics, Polynomial, Scaled
+from seqppl.data.formulas._smooths import PSpline, RandomEffect
 from seqppl.data.formulas._splines import BSpline, CyclicSpline, NaturalSpline
 
 BASES: dict[str, type[Basis]] = {
@@ -16,6 +17,8 @@ BASES: dict[str, type[Basis]] = {
     "cr": NaturalSpline,
     "harmonics": Harmonics,
     "poly": Polynomial,
+    "re": RandomEffect,
+    "s": PSpline,
     "scale": Scaled,
 }
 """The calls that learn from the data, or give several columns."""

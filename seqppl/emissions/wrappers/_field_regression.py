@@ -168,7 +168,7 @@ class FieldRegression(FieldPredictors):
         lines, origins = [], []
         for name, line, link in self._each():
             spread, names = line.spread(data), line.design.resolved(data).names or ()
-            spread.warn_if_dependent(names)
+            spread.warn_if_dependent(names, held.penalties)
             tied = tuple(x for x in ("intercept", "weight") if f"{name}.{x}" in self.tied)
             pivots = link.kind != "circular" and can_pivot(tied, held.under(name))
             if not pivots:

@@ -255,7 +255,7 @@ class Regression(LinearPredictor, metaclass=_ByInputs):
 
     def _centred_for_fit(self, data: Sequences, held: Held) -> Self:
         moved, regressors = self._moved_to(data, held), None
-        moved._shape(data).warn_if_dependent(self._regressor_names(data))
+        moved._shape(data).warn_if_dependent(self._regressor_names(data), held.penalties)
         if is_overridden(self, *SEE_OBSERVATIONS):
             return Emission.with_origins(moved, data, held)
         if can_pivot(self.tied, held):

@@ -18,6 +18,7 @@ from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import permuted, prefixed, under, values_of, with_values
 from seqppl.parameters._precision import centred
+from seqppl.parameters._roughness import Roughness
 from seqppl.parameters._space import Space
 from seqppl.runtime._arguments import whole_number
 
@@ -30,7 +31,7 @@ class Specification:
     `symmetric` says that nothing tells the states apart, and `permutable` that they can be put in
     another order. `user_given` has the paths that were given a value or a prior. `sorted_by` says
     what decided the order of the states. If they were reordered later, `order` has each one's
-    fitted position, by which `start`, `space` and `pool` still go.
+    fitted position, by which `start`, `space`, `pool` and `roughness` still go.
     """
 
     model: Model
@@ -45,6 +46,7 @@ class Specification:
     sorted_by: str | None = None
     order: tuple[int, ...] | None = None
     permutable: bool = True
+    roughness: Roughness | None = None
 
     def entries(self) -> int:
         return entries_of(self.start, self.pooled, len(self.groups))

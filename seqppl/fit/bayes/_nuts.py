@@ -23,6 +23,7 @@ from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.bayes._trajectories import MOST_ITERATIONS, evaluated
 from seqppl.fit.bayes._warmup import Chain, Warmup, started
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._joint import has_spare_states
@@ -42,6 +43,8 @@ def fit_nuts(
     fixed: Any = None,
     tied: Any = None,
     priors: Any = None,
+    lambdas: Any = None,
+    penalties: Any = None,
     pooled: Any = None,
     chains: int = 4,
     warmup: int = 1000,
@@ -57,7 +60,8 @@ def fit_nuts(
     the best of their own short EM runs or, in a conditional model, near its values. Unless
     something tells the states apart, the draws are relabelled to agree with each other, and then
     sorted. `pooled` lists the parameters that vary by the data's groups, around a shared value.
-    `fixed`, `tied`, `priors` and `checkpoint` are as in `fit_em`.
+    Smooths and random effects have a hierarchical normal prior, whose lambda is integrated out.
+    `fixed`, `tied`, `priors`, `lambdas`, `penalties` and `checkpoint` are as in `fit_em`.
 
     >>> import seqppl as sp
     >>> counts = sp.datasets.earthquakes()["count"]
@@ -75,7 +79,16 @@ def fit_nuts(
     # Each chain takes a device, and all the data.
     first = jax.default_device(own_devices()[0]) if devices else nullcontext()
     with chosen_devices(devices if several_processes() else ()), first:
-        task = BayesianTask(model, data, fixed, priors, pooled, seed, tied=tied)
+        task = BayesianTask(
+            model,
+            data,
+            fixed,
+            priors,
+            pooled,
+            seed,
+            tied=tied,
+            smoothing=Smoothing(lambdas, penalties),
+        )
         kept = total * (task.entries + 8) + 2**16 + task.batch.steps.real.size
         within_memory(f"{chains:,} chains of {warmup:,} + {draws:,} draws", chains * kept)
 

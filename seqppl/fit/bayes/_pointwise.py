@@ -17,6 +17,7 @@ from seqppl.parameters._declaration import Values
 from seqppl.parameters._joint import joint_parts
 from seqppl.parameters._paths import with_values
 from seqppl.parameters._precision import as_working_dtype, centred, compiled_form
+from seqppl.parameters._roughness import Roughness, rough_log_prior
 from seqppl.parameters._space import Space
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -88,7 +89,14 @@ def log_priors(draws: Draws) -> Values:
         last = [*paths.values()][-1]  # A joint prior goes under its part's last parameter.
         term = _joint_log_priors(compiled_form(part), {own: flat[p] for own, p in paths.items()})
         terms[last] = terms.get(last, 0) + term
+    for path, own in (draws.spec.roughness or {}).items():
+        terms[path] = terms.get(path, 0) + _rough_log_priors({path: own}, {path: flat[path]})
     return {path: np.array(x).reshape(draws.shape) for path, x in terms.items()}
+
+
+@compiled
+def _rough_log_priors(roughness: Roughness, flat: Values) -> Float[Array, " D"]:
+    return jax.vmap(lambda values: rough_log_prior(roughness, values, hierarchical=True))(flat)
 
 
 @compiled

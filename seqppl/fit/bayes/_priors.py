@@ -87,6 +87,10 @@ class UnsamplableError(ValueError):
 def prior_draws(spec: Specification, count: int, rng: np.random.Generator, progress: bool) -> Draws:
     """Independent draws, as one chain. States that nothing tells apart are sorted in each."""
     within_memory(f"{count:,} draws", count * spec.entries())
+    for path in spec.roughness or ():
+        raise UnsamplableError(
+            f"{path!r} has smooths or random effects, whose prior cannot be drawn from."
+        )
     flat = {path: np.broadcast_to(x, (count, *x.shape)) for path, x in spec.start.items()}
     flat |= _from_space(spec.space, count, rng)
     flat |= _from_joint_priors(spec, flat, rng)

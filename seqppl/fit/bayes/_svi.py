@@ -25,6 +25,7 @@ from seqppl.fit.bayes._target import MOST_DENSE, Target
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._task import RESTARTS
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
@@ -52,6 +53,8 @@ def fit_svi(
     fixed: Any = None,
     tied: Any = None,
     priors: Any = None,
+    lambdas: Any = None,
+    penalties: Any = None,
     pooled: Any = None,
     guide: Callable[..., Any] | None = None,
     optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
@@ -80,7 +83,8 @@ def fit_svi(
     transformation = as_transformation(optimizer)
     if has_line_search(transformation):
         raise ValueError("A line search needs an objective without noise. Use optax.adam.")
-    task = BayesianTask(model, data, fixed, priors, pooled, seed, progress, tied)
+    smoothing = Smoothing(lambdas, penalties)
+    task = BayesianTask(model, data, fixed, priors, pooled, seed, progress, tied, smoothing)
     usual = int(np.clip(_ROOM // task.entries, 20, 1000))
     draws = whole_number("draws", usual if draws is None else draws)
     within_memory(f"{draws:,} draws", draws * task.entries)

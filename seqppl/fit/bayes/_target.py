@@ -11,7 +11,6 @@ from seqppl.fit.bayes._pooling import Pool
 from seqppl.fit.results._entries import GROUP
 from seqppl.fit.task._problem import Problem
 from seqppl.parameters._declaration import Values
-from seqppl.parameters._joint import joint_log_prior
 from seqppl.parameters._paths import under, values_of, with_values
 from seqppl.posterior._groups import ByGroup, by_lane
 from seqppl.runtime._compiled import compiled
@@ -63,7 +62,7 @@ class Target(NamedTuple):
         if lanes is not None:
             batch, scale = batch.lanes(lanes), scale * batch.steps.real.shape[1] / len(lanes)
         prior, model = problem.space.log_density(u[:size]), problem.at(u[:size])
-        prior += joint_log_prior(model)
+        prior += problem.joint_log_prior(model, hierarchical=True)
         if self.pool is None or groups is None:
             return prior + scale * model.batch_log_prob(batch)
         own = {path: ByGroup(x) for path, x in under(GROUP[:-1], self.values(u)).items()}

@@ -21,6 +21,7 @@ from seqppl.fit.results._fit import EMPTY, Run, best_run, occupancy_of
 from seqppl.fit.task._arguments import require_prior
 from seqppl.fit.task._axes import may_emit
 from seqppl.fit.task._components import Components
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._symmetry import generators, priors_are_symmetric
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
@@ -58,6 +59,7 @@ class BayesianTask(Task):
         seed: int,
         progress: bool = False,
         tied: Any = None,
+        smoothing: Smoothing | None = None,
     ) -> None:
         if several_processes():
             raise ValueError(
@@ -76,7 +78,9 @@ class BayesianTask(Task):
             if model.conditional:
                 raise TypeError("A conditional model, such as a CRF or MEMM, cannot be pooled.")
             data, self.groups = model.as_sequences(data)._by_group()
-        super().__init__(model, data, fixed, priors, seed, progress=progress, tied=tied)
+        super().__init__(
+            model, data, fixed, priors, seed, progress=progress, tied=tied, smoothing=smoothing
+        )
         self._check_pooling()
         self.default_priors = self._default_priors()
         self._default_spreads: dict[str, Distribution] = {}
@@ -99,6 +103,7 @@ class BayesianTask(Task):
             user_given=self.user_given,
             fixed=set(self.fixed),
             permutable=self.permutable,
+            roughness=problem.roughness,
         )
 
     @cached_property
@@ -109,6 +114,7 @@ class BayesianTask(Task):
         return (
             super().sortable
             and self._spreads_are_symmetric()
+            and (not self.smooths or self.smooths.are_symmetric(self.declared, states))
             and priors_are_symmetric(problem, self.declared, own, states, self.tied_orders)
         )
 

@@ -8,6 +8,8 @@ from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.results._fit import Fit, best_of, finish
+from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.runtime._arguments import non_negative, whole_number
@@ -20,6 +22,8 @@ def fit_em(
     fixed: Any = None,
     tied: Any = None,
     priors: Any = None,
+    lambdas: Any = None,
+    penalties: Any = None,
     restarts: int | None = None,
     max_iter: int = 1000,
     tol: float = 1e-7,
@@ -35,6 +39,11 @@ def fit_em(
     for the entries that do. `tied` maps a path to integers of its shape: entries with the same
     positive integer share one value, also under different paths, and 0 leaves an entry free.
     `priors` maps paths to NumPyro distributions.
+
+    The lambdas of smooths and random effects, `s(x)` and `re(id)`, are chosen from the data.
+    `lambdas` fixes them: one number for all, or a dict from a term or a path to a number or to an
+    array with one for each transition or state. `penalties` adds terms of your own. It maps a name
+    to a penalty matrix, as a frame whose columns are named as the inputs are.
 
     The best of `restarts` starts is returned: by default 10, or 1 if the emission is given or
     every step is labelled. A run stops when the gain per observation falls below `tol`; with 0 it
@@ -52,13 +61,15 @@ def fit_em(
     if getattr(model, "conditional", False):
         raise TypeError(f"A {type(model).__name__} has no EM step. Use fit_gradient or fit_nuts.")
     model, data = with_room(model, data, fixed, priors, progress)
-    task = Task(model, data, fixed, priors, seed, progress=progress, tied=tied)
+    smoothing = Smoothing(lambdas, penalties)
+    task = Task(model, data, fixed, priors, seed, progress=progress, tied=tied, smoothing=smoothing)
+    require_smoothable(task)
     starts = task.restarts(restarts)
 
     def work(checkpointer: Checkpointer) -> Fit:
         run = partial(run_em, task, max_iter=max_iter, tol=tol)
-        return finish(
-            task, "EM", *best_of(task, "EM", starts, progress, checkpointer, run), tol > 0
-        )
+        best, runs = best_of(task, "EM", starts, progress, checkpointer, run)
+        plain = partial(finish, task, "EM", warn_of_cap=tol > 0)
+        return finish_smoothed(task, best, runs, plain, data, max_iter, progress, checkpointer)
 
     return task.checkpointed(work, checkpoint, "EM", starts, max_iter, tol)

@@ -16,7 +16,6 @@ from seqppl.fit.task._data_parts import Data
 from seqppl.fit.task._problem import Problem
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
-from seqppl.parameters._joint import joint_log_prior
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.parameters._space import Space
@@ -88,7 +87,7 @@ class Q(NamedTuple):
         def loss(u: Vector) -> Float[Array, ""]:
             model = self._at(u)
             own = self._loss(model, self.counts, self.problem.batch) if self.counts else 0
-            prior = self._space().log_prior(values_of(model)) + joint_log_prior(model)
+            prior = self._space().log_prior(values_of(model)) + self.problem.joint_log_prior(model)
             return own - prior / self.problem.size
 
         value, grad = jax.value_and_grad(loss)(old.trial)

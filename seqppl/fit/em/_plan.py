@@ -37,6 +37,7 @@ def plan_of(task: Task, problem: Problem) -> tuple[list[Plan], Parts | None, Pro
     outputs = _outputs(problem.model, problem.batch)
     tied = {path for paths in problem.space.ties() for path in paths}
     tied |= {path for _, paths in joint_parts(task.model) for path in paths.values()}
+    tied |= set(problem.roughness or ())
     numerical = [
         paths
         for paths, block in problem.space.items()

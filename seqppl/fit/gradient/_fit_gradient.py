@@ -19,6 +19,8 @@ from seqppl.fit.gradient._criteria import Criterion, criteria, is_likelihood
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
 from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
 from seqppl.fit.results._fit import Fit, Run, best_of, finish
+from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._problem import Problem, model_at
 from seqppl.fit.task._task import Task
 from seqppl.models._inference import likelihood_and_occupancy
@@ -43,6 +45,8 @@ def fit_gradient(
     fixed: Any = None,
     tied: Any = None,
     priors: Any = None,
+    lambdas: Any = None,
+    penalties: Any = None,
     optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     l1: float = 0,
     l2: float | None = None,
@@ -78,7 +82,9 @@ def fit_gradient(
     if l2 is None:
         l2 = isinstance(model, Model) and model.conditional and _has_weights(model)
     l1, l2 = non_negative("l1", l1), non_negative("l2", l2)
-    task = Task(model, data, fixed, priors, seed, l1 > 0, progress, (l1, l2), tied)
+    smoothing = Smoothing(lambdas, penalties)
+    task = Task(model, data, fixed, priors, seed, l1 > 0, progress, (l1, l2), tied, smoothing)
+    require_smoothable(task, l1, ordinary)
     max_iter = whole_number("max_iter", max_iter)
     usual_tol = 1e-7 if ordinary and not model.conditional else 1e-6
     tol = non_negative("tol", usual_tol if tol is None else tol)
@@ -136,7 +142,11 @@ def fit_gradient(
             label, later = f"Stage {earlier - starts + 2} of {len(stages)}", partial(run, criterion)
             start = with_values(task.model, values_of(best.model))
             best, runs = best_of(task, label, 1, progress, checkpointer, later, start, earlier)
-        return finish(task, name, best, runs, tol > 0, l1 * weighted, l2, last.description)
+        own = {"l1": l1 * weighted, "l2": l2, "trained_for": last.description}
+        plain = partial(finish, task, name, warn_of_cap=tol > 0, **own)
+        return finish_smoothed(
+            task, best, runs, plain, data, max_iter, progress, checkpointer, l2, ordinary
+        )
 
     asked = starts, max_iter, tol, l1, l2, batch_size, optimizer
     return task.checkpointed(work, checkpoint, name if ordinary else (name, objective), *asked)

@@ -15,6 +15,7 @@ from seqppl.fit._lbfgs import Vector
 from seqppl.fit._objective import Penalty, loss, penalty_of, regulariser
 from seqppl.fit.results._fingerprint import Fingerprint
 from seqppl.fit.task._centring import change_between, in_user_units
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._problem import Problem, node_potentials, start_of
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
@@ -35,7 +36,7 @@ class FitArguments(NamedTuple):
     """What a fitter was given beside the model, which standard errors need again.
 
     If the states were reordered later, `order` has each one's fitted position, by which
-    `fixed`, `tied` and `priors` still go.
+    `fixed`, `tied`, `priors` and `smoothing` still go. That has the lambdas that the fit ended at.
     """
 
     data: Sequences | Fingerprint
@@ -45,6 +46,7 @@ class FitArguments(NamedTuple):
     l2: float = 0
     order: tuple[int, ...] | None = None
     tied: Mapping[str, Any] | None = None
+    smoothing: Smoothing | None = None
 
 
 class _WholeTask(Task):
@@ -131,7 +133,8 @@ def curvature_of(model: Model, arguments: FitArguments) -> Curvature:
         raise ValueError("A fit under l1 has corners, and no standard errors. Use l2 or fit_nuts.")
     with jax.enable_x64():
         asked = arguments.data, arguments.fixed, arguments.priors
-        task = _WholeTask(model, *asked, 0, penalties=(0, arguments.l2), tied=arguments.tied)
+        given = arguments.tied, arguments.smoothing
+        task = _WholeTask(model, *asked, 0, False, False, (0, arguments.l2), *given)
         problem = task.first
         if problem.space.size > MOST_PARAMETERS:
             raise ValueError(

@@ -20,10 +20,12 @@ from seqppl.fit.results._errors import errors_of
 from seqppl.fit.results._fingerprint import Fingerprint, is_same_data, size_of
 from seqppl.fit.results._parameter_count import parameter_count
 from seqppl.fit.results._relabelling import Relabelling
+from seqppl.fit.results._smooths import Found, lambdas_of, smooths_table
 from seqppl.fit.results._summary import Summary, parameter_tables
 from seqppl.fit.results._table import paper_table
 from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._problem import Problem
+from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._spare import LEAST_STEPS, price_of_states, spare_last
 from seqppl.fit.task._task import Task
 from seqppl.models._inference import with_times
@@ -42,6 +44,7 @@ _ADVICE = {
     "interrupted": "The fit was stopped before it converged.",
     "stalled": "The optimiser stopped making progress away from an optimum. "
     "Try another optimiser or, for an HMM, fit_em.",
+    "unsettled": "The lambdas did not settle. Give some of them as lambdas=, or use fewer weights.",
     "diverged": "The fit stopped early, because its next step was not finite. "
     "Lower the learning rate, or switch JAX to float64.",
 }
@@ -53,8 +56,8 @@ class Fit:
 
     `objective` is what was minimised: the negative log-likelihood, plus any penalties and less any
     log prior. `history` holds its value after each iteration. `status` is "converged", "max_iter",
-    "stalled", "diverged" or "interrupted". `aic` and `bic` count the free parameters and the
-    observed steps.
+    "stalled", "diverged", "interrupted" or, of lambdas, "unsettled". `aic` and `bic` count the free
+    parameters, with the effective number for smooths and random effects, and the observed steps.
 
     After `fit_gradient` with another `objective`, that takes the place of the negative
     log-likelihood in `objective` and `history`. `log_likelihood` keeps its meaning, but is no
@@ -70,9 +73,21 @@ class Fit:
     bic: float
     _facts: dict[str, str] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
-    _size: int = 0
+    _size: float = 0
     _arguments: FitArguments | None = None
     _permutable: bool = True
+    _smooths: Found | None = None
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """The `lambda` of each penalised term in each transition or state, its effective degrees
+        of freedom `edf` and, for a random effect, its standard deviation `sd`."""
+        return smooths_table(self.model, self._smooths or {})
+
+    @property
+    def lambdas(self) -> dict[str, dict[str, np.ndarray]]:
+        """The lambdas by path and term, as a fitter's `lambdas=` takes them."""
+        return lambdas_of(self._smooths or {})
 
     def infer(self, data: Any, *, clamp: bool = False, at: Any = None) -> Posterior:
         """The fitted model's posterior over the states of `data`, and `at` any further times."""
@@ -90,6 +105,10 @@ class Fit:
             declared[path], values[path] = derived
         values = {path: x for path, x in values.items() if not declared[path].auxiliary}
         tables = parameter_tables(model, declared, values) | model.summary_tables()
+        if self._smooths:
+            tables["smooths and random effects"] = self.smooths.map("{:.4g}".format).replace(
+                "nan", ""
+            )
         frame = entries(model, values, declared=declared).to_frame("value")
         return Summary(self._facts, tables, frame, self._notes)
 
@@ -164,7 +183,9 @@ class Fit:
             data, order = change.data(arguments.data), change.fitted_order(arguments.order)
             arguments = arguments._replace(data=data, order=order)
         model, notes = change.model(self.model), change.notes(self._notes, {})
-        return replace(self, model=model, _facts=facts, _notes=tuple(notes), _arguments=arguments)
+        smooths = self._smooths and {term: change.values(x) for term, x in self._smooths.items()}
+        kept = replace(self, _facts=facts, _arguments=arguments, _smooths=smooths)
+        return replace(kept, model=model, _notes=tuple(notes))
 
     @property
     def _trained_for(self) -> str:
@@ -266,13 +287,15 @@ def finish(
     l1: float = 0,
     l2: float = 0,
     trained_for: str = "",
+    sorting: Sorting | None = None,
 ) -> Fit:
     """The best run as a `Fit`, with its states sorted and a warning for each fault.
 
-    `trained_for` describes the objective, unless that was the likelihood.
+    `trained_for` describes the objective, unless that was the likelihood. A `sorting` takes the
+    place of the task's.
     """
     best.model.batches(task.data, True)  # Refuses a user's rows that no longer sum to 1.
-    order, sorted_by = sorting = task.sorting(best.model)
+    order, sorted_by = sorting = sorting or task.sorting(best.model)
     used = np.ones(len(order), bool)
     if has_spare := has_spare_states(best.model):
         used = occupancy_of(task, best) >= LEAST_STEPS

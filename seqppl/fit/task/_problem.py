@@ -11,6 +11,7 @@ from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.parameters._joint import joint_log_prior
 from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._roughness import Roughness, rough_log_prior
 from seqppl.parameters._space import Space
 from seqppl.runtime._compiled import compiled
 
@@ -19,6 +20,7 @@ class Problem(NamedTuple):
     """`space` maps the free parameters to one vector, and `size` counts the observations.
 
     `criterion(model, batch)`, if there is one, takes the place of the negative log-likelihood.
+    `roughness` has the penalties of any smooths and random effects.
     """
 
     model: Model
@@ -26,6 +28,7 @@ class Problem(NamedTuple):
     batch: Batch
     size: Float[Array, ""]
     criterion: Partial | None = None
+    roughness: Roughness | None = None
 
     def at(self, u: Float[Array, " n"]) -> Model:
         return with_values(self.model, self.space.constrain(u))
@@ -34,7 +37,12 @@ class Problem(NamedTuple):
         return self.space.unconstrain(values_of(self.model))
 
     def log_prior(self, model: Model) -> Float[Array, ""]:
-        return self.space.log_prior(values_of(model)) + joint_log_prior(model)
+        return self.space.log_prior(values_of(model)) + self.joint_log_prior(model)
+
+    def joint_log_prior(self, model: Model, hierarchical: bool = False) -> Float[Array, ""]:
+        """The priors that no one block of the space holds. A sampler's are `hierarchical`."""
+        rough = rough_log_prior(self.roughness, values_of(model), hierarchical)
+        return joint_log_prior(model) + rough
 
     def misfit(self, model: Model, batch: Batch) -> Float[Array, ""]:
         if self.criterion is None:

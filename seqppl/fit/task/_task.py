@@ -20,7 +20,9 @@ from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import in_user_units
 from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
 from seqppl.fit.task._original import Original, compact_form
+from seqppl.fit.task._penalties import Smoothing, penalties_of
 from seqppl.fit.task._problem import Problem, perturbed
+from seqppl.fit.task._smooths import Smooths
 from seqppl.fit.task._sorting import Sorting, sorting
 from seqppl.models._batch import are_narrow, folded
 from seqppl.models._model import Model
@@ -50,7 +52,8 @@ class Task:
     `size` counts the observations, `declared` holds the declarations at the first start, and
     `first` is that start. Where the data is `chunked`, `data` and `batch` are only a sample of
     it. `sparse` keeps one coordinate to each weight, as L1 needs. `ties` has the checked ties in
-    the shapes of `model`, and `asked_ties` in those of the user's.
+    the shapes of `model`, and `asked_ties` in those of the user's. `smooths` has the penalised
+    terms, if there are any.
 
     Where few transitions are possible, `model` is compact, and `original` leads back to the user's.
     """
@@ -69,11 +72,14 @@ class Task:
         progress: bool = False,
         penalties: tuple[float, float] = (0, 0),
         tied: Any = None,
+        smoothing: Smoothing | None = None,
     ) -> None:
         require_unforked()
         self.seed, self._sparse = whole_number("seed", seed, 0), sparse
         self.rng = np.random.default_rng(self.seed)
         self._adapt_model(model, data, progress)
+        self.smoothing = (smoothing or Smoothing()).checked()
+        self._penalties = penalties_of(self.model, self.smoothing)
         self._tie_labels = _tying.labels_for(self.model, tied)
         self._check_arguments(fixed, priors)
         self._compact_model()
@@ -112,7 +118,8 @@ class Task:
         self.user_given = {p for p, x in self.given.items() if x is not None} | set(self.priors)
 
     def _compact_model(self) -> None:
-        compact = compact_form(self.model, self.asked_priors) if self.compacts else None
+        compacts = self.compacts and not self._penalties  # Lambdas have the user's shapes.
+        compact = compact_form(self.model, self.asked_priors) if compacts else None
         self.original = Original(self.model, self.fixed, self.priors, compact)
         if compact is not None:
             self.model = compact
@@ -123,7 +130,7 @@ class Task:
         priors = {path: x for path, x in self.priors.items() if not isinstance(x, AtCentre)}
         tied = {path for path, x in self._tie_labels.items() if x.any()}
         masks = _tying.held_masks(self.fixed, self._tie_labels, self.given)
-        held = Held(masks, priors, l1 / self.size, l2 / self.size, tied)
+        held = Held(masks, priors, l1 / self.size, l2 / self.size, tied, self._penalties)
         self.model = self.model.with_origins(self.data, held)
         self.batch, tiles = self.model.batches(self.data, True)
         tiled = tiles and not are_narrow(tiles)
@@ -136,7 +143,16 @@ class Task:
             self.chunked.model = start
         self.declared = start.declarations(self.data)
         self._check_ties(start)
+        self.smooths = self._smooths_of(start)
+        self.declared = self.smooths.declarations(self.declared) if self.smooths else self.declared
         self.first = self.problem(start, declared=self.declared)
+
+    def _smooths_of(self, start: Model) -> Smooths | None:
+        if not self._penalties and self.smoothing.lambdas is None:
+            return None
+        free = free_entries(self.declared, values_of(start), self.given, self.fixed)
+        asked = self._penalties, self.smoothing.lambdas, free, self.ties.groups
+        return Smooths(start, self.declared, *asked, self.model.default_priors(self.data))
 
     def _check_ties(self, start: Model) -> None:
         """Only a start shows the shapes of the parameters that were given no value."""
@@ -166,6 +182,7 @@ class Task:
         require_precision(start)
         declared = declared or start.declarations(self.data)  # Scales depend on the values.
         free = free_entries(declared, values_of(start), self.given, self.fixed)
+        declared = self.smooths.declarations(declared) if self.smooths else declared
         if self.custom_paths:
             declared = _with_default_scales(declared, values_of(start), self.custom_paths)
         if self._sparse:
@@ -180,7 +197,8 @@ class Task:
             space = floored(space, declared, self._occasions)
         values = {path: as_working_dtype(x) for path, x in space.start().items()}
         start = with_values(compiled_form(start), values)  # The space is centred already.
-        return Problem(start, space, self.batch, as_working_dtype(self.size))
+        roughness = self.smooths.roughness() if self.smooths else None
+        return Problem(start, space, self.batch, as_working_dtype(self.size), None, roughness)
 
     def restarts(self, asked: int | None) -> int:
         """By default one start is enough if the emission is given, or if no state is hidden."""
@@ -238,6 +256,7 @@ class Task:
         """`options` are the fitter's own, which a checkpoint must share."""
         asked = self.original.fixed, self.original.priors, self.seed
         options = (*options, self.asked_ties) if self.asked_ties else options
+        options = (*options, *self.smoothing) if self.smooths else options
         model, data = self.original.expanded(self.model), self.chunked or self.data
         call = Call(model, asked, options, data, self.labels, self.size)
         return checkpointed(work, self.rng, checkpoint, call.identity, call.usable_of_older)

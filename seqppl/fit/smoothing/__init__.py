@@ -1,0 +1,1 @@
+"""The choice of the penalties on smooths and random effects, after a point fit's own search."""
