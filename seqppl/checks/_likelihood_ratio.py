@@ -77,8 +77,8 @@ def likelihood_ratio(
     require_point_fit(observed)
     if observed._size <= fit._size:
         raise ValueError(
-            f"larger must have more free parameters than the fit's {fit._size}, and has "
-            f"{observed._size}. Give the fit of the smaller model first."
+            f"larger must have more free parameters than the fit's {fit._size:g}, and has "
+            f"{observed._size:g}. Give the fit of the smaller model first."
         )
     new, gains, statuses = replicated(model, data, rng), [], []
     for _ in tracked(range(count), "Bootstrap", progress):

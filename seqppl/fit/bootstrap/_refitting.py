@@ -26,9 +26,13 @@ def fitter_of(fit: Fit) -> Callable[..., Fit]:
 
 
 def refitted(fit: Fit, model: Model, arguments: FitArguments, data: Sequences) -> Fit:
-    """From one start, at `model`: the fit's own, in the order that `arguments` go by."""
+    """From one start, at `model`: the fit's own, in the order that `arguments` go by.
+
+    Any lambdas stay as the fit has them.
+    """
     fitter = fitter_of(fit)
     options = {"fixed": arguments.fixed, "tied": arguments.tied, "priors": arguments.priors}
+    options |= arguments.smoothing._asdict() if arguments.smoothing else {}
     penalties = {} if fitter is fit_em else {"l1": arguments.l1, "l2": arguments.l2}
     return quietly(fitter, model, data, restarts=1, **options, **penalties)
 
