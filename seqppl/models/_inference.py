@@ -8,7 +8,7 @@ import numpy as np
 from seqppl.data._asked_times import asked_at, with_rows_at
 from seqppl.data._chunks import Chunks, Passes
 from seqppl.data._sequences import Sequences
-from seqppl.models._rows import circular_columns, observation_origin, observed_rows
+from seqppl.models._rows import circular_columns, marked_rows, observation_origin, observed_rows
 from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.posterior import _queries
@@ -70,6 +70,7 @@ def chains_at_origins(model: Any, data: Sequences, clamp: bool) -> PackedChains:
         origin=observation_origin(model),
         timed=model if model.reads_time else None,
         angles=partial(circular_columns, model, data),
+        marks=partial(marked_rows, model, data),
         hidden_substates=model.writes_chain and substates > 1,
     )
 

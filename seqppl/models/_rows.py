@@ -54,6 +54,14 @@ def circular_columns(model: Any, data: Sequences) -> tuple[int, ...]:
     return tuple(data_columns(emission, data)[d] for d in emission.circular_channels())
 
 
+def marked_rows(model: Any, data: Sequences) -> Int[np.ndarray, " n"]:
+    """The steps whose number only marks a silent state, such as 999 for a death."""
+    if (emission := model.node_emission()) is None or not emission.silent_states():
+        return np.zeros(0, int)
+    source = read_once(emission, data)
+    return source.seen[np.isnan(source.rows[source.seen]).all(1)]
+
+
 def bound_columns(model: Any, arrays: Arrays) -> Bool[np.ndarray, " D"]:
     """True for the columns of the observations that hold bounds, and so may be infinite."""
     emission, count = held_emission(model), arrays.observations.shape[1]  # type: ignore[union-attr]

@@ -39,6 +39,7 @@ class PackedChains:
     - `timed` is the user's model if that is in continuous time, and else None.
     - `origin` is what the model and the batch measure each channel's observations from.
     - `angles` finds the columns of the observations that hold angles.
+    - `marks` finds the rows whose number stands for a state, and is no measurement.
     """
 
     model: _queries.Model
@@ -54,6 +55,7 @@ class PackedChains:
     hidden_substates: bool = False
     timed: Any = None
     angles: Callable[[], tuple[int, ...]] = tuple
+    marks: Callable[[], Any] = list
 
     @property
     def layout(self) -> Layout:

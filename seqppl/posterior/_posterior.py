@@ -269,9 +269,10 @@ class Posterior:
         channels: dict[Hashable, np.ndarray] = {}
         if self._data._observations is None:
             return channels
+        marked = np.isin(np.arange(self.layout.size)[rows], self._mixture.chains.marks())
         for name, cells in zip(self._data.channel_names(), self._data.cells()[rows].T, strict=True):
             try:
-                channels[name] = to_numbers(cells, str, "")
+                channels[name] = np.where(marked, np.nan, to_numbers(cells, str, ""))
             except ValueError:
                 channels[name] = np.where(pd.isna(cells), "", cells).astype(str)
         return channels

@@ -339,3 +339,10 @@ def test_membership_reads_a_frame_at_its_own_times():
     found = sp.membership(sp.MixtureOf(parts, ["slow", "fast"], membership=[0.5, 0.5]), data)
     slow, fast = np.exp([x.log_likelihood(data) for x in parts])
     assert_allclose(found.to_frame()["p_slow"], slow / (slow + fast), 1e-4)
+
+
+def test_the_number_that_marks_a_death_is_not_drawn_as_a_measurement():
+    lungs = sp.emissions.Silent(sp.emissions.Gaussian([100], 16), {"dead": 999})
+    model = sp.HMM(["alive", "dead"], lungs, initial=[1, 0], transition=[[0.9, 0.1], [0, 1]])
+    axes = model.infer([[90], [98, 80, 999]]).plot_states(1)
+    np.testing.assert_array_equal(axes[0].lines[0].get_ydata(), [98, 80, np.nan])
