@@ -53,6 +53,13 @@ def around_own_means(angles: Float[np.ndarray, "N n"]) -> tuple[np.ndarray, dict
     return wrapped(angles, mean), {"mean": mean, "sd": np.sqrt(-2 * np.log(resultant))}
 
 
+def quietest_turn(angles: Float[np.ndarray, " N"]) -> float:
+    """The middle of a turn that ends where fewest of the angles lie, for a plot to be cut there."""
+    counts, edges = np.histogram(wrapped(angles), 12, (-math.pi, math.pi))
+    beside = counts + np.roll(counts, 1)
+    return wrapped(edges[beside.argmin()] + math.pi)
+
+
 def _over_forecasts(model: Any, batch: Any, by_state: Any, *more: Array) -> tuple[Array, Array]:
     """At each step, `by_state(step, *more)` averaged over the states, given the past."""
     log_shares, scales = _queries.predicted(model, batch)

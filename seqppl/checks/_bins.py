@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 _CROWDED = 0.075  # The middle half of the data should take up at least this share of the axis.
+_STRAY = 1e-4  # Fewer zeros than this among the draws may come from rounding.
 _TAILS = 0.001, 0.005, 0.02, 0.05
 
 
@@ -39,7 +40,7 @@ def bins_for(values: np.ndarray, drawn: np.ndarray, count: int, scale: str | Non
     one_sided = bool(len(positive) and values.min() >= 0)
     if scale == "log" and not one_sided:
         raise ValueError('scale="log" needs values above 0, and none below it.')
-    atom = one_sided and not whole and bool(drawn.min(initial=1) == 0)
+    atom = one_sided and not whole and bool((drawn == 0).sum() > _STRAY * len(drawn))
     low, high = _range(values, drawn)
     even = Bins(_even(low, high, count, whole), zeros=atom)
     fine = whole and high - low < count  # Each number has its own bin already.

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.checks._angles import around_own_means
+from seqppl.checks._angles import around_own_means, quietest_turn
 from seqppl.checks._observations import autocorrelation, observed_channel, with_bounds_drawn
 from seqppl.checks._report import Report
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._circular import wrapped
 from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns, read_once
 from seqppl.models._fitted import fitted
@@ -52,8 +53,9 @@ def predictive(
             "parameters of an autoregression may be explosive."
         )
     both = np.where(seen, np.vstack([values, drawn]), np.nan).T
-    circular: dict[str, np.ndarray] = {}
-    if d in found.model.emission.circular_channels():
+    shown, circular = both, dict[str, np.ndarray]()
+    if is_angle := d in found.model.emission.circular_channels():
+        shown = wrapped(both, quietest_turn(values[seen]))
         both, circular = around_own_means(both)
     statistics = {
         "mean": np.nanmean(both, 0),
@@ -72,7 +74,7 @@ def predictive(
         from seqppl.drawing import _adequacy
 
         first = data.layout.sequence == data.layout.sequence[seen.argmax()]
-        return _adequacy.predictive(axes, name, both[seen].T, both[first].T)
+        return _adequacy.predictive(axes, name, shown[seen].T, shown[first].T, is_angle)
 
     return Report(pd.DataFrame(columns, list(statistics)), draw, digits="{:.4g}")
 

@@ -60,18 +60,28 @@ def residuals(
 
 
 def predictive(
-    axes: Any, name: Any, values: Float[np.ndarray, "n N"], first: Float[np.ndarray, "n T"]
+    axes: Any,
+    name: Any,
+    values: Float[np.ndarray, "n N"],
+    first: Float[np.ndarray, "n T"],
+    is_angle: bool = False,
 ) -> np.ndarray:
-    """Row 0 is the data, and the others are simulations. `first` is one of their sequences."""
+    """Row 0 is the data, and the others are simulations. `first` is one of their sequences.
+
+    Angles are not joined by lines, which would go the long way round.
+    """
     spread, course = _pair(axes, [1, 2])
     levels = np.linspace(0, 1, 201)
     quantiles = np.quantile(values[:51], levels, axis=1, method="inverted_cdf")
     spread.plot(quantiles[:, 1:], levels, color=colour(0), alpha=0.25, lw=0.8)
     spread.plot(quantiles[:, 0], levels, color="0.1", lw=2)
     spread.set(xlabel=literal(name), ylabel="share of steps at or below")
+    style = "." if is_angle else "-"
     for i, line in enumerate(first[1:5, :300]):
-        course.plot(line, color=colour(0), alpha=0.45, lw=0.8, label="_" * bool(i) + "simulated")
-    course.plot(first[0, :300], color="0.1", lw=1.4, label="observed")
+        course.plot(
+            line, style, color=colour(0), alpha=0.45, lw=0.8, label="_" * bool(i) + "simulated"
+        )
+    course.plot(first[0, :300], style, color="0.1", lw=1.4, label="observed")
     course.set(xlabel="step", ylabel=literal(name))
     course.legend(loc="upper right")
     return np.array([spread, course])

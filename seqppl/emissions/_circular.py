@@ -14,7 +14,8 @@ from seqppl.emissions._reading import Rows, Shares, read_once, refuse, weighted_
 from seqppl.emissions._steps import DRAWS, sum_over_draws
 from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import fields_of, values_of
-from seqppl.parameters._precision import compiled_form
+from seqppl.parameters._precision import compiled_form, is_traced
+from seqppl.runtime._arguments import warn
 from seqppl.runtime._compiled import compiled
 
 TURN = 2 * math.pi
@@ -94,6 +95,14 @@ def circular_moments(angles: Rows, weights: Shares) -> tuple[np.ndarray, np.ndar
 def require_radians(name: str, rows: Rows, data: Sequences) -> None:
     reason = f"is not an angle in radians, as {name} needs. Convert degrees with numpy.radians"
     refuse(np.abs(rows) > TURN + _ROUNDING, rows, data, reason)
+
+
+def warn_if_degrees(name: str, mean: Any) -> None:
+    """Any number is a direction, but one beyond a whole turn was hardly meant as radians."""
+    if mean is None or is_traced(mean) or (given := np.ravel(mean)).dtype.kind not in "iuf":
+        return
+    for angle in given[np.abs(given) > TURN + _ROUNDING][:1]:
+        warn(f"{name} takes radians, and the mean {angle:g} looks like degrees. Use numpy.radians.")
 
 
 def cdf_from_minus_pi(y: Array, mean: Array, beyond_mean: Any) -> Array:

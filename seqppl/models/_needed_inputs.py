@@ -1,12 +1,13 @@
 """The steps at which a model needs each input. At any other step the input may be missing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Bool
 
 from seqppl.data._arrays import Arrays
@@ -47,6 +48,23 @@ def roles_of(model: Any, data: Sequences, starts: Any = True) -> StepRoles:
     first = (layout.step == 0) & np.broadcast_to(starts, len(data))[layout.sequence]
     last = layout.step == layout.lengths[layout.sequence] - 1
     return StepRoles(first, ~last if model.reads_time else ~first)
+
+
+def with_start_inputs(model: Any, given: Any) -> Any:
+    """Named inputs of later steps, with NaN for any that only a start reads and that they lack."""
+    chains = [child.part for child in model.component_parts()] or [model]
+    starts = [x.initial_part for x in (model, *chains) if x.initial_part.reads_inputs]
+    if not starts or not isinstance(given, Mapping | pd.DataFrame):
+        return given
+    later = [x.transitions.input_design for x in chains if x.transitions.reads_inputs]
+    later += model.emission.input_designs()
+    wanted = {name for design in later for name in design.variables}
+    named = {str(name).partition(":")[0] for name in given}
+    if not set(map(str, wanted)) <= named:  # They may go by position.
+        return given
+    own = (name for part in starts for name in part.input_design.variables)
+    absent = {name: np.nan for name in own if isinstance(name, str) and name not in named}
+    return given.assign(**absent) if isinstance(given, pd.DataFrame) else {**given, **absent}
 
 
 def with_stand_ins(model: Any, arrays: Arrays) -> Arrays:

@@ -21,6 +21,7 @@ from seqppl.models._batch import Batch
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.models._hmm import HMM
 from seqppl.models._inference import require_no_lags, require_time
+from seqppl.models._needed_inputs import with_start_inputs
 from seqppl.parameters._precision import compiled_form
 from seqppl.posterior._chains import PackedChains, impossible
 from seqppl.runtime._compiled import compiled
@@ -219,7 +220,8 @@ def _parts_of(model: HMM, reading: Any, inputs: Any) -> tuple[Any, Any]:
             raise ValueError(f"The reading has no {missing[0]!r}. A missing value is NaN.")
         rest = {key: x for key, x in reading.items() if key not in names}
         reading, inputs = [reading[name] for name in names], rest if inputs is None else inputs
-    if hasattr(inputs, "keys"):
+    if hasattr(inputs, "keys") or (designs and inputs is None):
+        inputs = with_start_inputs(model, {} if inputs is None else dict(inputs.items()))
         inputs = {key: x for design in designs for key, x in design.picked(inputs).items()} or None
     if designs and inputs is None:
         raise ValueError("This model reads inputs. Give them with the reading, or as inputs=.")

@@ -15,7 +15,7 @@ from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._times import read_times, times_ahead
 from seqppl.data._values import is_frame, to_pandas
-from seqppl.models._needed_inputs import require_inputs, roles_of
+from seqppl.models._needed_inputs import require_inputs, roles_of, with_start_inputs
 from seqppl.runtime._arguments import counted, listing, whole_number, within_memory
 
 
@@ -61,7 +61,7 @@ def inputs_or_first(model: Any, data: Sequences, steps: int | None, given: Any) 
     later = any(x.transitions.reads_inputs or x.emission.input_designs() for x in chains)
     idle = model.input_designs() and not later
     if given is not None or steps is None or not idle or not data.lengths.all():
-        return given
+        return with_start_inputs(model, to_pandas(given) if is_frame(given) else given)
     within_memory("This forecast", 32 * len(data) * whole_number("steps", steps))
     layout = Layout(np.full(len(data), steps))
     rows = data._features(True).rows(data.layout.starts[layout.sequence])

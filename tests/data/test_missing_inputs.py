@@ -59,6 +59,7 @@ def test_an_input_that_drives_nothing_changes_nothing(model):
     assert_array_equal(model.infer(spare).marginals(), model.infer(whole).marginals())
     stream, rows = sp.Filter(model), sparing(table(), model.reads_time)[:8]
     for row in rows.to_dict("records"):
+        row = {name: x for name, x in row.items() if name != "s" or not row["t"]}
         stream.update(row["y"], row, time=row["t"] if model.reads_time else None)
     assert_allclose(stream.log_likelihood, model.log_likelihood(read(table()[:8])), 1e-5)
 
@@ -198,7 +199,7 @@ def test_a_fit_takes_its_centres_knots_and_levels_from_the_known_values(tmp_path
 
 
 def test_a_forecast_needs_all_but_the_inputs_of_the_start():
-    data, ahead = read(sparing(table())), {"s": nan, "m": 1.0, "e": 2.0}
+    data, ahead = read(sparing(table())), {"m": 1.0, "e": 2.0}
     found = sp.forecast(DRIVEN, data, 2, inputs=ahead).posterior.marginals()
     expected = sp.forecast(DRIVEN, read(table()), 2, inputs=ahead | {"s": 9}).posterior.marginals()
     assert_array_equal(found, expected)

@@ -45,7 +45,11 @@ def test_checks_do_not_depend_on_where_the_circle_is_cut(family):
         frame = sp.checks.emission_fit(model, angles, bins=10).to_frame()
         assert frame["observed"].sum() == 120
         assert (frame["observed"] - frame["expected"]).abs().sum() / 240 < 0.15
-        reports.append(sp.checks.predictive(model, angles).to_frame())
+        assert len(frame) == 10
+        reports.append((report := sp.checks.predictive(model, angles)).to_frame())
+    spread, course = report.plot()
+    assert np.ptp(spread.get_xlim()) < 3 and course.lines[0].get_linestyle() == "None"
+    plt.close("all")
     assert_allclose(*reports, atol=1e-3)
     assert apart(reports[0].loc["mean", "observed"], stats.circmean(ANGLES)) < 1e-6
     assert_allclose(reports[0].loc["sd", "observed"], stats.circstd(ANGLES))
@@ -81,6 +85,12 @@ def test_a_reversal_is_no_outlier_and_results_follow_the_datas_range():
     ahead = sp.forecast(one_state(em.VonMises(-1.5, 20)), ANGLES % TURN, 1)
     assert_allclose(ahead.mean()[0], TURN - 1.5, rtol=1e-5)
     assert (ahead.samples()[0] > np.pi).all()
+
+
+@pytest.mark.parametrize("family", [em.VonMises, em.WrappedCauchy])
+def test_a_mean_in_degrees_draws_a_warning(family):
+    with pytest.warns(UserWarning, match="180 looks like degrees"):
+        family([0, 180], 0.5)
 
 
 @pytest.mark.thorough

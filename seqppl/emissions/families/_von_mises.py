@@ -11,7 +11,7 @@ from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.emissions._channels import aligned, channel_sum
-from seqppl.emissions._circular import cdf_from_minus_pi, on_circle
+from seqppl.emissions._circular import cdf_from_minus_pi, on_circle, warn_if_degrees
 from seqppl.emissions._family import Family
 from seqppl.emissions._fields import with_channel_axis
 from seqppl.emissions._reading import by_channel
@@ -33,6 +33,10 @@ class VonMises(Family):
     concentration: Float[Array, "K *D"] = parameter(SHARPNESS, ceiling=COLLAPSED)
 
     is_circular: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        warn_if_degrees(type(self).__name__, self.mean)
 
     def distribution(self) -> Distribution:
         return distributions.VonMises(self.mean, self.concentration, validate_args=False)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.emissions._channels import aligned, channel_sum
-from seqppl.emissions._circular import TURN, cdf_from_minus_pi, on_circle, wrapped
+from seqppl.emissions._circular import TURN, cdf_from_minus_pi, on_circle, warn_if_degrees, wrapped
 from seqppl.emissions._family import Family
 from seqppl.emissions._reading import by_channel
 from seqppl.parameters._declaration import Values, parameter
@@ -33,6 +33,10 @@ class WrappedCauchy(Family):
     concentration: Float[Array, "K *D"] = parameter(_BELOW_ONE, ceiling=1 - 1e-4)
 
     is_circular: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        warn_if_degrees(type(self).__name__, self.mean)
 
     def distribution(self) -> Distribution:
         return _WrappedCauchy(self.mean, self.concentration)
