@@ -59,7 +59,7 @@ def test_importing_sets_no_flag_and_loads_nothing_heavy():
 import sys, jax
 flags = dict(jax.config.values)
 import seqppl
-print([x for x in ("arviz", "matplotlib", "sklearn") if x in sys.modules])
+print([x for x in ("arviz", "formulaic", "matplotlib", "sklearn") if x in sys.modules])
 print([x for x in flags if flags[x] != jax.config.values[x]])
 """
     output = subprocess.run(

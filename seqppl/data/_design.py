@@ -228,6 +228,7 @@ class Design:
             if _column(name) not in columns or not (_column(name) or "" in categorical):
                 raise ValueError(
                     f"There is no input {_column(name) or name!r}. The inputs are {listing(given)}."
+                    + ' A formula is one string that begins with "~".' * bool({*"~+*("} & {*name})
                 )
         return [place.get(name, -1) for name in names]
 

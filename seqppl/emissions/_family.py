@@ -61,7 +61,8 @@ class Family(Emission):
     """The short way to an emission of your own: its fields, their distribution, and a first guess.
 
     Fields are `[K]` for one channel and `[K, channels]` for several. The first is the one that a
-    `Regression` predicts. `tied` names fields that all states share; True means all but the first.
+    `Regression` predicts by default. `tied` names fields that all states share; True means all but
+    the first.
     A distribution whose support is `constraints.circular` is one of angles.
     A subclass of a built-in family may override `distribution` and `guess` too.
 

@@ -61,7 +61,7 @@ class HSMM(HMM):
             between = Matrix(transition, allowed=allowed)
         else:
             raise ValueError(
-                "transition_weight needs transition_inputs: True, or a list of columns."
+                "transition_weight needs transition_inputs: True, columns or a formula."
             )
         part = Durations(duration, between, longest=longest)
         super().__init__(states, emission, initial=initial, transition=part)

@@ -17,9 +17,9 @@ class IOHMM(HMM):
 
     The log odds of going from i to j are those of `transition[i]`, plus
     `transition_weight[i, j] @ (inputs - centre)`. Staying has weights of 0. `transition_inputs`
-    names the columns, or is True for all. `initial_inputs` and `initial_weight[K, inputs]` do the
-    same for the start. Given weights have a `centre` of 0. A fit sets it to the inputs' means if
-    no weights are given, or if the inputs lie far from it.
+    names the columns, or is a formula such as "~ x + I(x**2)", or True for all. `initial_inputs`
+    and `initial_weight[K, inputs]` do the same for the start. Given weights have a `centre` of 0. A
+    fit sets it to the inputs' means if no weights are given, or if the inputs lie far from it.
 
     `network`, an Equinox module, turns a step's standardised transition inputs into the vector that
     the weights act on, and is fitted too. To let inputs drive the emission, make it a `Regression`.
@@ -64,7 +64,7 @@ class IOHMM(HMM):
             part = Matrix(transition, **settings)
         else:
             name = "A network" if transition_weight is None else "transition_weight"
-            raise ValueError(f"{name} needs transition_inputs: True, or a list of columns.")
+            raise ValueError(f"{name} needs transition_inputs: True, columns or a formula.")
         columns = design_of("initial_inputs", initial_inputs).chosen
         if not isinstance(initial, Initial):
             initial = Initial(initial, initial_weight, inputs=columns)

@@ -83,7 +83,7 @@ class Continuous(LogLinear):
         self.rate, self.unit = checked_rates(self.rate), checked_unit(self.unit)
         self.weight = checked("weight", self.weight)
         if self.weight is not None and self.inputs is False:
-            raise ValueError("weight needs inputs: True, or a list of columns.")
+            raise ValueError("weight needs inputs: True, columns or a formula.")
         self.left_to_right = isinstance(self.allowed, str)
         if not self.left_to_right and (found := checked_successors(self.allowed)) is not None:
             self.allowed = _frozen(found.dense())

@@ -33,7 +33,7 @@ _TOLERANCE = 2e-3  # As for probabilities that a user gives.
 
 
 class StateDistribution(Part):
-    """`inputs` names the columns that the part reads: a list, True for all, or False for none.
+    """`inputs` picks the part's columns: a list, a formula, True for all, or False for none.
 
     `input_encoder` turns the data's inputs into those that `potentials` is given.
     """

@@ -45,7 +45,7 @@ def require_duration(duration: Any) -> None:
             f"Regression of one, or a Categorical, got {duration!r}."
         )
     if driven and not duration.input_designs():
-        raise ValueError("A Regression of durations needs inputs: True, or a list of columns.")
+        raise ValueError("A Regression of durations needs inputs: True, columns or a formula.")
 
 
 def usual_family(duration: Duration) -> Family:

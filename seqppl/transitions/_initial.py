@@ -64,7 +64,7 @@ class Initial(Logit):
         self.weight = checked("initial_weight", self.weight)
         reads_inputs = bool(design_of("initial_inputs", self.inputs).chosen)
         if self.weight is not None and not reads_inputs:
-            raise ValueError("initial_weight needs initial_inputs: True, or a list of columns.")
+            raise ValueError("initial_weight needs initial_inputs: True, columns or a formula.")
         if self.is_stationary and reads_inputs:
             raise ValueError("A stationary start takes no initial_inputs.")
         if self.is_stationary and type(self).potentials is not Initial.potentials:

@@ -26,7 +26,7 @@ class MembershipLogit(Initial):
         self.probs = checked("membership", self.probs, constraints.simplex)
         self.weight = checked("membership_weight", self.weight)
         if self.weight is not None and not design_of("inputs", self.inputs).chosen:
-            raise ValueError("membership_weight needs inputs: True, or a list of columns.")
+            raise ValueError("membership_weight needs inputs: True, columns or a formula.")
 
     def with_shapes(self, states: int) -> Self:
         require_shape("membership", self.probs, (states,))

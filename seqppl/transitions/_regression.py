@@ -32,8 +32,9 @@ class Regression(Logit, Matrix):
 
     The log odds of going from i to j are those of `probs[i]`, plus
     `weight[i, j] @ (inputs - centre)`, where `weight` is `[K, K, inputs]`. Staying has weights of
-    0. `inputs` names the columns, or is True for all. `input_centre` is 0 for given weights. A fit
-    sets it to the inputs' means if no weights are given, or if the inputs lie far from it.
+    0. `inputs` names the columns, or is a formula, or True for all. `input_centre` is 0 for given
+    weights. A fit sets it to the inputs' means if no weights are given, or if the inputs lie far
+    from it.
 
     `network`, an Equinox module, turns a step's standardised inputs into the vector that the
     weights act on, and is fitted too. `allowed` and `sticky` are as for a `Matrix`. In a
@@ -61,7 +62,7 @@ class Regression(Logit, Matrix):
         if self.can_end:
             raise ValueError("A Regression takes no final: sequences end where their inputs do.")
         if not design_of("inputs", self.inputs).chosen:
-            raise ValueError("A Regression needs inputs: True, or a list of columns.")
+            raise ValueError("A Regression needs inputs: True, columns or a formula.")
         self.weight = checked("transition_weight", self.weight)
         if not isinstance(self.network, NetworkPart | None):
             layers = Network(self.network, False, "network")

@@ -43,6 +43,7 @@ _RNG = np.random.default_rng(0)
 DRIVEN = sp.Sequences([_RNG.normal(size=12)], [_RNG.normal(size=(12, 2))])
 TABLE = pd.DataFrame({"x": np.linspace(-1, 1, 40), "kind": list("aébé") * 10})
 TARGET = (TABLE["x"].abs() + (TABLE["kind"] == "é")).to_numpy()
+CURVED = sp.Sequences([TARGET], [TABLE])
 HISTORY, LATER = weather.HISTORY.iloc[-300:, :3], weather.broken("biased", start=12).iloc[:30, :3]
 STRIPS = list(_RNG.normal(size=(2, 3, 2)))
 _STEPS = _RNG.normal(size=(2, 12))
@@ -119,6 +120,18 @@ def _streamed(stream, readings):
     for reading in readings:
         stream.update(reading)
     return stream
+
+
+def _with_formulas():
+    """Each kind of basis, a regression of a second field, and two formulas in one part."""
+    curves = "~ bs(x, df=3) + cr(x, df=3):kind + cc(x, df=3, period=3) + poly(x, 1):scale(x)"
+    weight = {"scale": np.linspace(-0.2, 0.2, 28).reshape(2, 14)}
+    noise = em.Regression(
+        em.Gaussian([0, 1]), {"scale": curves}, intercept={"scale": 0}, weight=weight
+    )
+    visits = em.Regression(em.Poisson(), "~ center(x)", intercept=-1, weight=[[0.1], [-0.1]])
+    moves = {"transition_inputs": "~ C(kind, 'b')", "transition_weight": np.zeros((2, 2, 2))}
+    return [sp.HSMM(2, noise, visits, longest=4, initial=[0.5, 0.5], **moves)]
 
 
 def objects():
@@ -307,6 +320,7 @@ def objects():
             ["age"],
             membership=[0.3, 0.7],
         ),
+        "formulas": [model.matched_to(CURVED) for model in _with_formulas()],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
         "own parts": sp.fit_em(own, DRIVEN, restarts=1, max_iter=2),
@@ -398,6 +412,7 @@ RESULTS = {
     "cycle": repr,
     "memory": lambda x: (repr(x), x[2].history),
     "mixture": lambda x: (repr(x), x.states, x.membership),
+    "formulas": lambda x: [(repr(model), model.log_likelihood(CURVED)) for model in x],
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
     "drifting": lambda x: (x.update(1.4), x.log_likelihood),
     "own parts": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
@@ -408,6 +423,7 @@ RESULTS = {
 FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | dict.fromkeys(
     ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
 )
+FIRST_FORMAT["formulas"] = 6
 FIRST_FORMAT["compact"] = 4
 FIRST_FORMAT["memory"] = FIRST_FORMAT["cycle"] = 6
 FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)

@@ -34,7 +34,7 @@ class FormulaDesign(Design):
     """`chosen` is the formula's text. The rest is set once it has met data, in plain tuples.
 
     `states` has the text of each call, such as "bs(x, df=4)", with what its basis learned.
-    `typical` has each variable with its mean or, if it is text, its commonest level.
+    `typical` has each variable with its mean or, if it is categorical, its commonest value.
     """
 
     chosen: str
@@ -102,7 +102,10 @@ class FormulaDesign(Design):
             raise ValueError("A formula must be text that names a column")
         if not _is_plain((self.states or (), self.typical)):
             raise ValueError("A formula keeps nothing but text and finite numbers")
-        if self.states is not None and _plan(self).names != self.names:
+        if self.states is None:
+            return
+        found = self._columns(_variables.from_cells(dict(self.typical), {}))
+        if _plan(self).names != self.names or found.shape != (1, len(self.names)):
             raise ValueError(f"The columns are not those of the formula {self.chosen!r:.80}")
 
     # Learning.
@@ -112,7 +115,9 @@ class FormulaDesign(Design):
         for missing in self._of_variables().lacking(data):  # Stand-ins must not move the knots.
             if str(missing.name) in values and len(missing.rows) < data.layout.size:
                 numbers_of(values[str(missing.name)])[missing.rows] = np.nan
-        typical = tuple((name, _variables.typical_value(x)) for name, x in values.items())
+        calls = (x for term in parsed(self.chosen).terms for x in _calls_of(term))
+        factors = {name for x in calls if x.basis.reads_levels for name in variables_of(x)}
+        typical = tuple((k, _variables.typical_value(x, k in factors)) for k, x in values.items())
         design = replace(self, positions=inputs.names[: inputs.width], typical=typical)
 
         def argument(call: Call, values: Values) -> Any:
@@ -166,7 +171,7 @@ class FormulaDesign(Design):
         return [tuple(map(coded, term)) for term in parsed(self.chosen).terms]
 
     def _calls(self) -> list[Call]:
-        calls = (call for term in self._factors() for x in term for call in calls_in(x.expression))
+        calls = (call for term in self._factors() for call in _calls_of(term))
         return list({call.text: call for call in calls}.values())
 
     # Reading.
@@ -187,7 +192,9 @@ class FormulaDesign(Design):
     def _read(self, data: Sequences) -> Float[np.ndarray, "N F"]:
         count = len(self.names or ())
         within_memory(f"A formula of {count:,} columns", 4 * count * data.layout.size)
-        return self._checked_columns(self._values(data), lambda row: f" at {data.locate(row)}")
+        values, lacking = self._values(data), self.lacking(data)
+        stand_ins = np.hstack([x.rows for x in lacking]) if lacking else None
+        return self._checked_columns(values, lambda row: f" at {data.locate(row)}", stand_ins)
 
     def _evaluated(self, expression: Any, values: Values) -> Any:
         return evaluated(expression, values, _bases(self))
@@ -204,9 +211,16 @@ class FormulaDesign(Design):
             blocks = [block_columns(block, of_factor) for block in _plan(self).blocks]
         return module_of(*blocks).hstack(blocks)
 
-    def _checked_columns(self, values: Values, locate: Any) -> Float[np.ndarray, "N F"]:
-        """A term is NaN where one of its variables is missing. Anywhere else that is an error."""
+    def _checked_columns(
+        self, values: Values, locate: Any, stand_ins: Any = None
+    ) -> Float[np.ndarray, "N F"]:
+        """A term is NaN where one of its variables is missing. Anywhere else that is an error.
+
+        The rows with `stand_ins` for missing inputs never count, and need only be finite.
+        """
         matrix = self._columns(values)
+        if stand_ins is not None:
+            matrix[stand_ins] = np.nan_to_num(matrix[stand_ins], posinf=0, neginf=0)
         if np.isfinite(matrix).all():
             return matrix
         for term, factors in zip(self.terms, self._factors(), strict=True):
@@ -224,11 +238,15 @@ class FormulaDesign(Design):
             return np.isfinite(numbers_of(self._evaluated(expression, values))[row]).all()
 
         reason, names = Basis().refusal(), term.variables
-        for call in (x for factor in factors for x in calls_in(factor.expression)):
+        for call in _calls_of(factors):
             if is_finite(call.argument) and not is_finite(call):
                 reason, names = _bases(self)[call.text].refusal(), variables_of(call)
         shown = ", ".join(f"{name} = {cell(values[name])}" for name in names)
         return f"In the term {term.name}, {shown}{place} {reason}."
+
+
+def _calls_of(term: tuple[Factor, ...]) -> Iterator[Call]:
+    return (call for factor in term for call in calls_in(factor.expression))
 
 
 @contextmanager

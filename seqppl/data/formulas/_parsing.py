@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from seqppl.data.formulas._basis import Basis
 from seqppl.data.formulas._expressions import Expression, Variable, calls_in, checked, variables_of
 
 _LONGEST = 5000
@@ -29,6 +30,14 @@ class Parsed(NamedTuple):
 
 def is_formula(chosen: Any) -> bool:
     return isinstance(chosen, str) and "~" in chosen
+
+
+def penalised_calls(formula: str) -> list[str]:
+    """The formula's smooths and random effects, as they are written."""
+    calls = (
+        x for term in parsed(formula).terms for each in term for x in calls_in(each.expression)
+    )
+    return [x.text for x in calls if type(x.basis).penalty is not Basis.penalty]
 
 
 @lru_cache(256)
@@ -58,7 +67,10 @@ def _terms(formula: str) -> tuple[tuple[Factor, ...], ...]:
     if not formula.strip("~ "):
         raise ValueError('it has no terms. "~ 1" is the formula for none')
     text, quoted = _without_quotes(formula)
-    _most_terms(DefaultFormulaParser().get_ast(text))
+    try:
+        _most_terms(DefaultFormulaParser().get_ast(text))
+    except (AttributeError, MemoryError):  # As formulaic fails on "(]", and Python on deep nests.
+        raise ValueError("its brackets do not match, or are nested too deeply") from None
     terms: Any = [term.factors for term in Formula(text)]  # type: ignore[attr-defined, abstract]
     if not terms or [x.expr for x in terms[0]] != ["1"]:
         raise ValueError("the model has an intercept of its own, which a formula cannot remove")

@@ -6,7 +6,7 @@ evaluate alike, and which continue as straight lines beyond their ends.
 
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Float
@@ -36,14 +36,21 @@ class Spline(Basis):
     upper_bound: float | None = None
     extrapolation: str = "linear"
 
+    fewest_columns: ClassVar[int] = 1
+    """Beside any that the intercept stands for."""
+
     def __post_init__(self) -> None:
         if (self.df is None) == (self.knots is None):
             raise ValueError("give it either df or knots")
         if self.df is not None:
-            least = max(self._size(0) - self._absorbed(), 1 + self.spans_constant())
+            least = (
+                max(self._size(0), self.fewest_columns + self.spans_constant()) - self._absorbed()
+            )
             require_whole("df", self.df, least, _MOST_KNOTS)
         elif not isinstance(self.knots, tuple):
             raise ValueError(f"knots must be a list of numbers, got {self.knots!r}")
+        elif self._size(len(self.knots)) < self.fewest_columns + self.spans_constant():
+            raise ValueError("it needs more knots")
         for name in ("lower_bound", "upper_bound"):
             if getattr(self, name) is not None:
                 require_number(name, getattr(self, name))
@@ -156,6 +163,8 @@ class NaturalSpline(Spline):
 
     _: KW_ONLY
     constraints: str | None = None
+
+    fewest_columns: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         if self.constraints not in (None, "center"):

@@ -60,20 +60,21 @@ def numbers_of(x: Any) -> Float[Any, " N"]:
     return x.codes if isinstance(x, Text) else x
 
 
-def typical_value(x: Any) -> float | str:
-    """The mean, or the commonest level."""
+def typical_value(x: Any, is_factor: bool) -> float | str:
+    """The mean or, for text or a factor, the commonest value."""
     known = numbers_of(x)[~np.isnan(numbers_of(x))]
-    if isinstance(x, Text):
-        return x.levels[np.bincount(known.astype(int), minlength=1).argmax()]
-    return float(known.mean()) if len(known) else 0.0
+    if not isinstance(x, Text) and not is_factor:
+        return float(known.mean()) if len(known) else 0.0
+    values, counts = np.unique(known if len(known) else [0], return_counts=True)
+    commonest = float(values[counts.argmax()])
+    return x.levels[int(commonest)] if isinstance(x, Text) else commonest
 
 
 def _read(name: str, found: list[str], combination: Callable[[list[int], np.ndarray], Any]) -> Any:
-    places = [i for i, x in enumerate(found) if x.startswith(f"{name}:")]
-    if not places:
-        if name not in found:
-            raise ValueError(_absent(name, found))
+    if name in found:
         return combination([found.index(name)], np.ones(1))
+    if not (places := [i for i, x in enumerate(found) if x.startswith(f"{name}:")]):
+        raise ValueError(_absent(name, found))
     count = combination(places, np.ones(len(places)))
     xp, codes = module_of(count), combination(places, np.arange(len(places), dtype=float))
     if xp is np and (count > 1).any():

@@ -155,6 +155,9 @@ class FieldRegression(FieldPredictors):
             return self._centred_for_fit(data, held)
         if is_traced(self) or data is None or not data.layout.size:
             return self
+        lacking = (x for line in self._lines for x in line.design.lacking(data))
+        if any(len(x.rows) == data.layout.size for x in lacking):
+            return self
         origins, centred, every = [], [], data.layout.size // _TYPICAL + 1
         for name, line, link in self._each():
             x = line.columns(name, data)[::every] + as_array(line.input_origin())

@@ -1,7 +1,7 @@
 """Data as a tagger's compiled code reads it: from `Sequences`, or from one sequence of arrays."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Shaped
 
 from seqppl.data._arrays import Arrays
+from seqppl.data._design import Design
 from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.data._vocabulary import Vocabulary
@@ -98,13 +99,24 @@ def tiles_of(batch: Batch) -> tuple[Batch, ...]:
 def batch_of_arrays(structure: Structure, arrays: Arrays) -> Batch:
     """One lane, with every feature dense and none centred. Its labels may be unknown."""
     given, states, steps = arrays.padded_inputs(), len(structure.states), arrays.steps
+    options = structure.options
     if isinstance(given, Mapping):
         names, table = tuple(given), jnp.stack([*given.values()], 1)
     else:
         table = given.reshape(arrays.size, -1)
         names = tuple(range(table.shape[1]))
 
-    def features(linear: Linear, offered: np.ndarray) -> tuple[Packed, Table]:
+    def features(linear: Linear, formula: Design | None, pick: Callable) -> tuple[Packed, Table]:
+        if formula is not None:
+            if formula.names is None:
+                raise ValueError(
+                    "A tagger with a formula takes traced inputs only once it is fitted."
+                )
+            places = dict(zip(formula.names, range(len(formula.names)), strict=True))
+            _require_features(linear.vocabulary, places, places)
+            order = np.array([places[name] for name in linear.vocabulary.names], int)
+            return packed_dense(arrays.columns(formula)[:, order], linear.cells, states)
+        offered = pick(names)
         places = {names[i]: i for i in offered}
         _require_features(linear.vocabulary, places, given)
         order = np.array([places.get(name, -1) for name in linear.vocabulary.names], int)
@@ -112,10 +124,11 @@ def batch_of_arrays(structure: Structure, arrays: Arrays) -> Batch:
         columns = table if in_order else jnp.where(order < 0, 0, table[:, order])
         return packed_dense(columns, linear.cells, states)
 
-    nodes, node_table = features(structure.nodes, np.arange(len(names)))
+    nodes, node_table = features(structure.nodes, options.formula, lambda x: range(len(x)))
     edges = edge_table = scorer = None
     if structure.edges.size:
-        edges, edge_table = features(structure.edges, structure.transition_columns(names))
+        formula = options.transition_formula or options.formula
+        edges, edge_table = features(structure.edges, formula, structure.transition_columns)
     if structure.network is not None:
         rows, wanted = given, structure.options.scorer_inputs
         if isinstance(given, Mapping):

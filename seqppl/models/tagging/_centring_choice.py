@@ -107,7 +107,8 @@ def origin_for_fit(
     structure: Structure, data: Sequences, held: Held, locally_normalised: bool
 ) -> Origin | None:
     """An intercept goes only to entries that are neither fixed nor under a user's prior."""
-    if not _has_numbers(data._features()):
+    formulas = structure.options.formula or structure.options.transition_formula
+    if not (formulas or _has_numbers(data._features())):
         return None
     states, centrings = len(structure.states), []
     free = {

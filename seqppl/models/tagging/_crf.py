@@ -25,8 +25,9 @@ class CRF(Tagger):
     - A sparse feature gets a weight for each label that it occurs with `min_count` times or, with
       `all_weights`, for every label. A positive `min_total` is CRFsuite's cutoff instead, on the
       sum of the feature's values.
+    - `inputs` is a formula, whose columns are then the features in place of the data's own.
     - `transition_inputs` picks features that also score the transition into their step: True for
-      all, a list of names, or a function of the name.
+      all, a list of names, a function of the name, or a formula.
     - `scorer` is an Equinox network from one step's numbers to K scores. With `whole_sequence` it
       is called as `scorer(inputs[T, ...], real[T])`, where `real` is False on padding.
     - `weight[feature][state]` and the other parameters are starting values, and 0 if left out.

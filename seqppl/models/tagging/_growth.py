@@ -25,6 +25,7 @@ Counts: TypeAlias = csr_array | Bool[np.ndarray, "F C"]
 
 def grown(old: Structure, data: Sequences) -> tuple[Structure, list[Int[np.ndarray, " n"]]]:
     """Also returns the new places of the old entries of `weight`, and of `transition_weight`."""
+    old = old._replace(options=old.options.resolved(data))
     new, options = old._replace(states=_states_for(old, data)), old.options
     inputs = old.linear_inputs(data)
     vocabularies = [x.vocabulary.including(own) for x, own in zip(old.linears, inputs, strict=True)]

@@ -1,17 +1,21 @@
 """All of a tagger but its values: its states, its options, and which weights it has."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
+from scipy.sparse import csr_array
 
+from seqppl.data._choice import design_of
+from seqppl.data._design import Design
 from seqppl.data._inputs import Inputs
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import SCHEMES, Tags
+from seqppl.data.formulas._parsing import is_formula, penalised_calls
 from seqppl.models.tagging._centring import INTERCEPT_PATHS, Centrings, Coordinates
 from seqppl.models.tagging._gauge import CHAIN_PATHS, Allowed, gauge_of
 from seqppl.models.tagging._linear import Linear
@@ -23,7 +27,10 @@ from seqppl.transitions import _probabilities
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """The constructor's arguments, checked. A fit adds the columns of `scorer_inputs`."""
+    """The constructor's arguments, checked. A fit adds the columns of `scorer_inputs`.
+
+    `formula` stands in for all the features, and `transition_formula` for those of the transitions.
+    """
 
     states_from_labels: bool
     allowed: str | Bool[np.ndarray, "K K"] | None
@@ -32,6 +39,13 @@ class Options:
     transition_inputs: bool | frozenset | Callable[[Any], bool]
     scorer_inputs: tuple[Hashable, ...] | None = None
     min_total: float | None = None
+    formula: Design | None = None
+    transition_formula: Design | None = None
+
+    def resolved(self, data: Sequences) -> "Options":
+        """With the knots and levels that its formulas take from `data`."""
+        formula, other = (x and x.resolved(data) for x in (self.formula, self.transition_formula))
+        return replace(self, formula=formula, transition_formula=other)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Options) and self._key() == other._key()
@@ -72,16 +86,18 @@ class Structure(NamedTuple):
 
         A scorer takes the dense inputs away from the first.
         """
-        nodes = inputs = data._features()
+        nodes = inputs = _features(data, self.options.formula)
         if self.network is not None:
             nodes = inputs.only(np.arange(inputs.width, len(inputs.names)))
+        if self.options.transition_formula is not None:
+            return nodes, _features(data, self.options.transition_formula)
         if self.options.transition_inputs is True:
             return nodes, inputs
         return nodes, inputs.only(self.transition_columns(inputs.names))
 
     def known_inputs(self, data: Any) -> Sequences | None:
         """Plain lists of features, read straight into the vocabulary. None for any other data."""
-        if self.network is not None or self.options.transition_inputs:
+        if self.network is not None or self.options.transition_inputs or self.options.formula:
             return None
         if type(data) is not list or set(map(type, data)) != {list}:
             return None
@@ -109,6 +125,30 @@ class Structure(NamedTuple):
         return Coordinates(shifts, None if gauge is None else gauge_of(allowed, *gauge))
 
 
+def _features(data: Sequences, formula: Design | None) -> Inputs:
+    """The data's own, or else the formula's columns."""
+    given = data._features()
+    if formula is None or not data.layout.size:
+        return given
+    columns = formula.matrix(data)
+    return Inputs(formula.resolved(data).names or (), columns, csr_array((len(columns), 0)))
+
+
+def checked_formula(argument: str, formula: Any) -> Design | None:
+    if formula is None:
+        return None
+    if not is_formula(formula) or not (design := design_of(argument, formula)).chosen:
+        raise ValueError(
+            f"A tagger's {argument} must be a formula that names a column, got {formula!r:.60}. "
+            "Without one, it reads all the inputs."
+        )
+    for call in penalised_calls(formula):
+        raise ValueError(
+            f"A tagger cannot choose a penalty for {call}. Use cr, cc or C, and give the fit l2."
+        )
+    return design
+
+
 def checked_allowed(allowed: Any, states: tuple[Hashable, ...]) -> Any:
     if isinstance(allowed, str):
         Tags(states, allowed)
@@ -120,6 +160,8 @@ def checked_allowed(allowed: Any, states: tuple[Hashable, ...]) -> Any:
 
 
 def checked_transition_inputs(chosen: Any) -> Any:
+    if is_formula(chosen):
+        return True
     if isinstance(chosen, bool) or callable(chosen):
         return chosen
     several = isinstance(chosen, Iterable) and not isinstance(chosen, str)

@@ -17,6 +17,7 @@ from seqppl.data._arrays import Arrays
 from seqppl.data._labels import label_cells
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
+from seqppl.data.formulas._parsing import is_formula
 from seqppl.models._batch import Batch, require_room
 from seqppl.models._model import Model
 from seqppl.models._starting import require_values
@@ -31,6 +32,7 @@ from seqppl.models.tagging._structure import (
     Options,
     Structure,
     checked_allowed,
+    checked_formula,
     checked_transition_inputs,
 )
 from seqppl.parameters._declaration import (
@@ -82,7 +84,8 @@ class Tagger(Model):
         all_weights: bool = False,
         min_count: int = 1,
         min_total: float = 0,
-        transition_inputs: bool | list[Hashable] | Callable[[Any], bool] = False,
+        inputs: str | None = None,
+        transition_inputs: bool | str | list[Hashable] | Callable[[Any], bool] = False,
         scorer: Any = None,
         whole_sequence: bool = False,
         weight: Any = None,
@@ -96,6 +99,9 @@ class Tagger(Model):
             raise ValueError("To give weights, give the states too.")
         if whole_sequence and scorer is None:
             raise ValueError("whole_sequence says how to call the scorer, and there is none.")
+        if inputs is not None and scorer is not None:
+            raise ValueError("A scorer reads the inputs as they are, so give no formula beside it.")
+        moves = transition_inputs if is_formula(transition_inputs) else None
         self.state_names = () if states is None else checked_states(states)
         self._options = Options(
             states is None,
@@ -104,6 +110,8 @@ class Tagger(Model):
             whole_number("min_count", min_count),
             checked_transition_inputs(transition_inputs),
             min_total=non_negative("min_total", min_total) or None,
+            formula=checked_formula("inputs", inputs),
+            transition_formula=checked_formula("transition_inputs", moves),
         )
         for name, value in given.items():
             require_order(name, value, self.state_names)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from seqppl.data._choice import design_of
 from seqppl.emissions import Censored
 from seqppl.runtime._arguments import whole_number
 from seqppl.storage._schema import Schema, are_indices, require
@@ -37,6 +38,7 @@ EMISSION = Schema(
     "_channels inputs _design _state_count",
     extends=PART,
     abstract=True,
+    check=lambda x: design_of("inputs", x.inputs),
 )
 FAMILY = Schema(
     "Family",

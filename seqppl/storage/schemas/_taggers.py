@@ -53,8 +53,8 @@ SCHEMAS = [
         "Options",
         "models.tagging._structure",
         "open_states=states_from_labels allowed all_weights min_count drives=transition_inputs "
-        "network_reads=scorer_inputs min_total",
-        defaults={"min_total": None},
+        "network_reads=scorer_inputs min_total formula transition_formula",
+        defaults=dict.fromkeys(["min_total", "formula", "transition_formula"]),
     ),
     Schema(
         "Centring",
