@@ -3,7 +3,14 @@
 from seqppl.checks._calibration import calibration
 from seqppl.checks._common_steps import common_steps
 from seqppl.checks._comparison import compare
-from seqppl.checks._dynamics import dwell_times, stationary, transitions
+from seqppl.checks._dynamics import dwell_times, stationary
+from seqppl.checks._effects import (
+    emission_parameters,
+    mean_stays,
+    periodic_shares,
+    stationary_shares,
+    transitions,
+)
 from seqppl.checks._judging import judge, trade_off
 from seqppl.checks._likelihood_ratio import LikelihoodRatio, likelihood_ratio
 from seqppl.checks._metrics import accuracy, sequence_accuracy, span_scores, token_scores
@@ -13,9 +20,11 @@ from seqppl.checks._predictive import predictive
 from seqppl.checks._prevalence import prevalence
 from seqppl.checks._report import Report
 from seqppl.checks._states_used import states_used
+from seqppl.checks.implied._curve import Curve
 from seqppl.checks.implied._quantity import Quantity
 
 __all__ = [
+    "Curve",
     "LikelihoodRatio",
     "Quantity",
     "Report",
@@ -26,8 +35,11 @@ __all__ = [
     "compare",
     "dwell_times",
     "emission_fit",
+    "emission_parameters",
     "judge",
     "likelihood_ratio",
+    "mean_stays",
+    "periodic_shares",
     "predictive",
     "prevalence",
     "residuals",
@@ -35,6 +47,7 @@ __all__ = [
     "span_scores",
     "states_used",
     "stationary",
+    "stationary_shares",
     "token_scores",
     "trade_off",
     "transitions",

@@ -12,13 +12,14 @@ from seqppl.checks._report import Report
 from seqppl.checks.implied._cohort import expected_shares, time_since_start
 from seqppl.checks.implied._edges import ENDED, edges_of
 from seqppl.checks.implied._limits import absorbing_states
-from seqppl.checks.implied._quantity import LEVEL, bounds
 from seqppl.checks.implied._times import as_labels, checked_times, even_times, time_name
+from seqppl.checks.implied._uncertainty import Uncertain, Uncertainty
 from seqppl.data._labels import label_cells
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import Categorical
 from seqppl.emissions._reading import read_once
-from seqppl.models._fitted import Fitted, fitted
+from seqppl.fit.results._fit import Fit
+from seqppl.models._fitted import Fitted
 from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import counted, one_of, within_machine
 
@@ -34,6 +35,8 @@ def prevalence(
     follow_up: Any = None,
     readings: bool | None = None,
     draws: int = 100,
+    level: float | None = None,
+    errors: Any = None,
 ) -> Report:
     """The share of the sequences in each state, observed and expected, at `times` since each began.
 
@@ -46,6 +49,9 @@ def prevalence(
     Hidden states count by their posterior probabilities. `readings=True` compares the symbols of a
     `Categorical` instead. That is the default if they are the states' names, which may be misread.
 
+    A Bayesian fit adds intervals at `level` to the expected shares, and so does a point fit that is
+    given `errors`, as in `Fit.intervals`.
+
     >>> import seqppl as sp
     >>> model = sp.HMM(["well", "dead"], sp.emissions.Observed(), initial=[1, 0],
     ...                transition=[[0.75, 0.25], [0, 1]])
@@ -54,10 +60,11 @@ def prevalence(
     [[3.0, 0.0, 0.0], [2.0, 0.5, 0.25], [2.0, 0.5, 0.44]]
     """
     one_of("between", between, ("last", "nearest"))
-    found = fitted(source, draws)
+    errors = "auto" if errors is None and not isinstance(source, Fit) else errors
+    uncertainty = Uncertainty(source, errors, level, data, "prevalence", draws)
+    found, data = uncertainty.found, uncertainty.data
     if found.by_group is not None:
         raise ValueError("This fit's parameters vary by group. Check one, with fit.group(name).")
-    found = found.matched(data := found.model.as_sequences(data))
     model, layout = found.model, data.layout
     readings, when = _compares_readings(model, readings), time_since_start(model, data)
     visits, names, shown = _readings(model, data) if readings else _states(model, data)
@@ -83,11 +90,13 @@ def prevalence(
 
     first = np.zeros((len(data), marginals.shape[1]))
     first[layout.lengths > 0] = (marginals * weights[:, None])[layout.step == 0]
-    expected = expected_shares(
-        found, data, first, times, partial(history.at_risk, times, len(data))
-    )
-    expected = expected @ _reading_tables(found) if readings else expected
-    return _report(model, times, names, counts, expected)
+
+    def expected(models: Fitted) -> Float[np.ndarray, "D H names"]:
+        at_risk = partial(history.at_risk, times, len(data))
+        shares = expected_shares(models, data, first, times, at_risk)
+        return shares @ _reading_tables(models) if readings else shares
+
+    return _report(model, times, names, counts, uncertainty.of(expected))
 
 
 def _compares_readings(model: Any, readings: bool | None) -> bool:
@@ -216,18 +225,19 @@ def _report(
     times: np.ndarray,
     names: tuple[Hashable, ...],
     counts: Float[np.ndarray, "H names"],
-    expected: Float[np.ndarray, "D H names"],
+    expected: Uncertain,
 ) -> Report:
-    at_risk, band = counts.sum(1), bounds(expected, LEVEL) if len(expected) > 1 else None
-    observed, means = counts / np.where(at_risk > 0, at_risk, np.nan)[:, None], expected.mean(0)
+    at_risk, band = counts.sum(1), expected.band
+    observed, means = counts / np.where(at_risk > 0, at_risk, np.nan)[:, None], expected.estimate
     columns = {"at_risk": at_risk}
     for k, name in enumerate(names):
         columns |= {f"observed_{name}": observed[:, k], f"expected_{name}": means[:, k]}
     index = pd.Index(as_labels(times, model.reads_time), name="time")
     shown = pd.DataFrame(columns, index).round(3)
     if band is not None:
-        for name, (lower, upper) in zip(names, np.moveaxis(band, -1, 0), strict=True):
-            columns |= {f"expected_{name}_5%": lower, f"expected_{name}_95%": upper}
+        for name, ends in zip(names, np.moveaxis(band, -1, 0), strict=True):
+            pairs = zip(expected.uncertainty.headings(), ends, strict=True)
+            columns |= {f"expected_{name}_{heading}": end for heading, end in pairs}
 
     def draw(axes: Any) -> Any:
         from seqppl.drawing import _implied

@@ -1,7 +1,6 @@
 """Pictures of a model, and of how well it describes its data."""
 
 from collections.abc import Mapping, Sequence
-from itertools import permutations
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -87,8 +86,12 @@ def predictive(
     return np.array([spread, course])
 
 
-def shares(ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray) -> Axes:
+def shares(
+    ax: Axes | None, states: Sequence[Any], probabilities: np.ndarray, band: np.ndarray | None
+) -> Axes:
     ax = or_new(ax)
+    if band is not None:
+        ax.vlines(list(map(literal, states)), *band, color="0.15", lw=1, zorder=3)
     ax.bar(list(map(literal, states)), probabilities, color=[colour(k) for k in range(len(states))])
     ax.set(xlabel="state", ylabel="long-run share")
     return ax
@@ -106,32 +109,6 @@ def dwell_times(
     ax.set(xlabel="steps in a visit", ylabel="probability")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend(ax, lines, title="state" if observed is None else "lines: model; dots: data")
-    return ax
-
-
-def transitions(
-    ax: Axes | None,
-    name: Any,
-    grid: Any,
-    states: Sequence[Any],
-    moves: Float[np.ndarray, "n K K"],
-    band: Float[np.ndarray, "2 n K K"] | None,
-    levelled: bool,
-    measure: str = "probability",
-) -> Axes:
-    """The moves between different states: the colour says from where, and the dashes to where."""
-    ax, x = or_new(ax), list(map(literal, grid)) if levelled else grid
-    lines = {}
-    for i, j in permutations(range(len(states)), 2):
-        if moves[:, i, j].any():
-            style = "o" * levelled + ("-", "--", ":", "-.")[(j - (j > i)) % 4]
-            label = f"{states[i]} → {states[j]}"
-            (line,) = ax.plot(x, moves[:, i, j], style, color=colour(i), label=literal(label))
-            lines[line] = label
-            if band is not None:
-                ax.fill_between(x, *band[:, :, i, j], color=colour(i), alpha=0.15, lw=0)
-    ax.set(xlabel=literal(name), ylabel=f"{measure} of the move", ylim=(0, None))
-    legend(ax, lines)
     return ax
 
 

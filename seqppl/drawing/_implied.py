@@ -64,7 +64,7 @@ def occupancy(axes: Any, frame: pd.DataFrame, band: Band, states: Sequence[Any],
         raise ValueError(
             f"A picture has room for {_MOST} starting states. Choose some with start=."
         )
-    axes = _panels(axes, len(shown), sharey=True)
+    axes = panels(axes, len(shown), sharey=True)
     for ax, i in zip(axes, shown, strict=True):
         own = frame.iloc[codes == i].droplevel(0)
         lines = _curves(ax, own, None if band is None else band[:, codes == i], states)
@@ -85,6 +85,24 @@ def survival(
     return ax
 
 
+def ratios(ax: Axes | None, frame: pd.DataFrame, band: Band, states: Sequence[Any]) -> Axes:
+    """A row for each transition, with a point for each input. One with no interval is hollow."""
+    rows, columns = frame.shape
+    ax, points = or_new(ax, (6, 1.5 + 0.25 * rows * max(columns, 1.3))), {}
+    for j, name in enumerate(frame.columns):
+        y, x = np.arange(rows) + 0.7 * ((j + 0.5) / columns - 0.5), frame.iloc[:, j].to_numpy()
+        known = np.full(rows, True) if band is None else np.isfinite(band[0, :, j])
+        points[ax.plot(x[known], y[known], "o", color=colour(j))[0]] = name
+        ax.plot(x[~known], y[~known], "o", color=colour(j), fillstyle="none")
+        if band is not None:
+            ax.hlines(y[known], *band[:, known, j], color=colour(j))
+    ax.axvline(1, color="0.4", lw=0.8)
+    ax.set_yticks(range(rows), [literal(f"{a} → {b}") for a, b in frame.index])
+    ax.set(xscale="log", xlabel="hazard ratio", ylim=(rows - 0.5, -0.5))
+    legend(ax, points, title="input", **BESIDE)
+    return ax
+
+
 def prevalence(
     axes: Any,
     times: np.ndarray,
@@ -95,7 +113,7 @@ def prevalence(
     unit: str,
 ) -> np.ndarray:
     """A panel for each of the first few states, with its shares of those at risk."""
-    axes = _panels(axes, min(len(names), _MOST), sharey=True)
+    axes = panels(axes, min(len(names), _MOST), sharey=True)
     for k, ax in enumerate(axes):
         ax.plot(times, observed[:, k], ".-", color="0.15", lw=1, label="observed")
         ax.plot(times, expected[:, k], color=colour(k), lw=2, label="expected")
@@ -123,7 +141,7 @@ def _colours(names: pd.Index, states: Sequence[Any]) -> list[Any]:
     return [colour(place.get(name, len(states) + i)) for i, name in enumerate(names)]
 
 
-def _panels(axes: Any, count: int, **shared: Any) -> np.ndarray:
+def panels(axes: Any, count: int, **shared: Any) -> np.ndarray:
     if axes is not None:
         if np.size(axes) != count:
             raise ValueError(f"This is drawn on {count} axes. Give so many, or none.")

@@ -1,6 +1,7 @@
 """`dynamics`: what a model's chain implies, under the user's names."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +11,15 @@ from jaxtyping import Bool, Float
 from scipy.sparse import csr_array
 
 from seqppl.checks.implied import _horizons, _limits
-from seqppl.checks.implied._edges import edges_of, state_names
+from seqppl.checks.implied._edges import chain_readers, edges_of, state_names
+from seqppl.checks.implied._hazards import hazard_places
 from seqppl.checks.implied._process import Process
 from seqppl.checks.implied._quantity import Band, Quantity
 from seqppl.checks.implied._starts import Starts, chosen_starts, marked_states, names_index
 from seqppl.checks.implied._times import as_labels, checked_times, even_times, time_name
-from seqppl.models._fitted import Fitted, fitted
+from seqppl.checks.implied._uncertainty import Uncertain, Uncertainty
+from seqppl.checks.implied._variables import Variables
+from seqppl.models._fitted import Fitted
 from seqppl.runtime._arguments import counted, listing, within_memory
 from seqppl.runtime._progress import tracked
 
@@ -24,12 +28,23 @@ _MOST_SHOWN = 12
 
 
 def dynamics(
-    source: Any, inputs: Mapping[Hashable, Any] | None = None, *, draws: int | None = 200
+    source: Any,
+    inputs: Mapping[Hashable, Any] | None = None,
+    *,
+    level: float | None = None,
+    errors: Any = "auto",
+    draws: int | None = 200,
+    data: Any = None,
 ) -> "Dynamics":
     """What the chain of a model or a fit implies: where it goes, how soon, and for how long.
 
     The inputs of the transitions and the start are held at the values in `inputs`, or else at
-    their centre. A Bayesian fit gives means and intervals over `draws` of its draws.
+    their means. A formula's terms follow their variables, and so does a column that the data shows
+    to be a function of those in `inputs`.
+
+    A fit has intervals at `level`, from so many `draws`: by default 95% for a point fit, from its
+    `errors` as in `Fit.intervals`, and 90% around a Bayesian fit's means. `errors=None` leaves them
+    out. A point fit that was saved without its `data` needs it again for them.
 
     >>> import seqppl as sp
     >>> moves = [[0.8, 0.15, 0.05], [0, 1, 0], [0, 0, 1]]
@@ -38,7 +53,7 @@ def dynamics(
     >>> sp.dynamics(loan).absorption("open").to_frame().round(3).to_dict("records")
     [{'repaid': 0.75, 'lost': 0.25}]
     """
-    return Dynamics(fitted(source, draws), inputs)
+    return Dynamics(Uncertainty(source, errors, level, data, "dynamics", draws), inputs)
 
 
 class Dynamics:
@@ -52,11 +67,12 @@ class Dynamics:
     begin a visit to it.
     """
 
-    def __init__(self, found: Fitted, inputs: Mapping[Hashable, Any] | None) -> None:
-        self._model, self._progress = found.model, found.progress
-        self._processes = edges_of(found, [inputs]).processes()
-        self._inputs, self._names = dict(inputs or {}), state_names(found.model)
-        self._continuous, self._unit = self._processes[0].continuous, time_name(found.model)
+    def __init__(self, uncertainty: Uncertainty, inputs: Mapping[Hashable, Any] | None) -> None:
+        self._uncertainty, self._model = uncertainty, uncertainty.found.model
+        self._scenario = Variables(chain_readers(self._model), uncertainty.data).scenario(inputs)
+        self._known: dict[int, _Chains] = {}
+        self._own, self._names = self._chains(uncertainty.found), state_names(self._model)
+        self._continuous, self._unit = self._own.processes[0].continuous, time_name(self._model)
 
     @property
     def states(self) -> list[Hashable]:
@@ -74,12 +90,13 @@ class Dynamics:
             times = checked_times("horizon", horizon, self._model)
         rows = starts.index if single else self._by_start_and_time(starts, times)
         values = self._each(
-            lambda x, own: _horizons.probabilities(x, own, times), starts, len(times)
+            lambda x, own: _horizons.probabilities(x, own, times).reshape(len(rows), -1),
+            starts,
+            len(times),
         )
         draw = (
             self._drawn("bars", "probability") if single else self._drawn("occupancy", self._unit)
         )
-        values = values.reshape(len(values), len(rows), -1)
         return Quantity(values, rows, names_index(self._names, "to"), draw)
 
     def time_to(self, states: Any = None, start: Any = None) -> Quantity:
@@ -88,9 +105,11 @@ class Dynamics:
         It is 0 from such a state, and infinite if there is any chance of never reaching one.
         """
         starts, targets = chosen_starts(start, self._names), self._targets(states)
-        values = self._each(lambda x, own: _limits.passage_time(x, own, targets), starts, 0)
+        values = self._each(
+            lambda x, own: _limits.passage_time(x, own, targets)[:, None], starts, 0
+        )
         draw = self._drawn("bars", f"{self._unit} to reach {self._listed(targets)}")
-        return Quantity(values[..., None], starts.index, pd.Index(["time"]), draw)
+        return Quantity(values, starts.index, pd.Index(["time"]), draw)
 
     def survival(self, horizon: Any = None, start: Any = None, *, until: Any = None) -> Quantity:
         """The probability of not yet having reached any state in `until`, at each horizon.
@@ -129,29 +148,38 @@ class Dynamics:
 
     def mean_stay(self) -> Quantity:
         """The expected length of one visit to each state. An absorbing state's is infinite."""
-        values = np.array([_limits.mean_stay(*x) for x in self._tracked()])
+        values = self._each(
+            lambda x, own: _limits.mean_stay(x, own)[:, None], chosen_starts(None, self._names), 0
+        )
         index, draw = (
             names_index(self._names, "state"),
             self._drawn("bars", f"{self._unit} a visit"),
         )
-        return Quantity(values[..., None], index, pd.Index(["mean_stay"]), draw)
+        return Quantity(values, index, pd.Index(["mean_stay"]), draw)
 
     def absorption(self, start: Any = None) -> Quantity:
         """The probability of ending in each absorbing state, or set of states that is never left.
 
         A set's column has a name such as "{calm, active}".
         """
-        starts, each = chosen_starts(start, self._names), []
-        for process, visits in self._tracked():
-            chances = _limits.absorption(process, starts.rows(process, visits))
-            found: dict[tuple[int, ...], Any] = {}
+        starts = chosen_starts(start, self._names)
+
+        def by_set(process: Process, rows: csr_array) -> dict[tuple[int, ...], Any]:
+            chances, found = _limits.absorption(process, rows), dict[tuple[int, ...], Any]()
             for states, column in zip(_limits.closed_sets(process), chances.T, strict=True):
                 # A class of substates that no start reaches may be of impossible histories.
                 if column.any() or len(process.state) == len(self._names):
                     found[states] = found.get(states, 0) + column
-            each.append(found)
-        sets, zeros = sorted(set().union(*each)), np.zeros(len(starts.index))
-        values = np.array([[found.get(x, zeros) for x in sets] for found in each]).mT
+            return found
+
+        def table(process: Process, rows: csr_array) -> Float[np.ndarray, "n C"]:
+            found = by_set(process, rows)
+            return np.transpose([found.get(x, np.zeros(rows.shape[0])) for x in sets])
+
+        sets = sorted(
+            {x for process, rows in self._own.some(starts) for x in by_set(process, rows)}
+        )
+        values = self._each(table, starts)
         names = [
             self._names[x[0]] if len(x) == 1 else f"{{{self._listed(list(x), ', ')}}}" for x in sets
         ]
@@ -171,6 +199,17 @@ class Dynamics:
         )
         return Quantity(values, starts.index, names_index(self._names, "state"), draw)
 
+    def hazard_ratios(self) -> Quantity:
+        """In continuous time, the factor by which one unit more of an input multiplies each rate.
+
+        There is a row for each possible transition, and a column for each column of the inputs.
+        """
+        places = hazard_places(self._model)
+        rows = [(self._names[i], self._names[j]) for i, j in places.transitions]
+        values = self._uncertainty.of(lambda x: np.array([places.ratios(y) for y in x.each()]))
+        index = pd.MultiIndex.from_tuples(rows, names=["from", "to"])
+        return Quantity(values, index, names_index(places.inputs, "input"), self._drawn("ratios"))
+
     def plot(self, ax: Any = None) -> Any:
         """Draw the probability of each state over time, from the model's own start."""
         return self.probabilities(start=Starts.initial()).plot(ax)
@@ -179,8 +218,8 @@ class Dynamics:
         facts = [counted(len(self._model.state_names), "state")]
         facts.append("continuous time" * self._continuous or "discrete time")
         facts += [f"in {self._unit}"] * (self._unit not in ("steps", "time"))
-        facts += [f"{name}={value!r}" for name, value in self._inputs.items()]
-        facts += [f"means of {len(self._processes):,} draws"] * (len(self._processes) > 1)
+        facts += filter(None, [self._scenario.held_in_words()])
+        facts += [f"means of {len(self._own.processes):,} draws"] * self._uncertainty.is_posterior
         lines = [f"Dynamics({', '.join(facts)})"]
         if len(self._names) <= _MOST_SHOWN:
             table = self.mean_stay().to_frame().assign(long_run=self.long_run().to_frame().iloc[0])
@@ -188,29 +227,33 @@ class Dynamics:
                 table["time_to_absorption"] = self.time_to().to_frame()["time"].to_numpy()
             lines.append(table.to_string(float_format="{:.5g}".format))
         methods = "probabilities, time_to, survival, total_stay, mean_stay, absorption, long_run"
+        methods += ", hazard_ratios" * bool(self._continuous and self._scenario.held)
         return "\n".join([*lines, f"Ask for {methods} or plot."])
 
-    @cached_property
-    def _visit_starts(self) -> list[csr_array]:
-        each = tracked(self._processes, "Reading the draws", self._progress)
-        return list(map(_limits.visit_starts, each))
+    def _chains(self, found: Fitted) -> "_Chains":
+        """Of the estimates or of their ensemble, which both live as long as this does."""
+        if id(found) not in self._known:
+            edges = edges_of(found, self._scenario.settings(), self._uncertainty.data)
+            self._known[id(found)] = _Chains(edges.processes(), found.progress)
+        return self._known[id(found)]
 
     @cached_property
     def _absorbing(self) -> Bool[np.ndarray, " K"]:
-        return np.all([_limits.absorbing_states(x) for x in self._processes], 0)
-
-    def _tracked(self) -> Iterable[tuple[Process, csr_array]]:
-        pairs = list(zip(self._processes, self._visit_starts, strict=True))
-        return tracked(pairs, "Deriving", self._progress)
+        return np.all([_limits.absorbing_states(x) for x in self._own.processes], 0)
 
     def _each(
         self, function: Callable[[Process, csr_array], np.ndarray], starts: Starts, times: int = 1
-    ) -> Float[np.ndarray, "D *shape"]:
+    ) -> Uncertain:
         """`function` under each draw. For every start, it gives so many `times` of each state."""
-        count = len(starts.index)
-        entries = 4 * len(self._processes) * count * times * len(self._names)
-        within_memory(f"A table for {counted(count, 'starting state')}", entries)
-        return np.array([function(x, starts.rows(x, visits)) for x, visits in self._tracked()])
+
+        def under_each(found: Fitted) -> Float[np.ndarray, "D *shape"]:
+            count, chains = len(starts.index), self._chains(found)
+            entries = 4 * found.count * count * times * len(self._names)
+            within_memory(f"A table for {counted(count, 'starting state')}", entries)
+            pairs = tracked(chains.with_visits, "Deriving", found.progress)
+            return np.array([function(x, starts.rows(x, visits)) for x, visits in pairs])
+
+        return self._uncertainty.of(under_each)
 
     def _targets(self, states: Any) -> Bool[np.ndarray, " K"]:
         if states is not None:
@@ -223,9 +266,7 @@ class Dynamics:
 
     def _settling_times(self, starts: Starts, targets: Any = None) -> Float[np.ndarray, " H"]:
         """Up to the median of a few draws' times."""
-        pairs = list(zip(self._processes, self._visit_starts, strict=True))
-        some = pairs[:: -(-len(pairs) // 9)]
-        each = [_horizons.settling_time(x, starts.rows(x, visits), targets) for x, visits in some]
+        each = [_horizons.settling_time(*x, targets) for x in self._own.some(starts)]
         return even_times(np.median(each), _POINTS, self._continuous)
 
     def _by_start_and_time(self, starts: Starts, times: np.ndarray) -> pd.MultiIndex:
@@ -244,3 +285,22 @@ class Dynamics:
             return getattr(_implied, picture)(ax, frame, band, self._names, *labels)
 
         return draw
+
+
+@dataclass(frozen=True)
+class _Chains:
+    """The process under each of some draws."""
+
+    processes: list[Process]
+    progress: bool
+
+    @cached_property
+    def with_visits(self) -> list[tuple[Process, csr_array]]:
+        """Each with the substates in which its visits begin."""
+        each = tracked(self.processes, "Reading the draws", self.progress)
+        return [(x, _limits.visit_starts(x)) for x in each]
+
+    def some(self, starts: Starts) -> list[tuple[Process, csr_array]]:
+        """A few, each with the `starts` over its substates."""
+        pairs = self.with_visits[:: -(-len(self.processes) // 9)]
+        return [(x, starts.rows(x, visits)) for x, visits in pairs]

@@ -1,6 +1,6 @@
 """From a model or a fit to its `Process` under each draw of the parameters."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,8 @@ from scipy.sparse import csr_array, diags_array
 
 from seqppl.chain._sparse import Sparse
 from seqppl.checks.implied._process import Process
-from seqppl.checks.implied._settings import Setting, input_row, shared_out
+from seqppl.checks.implied._settings import Setting, checked_setting, input_row, shared_out
+from seqppl.checks.implied._variables import Reader
 from seqppl.data._sequences import Sequences
 from seqppl.models._fitted import Fitted
 from seqppl.models._held import has_rates
@@ -41,7 +42,7 @@ class Edges:
 
     def processes(self) -> list[Process]:
         """One for each draw, at the first setting."""
-        return list(map(self._process, self.values[:, 0], self.initial[:, 0]))
+        return [self.process(draw, 0) for draw in range(len(self.values))]
 
     def between_states(self) -> Float[np.ndarray, "D n K K"]:
         """Summed over the substates of both states."""
@@ -52,7 +53,8 @@ class Edges:
         np.add.at(found := np.zeros(shape), places, self.values)
         return found
 
-    def _process(self, values: np.ndarray, initial: np.ndarray) -> Process:
+    def process(self, draw: int, setting: int) -> Process:
+        values, initial = self.values[draw, setting], self.initial[draw, setting]
         size, kept = len(self.state), values > 0
         matrix = csr_array((values[kept], (self.source[kept], self.target[kept])), (size, size))
         totals = matrix.sum(1)
@@ -76,14 +78,20 @@ def components_of(found: Fitted) -> list[Fitted]:
     return [Fitted(x.part, own and own.part, found.progress) for x, own in pairs] or [found]
 
 
+def chain_readers(model: Any, with_start: bool = True) -> list[Reader]:
+    """The inputs of the transitions and, `with_start`, of the start and a mixture's membership."""
+    models = [child.part for child in model.component_parts()]
+    parts = [x.transitions for x in models or [model]]
+    parts += [x.initial_part for x in [model, *models] if with_start]
+    driven = (part for part in parts if part.reads_inputs)
+    return [Reader(x.input_design, list(x.input_centre.values()) or None) for x in driven]
+
+
 def edges_of(
     found: Fitted, settings: Sequence[Setting | None], data: Sequences | None = None
 ) -> Edges:
     """An input that a setting leaves out is held at its centre, or else at its mean in `data`."""
-    for setting in settings:
-        if not isinstance(setting, Mapping | None):
-            raise TypeError(f"inputs must be a dict from names to values, got {setting!r:.60}.")
-    given: list[Setting] = [setting or {} for setting in settings]
+    given = list(map(checked_setting, settings))
     edges = (_of_mixture if found.model.component_parts() else _of_chain)(found, given, data)
     if not (np.isfinite(edges.values).all() and np.isfinite(edges.initial).all()):
         raise ValueError("The transitions are not finite at these values of the inputs.")

@@ -103,6 +103,16 @@ class FieldPredictors(Predicted):
         }
         return with_values(self.family, fields)
 
+    def field_inputs(self) -> dict[str, tuple[Any, Any]]:
+        """For each predicted field, its inputs and their columns' mean in a fit's data, if any."""
+        return {name: (line.design, line.centre) for name, line, _ in self._each()}
+
+    def field_at(self, name: str, columns: np.ndarray) -> np.ndarray:
+        """A predicted field `[n, K, ...]` at each row of its columns `[n, F]`, on the host."""
+        _, line, link = self._each()[self._names.index(name)]
+        x = np.expand_dims(columns, tuple(range(1, line.weight.ndim)))
+        return link.on_host(line.predictor(link, x))
+
     def scores_per_state(self) -> int:
         given = (x.intercept for x in self._lines if x.intercept is not None)
         return sum(x.size // len(x) for x in given) or 1

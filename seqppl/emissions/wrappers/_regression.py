@@ -141,6 +141,15 @@ class Regression(LinearPredictor, metaclass=_ByInputs):
         point = columns_at(self._design, regressors, self._centre)
         return replace(self, _centre=tuple(point))._at_centre()
 
+    def field_inputs(self) -> dict[str, tuple[Design, Any]]:
+        """For each predicted field, its inputs and their columns' mean in a fit's data, if any."""
+        return {self.absent_paths()[0]: (self._design, self._centre)}
+
+    def field_at(self, name: str, columns: Float[np.ndarray, "n F"]) -> Float[np.ndarray, "n K *D"]:
+        """The predicted field at each row of its columns, on the host."""
+        effect = np.einsum("...f,nf->n...", self.weight, columns)
+        return link_of(self.family).on_host(self.intercept + effect)
+
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared = super().declarations(data)
         if data is None:

@@ -1,5 +1,6 @@
 """The curvature of a point fit's objective at its optimum, and the scores of its sequences."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -134,7 +135,8 @@ def curvature_of(model: Model, arguments: FitArguments) -> Curvature:
     with jax.enable_x64():
         asked = arguments.data, arguments.fixed, arguments.priors
         given = arguments.tied, arguments.smoothing
-        task = _WholeTask(model, *asked, 0, False, False, (0, arguments.l2), *given)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The fit has warned.
+            task = _WholeTask(model, *asked, 0, False, False, (0, arguments.l2), *given)
         problem = task.first
         if problem.space.size > MOST_PARAMETERS:
             raise ValueError(

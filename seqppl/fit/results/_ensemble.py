@@ -126,7 +126,7 @@ class NormalDraws(Ensemble):
         if can_whiten(count, size):
             places = values.argsort(0, kind="stable").argsort(0)
             target = ndtri((places + 0.5) / count)
-            for _ in range(3):
+            for _ in range(6):
                 slopes = noise.T @ target / count
                 correlation = np.linalg.norm(slopes, axis=0)
                 component = np.sort(noise @ slopes / correlation.clip(1e-12), 0)

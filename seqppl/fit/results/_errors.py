@@ -15,15 +15,20 @@ _KNOWN: WeakKeyDictionary[Any, dict[str, NormalApproximation]] = WeakKeyDictiona
 """By fit and kind of error, so that a second table or picture takes no pass over the data."""
 
 
-def errors_of(fit: Any, errors: Any, data: Any, method: str) -> Any:
-    """A `NormalApproximation` or `BootstrapErrors`. `method` names the caller for a message."""
-    if isinstance(errors, Bootstrap):
-        return BootstrapErrors(errors, fit.model)
-    if not isinstance(errors, str) or errors not in ("hessian", "sandwich"):
+def require_known(errors: Any) -> None:
+    named = isinstance(errors, str) and errors in ("hessian", "sandwich")
+    if not (named or isinstance(errors, Bootstrap)):
         raise ValueError(
             'errors must be "hessian", "sandwich" or the result of sp.bootstrap(fit), got '
             f"{errors!r:.60}."
         )
+
+
+def errors_of(fit: Any, errors: Any, data: Any, method: str) -> Any:
+    """A `NormalApproximation` or `BootstrapErrors`. `method` names the caller for a message."""
+    require_known(errors)
+    if isinstance(errors, Bootstrap):
+        return BootstrapErrors(errors, fit.model)
     model, arguments, forth = as_fitted(fit, data, method)
     known = _KNOWN.setdefault(fit, {})
     if "hessian" not in known:
