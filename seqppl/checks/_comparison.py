@@ -131,6 +131,11 @@ def _require_alike_ends(models: dict[Hashable, Model], split: bool) -> None:
             "A model with final would learn that sequences end where they were cut. "
             "Give held_out other sequences instead of a share."
         )
+    if split and any(model.has_exact_times for model in models.values()):
+        raise ValueError(
+            "An entry that is timed exactly, such as a death, ends its sequence, so the fits would "
+            "see almost none. Give held_out other sequences instead of a share."
+        )
 
 
 def _beginnings(data: Sequences, share: Any) -> Sequences:

@@ -274,6 +274,12 @@ def test_the_contract_of_transitions(part):
             lambda: model_of(initial="stationary", rate=RATES * [0, 0, 1] * [[1], [0], [0]]),
             "more than one",
         ),
+        (
+            lambda: sp.checks.compare(
+                [MISREAD], sp.Sequences([STATES], times=[0, 1, 2]), held_out=0.5
+            ),
+            "would see almost none",
+        ),
         (lambda: MISREAD.simulate(5), "give simulate times="),
         (lambda: sp.transitions.Durations(sp.emissions.Poisson(), Continuous()), "count steps"),
     ],
