@@ -35,11 +35,13 @@ def compare(
 ) -> Comparison:
     """Fit each of `models`, a list or a dict, to `data`, and tabulate how well it does.
 
-    A list's rows are named by the number of states, if that tells them apart. `held_out` is other
-    data, or the share of each sequence's end to keep out of the fits and score given what came
-    before it. `options` go to `fitter`, which is `fit_em` or `fit_gradient`. For a model's own,
-    give a pair, as in `(model, {"tied": ties})`. All the models are fitted to and scored on
-    their `common_steps`.
+    A list's rows are named by the number of states, or of a mixture's components, if that tells
+    them apart. `held_out` is other data, or the share of each sequence's end to keep out of the
+    fits and score given what came before it.
+
+    `options` go to `fitter`, which is `fit_em` or `fit_gradient`. For a model's own, give a pair,
+    as in `(model, {"tied": ties})`. All the models are fitted to and scored on their
+    `common_steps`.
 
     >>> import seqppl as sp
     >>> models = [sp.HMM(k, sp.emissions.Poisson(), initial="stationary") for k in (1, 2, 3)]
@@ -79,9 +81,10 @@ def compare(
         if tests is not None:
             row["held_out"] = fit.model.log_likelihood(tests[name]) - split * fit.log_likelihood
         rows.append(row | {"status": fit.status})
-    counts = all(name == len(model.state_names) for name, model in named.items())
+    unit, sizes = _sizes(list(named.values()))
     frame = pd.DataFrame(
-        rows, pd.Index(list(named), name="states" if counts else "model", tupleize_cols=False)
+        rows,
+        pd.Index(list(named), name=unit if list(named) == sizes else "model", tupleize_cols=False),
     )
 
     def draw(ax: Any) -> Any:
@@ -111,11 +114,19 @@ def _named(models: Any) -> tuple[dict[Hashable, Model], dict[Hashable, dict[str,
         raise TypeError(
             "models must be a list or a dict of HMMs, or of other models of the observations."
         )
-    counts, descriptions = [len(x.state_names) for x in listed], [x.describe() for x in listed]
+    counts, descriptions = _sizes(listed)[1], [x.describe() for x in listed]
     numbered = [f"{i}: {text}" for i, text in enumerate(descriptions)]
     names = next(x for x in (counts, descriptions, numbered) if len(set(x)) == len(listed))
     keys = list(models if isinstance(models, Mapping) else names)
     return dict(zip(keys, listed, strict=True)), dict(zip(keys, options, strict=True))
+
+
+def _sizes(models: list[Model]) -> tuple[str, list[int]]:
+    """What to count, and how many each model has."""
+    components = [len(x.component_parts()) for x in models]
+    if all(components) and len(set(components)) == len(models):
+        return "components", components
+    return "states", [len(x.state_names) for x in models]
 
 
 def _require_alike_ends(models: dict[Hashable, Model], split: bool) -> None:

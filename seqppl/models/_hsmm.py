@@ -54,6 +54,12 @@ class HSMM(HMM):
         states = checked_states(states, dense=False)
         require_state_order(states, transition=transition, allowed=allowed)
         if columns := design_of("transition_inputs", transition_inputs).chosen:
+            if len(states) < 3:
+                raise ValueError(
+                    "transition_inputs drive the choice of the next state, and with fewer than "
+                    "three states there is none. To drive when a visit ends, give duration as "
+                    "emissions.Regression(family, inputs)."
+                )
             between: Matrix = Regression(
                 transition, transition_weight, inputs=columns, allowed=allowed
             )

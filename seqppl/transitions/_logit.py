@@ -11,7 +11,7 @@ from numpyro.distributions import Normal
 from scipy.special import softmax
 
 from seqppl.chain._numerics import matmul, normalise, safe_log
-from seqppl.data._design import shape_of
+from seqppl.data._design import Shape, shape_of
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Basis, Parameter, Values
 from seqppl.parameters._origins import FAR, Held, require_resolved
@@ -65,7 +65,7 @@ class Logit(StateDistribution):
         part = super().matched_to(data)
         if not self.reads_inputs or self.weight is not None:
             return part
-        spread = part.input_encoder.spread(data)
+        spread = part._spread(data)
         unit = tuple(spread.sd.tolist()) if self._has_network() else None
         return replace(
             part, input_encoder=InputEncoder(part.input_design, tuple(spread.mean.tolist()), unit)
@@ -81,7 +81,7 @@ class Logit(StateDistribution):
         driving.warn_if_dependent(names, held.penalties)
         if self.weight is None or self._has_network():
             return self
-        spread = self.input_encoder.spread(data)
+        spread = self._spread(data)
         gap = spread.mean - np.array(self.input_encoder.centre or 0)
         if (np.abs(gap) <= FAR * spread.sd).all():
             return self
@@ -109,7 +109,7 @@ class Logit(StateDistribution):
             return declared | {"weight": weight._replace(unused=self._reference_entries)}
         scale, basis = None, Basis(None, np.zeros(0), 1, None, None, "probs")
         if not self._has_network():
-            spread = self.input_encoder.spread(data)
+            spread = self._spread(data)
             moments = partial(self.input_encoder.moments, data, self._role != "transition")
             scale = np.broadcast_to(1 / spread.sd, self.weight.shape)
             basis = Basis(None, spread.mean, 1, spread.mixing, moments, "probs")
@@ -119,13 +119,17 @@ class Logit(StateDistribution):
     def default_priors(self, data: Sequences) -> Values:
         priors = super().default_priors(data)
         if self.reads_inputs:
-            sd = 1 if self._has_network() else 2.5 / self.input_encoder.spread(data).sd
+            sd = 1 if self._has_network() else 2.5 / self._spread(data).sd
             priors["weight"] = Normal(as_working_dtype(0), as_working_dtype(sd))
         return priors
 
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         names = range(self.weight.shape[-1]) if self._has_network() else self.input_names
         return super().axis_names() | ({f"{self._role}_input": tuple(names)} if names else {})
+
+    def _spread(self, data: Sequences) -> Shape:
+        """That of the inputs, which gives the centre, and the weights' scales and priors."""
+        return self.input_encoder.spread(data)
 
     def _has_network(self) -> bool:
         return False

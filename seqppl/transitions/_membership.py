@@ -6,10 +6,12 @@ from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from seqppl.data._choice import design_of
+from seqppl.data._design import Shape, shape_of
 from seqppl.data._sequences import Sequences
 from seqppl.parameters._declaration import Parameter, parameter
 from seqppl.parameters._given import checked, require_shape, summing_to_one
 from seqppl.transitions._initial import Initial
+from seqppl.transitions._inputs import InputEncoder
 
 
 class MembershipLogit(Initial):
@@ -37,3 +39,7 @@ class MembershipLogit(Initial):
     def declarations(self, data: Sequences | None = None) -> dict[str, Parameter]:
         declared = super().declarations(data)
         return {path: own._replace(potential="start") for path, own in declared.items()}
+
+    def _spread(self, data: Sequences) -> Shape:
+        """Of the first steps alone, so that each sequence counts once, whatever comes later."""
+        return shape_of(InputEncoder(self.input_design.resolved(data)).moments(data, True))

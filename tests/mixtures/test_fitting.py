@@ -92,6 +92,21 @@ def test_fixed_priors_ties_weights_and_chunks(study):
     assert_allclose(chunks.log_likelihood, twice.log_likelihood, atol=0.02)
 
 
+def test_the_centre_is_that_of_the_first_steps():
+    ages = [np.arange(first, 30.0)[:, None] for first in (15, 25)]
+    data = sp.Sequences([np.ones(len(x)) for x in ages], ages)
+    model = sp.MixtureOf(sp.HMM(2, Poisson()), 2, inputs=True).matched_to(data)
+    assert model.centre == {0: 20}
+    assert_allclose(model.initial_part.default_priors(data)["weight"].scale, 2.5 / 5)
+
+
+@pytest.mark.thorough
+def test_compare_counts_the_components(study):
+    models = [sp.MixtureOf(sp.HMM(2, Poisson()), count) for count in (1, 2)]
+    table = sp.checks.compare(models, study[1], restarts=1).to_frame()
+    assert (table.index.name, table["bic"].idxmin()) == ("components", 2)
+
+
 def switched(truth, task):
     """Four draws of one mixture: as it is, with other orders, and with both changed."""
     flipped = truth.reorder(["A.1", "A.0", "B.0", "B.1"])
