@@ -172,6 +172,9 @@ def test_a_fit_of_one_state_is_statsmodels_glm():
     assert_allclose([fit.log_likelihood, fit.aic], [peer.llf, peer.aic], atol=2e-3)
     row = fit.intervals().filter(like="f[T.b]", axis=0).iloc[0]
     assert_allclose(row.iloc[:2].astype(float), [peer.params["f[T.b]"], peer.bse["f[T.b]"]], 2e-2)
+    point = {"x": 0.5, "f": "b"}
+    expected = peer.predict(pd.DataFrame([point]))
+    assert_allclose(fit.model.emission.family_at(point).rate, expected, 5e-3)
 
 
 @pytest.mark.thorough
@@ -184,7 +187,8 @@ def test_chunks_and_a_checkpoint_give_the_same_fit(tmp_path):
         assert_allclose(fit.model.emission.weight, whole.model.emission.weight, atol=5e-3)
 
 
-@pytest.mark.parametrize("kind", [sp.CRF, thorough(sp.MEMM)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", [sp.CRF, sp.MEMM])
 def test_a_tagger(kind, tmp_path):
     def labelled(inputs, frame=FRAME):
         return data_of(frame, inputs, labels="label")

@@ -1,7 +1,7 @@
 """`Basis`: what a call in a formula, such as `poly(x, 2)`, makes of one variable."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import Any, ClassVar
 
 import jax
@@ -67,7 +67,7 @@ def require_whole(name: str, value: Any, least: int, most: int) -> None:
 
 
 def require_number(name: str, value: Any, positive: bool = False) -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(value)
+    is_number = type(value) in (int, float) and math.isfinite(value)
     if not is_number or (positive and value <= 0):
         raise ValueError(f"{name} must be a {'positive ' * positive}number, got {value!r}")
 

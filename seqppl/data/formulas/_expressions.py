@@ -61,7 +61,8 @@ def checked(node: ast.expr, depth: int = 0) -> Expression:
     def operation(function: str, *arguments: ast.expr) -> Operation:
         return Operation(function, tuple(_single(x, depth + 1) for x in arguments))
 
-    operators: dict[type, str] = ARITHMETIC | LOGIC
+    operators = ARITHMETIC | LOGIC
+    name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
     match node:
         case ast.Name() if not node.id.startswith("__"):
             return Variable(column_name(node))
@@ -77,7 +78,7 @@ def checked(node: ast.expr, depth: int = 0) -> Expression:
             return operation(operators[type(node.op)], node.left, node.right)
         case ast.Compare(ops=[test], comparators=[right]) if type(test) in operators:
             return operation(operators[type(test)], node.left, right)
-        case ast.Call() if (name := ast.unparse(node.func)) in BASES:
+        case ast.Call() if name in BASES:
             return _call(node, BASES[name], depth)
         case ast.Call(args=[inner], keywords=[]) if name == "I":
             return _single(inner, depth + 1)

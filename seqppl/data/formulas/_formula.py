@@ -111,7 +111,7 @@ class FormulaDesign(Design):
     # Learning.
 
     def _learned_from(self, data: Sequences) -> "FormulaDesign":
-        values, inputs, bases = self._values(data), inputs_of(data), {}
+        values, inputs, bases = self._values(data), inputs_of(data), dict[str, Basis]()
         for missing in self._of_variables().lacking(data):  # Stand-ins must not move the knots.
             if str(missing.name) in values and len(missing.rows) < data.layout.size:
                 numbers_of(values[str(missing.name)])[missing.rows] = np.nan

@@ -71,7 +71,7 @@ def _terms(formula: str) -> tuple[tuple[Factor, ...], ...]:
         _most_terms(DefaultFormulaParser().get_ast(text))
     except (AttributeError, MemoryError):  # As formulaic fails on "(]", and Python on deep nests.
         raise ValueError("its brackets do not match, or are nested too deeply") from None
-    terms: Any = [term.factors for term in Formula(text)]  # type: ignore[attr-defined, abstract]
+    terms: Any = [term.factors for term in Formula(text)]
     if not terms or [x.expr for x in terms[0]] != ["1"]:
         raise ValueError("the model has an intercept of its own, which a formula cannot remove")
     if max(map(len, terms)) > _MOST_FACTORS:
@@ -82,7 +82,7 @@ def _terms(formula: str) -> tuple[tuple[Factor, ...], ...]:
 
 def _without_quotes(formula: str) -> tuple[str, dict[str, str]]:
     """With a plain name in the place of each quoted one, and of each string."""
-    stem, names = "quoted", {}
+    stem, names = "quoted", dict[str, str]()
     while stem in formula:
         stem += "_"
 

@@ -49,7 +49,7 @@ def planned(terms: list[tuple[Factor, ...]], bases: Mapping[str, Basis]) -> Plan
     names: list[str] = []
     found, blocks, spanned = [], [], {frozenset[str]()}
     for factors in terms:
-        first, penalties = len(names), []
+        first, penalties = len(names), list[Penalty]()
         for block in _blocks([Coded(x, _basis_of(x, bases)) for x in factors], spanned):
             each = [x.names() for x in block]
             if len(names) + math.prod(map(len, each)) > MOST_COLUMNS:

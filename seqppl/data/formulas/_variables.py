@@ -13,7 +13,7 @@ from seqppl.data.formulas._basis import module_of
 from seqppl.data.formulas._levels import Text, as_number, level_name
 from seqppl.runtime._arguments import listing
 
-Values = dict[str, Any]
+Values = dict[Any, Any]
 """Each variable, as numbers `[N]` or as `Text`."""
 
 

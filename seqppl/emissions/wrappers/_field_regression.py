@@ -196,7 +196,7 @@ class FieldRegression(FieldPredictors):
     def _given_origins(self, observations: Origin, origins: list[Origin]) -> Self:
         first = first_field(self.family)[0]
         lines = tuple(
-            line.with_origins(origin, observations if name == first else None)
+            line.measured_from(origin, observations if name == first else None)
             for name, line, origin in zip(self._names, self._lines, origins, strict=True)
         )
         return replace(self, family=with_origin(self.family, observations), _lines=lines)
@@ -253,7 +253,7 @@ class FieldRegression(FieldPredictors):
         return priors
 
 
-def _by_field(argument: str, given: Any, fields: list[str]) -> dict[str, Any]:
+def _by_field(argument: str, given: Any, fields: list[str]) -> Any:
     """A gamma's or a Weibull's `concentration` may go by its usual name, "shape"."""
     if not isinstance(given, Mapping | None):
         raise TypeError(f"{argument} must be a dict by field, as inputs is, got {given!r:.60}.")

@@ -69,7 +69,8 @@ class Line(Part):
 
     def shaped_as(self, name: str, field: Any, states: int) -> Self:
         """With the shape of `field`, the value that it predicts."""
-        intercept, weight = self.intercept, self.weight
+        intercept: Any = self.intercept
+        weight = self.weight
         if intercept is not None:
             intercept = spread_to(f"emission.{name}.intercept", intercept, field.shape)
         if weight is not None:
@@ -104,7 +105,8 @@ class Line(Part):
         """What is subtracted from the columns before compiled code sees them."""
         return self._origin
 
-    def with_origins(self, columns: Origin, observations: Origin) -> Self:
+    def measured_from(self, columns: Origin, observations: Origin) -> Self:
+        """With these origins. Only the first field moves with that of the observations."""
         if observations and not columns:
             columns = (0.0,) * len(self.inputs)
         return replace(self, _origin=columns, _level=observations)

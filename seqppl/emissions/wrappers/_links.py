@@ -96,7 +96,8 @@ def link_of(family: Family, name: str | None = None) -> Link:
     """The link for one of the family's fields, by default the first."""
     name = name or first_field(family)[0]
     support = family.declarations()[name].constraint
-    lower, upper = (getattr(support, end, None) for end in ("lower_bound", "upper_bound"))
+    bounds: list[Any] = [getattr(support, end, None) for end in ("lower_bound", "upper_bound")]
+    lower, upper = bounds
     if support is constraints.simplex:
         return Link("softmax")
     if support is SHARPNESS:

@@ -111,7 +111,7 @@ class Regression(LinearPredictor, metaclass=_ByInputs):
         self.tied = tied_names(tied, ["intercept", "weight"])
         link_of(family)  # Refuses a field that no link suits.
 
-    @property  # type: ignore[misc]
+    @property
     def inputs(self) -> list[Hashable]:
         """The names along the last axis of `weight`."""
         return list(self.axis_names()["input"])
