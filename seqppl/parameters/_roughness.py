@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._numerics import matmul
@@ -25,6 +26,10 @@ class Quadratic(NamedTuple):
     lambdas: Float[Any, "*rows"]
     chosen: Bool[Any, "*rows"]
 
+    @property
+    def is_random_effect(self) -> bool:
+        return is_identity(self.root)
+
     def log_prior(self, weight: Float[Array, "*rows F"], hierarchical: bool) -> Float[Array, ""]:
         """Up to a constant. A `hierarchical` prior integrates each chosen λ over a gamma prior of
         shape 1/2, which leaves a multivariate Cauchy density."""
@@ -33,6 +38,11 @@ class Quadratic(NamedTuple):
             heavy = (1 + len(self.root)) * jnp.log1p(squares / PRIOR_SCALE**2)
             squares = jnp.where(self.chosen, heavy, squares)
         return -squares.sum() / 2
+
+
+def is_identity(matrix: Float[Any, "rank C"]) -> bool:
+    """Under such a penalty the weights are independent, with a standard deviation of 1 / √λ."""
+    return np.array_equal(matrix, np.eye(matrix.shape[1]))
 
 
 Roughness = Mapping[str, tuple[Quadratic, ...]]

@@ -178,7 +178,7 @@ def test_a_sampler_has_the_hierarchical_posterior(fitter, tmp_path):
     options = {"chains": 2} if fitter is sp.fit_nuts else {}
     fixed = ["emission.scale", "emission.intercept"]
     sp.save(fitter(model, sequences(rows), fixed=fixed, **QUIET, **options), tmp_path / "fit")
-    draws = sp.load(tmp_path / "fit").samples["emission.weight"].reshape(-1, 8)
+    draws = (fit := sp.load(tmp_path / "fit")).samples["emission.weight"].reshape(-1, 8)
 
     weak = np.ravel(sp.default_priors(model, sequences(rows))["emission.weight"].scale)[0]
     unit = weak / 2.5 * np.sqrt(7 / 64)
@@ -189,12 +189,15 @@ def test_a_sampler_has_the_hierarchical_posterior(fitter, tmp_path):
     posterior *= norm.pdf(means, 0, np.sqrt(variance + 1 / 15)).prod(1, keepdims=True)
     shrinkage = np.average(variance / (variance + 1 / 15), weights=posterior)
     assert draws.mean(0) @ means / (means @ means) == pytest.approx(shrinkage, abs=0.08)
+    median = lambdas[np.searchsorted(posterior.cumsum(), posterior.sum() / 2), 0]
+    assert fit.smooths["sd"].item() == pytest.approx(median**-0.5, rel=0.12)
+    assert "smooths and random effects" in repr(fit.summary())
     with pytest.raises(ValueError, match="has smooths or random effects"):
         sp.sample_prior(model, sequences(rows))
 
 
 @pytest.mark.thorough
-def test_ties_chunks_and_weights_give_the_same_lambda():
+def test_ties_and_chunks_give_the_same_lambda():
     plain = one_state("~ s(x)", "wave")
     model = sp.HMM(1, Regression(Gaussian(scale=0.5), "~ s(x)"))
     chunks = sp.Chunks([sequences(ROWS[:60], "wave"), sequences(ROWS[60:], "wave")])

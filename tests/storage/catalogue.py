@@ -25,7 +25,9 @@ import seqppl as sp
 from seqppl import emissions as em
 from seqppl import features, graphs, learners, losses, transitions
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from seqppl.fit.task._penalties import Smoothing
 from seqppl.parameters._blocks import Covariances
+from seqppl.parameters._roughness import Quadratic
 from seqppl.parameters._tied_covariances import with_tied_entries
 from tests.calibration import drifting
 from tests.fit.test_resume import CHUNKS, MODEL
@@ -204,6 +206,13 @@ def objects():
             Covariances(np.eye(2), np.ones((2, 2), bool), None, np.zeros(2), np.ones(2), None),
             np.eye(2, dtype=int),
         ),
+        "smooths": [  # As fits hold them, without the fits.
+            Smoothing({"own": [2, np.nan]}, {"own": (["a", "b"], np.eye(2))}).checked(),
+            Quadratic(np.arange(2), np.eye(2), np.ones(2), np.ones(2, bool)),
+            sp.IOHMM(2, em.Poisson(), transition_inputs="~ s(x, 3) + re(x)").matched_to(
+                sp.Sequences([[0, 1, 2]], [pd.DataFrame({"x": [0, 1, 3]})])
+            ),
+        ],
         "sticky HDP": sp.sample_prior(
             sp.HMM(2, em.Poisson(), transition=sp.transitions.StickyHDP(kappa=9)), COUNTS, draws=4
         ),
@@ -375,6 +384,7 @@ RESULTS = {
     "ties": lambda x: x.samples,
     "bootstrap": lambda x: x.to_frame(),
     "tied variances": lambda x: (x.start, x.leader),
+    "smooths": lambda x: (*x[:2], x[2].transitions.input_design.columns_at({"x": [1, 2]})),
     "sticky HDP": lambda x: x.samples,
     "filter": lambda x: (x.update(25), x.lagged, x.log_likelihood, x.steps),
     "lagged filter": lambda x: (x.update(0.2), x.log_likelihood),
@@ -432,7 +442,7 @@ FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
 FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
 FIRST_FORMAT["continuous"] = 6
 FIRST_FORMAT["mixture"] = 6
-FIRST_FORMAT |= dict.fromkeys(["ties", "tied variances", "sticky HDP", "bootstrap"], 6)
+FIRST_FORMAT |= dict.fromkeys(["ties", "tied variances", "sticky HDP", "bootstrap", "smooths"], 6)
 """For the objects that earlier fixtures lack."""
 
 

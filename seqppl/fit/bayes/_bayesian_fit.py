@@ -18,11 +18,13 @@ from seqppl.fit.bayes._new_groups import resampled
 from seqppl.fit.bayes._priors import prior_draws
 from seqppl.fit.bayes._replicates import simulated_data
 from seqppl.fit.bayes._reported import derived, reported, steady_states
+from seqppl.fit.bayes._smooths import posterior_smooths
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._ensemble import Ensemble, derived_frame
 from seqppl.fit.results._entries import GROUP
 from seqppl.fit.results._fingerprint import Fingerprint, fitted_data, is_same_data, size_of
 from seqppl.fit.results._relabelling import Relabelling
+from seqppl.fit.results._smooths import shown_smooths
 from seqppl.fit.results._summary import Summary
 from seqppl.fit.results._table import paper_table
 from seqppl.models._fitted import Fitted
@@ -68,6 +70,12 @@ class BayesianFit:
     def groups(self) -> list[Hashable]:
         """The groups that have parameters of their own."""
         return list(self._draws.groups)
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """The median `lambda` of each penalised term in each transition or state. A random effect
+        also has the median and the 90% interval of its standard deviation."""
+        return posterior_smooths(self._draws)
 
     def infer(
         self,
@@ -194,7 +202,9 @@ class BayesianFit:
             facts["pooled"] = f"{pooled}, over {len(self.groups)} groups; to_frame() has each"
         if len(shown) > 2000:  # Only the ends are printed, and formatting is slow.
             shown = pd.concat([shown[:1000], shown[-1000:]])
-        return Summary(facts, {"": shown.apply(_formatted, axis=1)}, table, self._notes)
+        tables = {"": shown.apply(_formatted, axis=1)}
+        tables |= shown_smooths(self.smooths) if self._draws.spec.terms else {}
+        return Summary(facts, tables, table, self._notes)
 
     def to_arviz(
         self, log_likelihood: str | None = "auto", *, predictive: Any = "auto", data: Any = None

@@ -31,7 +31,8 @@ class Specification:
     `symmetric` says that nothing tells the states apart, and `permutable` that they can be put in
     another order. `user_given` has the paths that were given a value or a prior. `sorted_by` says
     what decided the order of the states. If they were reordered later, `order` has each one's
-    fitted position, by which `start`, `space`, `pool` and `roughness` still go.
+    fitted position, by which `start`, `space`, `pool` and `roughness` still go. `terms` names the
+    penalties of `roughness`.
     """
 
     model: Model
@@ -47,6 +48,7 @@ class Specification:
     order: tuple[int, ...] | None = None
     permutable: bool = True
     roughness: Roughness | None = None
+    terms: dict[str, list[str]] | None = None
 
     def entries(self) -> int:
         return entries_of(self.start, self.pooled, len(self.groups))

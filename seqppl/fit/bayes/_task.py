@@ -104,6 +104,7 @@ class BayesianTask(Task):
             fixed=set(self.fixed),
             permutable=self.permutable,
             roughness=problem.roughness,
+            terms=self.smooths.terms() if self.smooths else None,
         )
 
     @cached_property

@@ -20,7 +20,7 @@ from seqppl.fit.results._errors import errors_of
 from seqppl.fit.results._fingerprint import Fingerprint, is_same_data, size_of
 from seqppl.fit.results._parameter_count import parameter_count
 from seqppl.fit.results._relabelling import Relabelling
-from seqppl.fit.results._smooths import Found, lambdas_of, smooths_table
+from seqppl.fit.results._smooths import Found, lambdas_of, shown_smooths, smooths_table
 from seqppl.fit.results._summary import Summary, parameter_tables
 from seqppl.fit.results._table import paper_table
 from seqppl.fit.task._centring import resolution_notes
@@ -105,10 +105,7 @@ class Fit:
             declared[path], values[path] = derived
         values = {path: x for path, x in values.items() if not declared[path].auxiliary}
         tables = parameter_tables(model, declared, values) | model.summary_tables()
-        if self._smooths:
-            tables["smooths and random effects"] = self.smooths.map("{:.4g}".format).replace(
-                "nan", ""
-            )
+        tables |= shown_smooths(self.smooths) if self._smooths else {}
         frame = entries(model, values, declared=declared).to_frame("value")
         return Summary(self._facts, tables, frame, self._notes)
 

@@ -16,6 +16,7 @@ from seqppl.models._model import Model
 from seqppl.parameters._blocks import untied
 from seqppl.parameters._joint import has_spare_states
 from seqppl.parameters._paths import values_of, with_values
+from seqppl.parameters._roughness import is_identity
 from seqppl.runtime._arguments import counted, listing
 
 _MOST_PARAMETERS = 2000
@@ -98,11 +99,12 @@ def _with_smooths(fit: Fit, task: Task, choice: Choice) -> Fit:
     """With the lambdas, and with effective degrees of freedom in place of the weights' number."""
     found: dict[str, dict[str, np.ndarray]] = {}
     for x in choice.smooths.each:
-        lambdas, is_random = (
-            x.by_row(choice.lambdas),
-            np.array_equal(x.root, np.eye(len(x.columns))),
+        lambdas = x.by_row(choice.lambdas)
+        sd = (
+            np.where(lambdas > 0, lambdas, np.nan) ** -0.5
+            if is_identity(x.root)
+            else np.nan * lambdas
         )
-        sd = np.where(lambdas > 0, lambdas, np.nan) ** -0.5 if is_random else np.nan * lambdas
         edf = len(x.columns) - x.by_row(choice.taken)
         found.setdefault(x.term, {})[x.path] = np.stack([lambdas, sd, edf], -1)
     count, fixed = len(choice.lambdas), int((~choice.smooths.chosen).sum())

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from seqppl.data._design import Penalty
 from seqppl.data._values import is_frame, to_pandas
 from seqppl.models._model import Model
+from seqppl.parameters._roughness import is_identity
 from seqppl.runtime._arguments import listing
 
 _ROUNDING = 1e-6  # Of a matrix's largest entry or eigenvalue, as in one that was printed.
@@ -43,7 +44,7 @@ def penalties_of(model: Model, smoothing: Smoothing) -> tuple[Penalty, ...]:
 
 def root_of(matrix: Float[np.ndarray, "C C"]) -> Float[np.ndarray, "rank C"]:
     """R with R'R = `matrix`, whose rows are orthogonal. What it leaves out is not penalised."""
-    if np.array_equal(matrix, np.eye(len(matrix))):
+    if is_identity(matrix):
         return matrix
     spectrum, axes = np.linalg.eigh(matrix)
     kept = spectrum > max(1e-10 * spectrum[-1], -2 * spectrum[0])

@@ -85,7 +85,7 @@ class Smooths:
                     usual.append(spread / unit)
                 groups[row] = places[keys[row]]
             self.each.append(Smooth(path, penalty.name, columns, root, groups, counts))
-        require_known(lambdas, {p: [x.term for x in own] for p, own in self.by_path().items()})
+        require_known(lambdas, self.terms())
         self.given, self.usual = np.array(given, float), np.array(usual, float)
         self._mixing = {path: self._whitening(path, declared[path]) for path in self._regressed()}
 
@@ -99,6 +99,9 @@ class Smooths:
 
     def by_path(self) -> dict[str, list[Smooth]]:
         return {x.path: [y for y in self.each if y.path == x.path] for x in self.each}
+
+    def terms(self) -> dict[str, list[str]]:
+        return {path: [x.term for x in own] for path, own in self.by_path().items()}
 
     def roughness(self) -> Roughness:
         """The penalties at the starting lambdas, for compiled code."""
@@ -159,7 +162,7 @@ class Smooths:
         """As if the inputs varied in every direction that is penalised."""
         moments = self._moments[path]()
         covariance = moments.covariance.copy()
-        for x in self.by_path()[path]:
+        for x in (x for x in self.by_path()[path] if x.by_row(self.start, 0).any()):
             block, axes = np.ix_(x.columns, x.columns), x.root.T / np.linalg.norm(x.root, axis=1)
             covariance[block] += axes @ axes.T * (covariance[block].diagonal().mean() or 1)
         return moments._replace(covariance=covariance, varies=covariance.diagonal() > 0)

@@ -73,8 +73,14 @@ SCHEMAS = [
         "Origin",
         "fit.bayes._draws:Specification",
         "model start space pool pooled groups symmetric told=user_given fixed basis=sorted_by "
-        "order permutable roughness",
-        defaults={"basis": None, "order": None, "permutable": True, "roughness": None},
+        "order permutable roughness terms",
+        defaults={
+            "basis": None,
+            "order": None,
+            "permutable": True,
+            "roughness": None,
+            "terms": None,
+        },
         check=lambda x: _check_order(x.model, x.order),
     ),
     Schema("Pool", "fit.bayes._pooling", "varying space pivots", defaults={"pivots": ()}),
