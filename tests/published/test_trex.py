@@ -66,23 +66,24 @@ def test_two_harmonics(trex):
     assert_allclose(fit.model.transition_weight[[0, 1], [1, 0]], weights, atol=0.01)
 
 
-def test_splines(trex, basis, reference_data):
-    """The published basis and penalty, and then our own cyclic P-spline, which has their knots."""
-    penalty = pd.read_csv(reference_data / "published" / "trex_penalty.csv")
-    options = OPTIONS | {"restarts": 1}
-    model = sp.IOHMM(2, EMISSION, transition_inputs=BASIS, initial=Initial(cycle=basis[BASIS]))
-    fit = sp.fit_gradient(model, trex, penalties={"hour": penalty}, **options)
-    assert_allclose(fit.smooths["lambda"], [0.111, 0.308], rtol=0.012)
-
-    lambdas = {"hour": [[0, 0.111], [0.308, 0]]}
-    given = sp.fit_gradient(model, trex, penalties={"hour": penalty}, lambdas=lambdas, **options)
-    assert_allclose(
-        [given.log_likelihood, -given.objective], [-25894.538, -25902.502], atol=2e-3, rtol=0
-    )
-    assert_allclose(curves(given.model, basis), CURVES, atol=1e-4)
-
+def test_our_own_cyclic_spline_has_the_published_curves(trex, basis):
     formula = "~ s(tod, period=24)"
     model = sp.IOHMM(2, EMISSION, transition_inputs=formula, initial=Initial(cycle=HOURS))
-    own = sp.fit_gradient(model, trex, **options)
-    assert_allclose(curves(own.model, basis), CURVES, atol=5e-4)
-    assert own.aic == pytest.approx(fit.aic, abs=0.01)
+    fit = sp.fit_gradient(model, trex, restarts=1, **OPTIONS)
+    assert fit.log_likelihood == pytest.approx(-25894.54, abs=0.02)
+    assert_allclose(curves(fit.model, basis), CURVES, atol=5e-4)
+
+
+@pytest.mark.thorough
+@pytest.mark.optimised
+def test_the_published_basis_and_penalty(trex, basis, reference_data):
+    penalty = pd.read_csv(reference_data / "published" / "trex_penalty.csv")
+    options = OPTIONS | {"penalties": {"hour": penalty}, "restarts": 1}
+    model = sp.IOHMM(2, EMISSION, transition_inputs=BASIS, initial=Initial(cycle=basis[BASIS]))
+    fit = sp.fit_gradient(model, trex, **options)
+    assert_allclose(fit.smooths["lambda"], [0.111, 0.308], rtol=0.012)
+
+    given = sp.fit_gradient(model, trex, lambdas={"hour": [[0, 0.111], [0.308, 0]]}, **options)
+    assert given.log_likelihood == pytest.approx(-25894.538, abs=2e-3)
+    assert given.objective == pytest.approx(25902.502, abs=2e-3)
+    assert_allclose(curves(given.model, basis), CURVES, atol=1e-4)
