@@ -105,7 +105,7 @@ def compare(
 def _named(models: Any) -> tuple[dict[Hashable, Model], dict[Hashable, dict[str, Any]]]:
     """By name, each model and its own options."""
     given = models.values() if isinstance(models, Mapping) else models
-    pairs = [
+    pairs: list[Any] = [
         x if isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], Mapping) else (x, {})
         for x in ([] if isinstance(models, Model) else given)
     ]

@@ -81,7 +81,7 @@ class TiedCovariances(Covariances):
         margin = 10 * len(eye) * precision.eps  # Rounding must leave the correlations valid.
 
         def residual(t: Array) -> Array:
-            return t * self._stretch(eye + t[self.group][..., None, None] * direction) - 1
+            return t * self._stretch(t[self.group][..., None, None] * direction + eye) - 1
 
         def halved(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
             t = (ends[0] + ends[1]) / 2
@@ -103,7 +103,7 @@ def with_tied_entries(block: Covariances, labels: Int[np.ndarray, "*K D D"]) -> 
     _, first, which = np.unique(keys, return_index=True, return_inverse=True)
     leader = first[which].reshape(shape)
 
-    def mean(x: np.ndarray) -> np.ndarray:
+    def mean(x: Tensor) -> np.ndarray:
         sums = np.bincount(leader.ravel(), np.broadcast_to(x, shape).ravel())
         return sums[leader] / np.bincount(leader.ravel())[leader]
 
