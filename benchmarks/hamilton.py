@@ -2,9 +2,9 @@
 
 Each library goes from the 135 values of `published/gnp.csv` in SEQPPL_DATA to the maximum of the
 likelihood, with two regimes and four lags. Each chooses its own starts. statsmodels makes one run,
-as by default. We make one in the first row, and our default of ten in the second. Neither computes
-standard errors. Each fit gets a new process, in which nothing has been compiled. The run fails
-unless all reach the published maximum.
+as by default. We make one in the first row, and our default search of ten in the second. Neither
+computes standard errors. Each fit gets a new process, in which nothing has been compiled. The run
+fails unless all reach the published maximum.
 """
 
 import os
@@ -45,10 +45,10 @@ def main():
     times = "statsmodels ms", "warm ms", "ratio", "statsmodels cold s", "cold s"
     table("our starts", "log-likelihood", "statsmodels'", *times)
     other, first, later = isolated(theirs, growth)
-    for restarts in (1, 10):
+    for restarts in (1, None):
         found, cold, warm = isolated(ours, growth, restarts)
         figures = map(figure, (1000 * later, 1000 * warm, later / warm, first, cold))
-        row(restarts, f"{found:.4f}", f"{other:.4f}", *figures)
+        row(restarts or "default", f"{found:.4f}", f"{other:.4f}", *figures)
         np.testing.assert_allclose([found, other], PUBLISHED, atol=1e-3, rtol=0)
 
 

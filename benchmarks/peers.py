@@ -88,7 +88,7 @@ class Seqppl:
 
     def restarts(self):
         model = self.sp.HMM(len(self.model.states), self.sp.emissions.Gaussian())
-        settings = {"restarts": RESTARTS, "tol": TOLERANCE, "progress": False}
+        settings = {"restarts": RESTARTS, "moves": 0, "tol": TOLERANCE, "progress": False}
         return self.sp.fit_em(model, self.data, **settings).log_likelihood
 
 

@@ -198,10 +198,13 @@ def spread_of(rows: Rows) -> Spread:
 
 def standardised(points: Float[np.ndarray, "*n F"]) -> Float[np.ndarray, "*n F"]:
     """Each column with a mean of 0 and an sd of 1, and with 0 for what is missing."""
-    known = np.ma.masked_invalid(points.reshape(-1, points.shape[-1]))
-    centred = known - known.mean(0)
-    unit = known.std(0) + 1e-12 * np.abs(known).max(0)  # So that mere rounding is not magnified.
-    return (centred / np.ma.where(unit > 0, unit, 1)).filled(0).reshape(points.shape)
+    flat = points.reshape(-1, points.shape[-1])
+    seen = np.isfinite(flat)
+    known, count = np.where(seen, flat, 0), np.maximum(seen.sum(0), 1)
+    centred = np.where(seen, known - known.sum(0) / count, 0)
+    least = 1e-12 * np.abs(known).max(0, initial=0)  # So that mere rounding is not magnified.
+    unit = np.sqrt((centred**2).sum(0) / count) + least
+    return (centred / np.where(unit > 0, unit, 1)).reshape(points.shape)
 
 
 def _is_shared(x: Any) -> bool:

@@ -75,14 +75,12 @@ def guess_emission(
         return guess(_by_time(data, picked, groups, states))
     # A subclass's own key may need values that are not given, and both must be of one kind.
     key = Emission.sort_key if is_overridden(emission, "sort_key") else type(emission).sort_key
-    guessed, given = key(with_values(emission, first := guess(groups))), key(emission)
-    if guessed is None:
+    first, given = guess(groups), key(emission)
+    # Masks and priors may want any order of the states, so the later attempts try several.
+    if (given is None and attempt >= 2) or (guessed := key(with_values(emission, first))) is None:
         return first
     rank = guessed.argsort().argsort()
-    if given is not None:
-        return guess(given.argsort()[rank][groups])
-    # Masks and priors may want any order of the states, so the later attempts try several.
-    return guess(rank[groups] if attempt < 2 else groups)
+    return guess((rank if given is None else given.argsort()[rank])[groups])
 
 
 def starting_values(emission: Emission, start: Start) -> Values:

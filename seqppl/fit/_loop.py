@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqppl.fit._rival import FIRST_VERDICT, Rival
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.task._data_parts import OneBatch, Parts
 from seqppl.fit.task._problem import Problem
@@ -21,9 +22,11 @@ from seqppl.parameters._precision import is_traced
 from seqppl.runtime._compiled import compiled, is_slow_to_compile
 from seqppl.runtime._devices import is_hopeful, on_cpu
 
-RUNNING, CONVERGED, DIVERGED = np.arange(3, dtype=np.int32)
-_STATUS_NAMES = ("max_iter", "converged", "diverged")
+RUNNING, CONVERGED, DIVERGED, ABANDONED = np.arange(4, dtype=np.int32)
+_STATUS_NAMES = ("max_iter", "converged", "diverged", "abandoned")
 _MAX_STEPS_PER_CALL = 64  # Between calls the host shows progress and notices an interrupt.
+_FEWEST_STEPS_PER_CALL = 4  # A run that has a rival is judged after so many, or more if tiny.
+_SCORES_PER_VERDICT = 2**13
 BRIEF_FIT = 2**10  # With fewer numbers, a fit's time is Python's, however its steps are compiled.
 
 Status = Int[Array, ""]
@@ -32,10 +35,11 @@ Step = Callable[[Any, Problem, Any], tuple[Any, Float[Array, ""], Status]]
 
 
 class Progress(NamedTuple):
-    """Where a run's progress is kept, and where it is shown."""
+    """Where a run's progress is kept, where it is shown, and any `rival` that it has to beat."""
 
     checkpointer: Checkpointer
     bar: Any
+    rival: Rival | None = None
 
 
 class Hopeful(NamedTuple):
@@ -64,29 +68,40 @@ def iterate(
     state: Any,
     limit: int,
     progress: Progress,
+    objectives: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> tuple[Any, Float[np.ndarray, " n"], str]:
     """Returns the last state, the record of each step that did not diverge, and the status.
 
     Where one of `steps` diverges, the next takes over. Without `parts`, the data is the problem's.
+    `objectives` turns the records into the objective after each step. Given that, a run that
+    cannot catch up with its rival is abandoned.
     """
+    rival, history = objectives and progress.rival, progress.checkpointer.records.get("steps", [])
+    scores = problem.batch.steps.real.size * problem.model.num_chain_states()
 
     def take(step: Step, state: Any, remaining: int) -> tuple[Any, np.ndarray, int]:
         if parts is not None:
             state, record, status = step(parts, problem, state)
             return state, np.array([record], float), int(status)
-        scores = problem.batch.steps.real.size * problem.model.num_chain_states()
         affordable = max((2**27 if on_cpu() else 2**32) // scores, 1)
         count = min(remaining, affordable, _MAX_STEPS_PER_CALL)
+        if rival:
+            unjudged = FIRST_VERDICT - (limit - remaining)
+            count = min(count, max(_SCORES_PER_VERDICT // scores, _FEWEST_STEPS_PER_CALL, unjudged))
         state, *results = _compiled_steps(step, problem, state, count)
         records, done, status = jax.device_get(results)
         return state, records[:done].astype(float), int(status)
 
     def advance(carry: tuple, done: int) -> tuple[tuple, Records]:
+        nonlocal history
         state, failures, _ = carry
         state, records, status = take(steps[failures], state, limit - done)
         if status == DIVERGED:
             records, failures = records[:-1], failures + 1
             status = int(RUNNING) if failures < len(steps) else status
+        if rival and objectives and status == RUNNING:
+            history = np.append(history[:done], records)
+            status = int(ABANDONED) if rival.is_out_of_reach(objectives(history)) else status
         return (state, failures, status), {"steps": records}
 
     (state, _, status), records = progress.checkpointer.loop(

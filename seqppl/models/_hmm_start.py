@@ -16,6 +16,7 @@ from seqppl.data._labels import label_constraints
 from seqppl.data._sequences import Sequences
 from seqppl.emissions import Categorical, Ordinal
 from seqppl.emissions._starts import guess_emission
+from seqppl.emissions._starts import starting_values as emission_values
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import Held
@@ -40,19 +41,8 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
         given = values_of(model.emission)
         if all(value is not None for value in given.values()):
             return given
-        labels = label_constraints(model.state_names, data)
-        order = model.transitions.left_to_right, _is_one_way(model.transitions.between_visits())
-        guess = guess_emission(
-            model.emission,
-            count,
-            data,
-            labels,
-            start.attempt,
-            start.rng,
-            *order,
-            start.rows,
-            start.in_use,
-        )
+        shared_out = start.weights is not None
+        guess = emission_values(model.emission, start) if shared_out else _guessed(model, start)
         return {name: guess[name] if x is None else x for name, x in given.items()}
 
     def guess_path() -> Int[np.ndarray, " N"]:
@@ -66,7 +56,7 @@ def hmm_start(model: Any, start: Start, build: Build) -> Values:
     values: Values = {}
     for child in model._chain_parts():
         own = starting_values(
-            child.part, dataclasses.replace(start, rows=None, guess_path=guess_path)
+            child.part, dataclasses.replace(start, rows=None, weights=None, guess_path=guess_path)
         )
         values |= child.outward(own)
     return values | prefixed("emission", emission())
@@ -98,6 +88,14 @@ def at_origins_for_fit(model: Any, data: Sequences, held: Held) -> Any:
         own = held._replace(fixed=fixed, priors=priors, tied=tied)
         parts.append(child.part.with_origins_for_fit(data, own))
     return replace(model, emission=emission, transitions=parts[0], initial_part=parts[1])
+
+
+def _guessed(model: Any, start: Start) -> Values:
+    """The emission's values, from a new way to share the rows out among the states."""
+    labels = label_constraints(model.state_names, start.data)
+    order = model.transitions.left_to_right, _is_one_way(model.transitions.between_visits())
+    known = start.states, start.data, labels, start.attempt, start.rng
+    return guess_emission(model.emission, *known, *order, start.rows, start.in_use)
 
 
 def _is_one_way(part: Transitions) -> bool:

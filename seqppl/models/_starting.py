@@ -19,14 +19,19 @@ from seqppl.runtime._arguments import listing
 
 
 def started(
-    model: Any, data: Sequences, attempt: int, rng: np.random.Generator, rows: Any = None
+    model: Any,
+    data: Sequences,
+    attempt: int,
+    rng: np.random.Generator,
+    rows: Any = None,
+    weights: Any = None,
 ) -> Any:
     """The model with a starting value for each parameter that has none.
 
-    With `rows`, an HMM's emission starts from only those.
+    With `rows`, an HMM's emission starts from only those, and with `weights` from those shares.
     """
-    start, given = Start(len(model.state_names), data, rng, attempt, rows), values_of(model)
-    others = None
+    start = Start(len(model.state_names), data, rng, attempt, rows, weights)
+    given, others = values_of(model), None
     if model._fitted_columns is not None:
         observations, inputs, *_ = rows_of(model, data)
         start = dataclasses.replace(start, observations=observations, inputs=inputs)

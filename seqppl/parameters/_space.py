@@ -228,6 +228,8 @@ def space_of(
 
 def _centred_priors(model: Any, priors: Mapping[str, Distribution]) -> dict[str, Distribution]:
     """Each moves as far as the origins move its parameter."""
+    if not priors:
+        return {}
     moved, zeros = dict(priors), {p: np.zeros(x.shape) for p, x in values_of(model).items()}
     for path, shift in centred(model, zeros).items():
         if path in priors and shift.any():

@@ -1,7 +1,7 @@
 """`BayesianTask`: a fit's arguments with a prior on everything, and where its chains start."""
 
 from collections.abc import Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -17,7 +17,8 @@ from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.results._entries import GROUP, SPREAD
-from seqppl.fit.results._fit import EMPTY, Run, best_run, occupancy_of
+from seqppl.fit.results._fit import EMPTY, Run, occupancy_of
+from seqppl.fit.search._search import Effort, Search
 from seqppl.fit.task._arguments import require_prior
 from seqppl.fit.task._axes import may_emit
 from seqppl.fit.task._components import Components
@@ -38,6 +39,7 @@ from seqppl.runtime._arguments import listing
 from seqppl.runtime._devices import several_processes
 from seqppl.runtime._progress import progress_bar
 
+_ITERATIONS, _TOL = 100, 1e-5  # Of a run of EM towards a chain's start.
 _NEARLY = 2.0  # A run within so many nats of the best may start a chain.
 
 
@@ -156,13 +158,14 @@ class BayesianTask(Task):
             return [self.first_target] * count
         if has_spare_states(self.model):  # Each start has another number of states in use.
             starts = max(starts, len(self.model.state_names))
-        each, targets = min(self.restarts(None), starts), []
-        with progress_bar("Finding starts", None, " iterations", progress) as bar:
+        effort, targets = Effort.of(self, min(self.restarts(None), starts), None, _TOL), []
+        short = partial(run_em, self, max_iter=_ITERATIONS, tol=_TOL)
+        with progress_bar(label := "Finding starts", None, " iterations", progress) as bar:
             for chain in range(count):
                 # A user's parameter may have its maximum likelihood at infinity, as a logit does.
-                fresh = self.starts(each, self._custom_priors())
-                runs = [run_em(self, x, Progress(Checkpointer(), bar), 100, 1e-5) for x in fresh]
-                best = best_run(self, runs)
+                search = Search(self, effort, short, Progress(Checkpointer(), bar), label)
+                search.explore(default_priors=self._custom_priors())
+                best, runs = search.best, search.runs
                 rivals = [best] + [
                     run
                     for run in runs

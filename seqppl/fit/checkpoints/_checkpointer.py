@@ -53,6 +53,11 @@ class Checkpointer:
         self._write()
 
     @property
+    def records(self) -> Records:
+        """Those of the steps that the present loop is known to have taken."""
+        return self._current.records
+
+    @property
     def done(self) -> int:
         """The steps that the present loop is known to have taken."""
         return _length(self._current.records)

@@ -47,7 +47,9 @@ def run_em(task: Task, problem: Problem, progress: Progress, max_iter: int, tol:
     start = State(model, model, zero, occupancy, np.False_, curvature, log_scales)  # type: ignore[arg-type]
     # There is one more pass than iterations, since the last only measures what is returned.
     steps = hopeful_first([Partial(em_step, plan, tol) for plan in plans], parts, problem)
-    state, gains, status = iterate(steps, parts, problem, start, max_iter + 1, progress)
+    state, gains, status = iterate(
+        steps, parts, problem, start, max_iter + 1, progress, lambda gains: -np.cumsum(gains)
+    )
     if not len(gains):
         task.explain_impossible(problem)
     log_likelihood = float(np.asarray(state.log_scales).sum(dtype=float))

@@ -7,7 +7,8 @@ from typing import Any
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
-from seqppl.fit.results._fit import Fit, best_of, finish
+from seqppl.fit.results._fit import Fit, finish
+from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
 from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._task import Task
@@ -25,6 +26,7 @@ def fit_em(
     lambdas: Any = None,
     penalties: Any = None,
     restarts: int | None = None,
+    moves: int | None = None,
     max_iter: int = 1000,
     tol: float = 1e-7,
     seed: int = 0,
@@ -45,9 +47,13 @@ def fit_em(
     array with one for each transition or state. `penalties` adds terms of your own. It maps a name
     to a penalty matrix, as a frame whose columns are named as the inputs are.
 
-    The best of `restarts` starts is returned: by default 10, or 1 if the emission is given or
-    every step is labelled. A run stops when the gain per observation falls below `tol`; with 0 it
-    takes exactly `max_iter` iterations. `data` may be `Chunks`.
+    The fit makes `restarts` fresh starts: by default 10, or 1 if the emission is given or every
+    step is labelled. It abandons those that cannot catch up with the best. If they disagree, it
+    tries to improve the best by merging two states and splitting another. `moves` sets the number
+    of such tries, and with 0 every start runs to its end.
+
+    A run stops when the gain per observation falls below `tol`; with 0 it takes exactly `max_iter`
+    iterations. `data` may be `Chunks`.
 
     An interrupted fit goes on with `resume`. `checkpoint` names a file that keeps the progress, so
     that the same call goes on from there in another process.
@@ -64,12 +70,12 @@ def fit_em(
     smoothing = Smoothing(lambdas, penalties)
     task = Task(model, data, fixed, priors, seed, progress=progress, tied=tied, smoothing=smoothing)
     require_smoothable(task)
-    starts = task.restarts(restarts)
+    effort = Effort.of(task, restarts, moves, tol)
 
     def work(checkpointer: Checkpointer) -> Fit:
         run = partial(run_em, task, max_iter=max_iter, tol=tol)
-        best, runs = best_of(task, "EM", starts, progress, checkpointer, run)
+        best, runs = best_of(task, "EM", effort, progress, checkpointer, run)
         plain = partial(finish, task, "EM", warn_of_cap=tol > 0)
         return finish_smoothed(task, best, runs, plain, data, max_iter, progress, checkpointer)
 
-    return task.checkpointed(work, checkpoint, "EM", starts, max_iter, tol)
+    return task.checkpointed(work, checkpoint, "EM", effort.asked, max_iter, tol)

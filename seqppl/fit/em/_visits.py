@@ -9,7 +9,7 @@ from seqppl.data._chunks import Chunks
 from seqppl.data._labels import without_labels
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
-from seqppl.fit.results._fit import best_of
+from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
 from seqppl.parameters._fixed import fixed_masks
@@ -30,9 +30,9 @@ def with_room(model: Any, data: Any, fixed: Any, priors: Any, progress: bool) ->
         own = data if labelled else _unlabelled(model, data)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # The real fit warns.
             task = Task(simpler, own, fixed, priors, 0, False, progress)
-        starts = min(task.restarts(None), _STARTS)
+        effort = Effort(min(task.restarts(None), _STARTS))
         run = partial(run_em, task, max_iter=100, tol=1e-5)
-        best = best_of(task, "Measuring visits", starts, progress, Checkpointer(), run)[0].model
+        best = best_of(task, "Measuring visits", effort, progress, Checkpointer(), run)[0].model
         return task.summed(partial(measure, best))
 
     sized = model.sized_for_fit(

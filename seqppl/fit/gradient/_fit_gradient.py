@@ -13,12 +13,14 @@ from seqppl.decisions._decision import Loss
 from seqppl.fit._lbfgs import MAX_STEP, pseudo_gradient
 from seqppl.fit._loop import Progress
 from seqppl.fit._objective import penalty_of, require_gradient
+from seqppl.fit._rival import Rival
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.gradient._criteria import Criterion, criteria, is_likelihood
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
 from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
-from seqppl.fit.results._fit import Fit, Run, best_of, finish
+from seqppl.fit.results._fit import Fit, Run, finish
+from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
 from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._problem import Problem, model_at
@@ -52,6 +54,7 @@ def fit_gradient(
     l2: float | None = None,
     batch_size: int | None = None,
     restarts: int | None = None,
+    moves: int | None = None,
     max_iter: int = 1000,
     tol: float | None = None,
     seed: int = 0,
@@ -110,7 +113,7 @@ def fit_gradient(
         lbfgs = Lbfgs(penalty, tol, None if weighted else MAX_STEP)  # Weights may be of any size.
         method = Optax(penalty, tol, settings) if settings.optimizer else lbfgs
         end = method.run(task, problem, max_iter, shown)
-        return _as_run(task, criterion, problem, method, end)
+        return _as_run(task, criterion, problem, method, end, shown.rival)
 
     def run(criterion: Criterion, problem: Problem, shown: Progress) -> Run:
         """Under L1, runs with ever sharper corners may have to lead up to the real one."""
@@ -129,26 +132,27 @@ def fit_gradient(
             problem = task.problem(with_values(task.model, values_of(start)))
         return minimise(task, criterion, problem, shown)
 
-    starts = task.restarts(restarts)
+    effort = Effort.of(task, restarts, moves, tol)
     require_gradient(task, task.first, task.declared)
 
     def work(checkpointer: Checkpointer) -> Fit:
         first, last = partial(run, stages[0]), stages[-1]
-        best, runs = best_of(task, "Gradient", starts, progress, checkpointer, first)
-        for earlier, criterion in enumerate(stages[1:], starts):
+        best, runs = best_of(task, "Gradient", effort, progress, checkpointer, first)
+        searched, once = len(runs), Effort(1)
+        for earlier, criterion in enumerate(stages[1:], searched):
             if len(checkpointer.finished) < earlier:  # The fit was ended in an earlier stage.
                 checkpointer = Checkpointer()
                 checkpointer.halted = True
-            label, later = f"Stage {earlier - starts + 2} of {len(stages)}", partial(run, criterion)
-            start = with_values(task.model, values_of(best.model))
-            best, runs = best_of(task, label, 1, progress, checkpointer, later, start, earlier)
+            label = f"Stage {earlier - searched + 2} of {len(stages)}"
+            later, start = partial(run, criterion), with_values(task.model, values_of(best.model))
+            best, runs = best_of(task, label, once, progress, checkpointer, later, start, earlier)
         own = {"l1": l1 * weighted, "l2": l2, "trained_for": last.description}
         plain = partial(finish, task, name, warn_of_cap=tol > 0, **own)
         return finish_smoothed(
             task, best, runs, plain, data, max_iter, progress, checkpointer, l2, ordinary
         )
 
-    asked = starts, max_iter, tol, l1, l2, batch_size, optimizer
+    asked = effort.asked, max_iter, tol, l1, l2, batch_size, optimizer
     return task.checkpointed(work, checkpoint, name if ordinary else (name, objective), *asked)
 
 
@@ -197,10 +201,20 @@ def _continuation_widths(task: Task, l1: float) -> list[float]:
 
 
 def _as_run(
-    task: Task, criterion: Criterion, problem: Problem, method: Lbfgs | Optax, end: End
+    task: Task,
+    criterion: Criterion,
+    problem: Problem,
+    method: Lbfgs | Optax,
+    end: End,
+    rival: Rival | None,
 ) -> Run:
     if not np.isfinite(end.loss):
         task.explain_impossible(problem)
+    objective = float(end.loss) * task.size
+    if rival and criterion.misfit is None and objective >= rival.objective:
+        # Nothing reads the model of a run that has lost, so its last passes are saved.
+        history = np.append(end.losses * task.size, objective)
+        return Run(task.model, float(end.regulariser) - objective, history, "abandoned", None)
     slope = np.abs(np.asarray(pseudo_gradient(end.u, end.grad, method.penalty.l1_slopes))).max()
     noisy = isinstance(method, Optax) and method.settings.batch_size
     stalled = end.status == "converged" and slope > (_STEEP_WITH_MINIBATCHES if noisy else _STEEP)

@@ -32,6 +32,7 @@ from seqppl.runtime._compiled import compiled
 
 _PATIENCE = 10  # A run has converged after this many small gains in a row.
 _MAX_REFUSALS = 20
+_FEW_PARAMETERS = 2**10
 
 
 class End(NamedTuple):
@@ -56,11 +57,16 @@ class Lbfgs(NamedTuple):
         u = np.asarray(start_of(problem))
         start = Search.starting_at(u, Curvature.unknown(len(u))), as_working_dtype(0), np.int32(0)
         # The start stays on the host, so that its history takes no memory while the data's pass
-        # is being compiled.
-        step, problem = jax.device_put((self, problem))
+        # is being compiled. So does a small problem, which the few calls of its run copy sooner.
+        step, is_small = self, task.parts is None and len(u) < _FEW_PARAMETERS
+        if not is_small:
+            step, problem = jax.device_put((self, problem))
         # The first step only evaluates the start.
         steps = hopeful_first([step], task.parts, problem)
-        state, losses, status = iterate(steps, task.parts, problem, start, max_iter + 1, progress)
+        objectives = None if problem.criterion else partial(np.multiply, task.size)
+        state, losses, status = iterate(
+            steps, task.parts, problem, start, max_iter + 1, progress, objectives
+        )
         search, regulariser, _ = state
         return End(search.u, search.value, search.grad, regulariser, losses[1:-1], status)
 

@@ -1,6 +1,5 @@
 """`Fit`: the best of several runs of EM or of an optimiser."""
 
-import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,8 +10,6 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from seqppl.data._sequences import Sequences
-from seqppl.fit._loop import Progress
-from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.results._curvature import FitArguments
 from seqppl.fit.results._ensemble import checked_level
 from seqppl.fit.results._entries import entries
@@ -24,7 +21,6 @@ from seqppl.fit.results._smooths import Found, lambdas_of, shown_smooths, smooth
 from seqppl.fit.results._summary import Summary, parameter_tables
 from seqppl.fit.results._table import paper_table
 from seqppl.fit.task._centring import resolution_notes
-from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._spare import LEAST_STEPS, price_of_states, spare_last
 from seqppl.fit.task._task import Task
@@ -32,10 +28,9 @@ from seqppl.models._inference import with_times
 from seqppl.models._model import Model
 from seqppl.models._rows import observed_rows, outcomes
 from seqppl.parameters._joint import has_spare_states
-from seqppl.parameters._paths import prefixed, under, values_of, with_values
+from seqppl.parameters._paths import values_of
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, listing, warn
-from seqppl.runtime._progress import progress_bar
 
 EMPTY = 0.01  # A state that explains fewer steps than this is empty.
 _MOST_NOTES = 12  # More states than this with one fault share a note.
@@ -200,79 +195,56 @@ class Fit:
 
 
 class Run(NamedTuple):
-    """`occupancy` is the expected number of steps in each state, where the fitter has it."""
+    """`occupancy` is the expected number of steps in each state, where the fitter has it.
+
+    A run that was beaten by its rival has the status "abandoned". `is_move` says that it began
+    from a split-and-merge move, and not from a fresh start.
+    """
 
     model: Model
     log_likelihood: float
     history: Float[np.ndarray, " iterations"]
     status: str
     occupancy: Float[np.ndarray, " K"] | None
+    is_move: bool = False
 
 
-def best_of(
-    task: Task,
-    label: str,
-    count: int,
-    progress: bool,
-    checkpointer: Checkpointer,
-    run: Callable[[Problem, Progress], Run],
-    start: Model | None = None,
-    earlier: int = 0,
-) -> tuple[Run, list[Run]]:
-    """The best of `count` runs, and all of them. Those that are checkpointed do not run again.
-
-    A later stage of a fit has one run, from `start`, and follows so many `earlier` runs.
-    """
-    runs: list[Run] = []
-    with task.placed(), progress_bar(label, None, " iterations", progress) as bar:
-        for i, problem in enumerate(task.starts(count) if start is None else [task.problem(start)]):
-            bar.set_description_str(f"{label}, start {i + 1} of {count}", refresh=False)
-            if earlier + i < len(checkpointer.finished):
-                runs.append(_from_record(task, checkpointer.finished[earlier + i]))
-            elif checkpointer.halted:
-                if checkpointer.done or not runs:
-                    runs.append(run(problem, Progress(checkpointer, bar)))
-                break
-            else:
-                runs.append(run(problem, Progress(checkpointer, bar)))
-                checkpointer.finish(_as_record(task, runs[-1]))
-            best = max(run.log_likelihood for run in runs)
-            bar.set_postfix_str(f"best log-likelihood {best:.3f}", refresh=False)
-    return best_run(task, runs), runs
+def rank_of(task: Task, run: Run) -> tuple[bool, float]:
+    """The lowest is best. A state that has collapsed onto a point or two scores highly and means
+    nothing, so that comes before the objective."""
+    level, collapsed = run.history[-1], task.collapsed_states(run.model)
+    if has_spare_states(run.model):
+        occupancy = occupancy_of(task, run)
+        level += price_of_states(task, occupancy >= LEAST_STEPS)
+        collapsed &= occupancy > EMPTY
+    if not collapsed.any():
+        return False, level
+    if (emission := run.model.node_emission()) is None:
+        enough = outcomes(run.model, task.data).shape[1] + 2
+    else:
+        enough = emission.min_effective_observations()
+    return bool((occupancy_of(task, run) < enough)[collapsed].any()), level
 
 
-def _as_record(task: Task, run: Run) -> Records:
-    """With the state of the random numbers, on which the later starts depend."""
-    own = run._asdict() | {"model": None, "rng": json.dumps(task.rng.bit_generator.state)}
-    own |= prefixed("model", values_of(task.original.expanded(run.model)))
-    return {name: np.asarray(x) for name, x in own.items() if x is not None}
+def margin_of(task: Task) -> float:
+    """Runs whose objectives differ by less have found the same optimum."""
+    return 0.01 + 1e-5 * task.size
 
 
-def _from_record(task: Task, kept: Records) -> Run:
-    task.rng.bit_generator.state = json.loads(str(kept["rng"]))
-    model = with_values(task.model, task.original.narrowed(under("model", kept)))
-    level = float(kept["log_likelihood"])
-    return Run(model, level, kept["history"], str(kept["status"]), kept.get("occupancy"))
+def agreeing(task: Task, best: Run, runs: list[Run]) -> int:
+    """How many of `runs` ended at the optimum of `best`."""
+    return sum(abs(run.history[-1] - best.history[-1]) < margin_of(task) for run in runs)
 
 
-def best_run(task: Task, runs: list[Run]) -> Run:
-    """A state that has collapsed onto a point or two scores highly and means nothing."""
-
-    def rank(run: Run) -> tuple[bool, float]:
-        level, collapsed = run.history[-1], task.collapsed_states(run.model)
-        if has_spare_states(run.model):
-            occupancy = occupancy_of(task, run)
-            level += price_of_states(task, occupancy >= LEAST_STEPS)
-            collapsed &= occupancy > EMPTY
-        if not collapsed.any():
-            return False, level
-        if (emission := run.model.node_emission()) is None:
-            enough = outcomes(run.model, task.data).shape[1] + 2
-        else:
-            enough = emission.min_effective_observations()
-        return bool((occupancy_of(task, run) < enough)[collapsed].any()), level
-
-    return min(runs, key=rank) if len(runs) > 1 else runs[0]
+def _search_in_words(task: Task, best: Run, runs: list[Run]) -> str:
+    if len(runs) == 1:
+        return ""
+    starts = [run for run in runs if not run.is_move]
+    found, moves = agreeing(task, best, starts), len(runs) - len(starts)
+    words = f"; {found} of {counted(len(starts), 'start')} found this optimum"
+    if not moves:
+        return words
+    return f"{words}, and {counted(moves, 'move')} " + ("no better" if found else "led to it")
 
 
 def finish(
@@ -309,12 +281,11 @@ def finish(
         warn(note)
     free, objective = parameter_count(task), float(best.history[-1])
     aic, bic = (price * free - 2 * best.log_likelihood for price in (2, math.log(task.size)))
-    agreed = sum(abs(run.history[-1] - objective) < 0.01 + 1e-5 * task.size for run in runs)
     facts = {
         "model": task.model.describe(),
         "data": task.chunked.describe() if task.chunked else size_of(task.data),
         "fit": f"{method}, {best.status} after {counted(len(best.history), 'iteration')}"
-        + (f"; {agreed} of {len(runs)} starts found this optimum" if len(runs) > 1 else ""),
+        + _search_in_words(task, best, runs),
         "log-likelihood": f"{best.log_likelihood:.3f}",
         "AIC, BIC": f"{aic:.2f}, {bic:.2f} ({counted(free, 'free parameter')})",
     }
