@@ -98,7 +98,7 @@ class Sequences:
         self._times: pd.Series | None = None
         self._groups = None if groups is None else checked_groups(groups, len(self))
         self._rows: np.ndarray | None = None
-        self._cache: dict[Hashable, Any] = {}
+        self._cache: dict[Any, Any] = {}
         if "observations" in given:
             self._observations, self._channels = _entries.join_observations(given["observations"])
             self._levels = levels_of(given["observations"])
@@ -242,7 +242,7 @@ class Sequences:
         if self._warning:
             warn(self._warning)
             self._warning = None
-        elif self._refusal and not self._timed and not any(x == OWN_TIMES for x, _ in self._cache):
+        elif self._refusal and not self._timed and OWN_TIMES not in (x[0] for x in self._cache):
             warn(f"These arrays are the rows as they stand, and not even steps. {self._refusal}")
 
     def _row_order(self) -> Int[np.ndarray, " N"]:

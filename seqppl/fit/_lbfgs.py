@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqppl.chain._numerics import matmul
 from seqppl.parameters._precision import as_working_dtype
-from seqppl.runtime._devices import is_hopeful
+from seqppl.runtime._devices import fast_path_only
 
 Vector = Float[Array, " n"]
 
@@ -110,7 +110,7 @@ def advance(
     finite = jnp.isfinite(value) & jnp.isfinite(grad).all()
     accepted = first | (finite & (gain >= _ARMIJO * jnp.maximum(predicted, 0)))
 
-    if is_hopeful.value:  # NaN then says that the whole step must be taken again, with more care.
+    if fast_path_only.value:  # NaN then says that the step must be retaken by the full program.
         accepted |= jnp.isnan(value)
         old = old._replace(trial=jnp.where(jnp.isnan(value), value, old.trial))
 

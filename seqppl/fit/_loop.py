@@ -20,7 +20,7 @@ from seqppl.fit.task._data_parts import OneBatch, Parts
 from seqppl.fit.task._problem import Problem
 from seqppl.parameters._precision import is_traced
 from seqppl.runtime._compiled import compiled, is_slow_to_compile
-from seqppl.runtime._devices import is_hopeful, on_cpu
+from seqppl.runtime._devices import fast_path_only, on_cpu
 
 RUNNING, CONVERGED, DIVERGED, ABANDONED = np.arange(4, dtype=np.int32)
 _STATUS_NAMES = ("max_iter", "converged", "diverged", "abandoned")
@@ -42,23 +42,23 @@ class Progress(NamedTuple):
     rival: Rival | None = None
 
 
-class Hopeful(NamedTuple):
+class FastPathStep(NamedTuple):
     """A step that leaves its model's rare cases uncompiled. At one of them, it diverges."""
 
     step: Step
 
     def __call__(self, data: Any, problem: Problem, old: Any) -> tuple[Any, Array, Status]:
-        with is_hopeful(True):
+        with fast_path_only(True):
             new, record, status = self.step(data, problem, old)
         numbers = jnp.concatenate([x.ravel() for x in jax.tree.leaves(new)])
         failed = (status == DIVERGED) | jnp.isnan(numbers).any()
         return select(failed, old, new), record, jnp.where(failed, DIVERGED, status)
 
 
-def hopeful_first(steps: Sequence[Step], parts: Parts | None, problem: Problem) -> Sequence[Step]:
+def fast_path_first(steps: Sequence[Step], parts: Parts | None, problem: Problem) -> Sequence[Step]:
     """For steps that search by `_lbfgs.advance`, if the model's rare cases are slow to compile."""
     pays = parts is None and is_slow_to_compile(jax.tree.structure(problem.model))
-    return [Hopeful(steps[0]), *steps] if pays else steps  # type: ignore[list-item]
+    return [FastPathStep(steps[0]), *steps] if pays else steps  # type: ignore[list-item]
 
 
 def iterate(

@@ -149,7 +149,7 @@ def _shares_every_symbol(emission: Any, exact: tuple[int, ...]) -> bool:
     """Whether it has a table of symbols, none of which rules out all the states but `exact`."""
     if not isinstance(emission, Categorical):
         return isinstance(emission, Ordinal)
-    return emission.probs is None or np.delete(emission.probs, exact, 0).any(0).all()
+    return emission.probs is None or bool(np.delete(emission.probs, exact, 0).any(0).all())
 
 
 def _row_by_row(data: Sequences) -> Sequences:

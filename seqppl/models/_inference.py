@@ -13,7 +13,7 @@ from seqppl.models._starting import require_values
 from seqppl.parameters._precision import compiled_form, is_traced
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
-from seqppl.runtime._devices import is_hopeful
+from seqppl.runtime._devices import fast_path_only
 from seqppl.runtime._progress import counting
 
 
@@ -106,8 +106,8 @@ def log_likelihood_given_first(model: Any, data: Any) -> float:
 def likelihood_and_occupancy(model: Any, data: Sequences) -> tuple[float, np.ndarray]:
     """For a model of the observations, also each state's expected number of observed steps."""
     chains = chains_of(model, data, True)
-    for hopeful in (True, False):  # As in a fit, the rare cases are compiled only if they occur.
-        with is_hopeful(hopeful):
+    for fast in (True, False):  # As in a fit, the rare cases are compiled only if they occur.
+        with fast_path_only(fast):
             ((_, ((marginals,), (terms,))),) = chains.run(_queries.marginals)
         if np.isfinite(terms).all():
             break

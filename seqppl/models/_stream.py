@@ -171,8 +171,8 @@ class ModelStream(Stream):
         try:
             now = _parts_of(source.model, reading, inputs)
             rows, times = [self.held or now, now], [self.time if self.held else time, time]
-            held, new = np.eye(2, dtype=bool)
-            roles = StepRoles(held & (not self.steps), held & (self.steps > 0), new)
+            old, new = np.eye(2, dtype=bool)
+            roles = StepRoles(old & (not self.steps), old & (self.steps > 0), new)
             data = source.model.as_sequences(_as_steps(rows, times)._with(_roles=roles))
             if not self.steps and source.draws is None:
                 source = Fitted(source.model.with_origins(data))

@@ -15,7 +15,7 @@ _FEW_SCORES, _FEW_PARAMETERS = 2**16, 2**12
 time_scan = jax.make_user_context("auto")
 chosen_devices = jax.make_user_context(())
 is_brief = jax.make_user_context(False)  # Whether compiling far outlasts running.
-is_hopeful = jax.make_user_context(False)  # Whether a rare case may give NaN, and go uncompiled.
+fast_path_only = jax.make_user_context(False)  # If set, rare cases go uncompiled, and give NaN.
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from seqppl.runtime._devices import chosen_devices, is_hopeful, time_scan
+from seqppl.runtime._devices import chosen_devices, fast_path_only, time_scan
 from seqppl.runtime._machine import CORES, require_unforked
 
 _SETTINGS: list[tuple[Any, Callable[[], Any]]] = [
@@ -19,7 +19,7 @@ _SETTINGS: list[tuple[Any, Callable[[], Any]]] = [
     (jax.transfer_guard, partial(getattr, jax.config, "jax_transfer_guard")),
     *(
         (x, partial(getattr, x, "value"))
-        for x in (time_scan, chosen_devices, is_hopeful, *vars(jax).values())
+        for x in (time_scan, chosen_devices, fast_path_only, *vars(jax).values())
         if isinstance(x, type(time_scan) | type(jax.enable_x64))
     ),
 ]

@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float
 from scipy.special import pdtrc
 
 from seqppl.chain._numerics import FEW_STATES, matmul, normalise, safe_log, unanimous
-from seqppl.runtime._devices import is_hopeful
+from seqppl.runtime._devices import fast_path_only
 
 Rates = Float[Array, "K K #n"]
 Gaps = Float[Array, " n"]
@@ -77,7 +77,7 @@ def _block(rates: Rates, elapsed: Gaps, log: bool) -> Matrices:
         return jnp.where(resolved, found, logs if log else jnp.exp(logs))
 
     suffices = (((series >= least) | ~reachable) & (halvings == 0)).all()
-    if is_hopeful.value:
+    if fast_path_only.value:
         return plainly(series) + jnp.where(suffices, 0, jnp.nan)
     return lax.cond(unanimous(suffices), plainly, with_care, series, rates, elapsed)
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from seqppl.chain._numerics import sum_steps
 from seqppl.fit._lbfgs import Curvature
-from seqppl.fit._loop import RUNNING, Progress, Status, hopeful_first, iterate, select, status_of
+from seqppl.fit._loop import RUNNING, Progress, Status, fast_path_first, iterate, select, status_of
 from seqppl.fit.em._numerical import Q
 from seqppl.fit.em._plan import plan_of
 from seqppl.fit.em._steps import Plan, Sums, e_step, m_step
@@ -46,7 +46,7 @@ def run_em(task: Task, problem: Problem, progress: Progress, max_iter: int, tol:
     log_scales = np.zeros(()) if parts else np.zeros(problem.batch.steps.real.shape, zero.dtype)
     start = State(model, model, zero, occupancy, np.False_, curvature, log_scales)  # type: ignore[arg-type]
     # There is one more pass than iterations, since the last only measures what is returned.
-    steps = hopeful_first([Partial(em_step, plan, tol) for plan in plans], parts, problem)
+    steps = fast_path_first([Partial(em_step, plan, tol) for plan in plans], parts, problem)
     state, gains, status = iterate(
         steps, parts, problem, start, max_iter + 1, progress, lambda gains: -np.cumsum(gains)
     )

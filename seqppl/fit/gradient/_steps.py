@@ -16,7 +16,7 @@ from seqppl.fit._loop import (
     RUNNING,
     Progress,
     Status,
-    hopeful_first,
+    fast_path_first,
     iterate,
     select,
     status_of,
@@ -62,7 +62,7 @@ class Lbfgs(NamedTuple):
         if not is_small:
             step, problem = jax.device_put((self, problem))
         # The first step only evaluates the start.
-        steps = hopeful_first([step], task.parts, problem)
+        steps = fast_path_first([step], task.parts, problem)
         objectives = None if problem.criterion else partial(np.multiply, task.size)
         state, losses, status = iterate(
             steps, task.parts, problem, start, max_iter + 1, progress, objectives
