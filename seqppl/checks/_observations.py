@@ -125,10 +125,8 @@ def emission_fit(
     data = with_bounds_drawn(found, data, seed)
     d, name, values = observed_channel(emission, data, channel)
     seen, width = ~np.isnan(values), len(data_columns(emission, data))
-    n, rng = (
-        int(np.clip(_REPLICATES // len(values), 1, 4096)),
-        generator(seed),
-    )
+    # They are drawn in batches of a power of two, so any other number would waste some.
+    n, rng = 2 ** int(np.log2(np.clip(_REPLICATES // len(values), 1, 4096))), generator(seed)
     paths, drawn = _queries.pooled_samples(found.chains(data), _queries.replicates, n, rng, width)
     if d in emission.circular_channels():
         scale = "linear"

@@ -10,7 +10,7 @@ from matplotlib.patches import Circle
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from seqppl.drawing._regimes import BESIDE, colour, legend, literal, or_new
+from seqppl.drawing._regimes import colour, legend, literal, or_new
 
 MOST_NAMES = 12
 _POLAR = 80  # Tracks beyond this latitude that go a good way round are seen from above the pole.
@@ -61,7 +61,7 @@ def tracks(
     for i, label in labels.items():
         _name_track(ax, points[track == i], points, label)
     if 0 < len(lines) <= MOST_NAMES:
-        legend(ax, lines, **BESIDE)
+        legend(ax, lines, loc="best" if len(points) <= _MOST_DOTS else "upper right")
     return ax
 
 

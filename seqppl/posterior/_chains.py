@@ -88,9 +88,8 @@ class PackedChains:
             if size == 1 and seeds is None:
                 lanes = self._run_one(query, settings, model, shared)
             else:
-                lanes = _run(
-                    query, settings, size > 1, model, self.batch, seed, shared, self.groups
-                )
+                run = _run_sooner if getattr(query, "slow_to_compile", False) else _run
+                lanes = run(query, settings, size > 1, model, self.batch, seed, shared, self.groups)
             rows = jax.tree.map(partial(self.layout.unpack, lead=int(size > 1)), lanes)
             return _pick(rows, slice(len(chunk)) if size > 1 else None)
 
@@ -182,4 +181,5 @@ def _query(
 
 _run = compiled(_query, (0, 1, 2))
 _run_once = compiled(_query, (0, 1, 2), brief_below=2**12)
+_run_sooner = compiled(_query, (0, 1, 2), sooner=True)
 _run_tile = compiled(_query, (0, 1, 2), one_core=True)

@@ -78,6 +78,9 @@ def replicates(model: Any, batch: Any, seed: Seed, n: int) -> tuple[tuple[Array,
     return (paths, _emitted(model, batch, blank, cases, seed)), scales
 
 
+replicates.slow_to_compile = True  # type: ignore[attr-defined]
+
+
 def _emitted(
     model: Any, batch: Batch, given: Observed, paths: Array, seed: Seed
 ) -> Float[Array, "T n D B"]:

@@ -54,7 +54,8 @@ class compiled:
     With `one_core`, XLA does not share a call out among the cores, as each of them has its own.
     A call with fewer numbers than `brief_below` is so brief that it gets the program which
     compiles soonest, and not the one which runs fastest. The bound is higher if the class of a part
-    among the arguments says that it is `slow_to_compile`.
+    among the arguments says that it is `slow_to_compile`. With `sooner`, a modest call is only
+    lightly optimised, which suits a program of many small loops, as random samplers are.
 
     A call goes to `jax.jit` itself where it is being traced, where it spans several devices, and
     where it involves the user's own code.
@@ -67,18 +68,19 @@ class compiled:
         donate_argnums: int | tuple[int, ...] = (),
         one_core: bool = False,
         brief_below: int = 0,
+        sooner: bool = False,
     ) -> None:
         update_wrapper(self, function)
         self._function, self._one_core, self._brief_below = function, one_core, brief_below
         self._static = tuple(np.atleast_1d(static_argnums).tolist())
         self._donated = tuple(np.atleast_1d(donate_argnums).tolist())
-        self._lock = threading.RLock()
+        self._sooner, self._lock = sooner, threading.RLock()
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
         return self if owner is None else MethodType(self, owner)
 
     def __reduce__(self) -> tuple:
-        options = self._static, self._donated, self._one_core, self._brief_below
+        options = self._static, self._donated, self._one_core, self._brief_below, self._sooner
         return compiled, (self._function, *options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -144,6 +146,8 @@ class compiled:
 
     def _haste(self, call: Call, size: int) -> dict[str, Any]:
         """The options that trade a program's speed for that of compiling it."""
+        if self._sooner and size < _MODEST:
+            return _SOONER
         if not is_slow_to_compile(call.structure):
             return _SOONEST if size < self._brief_below else {}
         if size < 8 * self._brief_below:
