@@ -120,6 +120,10 @@ def test_shares_and_stays_have_their_closed_forms():
     assert_allclose(periodic.to_frame()["probability"], last_day.ravel(), atol=1e-4)
     assert np.abs(last_day.ravel() - shares["probability"]).max() > 0.2
     assert len(periodic.plot().lines) == len(stays.plot().lines) == 2
+    days = sp.Sequences.from_frame(
+        FRAME.assign(id=FRAME.index // 24), observations="y", inputs=["hour", "sin", "cos"], by="id"
+    )
+    assert_allclose(checks.periodic_shares(model, days, "hour").to_frame(), periodic.to_frame())
     with pytest.raises(ValueError, match="in one cycle"):
         checks.periodic_shares(driven(["x"], [1]), DATA, "x")
 

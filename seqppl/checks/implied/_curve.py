@@ -84,7 +84,8 @@ class Along:
         following, order = dict(usual.index.tolist()), [0]
         while len(order) <= len(found) and following.get(order[-1], 0):
             order.append(following[order[-1]])
-        closes = following.get(order[-1]) == 0 and len(order) == len(found) > 1
+        # If each sequence is one cycle, the step from its end to its start is never seen.
+        closes = following.get(order[-1], 0) == 0 and 1 < len(order) == len(found) <= len(steps)
         if not closes or usual.sum() < 0.9 * len(steps):
             raise ValueError(
                 f"The data does not step through the values of {name!r} in one cycle. Give its "

@@ -1,6 +1,7 @@
 """Long-run shares and mean stays under many draws and settings, in batches where they are small."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -45,8 +46,9 @@ def mean_stays(edges: Edges, progress: bool) -> Float[np.ndarray, "D n K"]:
     if len(edges.state) > edges.state[-1] + 1:
         return _one_by_one(edges, lambda x: _limits.mean_stay(x, _limits.visit_starts(x)), progress)
     leaving, total = np.zeros((2, *edges.initial.shape))
-    np.add.at(total, (..., edges.source), edges.values)
-    np.add.at(leaving, (..., edges.source), edges.values * (edges.source != edges.target))
+    sources: Any = ..., edges.source
+    np.add.at(total, sources, edges.values)
+    np.add.at(leaving, sources, edges.values * (edges.source != edges.target))
     stays = np.full(total.shape, np.inf)
     return np.divide(1 if edges.continuous else total, leaving, out=stays, where=leaving > 0)
 
@@ -64,11 +66,12 @@ def _dense(edges: Edges, progress: bool) -> Iterator[tuple[Matrices, np.ndarray]
     """For a few draws at a time: the matrices `[d, n, S, S]`, and the starts `[d, n, S]`."""
     (draws, count), size = edges.values.shape[:2], len(edges.state)
     within_memory(f"A cycle of {count:,} steps among {size:,} substates", 8 * count * size**2)
+    places: Any = ..., edges.source, edges.target
     each = max(_CHUNK // (count * size**2), 1)
     for first in tracked(range(0, draws, each), "Deriving", progress):
         values, initial = edges.values[first : first + each], edges.initial[first : first + each]
         matrices = np.zeros((*values.shape[:2], size, size))
-        np.add.at(matrices, (..., edges.source, edges.target), values)
+        np.add.at(matrices, places, values)
         if not edges.continuous:  # Values that were fitted in float32 do not quite sum to 1.
             matrices += np.eye(size) * ~matrices.any(-1, keepdims=True)
             matrices /= matrices.sum(-1, keepdims=True)
@@ -90,7 +93,7 @@ def _stationary(matrices: Matrices, initial: Float[np.ndarray, "*batch S"]) -> n
     for members in (np.flatnonzero(classes == c) for c in range(classes.max() + 1)):
         share = starts[:, members].sum(1, keepdims=True) if classes.max() else 1
         laws[:, members] = share * _by_elimination(flat[:, members[:, None], members])
-    for i in np.flatnonzero(~alike | ~np.isfinite(laws).all(1)):
+    for i in np.flatnonzero(~alike | ~np.isfinite(laws).all(1)).tolist():
         laws[i] = _long_run(process(i))
     return laws.reshape(initial.shape)
 

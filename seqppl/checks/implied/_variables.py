@@ -50,7 +50,9 @@ class Variables:
     """The inputs of some `readers`, and how they go together in `data`, if there is any."""
 
     def __init__(self, readers: Sequence[Reader], data: Sequences | None) -> None:
-        self._data, self._table, self._usual = data, {}, {}
+        self._data = data
+        self._table: dict[Hashable, np.ndarray] = {}
+        self._usual: dict[Hashable, Any] = {}
         if data is not None:
             readers = [x._replace(design=x.design.resolved(data)) for x in readers]
         self._designs = [x.design for x in readers]

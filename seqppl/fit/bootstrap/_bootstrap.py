@@ -82,7 +82,7 @@ def _aligned(model: Model, arguments: FitArguments, each: list[Values], show: bo
 
 def _obeys(moved: Model, model: Model, arguments: FitArguments) -> bool:
     """Whether a permuted replicate still has the model's structure, fixed values and ties."""
-    if jax.tree.structure(moved) != jax.tree.structure(model):
+    if jax.tree.structure(moved) != jax.tree.structure(model):  # type: ignore[operator]
         return False
     new, old, tied = values_of(moved), values_of(model), arguments.tied or {}
     possible = [path for path, own in model.declarations().items() if not own.penalised]

@@ -91,7 +91,7 @@ class Curvature:
         data = self.task.data
         weights = np.ones(len(data)) if data._weights is None else np.asarray(data._weights, float)
         weights = weights * (data.lengths > 0)
-        _require_sequences(np.count_nonzero(weights))
+        _require_sequences(int(np.count_nonzero(weights)))
         scores, penalties = self._scores()
         scores = np.where(weights > 0, scores, 0)
         scores -= (scores @ weights / weights.sum())[:, None]

@@ -112,8 +112,8 @@ class NormalDraws(Ensemble):
         at_bound, elsewhere = unknown[self.bound].sum(0), unknown[~self.bound].sum(0)
         reasons = [still, (elsewhere > error**2) | self.twins, at_bound > error**2]
         note = np.select(reasons, [FIXED, UNIDENTIFIED, ON_BOUND], "")
-        found = np.where(still, 0, error), lower, upper
-        return Intervals(*(np.where((note == "") | still, x, np.nan) for x in found), note)
+        found = np.where((note == "") | still, [np.where(still, 0, error), lower, upper], np.nan)
+        return Intervals(found[0], found[1], found[2], note)
 
     def _quantiles(self, values: Table, scores: Float[np.ndarray, " Q"]) -> Table:
         """At these normal `scores`, with most of the Monte Carlo error taken out.

@@ -53,7 +53,7 @@ class NormalApproximation:
 
     def estimated(self) -> Bool[np.ndarray, " E"]:
         """False for each entry that is fixed, forbidden, unused or a reference."""
-        return self.curvature.jacobian.any(1)[self._order]
+        return np.asarray(self.curvature.jacobian[self._order].any(1))
 
     def covariance(self) -> pd.DataFrame:
         """Of the entries that were estimated."""
