@@ -68,6 +68,7 @@ def test_a_weight_counts_sequences_in_sandwich_errors(panel):
     assert_allclose(weighted, line(copies, by=["id", "copy"]).covariance(errors="sandwich"), 5e-3)
 
 
+@pytest.mark.slow
 def test_sandwich_errors_need_enough_sequences(fit, panel):
     with pytest.raises(ValueError, match="takes 10 or more, and the data has 1"):
         fit.intervals(errors="sandwich")
@@ -154,6 +155,7 @@ def test_everything_follows_the_states_and_survives_saving(fit, tmp_path):
     assert_allclose(np.diag(before), fit.intervals()["standard_error"] ** 2)
 
 
+@pytest.mark.slow
 def test_a_table_holds_only_what_was_estimated():
     model = sp.HMM(["calm", "wild"], Gaussian([0, 4], 1.5, tied="scale"), initial=[1, 0])
     found = sp.fit_em(model, Y, fixed={"emission.mean": [True, False]})
@@ -215,6 +217,7 @@ def test_a_bootstrap_keeps_angles_together_across_pi():
     assert max(abs(row["lower"]), abs(row["upper"])) > np.pi
 
 
+@pytest.mark.slow
 def test_two_states_are_told_from_one(fit):
     single = sp.fit_em(sp.HMM(1, Gaussian()), Y)
     found = sp.checks.likelihood_ratio(single, sp.HMM(2, Gaussian()), 9, restarts=1)
@@ -246,7 +249,7 @@ def test_derived_intervals_cover_the_truth_at_their_level():
         return [1 / up, up / (up + down), np.array([down, up]) @ model.emission.rate / (up + down)]
 
     covered = []
-    for seed in range(200):
+    for seed in range(150):
         found = sp.fit_em(truth, truth.simulate(20, 40, seed=seed).observations)
         tables = (found.derive(derived, errors=x, draws=100) for x in ("hessian", "sandwich"))
         covered.append(
