@@ -30,7 +30,7 @@ from seqppl.emissions._reading import (
 from seqppl.emissions._shapes import axis_sizes, declared_channels, over_channels
 from seqppl.emissions._sort_keys import SortKey, entry_keys, summary_key
 from seqppl.emissions._steps import DRAWS, cases_along, drawn_shape, state_count, sum_over_draws
-from seqppl.emissions._tails import Tails, tails_from_cdf
+from seqppl.emissions._tails import Tails, logs_of_cdf, tails_from_cdf
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._designs import resolved
 from seqppl.parameters._given import shown
@@ -123,10 +123,13 @@ class Emission(Part):
         return (counts[..., 0, :] if strict else counts[..., 1, :] + 1) / (DRAWS + 1)
 
     def log_tails(self, y: Float[Array, " D"], inputs: Any) -> Tails:
-        """Each channel's log P(Y <= y) and log P(Y > y), for `Censored`. `y` is any finite number.
+        """Each channel's log P(Y <= y) and log P(Y > y), for forecasts and `Censored`.
 
-        By default they come from `cdf` and, where that has lost its digits, from `log_prob`.
+        `y` is any finite number. By default they come from `cdf` and, where that has lost its
+        digits, from `log_prob`; with several channels, angles or earlier states, from `cdf` alone.
         """
+        if len(y) > 1 or self.num_state_lags() or self.circular_channels():
+            return logs_of_cdf(jnp.asarray(self.cdf(y, inputs)))
         bounds = 0 if self.is_discrete() else -jnp.inf, jnp.inf
         each = jax.vmap(lambda k: tails_from_cdf(self, k, y[0], inputs, lambda _: bounds))
         lower, upper = each(jnp.arange(state_count(self) or 1))
@@ -308,6 +311,13 @@ class Emission(Part):
     def is_discrete(self) -> bool:
         """Whether it emits whole numbers."""
         return False
+
+    def has_exact_cdf(self) -> bool:
+        """Whether `cdf` and `log_tails` are formulas. If not, forecasts count among draws."""
+        if is_overridden(self, "cdf", "log_tails"):
+            return True
+        own = is_overridden(self, "log_prob", "sample")
+        return not own and all(x.part.has_exact_cdf() for x in self._emissions())
 
     def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
         """For each channel of symbols, what its codes stand for."""

@@ -42,8 +42,8 @@ from seqppl.emissions._reading import (
     refuse,
 )
 from seqppl.emissions._sort_keys import SortKey, entry_keys
-from seqppl.emissions._steps import one_state
-from seqppl.emissions._tails import Tails, tails_from_cdf
+from seqppl.emissions._steps import one_state, step_cdf
+from seqppl.emissions._tails import Tails, logs_of_cdf, tails_from_cdf
 from seqppl.parameters._declaration import Parameter, Values, host_only
 from seqppl.parameters._given import shown, spread_to, summing_to_one
 from seqppl.parameters._origins import (
@@ -180,6 +180,9 @@ class Family(Emission):
             return super().cdf(y, inputs, strict)
 
     def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        if self.is_circular or (is_overridden(self, "distribution") and is_joint(self)):
+            return logs_of_cdf(step_cdf(self, y, inputs, False))
+
         def of_entry(fields: Self, y: Array) -> tuple[Array, Array]:
             one = jax.tree.map(lambda x: x[None], fields)
             return tails_from_cdf(one, 0, y, inputs, lambda own: support_of(own, inputs))
@@ -252,6 +255,17 @@ class Family(Emission):
 
     def is_discrete(self) -> bool:
         return example_distribution(self).is_discrete
+
+    def has_exact_cdf(self) -> bool:
+        if is_overridden(self, "cdf", "log_tails") or not is_overridden(self, "distribution"):
+            return super().has_exact_cdf()
+        if is_joint(self):
+            return False
+        try:
+            jax.eval_shape(lambda: example_distribution(self).cdf(np.ones(2)))
+        except NotImplementedError:
+            return False
+        return super().has_exact_cdf()
 
     def circular_channels(self) -> tuple[int, ...]:
         return tuple(range(self.num_channels() or 1)) if self.is_circular else ()

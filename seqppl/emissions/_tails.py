@@ -32,6 +32,15 @@ def from_one_tail(tail: Array, is_lower: Any) -> Tails:
     return jnp.where(is_lower, tail, other), jnp.where(is_lower, other, tail)
 
 
+def logs_of_cdf(cdf: Array) -> Tails:
+    """For a distribution without far tails, or whose far tails cannot be had. NaN stays NaN."""
+    return jnp.log(cdf.clip(0, 1)), jnp.log1p(-cdf.clip(0, 1))
+
+
+def unless(unknown: Any, tails: Tails) -> Tails:
+    return jnp.where(unknown, jnp.nan, tails[0]), jnp.where(unknown, jnp.nan, tails[1])
+
+
 def within(tails: Tails, below: Any, above: Any = False) -> Tails:
     """With the right values where a point lies `below` all of the mass, or `above` it."""
     lower = jnp.where(below, -jnp.inf, jnp.where(above, 0, tails[0]))

@@ -97,14 +97,16 @@ class ChainMixture:
             total = total + np.einsum("cn,cn...->n...", weights, values)
         return total.astype(values.dtype)
 
-    def filtered(self) -> Float[np.ndarray, "N K"]:
+    def filtered(self, predicted: bool = False) -> Float[np.ndarray, "N K"]:
+        """Given the steps up to each one or, if `predicted`, those before it."""
+        query = _queries.one_step_ahead if predicted else _queries.filtered
         if not self.reweight:
-            return self.average(_queries.filtered)
+            return self.average(query)
         # The weights too may see only the past, so they change from step to step.
         mean: Any = 0
         log_total = np.full(self.layout.size, -np.inf)
-        for _, values, scales in self._run_checked(_queries.filtered):
-            log_weights = self.layout.running(scales.T).T
+        for _, values, scales in self._run_checked(query):
+            log_weights = self.layout.running(scales.T).T - predicted * scales
             before, log_total = log_total, np.logaddexp(log_total, logsumexp(log_weights, axis=0))
             added = np.einsum("cn,cnk->nk", np.exp(log_weights - log_total), values)
             mean = mean * np.exp(before - log_total)[:, None] + added

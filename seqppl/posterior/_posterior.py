@@ -16,7 +16,14 @@ from seqppl.posterior import _patterns
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._given_chains import packed_chains
 from seqppl.posterior._mixture import ChainMixture
-from seqppl.runtime._arguments import counted, generator, listing, whole_number, within_memory
+from seqppl.runtime._arguments import (
+    counted,
+    generator,
+    listing,
+    one_of,
+    whole_number,
+    within_memory,
+)
 
 
 class Posterior:
@@ -85,6 +92,10 @@ class Posterior:
     def filtered(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the sequence up to t."""
         return self._data._split(self._mixture.filtered())
+
+    def predicted(self) -> list[Float[np.ndarray, "T K"]]:
+        """P(state k at step t), given the sequence before t: the forecast one step ahead."""
+        return self._data._split(self._probabilities("predicted"))
 
     def emission_scores(self) -> list[Float[np.ndarray, "T K"]]:
         """log p(observation at t | state k, inputs, earlier observations), and 0 if it is missing.
@@ -183,9 +194,17 @@ class Posterior:
             own[stop : stop + 1] = ~Segments.of(self.state_names, [last]).joins[last]
         return float(_patterns.stays_within(self._mixture, allowed)[sequence, 0])
 
-    def to_frame(self) -> pd.DataFrame:
-        """One row per step: the ids, the time, and a column `p_<state>` for each marginal."""
-        return self._data._step_frame(*self._probability_columns())
+    def to_frame(self, probabilities: str = "smoothed") -> pd.DataFrame:
+        """One row per step: the ids, the time, and a column `p_<state>` for each state.
+
+        `probabilities` are "smoothed", which are the marginals, "filtered" or "predicted".
+        """
+        one_of("probabilities", probabilities, ("smoothed", "filtered", "predicted"))
+        if probabilities == "smoothed":
+            return self._data._step_frame(*self._probability_columns())
+        return self._data._step_frame(
+            *state_columns(self.states, self._probabilities(probabilities))
+        )
 
     def plot(self, sequence: Any = 0, ax: Any = None, *, id: Any = None) -> Any:
         """Draw one sequence's marginals, stacked, and return the Matplotlib axes.
@@ -241,9 +260,16 @@ class Posterior:
             return codes
         return name_array(self.state_names)[codes]
 
+    def _probabilities(self, kind: str) -> Float[np.ndarray, "N K"]:
+        if kind == "predicted" and getattr(self._mixture.chains.model, "conditional", False):
+            raise ValueError(
+                "A CRF or MEMM scores each state by its step's own inputs, and so predicts none "
+                "from the steps before. Use the filtered probabilities."
+            )
+        return self._mixture.filtered(predicted=kind == "predicted")
+
     def _probability_columns(self) -> list[dict[Hashable, Any]]:
-        marginals = self._mixture.marginals()
-        return [{f"p_{state}": marginals[:, k]} for k, state in enumerate(self.state_names)]
+        return state_columns(self.states, self._mixture.marginals())
 
     def _rows_of(self, sequence: int) -> slice:
         if not self.layout.lengths[sequence]:
@@ -295,3 +321,9 @@ class Posterior:
             if times.dtype.kind in "iuf" and times.is_monotonic_increasing:
                 return times.to_numpy(float)
         return self.layout.step[rows]
+
+
+def state_columns(
+    states: list[Hashable], shares: Float[np.ndarray, "N K"]
+) -> list[dict[Hashable, Any]]:
+    return [{f"p_{state}": shares[:, k]} for k, state in enumerate(states)]

@@ -73,6 +73,18 @@ def predicted(model: Model, batch: Any) -> tuple[Array, Array]:
     return normalise((prior + blind.node).swapaxes(0, 1))[0].swapaxes(0, 1), forward.log_scale
 
 
+def one_step_ahead(model: Any, batch: Any) -> tuple[Array, Array]:
+    """P(each state | the steps before), for a chain of any origin."""
+    chain = blind = model.potentials(batch)
+    if getattr(model, "has_exact_times", False):  # Its edges know of the step that they lead to.
+        blind = model.potentials(batch._replace(observed=None, labels=None))
+    forward = _log_space.forward(chain.lanes(ending=False))
+    lanes = blind._replace(node=jnp.zeros_like(chain.node)).lanes(ending=False)
+    prior = _log_space.predictions(forward._replace(lanes=lanes)) + lanes.node
+    shares = jnp.exp(normalise(prior.swapaxes(0, 1))[0].swapaxes(0, 1))
+    return chain.sum_substates(shares), forward.log_scale
+
+
 def first_visit(model: Model, batch: Any, state: Int[Array, ""]) -> tuple[Array, Array]:
     chain = model.potentials(batch)
     return _paths.first_visit(chain.lanes(), chain.state_of_substate() == state)

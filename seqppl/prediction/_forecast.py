@@ -1,8 +1,7 @@
 """Forecasts of states and observations."""
 
-import warnings
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,17 +13,18 @@ from seqppl.data._ids import position_of
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._circular import mean_direction, wrapped, written_as_data
 from seqppl.emissions._encoding import decode
-from seqppl.emissions._lanes import require_finite
 from seqppl.emissions._reading import data_columns
 from seqppl.models._fitted import Fitted, fitted
 from seqppl.models._inference import require_time, with_times
 from seqppl.models._provenance import warn_unless_likelihood
 from seqppl.posterior._chains import PackedChains
 from seqppl.posterior._posterior import Posterior
-from seqppl.prediction import _queries
+from seqppl.prediction._ahead import Ahead, beliefs_at, restarts, resumed_chains
 from seqppl.prediction._future import continued, future_of, inputs_or_first
+from seqppl.prediction._predictive import Predictive
 from seqppl.prediction._times_ahead import even_times, time_ahead, timed_future, up_to_future
-from seqppl.runtime._arguments import counted, whole_number, within_memory
+from seqppl.prediction._values import asked_values, checked_levels, described
+from seqppl.runtime._arguments import counted, whole_number
 
 _FAN = 0.05, 0.25, 0.5, 0.75, 0.95
 
@@ -45,7 +45,8 @@ def forecast(
 
     A model that reads inputs needs those of the steps ahead: a frame, which is split by the data's
     ids if it has them, a dict of columns or of constants, or anything that `Sequences` takes.
-    Quantiles come from `samples` joint draws. A Bayesian fit takes part with `draws` of its draws.
+    Results are exact where the emission allows, and otherwise come from `samples` joint draws. A
+    Bayesian fit takes part with `draws` of its draws.
 
     In continuous time, give the times as `at`, or as `after`: how long after each sequence's last
     row, in the model's unit or as durations. Either may be a list with those of each sequence, and
@@ -83,18 +84,28 @@ class Forecast:
         self, found: Fitted, data: Sequences, future: Sequences, samples: int, seed: int
     ) -> None:
         self._fitted, self._data, self._future = found, data, future
-        self._emission, self._count, self._seed = found.model.emission, samples, seed
+        self._emission = found.model.emission
         self._columns = list(data_columns(self._emission, data))
         self._names = [data.channel_names()[d] for d in self._columns]
         origin = self._origin()
         self._chains = self._resumed(data.lengths)
         self.posterior = Posterior(self._chains, found.model.state_names)
-        self._simulated = self._resumed(origin) if (origin < data.lengths).any() else self._chains
-        layout = self._simulated.layout
-        self._ahead = layout.step >= (layout.lengths - future.lengths)[layout.sequence]
+        simulated = self._resumed(origin) if (origin < data.lengths).any() else self._chains
+        layout = simulated.layout
+        wanted = layout.step >= (layout.lengths - future.lengths)[layout.sequence]
+        self._ahead = Ahead(found, simulated, wanted, samples, seed)
+
+    @property
+    def exact(self) -> list[np.ndarray]:
+        """For each step, whether its cdf, quantiles and expected shortfall involve no sampling.
+
+        They do where the emission has no formula for its cdf, and where an autoregression builds
+        on values that are not known. Over the draws of a Bayesian fit, they count as exact.
+        """
+        return self._split(self._predictive.exact[:, None], 0)
 
     def mean(self) -> list[np.ndarray]:
-        """Exact, or by sampling for an autoregression. For symbols, the most probable one."""
+        """Exact, but sampled where an autoregression lacks lags. For symbols, the most probable."""
         return self._split(decode(self._emission, self._mean, drawn=False), 0)
 
     def quantile(self, q: Any) -> list[np.ndarray]:
@@ -104,25 +115,54 @@ class Forecast:
         """
         return self._split(decode(self._emission, self._quantile(q)), np.ndim(q))
 
+    def expected_shortfall(self, q: Any) -> list[np.ndarray]:
+        """The mean of the lowest share `q` of outcomes or, for `q` above 0.5, the highest 1 - `q`.
+
+        So it lies beyond `quantile(q)`, and has the same shape. It is infinite if the mean is.
+        """
+        for d in self._emission.channel_symbols():
+            raise TypeError(f"{self._names[d]!r} holds symbols, which have no expected shortfall.")
+        found = np.array([self._predictive.expected_shortfall(x) for x in checked_levels(q)])
+        return self._split(found.reshape(*np.shape(q), *found.shape[1:]), np.ndim(q))
+
+    def cdf(self, y: Any) -> list[np.ndarray]:
+        """Each channel's P(Y <= y). That of an angle counts from half a turn before its mean.
+
+        `y` broadcasts against a sequence's `[steps]` or `[steps, channels]`, and may have further
+        axes in front. It may also be a list with an array for each sequence.
+        """
+        found = self._at_values(y, self._predictive.cdf)
+        return self._split(found, found.ndim - 2)
+
+    def log_density(self, y: Any) -> list[np.ndarray]:
+        """At each step by itself, the log of the joint density or probability of its channels.
+
+        `y` is as for `cdf`. A channel that is NaN is left out, which gives the others' margin.
+        """
+        if self._emission.num_required_lags():
+            for row in np.flatnonzero(self._predictive.undefined)[:1]:
+                raise ValueError(
+                    f"The forecast has no density at {self._future.locate(row)}, as too few "
+                    "observations come before it to serve as lags."
+                )
+        found = self._at_values(y, self._ahead.log_density)
+        return self._split(found[..., None], found.ndim - 1)
+
+    def density(self, y: Any) -> list[np.ndarray]:
+        """The exponential of `log_density`."""
+        return [np.exp(x) for x in self.log_density(y)]
+
     def samples(self) -> list[np.ndarray]:
         """Joint draws of all the steps ahead, with a first axis of samples."""
-        return self._split(decode(self._emission, self._samples), 1)
+        drawn = written_as_data(self._emission, self._data, self._ahead.samples)
+        return self._split(decode(self._emission, drawn), 1)
 
     def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
         """One row per step: `p_<state>`, and each channel's mean and quantiles, as `count_5%`.
 
         A channel of symbols has the probability of each instead, as `weather_p_rain`.
         """
-        columns: dict[Hashable, Any] = {}
-        levels, symbols = self._quantile(list(quantiles)), self._emission.channel_symbols()
-        for d, name in enumerate(self._names):
-            for code, symbol in enumerate(symbols.get(d, ())):
-                columns[f"{name}_p_{symbol}"] = (self._samples[..., d] == code).mean(0)
-            if d not in (*symbols, *self._emission.auxiliary_channels()):
-                columns[f"{name}_mean"] = self._mean[:, d]
-                columns |= {
-                    f"{name}_{100 * q:g}%": x[:, d] for q, x in zip(quantiles, levels, strict=True)
-                }
+        columns = described(self._predictive, self._names, self._mean, checked_levels(quantiles))
         ahead: dict[Hashable, Any] = {"ahead": self._future.layout.step + 1}
         if (model := self._fitted.model).reads_time:
             ahead["ahead"] = time_ahead(self._data, self._future, model.time_unit)
@@ -189,77 +229,38 @@ class Forecast:
         return Posterior(self._fitted.chains(data), model.state_names), slice(start, end)
 
     def _origin(self) -> Int[np.ndarray, " S"]:
-        """The step at which each sequence's simulation begins: as a rule, its end.
-
-        An autoregression begins after its last complete lags, and draws what is missing since.
-        """
-        layout, memory = self._data.layout, self._emission.num_required_lags()
-        if not memory:
-            return layout.lengths
-        gaps = np.flatnonzero(pd.isna(self._data.cells()).any(1))
-        latest = np.full(layout.size, -1)
-        latest[gaps] = gaps
-        run = np.minimum(np.arange(layout.size) - np.maximum.accumulate(latest), layout.step + 1)
-        origin = np.zeros(len(layout.lengths), int)
-        np.maximum.at(origin, layout.sequence, np.where(run >= memory, layout.step + 1, 0))
-        return origin
+        """The step at which each sequence's simulation begins: as a rule, its end."""
+        layout, steps = self._data.layout, restarts(self._data, self._emission.num_required_lags())
+        return np.where(layout.lengths > 0, np.append(steps, 0)[layout.ends - 1], 0)
 
     def _resumed(self, origin: Int[np.ndarray, " S"]) -> PackedChains:
         """The chains of the steps from `origin` on, which continue from the filter there."""
-        data, timed = self._data, self._fitted.model.reads_time
-        resumed = continued(self._fitted.model, data, self._future, origin)
-        if timed:  # The filter itself crosses the gap to the first time ahead.
-            data, origin = (
-                up_to_future(data, self._future, self._fitted.model.time_unit),
-                origin + 1,
-            )
-        past, layout = self._fitted.chains(data), data.layout
-        count, states = self._fitted.count, self._fitted.model.num_chain_states()
-        each = max(3 * count * states, self._fitted.model.num_transitions())
-        within_memory("This forecast", len(origin) * each + states * layout.size)
-        belief = np.full((count, max(len(origin), 1), states), -np.inf)
-        for draws, (beliefs, scales) in past.run(_queries.beliefs):
-            past.require_possible(scales)
-            belief[draws[:, None], np.flatnonzero(origin)] = beliefs[
-                :, (layout.starts + origin - 1)[origin > 0]
-            ]
-        chains = self._fitted.chains(resumed)
-        belief = (belief if chains.draws else belief[0]).astype(scales.dtype)
-        model = _queries.Resumed(chains.model, belief, not timed)
-        inputs = chains.layout.pack(chains.layout.sequence, 0), chains.batch.inputs
-        batch = chains.batch._replace(inputs=inputs)
-        return replace(
-            chains, model=model, batch=batch, tiles=(), hidden_substates=chains.substates > 1
-        )
+        data, model = self._data, self._fitted.model
+        resumed = continued(model, data, self._future, origin)
+        if model.reads_time:  # The filter itself crosses the gap to the first time ahead.
+            data, origin = up_to_future(data, self._future, model.time_unit), origin + 1
+        rows = np.where(origin > 0, data.layout.starts + origin - 1, -1)
+        return resumed_chains(self._fitted, resumed, beliefs_at(self._fitted, data, rows))
 
     @cached_property
     def _mean(self) -> Float[np.ndarray, "N D"]:
-        most = min(self._count, max(2**24 // self._simulated.layout.cells, 64))
-        paths = most if self._emission.num_lags() else 0
-        mean = _queries.expected_values(self._simulated, self._emission, paths, self._seed)
-        return written_as_data(self._emission, self._data, mean[self._ahead])
+        return written_as_data(self._emission, self._data, self._ahead.mean)
 
     @cached_property
-    def _samples(self) -> Float[np.ndarray, "n N D"]:
-        width = len(self._names)
-        within_memory(f"{self._count:,} samples", 2 * self._count * len(self._ahead) * width)
-        rng = np.random.default_rng(self._seed)
-        drawn = _queries.pooled_samples(
-            self._simulated, _queries.observations, self._count, rng, width
-        )
-        drawn = require_finite(drawn[:, self._ahead], self._emission)
-        return written_as_data(self._emission, self._data, drawn)
+    def _predictive(self) -> Predictive:
+        return Predictive(self._ahead, self._mean if self._emission.circular_channels() else None)
 
     def _quantile(self, q: Any) -> np.ndarray:
-        if not all(0 < level < 1 for level in np.ravel(q)):
-            raise ValueError(f"A quantile's level is between 0 and 1, as 0.95 is. Got {q!r}.")
-        samples = self._samples
-        if angles := list(self._emission.circular_channels()):
-            samples = samples.copy()
-            samples[..., angles] = wrapped(samples[..., angles], self._mean[:, angles])
-        quantile = np.nanquantile if self._emission.silent_states() else np.quantile
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All are silent.
-            return quantile(samples, q, axis=0, method="inverted_cdf")
+        found = self._predictive.quantile(checked_levels(q))
+        return found.reshape(*np.shape(q), *found.shape[1:])
+
+    def _at_values(self, y: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`function` of the rows that `y` stands for, along any axes that it has in front."""
+        rows = asked_values(y, self._future.lengths, self._emission, self._columns)
+        found = np.array(
+            [function(x) for x in rows.reshape(math.prod(rows.shape[:-2]), *rows.shape[-2:])]
+        )
+        return found.reshape(*rows.shape[:-2], *found.shape[1:])
 
     def _split(self, rows: np.ndarray, axis: int) -> list[np.ndarray]:
         """With the channels in the order of the data."""

@@ -15,6 +15,7 @@ from seqppl.chain._forward import predict
 from seqppl.chain._lanes import Potentials
 from seqppl.emissions._lanes import completed, emitted, require_finite, state_cdfs, state_means
 from seqppl.emissions._reading import Observed, across
+from seqppl.emissions._steps import step_sample
 from seqppl.models._batch import Batch
 from seqppl.posterior import _queries
 from seqppl.posterior._chains import PackedChains
@@ -110,6 +111,31 @@ def expectations(model: Any, batch: Any, seed: Seed, n: int) -> tuple[PyTree, Ar
     paths = _queries.samples_with_cases(model, batch, seed, n)[1]
     each = jax.vmap(given, 1)(jax.nn.one_hot(paths, shares.shape[1], axis=2))
     return jax.tree.map(lambda x: x.mean(0), each), scales
+
+
+def case_shares(model: Any, batch: Any) -> tuple[tuple[Array, Array], Array]:
+    """The marginals of the emission's cases, and those of the states."""
+    chain = model.potentials(batch)
+    expected = _smoothing.expectations(chain.lanes())
+    shares = chain.sum_by_case(expected.node), chain.sum_substates(expected.node)
+    return shares, expected.log_scale
+
+
+def histories(model: Any, batch: Any, seed: Seed, n: int) -> tuple[tuple[Array, Observed], Array]:
+    """Sampled cases `[T, n, B]`, and each step's values and inputs along them."""
+    emission = model.emission
+    _, cases, scales = _queries.samples_with_cases(model, batch, seed, n)
+
+    def fill(step: Observed, case: Array, key: Array) -> tuple[Array, Observed]:
+        drawn = step_sample(emission, key, case, step.inputs, step.values)
+        return drawn, Observed(jnp.where(jnp.isnan(step.values), drawn, step.values), step.by_step)
+
+    def along(path: Array, key: Array) -> Observed:
+        keys = jax.random.split(key, path.shape)
+        return completed(emission, batch.observed, batch.steps.first, fill, path, keys)
+
+    keys = jax.random.split(jax.random.wrap_key_data(~seed, impl="threefry2x32"), n)
+    return (cases, jax.vmap(along, (1, 0), 1)(cases, keys)), scales
 
 
 def predictive_cdfs(model: Any, batch: Any) -> tuple[Float[Array, "T 2 D B"], Array]:

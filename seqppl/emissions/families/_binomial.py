@@ -14,12 +14,11 @@ from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._fields import untied
 from seqppl.emissions._reading import Rows, Source, by_channel, refuse
 from seqppl.emissions._steps import one_state
-from seqppl.emissions._tails import Tails, within
-from seqppl.emissions.families._incomplete import beta_tails
+from seqppl.emissions._tails import Tails
 from seqppl.emissions.families._proportion import Proportion
 from seqppl.emissions.families._saddle import log_binomial
 from seqppl.emissions.families._support import as_count, require_counts
-from seqppl.emissions.families._trials import Trials, binomial_cdf, smallest_share
+from seqppl.emissions.families._trials import Trials, binomial_cdf, binomial_tails, smallest_share
 from seqppl.parameters._declaration import Values, parameter
 from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace
@@ -78,11 +77,7 @@ class Binomial(Trials, Proportion):
 
     @shortcut("distribution", "log_prob", "cdf")
     def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
-        (p, q), trials = map(by_channel, self._p_and_q()), self._trials_at(inputs)
-        hits, sure = jnp.floor(y).clip(0), (p == 0) | (q == 0)
-        shares = jnp.where(sure, 0.5, q), jnp.where(sure, 0.5, p)
-        tails = beta_tails((trials - hits).clip(1), hits + 1, *shares)
-        return within(tails, y < jnp.where(q == 0, trials, 0), (y >= trials) | (p == 0))
+        return binomial_tails(y, self._trials_at(inputs), *map(by_channel, self._p_and_q()))
 
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> list[Array]:
         """The expected successes and trials."""

@@ -14,9 +14,10 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._channels import aligned, channel_sum
 from seqppl.emissions._reading import Rows, Source, array_module, read_once
 from seqppl.emissions._steps import one_state
+from seqppl.emissions._tails import Tails, unless
 from seqppl.emissions.families._saddle import log_poisson, saturated
 from seqppl.emissions.families._support import as_count, require_counts
-from seqppl.emissions.families._trials import Trials, binomial_cdf, smallest_share
+from seqppl.emissions.families._trials import Trials, binomial_cdf, binomial_tails, smallest_share
 from seqppl.parameters._declaration import Values, parameter
 from seqppl.parameters._overrides import shortcut
 from seqppl.parameters._paths import replace
@@ -105,6 +106,12 @@ class Multinomial(Trials):
         totals = totals[~np.isnan(totals)]
         constant = int(totals[0]) if len(totals) == 1 and totals[0] else None
         return replace(super().adapted_to(states, data), trials=self.trials or constant)
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        """Each count is binomial, out of the step's trials."""
+        trials = self._trials_at(inputs)
+        return unless(jnp.isnan(trials), binomial_tails(y, trials, self.probs, 1 - self.probs))
 
     @shortcut("distribution")
     def check_support(self, rows: Rows, data: Sequences) -> None:

@@ -19,7 +19,9 @@ from seqppl.emissions._fields import field_shapes, widths_of
 from seqppl.emissions._guesses import response_spread
 from seqppl.emissions._reading import Rows, Shared, Source, array_module, moments
 from seqppl.emissions._steps import at_each_step, one_state
+from seqppl.emissions._tails import Tails
 from seqppl.emissions.families._elimination import cholesky_times, marginal_log_density, solved
+from seqppl.emissions.families._incomplete import normal_tails
 from seqppl.emissions.families._located import (
     LOG_ROOT_TWO_PI,
     Located,
@@ -142,6 +144,11 @@ class MultivariateGaussian(Located):
     @shortcut("distribution", "sample")
     def cdf(self, y: Float[Array, " D"], inputs: Any = None, strict: bool = False) -> Array:
         return ndtr((y - self.mean) / jnp.sqrt(jnp.diagonal(self.covariance, axis1=1, axis2=2)))
+
+    @shortcut("distribution", "log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        sd = jnp.sqrt(jnp.diagonal(self.covariance, axis1=1, axis2=2))
+        return normal_tails((y - self.mean) / sd)
 
     def scores_per_state(self) -> int:
         return 1 if self.mean is None else self.mean.shape[-1]

@@ -15,6 +15,7 @@ from seqppl.emissions._emission import Emission
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._reading import Encoded, Source, data_columns
 from seqppl.emissions._symbols import traced_codes
+from seqppl.emissions._tails import Tails, logs_of_cdf
 from seqppl.parameters._declaration import Values, host_only
 from seqppl.parameters._given import distinct_names
 from seqppl.parameters._overrides import shortcut
@@ -74,6 +75,9 @@ class Observed(Emission):
     @shortcut("sample")
     def cdf(self, y: Float[Array, " 1"], inputs: Any = None, strict: bool = False) -> Array:
         return (y - strict >= self._codes()).astype(float)[:, None]
+
+    def log_tails(self, y: Float[Array, " 1"], inputs: Any = None) -> Tails:
+        return logs_of_cdf(self.cdf(y, inputs))
 
     @shortcut("sample")
     def draw_observations(

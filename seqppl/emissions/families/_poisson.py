@@ -55,7 +55,10 @@ class Poisson(Family):
     @shortcut("distribution", "log_prob", "cdf")
     def encode(self, y: Rows, data: Source) -> Float[np.ndarray, " N"] | None:
         """Each step's saturated log-probability, at a rate equal to its count, once for all."""
-        return None if isinstance(data, Arrays) else np.nansum(xlogy(y, y) - y - gammaln(y + 1), 1)
+        if isinstance(data, Arrays):
+            return None
+        no_count = (y < 0) | (np.floor(y) < y)  # A forecast's density is asked for at any value.
+        return np.nansum(np.where(no_count, -np.inf, xlogy(y, y) - y - gammaln(y + 1)), 1)
 
     @shortcut("distribution")
     def log_prob(self, y: Float[Array, "*steps D"], inputs: Any = None) -> Float[Array, "*steps K"]:

@@ -16,6 +16,7 @@ from seqppl.data._values import to_codes
 from seqppl.emissions._encoding import decode
 from seqppl.emissions._family import Family
 from seqppl.emissions._steps import DRAWS, sum_over_draws
+from seqppl.emissions._tails import Tails, within
 from seqppl.parameters._overrides import is_overridden, shortcut
 
 
@@ -78,6 +79,13 @@ class Symbolic(Family):
     def cdf(self, y: Float[Array, " 1"], inputs: Any = None, strict: bool = False) -> Array:
         reached = jnp.arange(self._num_symbols()) <= y - strict
         return jnp.where(reached, self._table(), 0).sum(1, keepdims=True)
+
+    @shortcut("cdf")
+    def log_tails(self, y: Float[Array, " 1"], inputs: Any = None) -> Tails:
+        table, last = self._table(), self._num_symbols() - 1
+        code = jnp.floor(y).clip(0, last).astype(int)
+        lower, upper = table.cumsum(1)[:, code], table[:, ::-1].cumsum(1)[:, last - 1 - code]
+        return within((jnp.log(lower), jnp.log(upper)), y < 0, y >= last)
 
     @shortcut("sample")
     def draw_observations(

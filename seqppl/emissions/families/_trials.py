@@ -14,6 +14,8 @@ from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family, shown_family
 from seqppl.emissions._reading import Source, columns_of
+from seqppl.emissions._tails import Tails, within
+from seqppl.emissions.families._incomplete import beta_tails
 from seqppl.parameters._declaration import host_only
 from seqppl.parameters._overrides import shortcut
 from seqppl.runtime._arguments import whole_number
@@ -77,3 +79,11 @@ def smallest_share(trials: Float[np.ndarray, " N"]) -> float:
 def binomial_cdf(y: Array, trials: Array, probs: Array) -> Array:
     tail = betainc(jnp.maximum(trials - y, 1), y + 1, 1 - probs)
     return jnp.where(y < 0, 0, jnp.where(y < trials, tail, 1))
+
+
+def binomial_tails(y: Array, trials: Array, p: Array, q: Array) -> Tails:
+    """`q` is 1 - `p`."""
+    hits, sure = jnp.floor(y).clip(0), (p == 0) | (q == 0)
+    shares = jnp.where(sure, 0.5, q), jnp.where(sure, 0.5, p)
+    tails = beta_tails((trials - hits).clip(1), hits + 1, *shares)
+    return within(tails, y < jnp.where(q == 0, trials, 0), (y >= trials) | (p == 0))

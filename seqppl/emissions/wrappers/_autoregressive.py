@@ -13,6 +13,7 @@ from seqppl.data._sequences import Sequences
 from seqppl.emissions._family import Family
 from seqppl.emissions._lags import lag_names, lag_table, traced_lag_table
 from seqppl.emissions._reading import Encoded, Source, by_channel, data_columns, read_once
+from seqppl.emissions._tails import Tails, unless
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._multivariate import MultivariateGaussian
 from seqppl.emissions.families._student import StudentT
@@ -101,10 +102,15 @@ class Autoregressive(Regression, metaclass=_ByForm):
     def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
         return jnp.where(_has_lags(inputs), super().cdf(y, inputs, strict), jnp.nan)
 
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        return unless(jnp.logical_not(_has_lags(inputs)), super().log_tails(y, inputs))
+
     def with_lags(self, inputs: Regressors, y_before: Array, inputs_before: Regressors) -> Any:
         x, _, known = inputs
         shifted = jnp.concatenate([y_before, inputs_before.x])[: len(known)]
-        return inputs._replace(x=x.at[: len(known)].set(jnp.where(known, x[: len(known)], shifted)))
+        x = x.at[: len(known)].set(jnp.where(known, x[: len(known)], shifted))
+        filled = jnp.concatenate([jnp.ones(len(y_before), bool), inputs_before.known])
+        return inputs._replace(x=x, known=known | filled[: len(known)])
 
     # Reading data.
 

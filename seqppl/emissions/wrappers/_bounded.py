@@ -21,7 +21,7 @@ from seqppl.emissions._steps import (
     step_mean,
     step_sample,
 )
-from seqppl.emissions._tails import Tails, log_mass
+from seqppl.emissions._tails import Tails, log_mass, within
 from seqppl.emissions.wrappers._censoring import FLAGS, Limit, layers
 from seqppl.emissions.wrappers._truncated import Truncated, just_below, open_tails
 from seqppl.emissions.wrappers._wrapper import Wrapper
@@ -177,6 +177,21 @@ class Bounded(Wrapper):
         low, high = self._bounds(y, limits)
         share = jnp.exp(self._tails(self._below(low, limits) if strict else high, limits)[0])
         return jnp.broadcast_to(share, (len(share), len(y)))
+
+    @shortcut("cdf")
+    def log_tails(self, y: Float[Array, " C"], inputs: Any = None) -> Tails:
+        """Of what `sample` draws: a value within its limits, or else an exact one."""
+        limits = self._limits(inputs)
+        if not self.auxiliary_channels():
+            lower, upper = limits.sides()
+            beyond = lower is not None and y < lower, upper is not None and y >= upper
+            return within(step_log_tails(self.family, y, limits.own), *beyond)
+        value = step_log_tails(self.family, y[:1], limits.own)
+        if self.interval:
+            other = step_log_tails(self.family, y[1:], limits.own)
+        else:
+            other = within(value, y[1] < 0, y[1] >= 0)
+        return jnp.hstack([value[0], other[0]]), jnp.hstack([value[1], other[1]])
 
 
 def revealed(tree: Any) -> Any:

@@ -22,6 +22,7 @@ from seqppl.emissions._location import SEE_OBSERVATIONS
 from seqppl.emissions._reading import Encoded, Index, Source, array_module, data_columns, read_once
 from seqppl.emissions._sort_keys import SortKey
 from seqppl.emissions._starts import known_sort_key, starting_values
+from seqppl.emissions._tails import Tails
 from seqppl.emissions.wrappers._wrapper import Composite
 from seqppl.parameters._declaration import Parameter, Values, named_parts, static, with_own_axes
 from seqppl.parameters._given import distinct_names
@@ -132,6 +133,13 @@ class PerColumn(Composite):
     @shortcut("sample")
     def cdf(self, y: Float[Array, " D"], inputs: Any = None, strict: bool = False) -> Array:
         return jnp.hstack([_steps.step_cdf(*each, strict) for each in self._at_step(y, inputs)])
+
+    @shortcut("cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
+        lower, upper = zip(
+            *(_steps.step_log_tails(*x) for x in self._at_step(y, inputs)), strict=True
+        )
+        return jnp.hstack(lower), jnp.hstack(upper)
 
     def statistics(self, y: Array, weights: Array, inputs: Any = None) -> list[PyTree]:
         return self._statistics(y, weights, inputs)

@@ -23,7 +23,8 @@ from seqppl.emissions._reading import (
 )
 from seqppl.emissions._sort_keys import SortKey
 from seqppl.emissions._starts import known_sort_key, starting_values
-from seqppl.emissions._steps import step_cdf, step_log_prob, step_mean, step_sample
+from seqppl.emissions._steps import step_cdf, step_log_prob, step_log_tails, step_mean, step_sample
+from seqppl.emissions._tails import Tails
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._student import StudentT
 from seqppl.emissions.wrappers._level import predicted
@@ -119,6 +120,10 @@ class Drifting(Wrapper):
     @shortcut("sample")
     def cdf(self, y: Float[Array, " D"], inputs: Lags, strict: bool = False) -> Float[Array, "K D"]:
         return step_cdf(self._after(inputs), y, None, strict)
+
+    @shortcut("log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Lags) -> Tails:
+        return step_log_tails(self._after(inputs), y, None)
 
     def with_lags(self, inputs: Lags, y_before: Float[Array, " D"], inputs_before: Lags) -> Lags:
         shifted = jnp.concatenate([y_before[None], inputs_before[:-1]])

@@ -26,7 +26,15 @@ from seqppl.emissions._reading import (
     read_once,
 )
 from seqppl.emissions._starts import starting_values
-from seqppl.emissions._steps import one_state, step_cdf, step_log_prob, step_mean, step_sample
+from seqppl.emissions._steps import (
+    one_state,
+    step_cdf,
+    step_log_prob,
+    step_log_tails,
+    step_mean,
+    step_sample,
+)
+from seqppl.emissions._tails import Tails, unless
 from seqppl.emissions.families._gaussian import Gaussian
 from seqppl.emissions.families._multivariate import MultivariateGaussian
 from seqppl.emissions.families._student import StudentT
@@ -157,9 +165,13 @@ class Hamilton(Wrapper):
     def sample(
         self, key: PRNGKeyArray, state: Int[Array, " 1+L"], inputs: Lags, given: Any = None
     ) -> Float[Array, " D"]:
+        return step_sample(self.family_along(state, inputs), key, 0, None, given)
+
+    def family_along(self, state: Int[Array, " 1+L"], lags: Lags) -> Family:
+        """The family, of one state, after a run of states that is listed from the latest back."""
         family = one_state(with_channel_axis(self.family), state[0], keep_axis=True)
-        effect = self._effects(inputs)[np.arange(self.order), state[0], state[1:]].sum(0)
-        return step_sample(with_values(family, {"mean": family.mean + effect}), key, 0, None, given)
+        effect = self._effects(lags)[np.arange(self.order), state[0], state[1:]].sum(0)
+        return with_values(family, {"mean": family.mean + effect})
 
     @shortcut("sample", "mean")
     def expected_value(self, inputs: Lags, given: Any = None) -> Float[Array, "K *earlier D"]:
@@ -169,6 +181,11 @@ class Hamilton(Wrapper):
     def cdf(self, y: Float[Array, " D"], inputs: Lags, strict: bool = False) -> Array:
         below = step_cdf(self._after(inputs), y, None, strict)
         return self._by_state(jnp.where(jnp.isnan(inputs).any(), jnp.nan, below))
+
+    @shortcut("log_prob", "cdf")
+    def log_tails(self, y: Float[Array, " D"], inputs: Lags) -> Tails:
+        tails = unless(jnp.isnan(inputs).any(), step_log_tails(self._after(inputs), y, None))
+        return self._by_state(tails[0]), self._by_state(tails[1])
 
     def with_lags(self, inputs: Lags, y_before: Float[Array, " D"], inputs_before: Lags) -> Lags:
         shifted = jnp.concatenate([y_before[None], inputs_before[:-1]])

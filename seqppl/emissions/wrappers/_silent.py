@@ -18,6 +18,7 @@ from seqppl.emissions import _steps
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._reading import Encoded, Index, Source, array_module, read_once
 from seqppl.emissions._starts import guess_emission, starting_values
+from seqppl.emissions._tails import Tails
 from seqppl.emissions.wrappers._censored import Censored
 from seqppl.emissions.wrappers._wrapper import Wrapper
 from seqppl.parameters._declaration import EMITTING, Parameter, Values, host_only, inline
@@ -154,6 +155,11 @@ class Silent(Wrapper):
     def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
         rows, emits = self._rows()
         return _steps.step_cdf(self.family, y, inputs[0], strict)[rows] * emits[:, None]
+
+    def log_tails(self, y: Float[Array, " D"], inputs: Any) -> Tails:
+        (rows, emits), sides = self._rows(), _steps.step_log_tails(self.family, y, inputs[0])
+        lower, upper = (jnp.where(emits[:, None], x[rows], -jnp.inf) for x in sides)
+        return lower, upper
 
     def statistics(self, y: Array, weights: Array, inputs: Any) -> PyTree:
         return _steps.step_statistics(self.family, y, weights[..., self._emitting()], inputs[0])

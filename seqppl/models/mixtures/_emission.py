@@ -16,6 +16,7 @@ from seqppl.emissions import _steps
 from seqppl.emissions._emission import Emission
 from seqppl.emissions._lags import lag_table, traced_lag_table
 from seqppl.emissions._reading import Encoded, Observed, Shared, Source, data_columns, read_once
+from seqppl.emissions._tails import Tails
 from seqppl.parameters._declaration import Values, static
 from seqppl.parameters._start import Start
 from seqppl.runtime._arguments import listing
@@ -82,6 +83,12 @@ class ComponentEmissions(Emission):
     def cdf(self, y: Float[Array, " D"], inputs: Any, strict: bool = False) -> Float[Array, "K D"]:
         return jnp.vstack([_steps.step_cdf(*x, strict) for x in self._at_step(y, inputs)])
 
+    def log_tails(self, y: Float[Array, " D"], inputs: Any) -> Tails:
+        lower, upper = zip(
+            *(_steps.step_log_tails(*x) for x in self._at_step(y, inputs)), strict=True
+        )
+        return jnp.vstack(lower), jnp.vstack(upper)
+
     def sample(
         self, key: PRNGKeyArray, state: Int[Array, ""], inputs: Any, given: Any = None
     ) -> Float[Array, " D"]:
@@ -110,7 +117,8 @@ class ComponentEmissions(Emission):
     def with_lags(self, inputs: Any, y_before: Float[Array, " D"], inputs_before: Any) -> Any:
         each = zip(self._at_step(y_before, inputs_before), inputs.parts, strict=True)
         filled = [_steps.following_inputs(part, own, y, before) for (part, y, before), own in each]
-        return inputs._replace(parts=filled)
+        scored = None if inputs.scored is None else jnp.ones_like(inputs.scored)
+        return inputs._replace(parts=filled, scored=scored)
 
     def draw_observations(
         self, path: Int[np.ndarray, " N"], rng: np.random.Generator, blank: Sequences
@@ -230,6 +238,9 @@ class ComponentEmissions(Emission):
 
     def is_discrete(self) -> bool:
         return all(part.is_discrete() for part in self.parts)
+
+    def has_exact_cdf(self) -> bool:
+        return all(part.has_exact_cdf() for part in self.parts)
 
     def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
         return self.parts[0].channel_symbols()
