@@ -43,6 +43,7 @@ if _TYPE_CHECKING:
     from seqppl.calibration._calibrate import calibrate
     from seqppl.calibration._calibrated import Calibrated
     from seqppl.checks.implied._dynamics import Dynamics, dynamics
+    from seqppl.prediction.backtests._backtest import Backtest, backtest
 
 _processes.use_format(_files.to_bytes, _files.from_bytes)
 
@@ -53,6 +54,7 @@ __all__ = [
     "IOHMM",
     "MEMM",
     "Alarm",
+    "Backtest",
     "BayesianFit",
     "Bootstrap",
     "Calibrated",
@@ -69,6 +71,7 @@ __all__ = [
     "Model",
     "Posterior",
     "Sequences",
+    "backtest",
     "bootstrap",
     "calibrate",
     "checks",
@@ -110,6 +113,8 @@ def __getattr__(name: str) -> _Any:
     """These names and the other public modules load when first used, to keep the import short."""
     if name in ("Calibrated", "calibrate"):
         return getattr(_import_module("seqppl.calibration._calibrate"), name)
+    if name in ("Backtest", "backtest"):
+        return getattr(_import_module("seqppl.prediction.backtests._backtest"), name)
     if name in ("Dynamics", "dynamics"):
         return getattr(_import_module("seqppl.checks.implied._dynamics"), name)
     if name not in __all__:

@@ -77,7 +77,7 @@ def described(name, thing):
 
 # Only the package makes these, so their constructors are its own.
 MADE = ["Answers", "BayesianFit", "Decision", "Fit", "Forecast", "NetworkReport", "Posterior"]
-MADE += ["Calibrated", "Report", "Selection", "SensorReport"]
+MADE += ["Backtest", "Calibrated", "Report", "Selection", "SensorReport"]
 
 
 def flags():

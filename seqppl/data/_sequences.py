@@ -1,6 +1,6 @@
 """`Sequences`: the data that every model reads."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -68,6 +68,8 @@ class Sequences:
     """Whether it is as a model that reads time takes it, so that the times are part of the data."""
     _roles: StepRoles | None = None
     """Where inputs are needed, if these are steps of a stream or a forecast."""
+    _interpolated = False
+    """Whether an input was filled in from later steps, which a backtest refuses."""
     _shows_missing = False
     """Whether its reader takes missing features as they are, as some classifiers do."""
 
@@ -294,6 +296,10 @@ class Sequences:
 
     def _fill(self, rule: Any) -> None:
         if rule is not None:
+            for missing in self.missing_inputs():
+                own = rule.get(missing.name) if isinstance(rule, Mapping) else rule
+                if isinstance(own, str) and own == "interpolate":
+                    self._interpolated = True
             self._inputs, self._cache = filled_inputs(self, rule), {}
 
     def step_weights(self) -> Float[np.ndarray, " N"] | None:

@@ -1,7 +1,7 @@
 """`Posterior`: what `infer` returns, for every model and fitter."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -324,6 +324,6 @@ class Posterior:
 
 
 def state_columns(
-    states: list[Hashable], shares: Float[np.ndarray, "N K"]
+    states: Iterable[Hashable], shares: Float[np.ndarray, "N K"]
 ) -> list[dict[Hashable, Any]]:
     return [{f"p_{state}": shares[:, k]} for k, state in enumerate(states)]

@@ -17,6 +17,7 @@ FARTHEST = 1e30
 _FIRST_EDGES = np.append(0, 4.0 ** np.arange(1, 13))
 _QUARTERS = np.arange(5) / 4
 _SPLITS, _ROUNDS = 3, 60  # So many cells of a row are halved in each round.
+_CELLS, _HALVINGS = 24, 16  # The same for an expectation.
 
 
 def quantiles(
@@ -110,3 +111,32 @@ def _beyond(nodes: Float[np.ndarray, "N 5"], values: Float[np.ndarray, "N 5"]) -
         rest = np.where(power > 1.001, values[:, -1] * nodes[:, -1] / (power - 1), np.inf)
     # A tail that has stopped falling altogether is only the rounding of a cdf.
     return np.where((values[:, -1] > 0) & (power > 0.01), rest, 0)
+
+
+def expectation(
+    function: Callable[[Float[np.ndarray, "N P"]], Float[np.ndarray, "N P A"]],
+    cdf: Callable[[Float[np.ndarray, "N P"]], Float[np.ndarray, "N P"]],
+    knots: Float[np.ndarray, "N L"],
+    discrete: bool,
+) -> Float[np.ndarray, "N A"]:
+    """Each row's mean of `function`, from the mass of cells that span its quantiles `knots`.
+
+    The cells with the most mass times change in the function are halved, which finds any jump.
+    """
+
+    def middles(edges: np.ndarray) -> np.ndarray:
+        halfway = edges[:, :-1] + np.diff(edges) / 2
+        return np.ceil(halfway) if discrete else halfway
+
+    edges = np.sort(np.hstack([knots, middles(knots)]))
+    below, values = cdf(edges), function(edges)
+    for _ in range(_HALVINGS):
+        doubt = (
+            np.diff(below) * np.abs(np.diff(values, axis=1)).sum(2) * (np.diff(edges) > discrete)
+        )
+        new = np.take_along_axis(middles(edges), np.argsort(-doubt, 1, "stable")[:, :_CELLS], 1)
+        order = np.arange(len(new))[:, None], np.hstack([edges, new]).argsort(1, "stable")
+        pairs = (edges, new), (below, cdf(new)), (values, function(new))
+        edges, below, values = (np.hstack(pair)[order] for pair in pairs)
+    inner = (np.diff(below)[..., None] * function(middles(edges))).sum(1)
+    return below[:, :1] * values[:, 0] + inner + (1 - below[:, -1:]) * values[:, -1]

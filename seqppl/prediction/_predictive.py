@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import cached_property
 
 import jax
@@ -11,11 +12,12 @@ from jaxtyping import Bool, Float, Int
 from seqppl.emissions._circular import wrapped
 from seqppl.emissions._steps import draws_whole_numbers
 from seqppl.prediction._ahead import Ahead
-from seqppl.prediction._calculus import FARTHEST, falling_integral, quantiles
+from seqppl.prediction._calculus import FARTHEST, expectation, falling_integral, quantiles
 
 Rows = Float[np.ndarray, "N D"]
 
 _SPREAD = 0.05, 0.95
+_KNOTS = 1e-7, 1e-3, 0.05, 0.5, 0.95, 1 - 1e-3, 1 - 1e-7
 
 
 class Predictive:
@@ -97,6 +99,22 @@ class Predictive:
         """The integral of the squared distance between the cdf and a step from 0 to 1 at `y`."""
         y = self._on_turn(y)
         return self._tail_integral(y, False, 2) + self._tail_integral(y, True, 2)
+
+    def expectation(self, function: Callable[[np.ndarray], np.ndarray]) -> Float[np.ndarray, "N A"]:
+        """The mean of a function from `[..., D]` to `[..., A]`. Several channels need draws."""
+        if self.width > 1 or self._angles:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All silent.
+                return np.nanmean(function(self.ahead.samples), 0)
+        if symbols := self._emission.channel_symbols():
+            codes = np.arange(len(symbols[0]), dtype=float)[:, None]
+            return self.symbol_shares(0, len(codes)) @ function(codes)
+
+        def cdf(y: Float[np.ndarray, "N P"]) -> Float[np.ndarray, "N P"]:
+            rows, points = np.arange(self.size).repeat(y.shape[1]), y.reshape(-1, 1) - self._origin
+            return np.exp(self._log_tails(rows, points)[:, 0]).reshape(y.shape)
+
+        knots = self.quantile(np.array(_KNOTS))[..., 0].T
+        return expectation(lambda y: function(y[..., None]), cdf, knots, bool(self.discrete[0]))
 
     def _tail_integral(self, edge: Rows, upper: bool, power: int) -> Rows:
         """Of a power of one tail's probability, from `edge` outwards. NaN stays NaN."""

@@ -45,9 +45,9 @@ SCHEMAS = [
         "Sequences",
         "data._sequences",
         "_layout=layout _observations _channels _labels _inputs _weights _ids _times _groups _rows "
-        "_cache _levels _frequency _listed _refusal _warning _filled _timed",
+        "_cache _levels _frequency _listed _refusal _warning _filled _timed _interpolated",
         defaults=dict.fromkeys(["_levels", "_frequency", "_listed", "_refusal", "_warning"])
-        | {"_filled": False, "_timed": False},
+        | {"_filled": False, "_timed": False, "_interpolated": False},
         check=_check_sequences,
     ),
     Schema("Inputs", "data._inputs", "names dense sparse"),
