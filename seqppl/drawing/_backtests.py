@@ -51,7 +51,7 @@ def backtest(
         )
         ax.set_ylabel(_regimes.literal(name))
         beside.append(side := figure.add_subplot(grid[i, 1]))
-        side.hist(pits[name], _BINS, (0, 1), color="0.6")
+        side.hist(pits[name], bins=_BINS, range=(0, 1), color="0.6")
         side.axhline(len(pits[name]) / _BINS, color="black", ls="--", lw=1)
         side.set(xlabel="PIT", ylabel="steps", xlim=(0, 1))
     if names:

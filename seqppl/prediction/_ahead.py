@@ -44,7 +44,8 @@ def resumed_chains(
 ) -> PackedChains:
     """Each sequence goes on from a belief: of the step before or, if timed, of its first row."""
     chains, count = found.chains(data), belief.shape[1]
-    spare = round_up(max(count, 1), 0 if count <= 2**10 else 2) - count
+    fewest = 32 if found.model.num_transitions() <= 2**12 else 1  # So that few shapes compile.
+    spare = round_up(max(count, fewest), 0 if count <= 2**10 else 2) - count
     belief = np.pad(belief, ((0, 0), (0, spare), (0, 0)), constant_values=-np.inf)
     advances = not found.model.reads_time
     model = _queries.Resumed(chains.model, belief if chains.draws else belief[0], advances)

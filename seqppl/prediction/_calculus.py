@@ -98,10 +98,10 @@ def _romberg(
     slope = (middle - fine) / 3
     bend = ((coarse - middle) / 12 - slope) / 15 * (target - 1) * (target - 4)
     first = unit * (values[..., 0] - values[..., 4]) / 2
-    # A sharp fall can fool the rule, though not by more than the cell's width times the fall.
-    steps = np.abs(np.diff(values))
-    sharp = (steps.max(-1) > 0.75 * steps.sum(-1)) * steps.max(-1) * (widths / 4 - unit)
-    return fine + slope * (target - 1) + bend + first, np.abs(bend) + sharp / 4
+    # A fall that five points do not resolve may show no bend, but has third differences.
+    third, fall = np.abs(np.diff(values, 3)).max(-1), np.ptp(values, axis=-1)
+    rough = (widths / 4 - unit) * third * np.minimum(third / np.where(fall > 0, fall, 1), 1) / 4
+    return fine + slope * (target - 1) + bend + first, np.abs(bend) + rough
 
 
 def _beyond(nodes: Float[np.ndarray, "N 5"], values: Float[np.ndarray, "N 5"]) -> np.ndarray:

@@ -20,7 +20,7 @@ from seqppl.emissions.wrappers._hamilton import Hamilton
 from seqppl.posterior._groups import ByGroup
 from seqppl.runtime._compiled import compiled
 
-_TERMS = 2**18  # So many components times points are evaluated in one call.
+_TERMS = 2**15  # So many components times points are evaluated in one call.
 _FEWEST_ROWS, _FEWEST_POINTS = 32, 256  # Less is padded, so that small requests share a program.
 
 

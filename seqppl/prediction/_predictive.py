@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from seqppl.prediction._calculus import FARTHEST, expectation, falling_integral,
 
 Rows = Float[np.ndarray, "N D"]
 
+_MOST_ROWS = 4096  # So many steps are integrated at once, each on some hundreds of points.
 _SPREAD = 0.05, 0.95
 _KNOTS = 1e-7, 1e-3, 0.05, 0.5, 0.95, 1 - 1e-3, 1 - 1e-7
 
@@ -87,7 +88,9 @@ class Predictive:
                     quantile = np.nanquantile if self._emission.silent_states() else np.quantile
                     found[:, self.counted] = quantile(self._draws, new, 0, method="inverted_cdf")
             self._quantiles |= zip(new, found, strict=True)
-        return np.reshape([self._quantiles[float(q)] for q in levels], (-1, self.size, self.width))
+        return np.reshape(
+            [self._quantiles[float(q)] for q in levels], (len(levels), self.size, self.width)
+        )
 
     def expected_shortfall(self, level: float) -> Rows:
         """The mean of the quantiles below `level` or, for one above a half, of those above it."""
@@ -109,12 +112,19 @@ class Predictive:
             codes = np.arange(len(symbols[0]), dtype=float)[:, None]
             return self.symbol_shares(0, len(codes)) @ function(codes)
 
-        def cdf(y: Float[np.ndarray, "N P"]) -> Float[np.ndarray, "N P"]:
-            rows, points = np.arange(self.size).repeat(y.shape[1]), y.reshape(-1, 1) - self._origin
-            return np.exp(self._log_tails(rows, points)[:, 0]).reshape(y.shape)
+        def cdf(rows: np.ndarray, y: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
+            tails = self._log_tails(rows.repeat(y.shape[1]), y.reshape(-1, 1) - self._origin)
+            return np.exp(tails[:, 0]).reshape(y.shape)
 
-        knots = self.quantile(np.array(_KNOTS))[..., 0].T
-        return expectation(lambda y: function(y[..., None]), cdf, knots, bool(self.discrete[0]))
+        knots, discrete = self.quantile(np.array(_KNOTS))[..., 0].T, bool(self.discrete[0])
+        return np.concatenate(
+            [
+                expectation(
+                    lambda y: function(y[..., None]), partial(cdf, rows), knots[rows], discrete
+                )
+                for rows in _in_parts(np.arange(self.size))
+            ]
+        )
 
     def _tail_integral(self, edge: Rows, upper: bool, power: int) -> Rows:
         """Of a power of one tail's probability, from `edge` outwards. NaN stays NaN."""
@@ -127,21 +137,19 @@ class Predictive:
             result[self.counted] = np.where(count > 0, total, np.nan)
         spread = np.ptp(self.quantile(np.array(_SPREAD)), axis=0)
         start = edge - self._origin if upper else self._below(edge - self._origin)
-        for d in range(self.width):
-            if not len(rows := np.flatnonzero(~self.counted & np.isfinite(edge[:, d]))):
-                continue
+        scale = np.where(spread > 0, spread, 1)
+        tolerance = float(np.finfo(self._dtype).eps) ** 0.6 / 4
 
-            def tail(
-                some: np.ndarray, distances: np.ndarray, rows: np.ndarray = rows, d: int = d
-            ) -> np.ndarray:
-                points = start[rows[some], d, None] + sign * distances
-                every = points.reshape(-1, 1).repeat(self.width, 1)
-                logs = self._log_tails(rows[some].repeat(points.shape[1]), every)[:, int(upper), d]
-                return np.exp(power * logs).reshape(points.shape)
+        def tail(rows: np.ndarray, d: int, some: np.ndarray, distances: np.ndarray) -> np.ndarray:
+            points = start[rows[some], d, None] + sign * distances
+            every = points.reshape(-1, 1).repeat(self.width, 1)
+            logs = self._log_tails(rows[some].repeat(points.shape[1]), every)[:, int(upper), d]
+            return np.exp(power * logs).reshape(points.shape)
 
-            scale = np.where(spread[rows, d] > 0, spread[rows, d], 1)
-            tolerance = float(np.finfo(self._dtype).eps) ** 0.6 / 4
-            result[rows, d] = falling_integral(tail, scale, bool(self.discrete[d]), tolerance)
+        for d, summed in enumerate(self.discrete.tolist()):
+            for rows in _in_parts(np.flatnonzero(~self.counted & np.isfinite(edge[:, d]))):
+                own = partial(tail, rows, d)
+                result[rows, d] = falling_integral(own, scale[rows, d], summed, tolerance)
         return result
 
     def _below(self, points: Rows) -> Rows:
@@ -224,3 +232,7 @@ class Predictive:
             counts.append(np.stack([(draws <= own).sum(0), (draws > own).sum(0)], 1))
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log((both := np.concatenate(counts)) / both.sum(1, keepdims=True))
+
+
+def _in_parts(rows: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, " m"]]:
+    return [rows[i : i + _MOST_ROWS] for i in range(0, len(rows), _MOST_ROWS)]

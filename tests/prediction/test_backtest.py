@@ -57,7 +57,7 @@ def test_it_is_a_fit_to_the_window_and_a_forecast_from_each_step():
 
 
 def test_the_scores_are_those_of_scipy():
-    y = TRUTH.simulate(40, seed=2).observations[0]
+    y = TRUTH.simulate(40, seed=2).observations[0].copy()
     y[[32, 35]] = np.nan, 30
     loss = {"hold": lambda y: np.maximum(y - 1, 0) + 2 * (y > 3), "insure": lambda y: 1.5}
     result = sp.backtest(TRUTH, y, start=30, every=None, fitter=None, loss=loss)
@@ -99,7 +99,7 @@ def test_the_crps_of_counts_is_a_sum():
     assert table["observation_pit"].between(low, high, "neither").all()
 
 
-CURVED = em.Regression(em.Gaussian(), "~ poly(x, 2) + kind")
+CURVED = em.Regression(em.Gaussian(), "~ bs(x, df=4) + kind")
 BOTH = em.PerColumn({"y": em.Regression(em.Gaussian(), ["x", "kind"]), "sky": em.Categorical()})
 
 
@@ -111,7 +111,7 @@ BOTH = em.PerColumn({"y": em.Regression(em.Gaussian(), ["x", "kind"]), "sky": em
         thorough(
             sp.HMM(BLANK.states, BOTH), {"observations": ["y", "sky"], "inputs": ["x", "kind"]}, {}
         ),
-        thorough(sp.HMM(BLANK.states, em.Autoregressive(1)), {}, {"window": 30}),
+        thorough(sp.HMM(BLANK.states, em.Autoregressive(1)), {}, {"window": 30, "samples": 64}),
         thorough(sp.HSMM(BLANK.states, em.Gaussian(), em.Poisson()), {}, {}),
         thorough(BLANK, {}, {"fitter": sp.fit_svi, "options": {"steps": 200}, "draws": 8}),
     ],
@@ -235,6 +235,7 @@ def test_the_log_scores_add_up_to_the_likelihood(kind):
     elif kind == "hamilton":
         family = em.Autoregressive(2, em.Gaussian([0, 3], 2), form="hamilton", weight=[0.5, -0.2])
         model = sp.HMM(2, family, **MOVES)
+        frame = frame.fillna(1.0)  # The likelihood would skip the steps after a gap.
     else:
         family = em.Categorical([[0.9, 0.1], [0.2, 0.8]], symbols=["dry", "wet"])
         model, columns = sp.HMM(2, family, **MOVES), {"observations": "sky"}

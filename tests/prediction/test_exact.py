@@ -97,6 +97,9 @@ def test_an_autoregression_is_exact_one_step_ahead_and_nearly_so_after():
 def test_values_and_levels_that_make_no_sense_are_refused():
     ahead = sp.forecast(MODEL, [[0.3, 4.2]], 2)
     assert ahead.cdf([-np.inf, np.inf])[0].tolist() == [0, 1]
+    nothing = sp.forecast(MODEL, [], 2)
+    assert nothing.cdf(0) == nothing.density(0) == nothing.expected_shortfall(0.1) == []
+    assert nothing.to_frame().empty
     with pytest.raises(ValueError, match=r"2 steps ahead.*grid"):
         ahead.cdf([1, 2, 3])
     with pytest.raises(ValueError, match="between 0 and 1"):

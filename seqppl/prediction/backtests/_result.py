@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl.data._frames import tidy
+from seqppl.data._ids import position_of
 from seqppl.data._sequences import Sequences
 from seqppl.models._independent import independent
 from seqppl.prediction.backtests._scores import interval_levels, percent
@@ -68,24 +69,24 @@ class Backtest:
             list(rows.values()), index, ["model", "baseline", "standard_error", "steps"]
         )
 
-    def plot(self, sequence: Any = 0, ahead: int = 1) -> np.ndarray:
-        """Draw one sequence's outcomes in their intervals, the states' forecast probabilities, the
-        running gain in log score over the baseline, and the PIT. Returns the Matplotlib axes.
+    def plot(self, sequence: Any = 0, ahead: int = 1, *, id: Any = None) -> np.ndarray:
+        """Draw one sequence's forecasts from so many steps `ahead`, and return the Matplotlib axes.
+
+        They show the outcomes within their intervals, the states' probabilities, the running gain
+        in log score over the baseline, and the PIT. `sequence` and `id` are as in `Posterior.plot`.
         """
         from seqppl.drawing import _backtests
 
         data, table = self._data, self._forecasts
         seen = independent(data, np.zeros((data.layout.size, 1)), (0,))
-        own = seen._rows_of(sequence)
+        own = seen._rows_of(position := position_of(data, sequence, id))
         chosen = (table["ahead"] == whole_number("ahead", ahead)) & (table.index >= own.start)
         if not len(table := table[chosen & (table.index < own.stop)]):
-            raise ValueError(
-                f"Sequence {sequence!r} has no forecast {counted(ahead, 'step')} ahead."
-            )
+            raise ValueError(f"Sequence {position} has no forecast {counted(ahead, 'step')} ahead.")
         rows, channels = slice(table.index[0], table.index[-1] + 1), self._numeric_channels()
         levels, outcomes = interval_levels(self._coverage), seen._channels(rows)
         bands = {x: table[[f"{x}_{percent(q)}" for q in levels]].to_numpy().T for x in channels}
-        return _backtests.backtest(
+        axes = _backtests.backtest(
             seen._times(rows),
             seen._time_name(),
             outcomes,
@@ -96,6 +97,8 @@ class Backtest:
             (table["log_score"] - table["baseline_log_score"]).to_numpy(),
             {x: table[f"{x}_pit"].dropna().to_numpy() for x in channels},
         )
+        seen._name_sequence(axes[0], position)
+        return axes
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{self.summary().to_string(float_format=_DIGITS, na_rep='')}"
@@ -105,9 +108,10 @@ class Backtest:
 
     def _title(self) -> str:
         ticks, times = self._clock.ticks[self._filtered.index], self._clock.times
+        fits = counted(len(self.fits), "fit") if self.fits else "the given values"
         return (
             f"Backtest of {counted(len(ticks), 'step')} from {times[ticks.min()]} to "
-            f"{times[ticks.max()]}, with {counted(len(self.fits), 'fit')} and the states "
+            f"{times[ticks.max()]}, with {fits} and the states "
             f"{listing(self._states)}"
         )
 
