@@ -77,7 +77,7 @@ def test_a_mixture_of_counts(rate):
     assert_allclose(found, [counts @ lowest / 0.2, counts @ highest / 0.05], 2e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.optimised
 def test_an_autoregression_is_exact_one_step_ahead_and_nearly_so_after():
     family = em.Autoregressive(2, em.Gaussian(scale=1), intercept=1, weight=[[0.6, 0.3]])
