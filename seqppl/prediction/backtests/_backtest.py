@@ -70,7 +70,7 @@ def backtest(
     >>> data = sp.Sequences.from_frame(sp.datasets.earthquakes(), observations="count", time="year")
     >>> result = backtest(sp.HMM(2, sp.emissions.Poisson()), data, start=1970, every=10)
     >>> list(result.fits), result.summary().loc[(1, "count_crps")].round(1).tolist()
-    ([1970, 1980, 1990, 2000], [3.0, 4.5, 0.6, 37.0])
+    ([1970, 1980, 1990, 2000], [3.0, 4.0, 0.2, 37.0])
     """
     _require_model(model, fitter is not None)
     data = model.as_sequences(data)

@@ -151,6 +151,7 @@ class Backtest:
                     yield f"{name}_squared_error", own, naive
                 for share in self._coverage:
                     yield (label := f"{name}_in_{percent(share)}"), *pair(label)
+                yield f"{name}_pit", *pair(f"{name}_pit")
         if "cost" in part:
             yield "cost", *pair("cost")
 
