@@ -56,8 +56,9 @@ def bins_for(values: np.ndarray, drawn: np.ndarray, count: int, scale: str | Non
             edges = _geometric(least, most, count, whole)
             return Bins(edges, True, atom or len(positive) < len(values))
     for share in _TAILS:
-        if not _is_crowded(bulk, *(ends := np.quantile(values, [share, 1 - share]))):
-            return Bins(_even(*ends, count, whole), zeros=atom, clipped=True)
+        low, high = np.quantile(values, [share, 1 - share])
+        if not _is_crowded(bulk, low, high):
+            return Bins(_even(low, high, count, whole), zeros=atom, clipped=True)
     return even
 
 

@@ -135,7 +135,9 @@ def _given(inputs: Inputs, missing: MissingInput, values: np.ndarray) -> tuple[I
     for value in values[pd.isna(values)][:1]:
         raise ValueError(f"fill_inputs gives {missing.name!r} the value {value}, which is missing.")
     if not missing.categorical:
-        for x in (x for x in values if not isinstance(x, Real | np.bool_) or np.isinf(x)):
+        for x in (
+            x for x in values if not isinstance(x, Real | np.bool_) or abs(float(x)) == np.inf
+        ):
             raise ValueError(
                 f"The input {missing.name!r} holds numbers, so fill_inputs must give it "
                 f'"previous", "interpolate", a finite number or a function. Got {x!r:.40}.'

@@ -65,7 +65,7 @@ def plot_map(
         shown &= track == position_of(data, sequence or 0, id)
     if not len(fixes := np.flatnonzero(shown)):
         raise ValueError("There is no position to draw.")
-    labelled = np.unique(track[fixes]) if states is not None and data._ids is not None else []
+    labelled: Any = np.unique(track[fixes]) if states is not None and data._ids is not None else []
     tracks = _maps.Tracks(points[fixes], track[fixes], np.diff(fixes) == 1, codes[fixes])
     labels = {i: name_of(data, i) for i in labelled} if len(labelled) <= _maps.MOST_NAMES else {}
     return _maps.tracks(ax, tracks, names, labels, (x, y), degrees)
