@@ -154,5 +154,6 @@ def _gain(
         emitted = -rows / 2 * np.log(np.maximum(square - mean**2, 0) + floor).sum(-1)
         return emitted + xlogy(exits, exits / rows) + xlogy(rows - exits, 1 - exits / rows)
 
-    halves = (size, sums), (count - size, totals - sums)
-    return sum(log_likelihood(*x, switches / 2) for x in halves) - log_likelihood(count, totals, 0)
+    first = log_likelihood(size, sums, switches / 2)
+    second = log_likelihood(count - size, totals - sums, switches / 2)
+    return first + second - log_likelihood(count, totals, 0)

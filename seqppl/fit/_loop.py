@@ -76,7 +76,8 @@ def iterate(
     `objectives` turns the records into the objective after each step. Given that, a run that
     cannot catch up with its rival is abandoned.
     """
-    rival, history = objectives and progress.rival, progress.checkpointer.records.get("steps", [])
+    rival = progress.rival if objectives else None
+    history = progress.checkpointer.records.get("steps", np.zeros(0))
     scores = problem.batch.steps.real.size * problem.model.num_chain_states()
 
     def take(step: Step, state: Any, remaining: int) -> tuple[Any, np.ndarray, int]:

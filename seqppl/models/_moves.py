@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 
 from seqppl.data._labels import label_constraints, without_labels
 from seqppl.data._sequences import Sequences
+from seqppl.emissions._emission import Emission
 from seqppl.emissions._reading import read_once
 from seqppl.emissions._splits import Move, ranked_moves
 from seqppl.models._hmm import HMM
@@ -47,7 +48,8 @@ def moved_models(
     marginals = fitted.infer(data, clamp=True)._mixture.marginals()
     known, plain = label_constraints(model.state_names, data), without_labels(data)
     shares = {c: _Shares(parts[c], plain, marginals, known, spans[c]) for c in movable}
-    moves = [(move, c) for c, own in shares.items() for move in own.moves()]
+    ended: list[Any] = [child.part for child in fitted.component_parts()] or [fitted]
+    moves = [(move, c) for c, own in shares.items() for move in own.moves(ended[c].emission)]
     for move, c in sorted(moves, key=lambda x: -x[0].gain):
         values = shares[c].values_after(move, rng)
         yield with_values(fitted, children[c].outward(values) if children else values)
@@ -82,12 +84,13 @@ class _Shares:
         possible = possible.toarray() if issparse(possible) else possible
         self._forbidden = ~(possible.astype(bool) | np.eye(len(possible), dtype=bool))
 
-    def moves(self) -> list[Move]:
+    def moves(self, fitted: Emission) -> list[Move]:
+        """Only a `fitted` emission knows how many rows a state needs."""
         if not len(self._rows):
             return []
         emission, states = self._model.emission, emitting_states(self._model).tolist()
         points = emission.cluster_features(self._data, self._rows)
-        fewest = 2 * max(int(emission.min_effective_observations()), 2)
+        fewest = 2 * max(int(np.min(fitted.min_effective_observations())), 2)
         moves = ranked_moves(points, self._weights.argmax(1), states, fewest)
         return [move._replace(gain=self._stride * move.gain) for move in moves]
 

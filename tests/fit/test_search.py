@@ -14,6 +14,7 @@ from seqppl.emissions import Gaussian
 from seqppl.fit._rival import Rival
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
+from seqppl.fit.task._task import Task
 from seqppl.models._moves import moved_models
 from tests.fit.cases import COUNTS, POINT_FITTERS
 from tests.fit.test_resume import assert_same, keyboard, watched  # noqa: F401
@@ -167,6 +168,18 @@ def test_a_search_goes_on_from_a_move(fitter, monkeypatch, tmp_path):
     assert rest == whole[stop_at:]
     with pytest.raises(ValueError, match="not a checkpoint of this fit"):
         fitter(MODEL, TRACK, restarts=1, moves=5, checkpoint=tmp_path / "progress")
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [sp.emissions.Autoregressive(1), thorough(sp.emissions.Mixture(Gaussian(), 2))],
+    ids=["regression", "mixture"],
+)
+def test_moves_suit_emissions_whose_needs_depend_on_their_values(emission):
+    task = Task(sp.HMM(4, emission), TRACK, None, None, 0)
+    first = task.named(task.first.model)
+    moved = next(moved_models(task.model, first, task.data, task.rng))
+    assert moved.log_likelihood(TRACK) > first.log_likelihood(TRACK)
 
 
 def test_moves_are_checked():

@@ -58,8 +58,8 @@ class Lbfgs(NamedTuple):
         start = Search.starting_at(u, Curvature.unknown(len(u))), as_working_dtype(0), np.int32(0)
         # The start stays on the host, so that its history takes no memory while the data's pass
         # is being compiled. So does a small problem, which the few calls of its run copy sooner.
-        step, is_small = self, task.parts is None and len(u) < _FEW_PARAMETERS
-        if not is_small:
+        step: Any = self
+        if task.parts is not None or len(u) >= _FEW_PARAMETERS:
             step, problem = jax.device_put((self, problem))
         # The first step only evaluates the start.
         steps = fast_path_first([step], task.parts, problem)
