@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
-from seqppl.fit._objective import likelihood_term, penalty_of, regularised
+from seqppl.fit._objective import Penalty, likelihood_term, penalty_of, regularised
 from seqppl.fit.results._fit import Run
 from seqppl.fit.smoothing._laplace import Expansion, Lambdas, Penalties, Point, Vector, minimised
-from seqppl.fit.task._data_parts import OneBatch
-from seqppl.fit.task._problem import model_at, start_of
+from seqppl.fit.task._data_parts import Data, OneBatch
+from seqppl.fit.task._problem import Problem, model_at, start_of
 from seqppl.fit.task._smooths import Smooths
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
@@ -28,8 +29,11 @@ from seqppl.runtime._progress import progress_bar
 
 _MOST_ROUNDS = 50
 _STEP = 1e-6
-_SETTLED = 5e-3  # A change in a log lambda, where that leaves a degree of freedom or more.
-_NEGLIGIBLE = 1e-3  # A gain in the objective.
+_TOGETHER = 32  # The most points in one compiled call.
+_SETTLED = (
+    5e-3  # A change still to come in a log lambda, where that leaves a degree of freedom or more.
+)
+_NEGLIGIBLE = 0.01  # Over such a gain in the objective, the Hessian hardly changes.
 
 
 class Choice(NamedTuple):
@@ -67,17 +71,19 @@ class _Objective:
         self.smooths, self._task, self._bar = task.smooths, task, bar
         problem = (task.first if task.parts else task.folded(task.first))._replace(roughness=None)
         self._problem, self._penalty = jax.device_put((problem, penalty_of(problem, 0, l2)))
-        self._data = task.parts or OneBatch(self._problem.batch)
+        # Between calls, the host shows progress and notices an interrupt.
+        self._together = int(np.clip(2**22 // problem.batch.steps.real.size, 1, _TOGETHER))
         self.start = np.asarray(start_of(self._problem))
 
     def __call__(self, u: Vector) -> Point:
-        self._bar.update()
-        return Point(u, *(np.asarray(x) * self._task.size for x in self._evaluated(u)[:2]))  # type: ignore[arg-type]
+        (value,), (gradient,), _ = self._at(u[None])
+        return Point(u, value, gradient)
 
     def hessian(self, point: Point) -> Float[np.ndarray, "n n"]:
         """By forward differences of the gradient, which float64 resolves well enough."""
-        slopes = [self(point.u + step).gradient for step in _STEP * np.eye(len(point.u))]
-        return (np.array(slopes) - point.gradient) / _STEP
+        points = point.u + _STEP * np.eye(len(point.u))
+        groups = np.split(points, range(self._together, len(points), self._together))
+        return (np.vstack([self._at(x)[1] for x in groups]) - point.gradient) / _STEP
 
     def penalties(self) -> Penalties:
         """The weights are linear in the coordinates."""
@@ -92,12 +98,37 @@ class _Objective:
 
     def result(self, point: Point) -> tuple[Model, float]:
         """The model and its log-likelihood."""
-        regulariser = float(self._evaluated(point.u)[2])
-        return self._task.named(model_at(self._problem, point.u)), regulariser - float(point.value)
+        regulariser = self._at(point.u[None])[2].item()
+        return self._task.named(model_at(self._problem, point.u)), float(regulariser - point.value)
 
-    def _evaluated(self, u: Any) -> tuple[Array, Array, Array]:
-        term = likelihood_term(self._data, self._problem, u)
-        return regularised(self._problem, self._penalty, u, term)
+    def _at(self, points: Float[np.ndarray, "m n"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """At each point: the objective, its gradient, and what priors and l2 add to it."""
+        own, count = (self._problem, self._penalty), len(points)
+        if parts := self._task.parts:
+            found: Any = zip(*(_evaluation(parts, *own, u) for u in points), strict=True)
+        else:
+            found = _evaluations(*own, np.resize(points, (_TOGETHER, points.shape[1])), count)
+        values, gradients, regularisers = (np.asarray(x)[:count] for x in found)
+        self._bar.update(count)
+        return values * self._task.size, gradients * self._task.size, regularisers
+
+
+def _evaluation(data: Data, problem: Problem, penalty: Penalty, u: Any) -> tuple[Array, ...]:
+    return regularised(problem, penalty, u, likelihood_term(data, problem, u))
+
+
+@compiled
+def _evaluations(
+    problem: Problem, penalty: Penalty, points: Float[Array, "m n"], count: Array
+) -> tuple[Array, ...]:
+    """Of the first `count` points, in one call, as a call may cost as much as a pass."""
+
+    def one_more(i: Array, found: tuple[Array, ...]) -> tuple[Array, ...]:
+        new = _evaluation(OneBatch(problem.batch), problem, penalty, points[i])
+        return tuple(x.at[i].set(y) for x, y in zip(found, new, strict=True))
+
+    zeros = 0 * points[:, 0]
+    return lax.fori_loop(0, count, one_more, (zeros, 0 * points, zeros))
 
 
 def _rounds(objective: _Objective, max_iter: int) -> tuple[Point, Lambdas, Lambdas, Any, str]:
@@ -112,13 +143,15 @@ def _rounds(objective: _Objective, max_iter: int) -> tuple[Point, Lambdas, Lambd
         best = expansion.fixed_point(lambdas, smooths.chosen)
         change = np.log(np.where(smooths.chosen, best, 1) / np.where(smooths.chosen, lambdas, 1))
         effect = np.abs(change) * np.maximum(*map(expansion.left_over, (lambdas, best))).clip(0, 1)
+        # The changes shrink by about the same factor in each round.
+        to_come = effect * np.clip(np.abs(change) / np.abs(last).clip(1e-12), 0.1, 1)
         # The Hessian moves with the weights, which can make a lambda swing to and fro.
         share[(change * last < 0) & (np.abs(change) > np.abs(last) / 2)] /= 2
         lambdas, last = lambdas * np.exp(share * change), change
         point, gain = minimised(objective, point, expansion, lambdas)
         taken = expansion.solved(lambdas)[1]
         history.append(point.value + lambdas @ penalties.squares(point.u) / 2)
-        if effect.max() < _SETTLED and gain < _NEGLIGIBLE:
+        if to_come.max() < _SETTLED and gain < _NEGLIGIBLE:
             status = "converged"
             break
     else:
