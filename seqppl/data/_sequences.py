@@ -219,7 +219,7 @@ class Sequences:
         columns: dict[Hashable, Any] = {}
         if self._observations is not None:
             columns.update(zip(self.channel_names(), self._observations.T, strict=True))
-        labels = {} if self._labels is None else {"label": self._labels.copy()}
+        labels: Any = {} if self._labels is None else {"label": self._labels.copy()}
         return self._step_frame(columns, labels)
 
     def __len__(self) -> int:

@@ -39,7 +39,7 @@ def backtest(
     for i, (ax, name) in enumerate(zip(axes, names, strict=False)):
         levels = np.column_stack([quantiles[name], quantiles[name][:, -1]])
         for j, label in enumerate(intervals):
-            style = {"color": "0.3", "alpha": 0.4 * (j + 1) / (len(intervals) + 0.5), "lw": 0}
+            style: Any = {"color": "0.3", "alpha": 0.4 * (j + 1) / (len(intervals) + 0.5), "lw": 0}
             ax.fill_between(edges, levels[j], levels[-1 - j], step="post", label=label, **style)
         ax.plot(
             times,

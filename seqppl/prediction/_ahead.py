@@ -113,7 +113,7 @@ class Ahead:
     @cached_property
     def shares(self) -> tuple[Float[np.ndarray, "N C J"], Float[np.ndarray, "N K"]]:
         """Of each case under each draw, and of each state on average."""
-        cases, states = [], 0
+        cases, states = [], np.zeros((len(self.rows), self.chains.states))
         for _, ((by_case, by_state), scales) in self.chains.run(_queries.case_shares):
             self.chains.require_possible(scales)
             cases.append(by_case[:, self.rows])
@@ -129,7 +129,7 @@ class Ahead:
         chains, layout = self.chains, self.chains.layout
         shares = self.shares[0].astype(float)
         shares[..., list(self.emission.silent_states())] = 0
-        emission = chains.model.emission
+        emission = chains.model.emission  # type: ignore[attr-defined]
         emission = emission if chains.draws else jax.tree.map(lambda x: x[None], emission)
         steps, found = chains.batch.observed.mapped(layout.unpack), []
         for sampled in np.unique(self.sampled):

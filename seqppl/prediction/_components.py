@@ -58,7 +58,7 @@ class Mixture:
 
     def log_density(self, steps: Observed, rows: Int[np.ndarray, " Q"]) -> Float[np.ndarray, " Q"]:
         """Of the values in `steps`, whose inputs may depend on them."""
-        return self._in_chunks(True, _padded_steps(steps), rows, steps.values[rows])
+        return self._in_chunks(True, _padded_steps(steps), rows, np.asarray(steps.values)[rows])
 
     def _in_chunks(
         self, density: bool, steps: Observed, rows: np.ndarray, points: np.ndarray

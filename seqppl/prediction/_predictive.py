@@ -158,7 +158,7 @@ class Predictive:
         before = np.minimum(np.nextafter(rounded, -np.inf), rounded - 1 / FARTHEST)
         return np.where(self.discrete, np.ceil(points) - 1, before)
 
-    def _on_turn(self, y: np.ndarray, rows: object = slice(None)) -> np.ndarray:
+    def _on_turn(self, y: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         if not self._angles:
             return y
         assert self._centres is not None

@@ -104,7 +104,7 @@ def _decided(
     undecided = np.isnan(expected).any(1)
     names = name_array(actions)[chosen]
     return {
-        "action": np.where(undecided, None, names) if undecided.any() else names,  # type: ignore[call-overload]
+        "action": np.where(undecided, None, names) if undecided.any() else names,
         "expected_cost": expected[rows, chosen],
         "cost": np.where(undecided, np.nan, realised[rows, chosen]),
         "baseline_cost": np.where(undecided, np.nan, realised[rows, naive.argmin(1)]),

@@ -37,7 +37,7 @@ def forecasts_between(
     found: Fitted,
     data: Sequences,
     past: Sequences,
-    bounds: tuple[Rows, Rows, Rows],
+    bounds: tuple[Rows, ...],
     known: Any,
     horizon: int,
     samples: int,

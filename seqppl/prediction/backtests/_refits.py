@@ -28,7 +28,8 @@ class Refitter:
     ) -> None:
         quiet = {"progress": False} if "progress" in inspect.signature(fitter).parameters else {}
         self._model, self._fitter, self._options = model, fitter, quiet | dict(options)
-        self._warm, self._sorted, self.last = warm, False, None
+        self._warm, self._sorted = warm, False
+        self.last: Any = None
 
     def fit(self, past: Sequences, as_before: Callable[[], Sequences]) -> Any:
         """`as_before` gives the same rows, with the inputs that the last fit may look for."""
