@@ -58,7 +58,9 @@ def checked_cycle(given: Any) -> Cycle | None:
 
 def cycles_in(source: Sequences | Arrays, cycle: Cycle, part: Transitions) -> Cycles:
     """The inputs that do not go around keep the values of each sequence's first row."""
-    return (_traced if isinstance(source, Arrays) else _packed)(source, cycle, part)
+    if isinstance(source, Arrays):
+        return _traced(source, cycle, part)
+    return _packed(source, cycle, part)
 
 
 def cycle_starts(part: Transitions, cycles: Cycles) -> Float[Array, " K"] | Float[Array, "T K B"]:

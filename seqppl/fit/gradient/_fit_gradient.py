@@ -146,7 +146,7 @@ def fit_gradient(
             label = f"Stage {earlier - searched + 2} of {len(stages)}"
             later, start = partial(run, criterion), with_values(task.model, values_of(best.model))
             best, runs = best_of(task, label, once, progress, checkpointer, later, start, earlier)
-        own = {"l1": l1 * weighted, "l2": l2, "trained_for": last.description}
+        own: Values = {"l1": l1 * weighted, "l2": l2, "trained_for": last.description}
         plain = partial(finish, task, name, warn_of_cap=tol > 0, **own)
         return finish_smoothed(
             task, best, runs, plain, data, max_iter, progress, checkpointer, l2, ordinary

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from seqppl.fit.task._axes import axes_of, labels_along
 from seqppl.models._model import Model
 
-Found = Mapping[str, Mapping[str, Float[np.ndarray, "*rows 3"]]]
+Found = Mapping[str, dict[str, Float[np.ndarray, "*rows 3"]]]
 """By term and then by path: each row's lambda, sd and effective degrees of freedom."""
 
 

@@ -134,7 +134,8 @@ def _evaluations(
 def _rounds(objective: _Objective, max_iter: int) -> tuple[Point, Lambdas, Lambdas, Any, str]:
     """The last point and lambdas, what these take, each round's objective, and the status."""
     smooths, penalties = objective.smooths, objective.penalties()
-    point, lambdas, history, status = objective(objective.start), smooths.start, [], "max_iter"
+    point, lambdas, status = objective(objective.start), smooths.start, "max_iter"
+    history: list[float] = []
     share, last, taken = np.ones(len(lambdas)), np.zeros(len(lambdas)), np.nan * lambdas
     for _ in range(min(max_iter, _MOST_ROUNDS)):
         if not np.isfinite(hessian := objective.hessian(point)).all():

@@ -4,7 +4,7 @@ A penalty names columns. It applies to each parameter whose last axis has those 
 of that parameter, such as a transition or a state, has a lambda of its own.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -68,7 +68,7 @@ class Smooths:
         """`priors` are the model's default ones, which know the size of a weight in any units."""
         self.each: list[Smooth] = []
         self._moments = {p: cache(x.basis.moments) for p, x in declared.items() if _has_moments(x)}  # type: ignore[union-attr, arg-type]
-        places: dict[Hashable, int] = {}
+        places: dict[Any, int] = {}
         given, usual = [], []
         for path, penalty, columns in _matches(start, declared, penalties):
             root, own = root_of(penalty.matrix), declared[path]
