@@ -176,6 +176,7 @@ def test_a_bootstrap_agrees_with_the_curvature_and_compiles_once(fit, tmp_path):
     table = fit.intervals(errors=found)
     ratios = (table["standard_error"] / fit.intervals()["standard_error"]).dropna()
     assert len(ratios) == 8 and ratios.between(0.7, 1.35).all()
+    assert table["note"]["initial[wild]"] and np.isnan(table["upper"]["initial[wild]"])
     rates = found.samples["emission.mean"][:, 1]
     assert table.loc["emission.mean[wild]", "lower"] == pytest.approx(rates.min())
     assert fit.covariance(errors=found).iloc[1, 1] == pytest.approx(rates.var(ddof=1), 1e-4)
@@ -255,5 +256,4 @@ def test_derived_intervals_cover_the_truth_at_their_level():
         covered.append(
             [(x["lower"] < derived(truth)) & (x["upper"] > derived(truth)) for x in tables]
         )
-    print(np.mean(covered, 0))
     assert (np.abs(np.mean(covered, 0) - 0.95) < 0.045).all()

@@ -126,7 +126,7 @@ def test_a_fit_recovers_the_durations(fitter, duration):
     fit = fitter(sp.HSMM(3, Gaussian(), duration, longest=22), y, restarts=2, tol=1e-6)
     assert fit.log_likelihood > true.log_likelihood(y) - 0.1
     assert fit.log_likelihood > sp.fit_em(sp.HMM(3, Gaussian()), y).log_likelihood + 100
-    assert_allclose(sp.checks.stationary(fit).to_frame()["mean_dwell"], [10, 5, 7], rtol=0.08)
+    assert_allclose(sp.checks.stationary(fit.model).to_frame()["mean_dwell"], [10, 5, 7], rtol=0.08)
     assert_allclose(fit.model.transition, JUMPS, atol=0.08)
     assert "duration." in repr(fit.summary())
 

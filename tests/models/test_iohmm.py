@@ -184,7 +184,7 @@ def test_a_network_learns_what_a_line_cannot(fitter):
     assert sp.fit_em(sp.IOHMM(2, Gaussian([0, 4], 1)), data).log_likelihood < best - 500
     assert fit.log_likelihood > best - 60
     curve = (
-        sp.checks.transitions(fit, data, 0)
+        sp.checks.transitions(fit, data, 0, errors=None)
         .to_frame()
         .query("`from` == 0 and to == 1")["probability"]
     )

@@ -34,7 +34,7 @@ def bootstrap(
     >>> import seqppl as sp
     >>> fit = sp.fit_em(sp.HMM(2, sp.emissions.Poisson()), sp.datasets.earthquakes()["count"])
     >>> replicates = bootstrap(fit, 19)
-    >>> fit.table(0.9, errors=replicates).columns.tolist()
+    >>> fit.table(0.9, errors=replicates).columns[:4].tolist()
     ['Estimate', 'SE', 'Lower', 'Upper']
     """
     require_point_fit(fit)

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from seqppl.fit.results._ensemble import Replicates
+from seqppl.fit.results._ensemble import ON_BOUND, Replicates
 from seqppl.fit.results._entries import entries
 from seqppl.models._fitted import Fitted
 from seqppl.parameters._declaration import Values
+from seqppl.parameters._floors import PSEUDOCOUNT
 from seqppl.parameters._paths import values_of, with_values
 from seqppl.runtime._arguments import counted, within_memory
 
@@ -57,7 +58,8 @@ class BootstrapErrors:
     def intervals(self, level: float) -> pd.DataFrame:
         found = self.ensemble().intervals(_by_entry(self.bootstrap), level)
         frame = pd.DataFrame({"estimate": self._estimates()} | found._asdict())
-        frame.loc[~self.estimated(), ["standard_error", "lower", "upper"]] = np.nan
+        frame.loc[self._on_bound(), "note"] = ON_BOUND
+        frame.loc[frame["note"] != "", ["standard_error", "lower", "upper"]] = np.nan
         return frame
 
     def estimated(self) -> Bool[np.ndarray, " E"]:
@@ -75,6 +77,15 @@ class BootstrapErrors:
         """Every replicate counts, however many `draws` are asked for."""
         model = self.model.with_origins(None)
         return Replicates(Fitted(model, with_values(model, self.bootstrap.samples)))
+
+    def _on_bound(self) -> Bool[np.ndarray, " E"]:
+        """Data that is simulated from a probability at its floor can never leave that floor."""
+        declared, values = self.model.declarations(), _by_entry(self.bootstrap)
+        each = [
+            np.full(x.size, declared[p].is_probability) for p, x in values_of(self.model).items()
+        ]
+        near = (np.minimum(values, 1 - values) < 5 * PSEUDOCOUNT).all(0)
+        return np.concatenate(each) & near & self.estimated()
 
     def _estimates(self) -> pd.Series:
         return entries(self.model, values_of(self.model))
