@@ -110,28 +110,22 @@ def northings(states):
     return sp.fit_em, sp.HMM(states, em.Gaussian()), data
 
 
-def temperatures(states):
-    values = read("nab/ambient_temperature_system_failure.csv")["value"].to_numpy()
-    return sp.fit_em, sp.HMM(states, em.Gaussian()), sp.Sequences(values)
-
-
 # Each with the highest log-likelihood on record.
 PROBLEMS = {
     "gnp": (gnp, -181.263),
     "haggis": (haggis, -3384.392),
     "elk-2": (partial(elk, 2), -1887.446),
-    "elk-3": (partial(elk, 3), -1802.110),
+    "elk-3": (partial(elk, 3), -1800.772),
     "trex": (trex, -27248.59),
     "cav": (cav, -1975.915),
     "fev": (fev, -25798.945),
-    "biofam": (partial(biofam, 5), -14245.002),
-    "biofam-mixture": (partial(biofam, 5, 4), -12969.568),
+    "biofam": (partial(biofam, 5), -14173.006),
+    "biofam-mixture": (partial(biofam, 5, 4), -12969.140),
     "earthquakes-3": (partial(earthquakes, 3), -328.527),
-    "earthquakes-4": (partial(earthquakes, 4), -np.inf),
+    "earthquakes-4": (partial(earthquakes, 4), -326.285),
     "speed": (speed, -44.20),
-    "northings-6": (partial(northings, 6), -np.inf),
-    "northings-8": (partial(northings, 8), -np.inf),
-    "temperatures-6": (partial(temperatures, 6), -np.inf),
+    "northings-6": (partial(northings, 6), -6904.515),
+    "northings-8": (partial(northings, 8), -6633.468),
 }
 
 

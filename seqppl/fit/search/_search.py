@@ -177,8 +177,10 @@ class Search:
         setting_up = max(_SETTING_UP / scores, _LEAST_SETTING_UP)
         lengths = np.array([len(run.history) for run in self.runs])
         is_cut, is_move = np.transpose([(x.status == "abandoned", x.is_move) for x in self.runs])
-        # An abandoned run would have taken twice as long, or as long as the others.
-        whole = np.where(is_cut, np.maximum(2 * lengths, lengths[~is_cut].mean()), lengths)
+        # An abandoned run would have taken twice as long, or as long as the others. That is only
+        # a guess, so it may not add more than the run's setting up.
+        saved = np.minimum(np.maximum(lengths, lengths[~is_cut].mean() - lengths), setting_up)
+        whole = lengths + is_cut * saved
         done = lengths.sum() + setting_up * (len(lengths) + self._rankings)
         allowed = _WORK * self._effort.starts * (whole[~is_move].mean() + setting_up)
         return self._failures >= _STILL_GAINING and done >= allowed
