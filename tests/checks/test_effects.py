@@ -107,6 +107,14 @@ def test_a_factor_gets_a_point_for_each_level():
     assert [x.get_text() for x in report.plot().get_xticklabels()] == [*"abc"]
 
 
+def test_a_factor_of_numbers_is_held_at_its_commonest_level():
+    frame = FRAME.assign(herd=np.where(FRAME["hour"] > 2, 7, 3))
+    data = sp.Sequences.from_frame(frame, observations="y", inputs=["x", "herd"])
+    report = checks.transitions(driven("~ x + C(herd)", [1, 2]), data, "x", values=[0])
+    assert report.held == {"herd": "7"}
+    assert_allclose(effect(report)[1], 2, atol=1e-6)
+
+
 def test_shares_and_stays_have_their_closed_forms():
     model, hours = driven(["sin", "cos"], [1, 2]), np.arange(24)
     up, down = expit(logit(0.1) + wave(hours)), expit(logit(0.2) - wave(hours))
@@ -175,6 +183,16 @@ def test_bands_are_those_of_a_logistic_regression(markov, tmp_path):
         checks.stationary(loaded, data=data, level=0.5).to_frame().columns[1] == "probability_25%"
     )
     assert checks.stationary(fit, errors=None).to_frame().shape == (2, 2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_probability_that_rounds_to_1_is_not_called_certain():
+    """The input tells the states apart, so its weights have no finite optimum."""
+    data = sp.Sequences.from_frame(FRAME.eval("y = 1 * (x > 1)"), observations="y", inputs="x")
+    fit = sp.fit_gradient(sp.IOHMM(2, Observed()), data, tol=1e-10)
+    table = checks.transitions(fit, data, "x", values=[0.9, 1.1]).to_frame()
+    rounded = table[table["probability"] == 1]
+    assert set(rounded["note"]) == {"not identified"} and rounded["2.5%"].isna().all()
 
 
 @pytest.mark.thorough

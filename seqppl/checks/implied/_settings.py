@@ -10,6 +10,7 @@ from seqppl.data._choice import JoinedDesign
 from seqppl.data._design import Design
 from seqppl.data._sequences import Sequences
 from seqppl.data.formulas._formula import FormulaDesign
+from seqppl.data.formulas._levels import level_name, place_among
 from seqppl.runtime._arguments import listing
 
 Setting = Mapping[Hashable, Any]
@@ -23,16 +24,14 @@ def checked_setting(setting: Any) -> Setting:
 
 
 def typical_values(designs: Iterable[Design]) -> dict[Hashable, Any]:
-    """The variables of any formulas, each at its mean or its commonest level in the fitted data.
-
-    A number that a formula makes a factor of is at its first level.
-    """
+    """The variables of any formulas, each at its mean or its commonest level in the fitted data."""
     found: dict[Hashable, Any] = {}
     for design in designs:
         if isinstance(design, JoinedDesign):
             found |= typical_values(design.parts)
         for name, x in design.typical if isinstance(design, FormulaDesign) else ():
-            found[name] = x if isinstance(x, str) else next(iter(design.levels(name)), x)
+            levels = [] if isinstance(x, str) else design.levels(name)
+            found[name] = levels[place_among(levels, level_name(x)) or 0] if levels else x
     return found
 
 

@@ -99,6 +99,17 @@ class NormalDraws(Ensemble):
 
     usual_level: ClassVar[float] = 0.95
 
+    def intervals(self, values: Float[np.ndarray, "D *shape"], level: float) -> Intervals:
+        """A probability that rounds to 1 in every draw is no surer than the rest of its row."""
+        found = super().intervals(values, level)
+        rounded = (found.note == FIXED) & np.isclose(values[0], 1)
+        if values.ndim < 2 or not rounded.any() or not np.allclose(values.sum(-1), 1):
+            return found
+        reasons = [UNIDENTIFIED, ON_BOUND]
+        unknown = [rounded & (found.note == x).any(-1, keepdims=True) for x in reasons]
+        error, lower, upper = np.where(np.any(unknown, 0), np.nan, found[:3])
+        return Intervals(error, lower, upper, np.select(unknown, reasons, found.note))
+
     def _intervals(self, values: Table, level: float) -> Intervals:
         _require_tails(count := len(self.noise), level, "draws")
         drawn, (up, down) = values[:count], np.split(values[count:], 2)
