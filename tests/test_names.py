@@ -51,6 +51,13 @@ def forecast():
     return _fans.forecast(np.arange(2), np.array([2]), TIME, fans, np.full((3, 2), 0.5), STATES)
 
 
+def transitions():
+    given = {"initial": MODEL.initial, "transition": MODEL.transition}
+    model = sp.IOHMM(STATES, MODEL.emission, transition_weight=[[[0], [1]], [[1], [0]]], **given)
+    data = sp.Sequences.from_frame(FRAME, observations=CHANNEL, inputs=INPUT)
+    return sp.checks.transitions(model, data, INPUT).plot()
+
+
 PICTURES = {
     "decision": (
         lambda: sp.decide(MODEL.infer(DATA), sp.losses.Hamming()).plot(),
@@ -65,14 +72,10 @@ PICTURES = {
     "residuals": (lambda: _adequacy.residuals(None, STATES, np.eye(2), np.eye(2)), STATES),
     "predictive": (lambda: _adequacy.predictive(None, CHANNEL, np.eye(2), np.eye(2)), [CHANNEL]),
     "comparison": (lambda: _adequacy.criteria(None, "model", STATES, {"AIC": np.ones(2)}), STATES),
-    "emissions": (
-        lambda: _adequacy.histogram(None, CHANNEL, np.arange(3), np.ones((4, 2)), STATES, STATES),
-        [*STATES, CHANNEL],
-    ),
-    "transitions": (
-        lambda: _adequacy.transitions(None, INPUT, STATES, STATES, np.ones((2, 2, 2)), None, True),
-        [" → ".join(STATES), INPUT],
-    ),
+    "emissions": (lambda: sp.checks.emission_fit(MODEL, DATA).plot(), [*STATES, CHANNEL]),
+    "transitions": (transitions, [" → ".join(STATES), INPUT]),
+    "dynamics": (lambda: sp.dynamics(MODEL).probabilities(range(3)).plot(), STATES),
+    "prevalence": (lambda: sp.checks.prevalence(MODEL, DATA).plot(), STATES),
 }
 
 

@@ -18,6 +18,7 @@ from seqppl.emissions import Categorical, Ordinal
 from seqppl.emissions._starts import guess_emission
 from seqppl.emissions._starts import starting_values as emission_values
 from seqppl.models._model import Model
+from seqppl.models._needed_inputs import require_inputs
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import Held
 from seqppl.parameters._overrides import is_ours
@@ -79,6 +80,7 @@ def sized_transitions(
 
 def at_origins_for_fit(model: Any, data: Sequences, held: Held) -> Any:
     """With the origins that suit the data, as far as what is `held` allows."""
+    require_inputs(model, data)  # Before any warning about the values that remain.
     emission, parts = model.emission.with_origins(data, held.under("emission")), []
     for child in reversed(model._chain_parts()):
         fixed, priors = child.inward(held.fixed), child.inward(held.priors)

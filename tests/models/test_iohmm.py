@@ -223,7 +223,10 @@ def test_inputs_that_say_the_same_are_named():
     ("call", "message"),
     [
         (lambda: sp.fit_em(sp.IOHMM(2, Gaussian()), [[1.0, 2.0]]), "needs inputs"),
-        (lambda: sp.Sequences([[1.0, 2.0]], [[0.0, np.nan]]), "NaN"),
+        (
+            lambda: sp.fit_em(sp.IOHMM(2, Gaussian()), sp.Sequences([[1.0, 2.0]], [[0.0, np.nan]])),
+            "missing.* step 1",
+        ),
         (lambda: sp.IOHMM(2, Gaussian()).infer([[1.0]]), "Fit it first"),
         (lambda: sp.IOHMM(2, Gaussian(), transition_weight=[1, 2]), r"shape \(2, 2, inputs\)"),
         (lambda: sp.IOHMM(2, Gaussian(), initial_weight=[[1], [2]]), "needs initial_inputs"),

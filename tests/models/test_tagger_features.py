@@ -119,8 +119,9 @@ def test_plain_lists_are_tagged_as_sequences_are_and_as_strictly():
         marginals = model.infer(data).marginals()
         assert list(map(len, marginals)) == [100, 0, 500]
         np.testing.assert_allclose(np.concatenate(marginals), softmax(scores, 1), atol=1e-5)
-    for bad, message in ((1.5, "a mix of text and numbers"), (None, "NaN"), ([], "a mix of text")):
-        with pytest.raises(ValueError, match=f"sequence 3 hold {message}.* at step 1"):
+    mix = "sequence 3 hold a mix of text"
+    for bad, message in ((1.5, f"{mix} and numbers"), (None, "missing at sequence 3"), ([], mix)):
+        with pytest.raises(ValueError, match=f"{message}.* step 1"):
             model.infer([*lists, [["f1"], ["f2", bad]]])
     with pytest.warns(UserWarning, match="None of the data's features"):
         model.infer([[list("abcdefgh")]])

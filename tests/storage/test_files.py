@@ -94,7 +94,7 @@ def named(name):
     ("changes", "message"),
     [
         ({"manifest": {"version": 99}}, "format 99.*newer seqppl"),
-        ({"manifest": {"object": {"@": "Weibull"}}}, "holds a 'Weibull'.*newer seqppl"),
+        ({"manifest": {"object": {"@": "Unheard"}}}, "holds a 'Unheard'.*newer seqppl"),
         ({"compression": 8}, "nothing compressed"),
         ({"transition": header((10**6, 10**6))}, r"declares \(1000000, 1000000\)"),
         ({"transition": header((10**12, 0))}, "the limit is"),

@@ -42,8 +42,9 @@ class Uncertainty:
         usual = (Ensemble if self.is_posterior else Replicates).usual_level
         self.level = usual if level is None else checked_level(level)
         self._held = held_data(source)
-        self.data: Any = self._held if data is None else found.model.as_sequences(data)
+        self.data: Any = self._held
         if data is not None:
+            self.data = found.model.as_sequences(data)
             self.found = found.matched(self.data)
         automatic = isinstance(errors, str) and errors == "auto"
         if automatic:
