@@ -132,8 +132,9 @@ def _with_formulas():
         em.Gaussian([0, 1]), {"scale": curves}, intercept={"scale": 0}, weight=weight
     )
     visits = em.Regression(em.Poisson(), "~ center(x)", intercept=-1, weight=[[0.1], [-0.1]])
-    moves = {"transition_inputs": "~ C(kind, 'b')", "transition_weight": np.zeros((2, 2, 2))}
-    return [sp.HSMM(2, noise, visits, longest=4, initial=[0.5, 0.5], **moves)]
+    moves = transitions.Regression([[0, 1], [1, 0]], np.zeros((2, 2, 2)), inputs="~ C(kind, 'b')")
+    stays = transitions.Durations(visits, moves, longest=4)
+    return [sp.HMM(2, noise, initial=[0.5, 0.5], transition=stays)]
 
 
 def objects():
@@ -280,13 +281,14 @@ def objects():
             transitions.Matrix([[0.8, 0.2], [0, 0.75]], final=True),
         ],
         "driven durations": sp.HSMM(
-            2,
-            em.Gaussian([-1, 1], 1),
-            em.Regression(em.Poisson(), [1], intercept=[1, 0], weight=[[0.5], [-1]]),
+            3,
+            em.Gaussian([-1, 0, 1], 1),
+            em.Regression(em.Poisson(), [1], intercept=[1, 0, 0], weight=[[0.5], [-1], [0]]),
             longest=4,
-            initial=[0.5, 0.5],
+            initial=[0.5, 0.5, 0],
+            transition=(1 - np.eye(3)) / 2,
             transition_inputs=True,
-            transition_weight=np.zeros((2, 2, 2)),
+            transition_weight=np.zeros((3, 3, 2)),
         ),
         "continuous": [
             sp.HMM(
@@ -300,6 +302,11 @@ def objects():
             sp.HMM(3, em.Silent(em.Gaussian([0, 1], 1), {2: 999})),
             transitions.Continuous(allowed=np.eye(2, k=1), exact=True, unit="day"),
             sp.Sequences.from_frame(pd.DataFrame({"t": [0, 2, 5]}), observations="t", time="t"),
+            sp.HMM(2, em.Poisson(), transition=transitions.Continuous()).as_sequences(
+                sp.Sequences(
+                    [[1, 2, 4]], [[0, np.nan, 1]], times=[[0, 1, 3]], fill_inputs="interpolate"
+                )
+            ),
         ],
         "cycle": sp.IOHMM(2, em.Poisson(), initial=transitions.Initial(cycle={"hour": range(4)})),
         "memory": [
@@ -328,6 +335,14 @@ def objects():
             ["plain", "timed"],
             ["age"],
             membership=[0.3, 0.7],
+        ),
+        "mixture filter": _streamed(
+            sp.Filter(
+                sp.MixtureOf(
+                    [fit.model, fit.model.reorder(fit.model.states[::-1])], membership=[0.3, 0.7]
+                )
+            ),
+            [12],
         ),
         "formulas": [model.matched_to(CURVED) for model in _with_formulas()],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
@@ -419,9 +434,15 @@ RESULTS = {
     "far pooled": lambda x: (x.new_group().samples, x.group("b").samples),
     "far tagger": lambda x: _model(x, FAR_LABELS),
     "parts": lambda x: (x[0].log_likelihood(DRIVEN), x[1].parameters()),
+    "continuous": lambda x: (
+        repr(x),
+        x[0].log_likelihood(sp.Sequences([["well", "dead"]], [[0.5, 0]], times=[[0, 2]])),
+        x[3].to_frame(),
+    ),
     "cycle": repr,
     "memory": lambda x: (repr(x), x[2].history),
     "mixture": lambda x: (repr(x), x.states, x.membership),
+    "mixture filter": lambda x: (x.update(25), x.log_likelihood),
     "formulas": lambda x: [(repr(model), model.log_likelihood(CURVED)) for model in x],
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
     "drifting": lambda x: (x.update(1.4), x.log_likelihood),
@@ -430,19 +451,15 @@ RESULTS = {
     "own model": lambda x: (x.model.log_likelihood(DRIVEN), repr(x.summary())),
     "own model's prior": lambda x: (x.samples, x.infer(DRIVEN).marginals()),
 }
-FIRST_FORMAT = dict.fromkeys(["data", "far", "far pooled", "far tagger"], 2) | dict.fromkeys(
-    ["parts", "own parts", "own parts' prior", "own model", "own model's prior"], 3
-)
-FIRST_FORMAT["formulas"] = 6
-FIRST_FORMAT["compact"] = 4
-FIRST_FORMAT["memory"] = FIRST_FORMAT["cycle"] = 6
-FIRST_FORMAT |= dict.fromkeys(["calibrated", "calibrated classifier", "calibrated reader"], 5)
-FIRST_FORMAT |= dict.fromkeys(["alarm from runs", "drifting", "guarantee"], 5)
-FIRST_FORMAT |= dict.fromkeys(["observed", "sets"], 6)
-FIRST_FORMAT |= dict.fromkeys(["driven durations", "censored", "ordered"], 6)
-FIRST_FORMAT["continuous"] = 6
-FIRST_FORMAT["mixture"] = 6
-FIRST_FORMAT |= dict.fromkeys(["ties", "tied variances", "sticky HDP", "bootstrap", "smooths"], 6)
+_ADDED = {
+    2: "data, far, far pooled, far tagger",
+    3: "parts, own parts, own parts' prior, own model, own model's prior",
+    4: "compact",
+    5: "calibrated, calibrated classifier, calibrated reader, alarm from runs, drifting, guarantee",
+    6: "continuous, observed, sets, ties, tied variances, sticky HDP, mixture, memory, censored, "
+    "ordered, driven durations, formulas, smooths, cycle, bootstrap, mixture filter",
+}
+FIRST_FORMAT = {name: version for version, names in _ADDED.items() for name in names.split(", ")}
 """For the objects that earlier fixtures lack."""
 
 
