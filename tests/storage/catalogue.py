@@ -344,6 +344,7 @@ def objects():
             ),
             [12],
         ),
+        "mixture's emission": sp.MixtureOf(fit.model, 2).emission,
         "formulas": [model.matched_to(CURVED) for model in _with_formulas()],
         "compact": [band, _streamed(sp.Filter(band, lag=2), [3, 4, 6])],
         "drifting": _streamed(sp.Filter(wandering), [0.2, None, 0.9]),
@@ -443,6 +444,7 @@ RESULTS = {
     "memory": lambda x: (repr(x), x[2].history),
     "mixture": lambda x: (repr(x), x.states, x.membership),
     "mixture filter": lambda x: (x.update(25), x.log_likelihood),
+    "mixture's emission": repr,
     "formulas": lambda x: [(repr(model), model.log_likelihood(CURVED)) for model in x],
     "compact": lambda x: (x[0].log_likelihood([[3, 5, 9]]), x[1].update(7), x[1].lagged),
     "drifting": lambda x: (x.update(1.4), x.log_likelihood),
@@ -457,7 +459,8 @@ _ADDED = {
     4: "compact",
     5: "calibrated, calibrated classifier, calibrated reader, alarm from runs, drifting, guarantee",
     6: "continuous, observed, sets, ties, tied variances, sticky HDP, mixture, memory, censored, "
-    "ordered, driven durations, formulas, smooths, cycle, bootstrap, mixture filter",
+    "ordered, driven durations, formulas, smooths, cycle, bootstrap, mixture filter, "
+    "mixture's emission",
 }
 FIRST_FORMAT = {name: version for version, names in _ADDED.items() for name in names.split(", ")}
 """For the objects that earlier fixtures lack."""
