@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import pandas as pd
 
-from seqppl.data._numerals import Numerals
+from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._text import read_text
 from seqppl.runtime._arguments import counted, warn
 
@@ -42,6 +42,7 @@ def read_table(
     filled = {number: row for number, row in rows.items() if any(row)}
     if not filled:
         raise ValueError(f"{path} has no rows below its header on line {line}.")
+    _require_one_table(table, line)
     if _has_row_names(text, header, filled):
         header = ["", *header]
     header = [_spelled(name, header, columns) for name in header]
@@ -123,6 +124,27 @@ def _has_row_names(text: str, header: list[str], rows: _Table) -> bool:
     firsts = {row[0] for row in rows.values() if row[0].isdigit()}
     quoted = text.split("\n", min(rows))[min(rows) - 1].startswith('"')
     return quoted and len(firsts) == len(rows) and any(row[-1] for row in rows.values())
+
+
+def _require_one_table(table: _Table, line: int) -> None:
+    """Rows below a title or a header of their own are no further steps of the first table."""
+    header, lines = table[line], [n for n, row in table.items() if n > line and any(row)]
+    for (before, number), (_, after) in pairwise(pairwise(lines)):
+        row = table[number]
+        is_apart, is_above_header = not any(table.get(number - 1, "x")), table[after] == header
+        if row == header or not (is_apart or is_above_header):
+            continue
+        has_numbers = [any(map(_NUMERAL.match, table[n])) for n in (before, number, after)]
+        is_one_phrase = len(header) > 1 and not any(row[1:]) and any(map(str.isalpha, row[0]))
+        is_title = is_one_phrase and is_apart + is_above_header + (len(row) < len(header)) > 1
+        is_header = has_numbers == [True, False, True] and set(MISSING).isdisjoint(
+            filter(None, row)
+        )
+        if is_title or (is_header and is_apart and sum(map(bool, row)) > 1):
+            raise ValueError(
+                f"A second table begins on line {number} ({next(filter(None, row))!r}), below the "
+                f"one whose header is on line {line}. Keep one table in the file."
+            )
 
 
 def _check_rows(rows: _Table, header: list[str], line: int) -> None:

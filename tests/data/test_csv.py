@@ -180,3 +180,22 @@ def test_nab_has_gaps_and_a_repeat(reference_data):
     np.testing.assert_allclose(data.numbers(), expected)
     with pytest.raises(ValueError, match="2014-01-07 02:00:00 is repeated"):
         sequences(path.with_name("machine_temperature_system_failure.csv"), "--time timestamp")
+
+
+@pytest.mark.parametrize(
+    "heading",
+    ["\nYears\nday,level", "Years\nday,level", ",\nYears,\nday,level", "\nYears", "\nyear,mean"],
+)
+@pytest.mark.parametrize("flags", ["--observe level", "--observe level --time day"])
+def test_a_second_table_is_refused_where_it_begins(heading, flags, tmp_path):
+    (path := tmp_path / "two.csv").write_text(f"day,level\n1,5\n2,6\n{heading}\n2020,70\n2021,80\n")
+    with pytest.raises(ValueError, match=r"second table begins on line [45] \('(Years|year)'\)"):
+        sequences(path, flags)
+
+
+def test_joined_files_with_blank_lines_and_missing_values_are_one_table(tmp_path):
+    text = "site,level\na,5\na,\nsite,level\nb,1\n\nb,NA\nb,2\n\nsite,level\nc,3\n"
+    (path := tmp_path / "joined.csv").write_text(text)
+    with pytest.warns(UserWarning, match="blank"):
+        found = sequences(path, "--by site --observe level")
+    assert_array_equal(found.numbers().ravel(), [5, nan, 1, nan, 2, 3])
