@@ -51,6 +51,7 @@ def test_feedback_from_the_right_pronounces_more_words():
     assert backward > plain > 0.13
 
 
+@pytest.mark.slow
 def test_hyphens_chosen_for_their_costs_cost_least():
     train, test = corpora.moby()
     assert (len(train), len(test)) == (41_078, 13_766)

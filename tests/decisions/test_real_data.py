@@ -31,6 +31,7 @@ def test_office_arrivals_and_asymmetric_costs(reference_data):
         assert realised < cost(idle, truths)[0]
 
 
+@pytest.mark.slow
 def test_an_alarm_streams_through_real_gaps_as_the_filter_does(reference_data):
     frame = pd.read_csv(reference_data / "nab" / "ambient_temperature_system_failure.csv")
     (values,) = sp.Sequences.from_frame(frame, observations="value", time="timestamp").observations

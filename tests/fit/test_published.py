@@ -84,6 +84,7 @@ def test_the_speed_data_has_depmixs4s_likelihoods(fitter, reference_data):
 
 @pytest.mark.corpus
 @pytest.mark.usefixtures("reference_data")
+@pytest.mark.slow
 def test_japanese_vowels_are_told_apart():
     train, test = corpora.vowels()
     assert SequenceClassifier(sp.HMM(5, Gaussian())).fit(*train).score(*test) >= 0.97

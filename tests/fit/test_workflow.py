@@ -74,6 +74,7 @@ def test_the_earthquakes_converge_by_default():
 
 
 @pytest.mark.corpus
+@pytest.mark.slow
 def test_the_speed_data_converges_by_default(reference_data):
     frame = pd.read_csv(reference_data / "speed" / "speed.csv")
     data = sp.Sequences.from_frame(frame, observations="rt", inputs="Pacc")

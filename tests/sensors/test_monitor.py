@@ -234,5 +234,6 @@ def test_the_unaltered_year_has_one_spike_at_jfk():
 
 
 @pytest.mark.corpus
+@pytest.mark.slow
 def test_faults_in_real_temperatures_cost_under_25_hours(reference_data):
     assert corpora.sensor_outcomes(corpora.sensor_episodes("test"))["cost"].mean() <= 25
