@@ -150,12 +150,17 @@ class Search:
         return has_consensus or self._has_done_its_work()
 
     def _wants_a_move(self) -> bool:
-        """Moves begin early if the starts are far from agreeing. Once stale, they take turns."""
+        """Moves begin early if the starts are far from agreeing. Once stale, they take turns.
+
+        In a mixture, only every third run is a move, as no move clusters the sequences anew.
+        """
         effort, made = self._effort, len(self.runs) - self._starts
         if made >= effort.moves or effort.is_chosen:
             return made < effort.moves and self._starts >= effort.starts
         if self._starts < effort.starts and not self._may_put_off_starts():
             return False
+        if self._task.model.component_parts():
+            return self._failures % 3 == 0
         return self._failures < _STALE or self._failures % 2 == 1
 
     def _may_put_off_starts(self) -> bool:
