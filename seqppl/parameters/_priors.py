@@ -12,9 +12,9 @@ from numpyro.distributions import (
     constraints,
 )
 
+from seqppl.parameters._block_makers import bounds_of
 from seqppl.parameters._declaration import SHARPNESS, Parameter, Values
 from seqppl.parameters._precision import as_working_dtype
-from seqppl.parameters._space import bounds_of
 
 
 def weak_priors(declared: Mapping[str, Parameter], values: Values) -> dict[str, Distribution]:

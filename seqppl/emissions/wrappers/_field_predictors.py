@@ -137,13 +137,6 @@ class FieldPredictors(Predicted):
     def num_channels(self) -> int | None:
         return self._at_centre().num_channels()
 
-    def with_shapes(self, states: int, channels: int | None = None) -> Self:
-        family = self._at_centre().with_shapes(states, channels or self.num_channels())
-        return self._holding(family, states)
-
-    def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
-        return self._at_centre().channel_symbols()
-
     def axis_names(self) -> dict[str, tuple[Hashable, ...]]:
         inputs = {f"{name}.input": tuple(line.inputs) for name, line, _ in self._each()}
         return self._at_centre().axis_names() | inputs

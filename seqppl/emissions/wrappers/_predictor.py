@@ -44,7 +44,7 @@ class Regressors(NamedTuple):
 
 
 class Predicted(Wrapper):
-    """A family whose fields depend on the step. A subclass writes `_at`."""
+    """A family whose fields depend on the step. A subclass writes the three private methods."""
 
     def _at(self, inputs: Any) -> tuple[Family, PyTree]:
         """The family at one step, and its own inputs."""
@@ -73,6 +73,21 @@ class Predicted(Wrapper):
     def log_tails(self, y: Float[Array, " D"], inputs: Any = None) -> Tails:
         family, own = self._at(inputs)
         return step_log_tails(family, y, own)
+
+    def _at_centre(self) -> Family:
+        """The family with a value for each field that the inputs drive."""
+        raise NotImplementedError
+
+    def _holding(self, family: Family, states: int) -> Self:
+        """The reverse of `_at_centre`: this emission with the values and shapes of `family`."""
+        raise NotImplementedError
+
+    def with_shapes(self, states: int, channels: int | None = None) -> Self:
+        family = self._at_centre().with_shapes(states, channels or self.num_channels())
+        return self._holding(family, states)
+
+    def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
+        return self._at_centre().channel_symbols()
 
 
 class LinearPredictor(Predicted):
@@ -168,13 +183,6 @@ class LinearPredictor(Predicted):
         if self.weight is not None and "channel" in first_field(self.family)[1].axes:
             return self.weight.shape[1] if self.weight.ndim > 2 else 1
         return self._at_centre().num_channels()
-
-    def with_shapes(self, states: int, channels: int | None = None) -> Self:
-        family = self._at_centre().with_shapes(states, channels or self.num_channels())
-        return self._holding(family, states)
-
-    def channel_symbols(self) -> dict[int, tuple[Hashable, ...]]:
-        return self._at_centre().channel_symbols()
 
     # The order of the states.
 

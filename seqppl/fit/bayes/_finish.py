@@ -13,7 +13,7 @@ from seqppl.fit.bayes._draws import Draws
 from seqppl.fit.bayes._label_switching import sorted_together
 from seqppl.fit.bayes._reported import reported, steady_states
 from seqppl.fit.bayes._task import BayesianTask
-from seqppl.fit.results._fit import floor_notes
+from seqppl.fit.results._finish import floor_notes
 from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._spare import LEAST_STEPS, spare_last

@@ -13,13 +13,14 @@ from numpyro.distributions import Distribution, HalfNormal, Normal, constraints
 from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.fit.task._centring import in_user_units
 from seqppl.models._model import Model
+from seqppl.parameters._block_makers import entries_block
 from seqppl.parameters._blocks import Block, Covariances, Entries, Rows, untied
 from seqppl.parameters._copies import Copy, copied
 from seqppl.parameters._declaration import Values
 from seqppl.parameters._origins import shifted_by_group
 from seqppl.parameters._paths import prefixed, replace, under
 from seqppl.parameters._precision import as_working_dtype
-from seqppl.parameters._space import Shear, Space, entries_block, join, separate
+from seqppl.parameters._space import Shear, Space, join, separate
 from seqppl.runtime._compiled import compiled
 
 OFFSET = "offset."  # The prefix of the standard normals, which only the sampler sees.

@@ -17,7 +17,7 @@ from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.results._entries import GROUP, SPREAD
-from seqppl.fit.results._fit import EMPTY, Run, occupancy_of
+from seqppl.fit.results._runs import EMPTY, Run, occupancy_of
 from seqppl.fit.search._search import Effort, Search
 from seqppl.fit.task._arguments import require_prior
 from seqppl.fit.task._axes import may_emit

@@ -13,7 +13,7 @@ from seqppl.fit._loop import RUNNING, Progress, Status, fast_path_first, iterate
 from seqppl.fit.em._numerical import Q
 from seqppl.fit.em._plan import plan_of
 from seqppl.fit.em._steps import Plan, Sums, e_step, m_step
-from seqppl.fit.results._fit import Run
+from seqppl.fit.results._runs import Run
 from seqppl.fit.task._data_parts import Data
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task

@@ -7,7 +7,8 @@ from typing import Any
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
-from seqppl.fit.results._fit import Fit, finish
+from seqppl.fit.results._finish import finish
+from seqppl.fit.results._fit import Fit
 from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
 from seqppl.fit.task._penalties import Smoothing

@@ -19,7 +19,9 @@ from seqppl.fit.em._visits import with_room
 from seqppl.fit.gradient._criteria import Criterion, criteria, is_likelihood
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
 from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
-from seqppl.fit.results._fit import Fit, Run, finish
+from seqppl.fit.results._finish import finish
+from seqppl.fit.results._fit import Fit
+from seqppl.fit.results._runs import Run
 from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
 from seqppl.fit.task._penalties import Smoothing

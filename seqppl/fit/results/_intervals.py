@@ -21,10 +21,10 @@ from seqppl.fit.results._ensemble import (
 from seqppl.fit.results._entries import entries
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.models._fitted import Fitted
+from seqppl.parameters._block_makers import bounds_of
 from seqppl.parameters._declaration import SHARPNESS
 from seqppl.parameters._floors import PSEUDOCOUNT
 from seqppl.parameters._paths import values_of, with_values
-from seqppl.parameters._space import bounds_of
 from seqppl.runtime._arguments import generator, whole_number, within_memory
 
 _PROBE = 0.1  # The step along a flat direction that shows whether a quantity depends on it.

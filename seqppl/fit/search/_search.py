@@ -9,7 +9,7 @@ import numpy as np
 from seqppl.fit._loop import Progress
 from seqppl.fit._rival import Rival
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
-from seqppl.fit.results._fit import Run, agreeing, margin_of, rank_of
+from seqppl.fit.results._runs import Run, agreeing, margin_of, rank_of
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model

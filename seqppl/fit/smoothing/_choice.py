@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqppl.fit._objective import Penalty, likelihood_term, penalty_of, regularised
-from seqppl.fit.results._fit import Run
+from seqppl.fit.results._runs import Run
 from seqppl.fit.smoothing._laplace import Expansion, Lambdas, Penalties, Point, Vector, minimised
 from seqppl.fit.task._data_parts import Data, OneBatch
 from seqppl.fit.task._problem import Problem, model_at, start_of

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
-from seqppl.fit.results._fit import Fit, Run
+from seqppl.fit.results._fit import Fit
+from seqppl.fit.results._runs import Run
 from seqppl.fit.smoothing._choice import Choice, chosen
 from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._task import Task

@@ -17,12 +17,13 @@ from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.models._batch import Batch
 from seqppl.models._model import Model
 from seqppl.models._states import Order
+from seqppl.parameters._block_makers import bounds_of
 from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._joint import joint_log_prior, joint_parts
 from seqppl.parameters._overrides import is_overridden
 from seqppl.parameters._paths import permuted, values_of, with_values
 from seqppl.parameters._precision import compiled_form
-from seqppl.parameters._space import Space, bounds_of
+from seqppl.parameters._space import Space
 from seqppl.runtime._compiled import compiled
 
 Declared = Mapping[str, Parameter]
