@@ -11,7 +11,7 @@ from pathlib import Path
 
 import seqppl as sp
 from seqppl.checks._comparison import Comparison
-from seqppl.cli._options import parser
+from seqppl.cli._main import parser
 from seqppl.fit.results._summary import Summary
 
 PINNED = Path(__file__).with_name("api.txt")

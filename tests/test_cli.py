@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
-from seqppl.cli import _options, main
+from seqppl.cli import _segment, main
 
 TRUTH = np.repeat([0, 1, 0, 0, 1], [20, 25, 15, 10, 30])
 
@@ -129,9 +129,9 @@ def test_names_are_written_as_text_and_numbers_as_numbers(segment, sites):
 
 @pytest.mark.slow
 def test_nuts(segment, monkeypatch):
-    assert _options.FITTERS["nuts"] is sp.fit_nuts
+    assert _segment.FITTERS["nuts"] is sp.fit_nuts
     short = partial(sp.fit_nuts, chains=1, warmup=100, draws=100)
-    monkeypatch.setitem(_options.FITTERS, "nuts", short)
+    monkeypatch.setitem(_segment.FITTERS, "nuts", short)
     assert "NUTS" in segment("--fitter nuts --out out")
     actions = written().set_index("year").action
     assert actions.loc[1940:1950].eq(1).all() and actions.loc[1982:].eq(0).all()

@@ -1,29 +1,49 @@
-"""The entry point, which turns warnings and bad input into plain messages."""
+"""The entry point, which picks a command and turns warnings and bad input into plain messages.
 
+Each command is the module of its name, with `add_flags(parser)` and `run(options)`. Only the
+module of the chosen command is imported, so that none slows the start of another.
+"""
+
+import argparse
 import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from importlib import import_module
 
-from seqppl.cli._options import parser
-from seqppl.cli._segment import segment
+from seqppl._version import __version__
+
+COMMANDS = {
+    "segment": "Fit a hidden Markov model to a CSV, and decide its regimes at least expected cost.",
+    "monitor": "Find which sensor in a CSV has failed, how, and since when.",
+}
+
+
+def parser(with_flags: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """A parser that lists every command, and knows the flags of those in `with_flags`."""
+    root = argparse.ArgumentParser(
+        "seqppl", description="From sequences to decisions.", allow_abbrev=False
+    )
+    root.add_argument("--version", action="version", version=__version__)
+    commands = root.add_subparsers(required=True, dest="command")
+    for name, about in COMMANDS.items():
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        if name in with_flags:
+            import_module(f"seqppl.cli._{name}").add_flags(command)
+    return root
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status: 2 for bad input."""
-    options = parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    options = parser(words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):  # An id that it cannot encode must not lose a fit.
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         try:
-            if options.command == "segment":
-                segment(options)
-            else:
-                from seqppl.cli._monitor import monitor  # It loads scikit-learn.
-
-                monitor(options)
+            import_module(f"seqppl.cli._{options.command}").run(options)
         except (ValueError, TypeError, OSError) as error:
             print(f"seqppl: error: {error}", file=sys.stderr)
             return 2

@@ -2,19 +2,66 @@
 
 import argparse
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from seqppl import datasets, learners
-from seqppl.cli._options import LEARNERS
+from seqppl.cli._options import _spelling
 from seqppl.cli._results import listed, prepare, save_figure, save_table
 from seqppl.cli._stations import read_stations
 from seqppl.runtime._arguments import counted
 from seqppl.sensors import SensorMonitor, SensorNetwork
 
+LEARNERS = {
+    "linear": None,
+    "median": "LeastMedianSquares",
+    "tree": "ModelTree",
+    "perceptron": "MultilayerPerceptron",
+    "rbf": "RBFNetwork",
+    "rule": "ConjunctiveRule",
+}
 
-def monitor(options: argparse.Namespace) -> None:
+
+def add_flags(monitor: argparse.ArgumentParser) -> None:
+    add = monitor.add_argument_group("data").add_argument
+    add("file", nargs="?", type=Path, metavar="FILE", help="default: New York's airports in 2013")
+    add("--time", metavar="COLUMN", help="default: the first that holds dates")
+    add("--by", metavar="COLUMN", help="in a long file, the station's name")
+    add(
+        "--observe",
+        action="append",
+        metavar="COLUMN",
+        help="in a long file, the reading; in a wide one, a station (default: all)",
+    )
+    add("--resample", metavar="STEP", help="round the times to this, such as 1h, and average")
+    _spelling(add)
+    group = monitor.add_argument_group("the healthy history (default: FILE's first half)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--until", metavar="TIME", help="FILE up to this time, such as 2024-06-30")
+    add("--history", type=Path, metavar="FILE", help="another file of the same form")
+    add = monitor.add_argument_group("monitor").add_argument
+    add("--target", metavar="STATION", help="the one station to watch (default: all)")
+    add("--learner", choices=LEARNERS, type=str.lower, default="linear", help="default: linear")
+    for flag, kind, default, meaning in (
+        ("--early", float, 1, "the cost of each step that an alarm is early"),
+        ("--late", float, 1, "the cost of each step that it is late"),
+        ("--lifetime", float, 240, "the steps that a sensor lasts, on average"),
+        ("--lags", int, 3, "how many earlier steps of the neighbours are read"),
+        ("--neighbours", int, 5, "the most stations that predict another"),
+    ):
+        add(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+    add("--no-seasons", action="store_true", help="take even a slow, small change for a fault")
+    monitor.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="write readings.csv, faults.csv and monitor.png here",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
     frame = (
         read_stations(options.file, options) if options.file else datasets.airport_temperatures()
     )

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
 from seqppl import losses
-from seqppl.cli._options import parser
+from seqppl.cli._main import parser
 from seqppl.cli._reading import read
 
 MODEL = sp.HMM(

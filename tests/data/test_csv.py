@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from seqppl.cli._options import parser
+from seqppl.cli._main import parser
 from seqppl.cli._reading import read
 
 nan = np.nan

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from seqppl.cli._main import parser
 from seqppl.cli._monitor import _moment
-from seqppl.cli._options import parser
 from seqppl.cli._reading import read
 from seqppl.cli._segment import _loss, _states
 from seqppl.cli._stations import _rounded, read_stations

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from seqppl.cli import main
-from seqppl.cli._options import parser
+from seqppl.cli._main import parser
 from seqppl.cli._stations import read_stations
 from tests.sensors.weather import HISTORY, LATER, ONSET, broken
 
