@@ -8,15 +8,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
 import seqppl
+from tests.manual_pictures import EXAMPLE, renew, run_examples
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if "```python" in page.read_text("utf-8") and page.name != "extending.md"  # It has its own.
 ]
 
@@ -24,16 +24,43 @@ PAGES = [
 LONG_FITS = {"inputs.md": pytest.mark.optimised}
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
 @pytest.mark.parametrize(
-    "page", [pytest.param(x, id=x.name, marks=LONG_FITS.get(x.name, ())) for x in PAGES]
+    "page", [pytest.param(x, id=name_of(x), marks=LONG_FITS.get(name_of(x), ())) for x in PAGES]
 )
 @pytest.mark.slow
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    assert blocks
-    exec(compile("\n".join(blocks), page.name, "exec"), {})
-    plt.close("all")
+    for example, _, figure in run_examples(page):
+        if example["picture"]:
+            assert figure is not None
+            assert (page.parent / example["picture"]).exists()
+
+
+def test_every_python_block_is_found():
+    for page in PAGES:
+        text = page.read_text("utf-8")
+        assert len(EXAMPLE.findall(text)) == text.count("\n```python\n") > 0, page
+
+
+def test_renewing_a_page_writes_its_output_and_only_its_own_pictures(tmp_path):
+    drawing = "```python\nimport matplotlib.pyplot as plt\nplt.plot([x, 2])\n```\n"
+    parts = [
+        "```python\nx = 6 * 7\nprint(x)\n```\n",
+        "```text\nstale\n```\n",
+        drawing,
+        "A sentence about `x`.\n\n![A line](pictures/line.png)\n",
+        drawing,
+        "## Another section\n\n![Drawn elsewhere](other.png)\n",
+    ]
+    page = tmp_path / "page.md"
+    page.write_text("\n".join(parts))
+    renew(page)
+    assert page.read_text() == "\n".join(parts).replace("stale", "42")
+    assert list(tmp_path.rglob("*.png")) == [tmp_path / "pictures" / "line.png"]
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "equations.md"])
