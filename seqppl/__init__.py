@@ -43,6 +43,7 @@ if _TYPE_CHECKING:
     from seqppl.calibration._calibrate import calibrate
     from seqppl.calibration._calibrated import Calibrated
     from seqppl.checks.implied._dynamics import Dynamics, dynamics
+    from seqppl.data.tables._read_table import read_table
     from seqppl.prediction.backtests._backtest import Backtest, backtest
 
 _processes.use_format(_files.to_bytes, _files.from_bytes)
@@ -99,6 +100,7 @@ __all__ = [
     "models",
     "movement",
     "parameter",
+    "read_table",
     "resume",
     "sample_prior",
     "save",
@@ -117,6 +119,8 @@ def __getattr__(name: str) -> _Any:
         return getattr(_import_module("seqppl.prediction.backtests._backtest"), name)
     if name in ("Dynamics", "dynamics"):
         return getattr(_import_module("seqppl.checks.implied._dynamics"), name)
+    if name == "read_table":
+        return _import_module("seqppl.data.tables._read_table").read_table
     if name not in __all__:
         raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
     return _import_module(f"seqppl.{name}")

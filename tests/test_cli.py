@@ -166,7 +166,7 @@ def test_an_ascii_terminal_still_gets_the_report(segment, sites, monkeypatch):
         ("--change storm", "--change must be one of the states: 0, 1"),
         ("--late 5", "need --change"),
         ("--out sites.csv", "must be a folder"),
-        ("sites.csv --observe word", "'dry' at sequence 0, step 0 (row 2, column 'word')"),
+        ("sites.csv --observe word", "'dry' at row 2 of column 'word' is not a number"),
         ("sites.csv --observe x --family poisson", "is not a count"),
         ("sites.csv --observe word --observe site --family categorical", "one --observe column"),
         ("sites.csv --observe x --time day", "--by"),

@@ -9,7 +9,8 @@ def _spelling(add: Any) -> None:
     add(
         "--decimal", choices=[".", ","], metavar="MARK", help="for ambiguous numbers, such as 1,234"
     )
-    add("--encoding", default="utf-8-sig", type=_encoding, help="default: UTF-8")
+    add("--encoding", default="utf-8", type=_encoding, help="default: UTF-8")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, by its name or its number from 1")
 
 
 def _encoding(name: str) -> str:

@@ -1,38 +1,33 @@
 """The sequences that the flags describe."""
 
 import argparse
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from seqppl import datasets
+from seqppl.cli._files import open_table
 from seqppl.data._arguments import as_steps
 from seqppl.data._chronology import only_dates, ranks_within
-from seqppl.data._csv import read_table
 from seqppl.data._frames import order, select
-from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._sequences import Sequences
-from seqppl.data._times import read_formatted
-from seqppl.runtime._arguments import listing, warn
+from seqppl.runtime._arguments import listing
+
+_ADVICE = "Correct it or, for a column of symbols, give --family categorical."
 
 
 def read(options: argparse.Namespace, family: str) -> Sequences:
     observe, time, by = options.observe, options.time, options.by
     if family in ("categorical", "ordinal") and len(observe or ()) > 1:
         raise ValueError(f"--family {family} takes one --observe column.")
+    if options.time_format and time is None:
+        raise ValueError("--time-format needs --time COLUMN.")
     if options.file is None:
         frame, observe, time = datasets.earthquakes(), observe or ["count"], time or "year"
-        numerals = Numerals(".", ",", False)
-    else:
-        frame, observe, numerals = _file(options, family)
-    if time is not None:
         select(frame, time, "--time")
-        frame[time] = spelled_times(frame[time], options.time_format, numerals)
-    elif options.time_format:
-        raise ValueError("--time-format needs --time COLUMN.")
     else:
+        frame, observe = _file(options, family)
+    if time is None:
         data = Sequences.from_frame(
             _by_its_dates(frame, by or [], observe), observations=observe, by=by
         )
@@ -59,71 +54,23 @@ def _by_its_dates(frame: pd.DataFrame, by: list[str], observe: list[str]) -> pd.
     return rows if (one_way | (own.nunique() == own.size())).all() else frame
 
 
-def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str], Numerals]:
-    time, by, decimal = options.time, options.by or [], options.decimal
-    keys = [*by, *filter(None, [time])]
-    frame, numerals = read_table(
-        options.file, options.encoding, [*(options.observe or ()), *keys], decimal
-    )
-    blank = frame.isna().all(axis=1)
-    if blank.any() and time is None:
-        warn(f"Line {blank.idxmax()} is blank, and was skipped. For a missing step, write NA.")
-    frame = frame[~blank].copy()
-    select(frame, options.by, "--by")
-    select(frame, time, "--time")
-    observe = options.observe or _only_column(frame, [*keys, ""], family)
-    select(frame, observe, "--observe")
+def _file(options: argparse.Namespace, family: str) -> tuple[pd.DataFrame, list[str]]:
+    """The rows by their lines in the file, and the names of the observed columns."""
+    time, by, symbols = options.time, options.by or [], family == "categorical"
+    table = open_table(options.file, options, [*(options.observe or ()), *by, time])
+    table.require(by, "--by")
+    table.require(time, "--time")
+    observe = options.observe or [table.only_column([*by, time], symbols)]
+    if observe == [None]:
+        raise ValueError(f"Say which column to model with --observe: {listing(table.names)}.")
+    table.require(observe, "--observe")
+    if time is None:
+        table.warn_of_blank_lines()
+        frame = table.written()  # A column of dates may order the rows.
+    else:
+        frame = table.times(time).to_frame()
     for name in by:
-        warn_of_lookalikes(frame[name])
+        frame[name] = table.ids(name)
     for name in observe:
-        frame[name] = (_symbols if family == "categorical" else numerals.plain)(frame[name])
-    return frame, observe, numerals
-
-
-def _only_column(frame: pd.DataFrame, taken: list[Any], family: str) -> list[str]:
-    left = [name for name in frame.columns if name not in taken]
-    if left and all_numbers(left):
-        raise ValueError(f"The first line holds {left[0]}, not a name. Add a header above it.")
-    if len(left) != 1:
-        raise ValueError(f"Say which column to model with --observe: {listing(frame.columns)}.")
-    if frame.shape[1] == 1 and family != "categorical":
-        cells = frame[left[0]][~frame[left[0]].isin(MISSING)]
-        above = cells[~cells.str.match(r"\W?[.,]?\d").astype(bool).cummax()]
-        if 0 < len(above) < len(cells) and above.iloc[-1][0].isalpha():
-            raise ValueError(
-                f"Line {above.index[-1]} holds {above.iloc[-1]!r}, which is not a number. If it is "
-                "the header, below a title, name it with --observe."
-            )
-    return left
-
-
-def all_numbers(names: Iterable[str]) -> bool:
-    return bool(pd.to_numeric(pd.Series(names, dtype=object), errors="coerce").notna().all())
-
-
-def spelled_times(column: pd.Series, layout: str | None, numerals: Numerals) -> pd.Series:
-    """Dates in the given format, or numbers with commas made plain. The rest is `read_times`'s."""
-    if layout:
-        return read_formatted(column, layout)
-    text = column.dropna().astype(str)
-    commas = text.str.contains(",").any() and text.str.fullmatch(r"[+-]?[\d.,]+").all()
-    return numerals.plain(column) if commas else column
-
-
-def warn_of_lookalikes(column: pd.Series) -> None:
-    ids = column.dropna().drop_duplicates().astype(str)
-    keys = ids.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    for row in keys.index[keys.duplicated()][:1]:
-        first = (keys == keys[row]).idxmax()
-        warn(
-            f"The ids {ids[first]!r} (row {first}) and {ids[row]!r} (row {row}) in column "
-            f"{column.name!r} are spelled differently, and so are different sequences."
-        )
-
-
-def _symbols(column: pd.Series) -> pd.Series:
-    """Whole numbers, if that is all they are, so that 10 sorts after 9."""
-    known = column.mask(column.isin(MISSING))
-    if known.dropna().astype(str).str.fullmatch(r"0|-?[1-9]\d{0,14}").all():
-        return pd.to_numeric(known)
-    return known.mask(column == "None", "None")  # Among words, it is one: None, Mild, Severe.
+        frame[name] = table.symbols(name) if symbols else table.numbers(name, _ADVICE)
+    return frame, observe

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from seqppl.cli._reading import all_numbers, spelled_times, warn_of_lookalikes
-from seqppl.data._csv import read_table
+from seqppl.cli._files import open_table
 from seqppl.data._frames import require_values, select
-from seqppl.data._numerals import MISSING
-from seqppl.data._times import read_times
-from seqppl.data._values import column_numbers, to_array
+from seqppl.data._times import read_formatted, read_times
+from seqppl.data.tables._numerals import MISSING
+from seqppl.data.tables._table import all_numbers
 from seqppl.runtime._arguments import listing, warn
 
 _CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?"
@@ -22,8 +21,8 @@ _SERIALS = 30_000, 60_000  # A spreadsheet's numbers for the days from 1982 to 2
 def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     flags = {"--time": options.time, "--by": options.by, "--observe": options.observe}
     named = [x for x in (options.time, options.by, *(options.observe or ())) if x]
-    table, numerals = read_table(path, options.encoding, named, options.decimal)
-    table = table.dropna(how="all")
+    file = open_table(path, options, named)
+    table, joined = file.written(), False
     for flag, names in flags.items():
         select(table, names, flag)
     if table.columns[0][:1].isdigit() and all_numbers(table.columns[1:]):
@@ -36,6 +35,7 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
             if _all_match(table[time], r"[^:]*"):  # The date and the hour, apart.
                 table = table.assign(**{time: table[time] + " " + table[name]})
                 rest.remove(name)
+                joined = True
     rest = [name for name in rest if name]
     words = [name for name in rest if _all_words(table[name])]
     if by is None and table[time].duplicated().mean() > 0.25:
@@ -54,11 +54,13 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     require_values(table[[time]], "a time")
     advice = "Name the stations' columns with --observe or, in a long file, their ids with --by."
     numbers = pd.DataFrame(index=table.index)
-    for name, column in pd.DataFrame(select(table, observe, "--observe")).items():
-        cells = to_array(numerals.plain(column))
-        numbers[name] = column_numbers(cells, name, advice, table.index)
-    times = table[time].rename(time or "time")
-    times = read_times(spelled_times(times, options.time_format, numerals))
+    file.require(observe, "--observe")
+    for name in observe:
+        numbers[name] = file.numbers(name, advice).astype(float)
+    times = table[time] if joined else file.times(time)
+    if joined and options.time_format:
+        times = read_formatted(times, options.time_format)
+    times = read_times(times.rename(time or "time"))
     if times.dtype.kind in "if" and times.between(*_SERIALS).all():
         warn(
             f"The times in {times.name!r}, such as {times.iloc[0]}, are read as plain numbers. If "
@@ -67,7 +69,7 @@ def read_stations(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     keys = [times] if by is None else [times, table[by]]
     if by is not None:
         require_values(table[[by]], "a station's name")
-        warn_of_lookalikes(table[by])
+        file.ids(by)
     if options.resample:
         numbers = numbers.groupby([_rounded(times, options.resample), *keys[1:]]).mean()
     else:

@@ -125,7 +125,7 @@ def test_values(load, text, flags, expected):
         ("Report\n\ny\n5\n", "", "Line 3 holds 'y'.* name it with --observe"),
         ("t,y\n1,1\n", "--time t --time-format %d%d", "'%d%d' is not a format"),
         ("t;y\n1;1.5\n2;2.5\n3;2,5\n", "--time t", "'2,5' in column 'y', row 4"),
-        ("y\n1\n#DIV/0!\n", "", r"'#DIV/0!' at .*row 3, column 'y'\) is not a number"),
+        ("y\n1\n#DIV/0!\n", "", r"'#DIV/0!' at row 3 of column 'y' is not a number"),
         ("y\n1\n-\n", "", "'-' at .* is not a number"),
         ("t,y\n2024-01-01,1\n", "--time t --time-format %d/%m/%Y", "row 2, does not have the"),
         ("t,y\n1/1/24,1\n,2\n", "--time t --time-format %d/%m/%y", "'t' is empty in row 3"),

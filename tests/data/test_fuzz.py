@@ -17,9 +17,9 @@ from seqppl.cli._monitor import _moment
 from seqppl.cli._reading import read
 from seqppl.cli._segment import _loss, _states
 from seqppl.cli._stations import _rounded, read_stations
-from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._times import fill_gaps, read_formatted, read_times
 from seqppl.data._values import column_numbers, to_array
+from seqppl.data.tables._numerals import MISSING, Numerals
 from seqppl.datasets import read_conll, read_conllu
 from tests.datasets.test_readers import CONLL, CONLLU
 

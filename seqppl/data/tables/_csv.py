@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from seqppl.data._numerals import MISSING, Numerals
 from seqppl.data._text import read_text
+from seqppl.data.tables._numerals import MISSING, Numerals
 from seqppl.runtime._arguments import counted, warn
 
 _HEAD = 1000  # The rows that are searched for the header.
@@ -20,7 +20,7 @@ _NUMERAL = re.compile(r"[+\-\u2212]?[.,]?\d")  # How a number or most dates begi
 _Table = dict[int, list[str]]
 
 
-def read_table(
+def read_cells(
     path: Path, encoding: str, columns: Collection[str], decimal: str | None
 ) -> tuple[pd.DataFrame, Numerals]:
     """The rows below the header, with empty cells null, and how to read their numbers.

@@ -1,0 +1,1 @@
+"""Files of rows and columns, as people and programs save them."""
