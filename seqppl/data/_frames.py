@@ -107,15 +107,17 @@ def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: b
     sequence = np.zeros(rows, int)
     if by is not None:
         require_values(by, "the id of a sequence")
-        keys = [by.iloc[:, i].to_numpy() for i in range(by.shape[1])]
-        sequence = pd.Series(sequence).groupby(keys, sort=False).ngroup().to_numpy()
+        for i in range(by.shape[1]):
+            codes, found = pd.factorize(by.iloc[:, i])
+            sequence = pd.factorize(sequence * len(found) + codes)[0] if i else codes
     times, rank = None, np.arange(rows)
     refusal = warning = None
     if time is not None and rows:
         require_values(time, "a time")
         times = read_times(time.iloc[:, 0])
-        rank = pd.factorize(times, sort=True)[0]
-    source = np.lexsort((rank, sequence))
+        dated = times.dtype.kind in "mM"
+        rank = times.astype("int64").to_numpy() if dated else pd.factorize(times, sort=True)[0]
+    source = _sorted_rows(sequence, rank)
     sequence = sequence[source]
     first = np.diff(sequence, prepend=-1) != 0
     ids = None if by is None else by.iloc[source[first]].reset_index(drop=True)
@@ -135,6 +137,13 @@ def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: b
         times = times.reset_index(drop=True)
     lengths = np.bincount(sequence, minlength=int(by is None))
     return Ordered(source, lengths, ids, times, refusal=refusal, warning=warning)
+
+
+def _sorted_rows(sequence: Int[np.ndarray, " N"], rank: Int[np.ndarray, " N"]) -> np.ndarray:
+    """Most frames list each sequence's rows in order of time, which saves a sort."""
+    source = np.argsort(sequence, kind="stable")
+    falls = (rank[source[1:]] < rank[source[:-1]]) & (np.diff(sequence[source]) == 0)
+    return np.lexsort((rank, sequence)) if falls.any() else source
 
 
 def _repeats(

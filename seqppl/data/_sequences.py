@@ -161,12 +161,12 @@ class Sequences:
         ordered = _frames.steps_of(frame, ids, times, gaps == "fill")
         layout = Layout(ordered.lengths)
 
-        def split(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
-            return None if columns is None else layout.split(to_array(ordered.take(columns)))
+        def whole(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
+            return None if columns is None else [to_array(ordered.take(columns))]
 
         steps = None if driving is None or seen is not None or known is not None else ordered.source
-        blank = None if steps is None else layout.split(steps)
-        data = cls(split(seen), blank, split(known), sets=sets)
+        data = cls(whole(seen), None if steps is None else [steps], whole(known), sets=sets)
+        data.layout = layout
         if driving is not None:
             data._inputs = read_inputs([ordered.take(driving)], layout)
         data._channels = None if seen is None else tuple(seen.columns)

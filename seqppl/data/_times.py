@@ -20,8 +20,16 @@ _FORMAT = (
     "Write dates as 2024-01-31 13:00, or give their format (pandas.to_datetime, or --time-format "
     "on the command line)."
 )
-_MONTHS = {"%b %Y", "%B %Y", "%m/%Y", "%m.%Y", "%m-%Y"}  # pandas does not guess these.
+# pandas does not guess the formats of months and weeks.
+_MONTHS = {"%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b", "%m/%Y", "%m.%Y", "%m-%Y", "%YM%m"}
+_WEEK = r"^([0-9]{4})-?W([0-9]{2})$"
+_QUARTER = r"[1-9][0-9]{3}[- :]?Q[1-4]|Q[1-4][- ]?[1-9][0-9]{3}"
+_SHORT_YEAR = r"^(\d\d?([-/. ])(?:\d\d?|[A-Za-z]{3,9})\2)(\d\d)(?=$|[ ,T])"
+_LAST_SHORT_YEAR = 2049  # strptime reads 50 to 68 as years to come, which few files mean.
 _ZONE = r"(?::|\d[T ])\d{1,6}(?:\.\d*)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d{0,2})$"
+_HOUR_24 = r"([T ])24((?::?00){0,2}(?:\.0*)?(?: ?[A-Z]+| ?[+-][\d:]+)?)$"
+_SPACES = "\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+_SAMPLES = 20
 _Clock = tuple[np.ndarray, Callable[[pd.Series, np.ndarray], Any]]
 
 
@@ -37,35 +45,62 @@ def read_times(column: pd.Series) -> pd.Series:
         return column
     if pd.api.types.infer_dtype(column) in ("date", "datetime"):
         return _dates(column, None)
-    # Any space is a space, and a comma after the seconds is their decimal mark.
-    text = column.map(lambda x: " ".join(str(x).split())).astype(object)
-    text = text.str.replace(r"(:\d\d:\d\d),(\d)", r"\1.\2", regex=True)
-    numbers = pd.to_numeric(text, errors="coerce")
-    if numbers.notna().all() and not _are_months(text):
+    text = _as_text(column)
+    looks_iso = len(text) and _sample(text).str.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").all()
+    if looks_iso and not (dates := _dates(text, "ISO8601")).hasnans:
+        return dates  # Most files need no more than this.
+    return _read_text(_tidied(text))
+
+
+def _read_text(text: pd.Series) -> pd.Series:
+    looks_numeric = not _as_numbers(_sample(text)).hasnans
+    if looks_numeric and not (numbers := _as_numbers(text)).hasnans and not _are_months(text):
         return read_times(numbers)
-    if text.str.fullmatch(r"[1-9][0-9]{3}[- ]?Q[1-4]|Q[1-4][- ]?[1-9][0-9]{3}").all():
-        spelled = text.str.replace("[- ]", "", regex=True).str.replace(
-            r"^(Q.)(.+)", r"\2\1", regex=True
-        )
-        return pd.Series(pd.PeriodIndex(spelled, freq="Q"), column.index, name=column.name)
+    if text.str.fullmatch(f"(?:{_QUARTER})").all():
+        spelled = text.str.replace("[- :]", "", regex=True)
+        spelled = spelled.str.replace(r"^(Q.)(.+)", r"\2\1", regex=True)
+        return pd.Series(pd.PeriodIndex(spelled, freq="Q"), text.index, name=text.name)
     best, *others = sorted(_readings(text), key=lambda dates: dates.isna().sum())
     if best.isna().any():
-        best = max(best, numbers, key=lambda times: times.count())
+        best = max(best, _as_numbers(text), key=lambda times: times.count())
         known = "written like the others" if best.count() else "in a known format"
         _require_read(text, best, f"is not a number or a date {known}. {_FORMAT}")
     for other in others:
         if other.notna().all() and (other != best).any():
             row = (other != best).to_numpy().argmax()
             raise ValueError(
-                f"The date {text.iloc[row]!r} in column {column.name!r}, row {column.index[row]}, "
-                f"is ambiguous: the day or the month may come first. {_FORMAT}"
+                f"The date {text.iloc[row]!r} in column {text.name!r}, row {text.index[row]}, "
+                f"is ambiguous: it is {best.iloc[row]:%d %B %Y} or {other.iloc[row]:%d %B %Y}, "
+                f"according to whether the day, the month or the year comes first. {_FORMAT}"
             )
     return best
 
 
+def _as_text(column: pd.Series) -> pd.Series:
+    """Arrow searches a column of text many times faster than Python does."""
+    return column.astype("string[pyarrow]").fillna("nan")
+
+
+def _tidied(text: pd.Series) -> pd.Series:
+    """Any space is a space, and a comma after the seconds is their decimal mark."""
+    if text.str.contains(f"[{_SPACES}]|  |^ | $").any():
+        text = text.str.replace(f"[ {_SPACES}]+", " ", regex=True).str.strip()
+    if text.str.contains(",", regex=False).any():
+        text = text.str.replace(r"(:\d\d:\d\d),(\d)", r"\1.\2", regex=True)
+    return text
+
+
+def _sample(text: pd.Series) -> pd.Series:
+    return text.iloc[:: max(len(text) // _SAMPLES, 1)].astype(object)
+
+
+def _as_numbers(text: pd.Series) -> pd.Series:
+    return pd.to_numeric(text.astype(object), errors="coerce")
+
+
 def read_formatted(column: pd.Series, layout: str) -> pd.Series:
     """Dates in a `strptime` format. Nulls stay null."""
-    text = column.dropna().astype(str)
+    text = _as_text(column.dropna())
     try:
         pd.to_datetime("0", format=layout, errors="coerce")
     except (ValueError, re.error) as error:
@@ -90,35 +125,85 @@ def _are_months(text: pd.Series) -> bool:
 
 
 def _readings(text: pd.Series) -> list[pd.Series]:
-    """The column as ISO 8601 dates, or else in each format that its first entries may have."""
-    iso = _dates(text, "ISO8601")
-    if iso.notna().all():
-        return [iso]
-    # pandas makes out a twelve-hour clock only from 1 to 11 in the morning.
-    samples = text.iloc[:: max(len(text) // 20, 1)].str.replace(
+    """The column as ISO 8601 dates, or else in each format that a sample of it may have."""
+    if text.str.contains(r"^[0-9]{4}-?W").all():  # A week is read as its Monday.
+        return [_dates(text.str.replace(_WEEK, r"\1-W\2-1", regex=True), "%G-W%V-%u")]
+    sample = _sample(text)
+    fitting = [x for x in ("ISO8601", *_guessed_formats(sample)) if _parsed(sample, x).count()]
+    readings = {}
+    for layout in fitting or ["ISO8601"]:
+        readings[layout] = dates = _dates(text, layout)
+        if layout == "ISO8601" and dates.notna().all():
+            return [dates]
+        if "%y" in layout:
+            readings[layout] = dates.where(dates.dt.year <= _LAST_SHORT_YEAR)
+    return _without_unlikely_years(readings)
+
+
+def _guessed_formats(sample: pd.Series) -> list[str]:
+    # pandas makes out a twelve-hour clock only from 1 to 11 in the morning, and no hour 24.
+    sample = sample.str.replace(
         r"(?i)\d\d?((?::\d\d){1,2}(?:\.\d+)? ?)[AP]M", r"11\1AM", regex=True
     )
-    with warnings.catch_warnings(action="ignore"):
-        formats = {
-            guess_datetime_format(date, dayfirst=day_first and not date[:4].isdigit())
-            for date in samples
-            for day_first in (False, True)
-        }
-    formats |= _MONTHS
-    return [iso, *(_dates(text, layout) for layout in sorted(filter(None, formats)))]
+    sample = sample.str.replace(r"(?<![\d:])24(?=:00)", "23", regex=True)
+    formats = set(_MONTHS)
+    for date in set(sample):
+        # Nor does it make out a year of two digits.
+        whole = re.sub(_SHORT_YEAR, r"\g<1>2000", date)
+        for day_first in (False, not whole[:4].isdigit()):
+            with warnings.catch_warnings(action="ignore"):
+                layout = guess_datetime_format(whole, dayfirst=day_first)
+            if layout and whole != date:
+                formats.add(re.sub(r"^%[dm](.)%[dm].%Y", r"%y\1%m\1%d", layout))
+                layout = layout.replace("%Y", "%y")
+            formats.add(layout or "%b %Y")
+    return sorted(formats)
+
+
+def _without_unlikely_years(readings: dict[str, pd.Series]) -> list[pd.Series]:
+    """13/01/24 and 14/01/24 are a day apart, and not a year: the year is what changes least."""
+    spans = {k: x.max() - x.min() for k, x in readings.items() if "%y" in k and x.notna().all()}
+    year_last = [span for layout, span in spans.items() if not layout.startswith("%y")]
+    unlikely = {k for k, span in spans.items() if year_last and span > max(year_last)}
+    return [dates for layout, dates in readings.items() if layout not in unlikely]
 
 
 def _dates(column: pd.Series, layout: str | None) -> pd.Series:
-    column = column.mask(column.isin(["now", "today"]))  # pandas would read the clock.
-    in_utc = pd.to_datetime(column, format=layout, errors="coerce", utc=True)
-    known = column[in_utc.notna()].astype(str)
-    zoned = known.str.contains(_ZONE) | ("%z" in str(layout).lower())
-    if zoned.any() and not zoned.all():
-        raise ValueError(
-            f"Column {column.name!r} mixes times with a zone ({known[zoned].iloc[0]}) and "
-            f"without one ({known[~zoned].iloc[0]}). Give all of them a zone, or none."
-        )
-    return in_utc if zoned.any() else in_utc.dt.tz_localize(None)
+    """Null where an entry does not have the format. With a zone, the dates are in UTC."""
+    in_utc = _parsed(column, layout)
+    if layout in (None, "ISO8601"):
+        known = _as_text(column[in_utc.notna().to_numpy()] if in_utc.hasnans else column)
+        zoned = known.str.contains(_ZONE).to_numpy(bool)
+        if zoned.any() and not zoned.all():
+            raise ValueError(
+                f"Column {column.name!r} mixes times with a zone ({known[zoned].iloc[0]}) and "
+                f"without one ({known[~zoned].iloc[0]}). Give all of them a zone, or none."
+            )
+        has_zone = zoned.any()
+    else:
+        has_zone = "%z" in layout.lower() or _sample(column.dropna()).str.contains(_ZONE).any()
+    return in_utc if has_zone else in_utc.dt.tz_localize(None)
+
+
+def _parsed(column: pd.Series, layout: str | None) -> pd.Series:
+    """In UTC. The hour 24:00, which pandas refuses, is the midnight that ends its day."""
+    if (clock := column.isin(["now", "today"])).any():  # pandas would read the clock.
+        column = column.mask(clock)
+    dates = pd.to_datetime(column, format=layout, errors="coerce", utc=True)
+    if layout is None or not (unread := dates.isna().to_numpy()).any():
+        return dates
+    rest = column[unread]
+    if layout == "ISO8601":
+        rest, hours = rest.str.replace(_HOUR_24, r"\g<1>23\2", regex=True), 1
+    elif "%H" in layout:
+        layout, hours = layout.replace("%H", "24").replace("%M", "00").replace("%S", "00"), 24
+    else:
+        return dates
+    late = pd.to_datetime(rest, format=layout, errors="coerce", utc=True) + np.timedelta64(
+        hours, "h"
+    )
+    places = np.argsort(np.argsort(unread, kind="stable"))
+    return pd.concat([dates[~unread], late]).iloc[places] if late.count() else dates
 
 
 def fill_gaps(
@@ -212,8 +297,10 @@ def _clock(times: pd.Series) -> _Clock:
         return _compact_dates(times) or _numbers(times)
     if times.dtype.kind not in "mM":
         raise TypeError(f"Column {times.name!r} must hold numbers or dates, not {times.dtype}.")
-    if times.dtype.kind == "M" and times.dt.time.nunique() == 1:
-        return _calendar(times)
+    if times.dtype.kind == "M":
+        local = times.dt.tz_localize(None).to_numpy()
+        if not np.ptp(local - local.astype("M8[D]")):
+            return _calendar(times)
     unit = np.timedelta64(1, times.dt.unit)
     return times.astype("int64").to_numpy(), lambda t, n: t + n * unit
 
@@ -255,7 +342,7 @@ def _compact_format(times: pd.Series) -> str:
 
 
 def _read_compact(numbers: pd.Series, layout: str) -> pd.Series:
-    return pd.to_datetime(numbers.astype("int64").astype(str), format=layout, errors="coerce")
+    return _dates(_as_text(numbers.astype("int64")), layout)
 
 
 def _compact_dates(times: pd.Series) -> _Clock | None:

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl as sp
+from seqppl.data._times import read_formatted
 
 
 def steps(times, **options):
@@ -52,6 +53,9 @@ def test_shuffled_rows_with_a_gap_give_the_grid_back(grid):
     [
         *[(x, "D") for x in ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y")],
         *[(x, "D") for x in ("%d %b %Y", "%B %d, %Y")],
+        *[(x, "D") for x in ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%G-W%V-%u")],
+        *[(x, "MS") for x in ("%YM%m", "%Y %b", "%b-%Y")],
+        ("%m/%d/%y %H:%M", "5h"),
         *[(x, "MS") for x in ("%Y-%m", "%b %Y", "%B %Y", "%m/%Y", "%m.%Y", "%m-%Y")],
         *[(x, "5h") for x in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %I:%M %p")],
         *[(x, "12h") for x in ("%m/%d/%Y %I:%M:%S\u202f%p", "%Y-%m-%d %H:%M:%S,000")],
@@ -60,6 +64,38 @@ def test_shuffled_rows_with_a_gap_give_the_grid_back(grid):
 def test_dates_as_text(layout, frequency):
     grid = six("2023-10-29", frequency)
     assert steps(grid[[4, 0, 5, 1]].strftime(layout))["t"].tolist() == list(grid)
+
+
+def counted_to_24(layout):
+    """Hours across the end of a year, as loggers write them that count from 1 to 24."""
+    grid = pd.date_range("2023-12-30 22:00", periods=30, freq="h")
+    before = grid - pd.Timedelta(hours=1)
+    return grid, [x.strftime(layout.replace("%H", f"{x.hour + 1:02}")) for x in before]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S.000", "%Y%m%dT%H%M"],
+        *["%d/%m/%Y %H:%M", "%m/%d/%Y  %H:%M:%S", "%d.%m.%y %H:%M", "%d %b %Y %H:%M"],
+        *["%Y-%m-%dT%H:%MZ", "%Y-%m-%d %H:%M:%S+00:00", "%d/%m/%Y %H:%M +0000"],
+    ],
+)
+def test_hour_24_is_the_midnight_that_ends_the_day(layout):
+    grid, text = counted_to_24(layout)
+    assert steps(text)["t"].dt.tz_localize(None).tolist() == list(grid)
+    assert steps(text[2::24])["t"].dt.tz_localize(None).tolist() == list(grid[2::24])
+
+
+@pytest.mark.parametrize("layout", ["%H:%M %d/%m/%y", "%Y%m%d%H", "%Y %j %H%M", "%d.%m.%Y %Hh"])
+def test_hour_24_in_a_given_format(layout):
+    grid, text = counted_to_24(layout)
+    assert read_formatted(pd.Series(text), layout).tolist() == list(grid)
+
+
+def test_a_week_is_its_monday():
+    mondays = pd.date_range("2020-12-21", periods=4, freq="7D")
+    assert steps(["2020-W52", "2020W53", "2021-W02"])["t"].tolist() == list(mondays)
 
 
 def test_numbers_and_quarters_as_text():
@@ -122,7 +158,11 @@ def test_mostly_filled_steps_warn():
         ([1, 2, np.inf], "'inf' in column 't', row 2, is not finite"),
         (["1", "2", "x"], "'x' in column 't', row 2"),
         (["01/02/2024", "02/02/2024"], "'01/02/2024'.* is ambiguous"),
-        (["13/01/24", "14/01/24"], "give their format"),
+        (["24-01-13", "24-01-14"], "'24-01-13'.* is ambiguous"),
+        (["31/12/55", "13/01/56"], "give their format"),
+        (["2024-01-01 23:30", "2024-01-01 24:30"], "'2024-01-01 24:30' in column 't', row 1"),
+        (["13/01/2024 23:30", "13/01/2024 24:30"], "'13/01/2024 24:30' in column 't', row 1"),
+        (["2024-01-01 24:00", "2024-01-02 00:00"], "repeated"),
         (["2024-02-28", "2024-02-30"], "'2024-02-30' in column 't', row 1"),
         (["2024-01-01", "now"], "'now'"),
         (["2024-01-01 00:00Z", "2024-01-01 01:00"], "mixes times with a zone"),
