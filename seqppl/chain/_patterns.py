@@ -36,22 +36,21 @@ def stays_within(lanes: Lanes, allowed: Bool[Array, "T M K B"]) -> Result:
     return with_fallback(lanes, query)
 
 
-def recent_entries(
-    lanes: Lanes, states: Bool[Array, " K"], width: int, anew: Bool[Array, ""] | bool = False
-) -> Result:
-    """`[t, m]` is P(`states` are entered at a step from t - m to t). A first step can enter.
+def recent_entries(lanes: Lanes, onsets: Bool[Array, "3 K"], width: int) -> Result:
+    """`[t, m]` is P(a span begins at a step from t - m to t). A first step can begin one.
 
-    With `anew`, every step in `states` enters them, even from within.
+    `onsets` has three sets of states. A step in the first begins a span, unless the step before it
+    is in the second and it is itself in the third.
     """
-    inside = states[:, None]
+    inside, is_open, continues = onsets[..., None]
 
     def query(forward: Forward) -> Result:
         marginals = forward.smooth()[0]
 
         def step(before: Bank, t: Time) -> tuple[Bank, Array]:
-            arriving = jnp.where(inside & jnp.logical_not(anew), before, 1)
+            arriving = jnp.where(is_open, before, 1)
             both = _carry_forward(forward, t, jnp.concatenate([arriving, before]))
-            entered = jnp.where(inside, both[:width], both[width:])
+            entered = jnp.where(continues, both[:width], jnp.where(inside, 1, both[width:]))
             entered = jnp.where(at(lanes.steps.first, t), inside, entered)
             older = jnp.concatenate([jnp.zeros_like(entered[:1]), entered[:-1]])
             return older, (entered * at(marginals, t)).sum(1)
@@ -62,19 +61,16 @@ def recent_entries(
 
 
 def segment_counts(
-    lanes: Lanes,
-    state_of: Int[Array, " K"],
-    counted: Bool[Array, " K"],
-    bins: int,
-    anew: Bool[Array, ""] | bool = False,
+    lanes: Lanes, kind_of: Int[Array, " K"], onsets: Bool[Array, "3 K"], bins: int
 ) -> Result:
-    """At a chain's last step: P(m runs of one state in `counted`). The last bin takes any more.
+    """At a chain's last step: P(m spans). The last bin takes any more.
 
-    With `anew`, every step in `counted` is a run of its own.
+    `onsets` is as in `recent_entries`, and a span also ends wherever `kind_of` the state changes.
     """
-    forward = _log_space.forward(lanes)
+    forward, (counted, is_open, continues) = _log_space.forward(lanes), onsets
     source, target = partial(at_source, lanes.edge), partial(at_target, lanes.edge)
-    opens = (target(counted) & ((source(state_of) != target(state_of)) | anew))[..., None]
+    joined = source(is_open) & target(continues) & (source(kind_of) == target(kind_of))
+    opens = (target(counted) & ~joined)[..., None]
     fresh = (jnp.arange(bins)[:, None] == counted)[..., None]
 
     def step(counts: Bank, t: Time) -> tuple[Bank, Array]:

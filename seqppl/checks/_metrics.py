@@ -11,9 +11,9 @@ from jaxtyping import Int
 from seqppl.data._arguments import at_own_times
 from seqppl.data._labels import labels_found
 from seqppl.data._sequences import Sequences
-from seqppl.data._tags import Tags
+from seqppl.data._tags import Spans, Tags, scheme_named
 from seqppl.data._values import recode
-from seqppl.runtime._arguments import counted, listing
+from seqppl.runtime._arguments import counted, listing, warn
 
 OVERALL = "(all)"
 
@@ -54,12 +54,13 @@ def token_scores(truth: Any, predicted: Any) -> pd.DataFrame:
 
 
 def span_scores(
-    truth: Any, predicted: Any, *, scheme: str = "BIO", strict: bool = False
+    truth: Any, predicted: Any, *, scheme: str | None = None, strict: bool = False
 ) -> pd.DataFrame:
     """The same for each type of span. A span is right if its type and both its ends are.
 
-    `scheme` is "BIO" or "BILOU". As in the CoNLL evaluations, an `I-X` that continues nothing
-    starts a span. With `strict`, a span that breaks the scheme counts on neither side.
+    As in the CoNLL evaluations, an `I-X` that continues nothing starts a span. With `strict`, a
+    span that breaks the scheme counts on neither side. `scheme` is "BIO", "IOB1", "IOE1", "IOE2",
+    "BILOU", "BMES" or "IO", and by default the one that the true tags follow.
 
     >>> span_scores([["B-X", "I-X"]], [["I-X", "I-X"]]).loc["(all)", "f1"].item()
     1.0
@@ -68,10 +69,45 @@ def span_scores(
     for row in np.flatnonzero(true < 0)[:1]:
         raise ValueError(f"Spans need every true label, and {data.locate(row)} has none.")
     tags = Tags(labels, scheme)
-    real, found = (tags.spans(x, data.layout.step == 0, strict) for x in (true, guess))
+    both = [tags.spans(x, data.layout.step == 0) for x in (true, guess)]
+    scheme = _strict_scheme(tags, both[0], scheme, data) if strict else None
+    real, found = (_listed(tags, spans, scheme) for spans in both)
     counts = [Counter(span[2] for span in spans) for spans in (real, found, real & found)]
     types = sorted(counts[0] | counts[1])
     return _scores(types, *(np.array([count[x] for x in types], int) for count in counts))
+
+
+def _strict_scheme(tags: Tags, true: Spans, named: str | None, data: Sequences) -> str:
+    """The scheme to score by. Under the wrong one, nearly every true span would be left out."""
+    followed, total = tags.scheme_followed(true), len(true.starts)
+    if (scheme := named or followed) is None:
+        kept = [f"{tags.well_formed(true, x).sum():,} in {x}" for x in tags.possible_schemes()]
+        reason = f"Of their {counted(total, 'span')}, those well formed are {', '.join(kept)}"
+        if not kept:
+            letters = listing(np.unique(tags.letters[tags.inside]))
+            reason = f"No scheme has all the letters of the true and predicted tags, {letters}"
+        raise ValueError(
+            f"Strict scores need a scheme, and the true tags do not settle it. {reason}. "
+            "Mend the tags, name the scheme, or leave out strict."
+        )
+    broken = true.starts[~tags.well_formed(true, scheme)]
+    if len(broken) and followed:
+        mistaken = scheme_named(scheme) != scheme_named(followed)
+        if mistaken or not named:
+            warn(
+                f"Strict scores leave out {len(broken):,} of {counted(total, 'true span')} for "
+                f"breaking {scheme}, the first at {data.locate(broken[0])}."
+                + f" The true tags follow {followed}, so leave out scheme."
+                * mistaken
+            )
+    return scheme
+
+
+def _listed(tags: Tags, spans: Spans, scheme: str | None) -> set[tuple[int, int, str]]:
+    """Each span's first and last row, and its type. With a `scheme`, only if it is well formed."""
+    kept = slice(None) if scheme is None else tags.well_formed(spans, scheme)
+    parts = spans.starts, spans.ends, tags.types[spans.first]
+    return set(zip(*(part[kept].tolist() for part in parts), strict=True))
 
 
 def _scores(names: Iterable[Hashable], *counts: np.ndarray) -> pd.DataFrame:

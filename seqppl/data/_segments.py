@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from seqppl.data._tags import Tags, is_tag
+from seqppl.data._tags import LETTERS, Tags, is_tag
 
 
 class Segments(NamedTuple):
@@ -50,9 +50,30 @@ class Segments(NamedTuple):
         return not self.joins[np.ix_(own, own)].all()
 
 
-def is_always_new(states: Sequence[Hashable], state: int) -> bool:
-    """Whether each step in `state` belongs to a span of its own, as with a `B-` tag."""
-    return not Segments.of(states, [state]).joins[state, state]
+class Onsets(NamedTuple):
+    """Where the spans of one kind begin: the runs of a state, or the entities of a tag's type.
+
+    A step that is `inside` begins one, unless it `continues` from a step that is `open`.
+    """
+
+    inside: Bool[np.ndarray, " K"]
+    open: Bool[np.ndarray, " K"]
+    continues: Bool[np.ndarray, " K"]
+
+    @classmethod
+    def of(cls, states: Sequence[Hashable], state: int) -> "Onsets":
+        kinds, _, tags = Segments.of(states, [state])
+        inside = kinds >= 0
+        if tags is None:
+            return cls(inside, inside, inside)
+        return cls(inside, inside & tags.open, inside & tags.continues)
+
+    def along(
+        self, paths: Int[np.ndarray, "N *n"], first: Bool[np.ndarray, "N *#n"]
+    ) -> Bool[np.ndarray, "N *n"]:
+        """Whether a span begins at each step. `first` is True where a sequence does."""
+        joined = np.roll(self.open[paths], 1, axis=0) & self.continues[paths] & ~first
+        return self.inside[paths] & ~joined
 
 
 def _as_tags(states: Sequence[Hashable]) -> Tags | None:
@@ -60,13 +81,16 @@ def _as_tags(states: Sequence[Hashable]) -> Tags | None:
 
     Among tags, a name that is no tag is outside every entity, as "O" is.
     """
-    names = [str(state) if is_tag(state, "BILOU") else "O" for state in states]
-    if set(names) == {"O"} and len(names) > 1:
+    used = {str(state)[0] for state in states if is_tag(state)}
+    if not used and len(states) > 1:
         return None
-    tags = Tags(names, "BILOU" if any(name[0] in "LUES" for name in names) else "BIO")
-    begins, typed = tags.open & ~tags.continues, tags.types != ""
+    # M and W are tags only beside B and E. Alone, "B" and "M" are benign and malignant.
+    letters = LETTERS if {"B", "E"} <= used else LETTERS.replace("M", "").replace("W", "")
+    names = [str(state) if is_tag(state, letters) else "O" for state in states]
+    tags = Tags(names)
+    begins, ends, typed = tags.open & ~tags.continues, tags.continues & ~tags.open, tags.types != ""
     carried_on = begins & tags.joins.any(1)
-    if names == list(states):
-        plain = "O" in names or carried_on.any() or (typed.all() and begins.any())
-        return tags if plain else None
-    return tags if (carried_on & typed).any() else None
+    if (typed & (carried_on | (ends & tags.joins.any(0)))).any():
+        return tags
+    plain = "O" in names or carried_on.any() or (typed.all() and begins.any())
+    return tags if names == list(states) and plain else None

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seqppl.data._packing import Layout, round_up
+from seqppl.data._segments import Onsets
 from seqppl.decisions._matching import best_alarms, overlap
 from seqppl.decisions._wide_windows import WIDE, improved_alarms
 from seqppl.posterior._mixture import ChainMixture
@@ -29,11 +30,10 @@ def crowded(layout: Layout, alarms: Bool[np.ndarray, " N"], width: int) -> tuple
 
 
 class CloseAlarms(NamedTuple):
-    """An event enters `state` or, with `anew`, is any step in it. Each call draws new samples."""
+    """An event is a step at which a span begins, by `onsets`. Each call draws new samples."""
 
     mixture: ChainMixture
-    state: int
-    anew: bool
+    onsets: Onsets
     worth: Float[np.ndarray, " W"]
     samples: int
     rng: np.random.Generator
@@ -86,10 +86,9 @@ class CloseAlarms(NamedTuple):
         length = round_up(int(places[-1]) + width, 2)
         affordable = min(_MOST_NUMBERS // length, _MOST_OPERATIONS // work)
         count = min(self.samples, max(affordable, _FEWEST_SAMPLES))
-        inside = sample_stretches(self.mixture, rows, lengths, count, self.rng) == self.state
-        always_new = self.anew | (layout.step[rows] == 0)
+        paths = sample_stretches(self.mixture, rows, lengths, count, self.rng)
         events = np.zeros((length, count), bool)
-        events[places] = inside & (always_new[:, None] | ~np.roll(inside, 1, axis=0))
+        events[places] = self.onsets.along(paths, (layout.step[rows] == 0)[:, None])
         return places[np.searchsorted(rows, centres)], events
 
 

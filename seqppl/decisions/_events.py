@@ -9,11 +9,11 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from seqppl.data._packing import Layout
-from seqppl.data._segments import is_always_new
+from seqppl.data._segments import Onsets
 from seqppl.data._values import state_code
 from seqppl.decisions._close_alarms import CloseAlarms, crowded
 from seqppl.decisions._decision import Constants, Decision, EventDecision, Loss
-from seqppl.decisions._inputs import in_state, price, with_names
+from seqppl.decisions._inputs import in_state, path_codes, price, with_names
 from seqppl.decisions._matching import best_alarms, matched_events
 from seqppl.decisions._smoothed import Smoothed, events_terms, mean_mistake
 from seqppl.posterior import _queries
@@ -24,7 +24,8 @@ from seqppl.runtime._arguments import whole_number, within_memory
 class Events(Loss):
     """Each step that enters `state` is an event, a first step in it included.
 
-    Each step with a tag such as `B-PER` begins an entity, and so is an event, even after another.
+    A tag such as `B-PER` or `I-PER` stands for its type: the events are then the first steps of
+    that type's entities, even of one that directly follows another.
 
     The action is a sorted array of steps. Its cost is that of the cheapest one-to-one matching of
     alarms to events within `tolerance` steps: `timing` per step of offset, plus each `miss` and
@@ -101,14 +102,15 @@ class Events(Loss):
         self, name: str, path: Any, states: Any, layout: Layout | None = None
     ) -> Bool[np.ndarray, " T"]:
         """Along one path, or along those of a `layout` laid end to end."""
-        inside, names = (
-            in_state(name, path, self._state, states),
-            with_names([self._state], states, path),
-        )
-        if is_always_new(names, state_code(self._state, names)):
-            return inside
-        first = (np.arange(len(inside)) if layout is None else layout.step) == 0
-        return inside & (first | ~np.roll(inside, 1))
+        if states is None:
+            in_state(name, path, self._state, None)  # It refuses to compare names with numbers.
+        names = with_names([self._state], states, path)
+        codes = path_codes(name, path, names)
+        first = (np.arange(len(codes)) if layout is None else layout.step) == 0
+        return self._onsets(names).along(codes, first)
+
+    def _onsets(self, states: tuple) -> Onsets:
+        return Onsets.of(states, state_code(self._state, states))
 
     def _worth(self, longest: int) -> Float[np.ndarray, " W"]:
         """What a match saves at each offset that saves anything."""
@@ -118,17 +120,16 @@ class Events(Loss):
 
     def _smoothed(self, states: tuple, layout: Layout) -> Smoothed:
         within_memory(f"A tolerance of {self._tolerance} steps", 8 * self._tolerance * layout.cells)
-        state, worth = state_code(self._state, states), self._worth(self._tolerance + 1)
+        worth = self._worth(self._tolerance + 1)
         unit = mean_mistake([self._miss, self._false_alarm])
-        terms = Partial(events_terms, np.int32(state), np.bool_(is_always_new(states, state)))
+        terms = Partial(events_terms, np.stack(self._onsets(states)))
         prices = self._miss / unit, self._false_alarm / unit, worth / unit
         return Smoothed(terms, prices, unit)
 
     def _decide(self, posterior: Posterior) -> Decision:
-        layout, state = posterior.layout, state_code(self._state, posterior.state_names)
+        layout, onsets = posterior.layout, self._onsets(posterior.state_names)
         worth = self._worth(int(layout.lengths.max(initial=0)))
-        anew = is_always_new(posterior.state_names, state)
-        chances, gains = lone_gains(posterior, state, anew, worth)
+        chances, gains = lone_gains(posterior, onsets, worth)
         gains -= self._false_alarm
         # Other alarms can only take from what one gains alone, so the rest never pay.
         alarms = gains > 1e-6 * worth.max()
@@ -141,7 +142,7 @@ class Events(Loss):
             alarms[rivals[best_alarms(places, gains[rivals], worth, None)]] = True
         if not exact and self._searches:
             rng = np.random.default_rng(self._seed)
-            close = CloseAlarms(posterior._mixture, state, anew, worth, self._samples, rng)
+            close = CloseAlarms(posterior._mixture, onsets, worth, self._samples, rng)
             closer[close.best(rivals, gains, chances, self._false_alarm)] = True
             # The search flatters what it finds, so that must win on new samples too.
             lost, error = close.overlaps(closer)
@@ -164,13 +165,13 @@ def _checked_alarms(action: Any, length: int) -> Int[np.ndarray, " A"]:
 
 
 def lone_gains(
-    posterior: Posterior, state: int, anew: bool, worth: Float[np.ndarray, " W"]
+    posterior: Posterior, onsets: Onsets, worth: Float[np.ndarray, " W"]
 ) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " N"]]:
     """Each step's chance of an event, and what one alarm alone would save by its nearest event."""
     layout, width = posterior.layout, len(worth)
     within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 64 * width))
     recent = posterior._mixture.average(
-        _queries.recent_entries, state, anew, steps=width, width=width
+        _queries.recent_entries, np.stack(onsets), steps=width, width=width
     )
     rows, last = np.arange(layout.size), layout.ends[layout.sequence] - 1
     gains = np.zeros(layout.size)

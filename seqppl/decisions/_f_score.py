@@ -33,7 +33,7 @@ class FScore(PathLoss):
     """1 less the F-score of one sequence, for finding `state`, or any of a list of states.
 
     `over="steps"` counts each step, and `over="spans"` each run of a state, which is a hit only if
-    both its ends are right. Where the states are BIO or BILOU tags, a span is a whole entity, and
+    both its ends are right. Where the states are tags such as `B-PER`, a span is a whole entity:
     a tag stands for the entities of its type. `beta` above 1 favours recall. Finding nothing where
     there is nothing scores 1. `samples` and `seed` serve the search over spans.
     The action is a path that the model finds possible, unless `only_allowed=False`.

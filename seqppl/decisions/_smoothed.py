@@ -105,8 +105,7 @@ def change_time_terms(
 
 
 def events_terms(
-    state: Int[Array, ""],
-    anew: Bool[Array, ""],
+    onsets: Bool[Array, "3 K"],
     beliefs: Beliefs,
     labels: Labels,
     prices: tuple[Float[Array, ""], Float[Array, ""], Float[Array, " W"]],
@@ -125,17 +124,19 @@ def events_terms(
     def windowed(x: Float[Array, "T B"], kernel: Any = 1) -> Float[Array, "T B"]:
         return (jnp.where(within, x[rows], 0) * jnp.reshape(kernel, (-1, 1, 1))).sum(0)
 
-    inside, always = jnp.arange(beliefs.states) == state, steps.first | anew
-    entering = beliefs.pair_marginals(~inside[None])[:, 0, state]
-    chances = jnp.where(always, beliefs.marginals()[:, state], entering)
+    inside, is_open, continues = onsets
+    entering = beliefs.pair_marginals(~is_open[None])[:, 0]
+    always = steps.first[:, None] | ~continues[:, None]
+    chances = (jnp.where(always, beliefs.marginals(), entering) * inside[:, None]).sum(1)
     some, gains = jnp.minimum(windowed(chances), 1), worth - false_alarm
     silent = windowed(chances, jnp.maximum(gains, 0))
     alarming = windowed(chances, jnp.maximum(-gains, 0)) + false_alarm * (1 - some)
     wanted = jax.nn.sigmoid(_preferences(alarming) - _preferences(silent))
 
     before = jnp.roll(labels, 1, 0)
-    known = (labels >= 0) & ((labels != state) | always | (before >= 0))
-    events = (known & (labels == state) & (always | (before != state))).astype(chances.dtype)
+    may_join = continues[labels] & ~steps.first
+    known = (labels >= 0) & (~may_join | (before >= 0))
+    events = (known & inside[labels] & ~(may_join & is_open[before])).astype(chances.dtype)
     alarms = known * wanted * chances / (some + _NEGLIGIBLE)
     offered = alarms / jnp.maximum(windowed(events), 1)
     saved = windowed(offered, worth) / jnp.maximum(windowed(offered), 1)

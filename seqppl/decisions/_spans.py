@@ -1,9 +1,10 @@
 """Choose the path whose spans have the best F-score on sampled paths."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from seqppl.data._segments import Segments
@@ -33,25 +34,39 @@ def best_spans(
     mixture, layout = posterior._mixture, posterior.layout
     count = min(samples, max(2**26 // layout.cells, 32))
     seen = weighted_truths(mixture, mixture.sample(count, rng))
-    fresh, marginals = layout.split(mixture.sample(count, rng)), layout.split(mixture.marginals())
+    drawn = mixture.sample(count, rng)
+    fresh, marginals = layout.split(drawn), layout.split(mixture.marginals())
+    nearest = partial(_nearest_paths, segments, _tag_limits(segments, drawn, layout.step == 0))
     decoded = layout.split(np.column_stack([allowed.most_probable_states(), mixture.best_path()]))
     codes, scores = np.zeros(layout.size, int), np.ones((len(posterior), count))
     for i in tracked(np.flatnonzero(layout.lengths), "Searching", mixture.chains.progress):
         paths, chances = seen[i]
         starts = np.vstack([decoded[i].T, paths[np.argsort(-chances)[:_LIKELIEST]]])
         options = _ranked_options(segments, starts, paths, chances, weight)
-        best = _nearest_paths(allowed.of(i), segments, marginals[i], options[:1])
+        best = nearest(allowed.of(i), marginals[i], options[:1])
         if not np.array_equal(segments.spans(best)[1], options[0]):
-            best = _nearest_paths(allowed.of(i), segments, marginals[i], options)
+            best = nearest(allowed.of(i), marginals[i], options)
             best = best[[(chances @ _path_scores(segments, best, paths, weight)).argmax()]]
         codes[layout.starts[i] : layout.ends[i]] = best[0]
         scores[i] = _path_scores(segments, best, fresh[i].T, weight)[:, 0]
     return codes, scores.mean(1), scores.std(1, ddof=1) / np.sqrt(count)
 
 
+def _tag_limits(
+    segments: Segments, drawn: Int[np.ndarray, "N n"], first: Bool[np.ndarray, " N"]
+) -> tuple[np.ndarray, ...] | None:
+    """What is well formed in the scheme that the model's paths follow, or else in the commonest."""
+    if (tags := segments.tags) is None or not (possible := tags.possible_schemes()):
+        return None
+    paths = drawn[:, :_LIKELIEST].T
+    spans = tags.spans(paths.ravel(), np.tile(first, len(paths)))
+    return tags.limits(tags.scheme_followed(spans) or possible[0])
+
+
 def _nearest_paths(
-    allowed: AllowedPaths,
     segments: Segments,
+    limits: tuple[np.ndarray, ...] | None,
+    allowed: AllowedPaths,
     marginals: Float[np.ndarray, "T K"],
     options: list[Int[np.ndarray, "R 3"]],
 ) -> Int[np.ndarray, "A T"]:
@@ -70,8 +85,8 @@ def _nearest_paths(
     node = minor**2 * (marginals.astype(float) - 1) - (kinds[..., None] != segments.kinds)
     joins = segments.joins & (segments.kinds >= 0)
     edges = np.stack([joins, ~joins]) * -1.0
-    if segments.tags is not None:
-        first, moves, last = segments.tags.limits()
+    if limits is not None:
+        first, moves, last = limits
         node[:, 0] -= minor * ~first
         node[:, -1] -= minor * ~last
         edges -= minor * ~moves

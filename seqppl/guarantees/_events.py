@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqppl.data._segments import is_always_new
+from seqppl.data._segments import Onsets
 from seqppl.data._values import name_array, state_code
 from seqppl.decisions._close_alarms import CloseAlarms
 from seqppl.decisions._decision import Decision, EventDecision
@@ -32,10 +32,10 @@ class EventRules(Rules):
     def __init__(self, posterior: Posterior, loss: Any, promise: Promise) -> None:
         super().__init__(posterior, loss, promise)
         state = state_code(promise.state, posterior.state_names)
-        self._event = state, is_always_new(posterior.state_names, state)
+        self._onsets = Onsets.of(posterior.state_names, state)
         self._worth = loss._worth(int(self.layout.lengths.max(initial=0)))
-        self._chances, self._gains = lone_gains(posterior, *self._event, self._worth)
-        hits = lone_gains(posterior, *self._event, np.ones(len(self._worth)))[1]
+        self._chances, self._gains = lone_gains(posterior, self._onsets, self._worth)
+        hits = lone_gains(posterior, self._onsets, np.ones(len(self._worth)))[1]
         self._alarms = [np.flatnonzero(x).tolist() for x in self.layout.split(self.base._alarms)]
         parts = map(self.layout.split, (self._chances, hits, self._gains))
         changes = _added if self.against_misses else _dropped
@@ -61,7 +61,7 @@ class EventRules(Rules):
         for own, steps in zip(layout.split(alarms), self.actions(price), strict=True):
             own[steps] = True
         rng = np.random.default_rng(loss._seed)
-        close = CloseAlarms(self.posterior._mixture, *self._event, self._worth, loss._samples, rng)
+        close = CloseAlarms(self.posterior._mixture, self._onsets, self._worth, loss._samples, rng)
         lost, error = close.overlaps(alarms)
         alone = loss._miss * self._chances + (loss._false_alarm - self._gains) * alarms
         costs = np.maximum(layout.totals(alone) + lost, 0)

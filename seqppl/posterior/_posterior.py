@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from seqppl.data._ids import position_of, title_of
-from seqppl.data._segments import Segments, is_always_new
+from seqppl.data._segments import Onsets, Segments
 from seqppl.data._values import name_array, state_code, to_numbers
 from seqppl.parameters._given import distinct_names
 from seqppl.posterior import _patterns
@@ -147,15 +147,14 @@ class Posterior:
     def segment_count(self, state: Hashable | None = None) -> list[Float[np.ndarray, " T+1"]]:
         """P(the path has n segments), for n from 0 to T. A segment is a run of one state.
 
-        With `state`, only its runs count. Each step with a tag such as `B-PER` begins an entity,
-        and so counts by itself.
+        With `state`, only its runs count. A tag such as `B-PER` or `I-PER` stands for its type, and
+        the segments are then that type's entities.
         """
-        codes = np.arange(len(self.state_names))
+        codes = np.arange(len(self.state_names), dtype=np.int32)
         if state is None:
-            return _patterns.segment_counts(self._mixture, codes >= 0, False)
-        code = state_code(state, self.state_names)
-        anew = is_always_new(self.state_names, code)
-        return _patterns.segment_counts(self._mixture, codes == code, anew)
+            return _patterns.segment_counts(self._mixture, codes, Onsets(*[codes >= 0] * 3))
+        onsets = Onsets.of(self.state_names, state_code(state, self.state_names))
+        return _patterns.segment_counts(self._mixture, np.zeros_like(codes), onsets)
 
     def span_probability(
         self,
@@ -170,8 +169,9 @@ class Posterior:
         """P(steps `start` to `stop - 1` of one sequence are all in `state`).
 
         `state` may be a list with one state for each step. With `segment=True` the run, or the
-        entity that these tags mark, must also begin and end there. `sequence` and `id` pick the
-        sequence, as in `plot`.
+        entity that these tags mark, must also begin and end there. A single tag then stands for an
+        entity of its type, however it is tagged. `sequence` and `id` pick the sequence, as in
+        `plot`.
         """
         rows = self._rows_of(sequence := position_of(self._data, sequence, id))
         start, stop = whole_number("start", start, 0), whole_number("stop", stop)
@@ -183,16 +183,22 @@ class Posterior:
         if len(pattern) not in (1, stop - start):
             raise ValueError(f"There are {len(pattern)} states for {stop - start} steps.")
         codes = [state_code(x, self.state_names) for x in pattern]
-        allowed = np.ones((self.layout.size, 1, len(self.state_names)), bool)
-        own = allowed[rows, 0]
         steps = self._data._as_listed(self.layout.step)[rows][start:stop]
-        own[steps] = np.equal.outer(codes, np.arange(len(self.state_names)))
-        if segment:
-            first, last = np.broadcast_to(codes, steps.shape)[[steps.argmin(), steps.argmax()]]
-            start, stop = steps.min(), steps.max() + 1
-            own[max(start - 1, 0) : start] = ~Segments.of(self.state_names, [first]).joins[:, first]
-            own[stop : stop + 1] = ~Segments.of(self.state_names, [last]).joins[last]
-        return float(_patterns.stays_within(self._mixture, allowed)[sequence, 0])
+        length, names = rows.stop - rows.start, self.state_names
+        start, stop = steps.min(), steps.max() + 1
+        single = not isinstance(state, list | np.ndarray)
+        if segment and single and Segments.of(names, codes).tags is not None:
+            masks = _patterns.entity_masks(Onsets.of(names, codes[0]), length, start, stop)
+        else:
+            masks = np.ones((length, 1, len(names)), bool)
+            masks[steps, 0] = np.equal.outer(codes, np.arange(len(names)))
+            if segment:
+                first, last = np.broadcast_to(codes, steps.shape)[[steps.argmin(), steps.argmax()]]
+                masks[max(start - 1, 0) : start] = ~Segments.of(names, [first]).joins[:, first]
+                masks[stop : stop + 1] = ~Segments.of(names, [last]).joins[last]
+        allowed = np.ones((self.layout.size, *masks.shape[1:]), bool)
+        allowed[rows] = masks
+        return min(float(_patterns.stays_within(self._mixture, allowed)[sequence].sum()), 1.0)
 
     def to_frame(self, probabilities: str = "smoothed") -> pd.DataFrame:
         """One row per step: the ids, the time, and a column `p_<state>` for each state.

@@ -229,18 +229,18 @@ def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> t
 
 
 def recent_entries(
-    model: Model, batch: Any, state: Int[Array, ""], anew: Bool[Array, ""], steps: int
+    model: Model, batch: Any, onsets: Bool[Array, "3 K"], steps: int
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    return _patterns.recent_entries(chain.lanes(), chain.state_of_substate() == state, steps, anew)
+    return _patterns.recent_entries(chain.lanes(), chain.repeat_substates(onsets, 1), steps)
 
 
 def segment_counts(
-    model: Model, batch: Any, counted: Bool[Array, " K"], anew: Bool[Array, ""], bins: int
+    model: Model, batch: Any, kind_of: Int[Array, " K"], onsets: Bool[Array, "3 K"], bins: int
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    counted = chain.repeat_substates(counted, 0)
-    return _patterns.segment_counts(chain.lanes(), chain.state_of_substate(), counted, bins, anew)
+    kind_of, onsets = chain.repeat_substates(kind_of, 0), chain.repeat_substates(onsets, 1)
+    return _patterns.segment_counts(chain.lanes(), kind_of, onsets, bins)
 
 
 def discounted_marginals(

@@ -56,7 +56,6 @@ def test_spans_are_those_that_a_regular_expression_finds(scheme, strict, pattern
     ("truth", "predicted", "message"),
     [
         ([["NOUN", "VERB"]], [["NOUN", "NOUN"]], "'NOUN' is not a BIO tag"),
-        ([["B-X", "L-X"]], [["O", "O"]], "'L-X' is not a BIO tag"),
         ([["O", None]], [["O", "O"]], "every true label"),
         ([["O", "O"]], [["O"]], "2 true labels and 1 predicted"),
         ([["O"], ["O"]], [["O"]], "2 true paths and 1 predicted"),
@@ -67,6 +66,11 @@ def test_spans_are_those_that_a_regular_expression_finds(scheme, strict, pattern
 def test_mistakes_are_named(truth, predicted, message):
     with pytest.raises(ValueError, match=message):
         checks.span_scores(truth, predicted)
+
+
+def test_a_named_scheme_refuses_the_letters_of_another():
+    with pytest.raises(ValueError, match="'L-X' is not a BIO tag"):
+        checks.span_scores([["B-X", "L-X"]], [["O", "O"]], scheme="BIO")
 
 
 @pytest.mark.parametrize(("strict", "f1"), [(False, 1), (True, 0)])

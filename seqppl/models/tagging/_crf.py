@@ -21,7 +21,8 @@ class CRF(Tagger):
     follows i, and `initial` and `final` at its ends. The states come from the labels unless given.
 
     - With `order=2`, each three labels in a row add `history[i, j, k]`, and likewise for more.
-    - `allowed` is "BIO", "BILOU", or `[K, K]` with False for a forbidden transition.
+    - `allowed` is a tagging scheme ("BIO", "IOB1", "IOE1", "IOE2", "BILOU", "BMES" or "IO"), or
+      `[K, K]` with False for a forbidden transition.
     - A sparse feature gets a weight for each label that it occurs with `min_count` times or, with
       `all_weights`, for every label. A positive `min_total` is CRFsuite's cutoff instead, on the
       sum of the feature's values.

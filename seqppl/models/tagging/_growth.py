@@ -13,6 +13,7 @@ from seqppl.data._inputs import Inputs
 from seqppl.data._labels import label_cells, label_codes
 from seqppl.data._sample import combined
 from seqppl.data._sequences import Sequences
+from seqppl.data._tags import Tags
 from seqppl.data._vocabulary import Vocabulary
 from seqppl.models._states import require_few
 from seqppl.models.tagging._structure import Options, Structure
@@ -130,8 +131,19 @@ def _require_allowed(labels: Int[np.ndarray, " N"], structure: Structure, data: 
         for row in np.flatnonzero(broken & (labels >= 0))[:1]:
             raise ValueError(
                 f"The label {states[labels[row]]!r} at {data.locate(row)} is not allowed to "
-                f"{action.format(repr(states[before[row]]))}. Mend it, or leave out allowed."
+                f"{action.format(repr(states[before[row]]))}. {_advice(labels, structure, data)}"
             )
+
+
+def _advice(labels: Int[np.ndarray, " N"], structure: Structure, data: Sequences) -> str:
+    """Labels that break the scheme that was named often follow another."""
+    named = structure.options.allowed
+    if isinstance(named, str) and labels.min() >= 0:
+        tags = Tags(structure.states)
+        spans = tags.spans(labels, data.layout.step == 0)
+        if (scheme := tags.scheme_followed(spans)) and tags.well_formed(spans, scheme).all():
+            return f"The labels follow {scheme}, so give allowed={scheme!r}, or mend them."
+    return "Mend it, or leave out allowed."
 
 
 def _require_resolved_by_scorer(inputs: Inputs) -> None:

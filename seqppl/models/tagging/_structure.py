@@ -73,7 +73,7 @@ class Structure(NamedTuple):
     def allowed(self) -> Allowed:
         given = self.options.allowed
         if isinstance(given, str):
-            return Tags(self.states, given).limits()
+            return Tags(self.states, given).limits(given)
         anywhere = np.ones(len(self.states), bool)
         return anywhere, np.outer(anywhere, anywhere) if given is None else given, anywhere
 
