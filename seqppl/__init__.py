@@ -45,6 +45,8 @@ if _TYPE_CHECKING:
     from seqppl.checks.implied._dynamics import Dynamics, dynamics
     from seqppl.data.tables._read_table import read_table
     from seqppl.prediction.backtests._backtest import Backtest, backtest
+    from seqppl.reporting._page import HTMLReport
+    from seqppl.reporting._report import report
 
 _processes.use_format(_files.to_bytes, _files.from_bytes)
 
@@ -67,6 +69,7 @@ __all__ = [
     "Fit",
     "Forecast",
     "Guarantee",
+    "HTMLReport",
     "Membership",
     "MixtureOf",
     "Model",
@@ -101,6 +104,7 @@ __all__ = [
     "movement",
     "parameter",
     "read_table",
+    "report",
     "resume",
     "sample_prior",
     "save",
@@ -121,6 +125,8 @@ def __getattr__(name: str) -> _Any:
         return getattr(_import_module("seqppl.checks.implied._dynamics"), name)
     if name == "read_table":
         return _import_module("seqppl.data.tables._read_table").read_table
+    if name in ("HTMLReport", "report"):
+        return getattr(_import_module("seqppl.reporting._report"), name)
     if name not in __all__:
         raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
     return _import_module(f"seqppl.{name}")

@@ -66,7 +66,7 @@ def residuals(
         if angles := list(emission.circular_channels()):
             ranks[:, angles] = circular_ranks(mixture, angles, uniforms[:, angles])
     scores = np.where(explained, ndtri(ranks.clip(0, 1)).clip(-_FARTHEST, _FARTHEST), np.nan)
-    shown = _value_channels(emission, data)
+    shown = value_channels(emission, data)
     names = list(shown)
     table = pd.DataFrame(
         scores[:, list(shown.values())], columns=pd.Index(names, tupleize_cols=False)
@@ -156,7 +156,7 @@ def observed_channel(
     emission: Any, data: Sequences, channel: Hashable | None
 ) -> tuple[int, Hashable, Float[np.ndarray, " N"]]:
     """Its place among the emission's, its name, and its values. None means the first."""
-    names = _value_channels(emission, data)
+    names = value_channels(emission, data)
     if channel is not None and channel not in names:
         raise ValueError(f"There is no channel {channel!r}. The channels are {listing(names)}.")
     name = next(iter(names)) if channel is None else channel
@@ -175,7 +175,7 @@ def with_bounds_drawn(found: Fitted, data: Sequences, seed: int) -> Sequences:
     )
 
 
-def _value_channels(emission: Any, data: Sequences) -> dict[Hashable, int]:
+def value_channels(emission: Any, data: Sequences) -> dict[Hashable, int]:
     """Each channel's place among the emission's, by name, without those that only qualify one."""
     columns, auxiliary = data_columns(emission, data), emission.auxiliary_channels()
     return {data.channel_names()[x]: d for d, x in enumerate(columns) if d not in auxiliary}

@@ -37,11 +37,14 @@ class Residuals(Report):
         known = self._shown.dropna(subset=COLUMN)
         return float(np.average(known[COLUMN], weights=known["steps"])) if len(known) else np.nan
 
+    def _is_overcounted(self) -> bool:
+        """Independent residuals pass this limit in fewer than one of a hundred data sets."""
+        return bool(self.times_counted > 1.5 + 10 / np.sqrt(self._shown["steps"].max()))
+
     def _verdict(self) -> str:
         if np.isnan(times := self.times_counted):
             return "The residuals are too few or too alike to show how the evidence is counted."
-        # Independent residuals pass this limit in fewer than one of a hundred data sets.
-        if times <= 1.5 + 10 / np.sqrt(self._shown["steps"].max()):
+        if not self._is_overcounted():
             return f"There is no clear sign that the evidence is overcounted ({times:.1f} times)."
         return (
             f"The model counts the evidence about {times:,.{int(times < 10)}f} times over, so its "

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
+from seqppl.drawing._figures import new_figure
 from seqppl.drawing._regimes import colour, legend, literal, or_new
 
 _MOST_POINTS = 1500
@@ -114,7 +114,7 @@ def dwell_times(
 
 def _pair(axes: Any, widths: list[int]) -> Any:
     if axes is None:
-        return plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained", width_ratios=widths)[1]
+        return new_figure((9, 3.8)).subplots(1, 2, width_ratios=widths)
     if np.size(axes) != 2:
         raise ValueError("This check is drawn on two axes. Give a pair, or none.")
     return axes

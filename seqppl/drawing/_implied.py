@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 
+from seqppl.drawing._figures import new_figure
 from seqppl.drawing._regimes import BESIDE, colour, legend, literal, or_new
 
 Band = Float[np.ndarray, "2 rows columns"] | None
@@ -149,7 +149,7 @@ def panels(axes: Any, count: int, **shared: Any) -> np.ndarray:
     rows = -(-count // 4)
     columns = -(-count // rows)
     size = max(6, 2.7 * columns + 1), 3.8 if count == 1 else 3 * rows
-    axes = np.ravel(plt.subplots(rows, columns, figsize=size, layout="constrained", **shared)[1])
+    axes = np.ravel(new_figure(size).subplots(rows, columns, **shared))
     for spare in axes[count:]:
         spare.remove()
     return axes[:count]

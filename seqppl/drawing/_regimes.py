@@ -3,22 +3,24 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from jaxtyping import Float, Int
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
+from seqppl.drawing._figures import new_figure
+
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1.05)}
 """Where a legend covers no data."""
-_MOST_CHANNELS = 4
+MOST_CHANNELS = 4
 _MOST_POINTS = 4000
 
 
 def colour(index: int) -> Any:
-    return plt.get_cmap("tab20")((2 * index + index // 10) % 20)
+    return colormaps["tab20"]((2 * index + index // 10) % 20)
 
 
 def literal(name: Any) -> str:
@@ -37,7 +39,7 @@ def legend(ax: Axes, names: Mapping[Any, Any], **style: Any) -> None:
 
 
 def or_new(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
-    return ax or plt.subplots(figsize=size, layout="constrained")[1]
+    return ax or new_figure(size).subplots()
 
 
 def probabilities(
@@ -75,16 +77,10 @@ def panels(
 
     The channels in `angles` are not joined by lines, which would go the long way round.
     """
-    shown = list(channels.items())[:_MOST_CHANNELS]
+    shown = list(channels.items())[:MOST_CHANNELS]
     heights = [2.0] * len(shown) + list(below)
-    axes = plt.subplots(
-        len(heights),
-        squeeze=False,
-        sharex=True,
-        figsize=(10, sum(heights) + 0.8),
-        height_ratios=heights,
-        layout="constrained",
-    )[1][:, 0]
+    figure = new_figure((10, sum(heights) + 0.8))
+    axes = figure.subplots(len(heights), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
     for ax, (name, values) in zip(axes, shown, strict=False):
         if name in angles:
             ax.plot(times, values, ".", color="0.2", ms=4 if len(times) < 500 else 2)

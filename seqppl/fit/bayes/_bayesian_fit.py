@@ -35,7 +35,7 @@ from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted, generator, listing, warn, whole_number
 from seqppl.runtime._progress import tracked
 
-_PRIOR = "the prior"
+PRIOR = "the prior"
 
 
 class BayesianFit:
@@ -184,27 +184,13 @@ class BayesianFit:
 
     def summary(self) -> Summary:
         """How the fit went, and each parameter's mean, 90% interval and diagnostics."""
-        fit, table = f"{self._method}, {self._size()}", self._table
-        if self._stats:
-            fit += f", {counted(int(self._stats['diverging'].sum()), 'divergence')}"
-        size = "none" if self._data is None else size_of(self._data)
-        facts = {"model": self._model.describe(), "data": size, "fit": fit}
-        if sorted_by := self._draws.spec.sorted_by:
-            facts["states"] = sorted_by
-        if (occupancy := self._draws.occupancy) is not None:
-            facts["states used"] = (
-                f"{steady_states(occupancy).sum()} of {occupancy.shape[-1]} in nearly every draw, "
-                "which alone are listed; see checks.states_used"
-            )
+        table = self._table
         shown = table[~table.index.str.startswith(GROUP)]
-        if self.groups:
-            pooled = ", ".join(self._draws.spec.pooled)
-            facts["pooled"] = f"{pooled}, over {len(self.groups)} groups; to_frame() has each"
         if len(shown) > 2000:  # Only the ends are printed, and formatting is slow.
             shown = pd.concat([shown[:1000], shown[-1000:]])
         tables = {"": shown.apply(_formatted, axis=1)}
         tables |= shown_smooths(self.smooths) if self._draws.spec.terms else {}
-        return Summary(facts, tables, table, self._notes)
+        return Summary(self._facts(), tables, table, self._notes)
 
     def to_arviz(
         self, log_likelihood: str | None = "auto", *, predictive: Any = "auto", data: Any = None
@@ -227,7 +213,7 @@ class BayesianFit:
         lacking = data is None and not isinstance(self._data, Sequences)
         if not lacking or log_likelihood is not None or predictive not in (0, None):
             data = self._fitted_data(data, "to_arviz")
-        of_prior = self._method == _PRIOR
+        of_prior = self._method == PRIOR
         return _arviz.to_arviz(self._draws, data, self._stats, of_prior, log_likelihood, predictive)
 
     def reorder(self, order: Any) -> "BayesianFit":
@@ -250,6 +236,24 @@ class BayesianFit:
     def _table(self) -> pd.DataFrame:
         values, names = reported(self._draws)
         return _diagnostics.table(values, bool(self._stats)).set_axis(names)
+
+    def _facts(self) -> dict[str, str]:
+        fit = f"{self._method}, {self._size()}"
+        if self._stats:
+            fit += f", {counted(int(self._stats['diverging'].sum()), 'divergence')}"
+        size = "none" if self._data is None else size_of(self._data)
+        facts = {"model": self._model.describe(), "data": size, "fit": fit}
+        if sorted_by := self._draws.spec.sorted_by:
+            facts["states"] = sorted_by
+        if (occupancy := self._draws.occupancy) is not None:
+            facts["states used"] = (
+                f"{steady_states(occupancy).sum()} of {occupancy.shape[-1]} in nearly every draw, "
+                "which alone are listed; see checks.states_used"
+            )
+        if self.groups:
+            pooled = ", ".join(self._draws.spec.pooled)
+            facts["pooled"] = f"{pooled}, over {len(self.groups)} groups; to_frame() has each"
+        return facts
 
     def _size(self) -> str:
         chains, draws = self._draws.shape
@@ -321,7 +325,7 @@ def sample_prior(
     """  # noqa: E501
     task = BayesianTask(model, data, fixed, priors, pooled, seed, tied=tied)
     found = prior_draws(task.spec, whole_number("draws", draws), task.rng, progress)
-    return BayesianFit(found, None if task.chunked else task.data, _PRIOR, {}, [])
+    return BayesianFit(found, None if task.chunked else task.data, PRIOR, {}, [])
 
 
 def _formatted(row: pd.Series) -> pd.Series:

@@ -17,6 +17,9 @@ Draws = Float[np.ndarray, "chain draw entry"]
 MAX_TREE_DEPTH = 10
 """NUTS doubles a trajectory at most so many times."""
 
+LARGEST_R_HAT, FEWEST_EFFECTIVE = 1.05, 100
+"""Beyond these, a fit warns of its draws."""
+
 
 def imported_arviz() -> Any:
     """It is slow to import, and 0.23 then warns of its own next version."""
@@ -66,13 +69,13 @@ def sampling_notes(
             f"densities are {levels}. More draws will not weigh the modes. Choose one by starting "
             "values, priors or labels, or try another number of states."
         )
-    elif r_hat.max() > 1.05:
+    elif r_hat.max() > LARGEST_R_HAT:
         notes.append(
             f"The chains disagree: R-hat is {r_hat.max():.2f} for {r_hat.idxmax()}. Take more "
             "draws; if that does not help, the posterior has several modes, and priors or fewer "
             "states can choose among them."
         )
-    elif table["ess"].min() < 100:
+    elif table["ess"].min() < FEWEST_EFFECTIVE:
         notes.append(
             f"The draws of {table['ess'].idxmin()} are worth only {table['ess'].min():.0f} "
             "independent ones. Take more draws."

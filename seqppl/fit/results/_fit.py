@@ -16,10 +16,9 @@ from seqppl.fit.results._errors import errors_of
 from seqppl.fit.results._fingerprint import Fingerprint, is_same_data
 from seqppl.fit.results._relabelling import Relabelling
 from seqppl.fit.results._smooths import Found, lambdas_of, shown_smooths, smooths_table
-from seqppl.fit.results._summary import Summary, parameter_tables
+from seqppl.fit.results._summary import Summary, parameter_tables, reported_parameters
 from seqppl.fit.results._table import paper_table
 from seqppl.models._inference import with_times
-from seqppl.parameters._paths import values_of
 from seqppl.posterior._posterior import Posterior
 from seqppl.runtime._arguments import counted
 
@@ -74,10 +73,7 @@ class Fit:
     def summary(self) -> Summary:
         """How the fit went, and the parameters."""
         model = self.model
-        declared, values = model.declarations(), values_of(model)
-        for path, derived in model.derived_parameters().items():
-            declared[path], values[path] = derived
-        values = {path: x for path, x in values.items() if not declared[path].auxiliary}
+        declared, values = reported_parameters(model)
         tables = parameter_tables(model, declared, values) | model.summary_tables()
         tables |= shown_smooths(self.smooths) if self._smooths else {}
         frame = entries(model, values, declared=declared).to_frame("value")

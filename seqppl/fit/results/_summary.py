@@ -12,7 +12,7 @@ from seqppl.fit.task._axes import labels_along
 from seqppl.models._model import Model
 from seqppl.parameters._declaration import STATE_AXES, Parameter, Values
 from seqppl.parameters._given import digits_for
-from seqppl.parameters._paths import under
+from seqppl.parameters._paths import under, values_of
 from seqppl.runtime._arguments import as_html
 
 _MOST_LISTED = 100  # A larger parameter with no state axis, such as a network's, is not printed.
@@ -48,6 +48,14 @@ class Summary:
             parts.append(f"<p><b>{escape(title)}</b></p>{table.to_html(max_rows=200, max_cols=20)}")
         parts += [f"<p><b>Note:</b> {escape(note)}</p>" for note in self._notes]
         return as_html("".join(parts))
+
+
+def reported_parameters(model: Model) -> tuple[dict[str, Parameter], Values]:
+    """The declarations and the values, with what is derived in place of what is auxiliary."""
+    declared, values = model.declarations(), values_of(model)
+    for path, derived in model.derived_parameters().items():
+        declared[path], values[path] = derived
+    return declared, {path: x for path, x in values.items() if not declared[path].auxiliary}
 
 
 def parameter_tables(

@@ -1,0 +1,174 @@
+"""The checks of a model against its observations, each with a guide to reading it."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from seqppl import checks
+from seqppl.checks._observations import value_channels
+from seqppl.data._sequences import Sequences
+from seqppl.emissions import Emission, Observed
+from seqppl.emissions._reading import read_once
+from seqppl.reporting._implied import why_no_dynamics
+from seqppl.reporting._page import Block, Heading, Omission, Verdict
+from seqppl.reporting._pictures import picture
+from seqppl.reporting._subject import DRAWS, Subject
+from seqppl.reporting._tables import table
+from seqppl.reporting._words import in_words
+
+_MOST_CHANNELS, _MOST_SYMBOLS, _MOST_STATES = 4, 60, 12
+_MOST_CHAIN_STATES = 1000
+_FEWEST_SEQUENCES = 10  # For a prevalence.
+_SIMULATIONS = 200
+_EXTREME = 0.005  # A statistic fails if no more than this share of the simulations lie beyond it.
+
+
+def adequacy(subject: Subject) -> Iterator[Block]:
+    checks_of_fit = "the checks against the observations"
+    if subject.is_tagger:
+        yield Omission(checks_of_fit, "They need a model of the observations, and this is none.")
+        return
+    if not subject.has_parts:
+        yield Omission(checks_of_fit, "They need an emission, and this model writes its own chain.")
+        return
+    if subject.data is None:
+        yield Omission(checks_of_fit, "They need data.")
+        return
+    data = subject.checked
+    if coverage := subject.coverage(data):
+        yield f"To keep the report quick, the checks against the observations read {coverage}."
+    if subject.calibrated:
+        yield "The checks against the observations are of the model before its calibration."
+    emission = subject.model.matched_to(data).emission
+    unseen = np.isnan(read_once(emission, data).rows).all(0)
+    channels = {name: d for name, d in value_channels(emission, data).items() if not unseen[d]}
+    if not channels:
+        yield Omission(checks_of_fit, "Every observation is missing.")
+        return
+    if isinstance(emission, Observed):
+        reason = "The states themselves are observed, so there is no emission to check."
+        yield Omission("the residuals, histograms and simulations", reason)
+    elif not all(_can_sample(part) for part, *_ in emission.independent_parts()):
+        reason = "They draw observations, and the model's emission has no method to do so."
+        yield Omission("the residuals, histograms and simulations", reason)
+    else:
+        yield from _residuals(subject, data)
+        yield from _histograms(subject, data, channels, emission.channel_symbols())
+        yield from _simulations(subject, data, channels, emission)
+    yield from (_prevalence if subject.model.reads_time else _dwell_times)(subject, data)
+
+
+def _can_sample(emission: Any) -> bool:
+    return type(emission).sample is not Emission.sample
+
+
+def _residuals(subject: Subject, data: Sequences) -> Iterator[Block]:
+    if getattr(subject.model.transitions, "whole_history", False):
+        yield Omission("the residuals", "In a whole history, a row is there because of a change.")
+        return
+    found = checks.residuals(subject.source, data, draws=DRAWS)
+    yield Heading("Residuals")
+    yield (
+        "A pseudo-residual places each observation within its one-step forecast. Under a good "
+        "model they are standard normal and independent: the points on the left follow the line, "
+        "and the bars on the right stay near the band. A bent curve suggests another family of "
+        "distributions. Autocorrelation suggests more states, or a missing input or lag."
+    )
+    yield picture(found.plot, "A normal QQ plot of the residuals, and their autocorrelation.")
+    yield table(found._shown)
+    if np.isfinite(found.times_counted):
+        yield Verdict("Residuals", found._verdict(), not found._is_overcounted())
+
+
+def _histograms(
+    subject: Subject, data: Sequences, channels: dict[Hashable, int], symbols: dict[int, Any]
+) -> Iterator[Block]:
+    names = [name for name, d in channels.items() if len(symbols.get(d, ())) <= _MOST_SYMBOLS]
+    if names:
+        yield Heading("Observations against the emissions")
+        yield (
+            "The bars count the observations. The coloured marks are what each state should "
+            "contribute, and the black ones are their sum, which should follow the bars. Look for "
+            "a peak or a tail that no state explains."
+        )
+    for name in names[:_MOST_CHANNELS]:
+        found = checks.emission_fit(subject.source, data, name, draws=DRAWS)
+        yield picture(
+            found.plot, f"A histogram of {name}, beside the counts that the model expects."
+        )
+    if rest := [name for name in channels if name not in names[:_MOST_CHANNELS]]:
+        reason = f"There is room for {_MOST_CHANNELS}, each of at most {_MOST_SYMBOLS} symbols."
+        yield Omission(f"the histograms of {in_words(rest)}", reason)
+
+
+def _simulations(
+    subject: Subject, data: Sequences, channels: dict[Hashable, int], emission: Any
+) -> Iterator[Block]:
+    if subject.model.has_exact_times or emission.silent_states():
+        reason = "With exact times or silent states, simulated data would have other rows."
+        yield Omission("the predictive checks", reason)
+        return
+    names = [name for name, d in channels.items() if d not in emission.channel_symbols()]
+    if not names:
+        yield Omission("the predictive checks", "They compare numbers, and the data is of symbols.")
+        return
+    yield Heading("Predictive checks")
+    yield (
+        f"The model simulated {_SIMULATIONS} data sets of the same shape as the real one, which "
+        "is drawn in black and should look like one of them. The table gives each statistic's "
+        "quantiles over the simulations. If the share of them above the observed value is near 0 "
+        "or 1, the model seldom makes such data."
+    )
+    for name in names[:_MOST_CHANNELS]:
+        found = checks.predictive(subject.source, data, name, draws=_SIMULATIONS)
+        frame = found.to_frame().rename({"least": "minimum", "greatest": "maximum"})
+        yield picture(found.plot, f"The observed {name}, beside simulations from the model.")
+        yield table(frame.rename(columns={"share_above": "share above"}), str(name))
+        missed = frame.index[np.minimum(frame["share_above"], 1 - frame["share_above"]) <= _EXTREME]
+        if len(missed):
+            text = f"Simulations from the model almost never reach the data's {in_words(missed)}."
+        else:
+            text = "The data's mean, spread, extremes and autocorrelation are like the model's."
+        yield Verdict(f"Predictive check of {name}", text, not len(missed))
+    if rest := names[_MOST_CHANNELS:]:
+        reason = f"There is room for {_MOST_CHANNELS}."
+        yield Omission(f"the predictive checks of {in_words(rest)}", reason)
+
+
+def _dwell_times(subject: Subject, data: Sequences) -> Iterator[Block]:
+    if len(subject.states) == 1:
+        return
+    if len(subject.states) > _MOST_STATES or subject.model.num_chain_states() > _MOST_CHAIN_STATES:
+        yield Omission("the dwell times", "The chain has too many states for one picture.")
+        return
+    found = checks.dwell_times(subject.source, data)
+    yield Heading("Dwell times")
+    yield (
+        "The lines give the probability that a visit to each state lasts so many steps. The dots "
+        "are the lengths of the visits in the data, as far as the model can tell them, without "
+        "each sequence's first and last. Dots that peak away from their line call for a model of "
+        "the durations."
+    )
+    yield picture(found.plot, "The lengths of visits to each state, in the model and in the data.")
+
+
+def _prevalence(subject: Subject, data: Sequences) -> Iterator[Block]:
+    reason = why_no_dynamics(subject)
+    if len(data) < _FEWEST_SEQUENCES:
+        reason = f"It compares shares of sequences, and needs at least {_FEWEST_SEQUENCES}."
+    elif len(subject.states) > _MOST_STATES:
+        reason = "The chain has too many states for one picture."
+    elif subject.is_bayesian and subject.source.groups:
+        reason = "It is for one group at a time, and this fit's parameters vary by group."
+    if reason:
+        yield Omission("the prevalence", reason)
+        return
+    found = checks.prevalence(subject.source, data, draws=DRAWS)
+    yield Heading("Prevalence")
+    yield (
+        "Each panel gives the share of the sequences in one state, against the time since they "
+        "began. The observed share should follow the expected one. Few sequences remain at late "
+        "times, and those that ended in an absorbing state stay counted, so late gaps mean less."
+    )
+    yield picture(found.plot, "The observed and the expected share of the sequences in each state.")

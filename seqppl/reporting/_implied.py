@@ -1,0 +1,138 @@
+"""What the chain implies: stays, the long run, absorption and the effects of the inputs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqppl.checks._effects import mean_stays
+from seqppl.checks.implied._dynamics import Dynamics, dynamics
+from seqppl.checks.implied._edges import chain_readers
+from seqppl.checks.implied._quantity import Quantity
+from seqppl.models._held import has_rates
+from seqppl.prediction._membership import membership
+from seqppl.reporting._page import Block, Heading, Omission
+from seqppl.reporting._pictures import picture
+from seqppl.reporting._subject import DRAWS, Subject
+from seqppl.reporting._tables import table, with_intervals
+from seqppl.reporting._words import in_words
+
+_MOST_CHAIN_STATES = 1000
+_MOST_FOR_INTERVALS = 60  # Chain states. Every quantity is worked out again under each draw.
+_MOST_STATES_DRAWN, _MOST_INPUTS = 12, 4
+
+
+def implied(subject: Subject) -> Iterator[Block]:
+    if not subject.has_parts:
+        return
+    model = subject.model
+    if model.component_parts() and subject.data is not None:
+        yield from _clusters(subject)
+    if model.num_chain_states() > _MOST_CHAIN_STATES:
+        reason = f"They are slow to compute for a chain of {model.num_chain_states():,} states."
+        yield Omission("the stays and the long run", reason)
+    elif reason := why_no_dynamics(subject):
+        yield Omission("the stays and the long run", reason)
+    else:
+        is_small = model.num_chain_states() <= _MOST_FOR_INTERVALS
+        options: dict[str, Any] = {"errors": subject.errors if is_small else None}
+        if subject.is_bayesian:
+            options = {}
+        draws = 200 if is_small else 10
+        course = dynamics(subject.source, data=subject.data_for_intervals, draws=draws, **options)
+        yield from _course(course, len(subject.states) <= _MOST_STATES_DRAWN)
+        if model.transitions.reads_inputs and is_small:
+            yield from _effects(subject, course, options)
+
+
+def why_no_dynamics(subject: Subject) -> str:
+    """It is empty if the chain's probabilities or rates can be read."""
+    model = subject.model
+    if model.reads_time and not has_rates(model):
+        return "The model's transitions in continuous time have no rates to read."
+    if subject.data is None and any(x.centre is None for x in chain_readers(model)):
+        return "They depend on the inputs, whose usual values only the data can tell."
+    return ""
+
+
+def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
+    unit, uncertainty = course._unit, course._uncertainty
+    in_unit = "" if unit == "time" else f", in {unit}"
+    sentences = [
+        f"The mean stay is the expected length of one visit to a state{in_unit}.",
+        "The long-run share is the part of all time that the chain would spend there.",
+    ]
+    columns = {"mean stay": course.mean_stay(), "long-run share": course.long_run()}
+    if can_end := course._absorbing.any():
+        ends = in_words(np.array(course.states, object)[course._absorbing])
+        sentences.append(f"The chain never leaves {ends}; the last column is the time until then.")
+        columns["time to absorption"] = course.time_to()
+    if uncertainty.has_intervals:
+        sentences.append(f"In brackets are {100 * uncertainty.level:g}% intervals.")
+    if held := course._scenario.held_in_words():
+        sentences.append(f"The inputs are held at {held}.")
+    yield " ".join(sentences)
+    index = pd.Index(course.states, name="state", tupleize_cols=False)
+    yield table(pd.DataFrame({name: _cells(x) for name, x in columns.items()}, index))
+    if course._absorbing.sum() > 1:
+        yield table(_frame(course.absorption()), "The probability of ending in each state")
+    if is_drawn and (can_end or course._continuous):
+        yield "The curves give each state's probability over time, from the model's own start."
+        yield picture(course.plot, "Each state's probability over time.")
+
+
+def _effects(subject: Subject, course: Dynamics, options: dict[str, Any]) -> Iterator[Block]:
+    model = subject.model
+    yield Heading("The effects of the inputs")
+    parts = [child.part.transitions for child in model.component_parts()] or [model.transitions]
+    if all(hasattr(part, "hazard_ratio") for part in parts):
+        ratios = course.hazard_ratios()
+        yield (
+            "A hazard ratio is the factor on a transition's rate for one unit more of an input. "
+            "A ratio of 1 means no effect."
+        )
+        yield table(_frame(ratios))
+        if ratios.to_frame().size <= 30:
+            yield picture(ratios.plot, "Each transition's hazard ratios.")
+    elif subject.data is None or len(subject.states) > _MOST_STATES_DRAWN:
+        yield Omission("the curves", f"They need data, and at most {_MOST_STATES_DRAWN} states.")
+    else:
+        readers = chain_readers(model, with_start=False)
+        designs = [reader.design.resolved(subject.data) for reader in readers]
+        names = list(dict.fromkeys(name for design in designs for name in design.variables))
+        yield (
+            "Each picture gives the mean stay in each state, if one input kept a value throughout "
+            "and the others kept their usual ones."
+        )
+        for name in names[:_MOST_INPUTS]:
+            curve = mean_stays(subject.source, subject.data, name, **options)
+            yield picture(curve.plot, f"Each state's mean stay against {name}.")
+        if rest := names[_MOST_INPUTS:]:
+            yield Omission(f"the curves of {in_words(rest)}", f"There is room for {_MOST_INPUTS}.")
+
+
+def _clusters(subject: Subject) -> Iterator[Block]:
+    data = subject.decoded
+    if not data.lengths.all():
+        data = data._only(np.flatnonzero(data.lengths))
+    found = membership(subject.source, data, draws=DRAWS)
+    coverage = subject.coverage(subject.decoded)
+    yield (
+        "Each sequence follows one of the mixture's components throughout. The table counts the "
+        "sequences by their likeliest component, and gives their mean probability of each."
+        + f" It covers {coverage}."
+        * bool(coverage)
+    )
+    yield table(found._summary())
+    yield picture(found.plot, "Each sequence's probability of following each component.")
+
+
+def _cells(quantity: Quantity) -> list[str]:
+    estimates, band = quantity.to_frame().to_numpy(), quantity._values.band
+    return with_intervals(estimates, *((estimates, estimates) if band is None else band))
+
+
+def _frame(quantity: Quantity) -> pd.DataFrame:
+    frame = quantity.to_frame()
+    return pd.DataFrame(np.reshape(_cells(quantity), frame.shape), frame.index, frame.columns)
