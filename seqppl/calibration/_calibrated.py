@@ -72,7 +72,8 @@ class Calibrated:
         if self._repair.temperature is None:
             return raw(clamp)
         online = None if self._online is self._repair else partial(repaired, self._online)
-        return _CalibratedPosterior(repaired(self._repair), raw(clamp), online)
+        can_predict = self._online.stacked is None
+        return _CalibratedPosterior(repaired(self._repair), raw(clamp), online, can_predict)
 
     def summary(self) -> Summary:
         """What was chosen and what that gained, with every candidate's cross-validated scores."""
@@ -120,28 +121,44 @@ class Calibrated:
 
 
 class _CalibratedPosterior(Posterior):
-    """`online` gives the chains of a repair that reads only the past, if these look ahead."""
+    """`online` gives the chains of a repair that reads only the past, if these look ahead.
+
+    `can_predict` is false if that repair is a regression, whose transition into a step already
+    depends on the step's reading.
+    """
 
     def __init__(
-        self, chains: PackedChains, source: Posterior, online: Callable[[], PackedChains] | None
+        self,
+        chains: PackedChains,
+        source: Posterior,
+        online: Callable[[], PackedChains] | None,
+        can_predict: bool,
     ) -> None:
         approximate = source._approximate
         super().__init__(chains, source.state_names, source._mixture.reweight, approximate)
-        self._source, self._online = source, online
+        self._source, self._online, self._can_predict = source, online, can_predict
 
     @property
     def uncalibrated(self) -> Posterior:
         return self._source
 
-    def filtered(self) -> list[Float[np.ndarray, "T K"]]:
-        if self._online is None:
-            return super().filtered()
-        mixture = ChainMixture(self._online(), self._source._mixture.reweight)
-        return self._data._split(mixture.filtered())
-
     def emission_scores(self) -> list[Float[np.ndarray, "T K"]]:
         """Those of the source."""
         return self._data._split(self._source._mixture.emission_scores())
+
+    def _causal_mixture(self) -> ChainMixture:
+        if self._online is None:
+            return self._mixture
+        return ChainMixture(self._online(), self._source._mixture.reweight)
+
+    def _require_predictions(self) -> None:
+        self._source._require_predictions()
+        if not self._can_predict:
+            raise ValueError(
+                "This repair is a regression on each step's own reading, and so predicts no state "
+                "from the steps before. Use the filtered probabilities, or the predictions of "
+                "posterior.uncalibrated."
+            )
 
 
 def _name_of(source: Any) -> str:

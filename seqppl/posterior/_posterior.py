@@ -91,7 +91,7 @@ class Posterior:
 
     def filtered(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the sequence up to t."""
-        return self._data._split(self._mixture.filtered())
+        return self._data._split(self._probabilities("filtered"))
 
     def predicted(self) -> list[Float[np.ndarray, "T K"]]:
         """P(state k at step t), given the sequence before t: the forecast one step ahead."""
@@ -267,12 +267,20 @@ class Posterior:
         return name_array(self.state_names)[codes]
 
     def _probabilities(self, kind: str) -> Float[np.ndarray, "N K"]:
-        if kind == "predicted" and getattr(self._mixture.chains.model, "conditional", False):
+        if kind == "predicted":
+            self._require_predictions()
+        return self._causal_mixture().filtered(predicted=kind == "predicted")
+
+    def _causal_mixture(self) -> ChainMixture:
+        """Chains in which no step's potentials depend on a later observation."""
+        return self._mixture
+
+    def _require_predictions(self) -> None:
+        if getattr(self._mixture.chains.model, "conditional", False):
             raise ValueError(
                 "A CRF or MEMM scores each state by its step's own inputs, and so predicts none "
                 "from the steps before. Use the filtered probabilities."
             )
-        return self._mixture.filtered(predicted=kind == "predicted")
 
     def _probability_columns(self) -> list[dict[Hashable, Any]]:
         return state_columns(self.states, self._mixture.marginals())

@@ -81,6 +81,19 @@ def test_a_stream_gives_the_filtered_probabilities_which_never_see_the_future():
     assert stream.lagged.sum() == pytest.approx(1)
 
 
+def test_the_frame_of_filtered_probabilities_never_sees_the_future():
+    readings = arrays(1)[0].copy()
+    before = calibrated().infer(list(readings)).to_frame("filtered")
+    readings[0, 100:] += 5
+    after = calibrated().infer(list(readings)).to_frame("filtered")
+    np.testing.assert_allclose(after["p_worn"][:100], before["p_worn"][:100], atol=1e-4)
+
+
+def test_a_repair_that_reads_each_steps_own_reading_refuses_to_predict_it():
+    with pytest.raises(ValueError, match="own reading"):
+        calibrated().infer(data(1)).predicted()
+
+
 def test_an_alarm_rings_in_a_stream_where_it_does_in_a_batch(tmp_path):
     loss = sp.losses.ChangeTime("worn", early=1, late=1)
     alarm = sp.Alarm(calibrated(), loss, runs=data(0))
