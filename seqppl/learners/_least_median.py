@@ -21,7 +21,8 @@ class LeastMedianSquares(RegressorMixin, Readable):
 
     It fits `subsets` random sets of d + 1 rows exactly, keeps the fit of least median squared
     residual, and refits by least squares on the rows within 2.5 robust scales of that. Those rows
-    are True in `inlier_mask_`. `coef_` has an entry for each number and each nominal level.
+    are True in `inlier_mask_`. `coef_` has an entry for each number and each nominal level,
+    and `intercept_` is the constant.
 
     >>> x = np.arange(20.0)
     >>> print(LeastMedianSquares().fit(x[:, None], np.where(x < 16, 1 + 2 * x, 0)))

@@ -36,7 +36,8 @@ class MultilayerPerceptron(RegressorMixin, Learner):
     Inputs and target are scaled to [-1, 1]. The rate falls linearly from `learning_rate` to 0 over
     `max_iter` passes, and training stops sooner once the root mean squared error is below `tol` of
     the target's standard deviation. By default `batch_size` makes some 200 steps of a pass, and
-    `momentum` is 1 - 0.3 / batch_size, up to 0.99. `loss_curve_` is each pass's mean squared error.
+    `momentum` is 1 - 0.3 / batch_size, up to 0.99. `loss_curve_` is each pass's mean squared error,
+    and `n_iter_` the number of passes.
 
     >>> x = np.linspace(-1, 1, 50)
     >>> round(MultilayerPerceptron(4).fit(x[:, None], x**2).score(x[:, None], x**2), 2)
