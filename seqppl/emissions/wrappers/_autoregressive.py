@@ -44,6 +44,10 @@ class Autoregressive(Regression, metaclass=_ByForm):
     one step back, then each two steps back, and so on. The likelihood is given the first `order`
     observations of each sequence, and again those after each gap.
 
+    A forecast, imputation or simulation replaces a lag from before the sequence by that lag's mean
+    in the fitted data. An unfitted model uses the mean in the sequence itself. Failing that, it
+    uses the average of the states' long-run means, or 0 if no state has one.
+
     With `form="hamilton"`, each lag is measured from the mean of its own state:
     `y[t] - mean[s[t]]` is `weight[s[t]]` times the earlier such deviations, plus noise. `family`
     then holds the means, and there is no `intercept` and no `inputs`. As in Hamilton (1989), the

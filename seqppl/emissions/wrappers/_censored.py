@@ -54,6 +54,18 @@ class Censored(Bounded):
     - With `interval=True`, the two columns are a lower and an upper bound. They are equal for an
       exact value, and an open side is empty or infinite. With both sides open, a step is missing.
 
+    Other functions treat censored values as follows.
+
+    - Simulations and forecasts clip values to the limits of detection. With a flag or two bounds
+      they give exact values, named after the first column, because the model does not say when
+      censoring occurs.
+    - `impute` fills missing steps in the same way. With `censored=True` it imputes true values, and
+      replaces each censored value by its conditional mean, good to about three digits, or with
+      `sample=True` by a draw. Flags and bounds then mark those values as exact.
+    - `checks.residuals` gives a censored value a random rank within its bounds.
+    - `checks.emission_fit` and `checks.predictive` compare the recorded values under limits of
+      detection. Otherwise they first draw each censored value within its bounds.
+
     >>> import seqppl as sp
     >>> waits = Censored(sp.emissions.Exponential(rate=1), interval=True)
     >>> model = sp.HMM(1, waits, initial=[1], transition=[[1]])
