@@ -19,9 +19,18 @@ class HSMM(HMM):
     `duration` is a family of counts, such as `Poisson()` or `NegativeBinomial()`, for the number
     of steps after a state's first. A `Categorical` gives each length from 1 its own probability.
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
-    By default it is at least 64, and enough to follow the durations given or, in a fit, the data's
-    visits. Traced durations cannot be read, so they need `longest`.
     Time and memory grow in proportion to `longest`.
+
+    If `longest` is left out, it is at least 64, and is chosen as follows.
+
+    - For a family with given values, it keeps each state's durations within 0.001 of the family's,
+      in total variation. A `Regression` is judged at inputs of 0, and warns if data needs more.
+    - In a fit, it covers the visits that a plain HMM finds in the data, lengthened by 15%. For a
+      `Regression`, it also covers 99% of each state's visits.
+    - For a `Categorical`, it is the number of `probs` or `symbols` or, in a fit, about 1.5 times
+      the longest of those visits.
+    - Traced durations cannot be read, so they need `longest`. `with_parameters` and `unconstrained`
+      keep the model's own.
 
     `transition` has 0 on its diagonal, or 1 for a state that is never left. The first state
     begins at the first observation, and the last may outlast the sequence.
