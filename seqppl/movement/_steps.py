@@ -35,6 +35,9 @@ def steps_and_angles(
     kilometres along a great circle. That is the default for names such as "lon" and "lat".
     Otherwise steps are in the coordinates' unit. They are divided by `unit`.
 
+    Longitudes run from -180 to 180, or from 0 to 360. The Earth is a sphere of radius 6,371.0088
+    km, whose distances are within 0.6% of those on the ellipsoid.
+
     `by`, `time` and `gaps` are as in `Sequences.from_frame`. So a skipped time is a missing
     position, unless `gaps="ignore"`. The rows keep their order, and none is added.
 
