@@ -181,6 +181,9 @@ class HiddenMarkov(Distribution):
     `[..., steps, K]`. NaN is a missing observation, and so is whatever the emission's `mask` hides.
     Steps from `length` on are ignored.
 
+    Channels that `to_event` joins may be missing one by one. A partly missing multivariate
+    observation is an error, or NaN under `jit`.
+
     >>> import numpy as np
     >>> from numpyro.distributions import Poisson
     >>> sticky = np.array([[0.9, 0.1], [0.1, 0.9]])

@@ -197,6 +197,20 @@ class BayesianFit:
     ) -> Any:
         """The draws for ArviZ, with the sampler's statistics, the data, the prior and simulations.
 
+        - `posterior` and `prior` have dimensions such as `state`, `next_state`, `channel`,
+          `symbol`, `input` and `group_id`. The last follows those that all pooled parameters share,
+          and later ones get a prefix, as in `[state, group_id, group.next_state]`, which
+          `az.summary` needs. Names that are not all numbers or all times become text, and a `/`
+          becomes `_`.
+        - `sample_stats` has `diverging`, `energy`, `tree_depth`, `reached_max_tree_depth` and more.
+        - `log_prior` is for `az.psense_summary`. A pooled fit has it for the shared values and the
+          spreads, and one group's fit has none.
+        - `observed_data` holds `observation`, or a tagger's `label`, with symbols as positions.
+        - `posterior_predictive` and `prior_predictive` hold new paths and observations, as for
+          `az.loo_pit`. An autoregression builds on the data's own lags.
+        - `log_likelihood` is multiplied by each sequence's weight. A sequence of weight 0 is in no
+          group.
+
         `log_likelihood` chooses what `az.loo` leaves out: "leave_one_out" is each observed step
         given all others, "one_step_ahead" each given its past, and "sequence" each sequence.
         "auto" is the first that the model offers: an autoregression, or a model with its own

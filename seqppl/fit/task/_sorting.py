@@ -3,6 +3,11 @@
 An entry is judged by how far a state's distribution moves when it takes that one entry from another
 state. The measure is the Bhattacharyya distance, scaled so that for two Gaussians of one spread it
 is the gap between their means in standard deviations. It depends on no units.
+
+An entry separates two states at a distance of 1, at 0.5 if that is also 4 standard errors, or where
+it is half of all that tells them apart. An intercept's gap must also be 4 times what chance in the
+inputs' means would give, since lines may cross there. If no entry separates the states, these
+thresholds are lowered until one does.
 """
 
 from collections.abc import Callable, Iterator
