@@ -102,7 +102,8 @@ def test_nothing_else_looks_public():
     for module in pkgutil.walk_packages(sp.__path__, "seqppl."):
         top, *rest = module.name.split(".")[1:]
         if rest:
-            assert module.ispkg or rest[-1].startswith("_"), module.name
+            listed = getattr(pkgutil.resolve_name(module.name.rpartition(".")[0]), "__all__", ())
+            assert module.ispkg or rest[-1].startswith("_") or rest[-1] in listed, module.name
         elif top[0] != "_" and top not in (*sp.__all__, "cli"):
             held = pkgutil.resolve_name(module.name)
             names = [name for name, x in vars(held).items() if not inspect.ismodule(x)]

@@ -231,6 +231,11 @@ def _steps(steps: list[Any], prefix: str) -> Inputs:
     return _nested(steps, prefix)
 
 
+def _text(item: Any) -> Any:
+    """As in CRFsuite, a name or a value that is bytes is UTF-8 text."""
+    return item.decode() if isinstance(item, bytes) else item
+
+
 def _in_order(items: Any) -> Any:
     """A set's own order differs from one process to the next."""
     return sorted(items, key=str) if isinstance(items, set | frozenset) else items
@@ -253,14 +258,17 @@ def _vectors(steps: list[Any], prefix: str) -> Inputs:
 
 def _bags_of_text(steps: list[Any], counts: np.ndarray, prefix: str) -> Inputs | None:
     """None unless every item is text. A pass over millions of items to check would be slow."""
-    if not isinstance(next(chain.from_iterable(steps), ""), str):
+    if not isinstance(next(chain.from_iterable(steps), ""), str | bytes):
         return None
     try:
         codes, found = factorise(chain.from_iterable(steps), int(counts.sum()))
         are_names = not prefix and set(map(type, found)) == {str}
-        names = found if are_names else list(map(prefix.__add__, found))
+        names = found if are_names else [prefix.__add__(_text(x)) for x in found]
     except TypeError:
         return None
+    if not are_names:  # The same name may have come both as text and as bytes.
+        recoded, names = factorise(names, len(names))
+        codes = recoded[codes]
     return indicators(names, codes, counts)
 
 
@@ -270,7 +278,8 @@ def _bags(items: Iterable[Any], counts: np.ndarray, prefix: str) -> Inputs:
     if not any(isinstance(item, tuple) for item in found[:1]):
         return indicators((prefix + x for x in map(str, found)), codes, counts)
     named, values = [], np.ones(len(found))
-    for i, (key, value) in enumerate(found):
+    for i, item in enumerate(found):
+        key, value = map(_text, item)
         named.append(f"{prefix}{key}:{value}" if isinstance(value, str) else f"{prefix}{key}")
         if isinstance(value, Real | np.bool_) or pd.isna(value):
             values[i] = np.nan if pd.isna(value) else value
@@ -288,9 +297,9 @@ def _nested(steps: list[Any], prefix: str) -> Inputs:
     def flat(row: int, path: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Mapping):
             for key, inner in value.items():
-                yield from flat(row, f"{path}{key}:", inner)
+                yield from flat(row, f"{path}{_text(key)}:", _text(inner))
         elif isinstance(value, str | list | tuple | set | frozenset) or np.ndim(value):
-            names = [value] if isinstance(value, str) else list(_in_order(value))
+            names = [value] if isinstance(value, str) else list(map(_text, _in_order(value)))
             if all(isinstance(name, str) for name in names):
                 yield from ((path + name, 1) for name in names)
             elif path and not any(isinstance(name, str) for name in names):

@@ -17,7 +17,7 @@ from seqppl.runtime._devices import fast_path_only
 
 Vector = Float[Array, " n"]
 
-_MEMORY = 10
+MEMORY = 10
 _ARMIJO = 1e-4  # A step must gain this share of what the slope predicts.
 MAX_STEP = 4.0  # In a log, a logit or a standard deviation. Longer steps strand a hidden state.
 
@@ -34,14 +34,14 @@ class Curvature(NamedTuple):
     rho: Float[Array, " m"]
 
     @classmethod
-    def unknown(cls, size: int) -> "Curvature":
-        shapes = (_MEMORY, size), (_MEMORY, size), _MEMORY
+    def unknown(cls, size: int, memory: int = MEMORY) -> "Curvature":
+        shapes = (memory, size), (memory, size), memory
         return cls(np.int32(0), *(np.broadcast_to(as_working_dtype(0), x) for x in shapes))  # type: ignore[arg-type]
 
     def including(self, s: Vector, y: Vector, wanted: Bool[Array, ""]) -> "Curvature":
         # Where the function curves downward, a slight upward curve keeps the estimate positive.
         y = jnp.where(matmul(s, y) > 0, y, 1e-2 * s)
-        rho, slot = 1 / matmul(s, y), self.pairs % _MEMORY
+        rho, slot = 1 / matmul(s, y), self.pairs % len(self.rho)
         wanted &= jnp.isfinite(rho)
         rings = zip(self[1:], (s, y, rho), strict=True)
         written = (ring.at[slot].set(jnp.where(wanted, new, ring[slot])) for ring, new in rings)
@@ -58,7 +58,7 @@ class Curvature(NamedTuple):
             i, alpha = pair
             return r + (alpha - self.rho[i] * matmul(self.y[i], r)) * self.s[i], None
 
-        oldest_first = (self.pairs + np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
+        oldest_first = (self.pairs + np.arange(len(self.rho), dtype=np.int32)) % len(self.rho)
         scale = lax.cond(  # With a `where`, XLA would copy the ring that it has just written to.
             self.pairs > 0,
             lambda i: 1 / (self.rho[i] * matmul(self.y[i], self.y[i])),

@@ -69,12 +69,14 @@ def iterate(
     limit: int,
     progress: Progress,
     objectives: Callable[[np.ndarray], np.ndarray] | None = None,
+    watch: Callable[[Any], bool] | None = None,
 ) -> tuple[Any, Float[np.ndarray, " n"], str]:
     """Returns the last state, the record of each step that did not diverge, and the status.
 
     Where one of `steps` diverges, the next takes over. Without `parts`, the data is the problem's.
     `objectives` turns the records into the objective after each step. Given that, a run that
-    cannot catch up with its rival is abandoned.
+    cannot catch up with its rival is abandoned. `watch` sees the state after each step, and ends
+    the run as converged by returning True.
     """
     rival = progress.rival if objectives else None
     history = progress.checkpointer.records.get("steps", np.zeros(0))
@@ -96,10 +98,12 @@ def iterate(
     def advance(carry: tuple, done: int) -> tuple[tuple, Records]:
         nonlocal history
         state, failures, _ = carry
-        state, records, status = take(steps[failures], state, limit - done)
+        state, records, status = take(steps[failures], state, 1 if watch else limit - done)
         if status == DIVERGED:
             records, failures = records[:-1], failures + 1
             status = int(RUNNING) if failures < len(steps) else status
+        elif watch and watch(state):
+            status = int(CONVERGED)
         if rival and objectives and status == RUNNING:
             history = np.append(history[:done], records)
             status = int(ABANDONED) if rival.is_out_of_reach(objectives(history)) else status

@@ -14,6 +14,7 @@ from seqppl.storage import _others, _values, schemas
 from seqppl.storage._schema import Schema
 
 _ADVICE = "For a result, save its to_frame(), or the model that gave it."
+from seqppl.data._by_sequence import BySequence
 
 
 class Writer:
@@ -36,7 +37,7 @@ class Writer:
         kind = type(x)
         if x is None or kind in (bool, int, str) or (kind is float and math.isfinite(x)):
             return x
-        if kind is list:
+        if kind in (list, BySequence):
             return [self.node(item) for item in x]
         if kind is dict and all(type(key) is str and not key.startswith("@") for key in x):
             return self._fields(x)

@@ -29,7 +29,8 @@ class Case:
         codes = np.searchsorted(self.tags, self.paths)
         self.probs = softmax(scores[np.arange(LENGTH), codes].sum(1))
         self.model = sp.CRF(self.tags, allowed=scheme, weight=np.eye(len(self.tags)))
-        self.data = sp.Sequences(inputs=[scores], labels=[self.paths[-2]])
+        self.truth = self.sets.index({(*span, self.kind) for span in [(0, 2), (2, 3), (3, 4)]})
+        self.data = sp.Sequences(inputs=[scores], labels=[self.paths[self.truth]])
         self.posterior = self.model.infer(self.data)
         starts = [[start for start, _ in own] for own in self.own]
         self.events = np.array([np.isin(range(LENGTH), own) for own in starts])
@@ -76,7 +77,7 @@ def test_events_are_the_first_steps_of_entities(case):
 
 @pytest.mark.thorough
 def test_training_for_events_counts_the_same_entities(case):
-    steps = zip(case.probs @ case.events, case.events[-2].astype(int), strict=True)
+    steps = zip(case.probs @ case.events, case.events[case.truth].astype(int), strict=True)
     expected = sum(softened([1 - q, q], np.array([[0, 4], [1, 0]]), k) for q, k in steps)
     loss = losses.Events(case.own_tags[-1], miss=4, false_alarm=1)
     assert misfit(case.model, case.data, loss)[0] == pytest.approx(expected, rel=1e-3)

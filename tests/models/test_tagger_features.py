@@ -34,7 +34,7 @@ def test_min_freq_keeps_the_weights_that_crfsuite_keeps(option, min_freq, monkey
         model.weight[:], model.transition[:] = 1, ~fixed["transition"]
         return sp.Fit(model, 0, 0, np.zeros(1), "converged", 0, 0)
 
-    monkeypatch.setattr(sp.estimators, "fit_gradient", unfitted)
+    monkeypatch.setattr("seqppl.estimators._taggers.fit_gradient", unfitted)
     ours = sp.estimators.CRF(**settings).fit(X, y)
     assert ours.state_features_.keys() == peer.state_features_.keys()
     assert ours.transition_features_.keys() == peer.transition_features_.keys()

@@ -420,7 +420,7 @@ RESULTS = {
     "windows": lambda x: [window.predict([TABLE[["x"]].to_numpy()]) for window in x],
     "selection": lambda x: (x.to_frame(), x.tree),
     "estimators": lambda x: [
-        (tagger.predict_marginals(WORDS), tagger.predict(WORDS)) for tagger in x
+        (tagger.predict_marginals(WORDS).tolist(), tagger.predict(WORDS).tolist()) for tagger in x
     ],
     "classifier": lambda x: x.predict_proba([[3, 4], [5]]),
     "monitor": _monitor,

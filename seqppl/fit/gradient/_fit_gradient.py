@@ -18,7 +18,7 @@ from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.gradient._criteria import Criterion, criteria, is_likelihood
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
-from seqppl.fit.gradient._steps import End, Lbfgs, Optax, Settings
+from seqppl.fit.gradient._steps import End, Lbfgs, LbfgsSettings, Optax, Settings
 from seqppl.fit.results._finish import finish
 from seqppl.fit.results._fit import Fit
 from seqppl.fit.results._runs import Run
@@ -51,7 +51,7 @@ def fit_gradient(
     priors: Any = None,
     lambdas: Any = None,
     penalties: Any = None,
-    optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
+    optimizer: optax.GradientTransformation | optax.MultiSteps | LbfgsSettings | None = None,
     l1: float = 0,
     l2: float | None = None,
     batch_size: int | None = None,
@@ -82,7 +82,9 @@ def fit_gradient(
     >>> fit.status, round(fit.log_likelihood, 2)
     ('converged', -341.88)
     """
-    ordinary = is_likelihood(objective, model)
+    ordinary, tuning = is_likelihood(objective, model), LbfgsSettings()
+    if isinstance(optimizer, LbfgsSettings):
+        tuning, optimizer = optimizer, None
     model, data = with_room(model, data, fixed, priors, progress)
     if l2 is None:
         l2 = isinstance(model, Model) and model.conditional and _has_weights(model)
@@ -112,9 +114,15 @@ def fit_gradient(
         widths = _huber_widths(task, width) if l1 else None
         penalty = penalty_of(problem, l1 * weighted, l2, widths)
         problem = task.folded(problem) if ordinary and batch_size is None else problem
-        lbfgs = Lbfgs(penalty, tol, None if weighted else MAX_STEP)  # Weights may be of any size.
-        method = Optax(penalty, tol, settings) if settings.optimizer else lbfgs
-        end = method.run(task, problem, max_iter, shown)
+        method: Lbfgs | Optax
+        if settings.optimizer:
+            method = Optax(penalty, tol, settings)
+            end = method.run(task, problem, max_iter, shown)
+        else:
+            max_step = None if weighted else MAX_STEP  # Weights may be of any size.
+            method = Lbfgs(penalty, tol, max_step, tuning.max_refusals)
+            own = tuning._replace(watch=None) if width else tuning  # Only the real run is watched.
+            end = method.run(task, problem, max_iter, shown, own)
         return _as_run(task, criterion, problem, method, end, shown.rival)
 
     def run(criterion: Criterion, problem: Problem, shown: Progress) -> Run:
@@ -149,7 +157,7 @@ def fit_gradient(
             later, start = partial(run, criterion), with_values(task.model, values_of(best.model))
             best, runs = best_of(task, label, once, progress, checkpointer, later, start, earlier)
         own: Values = {"l1": l1 * weighted, "l2": l2, "trained_for": last.description}
-        plain = partial(finish, task, name, warn_of_cap=tol > 0, **own)
+        plain = partial(finish, task, name, warn_of_cap=tol > 0 and tuning.warn_of_cap, **own)
         return finish_smoothed(
             task, best, runs, plain, data, max_iter, progress, checkpointer, l2, ordinary
         )

@@ -1,5 +1,6 @@
 """The two methods of `fit_gradient`, L-BFGS and an optax optimiser: a step and a run of each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,15 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from seqppl.fit._lbfgs import Curvature, Search, Vector, advance, pseudo_gradient, within_orthant
+from seqppl.fit._lbfgs import (
+    MEMORY,
+    Curvature,
+    Search,
+    Vector,
+    advance,
+    pseudo_gradient,
+    within_orthant,
+)
 from seqppl.fit._loop import (
     RUNNING,
     Progress,
@@ -25,13 +34,12 @@ from seqppl.fit._loop import (
 from seqppl.fit._objective import Penalty, ValueAndGrad, likelihood_term, loss, regularised
 from seqppl.fit.gradient._optimizers import completed_update
 from seqppl.fit.task._data_parts import Chunked, Data, OneBatch
-from seqppl.fit.task._problem import Problem, start_of
+from seqppl.fit.task._problem import Problem, model_at, start_of
 from seqppl.fit.task._task import Task
 from seqppl.parameters._precision import as_working_dtype
 from seqppl.runtime._compiled import compiled
 
 _PATIENCE = 10  # A run has converged after this many small gains in a row.
-_MAX_REFUSALS = 20
 _FEW_PARAMETERS = 2**10
 
 
@@ -46,16 +54,46 @@ class End(NamedTuple):
     status: str
 
 
+class Iteration(NamedTuple):
+    """Where a run stands. The objective and its gradient are totals over the data."""
+
+    model: Any
+    objective: float
+    gradient_norm: float
+
+
+class LbfgsSettings(NamedTuple):
+    """What the estimators give `fit_gradient` as its `optimizer`, to follow CRFsuite's options.
+
+    A line search gives up after more than `max_refusals` trials. `watch` is called at the start and
+    after each iteration, and stops the run by returning True.
+    """
+
+    memory: int = MEMORY
+    max_refusals: int = 20
+    watch: Callable[[Iteration], bool] | None = None
+    warn_of_cap: bool = True
+
+
 class Lbfgs(NamedTuple):
     """Its state is a `Search`, the regulariser there, and the count of small gains in a row."""
 
     penalty: Penalty
     tol: float
     max_step: float | None
+    max_refusals: int
 
-    def run(self, task: Task, problem: Problem, max_iter: int, progress: Progress) -> End:
+    def run(
+        self,
+        task: Task,
+        problem: Problem,
+        max_iter: int,
+        progress: Progress,
+        settings: LbfgsSettings,
+    ) -> End:
         u = np.asarray(start_of(problem))
-        start = Search.starting_at(u, Curvature.unknown(len(u))), as_working_dtype(0), np.int32(0)
+        curvature = Curvature.unknown(len(u), settings.memory)
+        start = Search.starting_at(u, curvature), as_working_dtype(0), np.int32(0)
         # The start stays on the host, so that its history takes no memory while the data's pass
         # is being compiled. So does a small problem, which the few calls of its run copy sooner.
         step: Any = self
@@ -64,11 +102,18 @@ class Lbfgs(NamedTuple):
         # The first step only evaluates the start.
         steps = fast_path_first([step], task.parts, problem)
         objectives = None if problem.criterion else partial(np.multiply, task.size)
+        watch = settings.watch and partial(self._report, settings.watch, task, problem)
         state, losses, status = iterate(
-            steps, task.parts, problem, start, max_iter + 1, progress, objectives
+            steps, task.parts, problem, start, max_iter + 1, progress, objectives, watch
         )
         search, regulariser, _ = state
         return End(search.u, search.value, search.grad, regulariser, losses[1:-1], status)
+
+    def _report(self, watch: Callable, task: Task, problem: Problem, state: tuple) -> bool:
+        search = state[0]
+        slope = np.asarray(pseudo_gradient(search.u, search.grad, self.penalty.l1_slopes), float)
+        totals = (task.size * float(x) for x in (search.value, np.linalg.norm(slope)))
+        return watch(Iteration(task.named(model_at(problem, search.u)), *totals))
 
     def __call__(self, data: Data, problem: Problem, old: tuple) -> tuple[tuple, Array, Status]:
         """Try points until one is accepted."""
@@ -90,7 +135,7 @@ class Lbfgs(NamedTuple):
         extra, small_gains = select(refused, old[1:], (extra, jnp.where(small, small_gains + 1, 0)))
         # Where rounding hides even the predicted gain, a shorter step cannot do better.
         futile = _is_small(before.predicted_gain, before.value, 0) | (
-            search.refusals > _MAX_REFUSALS
+            search.refusals > self.max_refusals
         )
         converged = (self.tol > 0) & ((refused & futile) | (small_gains >= _PATIENCE))
         finite = jnp.isfinite(search.value) & jnp.isfinite(search.grad).all()

@@ -41,9 +41,20 @@ _TAGGER = Schema(
     defaults={"_origin": None, "history": None},
     check_unstacked=_check_tagger,
 )
-_ESTIMATOR = (
+_UNSET_BY_DEFAULT = (
+    "num_memories epsilon period delta linesearch max_linesearch calibration_eta calibration_rate "
+    "calibration_samples calibration_candidates calibration_max_trials pa_type c error_sensitive "
+    "averaging variance gamma model_filename trainer_cls"
+)
+_ESTIMATOR = Schema(
+    "TaggerEstimator",
+    "estimators._taggers:_Estimator",
     "algorithm c1 c2 min_freq all_possible_states all_possible_transitions max_iterations allowed "
-    "progress fit_ classes_"
+    f"progress fit_ records=_records verbose keep_tempfiles {_UNSET_BY_DEFAULT}",
+    abstract=True,
+    derived="classes_",  # Older files hold the labels here as well as in the fit.
+    defaults=dict.fromkeys(_UNSET_BY_DEFAULT.split())
+    | {"records": (), "verbose": False, "keep_tempfiles": False},
 )
 SCHEMAS = [
     Schema("CRF", "models.tagging._crf", extends=_TAGGER),
@@ -61,6 +72,6 @@ SCHEMAS = [
         "models.tagging._centring",
         "features centres pivot absorbed=in_chain stiffness=curvature gauge",
     ),
-    Schema("estimators.CRF", "estimators:CRF", _ESTIMATOR),
-    Schema("estimators.MEMM", "estimators:MEMM", _ESTIMATOR),
+    Schema("estimators.CRF", "estimators._taggers:CRF", extends=_ESTIMATOR),
+    Schema("estimators.MEMM", "estimators._taggers:MEMM", extends=_ESTIMATOR),
 ]
