@@ -10,11 +10,11 @@ import equinox as eqx
 import numpy as np
 
 from seqppl._archive import Arrays, is_named
+from seqppl.data._by_sequence import BySequence
 from seqppl.storage import _others, _values, schemas
 from seqppl.storage._schema import Schema
 
 _ADVICE = "For a result, save its to_frame(), or the model that gave it."
-from seqppl.data._by_sequence import BySequence
 
 
 class Writer:
