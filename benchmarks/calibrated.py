@@ -78,7 +78,7 @@ def report(table):
 
 
 def draw(table, path):
-    """Each total before and after, for the README."""
+    """Each total before and after, for the manual."""
     from matplotlib import pyplot as plt
 
     figure, ax = plt.subplots(figsize=(7, 4), layout="constrained")

@@ -191,9 +191,12 @@ class Decision(ABC):
         posterior = self._posterior
         rows = posterior._rows_of(sequence := position_of(posterior._data, sequence, id))
         times = posterior._times(rows)
-        axes = _regimes.panels(
-            times, posterior._time_name(), posterior._channels(rows), angles=posterior._angles()
-        )
+        observed = {  # The steps of a forecast have nothing to draw.
+            name: values
+            for name, values in posterior._channels(rows).items()
+            if not (values.dtype.kind == "f" and np.isnan(values).all())
+        }
+        axes = _regimes.panels(times, posterior._time_name(), observed, angles=posterior._angles())
         self._draw(axes, times, sequence)
         _regimes.probabilities(
             axes[-2],

@@ -98,8 +98,8 @@ def panels(
                 ax.set_yticks(range(len(symbols)), map(literal, symbols))
         ax.set_ylabel(literal(name))
     axes[-1].set_xlabel(literal(time_name))
-    if times.dtype.kind == "i":
-        axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    if times.dtype.kind in "iuf" and (times % 1 == 0).all():
+        axes[-1].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     elif times.dtype.kind == "M":
         axes[-1].xaxis_date()
         axes[-1].xaxis.set_major_formatter(ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))

@@ -248,3 +248,11 @@ def test_what_is_filtered_never_sees_the_future():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_decision_about_the_future_has_no_empty_panel_and_whole_years():
+    frame = pd.DataFrame({"year": [2004, 2005, 2006], "y": [0.3, 4.2, 5.0]})
+    data = sp.Sequences.from_frame(frame, observations="y", time="year")
+    axes = sp.decide(sp.forecast(MODEL, data, 3).posterior, sp.losses.Hamming()).plot()
+    assert [ax.get_ylabel() for ax in axes] == ["probability", "decision"]
+    assert (axes[-1].get_xticks() % 1 == 0).all()
