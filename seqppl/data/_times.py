@@ -16,7 +16,7 @@ from seqppl.data._packing import Layout
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
 _DAY = np.timedelta64(1, "D")
 _IGNORE = 'To take each row as one step whatever its time, set gaps to "ignore".'
-_FORMAT = (
+FORMAT_ADVICE = (
     "Write dates as 2024-01-31 13:00, or give their format (pandas.to_datetime, or --time-format "
     "on the command line)."
 )
@@ -64,14 +64,14 @@ def _read_text(text: pd.Series) -> pd.Series:
     if best.isna().any():
         best = max(best, _as_numbers(text), key=lambda times: times.count())
         known = "written like the others" if best.count() else "in a known format"
-        _require_read(text, best, f"is not a number or a date {known}. {_FORMAT}")
+        _require_read(text, best, f"is not a number or a date {known}. {FORMAT_ADVICE}")
     for other in others:
         if other.notna().all() and (other != best).any():
             row = (other != best).to_numpy().argmax()
             raise ValueError(
                 f"The date {text.iloc[row]!r} in column {text.name!r}, row {text.index[row]}, "
                 f"is ambiguous: it is {best.iloc[row]:%d %B %Y} or {other.iloc[row]:%d %B %Y}, "
-                f"according to whether the day, the month or the year comes first. {_FORMAT}"
+                f"according to whether the day, the month or the year comes first. {FORMAT_ADVICE}"
             )
     return best
 

@@ -9,6 +9,7 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -18,8 +19,9 @@ from seqppl.cli._reading import read
 from seqppl.cli._segment import _loss, _states
 from seqppl.cli._stations import _rounded, read_stations
 from seqppl.data._times import fill_gaps, read_formatted, read_times
-from seqppl.data._values import column_numbers, to_array
-from seqppl.data.tables._numerals import MISSING, Numerals
+from seqppl.data.tables._cells import MISSING, MISSING_NUMBERS
+from seqppl.data.tables._numerals import Numerals
+from seqppl.data.tables._spelling import Spelling
 from seqppl.datasets import read_conll, read_conllu
 from tests.datasets.test_readers import CONLL, CONLLU
 
@@ -85,8 +87,8 @@ def monitor(path):
 
 
 def numbers(cells, decimal=None):
-    plain = Numerals(decimal, ";", False).plain(pd.Series(cells, dtype=object, name="y"))
-    return column_numbers(to_array(plain), "y", "")
+    found = Numerals(Spelling(decimal=decimal), ";").read(pa.array(cells, pa.large_string()), str)
+    return None if found.words.any() else found.values
 
 
 def times(cells):
@@ -155,8 +157,10 @@ def test_a_damaged_number_keeps_its_digits_or_is_refused(rng):
         cell = damaged(rng, rng.choice(["-1,234.5", "1.234,5", "12 345", "0.25", "1.5e-3"])).strip()
         mark = rng.choice(".,")
         if (found := attempt(numbers, [cell], mark)) is not None:
-            bare = cell.translate(dict.fromkeys(map(ord, " '\xa0" + ".,".replace(mark, ""))))
-            text = "nan" if cell in MISSING else bare.replace(",", ".").replace("\u2212", "-")
+            bare = cell.translate(dict.fromkeys(map(ord, " '\xa0%" + ".,".replace(mark, ""))))
+            text = bare.replace(",", ".").replace("\u2212", "-")
+            text = "-" + text[:-1] if text.endswith("-") else text
+            text = "nan" if cell.lower() in MISSING_NUMBERS else text
             assert_allclose(found, [float(text)], 1e-14, err_msg=repr(cell))
 
 

@@ -1,63 +1,212 @@
-"""Numbers as a CSV file spells them."""
+"""Numbers as a file spells them.
+
+A column of any length has few shapes, such as `-9,999.99` for `-1,234.56`. So the rules are
+applied to each shape once, and Arrow converts the cells.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Int, Real
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
-_SPACES = (
-    " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+from seqppl.data.tables._cells import (
+    CURRENCY,
+    GROUPERS,
+    INFINITY,
+    MISSING_NUMBERS,
+    NUMBER,
+    TYPOGRAPHIC,
 )
+from seqppl.data.tables._rows import TEXT, Mask, nulled
+from seqppl.data.tables._spelling import Spelling
+
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,(\d\d?|\d{4,})")
+_SIGNS = {"": False, "+": False, "-": True, "\N{EN DASH}": True, "()": True}
+Cite = Callable[[int], str]
+"""Quotes a cell by its place, with its column and row."""
+
+
+class Numbers(NamedTuple):
+    """`values` are NaN where a cell is missing, or is one of the `words`.
+
+    `are_codes` says that numbers would lose something, as they would of `007`.
+    """
+
+    values: Real[np.ndarray, " N"]
+    words: Mask
+    are_codes: bool
+
+
+class _Shape(NamedTuple):
+    """The parts of a number, and the decimal `marks` with which its digits can be read."""
+
+    before: str = ""
+    digits: str = ""
+    after: str = ""
+    unit: str = ""
+    is_negative: bool = False
+    marks: str = ""
+
+    @classmethod
+    def of(cls, text: str) -> "_Shape":
+        if INFINITY.fullmatch(text):
+            return cls(digits=text, marks=".,")
+        if not (parts := NUMBER.fullmatch(text)):
+            return cls()
+        before, digits, after = parts["before"], parts["digits"], parts["after"]
+        units = [unit.strip() for unit in (parts["currency"], parts["unit"]) if unit]
+        signs = re.sub("[^-+()\N{EN DASH}]", "", before + after)
+        if signs not in _SIGNS or len(units) > 1:
+            return cls()
+        marks = "".join(mark for mark in ".," if _DIGITS[mark].fullmatch(digits))
+        return cls(before, digits, after, "".join(units), _SIGNS[signs], marks)
 
 
 class Numerals(NamedTuple):
-    """The `decimal` mark if it was given, and what the file shows of its locale."""
+    """What a file shows of its locale: its separator, and whether it has decimal `commas`."""
 
-    decimal: str | None
-    separator: str
-    commas: bool
+    spelling: Spelling
+    separator: str = ","
+    commas: bool = False
 
     @classmethod
-    def of(cls, cells: Iterable[str], separator: str, decimal: str | None) -> "Numerals":
-        return cls(decimal, separator, any(map(_DECIMAL_COMMA.fullmatch, cells)))
+    def of(cls, cells: Iterable[str], separator: str, spelling: Spelling) -> "Numerals":
+        return cls(spelling, separator, any(map(_DECIMAL_COMMA.fullmatch, cells)))
 
-    def plain(self, column: pd.Series) -> pd.Series:
-        """Text with its missing marks made null, and its numbers written as Python writes them."""
-        text = column.mask(column.isin(MISSING)).astype("string").str.replace("\N{MINUS SIGN}", "-")
-        fits = {mark: text.str.fullmatch(_number(mark), na=False) for mark in ".,"}
-        decimal = self.decimal or self._mark(text, fits["."], fits[","])
-        other = "." if decimal == "," else ","
-        for row in text.index[fits[other] & ~fits[decimal]][:1]:
+    def read(self, cells: pa.Array, cite: Cite) -> Numbers:
+        """A column has one decimal mark, and at most one unit."""
+        texts, codes = _shapes(cells)
+        if typographic := TYPOGRAPHIC.keys() & set("".join(texts)):
+            for character in typographic:
+                cells = pc.replace_substring(cells, character, TYPOGRAPHIC[character])
+            texts, codes = _shapes(cells)
+        shapes = [_Shape.of(text) for text in texts]
+        is_number = np.array([bool(shape.marks) for shape in shapes], bool)
+        is_missing = np.array([text.lower() in MISSING_NUMBERS for text in texts], bool)
+        mark = self.spelling.decimal or self._mark(shapes, codes, cite)
+        for place in _first(codes, [x.marks and mark not in x.marks for x in shapes]):
             raise ValueError(
-                f"{text[row]!r} in column {column.name!r}, row {row}, is not a number with the "
-                f"decimal mark {decimal!r}. Use one mark in the whole column."
+                f"{cite(place)}, is not a number with the decimal mark {mark!r}. Use one mark in "
+                "the whole column."
             )
-        plain = text.str.replace(f"[{other}{_SPACES}]", "", regex=True).str.replace(",", ".")
-        return text.mask(fits[decimal], plain).astype(object)
+        numbers = [shape for shape in shapes if shape.marks]
+        values = _converted(nulled(cells, ~is_number[codes]), shapes, codes, mark)
+        _require_one_unit(shapes, codes, values, cite)
+        is_whole = all(text.isdigit() for text in np.array(texts, object)[is_number])
+        is_padded = any(re.match(r"0\d", shape.digits) for shape in numbers)
+        is_rounded = values.dtype.kind == "f" and any(len(x.digits) > 15 for x in numbers)
+        words = ~(is_number | is_missing)[codes]
+        return Numbers(values, words, is_whole and (is_padded or is_rounded))
 
-    def _mark(self, text: pd.Series, point: pd.Series, comma: pd.Series) -> str:
-        """The mark that the numbers settle. `point` and `comma` say which can be read with each."""
-        if (point != comma).any():
-            return "." if point.sum() >= comma.sum() else ","
-        marked = point & text.str.contains("[.,]", na=False)
+    def _mark(self, shapes: list[_Shape], codes: np.ndarray, cite: Cite) -> str:
+        """The decimal mark that most of the numbers settle."""
+        settled = {x.marks for x in shapes} & {".", ","}
+        if len(settled) == 1:
+            return settled.pop()
+        if settled:
+            points, commas = (np.array([x.marks == mark for x in shapes])[codes] for mark in ".,")
+            return "." if points.sum() >= commas.sum() else ","
         # 1.234 is taken at face value, unless something points to a locale that groups with points.
-        beside_whole = self.separator != "," and (point & ~marked).any()
-        foreign = self.commas or self.separator == ";" or beside_whole
-        for row in text.index[marked & (foreign | text.str.contains(",", na=False))][:1]:
+        has_whole = any(x.marks and x.digits.isdigit() for x in shapes)
+        is_foreign = self.commas or self.separator == ";" or (self.separator in "\t|" and has_whole)
+        doubtful = [
+            x.marks and ("," in x.digits or (is_foreign and "." in x.digits)) for x in shapes
+        ]
+        for place in _first(codes, doubtful):
+            point, comma = (self.spelling.option("decimal", mark) for mark in ".,")
             raise ValueError(
-                f"The number {text[row]!r} in column {text.name!r}, row {row}, is ambiguous: its "
-                "mark may be for decimals or thousands. Give the decimal mark: --decimal . or "
-                "--decimal ,"
+                f"The number {cite(place)}, is ambiguous: its mark may be for decimals or "
+                f"thousands. Give the decimal mark: {point} or {comma}"
             )
         return "."
 
 
-def _number(mark: str) -> str:
-    """A number groups its thousands in one way."""
-    groups = (("." if mark == "," else ","), _SPACES)
-    grouped = "|".join(rf"[1-9][0-9]{{0,2}}(?:[{x}][0-9]{{3}})+" for x in groups)
-    digits = rf"(?:[0-9]+|{grouped})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
-    return rf"[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?"
+def _digits(mark: str) -> re.Pattern:
+    """A number groups its thousands in one way, which may be India's."""
+    other = "." if mark == "," else ","
+    groups = [rf"[1-9][0-9]{{0,2}}(?:[{x}][0-9]{{3}})+" for x in (other, GROUPERS)]
+    groups += [r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"] * (mark == ".")
+    digits = rf"(?:[0-9]+|{'|'.join(groups)})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
+    return re.compile(rf"(?:{digits})(?:[eE][+-]?[0-9]+)?")
+
+
+_DIGITS = {mark: _digits(mark) for mark in ".,"}
+
+
+def _shapes(cells: pa.Array) -> tuple[list[str], Int[np.ndarray, " N"]]:
+    """The different shapes, and each cell's. Every digit becomes 9, but for a leading zero."""
+    _, offsets, content = cells.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
+    characters = np.frombuffer(content or b"", np.uint8)
+    digits = characters - np.uint8(ord("0"))
+    is_digit = digits < 10
+    follows_digit = np.append(False, is_digit)
+    follows_digit[starts] = False
+    is_replaced = is_digit & (follows_digit[:-1] | (digits > 0))
+    shaped = pa.py_buffer(characters + (9 - digits) * is_replaced)
+    shapes = pa.Array.from_buffers(TEXT, len(cells), [None, offsets, shaped], offset=cells.offset)
+    encoded = shapes.dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def _first(codes: Int[np.ndarray, " N"], chosen: list) -> Int[np.ndarray, " M"]:
+    """The place of the first cell that has one of the chosen shapes, if any has."""
+    if not any(chosen):
+        return np.zeros(0, int)
+    return np.flatnonzero(np.array(list(map(bool, chosen)))[codes])[:1]
+
+
+def _converted(
+    cells: pa.Array, shapes: list[_Shape], codes: np.ndarray, mark: str
+) -> Real[np.ndarray, " N"]:
+    """Whole numbers if all are written so and none is missing."""
+    numbers = [shape for shape in shapes if shape.marks]
+    has_affixes = any(x.before not in ("", "-") or x.after for x in numbers)
+    if has_affixes:  # These hold the signs, which are put back below.
+        befores, afters = {x.before for x in numbers}, {x.after for x in numbers}
+        cells = pc.replace_substring_regex(cells, f"{_any_of(afters)}$", "", max_replacements=1)
+        cells = pc.replace_substring_regex(cells, f"^{_any_of(befores)}", "", max_replacements=1)
+    used = set("".join(shape.digits for shape in numbers))
+    groupers = set(".," + GROUPERS) - {mark}
+    for character in used & groupers:
+        cells = pc.replace_substring(cells, character, "")
+    if mark == "," and mark in used:
+        cells = pc.replace_substring(cells, ",", ".")
+    values = None
+    if used <= groupers | {"0", "9"} and not cells.null_count:
+        with suppress(pa.ArrowInvalid):  # They may be too large.
+            values = cells.cast(pa.int64())
+    if values is None:
+        values = cells.cast(pa.float64())
+    found = values.to_numpy(zero_copy_only=False, writable=True)
+    if has_affixes:
+        found[np.array([shape.is_negative for shape in shapes])[codes]] *= -1
+    return found
+
+
+def _any_of(affixes: set[str]) -> str:
+    """A pattern that takes the longest of them."""
+    quoted = [rf"\Q{affix}\E" for affix in sorted(affixes, key=len, reverse=True)]
+    return f"(?:{'|'.join(quoted)})"
+
+
+def _require_one_unit(
+    shapes: list[_Shape], codes: np.ndarray, values: np.ndarray, cite: Cite
+) -> None:
+    """Zero needs no unit. Nor does an amount of money, whose sign often heads a column only."""
+    units = list(dict.fromkeys(shape.unit for shape in shapes if shape.unit))
+    if not units:
+        return
+    allowed = {units[0], ""} if re.fullmatch(CURRENCY, units[0]) else {units[0]}
+    differs = np.array([bool(x.marks) and x.unit not in allowed for x in shapes])[codes]
+    for place in np.flatnonzero(differs & (values != 0))[:1]:
+        (first,) = _first(codes, [shape.unit == units[0] for shape in shapes])
+        raise ValueError(
+            f"{cite(place)}, is not in the unit of {cite(first)}, so the column is ambiguous. "
+            "Write all its numbers in one unit or currency."
+        )

@@ -17,3 +17,7 @@ class Spelling(NamedTuple):
         if self.flags:
             return f"--{name.replace('_', '-')} {value}"
         return f'{name}="{value}"'
+
+    @property
+    def columns_option(self) -> str:
+        return "--observe" if self.flags else "columns="

@@ -1,17 +1,26 @@
 """A file's cells under their names, which become numbers, times or text when they are asked for."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqppl.data._frames import select
-from seqppl.data._times import read_formatted
-from seqppl.data._values import column_numbers, to_array
-from seqppl.data.tables._csv import read_cells
-from seqppl.data.tables._numerals import MISSING
+from seqppl.data.tables._cells import CLOCK, MISSING, MISSING_NUMBERS, Kind, kind_of
+from seqppl.data.tables._dates import as_times
+from seqppl.data.tables._formats import read_columns
+from seqppl.data.tables._numerals import Numbers
+from seqppl.data.tables._rows import TEXT, Mask, is_among, is_filled, matches, nulled
 from seqppl.data.tables._spelling import Spelling
-from seqppl.runtime._arguments import warn
+from seqppl.runtime._arguments import listing, warn
+
+_SAMPLE = 200
+_TRUTHS = {"true": 1, "false": 0}
 
 
 class Table:
@@ -21,11 +30,9 @@ class Table:
     """
 
     def __init__(self, path: Path, named: Collection[str], spelling: Spelling) -> None:
-        cells, self._numerals = read_cells(path, spelling.encoding, named, spelling.decimal)
-        blank = cells.isna().all(axis=1)
-        self._cells, self._spelling = cells[~blank], spelling
-        self._blank_lines = cells.index[blank]
-        self.names: list[str] = list(cells.columns)
+        self._file, self._spelling = read_columns(path, named, spelling), spelling
+        self.names = self._file.names
+        self._places = {name: i for i, name in reversed(list(enumerate(self.names)))}
 
     def require(self, names: str | list[str] | None, role: str) -> None:
         """Refuses a name that no column has, or that two have. The option `role` gave it."""
@@ -33,76 +40,179 @@ class Table:
 
     def warn_of_blank_lines(self) -> None:
         """Where no times place the rows, a blank line may have been meant for a step."""
-        for line in self._blank_lines[:1]:
+        if line := self._file.blank_line:
             warn(f"Line {line} is blank, and was skipped. For a missing step, write NA.")
 
     def written(self) -> pd.DataFrame:
-        """Every column as text, null only where the cell is empty."""
-        return self._cells.copy()
+        """Every column as `text`, unless the file gives it another type."""
+        cells = zip(self._file.cells, self.names, strict=True)
+        columns = [x if isinstance(x, pd.Series) else self._as_text(x, name) for x, name in cells]
+        return pd.concat(columns, axis=1).set_axis(self.names, axis=1)
+
+    def kind(self, name: str) -> Kind:
+        """What most of a column's cells are, apart from the missing ones."""
+        cells = self._cells(name)
+        if isinstance(cells, pd.Series) and cells.dtype.kind in "biufM":
+            return Kind.DATE if cells.dtype.kind == "M" else Kind.NUMBER
+        cells = self._text_cells(name)
+        kinds = Counter(map(kind_of, _sample(cells)))
+        if 2 * kinds[Kind.MISSING] > kinds.total():
+            kinds = Counter(map(kind_of, _sample(cells.filter(~_is_missing(cells)))))
+        del kinds[Kind.MISSING]
+        return kinds.most_common(1)[0][0] if kinds else Kind.MISSING
+
+    def holds_clock(self, name: str) -> bool:
+        """Whether it holds times of day without dates."""
+        is_dates = self.kind(name) is Kind.DATE
+        return is_dates and bool(matches(self._text_cells(name), f"^(?:{CLOCK})?$").all())
 
     def text(self, name: str) -> pd.Series:
-        """As written, and null only where the cell is empty."""
-        return self._cells[name]
+        """As written, but with plain spaces, and null only where the cell is empty."""
+        cells = self._text_cells(name)
+        if pc.any(pc.match_substring(cells, "\N{NO-BREAK SPACE}")).as_py():
+            cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
+        return self._as_text(cells, name)
 
     def ids(self, name: str) -> pd.Series:
         """`text`, with a warning if two ids may be one."""
-        ids = self.text(name).dropna().drop_duplicates().astype(str)
-        keys = ids.str.normalize("NFKC").str.casefold().str.rstrip(".")
+        column = self.text(name)
+        ids = column.dropna().drop_duplicates()
+        keys = likeness(ids)
         for row in keys.index[keys.duplicated()][:1]:
             first = (keys == keys[row]).idxmax()
             warn(
                 f"The ids {ids[first]!r} (row {first}) and {ids[row]!r} (row {row}) in column "
                 f"{name!r} are spelled differently, and so are different sequences."
             )
-        return self.text(name)
+        return column
 
     def numbers(self, name: str, advice: str = "") -> pd.Series:
-        """Missing marks are NaN, and any other word is an error."""
-        plain = self._numerals.plain(self.text(name))
-        column_numbers(to_array(plain), name, advice, plain.index)
-        return pd.to_numeric(plain)
+        """Missing marks are NaN, true and false are 1 and 0, and any other word is an error."""
+        if isinstance(typed := self._cells(name), pd.Series) and typed.dtype.kind in "biuf":
+            return typed.astype(float) if typed.hasnans or typed.dtype.kind == "b" else typed
+        found = self._numbers(name)
+        if found.words.any() and (truths := self._truths(name)) is not None:
+            return truths
+        for place in np.flatnonzero(found.words)[:1]:
+            cell, line = self._text_cells(name)[place].as_py(), self._file.lines[place]
+            raise ValueError(f"{cell!r} at row {line} of column {name!r} is not a number. {advice}")
+        return self._series(found.values, name)
 
     def symbols(self, name: str) -> pd.Series:
         """Labels or categories. They are whole numbers if all are, so that 10 sorts after 9."""
-        column = self.text(name)
-        known = column.mask(column.isin(MISSING))
-        if known.dropna().astype(str).str.fullmatch(r"0|-?[1-9]\d{0,14}").all():
-            return pd.to_numeric(known)
-        return known.mask(column == "None", "None")  # Among words, it is one: None, Mild, Severe.
+        if isinstance(typed := self._cells(name), pd.Series):
+            return typed
+        cells = self._text_cells(name)
+        different = cells.unique()
+        known = different.filter(~_is_missing(different))
+        if matches(known, r"^(0|-?[1-9]\d{0,14})$").all():
+            return self.numbers(name)
+        # Among words, None is one: None, Mild, Severe.
+        return self.text(name).mask(is_among(cells, set(MISSING) - {"None"}))
 
-    def times(self, name: str) -> pd.Series:
-        """Dates, numbers, or text that `read_times` reads."""
-        column = self.text(name)
-        if self._spelling.time_format:
-            return read_formatted(column, self._spelling.time_format)
-        text = column.dropna().astype(str)
-        commas = text.str.contains(",").any() and text.str.fullmatch(r"[+-]?[\d.,]+").all()
-        return self._numerals.plain(column) if commas else column
+    def times(self, name: str, clock: str | None = None) -> pd.Series:
+        """Dates or numbers, null where missing. The column `clock` adds the time of day."""
+        if isinstance(typed := self._cells(name), pd.Series) and clock is None:
+            return typed
+        cells = self._text_cells(name)
+        if clock is not None:
+            cells = pc.binary_join_element_wise(
+                cells, self._text_cells(clock), pa.scalar(" ", TEXT)
+            )
+        elif not self._spelling.time_format and self.kind(name) is Kind.NUMBER:
+            is_localised = matches(cells, "[,']").any()
+            if is_localised and not (found := self._numbers(name)).words.any():
+                return self._series(found.values, name)
+        text = self._as_text(nulled(cells, _is_missing(cells)), name)
+        return as_times(text, self._spelling)
 
     def column(self, name: str) -> pd.Series:
-        """Numbers if it holds nothing else, and otherwise symbols."""
-        plain = self._numerals.plain(self.text(name))
-        numbers = pd.to_numeric(plain, errors="coerce")
-        is_padded = self.text(name).astype(str).str.match(r"0\d").any()
-        return self.symbols(name) if is_padded or numbers.count() < plain.count() else numbers
+        """Numbers or dates if it holds nothing else, and otherwise symbols."""
+        if isinstance(typed := self._cells(name), pd.Series):
+            return typed
+        kind, fault = self.kind(name), None
+        if kind in (Kind.NUMBER, Kind.MISSING):
+            found = self._numbers(name)
+            if found.are_codes:
+                return self.symbols(name)
+            if not found.words.any():
+                return self._series(found.values, name)
+            fault = f"{self._cite(name, int(found.words.argmax()))}, is not a number."
+        elif kind is Kind.DATE and not self.holds_clock(name):
+            try:
+                return self.times(name)
+            except ValueError as error:
+                fault = str(error)
+        elif (truths := self._truths(name)) is not None:
+            return truths if truths.hasnans else truths.astype(bool)
+        if fault:
+            warn(f"Column {name!r} is kept as text. {fault}")
+        return self.symbols(name)
 
-    def only_column(self, taken: Iterable[str], symbols: bool = False) -> str | None:
-        """The one named column beside those `taken`, if there is just one."""
+    def only_column(self, taken: Collection[str | None], symbols: bool = False) -> str | None:
+        """The one named column beside those `taken`, or else the one of numbers among them."""
         left = [name for name in self.names if name and name not in taken]
-        if left and all_numbers(left):
-            raise ValueError(f"The first line holds {left[0]}, not a name. Add a header above it.")
-        if len(left) != 1:
+        if len(left) == 1:
+            return left[0]
+        kinds = {name: self.kind(name) for name in left}
+        numbers = [name for name in left if kinds[name] is Kind.NUMBER]
+        if symbols or len(numbers) != 1:
             return None
-        if len(self.names) == 1 and not symbols:
-            cells = self.text(left[0])[~self.text(left[0]).isin(MISSING)]
-            above = cells[~cells.str.match(r"\W?[.,]?\d").astype(bool).cummax()]
-            if 0 < len(above) < len(cells) and above.iloc[-1][0].isalpha():
-                raise ValueError(
-                    f"Line {above.index[-1]} holds {above.iloc[-1]!r}, which is not a number. If "
-                    "it is the header, below a title, name it with --observe."
-                )
-        return left[0]
+        if words := [name for name in left if kinds[name] is Kind.WORD]:
+            warn(
+                f"Left out, as it holds no numbers: {listing(words)}. If it tells sequences "
+                "apart, name it with --by."
+            )
+        return numbers[0]
+
+    def _cells(self, name: str) -> pa.Array | pd.Series:
+        cells = self._file.cells[self._places[name]]
+        return cells.rename(name) if isinstance(cells, pd.Series) else cells
+
+    def _text_cells(self, name: str) -> pa.Array:
+        if isinstance(cells := self._cells(name), pd.Series):
+            return pa.array(cells.astype("string").to_numpy(object, na_value=""), TEXT)
+        return cells
+
+    def _series(self, values: object, name: str) -> pd.Series:
+        return pd.Series(values, self._file.lines, name=name, copy=False)
+
+    def _as_text(self, cells: pa.Array, name: str) -> pd.Series:
+        text = nulled(cells, ~is_filled(cells.fill_null(""))).to_pandas()
+        return text.set_axis(self._file.lines).rename(name)
+
+    def _numbers(self, name: str) -> Numbers:
+        return self._file.numerals.read(self._text_cells(name), partial(self._cite, name))
+
+    def _cite(self, name: str, place: int) -> str:
+        cell = self._text_cells(name)[place].as_py()
+        return f"{cell!r} in column {name!r}, row {self._file.lines[place]}"
+
+    def _truths(self, name: str) -> pd.Series | None:
+        """Ones and zeros, if all its words are true or false."""
+        cells, allowed = self._text_cells(name), MISSING_NUMBERS | _TRUTHS.keys()
+        if not all(cell.lower() in allowed for cell in _sample(cells)):
+            return None
+        lower = pc.utf8_lower(cells)
+        if not is_among(lower, allowed).all() or not is_among(lower, _TRUTHS).any():
+            return None
+        return self._as_text(lower, name).astype(object).map(_TRUTHS)
 
 
-def all_numbers(names: Iterable[str]) -> bool:
-    return bool(pd.to_numeric(pd.Series(names, dtype=object), errors="coerce").notna().all())
+def likeness(ids: pd.Series) -> pd.Series:
+    """The same for ids that differ only in letter case, in letter width or by a final period."""
+    return ids.astype(str).str.normalize("NFKC").str.casefold().str.rstrip(".")
+
+
+def _sample(cells: pa.Array) -> list[str]:
+    """Cells from all along the column, at no fixed stride that a pattern of gaps might share."""
+    places = np.random.default_rng(0).choice(len(cells), min(len(cells), _SAMPLE), replace=False)
+    return cells.take(np.sort(places)).to_pylist()
+
+
+def _is_missing(cells: pa.Array) -> Mask:
+    """As among numbers and dates."""
+    is_short = pc.binary_length(cells).to_numpy() <= max(map(len, MISSING_NUMBERS))
+    if not is_short.any():
+        return is_short
+    return is_among(pc.ascii_lower(cells), MISSING_NUMBERS)

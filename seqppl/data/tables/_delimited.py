@@ -1,0 +1,143 @@
+"""A table in a text file: what parts its cells, where its header is, and the rows below."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from itertools import chain, islice
+from typing import NamedTuple
+
+from seqppl.data.tables._aligned import ways_to_tabs
+from seqppl.data.tables._cells import NUMBER
+from seqppl.data.tables._head import Head
+from seqppl.data.tables._header import Header, read_header
+from seqppl.data.tables._numerals import Numerals
+from seqppl.data.tables._rows import Rows
+from seqppl.data.tables._spelling import Spelling
+from seqppl.data.tables._splitting import first_rows, lines_of, split_body
+
+_HEAD_LINES = 2000
+
+
+class _Dialect(NamedTuple):
+    """One way to cut the text. `to_tabs` first rewrites a text whose columns spaces part."""
+
+    separator: str
+    head: Head
+    line: int
+    row_names: bool
+    to_tabs: Callable[[str], str] | None
+
+    @property
+    def width(self) -> int:
+        return len(self.head.rows[self.line]) + self.row_names
+
+    @property
+    def is_tabular(self) -> bool:
+        """Whether several names stand above rows that are as long, and have numbers or dates."""
+        steps = [self.head.rows[n] for n in self.head.steps if n > self.line]
+        alike = sum(len(row) == self.width for row in steps)
+        return self.width > 1 and 2 * alike > len(steps) and not self.head.is_data(self.line)
+
+    @property
+    def named(self) -> int:
+        return self.head.named(self.line)
+
+
+def read_delimited(
+    text: str, wanted: Collection[str], spelling: Spelling
+) -> tuple[Header, Rows, Numerals] | None:
+    """None if the text is empty. Cells are parted by commas, semicolons, tabs, bars or spaces."""
+    text = _unwrapped(text)
+    separators = ";,\t|" if spelling.decimal == "," else ",;\t|"
+    if declared := re.match(r'"?sep=([,;\t|]).*', text):  # Excel's convention.
+        text, separators = text[declared.end() :], declared[1]
+    start = "".join(islice(lines_of(text), _HEAD_LINES))
+    if (dialect := _delimited(start, separators, wanted)) is None:
+        return None
+    if not declared and _splits_numbers(dialect):
+        dialect = _dialect(start, ";", wanted) or dialect
+    if not dialect.is_tabular and not declared:
+        dialect = _spaced(start, wanted, dialect)
+    head, separator = dialect.head, dialect.separator
+    header = read_header(head, wanted, spelling, dialect.row_names)
+    if dialect.to_tabs:
+        text, header = dialect.to_tabs(text), header._replace(is_spaced=True)
+    below = [row for line, row in head.rows.items() if line > header.end]
+    usual = Counter(map(len, below)).most_common(1)[0][0] if below else dialect.width
+    rows = split_body(text, separator, header.end, usual, dialect.width)
+    numerals = Numerals.of(chain(*below), " " if dialect.to_tabs else separator, spelling)
+    return header, rows, numerals
+
+
+def _unwrapped(text: str) -> str:
+    """Without a Markdown code fence, or the NULs that pad some exports. It ends with a newline."""
+    if fence := re.match(r"\s*(```.*)", text):
+        text = text.replace(fence[1], "", 1).rstrip().removesuffix("```")
+    return text.replace("\0", " ") + ("" if text.endswith("\n") else "\n")
+
+
+def _dialect(
+    text: str, separator: str, wanted: Collection[str], to_tabs: Callable[[str], str] | None = None
+) -> _Dialect | None:
+    text = to_tabs(text) if to_tabs else text
+    head = Head(first_rows(text, separator), wanted)
+    if not head.rows:
+        return None
+    line = head.header_lines()[0]
+    return _Dialect(separator, head, line, _has_row_names(text, head, line, separator), to_tabs)
+
+
+def _delimited(start: str, separators: str, wanted: Collection[str]) -> _Dialect | None:
+    """By the separator that finds the wanted names, or else the best table."""
+
+    def merit(dialect: _Dialect) -> tuple[int, ...]:
+        tabular, width = dialect.is_tabular, dialect.width
+        # Commas also stand in titles and in numbers, where the other separators seldom do.
+        not_commas = tabular and dialect.separator != ","
+        return dialect.named, tabular, not_commas, width > 1, -dialect.line, width
+
+    absent = [x for x in separators if x not in start]  # These would all give the same.
+    found = [_dialect(start, x, wanted) for x in separators if x not in absent[1:]]
+    return max(filter(None, found), key=merit, default=None)
+
+
+def _splits_numbers(dialect: _Dialect) -> bool:
+    """Whether it is one column of numbers, whose commas a spreadsheet saw no need to quote."""
+    rows = [dialect.head.rows[n] for n in dialect.head.steps if n > dialect.line]
+    if dialect.separator != "," or dialect.width > 1 or all(len(row) == 1 for row in rows):
+        return False
+    firsts = [row[0] for row in rows]
+    counts_rows = firsts in ([str(i + start) for i in range(len(rows))] for start in (0, 1))
+    return not counts_rows and all(NUMBER.fullmatch(",".join(row)) for row in rows)
+
+
+def _spaced(start: str, wanted: Collection[str], delimited: _Dialect) -> _Dialect:
+    """Spaces part the columns only if that finds more of the wanted names, or a table."""
+    if " " not in start:
+        return delimited
+
+    def merit(dialect: _Dialect) -> tuple[int, ...]:
+        lengths = {len(dialect.head.rows[n]) for n in dialect.head.steps if n > dialect.line}
+        tabular = dialect.is_tabular
+        names = sum(map(bool, dialect.head.rows[dialect.line]))
+        return dialect.named, tabular, tabular and len(lengths) == 1, tabular * names
+
+    found = [_dialect(start, "\t", wanted, way) for way in ways_to_tabs(start.split("\n"))]
+    return max([delimited, *filter(None, found)], key=merit)
+
+
+def _has_row_names(text: str, head: Head, line: int, separator: str) -> bool:
+    """R writes each row's name or number before it, with nothing above it in the header."""
+    lines = [n for n in head.steps or head.rows if n > line]
+    rows = [head.rows[n] for n in lines]
+    if not rows or any(len(row) != len(head.rows[line]) + 1 for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    if len(set(names)) < len(names) or not any(row[-1] for row in rows):
+        return False
+    is_quoted = next(islice(lines_of(text), lines[0] - 1, None)).startswith('"')
+    if separator == ",":  # The extra cell may come from a decimal comma.
+        return is_quoted and all(map(str.isdigit, names))
+    if len(rows[0]) == 2 and all(re.match(r"\d{3}\b", row[1]) for row in rows):
+        return is_quoted  # The space may group thousands.
+    return is_quoted or names == [str(i + 1) for i in range(len(names))]
