@@ -37,7 +37,7 @@ from seqppl.prediction._membership import Membership, membership
 from seqppl.runtime import _processes
 from seqppl.runtime._devices import execution
 from seqppl.storage import _files
-from seqppl.storage._files import load, save
+from seqppl.storage._files import load, load_metadata, save
 
 if _TYPE_CHECKING:
     from seqppl.calibration._calibrate import calibrate
@@ -98,6 +98,7 @@ __all__ = [
     "impute",
     "learners",
     "load",
+    "load_metadata",
     "losses",
     "membership",
     "models",

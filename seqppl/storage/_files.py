@@ -1,7 +1,8 @@
-"""`save` and `load`."""
+"""`save`, `load` and `load_metadata`."""
 
 import io
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,13 @@ from seqppl.storage._reader import Reader
 from seqppl.storage._writer import Writer
 
 
-def save(obj: Any, path: str | PathLike, *, data: bool = False) -> None:
+def save(
+    obj: Any,
+    path: str | PathLike,
+    *,
+    data: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
     """Write a model, fit, filter, alarm, learner, monitor or data, or a list or dict of these.
 
     The file holds JSON and arrays, and no pickle. It is read back before it replaces any file at
@@ -28,6 +35,9 @@ def save(obj: Any, path: str | PathLike, *, data: bool = False) -> None:
     A fit leaves out the data that it was fitted to, unless `data` is True. Once loaded, it takes
     that data as an argument of `intervals`, `simulate` and `to_arviz`. A pooled fit keeps the
     names of its groups, which label its parameters.
+
+    `metadata` is a dict of plain JSON values to keep beside the object, such as where the data came
+    from. `load` ignores it, and `load_metadata` returns it.
 
     >>> import tempfile
     >>> import seqppl as sp
@@ -41,6 +51,8 @@ def save(obj: Any, path: str | PathLike, *, data: bool = False) -> None:
         raise TypeError(f"data must be True or False, got {data!r:.60}.")
     writer = Writer(_named_arrays(obj), bool(data))
     manifest = {"object": writer.node(obj), "needs": sorted(writer.own)}
+    if metadata is not None:
+        manifest["metadata"] = _checked_metadata(metadata)
     with replacing(path) as draft:
         _archive.pack(draft, manifest, writer.arrays)
         try:
@@ -63,6 +75,21 @@ def load(path: str | PathLike, *, classes: Iterable[Any] = ()) -> Any:
     if not all(callable(x) and hasattr(x, "__name__") for x in given):
         raise TypeError(f"classes must be a list of classes and functions, got {classes!r:.60}.")
     return _load_object(*_archive.read(path), {x.__name__: x for x in given}, path)
+
+
+def load_metadata(path: str | PathLike) -> dict[str, Any]:
+    """The `metadata` that `save` was given, or an empty dict. The object itself is not built.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save([1, 2], f"{folder}/list.seqppl", metadata={"survey": "spring", "sites": 12})
+    ...     load_metadata(f"{folder}/list.seqppl")
+    {'survey': 'spring', 'sites': 12}
+    """
+    path = _archive.as_path("path", path)
+    manifest, _ = _archive.read(path)
+    with _archive.blamed_on(path):
+        return _checked_metadata(manifest.get("metadata", {}))
 
 
 def to_bytes(obj: Any) -> bytes:
@@ -91,6 +118,20 @@ def _load_object(
                 "Define the same again, and pass each: load(path, classes=[...])."
             )
         return Reader(arrays, own, manifest["version"]).value(manifest["object"])
+
+
+def _checked_metadata(metadata: Any) -> dict[str, Any]:
+    """Whatever JSON would change, such as a tuple or a key that is a number, is refused."""
+    try:
+        copy = json.loads(json.dumps(dict(metadata), allow_nan=False))
+    except (TypeError, ValueError):
+        copy = None
+    if copy is None or copy != metadata:
+        raise TypeError(
+            "metadata must be a dict whose keys are text, and whose values are text, finite "
+            f"numbers, booleans, None, or lists and dicts of these. Got {metadata!r:.80}."
+        )
+    return copy
 
 
 def _named_arrays(obj: Any) -> _archive.Arrays:
