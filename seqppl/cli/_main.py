@@ -14,7 +14,8 @@ from importlib import import_module
 from seqppl._version import __version__
 
 COMMANDS = {
-    "segment": "Fit a hidden Markov model to a CSV, and decide its regimes at least expected cost.",
+    "segment": "Fit a hidden Markov model to a table, and decide its regimes.",
+    "apply": "Decide the regimes of a new table with a saved model, or forecast from it.",
     "monitor": "Find which sensor in a CSV has failed, how, and since when.",
 }
 
@@ -34,19 +35,28 @@ def parser(with_flags: Container[str] = COMMANDS) -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command line, and return its exit status: 2 for bad input."""
+    """Run the command line, and return its exit status.
+
+    That is 2 for bad input, and 1 if the work was done but some result could not be made.
+    """
     words = list(sys.argv[1:] if arguments is None else arguments)
     options = parser(words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):  # An id that it cannot encode must not lose a fit.
         sys.stdout.reconfigure(errors="backslashreplace")
+    options.warnings = []  # A report repeats them.
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        options.warnings.append(str(message))
+        print(f"warning: {message}", file=sys.stderr)
+
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        warnings.showwarning = show
         try:
-            import_module(f"seqppl.cli._{options.command}").run(options)
+            status = import_module(f"seqppl.cli._{options.command}").run(options)
         except (ValueError, TypeError, OSError) as error:
             print(f"seqppl: error: {error}", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             return 130
-    return 0
+    return status or 0

@@ -1,142 +1,84 @@
-"""`seqppl segment`: read, fit, decide, report."""
+"""`seqppl segment`: read a table, fit a model, and go on to its decisions and forecasts."""
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from seqppl.cli import _families, _fitting, _forecasts, _job, _losses, _models, _reading, _saved
+from seqppl.cli._flags import is_given
+from seqppl.cli._results import save_table
 
-from seqppl import emissions, losses
-from seqppl.cli._options import _spelling
-from seqppl.cli._reading import read
-from seqppl.cli._results import prepare, report, write
-from seqppl.decisions._decision import Loss, decide
-from seqppl.fit.bayes._nuts import fit_nuts
-from seqppl.fit.bayes._svi import fit_svi
-from seqppl.fit.em._fit_em import fit_em
-from seqppl.fit.gradient._fit_gradient import fit_gradient
-from seqppl.models._hmm import HMM
-from seqppl.runtime._arguments import counted, listing
-
-FAMILIES = {
-    "gaussian": emissions.Gaussian,
-    "multivariate": emissions.MultivariateGaussian,
-    "poisson": emissions.Poisson,
-    "exponential": emissions.Exponential,
-    "weibull": emissions.Weibull,
-    "wrapped-cauchy": emissions.WrappedCauchy,
-    "ordinal": emissions.Ordinal,
-    "categorical": emissions.Categorical,
-}
-FITTERS: dict[str, Any] = {"em": fit_em, "gradient": fit_gradient, "nuts": fit_nuts, "svi": fit_svi}
+_EXAMPLES = """\
+examples:
+  seqppl segment --states 2-4 --forecast 10 --out out
+  seqppl segment river.csv --observe level --time day --states low,high --out out
+  seqppl segment tracks.csv --by id --family step=gamma --family angle=von-mises
+  seqppl segment visits.csv --by id --time years --family stage=observed --continuous
+"""
 
 
-def add_flags(segment: argparse.ArgumentParser) -> None:
-    add = segment.add_argument_group("data").add_argument
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [FILE] [flags]"
+    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
+    add = parser.add_argument_group("data").add_argument
     add(
         "file",
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="default: major earthquakes, 1900 to 2006",
+        help="a table with a row for each step (default: major earthquakes, 1900 to 2006)",
     )
-    add(
-        "--observe",
-        action="append",
-        metavar="COLUMN",
-        help="what to model; repeat for more channels",
-    )
-    add("--by", action="append", metavar="COLUMN", help="the id that tells sequences apart")
-    add(
-        "--time",
-        metavar="COLUMN",
-        help="what orders the rows (default: the one column of dates, or else their order)",
-    )
-    add(
-        "--gaps",
-        choices=["fill", "ignore"],
-        default="fill",
-        help="whether a skipped time is a missing step (default: fill)",
-    )
-    _spelling(add)
-    add = segment.add_argument_group("model").add_argument
-    add(
-        "--states",
-        default="2",
-        metavar="K",
-        help="a count, or names from low to high such as calm,active (default: 2)",
-    )
-    add(
-        "--family",
-        choices=FAMILIES,
-        type=str.lower,
-        help="default: gaussian; poisson for the earthquakes",
-    )
-    add("--stationary", action="store_true", help="start in the stationary distribution")
-    add("--fitter", choices=FITTERS, type=str.lower, default="em", help="default: em")
-    add("--seed", type=int, default=0, help="default: 0")
-    group = segment.add_argument_group("decision (default: each wrong step costs 1)")
-    add = group.add_mutually_exclusive_group().add_argument
-    add(
-        "--costs",
-        metavar="MATRIX",
-        help="a row per action and a column per true state, such as '0,5;1,0'",
-    )
-    add("--whole-sequence", action="store_true", help="any error costs 1: the most probable path")
-    add("--change", metavar="STATE", help="decide when STATE is first entered")
-    group.add_argument(
-        "--early", type=float, metavar="COST", help="with --change, per step too early (default: 1)"
-    )
-    group.add_argument(
-        "--late", type=float, metavar="COST", help="with --change, per step too late (default: 1)"
-    )
-    segment.add_argument(
-        "--out", type=Path, metavar="DIR", help="write segments.csv and segments.png here"
+    _reading.add_flags(add)
+    _families.add_flags(parser)
+    _models.add_flags(parser)
+    _fitting.add_flags(parser)
+    _losses.add_flags(parser, "--hamming")
+    _job.add_flags(
+        parser,
+        calibration="repair the states' probabilities, by cross-validation",
+        out="write the decisions, any forecast, the model and report.html here",
     )
 
 
-def run(options: argparse.Namespace) -> None:
-    family = options.family or ("gaussian" if options.file else "poisson")
-    data = read(options, family)
-    states = _states(options.states, int(data.lengths.sum()))
-    model = HMM(states, FAMILIES[family](), initial="stationary" if options.stationary else None)
-    loss = _loss(options, model.states)
-    prepare(options.out, ["segments.csv"], options.file)
-    fit = FITTERS[options.fitter](model, data, seed=options.seed)
-    decision = decide(fit.infer(data), loss)
-    print(f"{fit.summary()}\n\n{report(decision, loss, data)}")
-    if options.out:
-        write(decision, data, options.out)
+def run(options: argparse.Namespace) -> int:
+    settings, columns = described(options)
+    data = _reading.read(options, columns)
+    models = _models.models_of(options, settings, data)
+    loss = _losses.loss_of(options, models[0].states)
+    ahead = _forecasts.plan_of(options, models[0], data)
+    job = _job.Job(options, data, True, ["comparison.csv"] * (len(models) > 1))
+
+    model, fit, comparison, verdict = _fitting.best_fit(models, data, options)
+    step = {} if columns.reads_time else _saved.step_of(data)
+    job.save(fit, step)
+    if comparison is not None:
+        print(f"{verdict}\n{comparison}\n")
+        job.write("comparison.csv", lambda x: save_table(comparison.to_frame().reset_index(), x))
+    print(fit.summary())
+    if options.calibrate:
+        if (fit := job.calibrate(model, loss, _fitting.fitter_of(options))) is None:
+            return job.finish()
+        job.save(fit, step)
+    job.conclude(fit, loss, ahead, comparison)
+    return job.finish()
 
 
-def _states(text: str, steps: int) -> int | list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if "" in names or (len(names) == 1 and not names[0].isdecimal()):
-        raise ValueError(f"--states must be a count or names such as calm,active, got {text!r}.")
-    count = len(names) if len(names) > 1 else int(text)
-    if count > steps:
-        raise ValueError(f"{counted(steps, 'step')} cannot show {count:,} states. Lower --states.")
-    return names if len(names) > 1 else count
-
-
-def _loss(options: argparse.Namespace, states: list[Any]) -> Loss:
-    if options.change is not None:
-        by_text = {str(state): state for state in states}
-        if options.change not in by_text:
-            raise ValueError(f"--change must be one of the states: {listing(states)}.")
-        early, late = (1 if cost is None else cost for cost in (options.early, options.late))
-        return losses.ChangeTime(by_text[options.change], early, late)
-    if options.early is not None or options.late is not None:
-        raise ValueError("--early and --late need --change STATE.")
-    if options.costs is None:
-        return losses.WholeSequence() if options.whole_sequence else losses.Hamming()
-    rows = options.costs.strip("; ").split(";")
-    try:
-        costs = np.array([row.split(",") for row in rows], float)
-    except ValueError:
-        raise ValueError(
-            f"--costs must be rows of equal length such as '0,5;1,0', got {options.costs!r}."
-        ) from None
-    loss = losses.CostMatrix(costs)
-    loss._aligned(tuple(states))  # A wrong shape should not wait for the fit.
-    return loss
+def described(options: argparse.Namespace) -> tuple[_families.Settings, _reading.Columns]:
+    """The emission's settings and the columns to read, once the flags are found to agree."""
+    if options.file is None:
+        for flag in (x for x in ("--decimal", "--sheet", "--time-format") if is_given(options, x)):
+            raise ValueError(f"{flag} needs a FILE.")
+        options.observe, options.time = options.observe or ["count"], options.time or "year"
+    settings = _families.settings_of(options, "gaussian" if options.file else "poisson")
+    columns = _reading.Columns(
+        {name: () if _families.holds_symbols(own) else None for name, own in settings.items()},
+        dict.fromkeys([*_families.emission_inputs(settings), *_models.chain_inputs(options)]),
+        reads_time=options.continuous,
+        as_written=[name for name, own in settings.items() if own.family == "categorical"],
+    )
+    _reading.check_flags(options, columns)
+    _models.check_flags(options, settings)
+    _fitting.check_flags(options)
+    _job.check_flags(options)
+    if options.set and not options.labels and [x.family for x in settings.values()] != ["observed"]:
+        raise ValueError("--set needs --labels, or one column of --family observed.")
+    return settings, columns

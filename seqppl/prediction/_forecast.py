@@ -61,16 +61,27 @@ def forecast(
     found = fitted(source, draws)
     found = found.matched(data := found.model.as_sequences(data))
     warn_unless_likelihood(source)
-    if at is not None or after is not None:
-        require_time(found.model, "after" if at is None else "at")
-    if found.model.reads_time:
-        future = timed_future(found.model, data, steps, at, after, inputs)
-    else:
-        inputs = inputs_or_first(found.model, data, steps, inputs)
-        future = future_of(data, steps, inputs, found.model.input_designs())
+    future = steps_ahead(found.model, data, steps, at, after, inputs)
     return Forecast(
         found, data, future, whole_number("samples", samples), whole_number("seed", seed, 0)
     )
+
+
+def steps_ahead(
+    model: Any,
+    data: Sequences,
+    steps: int | None = None,
+    at: Any = None,
+    after: Any = None,
+    inputs: Any = None,
+) -> Sequences:
+    """The times and inputs that `forecast`'s arguments stand for. The model need not be fitted."""
+    if at is not None or after is not None:
+        require_time(model, "after" if at is None else "at")
+    if model.reads_time:
+        return timed_future(model, data, steps, at, after, inputs)
+    inputs = inputs_or_first(model, data, steps, inputs)
+    return future_of(data, steps, inputs, model.input_designs())
 
 
 class Forecast:

@@ -9,6 +9,7 @@ import seqppl as sp
 from seqppl import losses
 from seqppl.cli._main import parser
 from seqppl.cli._reading import read
+from seqppl.cli._segment import described
 
 MODEL = sp.HMM(
     2, sp.emissions.Gaussian([0, 2], 1), initial=[0.9, 0.1], transition=[[0.7, 0.3], [0.1, 0.9]]
@@ -112,7 +113,8 @@ def test_the_command_orders_a_file_by_its_dates(tmp_path, rows, times):
     pd.DataFrame({times.name: times[rows], "y": rows}).to_csv(
         path := tmp_path / "file.csv", index=False
     )
-    data = read(parser().parse_args(["segment", str(path), "--observe", "y"]), "gaussian")
+    options = parser().parse_args(["segment", str(path), "--observe", "y"])
+    data = read(options, described(options)[1])
     assert_array_equal(data.numbers()[:, 0], range(8))
     assert_array_equal(data.to_frame()["y"].astype(int), rows)
     assert f"row {2 + rows.argmin()}" in data.locate(0)
@@ -140,7 +142,7 @@ def test_a_blank_date_does_not_leave_the_rows_backwards(tmp_path):
     assert data.to_frame()["step"].tolist() == [0, 1, 2, 3]
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
     options = parser().parse_args(["segment", str(path), "--observe", "y"])
-    assert modelled(read(options, "gaussian")) == [1, 2, 3, 4]
+    assert modelled(read(options, described(options)[1])) == [1, 2, 3, 4]
 
 
 def test_one_sequences_dates_show_how_to_read_anothers():

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 from seqppl.cli._main import parser
 from seqppl.cli._reading import read
+from seqppl.cli._segment import described
 
 nan = np.nan
 CLEAN = (
@@ -43,7 +44,9 @@ VARIANTS = {
 
 
 def sequences(path, flags="", family="gaussian"):
-    return read(parser().parse_args(["segment", str(path), *flags.split()]), family)
+    options = parser(["segment"]).parse_args(["segment", str(path), *flags.split()])
+    options.family = [(None, family)]
+    return read(options, described(options)[1])
 
 
 @pytest.fixture

@@ -13,10 +13,12 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from seqppl.cli._losses import loss_of
 from seqppl.cli._main import parser
 from seqppl.cli._monitor import _moment
 from seqppl.cli._reading import read
-from seqppl.cli._segment import _loss, _states
+from seqppl.cli._segment import described
+from seqppl.cli._states import parsed_states
 from seqppl.cli._stations import _rounded, read_stations
 from seqppl.data._times import fill_gaps, read_formatted, read_times
 from seqppl.data.tables._cells import MISSING, MISSING_NUMBERS
@@ -78,7 +80,8 @@ def attempt(parse, *arguments):
 
 
 def segment(path, flags="--by site --time day --observe level"):
-    data = read(PARSER.parse_args(["segment", str(path), *flags.split()]), "gaussian")
+    options = PARSER.parse_args(["segment", str(path), *flags.split()])
+    data = read(options, described(options)[1])
     return data.to_frame().assign(level=data.numbers()[:, 0])
 
 
@@ -196,14 +199,15 @@ def test_any_spelling_of_a_corpus_gives_the_clean_result(rng, saved):
 
 
 def costs(text):
-    return _loss(PARSER.parse_args(["segment", f"--costs={text}"]), [0, 1])
+    return loss_of(PARSER.parse_args(["segment", f"--costs={text}"]), [0, 1])
 
 
 @pytest.mark.parametrize(
     ("text", "parse"),
     [
-        ("calm,active", lambda x: _states(x, 100)),
-        ("3", lambda x: _states(x, 100)),
+        ("calm,active", parsed_states),
+        ("3", parsed_states),
+        ("2-5", parsed_states),
         ("0,5;1,0", costs),
         ("2024-01-13", lambda x: HOURS <= _moment(x, HOURS)),
         ("2024-01-13 10:00Z", lambda x: _moment(x, HOURS.tz_localize("UTC"))),

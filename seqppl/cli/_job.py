@@ -1,0 +1,163 @@
+"""What `segment` and `apply` do once they have a fit: decide, forecast, and write the results.
+
+The fit is saved first. Each later result is made by itself, so that one which fails loses no other.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import seqppl as sp
+from seqppl.cli import _forecasts, _regimes, _saved
+from seqppl.cli._flags import refuse_idle
+from seqppl.cli._results import is_same_file, listed, prepare, save_figure, save_table
+from seqppl.decisions._decision import Loss
+
+_MODEL = "model.seqppl"
+_NEEDS = {"--calibrate": "--labels", "--clamp": "--labels", "--no-report": "--out"}
+
+
+def add_flags(parser: argparse.ArgumentParser, calibration: str, out: str) -> None:
+    add = parser.add_argument_group("with --labels").add_argument
+    add("--calibrate", action="store_true", help=calibration)
+    add("--clamp", action="store_true", help="hold each labelled row to its label when deciding")
+    _forecasts.add_flags(parser)
+    add = parser.add_argument_group("results").add_argument
+    add("--out", type=Path, metavar="DIR", help=out)
+    add("--save", type=Path, metavar="MODEL", help="save the model as this file, for seqppl apply")
+    add("--no-report", action="store_true", help="leave out report.html and its checks")
+
+
+def check_flags(options: argparse.Namespace) -> None:
+    refuse_idle(options, _NEEDS)
+    _forecasts.check_flags(options)
+
+
+class Job:
+    """It is made before any long work, and refuses outputs that would overwrite an input.
+
+    `makes_model` says that there will be a new model, which is then kept in the folder of results
+    unless --save names a file. `more` lists the caller's own files in that folder.
+    """
+
+    def __init__(
+        self, options: argparse.Namespace, data: sp.Sequences, makes_model: bool, more: list[str]
+    ) -> None:
+        self.options, self.data = options, data
+        self._written: list[Path] = []
+        self._failed = False
+        names = ["segments.csv", "segments.png", *more] + ["report.html"] * (not options.no_report)
+        names += ["forecast.csv", "forecast.png"] * _forecasts.is_asked(options)
+        inputs = [options.file, options.future, getattr(options, "model", None)]
+        self._model_path = options.save
+        if options.save:
+            results = [options.out, *(options.out / x for x in names)] if options.out else []
+            _require_free(options.save.expanduser(), [*filter(None, inputs), *results])
+        elif makes_model and options.out:
+            self._model_path = options.out / _MODEL
+            names.append(_MODEL)
+        prepare(options.out, names, *inputs)
+        if options.save:
+            options.save.expanduser().parent.mkdir(parents=True, exist_ok=True)
+
+    def attempt(self, result: str, make: Callable[[], Any]) -> Any:
+        """What `make` returns or, if it fails in any way, None after a message."""
+        try:
+            return make()
+        except Exception as error:
+            cause = str(error) if isinstance(error, ValueError | OSError) else repr(error)
+            print(f"seqppl: error: Could not make {result}: {cause}", file=sys.stderr)
+            self._failed = True
+            return None
+
+    def write(self, name: str, write: Callable[[Path], Any]) -> None:
+        if self.options.out:
+            self._write(self.options.out / name, write)
+
+    def save(self, source: Any, step: dict[str, float]) -> None:
+        if self._model_path:
+            self._write(self._model_path, lambda x: _saved.save(source, x, self.options, step))
+
+    def calibrate(self, source: Any, loss: Loss, fitter: Any = None) -> Any:
+        """None if that fails, for decisions must not pass as calibrated when they are not."""
+        return self.attempt(
+            "the calibration", lambda: sp.calibrate(source, self.data, loss=loss, fitter=fitter)
+        )
+
+    def conclude(
+        self, source: Any, loss: Loss, ahead: _forecasts.Plan | None, comparison: Any = None
+    ) -> None:
+        """Decides with `source`, which may be calibrated."""
+        fit, data, options = _saved.without_calibration(source), self.data, self.options
+        if source is not fit:
+            print(f"\nCalibration\n{source.summary()}")
+        decision = self.attempt("the decision", lambda: self._decide(source, loss))
+        forecast = (
+            self.attempt("the forecast", lambda: self._forecast(fit, ahead)) if ahead else None
+        )
+        if not options.no_report:
+            parts = {"decision": decision, "comparison": comparison, "forecast": forecast}
+            parts["notes"] = list(options.warnings)
+            title = options.file.name if options.file else "Major earthquakes, 1900 to 2006"
+            self.write(
+                "report.html", lambda x: sp.report(source, data, title=title, **parts).save(x)
+            )
+
+    def finish(self) -> int:
+        """Says what was written, and returns the exit status."""
+        if self._written:
+            print("\nWrote " + "\n      ".join(map(str, self._written)))
+        return int(self._failed)
+
+    def _decide(self, source: Any, loss: Loss) -> sp.Decision:
+        data, options = self.data, self.options
+        posterior = source.infer(data, clamp=options.clamp)
+        decision = sp.decide(posterior, loss)
+        print(f"\n{_regimes.printed(decision, loss, data)}")
+        self.write(
+            "segments.csv", lambda x: save_table(_regimes.steps(decision, data, options.labels), x)
+        )
+        self.write("segments.png", lambda x: self._draw(decision, x))
+        if data._labels is not None and not options.clamp:
+            self.attempt("the costs on the labels", lambda: self._judge(posterior, loss, decision))
+        return decision
+
+    def _judge(self, posterior: sp.Posterior, loss: Loss, decision: sp.Decision) -> None:
+        try:
+            costs = sp.checks.judge(posterior, loss, decision)
+        except ValueError as error:  # Some losses need labels throughout.
+            print(f"\nThe decision was not judged against the labels. {error}")
+            return
+        is_new = self.options.command == "apply" and not self.options.calibrate
+        print(f"\nCosts on the labels{'' if is_new else ', which the model has seen'}\n{costs}")
+
+    def _forecast(self, fit: Any, ahead: _forecasts.Plan) -> sp.Forecast:
+        forecast = sp.forecast(fit, self.data, seed=self.options.seed, **ahead.arguments)
+        table = _forecasts.table_of(forecast, ahead, self.options)
+        print("\n" + listed("Forecast", table.iloc[:, 1:] if self.data._ids is None else table))
+        self.write("forecast.csv", lambda x: save_table(table, x))
+        self.write("forecast.png", lambda x: self._draw(forecast, x))
+        return forecast
+
+    def _draw(self, result: Any, path: Path) -> None:
+        save_figure(lambda: _regimes.plot_longest(result, self.data), path)
+
+    def _write(self, path: Path, write: Callable[[Path], Any]) -> None:
+        def write_and_note() -> None:
+            write(path)
+            self._written += [path] * (path not in self._written)
+
+        self.attempt(str(path), write_and_note)
+
+
+def _require_free(path: Path, others: list[Path]) -> None:
+    """An earlier model may be replaced. Any other file was named by mistake."""
+    for other in (x for x in others if is_same_file(path, x)):
+        raise ValueError(f"--save would overwrite {other}. Choose another name.")
+    if path.exists():
+        try:
+            sp.load_metadata(path)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"--save replaces only a saved model, but {error}") from None
