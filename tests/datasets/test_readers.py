@@ -1,3 +1,7 @@
+import bz2
+import gzip
+import lzma
+
 import pandas as pd
 import pytest
 
@@ -29,6 +33,8 @@ def saved(tmp_path, text, encoding="utf-8"):
         CONLL.replace(" ", "   ") + "\n\n",
         CONLL.replace("é", "e\u0301"),
         "word chunk\n" + CONLL,
+        CONLL.replace("\n\n\n", "\n-DOCSTART- -DOCSTART- O\n"),
+        CONLL.replace("\n\n", "\n\n# newdoc id = a\n# sent_id = 1\n", 1),
     ],
 )
 def test_columns_are_read_as_text_however_they_are_saved(tmp_path, text):
@@ -37,6 +43,19 @@ def test_columns_are_read_as_text_however_they_are_saved(tmp_path, text):
         "word": ["#", "NA", "café", '"', "007"],
         "chunk": ["B-NP", "I-NP", "B-NP", "O", "O"],
     }
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_compressed_files_are_read(tmp_path, suffix, module):
+    (path := tmp_path / f"corpus.{suffix}").write_bytes(module.compress(CONLL.encode()))
+    assert read_conll(path, ["word", "chunk"])["word"].tolist() == ["#", "NA", "café", '"', "007"]
+    path.write_bytes(module.compress(CONLLU.encode()))
+    assert read_conllu(path)["form"].tolist() == ["Do", "n't", "go on", "_"]
+
+
+def test_metadata_with_as_many_words_as_columns_is_no_token(tmp_path):
+    frame = read_conll(saved(tmp_path, "# id = 1\n# # B-NP O\n"), list("abcd"))
+    assert frame.to_numpy().tolist() == [[0, "#", "#", "B-NP", "O"]]
 
 
 def test_conllu_keeps_only_words(tmp_path):
