@@ -17,6 +17,7 @@ COMMANDS = {
     "segment": "Fit a hidden Markov model to a table, and decide its regimes.",
     "apply": "Decide the regimes of a new table with a saved model, or forecast from it.",
     "monitor": "Find which sensor in a CSV has failed, how, and since when.",
+    "tag": "Train a CRF on a CoNLL or CoNLL-U file, and tag another with it.",
 }
 
 

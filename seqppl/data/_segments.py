@@ -24,7 +24,7 @@ class Segments(NamedTuple):
     def of(cls, states: Sequence[Hashable], named: Sequence[int]) -> "Segments":
         """The spans of the `named` states. A tag stands for every entity of its type."""
         codes = np.arange(len(states))
-        tags = _as_tags(states)
+        tags = as_tags(states)
         if tags is None or not tags.inside[list(named)].all():
             # The identity matrix as windows on one row, which takes no room for many states.
             same = sliding_window_view(np.arange(1 - len(codes), len(codes)) == 0, len(codes))[::-1]
@@ -76,7 +76,7 @@ class Onsets(NamedTuple):
         return self.inside[paths] & ~joined
 
 
-def _as_tags(states: Sequence[Hashable]) -> Tags | None:
+def as_tags(states: Sequence[Hashable]) -> Tags | None:
     """The states as tags, unless they only look like some, as "U-turn" or "S" and "I" do.
 
     Among tags, a name that is no tag is outside every entity, as "O" is.

@@ -23,13 +23,13 @@ class Scheme(NamedTuple):
 
 
 SCHEMES = {
+    "IO": Scheme("I", "never", "never"),
     "BIO": Scheme("BI", "always", "never"),
     "IOB1": Scheme("BI", "touching", "never"),
     "IOE2": Scheme("IE", "never", "always"),
     "IOE1": Scheme("IE", "never", "touching"),
     "BILOU": Scheme("BILUES", "always", "always"),
     "BMES": Scheme("BMESW", "always", "always"),
-    "IO": Scheme("I", "never", "never"),
 }
 _ALIASES = {"IOB2": "BIO", "IOE": "IOE2"}
 _ALIASES |= dict.fromkeys(["BILUO", "BIOUL", "BIOES", "IOBES", "BIES"], "BILOU")
@@ -96,7 +96,7 @@ class Tags:
         return may_begin[spans.before, spans.first] & may_end[spans.last, spans.after]
 
     def possible_schemes(self) -> list[str]:
-        """Those that have all the letters of these tags, the commonest first."""
+        """Those that have all the letters of these tags, the simplest first."""
         used = set(self.letters[self.inside].tolist())
         return [name for name, scheme in SCHEMES.items() if used <= set(scheme.letters)]
 

@@ -55,7 +55,7 @@ def best_spans(
 def _tag_limits(
     segments: Segments, drawn: Int[np.ndarray, "N n"], first: Bool[np.ndarray, " N"]
 ) -> tuple[np.ndarray, ...] | None:
-    """What is well formed in the scheme that the model's paths follow, or else in the commonest."""
+    """What is well formed in the scheme that the model's paths follow, or else in the simplest."""
     if (tags := segments.tags) is None or not (possible := tags.possible_schemes()):
         return None
     paths = drawn[:, :_LIKELIEST].T
