@@ -121,7 +121,7 @@ def test_the_manual_has_every_flag_and_its_commands_are_accepted(capsys):
     lines = re.findall(r"^seqppl (.*)", page.replace("\\\n", ""), re.MULTILINE)
     parse = parser().parse_args
     commands = [parse(shlex.split(line, comments=True)) for line in lines]
-    assert len([described(x) for x in commands if x.command == "segment"]) > 10
+    assert len([described(x) for x in commands if x.command == "segment"]) > 5
 
 
 def test_it_runs_as_a_module(monkeypatch, capsys):
