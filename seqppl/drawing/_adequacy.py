@@ -106,7 +106,7 @@ def dwell_times(
         lines[ax.plot(lengths, expected[k], color=colour(k), label=literal(state))[0]] = state
         if observed is not None:
             ax.plot(lengths[observed[k] > 0], observed[k][observed[k] > 0], ".", color=colour(k))
-    ax.set(xlabel="steps in a visit", ylabel="probability")
+    ax.set(xlabel="dwell time, in steps", ylabel="probability")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend(ax, lines, title="state" if observed is None else "lines: model; dots: data")
     return ax

@@ -35,7 +35,7 @@ def transitions(
         if i != j and lines.values[:, m].any():
             styles[m] = f"{before} → {after}", i, (j - (j > i)) % 4
     legend(ax, _drawn(ax, lines, styles, held))
-    ax.set(ylabel=f"{measure} of the move", ylim=(0, None))
+    ax.set(ylabel=f"transition {measure}", ylim=(0, None))
     return ax
 
 

@@ -155,6 +155,11 @@ def test_everything_follows_the_states_and_survives_saving(fit, tmp_path):
     assert_allclose(np.diag(before), fit.intervals()["standard_error"] ** 2)
 
 
+def test_a_rounded_table_holds_the_rounded_numbers(fit):
+    for estimates in fit.table()["Estimate"], fit.summary().to_frame()["value"]:
+        assert estimates.round(2).tolist() == [round(x, 2) for x in estimates.tolist()]
+
+
 @pytest.mark.slow
 def test_a_table_holds_only_what_was_estimated():
     model = sp.HMM(["calm", "wild"], Gaussian([0, 4], 1.5, tied="scale"), initial=[1, 0])

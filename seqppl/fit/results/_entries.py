@@ -43,4 +43,6 @@ def entries(
     for path, axes in axes_by_path(declared or model.declarations(), values).items():
         along = (labels_along(names, *x) for x in zip(axes, values[path].shape, strict=True))
         labels += [f"{path}[{', '.join(map(str, x))}]" if x else path for x in product(*along)]
-    return pd.Series(np.concatenate([np.ravel(value) for value in values.values()]), labels)
+    # In float32, a table that the user rounds would print 26.13 as 26.129999.
+    numbers = np.concatenate([np.ravel(value) for value in values.values()], dtype=float)
+    return pd.Series(numbers, labels)
