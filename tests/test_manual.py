@@ -4,6 +4,7 @@ import doctest
 import importlib
 import pkgutil
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import seqppl
+from seqppl.cli import main
 from tests.manual_pictures import EXAMPLE, renew, run_examples
 
 ROOT = Path(__file__).parent.parent
@@ -21,7 +23,9 @@ PAGES = [
 ]
 
 
-LONG_FITS = {"inputs.md": pytest.mark.optimised}
+# These pages take longest, and the reference's examples already make the same calls.
+REPEATS = [f"how-to/{x}.md" for x in ("durations", "forecast", "number-of-states", "pooling")]
+MARKS = {"inputs.md": pytest.mark.optimised} | dict.fromkeys(REPEATS, pytest.mark.thorough)
 
 
 def name_of(page):
@@ -29,7 +33,7 @@ def name_of(page):
 
 
 @pytest.mark.parametrize(
-    "page", [pytest.param(x, id=name_of(x), marks=LONG_FITS.get(name_of(x), ())) for x in PAGES]
+    "page", [pytest.param(x, id=name_of(x), marks=MARKS.get(name_of(x), ())) for x in PAGES]
 )
 @pytest.mark.slow
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
@@ -38,6 +42,17 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
         if example["picture"]:
             assert figure is not None
             assert (page.parent / example["picture"]).exists()
+
+
+@pytest.mark.thorough
+def test_the_job_from_a_shell_writes_the_files_that_its_page_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "how-to" / "shell.md"
+    list(run_examples(page))
+    for arguments in re.findall(r"^seqppl (.*)", page.read_text("utf-8"), re.MULTILINE):
+        assert main(shlex.split(arguments)) == 0
+    for name in "fit/report.html", "fit/segments.csv", "june/segments.csv", "june/forecast.csv":
+        assert (tmp_path / name).stat().st_size
 
 
 def test_every_python_block_is_found():
