@@ -10,8 +10,9 @@ from jaxtyping import Bool, Int
 
 from seqppl.data._chronology import order_of_frame
 from seqppl.data._frequency import Frequency, own_frequency
+from seqppl.data._gaps import fill_gaps
 from seqppl.data._packing import Layout
-from seqppl.data._times import fill_gaps, read_times
+from seqppl.data._times import read_times
 from seqppl.data._values import plain_array
 from seqppl.runtime._arguments import listing
 

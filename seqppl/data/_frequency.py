@@ -1,13 +1,10 @@
-"""pandas' frequencies: an index's own, and those of a calendar, such as business days."""
+"""The frequency that a pandas index carries, such as business days with their holidays."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
-from pandas.tseries.frequencies import to_offset
 
 Frequency = tuple[str, int, dict[str, Any]]
 """An offset's class, multiple and keywords. Its short name would leave out its holidays."""
@@ -33,26 +30,6 @@ def own_frequency(indexes: Sequence[Any]) -> Frequency | None:
 def as_offset(frequency: Frequency) -> pd.DateOffset:
     kind, multiple, keywords = frequency
     return getattr(pd.offsets, kind)(multiple, **keywords)
-
-
-def calendar_offset(times: pd.Series, first: Bool[np.ndarray, " N"]) -> pd.DateOffset | None:
-    """The frequency that pandas infers, if every step keeps to it and it is no fixed duration.
-
-    A fixed one may be chance: from the 15th of July, two months in a row have 31 days.
-    """
-    if times.dtype.kind != "M":
-        return None
-    local = pd.DatetimeIndex(times).tz_localize(None)
-    bounds = np.append(np.flatnonzero(first), len(first))
-    longest = np.diff(bounds).argmax()
-    sample = local[bounds[longest] : bounds[longest + 1]]
-    # pandas warns that this will be an offset and not its name, and to_offset takes either.
-    with warnings.catch_warnings(action="ignore"):
-        offset = to_offset(pd.infer_freq(sample)) if len(sample) >= 3 else None
-    if offset is None or offset.n < 0 or isinstance(offset, pd.offsets.Tick | pd.offsets.Day):
-        return None
-    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
-        return offset if (local[:-1] + offset == local[1:])[~first[1:]].all() else None
 
 
 def dates_after(last: pd.Timestamp, offset: pd.DateOffset, count: int) -> pd.DatetimeIndex:

@@ -1,21 +1,14 @@
-"""Time columns: reading them from text, and finding the steps that they skip."""
+"""Time columns, read from text and from numbers that spell dates."""
 
 import re
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
 from pandas.tseries.api import guess_datetime_format
 
-from seqppl.data._frequency import Frequency, as_offset, calendar_offset, dates_after, in_zone
-from seqppl.data._packing import Layout
-
-_JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
-_DAY = np.timedelta64(1, "D")
-_IGNORE = 'To take each row as one step whatever its time, set gaps to "ignore".'
+IGNORE_GAPS = 'To take each row as one step whatever its time, set gaps to "ignore".'
 FORMAT_ADVICE = (
     "Write dates as 2024-01-31 13:00, or give their format (pandas.to_datetime, or --time-format "
     "on the command line)."
@@ -30,7 +23,6 @@ _ZONE = r"(?::|\d[T ])\d{1,6}(?:\.\d*)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d{0,2})$"
 _HOUR_24 = r"([T ])24((?::?00){0,2}(?:\.0*)?(?: ?[A-Z]+| ?[+-][\d:]+)?)$"
 _SPACES = "\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 _SAMPLES = 20
-_Clock = tuple[np.ndarray, Callable[[pd.Series, np.ndarray], Any]]
 
 
 def read_times(column: pd.Series) -> pd.Series:
@@ -206,118 +198,6 @@ def _parsed(column: pd.Series, layout: str | None) -> pd.Series:
     return pd.concat([dates[~unread], late]).iloc[places] if late.count() else dates
 
 
-def fill_gaps(
-    times: pd.Series, first: Bool[np.ndarray, " N"]
-) -> tuple[Int[np.ndarray, " N"], pd.Series, str | None]:
-    """Each row's place once the skipped steps are put in, all the steps' times, and any warning.
-
-    `times` rises within each sequence, and `first` marks where one begins. The step is the
-    shortest interval between rows, and every other interval must be a multiple of it.
-    """
-    if first.all():
-        return np.arange(len(times)), times, None
-    ticks, advance = _clock(times)
-    intervals = np.diff(ticks, prepend=ticks[0])
-    inner = intervals[~first]
-    shortest = inner[inner < 1.5 * inner.min()]
-    step = shortest.mean()  # Rounding and jitter cancel, so that a long gap is counted right.
-    if isinstance(times.dtype, pd.PeriodDtype):
-        step = np.gcd.reduce(inner)  # Periods have no jitter, and each may be skipped.
-    exact = np.where(first, 1, intervals / step)
-    counts = exact.round()
-    off = np.abs(exact - counts)
-    if (rare := len(shortest) < 0.1 * len(inner)) or off.max() > _JITTER:
-        offset = calendar_offset(times, first)
-        if offset is not None:  # Such as each month's last business day.
-            return np.arange(len(times)), times, None
-        row = np.where(first, np.inf, exact).argmin() if rare else off.argmax()
-        raise ValueError(
-            f"The times in {times.name!r} are not evenly spaced: {_move(times, row)}. "
-            f"Resample them, or use transitions.Continuous, which reads them. {_IGNORE}"
-        )
-    warning = None
-    if counts.sum() > 2 * len(times) + 50:
-        growth = (
-            f"Filling the gaps in {times.name!r} turns {len(times):,} rows into "
-            f"{counts.sum():,.0f} steps: {_move(times, counts.argmax())}."
-        )
-        if counts.sum() > 20 * len(times) + 1000:
-            raise ValueError(f"{growth} Correct that time, or split the sequence there. {_IGNORE}")
-        warning = f"{growth} {_IGNORE}"
-    places = np.cumsum(counts.astype(int)) - 1
-    before = np.searchsorted(places, np.arange(places[-1] + 1), side="right") - 1
-    skipped = np.arange(len(before)) - places[before]
-    filled = times.iloc[before].reset_index(drop=True)
-    if (new := skipped > 0).any():
-        offsets = skipped[new] * (intervals / counts)[before[new] + 1]
-        if ticks.dtype.kind == "i":
-            resolution = np.gcd.reduce(inner)
-            offsets = (offsets / resolution).round().astype(np.int64) * resolution
-        filled.iloc[np.flatnonzero(new)] = advance(filled[new], offsets)
-    return places, filled, warning
-
-
-def times_ahead(
-    times: pd.Series, frequency: Frequency | None, layout: Layout, future: Layout
-) -> pd.Series | None:
-    """The times that follow each sequence's last, if they have a frequency or are evenly spaced."""
-    periods = isinstance(times.dtype, pd.PeriodDtype)
-    if not layout.size or not layout.lengths.all() or times.isna().any():
-        return None
-    if not periods and times.dtype.kind not in "iufmM":
-        return None
-    offset = as_offset(frequency) if frequency else calendar_offset(times, layout.step == 0)
-    if offset is not None:
-        pairs = zip(times.iloc[layout.ends - 1], future.lengths, strict=True)
-        first, *others = (dates_after(last, offset, count) for last, count in pairs)
-        return pd.Series(first.append(others), name=times.name)
-    ticks, advance = _clock(times)
-    intervals = np.diff(ticks, prepend=ticks[0])[layout.step > 0]
-    step = np.sort(intervals)[len(intervals) // 2] if len(intervals) else 0
-    if step <= 0 or np.abs(intervals / step - 1).max() > (0 if periods else 2 * _JITTER):
-        if not periods:
-            return None
-        step = times.dt.freq.n
-    last = times.iloc[layout.ends[future.sequence] - 1].reset_index(drop=True)
-    return pd.Series(advance(last, (future.step + 1) * step), name=times.name, dtype=times.dtype)
-
-
-def _move(times: pd.Series, row: Any) -> str:
-    return f"{times.iloc[row - 1]} is followed by {times.iloc[row]} in row {times.index[row]}"
-
-
-def _clock(times: pd.Series) -> _Clock:
-    """The times as numbers that regular readings space evenly, and how to add such numbers."""
-    if isinstance(times.dtype, pd.CategoricalDtype):
-        codes, kind = times.cat.codes.to_numpy(int), times.dtype
-        return codes, lambda t, n: pd.Categorical.from_codes(t.cat.codes + n, dtype=kind)
-    if isinstance(times.dtype, pd.PeriodDtype):
-        return times.astype("int64").to_numpy(), _later_periods
-    if times.dtype.kind in "iuf":
-        return _compact_dates(times) or _numbers(times)
-    if times.dtype.kind not in "mM":
-        raise TypeError(f"Column {times.name!r} must hold numbers or dates, not {times.dtype}.")
-    if times.dtype.kind == "M":
-        local = times.dt.tz_localize(None).to_numpy()
-        if not np.ptp(local - local.astype("M8[D]")):
-            return _calendar(times)
-    unit = np.timedelta64(1, times.dt.unit)
-    return times.astype("int64").to_numpy(), lambda t, n: t + n * unit
-
-
-def _later_periods(periods: pd.Series, ticks: np.ndarray) -> Any:
-    """Periods of 15 minutes are numbered by the minute, but adding 1 to one adds 15."""
-    ordinals = periods.astype("int64").to_numpy() + ticks
-    return pd.PeriodIndex.from_ordinals(ordinals, freq=periods.dt.freq).array
-
-
-def _numbers(times: pd.Series) -> _Clock:
-    numbers = times.to_numpy(float if times.dtype.kind == "f" else np.int64)
-    # Fourteen digits, so that a step after 0.2 is 0.3.
-    digits = 13 - int(np.log10(np.abs(numbers).max())) if times.dtype.kind == "f" else 0
-    return numbers, lambda t, n: (t + n).round(max(digits, 0)).astype(t.dtype)
-
-
 def spelled_dates(times: pd.Series) -> pd.Series | None:
     """The dates that numbers such as 202312 and 20231231 spell, if they all do."""
     width = len(str(int(times.max())))
@@ -331,7 +211,7 @@ def spelled_dates(times: pd.Series) -> pd.Series | None:
         if width == 6 and np.ptp(years) and rest.min() >= 1 and rest.max() <= 53:
             raise ValueError(
                 f"The times in {times.name!r} look like years and weeks, which do not count "
-                f"evenly from one year to the next. Write each week's first day. {_IGNORE}"
+                f"evenly from one year to the next. Write each week's first day. {IGNORE_GAPS}"
             )
         return None
     return dates
@@ -345,31 +225,11 @@ def _read_compact(numbers: pd.Series, layout: str) -> pd.Series:
     return _dates(_as_text(numbers.astype("int64")), layout)
 
 
-def _compact_dates(times: pd.Series) -> _Clock | None:
-    """Numbers that spell dates are counted as dates: after 202312 comes 202401."""
-    if (dates := spelled_dates(times)) is None:
-        return None
-    (ticks, advance), layout = _clock(dates), _compact_format(times)
-
-    def later(numbers: pd.Series, offsets: np.ndarray) -> np.ndarray:
-        text = pd.DatetimeIndex(advance(_read_compact(numbers, layout), offsets)).strftime(layout)
-        return text.astype("int64").astype(numbers.dtype).array
-
-    return ticks, later
-
-
-def _calendar(times: pd.Series) -> _Clock:
-    """Months and local days differ in length, so count them."""
-    month_ends = times.dt.is_month_end.all()
-    monthly = month_ends or times.dt.day.nunique() == 1
-    day, unit = 31 if month_ends else int(times.dt.day.iloc[0]), "M" if monthly else "D"
-
-    def later(start: pd.Series, counts: np.ndarray) -> Any:
-        local, tick = start.dt.tz_localize(None).to_numpy(), np.array(1, f"m8[{unit}]")
-        moved = local.astype(f"M8[{unit}]") + counts * tick
-        days = moved.astype("M8[D]")
-        if monthly:
-            days = np.minimum(days + (day - 1) * _DAY, (moved + tick).astype("M8[D]") - _DAY)
-        return in_zone(pd.DatetimeIndex(days + (local - local.astype("M8[D]"))), times.dt.tz).array
-
-    return times.dt.tz_localize(None).to_numpy().astype(f"M8[{unit}]").astype(np.int64), later
+def as_spelled(dates: Any, numbers: pd.Series) -> Any:
+    """The reverse of `spelled_dates(numbers)`, for any dates. Hours may count up to 24."""
+    dates, layout = pd.DatetimeIndex(dates), _compact_format(numbers)
+    hour = 10 ** (len(layout) - 8) if "%H" in layout else 0
+    counts_to_24 = hour and (numbers // hour % 100 == 24).any()
+    late = (dates == dates.normalize()) & bool(counts_to_24)
+    text = dates.where(~late, dates - pd.Timedelta(days=1)).strftime(layout)
+    return (text.astype("int64") + late * 24 * hour).astype(numbers.dtype).array

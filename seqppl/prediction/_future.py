@@ -10,10 +10,11 @@ from jaxtyping import Int
 from seqppl.data._arguments import as_steps
 from seqppl.data._chronology import only_dates
 from seqppl.data._design import Design
+from seqppl.data._gaps import times_ahead
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._packing import Layout
 from seqppl.data._sequences import Sequences
-from seqppl.data._times import read_times, times_ahead
+from seqppl.data._times import read_times
 from seqppl.data._values import is_frame, to_pandas
 from seqppl.models._needed_inputs import require_inputs, roles_of, with_start_inputs
 from seqppl.runtime._arguments import counted, listing, whole_number, within_memory

@@ -20,7 +20,8 @@ from seqppl.cli._reading import read
 from seqppl.cli._segment import described
 from seqppl.cli._states import parsed_states
 from seqppl.cli._stations import _rounded, read_stations
-from seqppl.data._times import fill_gaps, read_formatted, read_times
+from seqppl.data._gaps import fill_gaps
+from seqppl.data._times import read_formatted, read_times
 from seqppl.data.tables._cells import MISSING, MISSING_NUMBERS
 from seqppl.data.tables._numerals import Numerals
 from seqppl.data.tables._spelling import Spelling

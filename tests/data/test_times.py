@@ -27,6 +27,7 @@ GRIDS = {
     "compact months": np.array([202311, 202312, 202401, 202402, 202403, 202404]),
     "compact days": six("2024-02-27", "D").strftime("%Y%m%d").astype(int),
     "compact hours": six("2024-01-31 22:00", "h").strftime("%Y%m%d%H").astype(int),
+    "compact hours up to 24": np.r_[2024013123, 2024013124, 2024020101:2024020105],
     "milliseconds": six("2024", "100ms"),
     "days into summer time": six("2024-03-29", "D", "Europe/Paris"),
     "hours out of summer time": six("2024-10-27", "h", "Europe/Paris"),
@@ -122,9 +123,9 @@ def test_a_daily_gap_may_fall_on_the_hour_that_the_clocks_change(days, filled):
     assert str(steps(times)["t"][2]) == filled
 
 
-def test_weekends_are_gaps_unless_ignored():
-    days = six("2024-01-01", "B")
-    assert_array_equal(steps(days)["y"], [0, 1, 2, 3, 4, np.nan, np.nan, 5])
+def test_a_missing_weekday_is_a_gap_unless_ignored():
+    days = pd.bdate_range("2024-01-01", periods=7).delete(2)
+    assert_array_equal(steps(days)["y"], [0, 1, np.nan, 2, 3, 4, 5])
     assert steps(days[::-1], gaps="ignore")["y"].tolist() == [5, 4, 3, 2, 1, 0]
 
 
@@ -167,6 +168,7 @@ def test_mostly_filled_steps_warn():
         (["2024-01-01", "now"], "'now'"),
         (["2024-01-01 00:00Z", "2024-01-01 01:00"], "mixes times with a zone"),
         (["20240101T0000+0100", "20240101T0100"], "mixes times with a zone"),
+        ([2024013123, 2024013124, 2024020100], "repeated: 2024013124 is followed by 2024020100"),
         ([True, False], "numbers or dates"),
     ],
 )
