@@ -233,7 +233,8 @@ class Dynamics:
     def _chains(self, found: Fitted) -> "_Chains":
         """Of the estimates or of their ensemble, which both live as long as this does."""
         if id(found) not in self._known:
-            edges = edges_of(found, self._scenario.settings(), self._uncertainty.data)
+            data, absorbing = self._uncertainty.data, self._uncertainty.absorbing
+            edges = edges_of(found, self._scenario.settings(), data, absorbing)
             self._known[id(found)] = _Chains(edges.processes(), found.progress)
         return self._known[id(found)]
 

@@ -23,7 +23,7 @@ class Uncertainty:
     """`found` gives the estimates, and `ensemble`, which is made only when needed, the intervals.
 
     `data` is what the user gave or else, if the fit holds it, what was fitted. `lacking` says why a
-    fit has no intervals.
+    fit has no intervals. `absorbing` has the states that a point fit's data never leaves.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class Uncertainty:
         self._source, self._method, self._errors = source, method, errors
         self._draws = DRAWS if draws is None else whole_number("draws", draws)
         self.is_posterior, self.is_point = found.draws is not None, isinstance(source, Fit)
+        self.absorbing = source._never_left if self.is_point else ()
         usual = (Ensemble if self.is_posterior else Replicates).usual_level
         self.level = usual if level is None else checked_level(level)
         self._held = held_data(source)

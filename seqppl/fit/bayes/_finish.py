@@ -14,6 +14,7 @@ from seqppl.fit.bayes._label_switching import sorted_together
 from seqppl.fit.bayes._reported import reported, steady_states
 from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._finish import floor_notes
+from seqppl.fit.results._staying import prior_notes
 from seqppl.fit.task._centring import resolution_notes
 from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._spare import LEAST_STEPS, spare_last
@@ -46,6 +47,7 @@ def finish(
         medians = {path: np.asarray(np.median(x, (0, 1))) for path, x in draws.samples.items()}
         typical = with_values(task.model, medians)
         notes += typical.fit_warnings(typical.state_names)
+        notes += prior_notes(task, typical)
         notes += resolution_notes(typical, task.data, task.declared)
         notes += switching_notes(task, draws) if task.components and stats else []
         collapsed = task.collapsed_states(typical)

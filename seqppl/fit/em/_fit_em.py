@@ -9,11 +9,13 @@ from seqppl.fit.em._baum_welch import run_em
 from seqppl.fit.em._visits import with_room
 from seqppl.fit.results._finish import finish
 from seqppl.fit.results._fit import Fit
+from seqppl.fit.results._staying import with_states_staying
 from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
 from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
+from seqppl.parameters._declaration import Values
 from seqppl.runtime._arguments import non_negative, whole_number
 
 
@@ -72,11 +74,16 @@ def fit_em(
     task = Task(model, data, fixed, priors, seed, progress=progress, tied=tied, smoothing=smoothing)
     require_smoothable(task)
     effort = Effort.of(task, restarts, moves, tol)
+    same: Values = {"tied": tied, "priors": priors, "max_iter": max_iter, "tol": tol, "seed": seed}
+    refit = partial(fit_em, data=data, restarts=1, progress=progress, **same, **smoothing._asdict())
 
     def work(checkpointer: Checkpointer) -> Fit:
         run = partial(run_em, task, max_iter=max_iter, tol=tol)
         best, runs = best_of(task, "EM", effort, progress, checkpointer, run)
         plain = partial(finish, task, "EM", warn_of_cap=tol > 0)
-        return finish_smoothed(task, best, runs, plain, data, max_iter, progress, checkpointer)
+        finished = partial(
+            finish_smoothed, task, best, runs, plain, data, max_iter, progress, checkpointer
+        )
+        return with_states_staying(task, best, finished, refit)
 
     return task.checkpointed(work, checkpoint, "EM", effort.asked, max_iter, tol)

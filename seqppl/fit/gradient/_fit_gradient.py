@@ -22,6 +22,7 @@ from seqppl.fit.gradient._steps import End, Lbfgs, LbfgsSettings, Optax, Setting
 from seqppl.fit.results._finish import finish
 from seqppl.fit.results._fit import Fit
 from seqppl.fit.results._runs import Run
+from seqppl.fit.results._staying import with_states_staying
 from seqppl.fit.search._search import Effort, best_of
 from seqppl.fit.smoothing._finish import finish_smoothed, require_smoothable
 from seqppl.fit.task._penalties import Smoothing
@@ -144,6 +145,10 @@ def fit_gradient(
 
     effort = Effort.of(task, restarts, moves, tol)
     require_gradient(task, task.first, task.declared)
+    same: Values = {"tied": tied, "priors": priors, "max_iter": max_iter, "tol": tol, "seed": seed}
+    same |= {"objective": objective, "optimizer": optimizer, "batch_size": batch_size}
+    same |= {"l1": l1, "l2": l2, **smoothing._asdict()}
+    refit = partial(fit_gradient, data=data, restarts=1, progress=progress, **same)
 
     def work(checkpointer: Checkpointer) -> Fit:
         first, last = partial(run, stages[0]), stages[-1]
@@ -158,9 +163,9 @@ def fit_gradient(
             best, runs = best_of(task, label, once, progress, checkpointer, later, start, earlier)
         own: Values = {"l1": l1 * weighted, "l2": l2, "trained_for": last.description}
         plain = partial(finish, task, name, warn_of_cap=tol > 0 and tuning.warn_of_cap, **own)
-        return finish_smoothed(
-            task, best, runs, plain, data, max_iter, progress, checkpointer, l2, ordinary
-        )
+        rest = data, max_iter, progress, checkpointer, l2, ordinary
+        finished = partial(finish_smoothed, task, best, runs, plain, *rest)
+        return with_states_staying(task, best, finished, refit)
 
     asked = effort.asked, max_iter, tol, l1, l2, batch_size, optimizer
     return task.checkpointed(work, checkpoint, name if ordinary else (name, objective), *asked)

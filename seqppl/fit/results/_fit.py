@@ -20,7 +20,7 @@ from seqppl.fit.results._summary import Summary, parameter_tables, reported_para
 from seqppl.fit.results._table import paper_table
 from seqppl.models._inference import with_times
 from seqppl.posterior._posterior import Posterior
-from seqppl.runtime._arguments import counted
+from seqppl.runtime._arguments import counted, listing
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,6 +50,8 @@ class Fit:
     _arguments: FitArguments | None = None
     _permutable: bool = True
     _smooths: Found | None = None
+    _never_left: tuple[int, ...] = ()
+    """The states that the data never leaves, whose exits are at their floors or impossible."""
 
     @property
     def smooths(self) -> pd.DataFrame:
@@ -77,7 +79,10 @@ class Fit:
         tables = parameter_tables(model, declared, values) | model.summary_tables()
         tables |= shown_smooths(self.smooths) if self._smooths else {}
         frame = entries(model, values, declared=declared).to_frame("value")
-        return Summary(self._facts, tables, frame, self._notes)
+        facts = dict(self._facts)
+        if staying := [model.state_names[k] for k in self._never_left]:
+            facts["absorbing"] = f"{listing(staying)}, which the data never leaves"
+        return Summary(facts, tables, frame, self._notes)
 
     def intervals(
         self, level: float = 0.95, *, errors: Any = "hessian", data: Any = None
@@ -152,7 +157,8 @@ class Fit:
         model, notes = change.model(self.model), change.notes(self._notes, {})
         smooths = self._smooths and {term: change.values(x) for term, x in self._smooths.items()}
         kept = replace(self, _facts=facts, _arguments=arguments, _smooths=smooths)
-        return replace(kept, model=model, _notes=tuple(notes))
+        staying = np.flatnonzero(np.isin(change.order, self._never_left)).tolist()
+        return replace(kept, model=model, _notes=tuple(notes), _never_left=tuple(staying))
 
     @property
     def _trained_for(self) -> str:

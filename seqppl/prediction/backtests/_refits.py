@@ -60,6 +60,8 @@ class Refitter:
             return None
         if last._notes and last.status != "max_iter":  # An empty state, say, would stay so.
             return None
+        if last._never_left:  # So would an absorbing one, which the longer past may leave.
+            return None
         try:
             start = self._model.adapted_to(past).with_parameters(last.model.parameters())
         except ValueError:  # There is a new symbol or level, and so another shape.

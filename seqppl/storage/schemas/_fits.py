@@ -36,15 +36,21 @@ def _check_bootstrap(bootstrap: Any) -> None:
     check_values(bootstrap.model.declarations(), samples, True)
 
 
+def _check_fit(fit: Any) -> None:
+    _check_order(fit.model, fit._arguments and fit._arguments.order)
+    states = set(range(len(fit.model.state_names)))
+    require(states.issuperset(fit._never_left), "A state that is never left is not the model's")
+
+
 SCHEMAS = [
     Schema(
         "Fit",
         "fit.results._fit",
         "model log_likelihood objective history status aic bic _facts _notes _size "
-        "_setting=_arguments _permutable _smooths",
-        defaults={"_permutable": True, "_smooths": None},
+        "_setting=_arguments _permutable _smooths _never_left",
+        defaults={"_permutable": True, "_smooths": None, "_never_left": ()},
         without_data=lambda x: x._without_data(),
-        check=lambda x: _check_order(x.model, x._arguments and x._arguments.order),
+        check=_check_fit,
     ),
     Schema(
         "Setting",
