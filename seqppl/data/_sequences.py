@@ -1,33 +1,31 @@
 """`Sequences`: the data that every model reads."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Hashable, Mapping
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from seqppl.data import _chronology, _elapsed, _entries, _frames
+from seqppl.data import _chronology, _elapsed, _entries
 from seqppl.data._filling import filled_inputs, refusal
 from seqppl.data._frequency import Frequency, own_frequency
+from seqppl.data._from_frame import Columns, read_frame
 from seqppl.data._inputs import Inputs, read_inputs
 from seqppl.data._levels import Levels, levels_of
 from seqppl.data._missing import MissingInput, StepRoles, missing_inputs, with_stand_ins
 from seqppl.data._packing import Layout
-from seqppl.data._per_sequence import checked_groups, checked_weights, one_each
+from seqppl.data._per_sequence import checked_groups, checked_weights
 from seqppl.data._sets import with_named_sets
-from seqppl.data._values import to_array, to_codes, to_numbers, to_pandas
+from seqppl.data._step_index import StepIndex
+from seqppl.data._values import to_numbers, to_pandas
 from seqppl.runtime._arguments import counted, one_of, plain, warn
-from seqppl.runtime._devices import own_devices
-
-Value = TypeVar("Value")
 
 OWN_TIMES = "at own times"
 """The key under which data caches itself, as a model in continuous time has read it."""
 
 
-class Sequences:
+class Sequences(StepIndex):
     """Sequences of any lengths, with observations, inputs and labels, or some of these.
 
     Each argument is a list with one entry per sequence; a bare array or Series is one sequence.
@@ -52,8 +50,6 @@ class Sequences:
 
     _earlier: np.ndarray | None = None
     """`[S, n, channels]`: the observations before each sequence, if it continues another."""
-    _listed: Int[np.ndarray, " N"] | None = None
-    """Each step's position in its sequence as the user listed it, unless that was by time."""
     _levels: Levels | None = None
     """Those of the observations that were ordered categoricals."""
     _frequency: Frequency | None = None
@@ -96,11 +92,11 @@ class Sequences:
         self._labels: np.ndarray | None = None
         self._inputs = read_inputs(given["inputs"], self.layout) if "inputs" in given else None
         self._weights = None if weights is None else checked_weights(weights, len(self))
-        self._ids: pd.DataFrame | None = None
-        self._times: pd.Series | None = None
+        self._ids = None
+        self._times = None
         self._groups = None if groups is None else checked_groups(groups, len(self))
         self._rows: np.ndarray | None = None
-        self._cache: dict[Any, Any] = {}
+        self._cache = {}
         if "observations" in given:
             self._observations, self._channels = _entries.join_observations(given["observations"])
             self._levels = levels_of(given["observations"])
@@ -152,42 +148,10 @@ class Sequences:
         [array([ 4.,  5., nan,  7.])]
         """
         one_of("gaps", gaps, ("fill", "ignore"))
-        frame = to_pandas(frame)
-        seen = _frames.select(frame, observations, "observations")
-        driving = _frames.select(frame, inputs, "inputs")
-        known = _frames.select_one(frame, labels, "labels")
-        groups = _frames.select_one(frame, group, "group")
-        ids, times = _frames.select(frame, by, "by"), _frames.select_one(frame, time, "time")
-        ordered = _frames.steps_of(frame, ids, times, gaps == "fill")
-        layout = Layout(ordered.lengths)
-
-        def whole(columns: pd.DataFrame | None) -> list[np.ndarray] | None:
-            return None if columns is None else [to_array(ordered.take(columns))]
-
-        steps = None if driving is None or seen is not None or known is not None else ordered.source
-        data = cls(whole(seen), None if steps is None else [steps], whole(known), sets=sets)
-        data.layout = layout
-        if driving is not None:
-            data._inputs = read_inputs([ordered.take(driving)], layout)
-        data._channels = None if seen is None else tuple(seen.columns)
-        data._levels = None if seen is None else levels_of([seen])
-        data._ids, data._times = ordered.ids, ordered.times
-        data._listed, data._frequency = ordered.listed, ordered.frequency
-        data._refusal, data._warning = ordered.refusal, ordered.warning
-        data._filled = bool((ordered.source < 0).any())
-        data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
-        if groups is not None:
-            data._groups = one_each(data, groups, "group", ordered.source)
-        if (amounts := _frames.select_one(frame, weights, "weights")) is not None:
-            each = one_each(data, amounts, "weight", ordered.source)
-            data._weights = checked_weights(each, len(data))
+        columns = Columns(observations, inputs, labels, by, time, group, weights)
+        data = read_frame(cls, to_pandas(frame), columns, gaps == "fill", sets)
         data._fill(fill_inputs)
         return data
-
-    @property
-    def lengths(self) -> Int[np.ndarray, " S"]:
-        """The number of steps in each sequence."""
-        return self.layout.lengths.copy()
 
     @property
     def observations(self) -> list[np.ndarray] | None:
@@ -222,9 +186,6 @@ class Sequences:
         labels: Any = {} if self._labels is None else {"label": self._labels.copy()}
         return self._step_frame(columns, labels)
 
-    def __len__(self) -> int:
-        return len(self.layout.lengths)
-
     def __repr__(self) -> str:
         facts = [counted(len(self), "sequence"), counted(self.layout.size, "step")]
         if self._refusal:
@@ -247,23 +208,6 @@ class Sequences:
             self._warning = None
         elif self._refusal and not self._timed and OWN_TIMES not in (x[0] for x in self._cache):
             warn(f"These arrays are the rows as they stand, and not even steps. {self._refusal}")
-
-    def _row_order(self) -> Int[np.ndarray, " N"]:
-        """The steps, in the order in which the user listed them."""
-        layout = self.layout
-        return np.lexsort((layout.step if self._listed is None else self._listed, layout.sequence))
-
-    def _as_listed(self, steps: np.ndarray) -> np.ndarray:
-        """A value for each step, in the user's order. Inside, steps are always in order of time."""
-        return steps if self._listed is None else steps[self._row_order()]
-
-    def _in_time(self, rows: np.ndarray) -> np.ndarray:
-        """The reverse of `_as_listed`."""
-        return rows if self._listed is None else rows[self._row_order().argsort()]
-
-    def _split(self, steps: np.ndarray) -> list[np.ndarray]:
-        """A result for the user: by sequence, and as listed."""
-        return self.layout.split(self._as_listed(steps))
 
     def cells(self) -> np.ndarray:
         """The observations as rows `[N, channels]`, which may hold symbols."""
@@ -303,25 +247,6 @@ class Sequences:
                     self._interpolated = True
             self._inputs, self._cache = filled_inputs(self, rule), {}
 
-    def step_weights(self) -> Float[np.ndarray, " N"] | None:
-        """Each row's weight, which is its sequence's."""
-        return None if self._weights is None else self._weights[self.layout.sequence]
-
-    def elapsed(self, unit: Any = None) -> Float[np.ndarray, " N"]:
-        """Each row's time since the one before, or 0 for a first. Dates need a `unit`."""
-
-        def make() -> Float[np.ndarray, " N"]:
-            found = _elapsed.elapsed_times(self._times, self.layout, unit, self.locate)
-            found.flags.writeable = False
-            return found
-
-        return self.cached(("elapsed", unit), make)
-
-    def _with(self, **changes: Any) -> "Sequences":
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self) | changes, _cache={})
-        return changed
-
     def _only(self, sequences: Int[np.ndarray, " n"], lengths: Any = None) -> "Sequences":
         """Some of the sequences, cut to `lengths` if these are given."""
         layout = Layout(self.lengths[sequences] if lengths is None else lengths)
@@ -340,36 +265,6 @@ class Sequences:
         parts = {k: x.take(rows, 0) for k in names if (x := getattr(self, k)) is not None}
         times = None if self._times is None else self._times.take(rows).reset_index(drop=True)
         return parts | {"_times": times, "_inputs": self._inputs and self._inputs.rows(rows)}
-
-    def _placed(self) -> "Sequences":
-        """The same data, packed for the devices that are chosen now."""
-        old, devices = self.layout, own_devices()
-        if old.devices == devices:
-            return self
-        layout = Layout(old.lengths, old.apart, old.groups)
-        return self.cached("placed", lambda: self._with(layout=layout), devices)
-
-    def _apart(self) -> "Sequences":
-        """The same data, packed one sequence to a lane."""
-        if self.layout.apart:
-            return self
-        return self.cached("apart", lambda: self._with(layout=Layout(self.lengths, apart=True)))
-
-    def _by_group(self) -> tuple["Sequences", tuple[Hashable, ...]]:
-        """The same data, packed so that a lane holds one group; and the groups' names."""
-        if self._groups is None:
-            raise ValueError(
-                "Parameters vary by group, and the data has no groups. Give from_frame group=, or "
-                "Sequences groups=."
-            )
-        codes, names = to_codes(self._groups)
-        if self.layout.groups is not None:
-            return self, names
-        layout = Layout(self.lengths, groups=codes)
-        return self.cached("by group", lambda: self._with(layout=layout)), names
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -400,15 +295,6 @@ class Sequences:
         ]
         return np.stack(columns, axis=1)
 
-    def cached(self, key: Hashable, make: Callable[[], Value], version: Any = None) -> Value:
-        """Encode and pack once for each way of reading. A new `version` replaces the old."""
-        key = key, jax.dtypes.canonicalize_dtype(float)
-        entry = self._cache.get(key)
-        if entry is None or entry[0] != version:
-            with jax.core.eval_context():  # Inside a caller's jit, it would keep a tracer.
-                self._cache[key] = entry = version, make()
-        return entry[1]
-
     def locate(self, row: int, channel: int | None = None) -> str:
         """Where a row lies, in words for an error message."""
         sequence, step = self.layout.sequence[row], self.layout.step[row]
@@ -420,21 +306,3 @@ class Sequences:
             details.append(f"column {self._channels[channel] if self._channels else channel!r}")
         place = f"sequence {', '.join(repr(plain(x)) for x in ids)}, step {step}"
         return place + (f" ({', '.join(details)})" if details else "")
-
-    def _sequence_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
-        """A tidy frame with one row per sequence."""
-        return _frames.tidy(self._id_columns(np.arange(len(self))), *columns)
-
-    def _step_frame(self, *columns: dict[Hashable, Any]) -> pd.DataFrame:
-        """A tidy frame with one row per step, as listed."""
-        times = self._times
-        when = {"step": self._in_time(self.layout.step)} if times is None else {times.name: times}
-        frame = _frames.tidy(self._id_columns(self.layout.sequence), when, *columns)
-        if self._listed is None:
-            return frame
-        return frame.take(self._row_order()).reset_index(drop=True)
-
-    def _id_columns(self, sequences: Int[np.ndarray, " N"]) -> dict[Hashable, Any]:
-        if self._ids is None:
-            return {"sequence": sequences}
-        return dict(self._ids.iloc[sequences].reset_index(drop=True).items())

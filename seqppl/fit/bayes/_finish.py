@@ -16,6 +16,7 @@ from seqppl.fit.bayes._task import BayesianTask
 from seqppl.fit.results._finish import floor_notes
 from seqppl.fit.results._staying import prior_notes
 from seqppl.fit.task._centring import resolution_notes
+from seqppl.fit.task._collapse import collapsed_states
 from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._spare import LEAST_STEPS, spare_last
 from seqppl.models._rows import observed_rows
@@ -50,7 +51,7 @@ def finish(
         notes += prior_notes(task, typical)
         notes += resolution_notes(typical, task.data, task.declared)
         notes += switching_notes(task, draws) if task.components and stats else []
-        collapsed = task.collapsed_states(typical)
+        collapsed = collapsed_states(task, typical)
         if draws.occupancy is None:
             notes += _empty_state_notes(task, draws) + floor_notes(typical, collapsed)
         else:

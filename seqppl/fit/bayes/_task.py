@@ -21,6 +21,7 @@ from seqppl.fit.results._runs import EMPTY, Run, occupancy_of
 from seqppl.fit.search._search import Effort, Search
 from seqppl.fit.task._arguments import require_prior
 from seqppl.fit.task._axes import may_emit
+from seqppl.fit.task._collapse import collapsed_states
 from seqppl.fit.task._components import Components
 from seqppl.fit.task._penalties import Smoothing
 from seqppl.fit.task._symmetry import generators, priors_are_symmetric
@@ -171,7 +172,7 @@ class BayesianTask(Task):
                     for run in runs
                     if abs(run.history[-1] - best.history[-1]) < _NEARLY
                     and run is not best
-                    and not self.collapsed_states(run.model).any()
+                    and not collapsed_states(self, run.model).any()
                 ]
                 by_default = self.default_priors.keys() - self.priors.keys()
                 start = _with_empty_states_refilled(self, rivals[chain % len(rivals)], by_default)

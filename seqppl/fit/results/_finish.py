@@ -11,6 +11,7 @@ from seqppl.fit.results._fit import Fit
 from seqppl.fit.results._parameter_count import parameter_count
 from seqppl.fit.results._runs import EMPTY, Run, agreeing, occupancy_of
 from seqppl.fit.task._centring import resolution_notes
+from seqppl.fit.task._collapse import collapsed_states
 from seqppl.fit.task._sorting import Sorting
 from seqppl.fit.task._spare import LEAST_STEPS, spare_last
 from seqppl.fit.task._task import Task
@@ -67,7 +68,7 @@ def finish(
     notes = model.fit_warnings(model.state_names)
     if not model.conditional:
         notes += [] if has_spare else _empty_notes(model, occupancy_of(task, best)[order])
-        notes += floor_notes(model, (task.collapsed_states(best.model) & used)[order])
+        notes += floor_notes(model, (collapsed_states(task, best.model) & used)[order])
         notes += resolution_notes(model, task.data, task.declared)
     if best.status != "converged" and (warn_of_cap or best.status != "max_iter"):
         notes.append(_ADVICE[best.status])

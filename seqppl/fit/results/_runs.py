@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from seqppl.data._sequences import Sequences
+from seqppl.fit.task._collapse import collapsed_states
 from seqppl.fit.task._spare import LEAST_STEPS, price_of_states
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
@@ -33,7 +34,7 @@ class Run(NamedTuple):
 def rank_of(task: Task, run: Run) -> tuple[bool, float]:
     """The lowest is best. A state that has collapsed onto a point or two scores highly and means
     nothing, so that comes before the objective."""
-    level, collapsed = run.history[-1], task.collapsed_states(run.model)
+    level, collapsed = run.history[-1], collapsed_states(task, run.model)
     if has_spare_states(run.model):
         occupancy = occupancy_of(task, run)
         level += price_of_states(task, occupancy >= LEAST_STEPS)

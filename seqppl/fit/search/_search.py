@@ -10,6 +10,7 @@ from seqppl.fit._loop import Progress
 from seqppl.fit._rival import Rival
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Records
 from seqppl.fit.results._runs import Run, agreeing, margin_of, rank_of
+from seqppl.fit.task._collapse import collapsed_states
 from seqppl.fit.task._problem import Problem
 from seqppl.fit.task._task import Task
 from seqppl.models._model import Model
@@ -243,7 +244,7 @@ class Search:
 
     def _collapsed(self, run: Run) -> int:
         """A move may not gain by these, even where they rest on many repeated values."""
-        return int(self._task.collapsed_states(run.model).sum())
+        return int(collapsed_states(self._task, run.model).sum())
 
 
 def _as_record(task: Task, run: Run) -> Records:

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
-from jaxtyping import Bool
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data._chunks import Chunks
@@ -14,28 +13,26 @@ from seqppl.data._labels import label_codes
 from seqppl.data._sequences import Sequences
 from seqppl.fit.checkpoints._checkpointer import Checkpointer, Result, checkpointed
 from seqppl.fit.checkpoints._identity import Call
-from seqppl.fit.task import _components, _symmetry, _tying
+from seqppl.fit.task import _components, _tying
 from seqppl.fit.task._arguments import checked_priors
-from seqppl.fit.task._axes import any_by_state, axes_of, may_emit
 from seqppl.fit.task._centring import in_user_units
 from seqppl.fit.task._data_parts import Chunked, Tiles, lanes_for, observed_size
 from seqppl.fit.task._original import Original, compact_form
 from seqppl.fit.task._penalties import Smoothing, penalties_of
 from seqppl.fit.task._problem import Problem, perturbed
 from seqppl.fit.task._smooths import Smooths
-from seqppl.fit.task._sorting import Sorting, sorting
+from seqppl.fit.task._state_order import StateOrder
 from seqppl.models._batch import are_narrow, folded
 from seqppl.models._model import Model
 from seqppl.models._starting import started
-from seqppl.models._states import Order, custom_parts, shows_states
 from seqppl.parameters._copies import copied, copies_of
-from seqppl.parameters._declaration import SUCCESSOR, Parameter, Values
+from seqppl.parameters._declaration import Parameter, Values
 from seqppl.parameters._fixed import checked_fixed, free_entries
 from seqppl.parameters._floors import floored, occasions
 from seqppl.parameters._joint import has_spare_states
 from seqppl.parameters._origins import AtCentre, Held
 from seqppl.parameters._paths import values_of, with_values
-from seqppl.parameters._precision import as_working_dtype, centred, compiled_form, require_precision
+from seqppl.parameters._precision import as_working_dtype, compiled_form, require_precision
 from seqppl.parameters._space import space_of
 from seqppl.parameters._ties import Groups, Ties, checked_ties
 from seqppl.posterior._tiles import are_folded
@@ -46,7 +43,7 @@ from seqppl.runtime._machine import require_unforked
 RESTARTS = 10
 
 
-class Task:
+class Task(StateOrder):
     """A fitter's model, data and arguments: checked, encoded, and ready for compiled code.
 
     `size` counts the observations, `declared` holds the declarations at the first start, and
@@ -309,115 +306,9 @@ class Task:
             values = copied(copies_of(Ties(self.ties.groups, {}), self.declared, ()), values)
         return with_values(self.model, values)
 
-    def canonical(self, values: Values) -> Values:
-        """The values in the usual one of the forms that mean the same."""
-        return values | self.model.canonical_form(values, 0, self.user_given, set(self.fixed))
-
-    def sorting(self, model: Model) -> Sorting:
-        """The order in which to list a fitted model's states."""
-        if self.components:
-            return self.components.sorting(model)
-        if not self.sortable:
-            return Sorting(np.arange(len(model.state_names)), None)
-        found = sorting(with_values(model, self.canonical(values_of(model))), self.data, self.size)
-        if self.tied_orders is None:
-            return found
-        order = _tying.nearest_order(found.order, self.tied_orders)
-        return Sorting(order, f"{found.sorted_by}, as far as the ties allow")
-
-    def in_order(self, model: Model, order: np.ndarray) -> Model:
-        """The model with its values in `order`, and in canonical form. The names stay in place."""
-        if self.components:
-            values = self.components.in_order(values_of(model), order)
-        else:
-            values = _symmetry.reordered(self.declared, values_of(model), order)
-        return with_values(model, self.canonical(values))
-
-    def collapsed_states(self, model: Model) -> Bool[np.ndarray, " K"]:
-        """Those with a scale at its floor, or a concentration above its ceiling."""
-        values, blocks = values_of(model), {paths[0]: x for paths, x in self.first.space.items()}
-        collapsed = np.zeros(len(model.state_names), bool)
-        for path, own in self.declared.items():
-            if not may_emit(own):
-                continue
-            value = np.asarray(values[path])
-            flags = [] if own.ceiling is None else [value > own.ceiling]
-            if path in blocks and own.floor is not None and not own.is_probability:
-                flags.append(blocks[path].at_floor(value))
-            if (basis := own.basis) and basis.limits and basis.intercept and basis.moments:
-                level = values[basis.intercept] + value @ basis.moments().mean
-                flags.append((level != np.clip(level, *basis.limits))[..., None])
-            axes, span = axes_of(path, own, value.ndim), slice(None)
-            if self.components:
-                axes, span = self.components.within_component(path, axes)
-            for x in flags:
-                collapsed[span] |= any_by_state(x, axes, len(collapsed[span]))
-        return collapsed
-
-    # Symmetry.
-
     @cached_property
     def components(self) -> _components.Components | None:
-        """For a mixture, this takes the place of `symmetric`."""
         return _components.Components(self, Task) if self.model.component_parts() else None
-
-    @cached_property
-    def custom_paths(self) -> set[str] | None:
-        """The paths of the parts whose symmetry must be verified; None if there is no such part."""
-        parts = list(custom_parts(self.model))
-        return {path for paths in parts for path in paths} if parts else None
-
-    @cached_property
-    def permutable(self) -> bool:
-        """Whether permuting the parameters' state axes gives the same model in another order."""
-
-        def differs(data: Sequences) -> bool:
-            problem = self.first._replace(batch=self.model.batches(data, True)[0])
-            start = self.named(self.first.model)
-            return not _symmetry.potentials_follow_axes(problem, self.declared, start)
-
-        if self.custom_paths is None:
-            return True
-        return self.components.permutable if self.components else not self.summed(differs)
-
-    @cached_property
-    def tied_orders(self) -> list[Order] | None:
-        """The other orders of the states that keep the ties, or None if all do."""
-        return _tying.orders_keeping(self.ties.groups, self.declared, len(self.model.state_names))
-
-    @property
-    def symmetric(self) -> bool:
-        """Whether nothing at all tells the states apart."""
-        return self.sortable and self.tied_orders is None
-
-    @cached_property
-    def sortable(self) -> bool:
-        """Whether no label, value, mask, prior or structure tells the states apart.
-
-        Ties may, so long as they leave some states interchangeable.
-        """
-        states, declared = len(self.model.state_names), self.declared
-        if self.labels is not None or states == 1 or shows_states(self.model) or self.components:
-            return False
-        if any(SUCCESSOR in x.axes for x in declared.values()) or self.tied_orders == []:
-            return False
-        given = {p: x for p, x in centred(self.model, self.given).items() if x is not None}
-        allowed = {p: x.allowed for p, x in declared.items() if x.allowed is not None}
-        # Our own parts move a reference state back in their canonical form. A user's may not.
-        unused = {
-            path: np.broadcast_to(declared[path].unused, values_of(self.first.model)[path].shape)
-            for path in self.custom_paths or ()
-            if declared[path].unused is not None
-        }
-        arrays = given, self.fixed, allowed, unused
-        return (
-            all(_symmetry.are_symmetric(declared, x, states) for x in arrays)
-            and _symmetry.priors_are_symmetric(
-                self.first, declared, self.priors, states, self.tied_orders
-            )
-            and _symmetry.joint_prior_is_symmetric(self.first, declared, states)
-            and self.permutable
-        )
 
 
 def _with_default_scales(
