@@ -51,7 +51,7 @@ class Rule(NamedTuple):
     def count_moves(self, regular: Days, actual: Days) -> int | None:
         """How many dates are off their regular days. None if holidays cannot explain that."""
         moves = (actual - regular).astype(np.int64)
-        count = np.count_nonzero(moves)
+        count = int(np.count_nonzero(moves))
         if self.weekmask == BUSINESS_DAYS:
             onward = moves if self.roll == "forward" else -moves
             longest = _LONGEST_CLOSURE // len(self.days)
@@ -95,7 +95,8 @@ def rules_for(days: Days) -> Iterator[Rule]:
     """The usual rules, and those that the commonest of these days suggest."""
     months, number = days.astype("M8[M]"), day_of_month(days)
     common = _commonest(np.where(is_month_end(days), _LAST, number))
-    costs = {(day,): 3.0 for day in (*common[:2], number.min(), number.max())}
+    costs: dict[tuple[int, ...], float] = {}
+    costs |= {(day,): 3.0 for day in (*common[:2], number.min(), number.max())}
     costs |= {tuple(sorted(common[:n])): 3.0 * n for n in (2, 3) if len(common) >= n}
     costs |= {(1,): 1, (_LAST,): 1, (1, 15): 2, (15, _LAST): 2, (1, 16): 2.5, (15, 30): 2.5}
     for anchors, cost in costs.items():

@@ -55,10 +55,17 @@ def read_frame(
     data._listed, data._frequency = ordered.listed, ordered.frequency
     data._refusal, data._warning = ordered.refusal, ordered.warning
     data._filled = bool((ordered.source < 0).any())
-    data._rows = np.append(frame.index.to_numpy(object), [None])[ordered.source]
+    data._rows = np.append(_row_labels(frame.index), [None])[ordered.source]
     if groups is not None:
         data._groups = one_each(data, groups, "group", ordered.source)
     if (amounts := _frames.select_one(frame, names.weights, "weights")) is not None:
         each = one_each(data, amounts, "weight", ordered.source)
         data._weights = checked_weights(each, len(data))
     return data
+
+
+def _row_labels(index: pd.Index) -> np.ndarray:
+    """Python's own datetimes are made many times faster than Timestamps, which they equal."""
+    if isinstance(index, pd.DatetimeIndex) and not index.hasnans and not index.nanosecond.any():
+        return index.to_pydatetime()
+    return index.to_numpy(object)

@@ -25,7 +25,7 @@ class Sample(Sequences):
     _origins: Int[np.ndarray, "N 3"]
     _find: Callable[[Int[np.ndarray, " 3"], Callable[[Sequences, int], str]], str]
 
-    def _with(self, **changes: Any) -> Sequences:
+    def _with(self, **changes: Any) -> Sequences:  # type: ignore[override]
         """Other cells no longer stand for the chunks, unless `derived` says how they arise."""
         same_cells = changes.keys().isdisjoint({"_observations", "_inputs", "_labels"})
         return super()._with(**({} if same_cells else {"_combine": None}) | changes)

@@ -138,10 +138,10 @@ class Sequences(StepIndex):
         `by` tells sequences apart; they keep the order in which they first appear. `time` orders
         the steps. `group` says whose parameters a sequence shares, and `weights` how much it counts
         in a fit. `sets` and `fill_inputs` are as in `Sequences`, and the second also serves gaps.
-        With `gaps="fill"` the times must lie on a regular grid, and each time that is skipped
-        becomes a step with nothing observed. With `gaps="ignore"` each row is one step. A model
-        refuses uneven or repeated times when it reads them, unless it is in continuous time: that
-        takes each row at its own time, and fills nothing.
+        With `gaps="fill"` the times must lie on a regular grid or a calendar, such as business
+        days, and each time that is skipped becomes a step with nothing observed. With
+        `gaps="ignore"` each row is one step. A model refuses uneven or repeated times when it reads
+        them, unless it is in continuous time: that takes each row at its own time.
 
         >>> frame = pd.DataFrame({"year": [2003, 2000, 2001], "count": [7, 4, 5]})
         >>> Sequences.from_frame(frame, observations="count", time="year").observations

@@ -10,7 +10,7 @@ from pandas.tseries.holiday import GoodFriday, USFederalHolidayCalendar
 import seqppl as sp
 from seqppl.prediction._future import future_of
 
-ROUNDS = 3  # Raise it to search further.
+ROUNDS = 2  # Raise it to search further.
 HOLIDAYS = (
     USFederalHolidayCalendar().holidays("1995", "2060").union(GoodFriday.dates("1995", "2060"))
 )

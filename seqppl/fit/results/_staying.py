@@ -31,7 +31,7 @@ def with_states_staying(
     task: Task, best: Run, finish: Callable[[], Fit], refit: Callable[..., Fit]
 ) -> Fit:
     """The best run as a `Fit`, by `finish()`, or else by `refit(model, fixed=masks)`."""
-    model = best.model
+    model: Any = best.model
     if best.status == "interrupted" or not knows_states(model, task.labels is not None):
         return finish()
     sorting = task.sorting(model) if task.components else None
@@ -184,7 +184,7 @@ def _is_free(task: Task, state: NeverLeft) -> bool:
     if not rows or model.initial_part.is_stationary or has_spare_states(model):
         return False
 
-    def in_row(masks: Values, path: str) -> Bool[np.ndarray, "*K"]:
+    def in_row(masks: Values, path: str) -> Any:
         return masks[path][state.index_in(path)] != 0 if path in masks else np.False_
 
     tied = any(in_row(task.asked_ties, path).any() for path in rows)
