@@ -24,7 +24,7 @@ def as_paths(y: Any) -> Any:
 
 def _listed(samples: Any) -> Any:
     by_row = isinstance(samples, np.ndarray | pd.Series | MappingView)
-    return list(samples) if by_row else _consumed(samples)  # type: ignore[arg-type]
+    return list(samples) if by_row else _consumed(samples)
 
 
 def _consumed(items: Any) -> Any:

@@ -124,7 +124,7 @@ class _Estimator(BaseEstimator):
             settings = settings._replace(max_refusals=trials - 1)
         min_freq = non_negative("min_freq", self.min_freq or 0)
         # CRFsuite adds the weights that were never seen with a frequency of 0, and then cuts off.
-        all_weights = self.all_possible_states and not min_freq
+        all_weights = bool(self.all_possible_states) and not min_freq
         model = self._model_class(allowed=self.allowed, all_weights=all_weights, min_total=min_freq)
         fixed: dict[str, Any] = {"initial": True, "final": True}
         every_transition = self.all_possible_transitions and not min_freq

@@ -63,6 +63,8 @@ def run(options: argparse.Namespace) -> None:
     _check_flags(options)
     # Standard output holds the tagged file, unless that goes elsewhere.
     stream = sys.stderr if options.file and not options.out else sys.stdout
+    training: Any
+    corpus: Any
     training, corpus = (
         path and Corpus(path, options.encoding, options.comment)
         for path in (options.train, options.file)

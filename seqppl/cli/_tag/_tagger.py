@@ -35,7 +35,8 @@ class Tagger(NamedTuple):
         allowed = None if scheme == "none" else _scheme_of(corpus, columns, scheme)
         templates = _templates(len(columns.features))
         data = features.extract(sequences(corpus, columns), *templates)
-        return cls(sp.fit_gradient(sp.CRF(allowed=allowed), data, l1=l1, l2=l2), templates, columns)
+        model = sp.CRF(allowed=allowed)  # type: ignore[call-arg]
+        return cls(sp.fit_gradient(model, data, l1=l1, l2=l2), templates, columns)
 
     @classmethod
     def loaded(cls, path: Path) -> "Tagger":
