@@ -119,7 +119,7 @@ def further_queries(chain):
         "samples": _paths.sample(_smoothing.log_forward(lanes), jax.random.key(0), 2),
         "cavities": _paths.cavities(lanes),
         "first visit": _paths.first_visit(lanes, each == 6),
-        "segments": _patterns.segment_counts(lanes, each // 2, np.stack([each < 8] * 3), 4),
+        "segments": _patterns.segment_counts(lanes, each // 2, jnp.stack([each < 8] * 3), 4),
         "log scales": forward.log_scale,
     }
 
