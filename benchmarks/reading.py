@@ -49,11 +49,12 @@ def reader_of(reader, path, name):
     import seqppl as sp
     from seqppl.cli._main import parser
     from seqppl.cli._reading import read
+    from seqppl.cli._segment import described
 
     if reader == "the command":
         flags = "--time time --by site --observe level --observe flow --observe count"
-        options = parser().parse_args(["segment", str(path), *flags.split()])
-        return lambda: np.nansum(read(options, "gaussian").numbers()[:, 0])
+        options = parser(["segment"]).parse_args(["segment", str(path), *flags.split()])
+        return lambda: np.nansum(read(options, described(options)[1]).numbers()[:, 0])
     if reader == "read_table":
         read_table = sp.read_table
         return lambda: read_table(path)["level"].sum()

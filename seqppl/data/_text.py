@@ -18,7 +18,9 @@ _DAMAGED = OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAErr
 
 def read_text(path: str | PathLike, encoding: str, option: str) -> str:
     """With accents composed, and no byte-order marks. `option` shows how to name an encoding."""
-    return decoded(unpacked(path)[0], path, encoding, option)
+    text = decoded(unpacked(path)[0], path, encoding, option)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))  # Joined files have several.
 
 
 def unpacked(path: str | PathLike) -> tuple[bytes, str]:
@@ -48,7 +50,7 @@ def _is_incidental(name: str) -> bool:
 
 def decoded(content: bytes, path: str | PathLike, encoding: str, option: str) -> str:
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
+        return content.decode(encoding)
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as UTF-8, or "
@@ -56,4 +58,3 @@ def decoded(content: bytes, path: str | PathLike, encoding: str, option: str) ->
         ) from None
     except LookupError:
         raise ValueError(f"{encoding!r} is not a known encoding. Try {option}.") from None
-    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))  # Joined files have several.

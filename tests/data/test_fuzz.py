@@ -9,7 +9,6 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -22,6 +21,7 @@ from seqppl.cli._states import parsed_states
 from seqppl.cli._stations import _rounded, read_stations
 from seqppl.data._gaps import fill_gaps
 from seqppl.data._times import read_formatted, read_times
+from seqppl.data.tables._arrays import cells_of
 from seqppl.data.tables._cells import MISSING, MISSING_NUMBERS
 from seqppl.data.tables._numerals import Numerals
 from seqppl.data.tables._spelling import Spelling
@@ -91,7 +91,7 @@ def monitor(path):
 
 
 def numbers(cells, decimal=None):
-    found = Numerals(Spelling(decimal=decimal), ";").read(pa.array(cells, pa.large_string()), str)
+    found = Numerals(Spelling(decimal=decimal), ";").read(cells_of(cells), str)
     return None if found.words.any() else found.values
 
 

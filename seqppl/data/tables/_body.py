@@ -4,30 +4,39 @@ import re
 
 import numpy as np
 import pyarrow.compute as pc
-from jaxtyping import Int
 
+from seqppl.data.tables._arrays import (
+    Bytes,
+    Mask,
+    Starts,
+    encoded,
+    ends,
+    holds,
+    is_among,
+    matches,
+    where,
+)
 from seqppl.data.tables._cells import MISSING_NUMBERS, VALUE, Kind
 from seqppl.data.tables._header import Header
-from seqppl.data.tables._rows import Mask, Rows, is_among, matches
+from seqppl.data.tables._rows import Rows
 from seqppl.data.tables._spelling import Spelling
 from seqppl.runtime._arguments import counted, warn
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 _SUMMARY = r"(?i)^(.* )?((sub)?totals?|sum|mean|average):?$"
 _SPREADSHEET_MARK = r"^#(N/?A|[A-Z/0]+[!?]|#+)$"
-Places = Int[np.ndarray, " M"]
 
 
 def steps_of(rows: Rows, header: Header, spelling: Spelling) -> tuple[Rows, int | None]:
     """The rows that are steps, and the first blank line between two of them."""
-    rows = rows.without(_comments(rows, header))
-    blank = rows.filled() == 0
+    rows = rows.only(~_comments(rows, header))
+    blank = rows.blank()
     blank_lines, apart = rows.lines[blank], np.append(False, blank[:-1])[~blank]
-    rows = rows.without(blank)
+    rows = rows.only(~blank)
     copies = _copies_of_header(rows, header)
     above_copy = np.append(copies[1:], False)[~copies]
-    rows, apart = rows.without(copies), apart[~copies]
-    lacking = _lacking_key(rows, header)
+    rows, apart = rows.only(~copies), apart[~copies]
+    lacking = _lacking_key(rows, header, apart | above_copy)
     strays = _strays(rows, header, lacking, apart, above_copy)
     notes = _notes_below(rows, header, strays, apart)
     _require_one_table(rows, header, strays & ~notes, apart | above_copy)
@@ -39,7 +48,7 @@ def steps_of(rows: Rows, header: Header, spelling: Spelling) -> tuple[Rows, int 
                 f"Line {rows.lines[place]} holds {what} ({_label(rows, place)!r}), and was left "
                 f"out{others if unwanted.sum() > 1 else ''}."
             )
-    rows = rows.without(totals | notes)
+    rows = rows.only(~(totals | notes))
     if not len(rows.lines):
         return rows, None
     _check_lengths(rows, header, spelling)
@@ -53,10 +62,10 @@ def _label(rows: Rows, place: int) -> str:
 
 def _comments(rows: Rows, header: Header) -> Mask:
     """Rows that begin with #, unless that may begin an id or a token such as #7."""
-    found = pc.starts_with(rows.columns[0], "#").to_numpy(zero_copy_only=False, writable=True)
-    if not found.any():
-        return found
-    marked = rows.take(np.flatnonzero(found))
+    if not holds(rows.columns[0], b"#"):
+        return np.zeros(len(rows.lines), bool)
+    found = pc.starts_with(rows.columns[0], "#").to_numpy().copy()
+    marked = rows.only(found)
     first, width = marked.columns[0], len(header.names)
     is_misshapen = marked.overflows | ((marked.lengths == 1) & (width > 1))
     is_phrase = matches(first, r"^#+\s") & (found.mean() < 0.5)
@@ -67,15 +76,16 @@ def _comments(rows: Rows, header: Header) -> Mask:
 
 def _copies_of_header(rows: Rows, header: Header) -> Mask:
     """Files that were joined repeat their headers."""
-    found = np.zeros(len(rows.lines), bool)
     if len(header.names) == 1 and not header.kinds[0].is_value:
-        return found  # A symbol may be spelled like its column's name.
+        return np.zeros(len(rows.lines), bool)  # A symbol may be spelled like its column's name.
     above = [row for row in header.rows if any(map(str.isalpha, "".join(row)))]
-    places = np.flatnonzero(is_among(rows.columns[0], {row[0] for row in above}))
+    found = np.ones(len(rows.lines), bool)
     for i, column in enumerate(rows.columns):
-        if len(places):
-            places = places[is_among(column.take(places), {row[i] for row in above})]
-    found[[place for place in places if rows.cells(place) in above]] = True
+        if found.any():
+            some = column if found.all() else column.filter(found)
+            found[found.copy()] = is_among(some, {row[i] for row in above})
+    for place in np.flatnonzero(found):
+        found[place] = rows.cells(place) in above
     return found
 
 
@@ -85,26 +95,37 @@ def _key(header: Header) -> int | None:
     return header.kinds.index(kinds[0]) if kinds else None
 
 
-def _lacking_key(rows: Rows, header: Header) -> Places:
+def _lacking_key(rows: Rows, header: Header, set_off: Mask) -> Mask:
     """Only these rows need a closer look. In a table of words they are those of one cell."""
     if (key := _key(header)) is None:
-        return np.flatnonzero(rows.filled() == 1)
-    return np.flatnonzero(~matches(rows.columns[key], VALUE))
+        return rows.filled() == 1
+    # A title has a letter at one end, or a blank line or a header beside it.
+    found = where(rows.columns[key], _is_empty_or_lettered) | set_off
+    if found.any():
+        found[found.copy()] = ~matches(rows.columns[key].filter(found), VALUE)
+    return found
 
 
-def _strays(rows: Rows, header: Header, lacking: Places, apart: Mask, above_copy: Mask) -> Mask:
+def _is_empty_or_lettered(characters: Bytes, starts: Starts) -> Mask:
+    is_empty = starts[1:] == starts[:-1]
+    if characters.max(initial=0) < ord("A"):
+        return is_empty
+    return is_empty | (np.maximum(*ends(characters, starts)) >= ord("A"))
+
+
+def _strays(rows: Rows, header: Header, lacking: Mask, apart: Mask, above_copy: Mask) -> Mask:
     """Rows of words where steps have values: titles, notes, headers, or steps with a fault."""
     found = np.zeros(len(rows.lines), bool)
-    if not len(lacking):
+    if not lacking.any():
         return found
-    some, width = rows.take(lacking), len(header.names)
+    some, width = rows.only(lacking), len(header.names)
     valued = [x for x, kind in zip(some.columns, header.kinds, strict=True) if kind.is_value]
-    has_value, has_word = np.zeros((2, len(lacking)), bool)
+    has_value, has_word = np.zeros((2, len(some.lines)), bool)
     for column in valued:
         has_value |= matches(column, VALUE)
-        is_word = matches(column, r"\pL") & ~is_among(pc.utf8_lower(column), MISSING_NUMBERS)
+        is_word = matches(column, r"\pL") & ~is_among(column, MISSING_NUMBERS, any_case=True)
         if len(valued) == 1:  # A word that recurs among the only numbers is a symbol.
-            codes = column.dictionary_encode().indices.to_numpy()
+            _, codes = encoded(column)
             is_word &= np.bincount(codes)[codes] == 1
         has_word |= is_word
     is_phrase = matches(some.columns[0], r"\pL") & (some.filled() == 1) & (width > 1)
@@ -140,16 +161,17 @@ def _require_one_table(rows: Rows, header: Header, strays: Mask, set_off: Mask) 
             )
 
 
-def _totals(rows: Rows, header: Header, lacking: Places, notes: Mask) -> Mask:
+def _totals(rows: Rows, header: Header, lacking: Mask, notes: Mask) -> Mask:
     """Rows that are labelled as totals and have no time, and a last row with such a label."""
     found = np.zeros(len(rows.lines), bool)
     if (key := _key(header)) is None or len(header.names) == 1 or not len(found):
         return found
-    some = rows.take(lacking)
-    labels = some.columns if header.kinds[key] is Kind.DATE else [some.columns[key]]
-    is_labelled = np.any([matches(column, _SUMMARY) for column in labels], axis=0)
-    found[lacking] = is_labelled & (some.filled() > 1)
-    last = np.flatnonzero(~notes)[-1]
+    if lacking.any():
+        some = rows.only(lacking)
+        labels = some.columns if header.kinds[key] is Kind.DATE else [some.columns[key]]
+        is_labelled = np.any([matches(column, _SUMMARY) for column in labels], axis=0)
+        found[lacking] = is_labelled & (some.filled() > 1)
+    last = len(found) - 1 - notes.sum()
     if _TOTAL.fullmatch(label := _label(rows, last)):
         found[last] |= sum(is_among(column, [label]).sum() for column in rows.columns) == 1
     return found & ~notes

@@ -5,7 +5,8 @@ syntax that both know.
 """
 
 import re
-from enum import Enum
+import unicodedata
+from enum import IntEnum
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 """Missing in any column."""
@@ -56,7 +57,7 @@ VALUE = f"^(?:{DATE.pattern}|{NUMBER.pattern}|{INFINITY.pattern})$"
 """A number or a date."""
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     MISSING = 0
     WORD = 1
     NUMBER = 2
@@ -65,6 +66,11 @@ class Kind(Enum):
     @property
     def is_value(self) -> bool:
         return self in (Kind.NUMBER, Kind.DATE)
+
+
+def plain(text: str) -> str:
+    """With accents composed and plain spaces, so that text which looks the same is the same."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def kind_of(cell: str) -> Kind:

@@ -1,6 +1,8 @@
 """A table in a text file: what parts its cells, where its header is, and the rows below."""
 
+import io
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import chain, islice
@@ -44,13 +46,13 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(
-    text: str, wanted: Collection[str], spelling: Spelling
+    text: bytes, wanted: Collection[str], spelling: Spelling
 ) -> tuple[Header, Rows, Numerals] | None:
     """None if the text is empty. Cells are parted by commas, semicolons, tabs, bars or spaces."""
     text = _unwrapped(text)
     separators = ";,\t|" if spelling.decimal == "," else ",;\t|"
-    if declared := re.match(r'"?sep=([,;\t|]).*', text):  # Excel's convention.
-        text, separators = text[declared.end() :], declared[1]
+    if declared := re.match(rb'"?sep=([,;\t|])[^\r\n]*', text):  # Excel's convention.
+        text, separators = text[declared.end() :], declared[1].decode()
     start = "".join(islice(lines_of(text), _HEAD_LINES))
     if (dialect := _delimited(start, separators, wanted)) is None:
         return None
@@ -61,30 +63,36 @@ def read_delimited(
     head, separator = dialect.head, dialect.separator
     header = read_header(head, wanted, spelling, dialect.row_names)
     if dialect.to_tabs:
-        text, header = dialect.to_tabs(text), header._replace(is_spaced=True)
-    below = [row for line, row in head.rows.items() if line > header.end]
-    usual = Counter(map(len, below)).most_common(1)[0][0] if below else dialect.width
-    rows = split_body(text, separator, header.end, usual, dialect.width)
-    numerals = Numerals.of(chain(*below), " " if dialect.to_tabs else separator, spelling)
-    return header, rows, numerals
+        text = dialect.to_tabs("".join(lines_of(text))).encode()
+        header = header._replace(is_spaced=True)
+    below = {line: row for line, row in head.rows.items() if line > header.end}
+    numerals = Numerals.of(chain(*below.values()), " " if dialect.to_tabs else separator, spelling)
+    if not below:
+        return header, Rows.of_lists({}, dialect.width), numerals
+    usual = Counter(map(len, below.values())).most_common(1)[0][0]
+    return header, split_body(text, separator, min(below), usual, dialect.width), numerals
 
 
-def _unwrapped(text: str) -> str:
-    """Without a Markdown code fence, or the NULs that pad some exports. It ends with a newline."""
-    if fence := re.match(r"\s*(```.*)", text):
-        text = text.replace(fence[1], "", 1).rstrip().removesuffix("```")
-    return text.replace("\0", " ") + ("" if text.endswith("\n") else "\n")
+def _unwrapped(text: bytes) -> bytes:
+    """Without byte-order marks, a Markdown code fence, or the NULs that pad some exports."""
+    if BOM_UTF8[0] in text:  # Joined files have several.
+        text = text.replace(BOM_UTF8, b"")
+    if fence := re.match(rb"\s*(```[^\r\n]*)", text):
+        text = text.replace(fence[1], b"", 1).rstrip().removesuffix(b"```")
+    if 0 in text:
+        text = text.replace(b"\0", b" ")
+    return text if text.endswith((b"\n", b"\r")) else text + b"\n"
 
 
 def _dialect(
     text: str, separator: str, wanted: Collection[str], to_tabs: Callable[[str], str] | None = None
 ) -> _Dialect | None:
-    text = to_tabs(text) if to_tabs else text
-    head = Head(first_rows(text, separator), wanted)
+    lines = io.StringIO(to_tabs(text) if to_tabs else text).readlines()
+    head = Head(first_rows(lines, separator), wanted)
     if not head.rows:
         return None
     line = head.header_lines()[0]
-    return _Dialect(separator, head, line, _has_row_names(text, head, line, separator), to_tabs)
+    return _Dialect(separator, head, line, _has_row_names(lines, head, line, separator), to_tabs)
 
 
 def _delimited(start: str, separators: str, wanted: Collection[str]) -> _Dialect | None:
@@ -94,10 +102,12 @@ def _delimited(start: str, separators: str, wanted: Collection[str]) -> _Dialect
         tabular, width = dialect.is_tabular, dialect.width
         # Commas also stand in titles and in numbers, where the other separators seldom do.
         not_commas = tabular and dialect.separator != ","
-        return dialect.named, tabular, not_commas, width > 1, -dialect.line, width
+        order = separators.index(dialect.separator)
+        return dialect.named, tabular, not_commas, width > 1, -dialect.line, width, -order
 
-    absent = [x for x in separators if x not in start]  # These would all give the same.
-    found = [_dialect(start, x, wanted) for x in separators if x not in absent[1:]]
+    found = [_dialect(start, x, wanted) for x in separators if x in start]
+    if not any(x and x.is_tabular and x.named == len(x.head.wanted) for x in found):
+        found += [_dialect(start, x, wanted) for x in [x for x in separators if x not in start][:1]]
     return max(filter(None, found), key=merit, default=None)
 
 
@@ -126,7 +136,7 @@ def _spaced(start: str, wanted: Collection[str], delimited: _Dialect) -> _Dialec
     return max([delimited, *filter(None, found)], key=merit)
 
 
-def _has_row_names(text: str, head: Head, line: int, separator: str) -> bool:
+def _has_row_names(text: list[str], head: Head, line: int, separator: str) -> bool:
     """R writes each row's name or number before it, with nothing above it in the header."""
     lines = [n for n in head.steps or head.rows if n > line]
     rows = [head.rows[n] for n in lines]
@@ -135,7 +145,7 @@ def _has_row_names(text: str, head: Head, line: int, separator: str) -> bool:
     names = [row[0] for row in rows]
     if len(set(names)) < len(names) or not any(row[-1] for row in rows):
         return False
-    is_quoted = next(islice(lines_of(text), lines[0] - 1, None)).startswith('"')
+    is_quoted = text[lines[0] - 1].startswith('"')
     if separator == ",":  # The extra cell may come from a decimal comma.
         return is_quoted and all(map(str.isdigit, names))
     if len(rows[0]) == 2 and all(re.match(r"\d{3}\b", row[1]) for row in rows):

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from seqppl.data._text import decoded, unpacked
 from seqppl.data._values import to_pandas
+from seqppl.data.tables._arrays import Cells, cells_of, is_filled
 from seqppl.data.tables._body import steps_of
 from seqppl.data.tables._delimited import read_delimited
 from seqppl.data.tables._header import INDEX, as_wanted
 from seqppl.data.tables._numerals import Numerals
-from seqppl.data.tables._rows import TEXT, is_filled
 from seqppl.data.tables._spelling import Spelling
 from seqppl.data.tables._workbooks import WORKBOOKS, read_workbook
 
@@ -26,7 +26,7 @@ class Columns(NamedTuple):
     """Each column's cells are text or, where the format has types, a Series of that type."""
 
     names: list[str]
-    cells: list[pa.Array | pd.Series]
+    cells: list[Cells | pd.Series]
     lines: pd.Index
     numerals: Numerals
     blank_line: int | None = None
@@ -43,11 +43,8 @@ def read_columns(path: Path, wanted: Collection[str], spelling: Spelling) -> Col
     if extension in WORKBOOKS:
         found = read_workbook(content, path, wanted, spelling)
     else:
-        option = f"{spelling.option('encoding', 'cp1252')} or utf-16"
-        text = decoded(content, path, spelling.encoding, option)
-        del content
-        found = read_delimited(text, wanted, spelling)
-        del text
+        found = read_delimited(_as_utf8(content, path, spelling), wanted, spelling)
+    del content  # The cells take as much memory again.
     if found is None:
         raise ValueError(f"{path} is empty.")
     header, rows, numerals = found
@@ -57,6 +54,16 @@ def read_columns(path: Path, wanted: Collection[str], spelling: Spelling) -> Col
     kept = [i for i, name in enumerate(header.names) if name or is_filled(rows.columns[i]).any()]
     names, cells = [header.names[i] for i in kept], [rows.columns[i] for i in kept]
     return Columns(names, cells, pd.Index(rows.lines), numerals, blank_line)
+
+
+def _as_utf8(content: bytes, path: Path, spelling: Spelling) -> bytes:
+    """Arrow reads UTF-8, so a file that is in it already needs no copy."""
+    is_utf8 = spelling.encoding == "utf-8"
+    if is_utf8 and content.isascii():
+        return content
+    option = f"{spelling.option('encoding', 'cp1252')} or utf-16"
+    text = decoded(content, path, spelling.encoding, option)
+    return content if is_utf8 else text.encode()
 
 
 def _parquet(content: bytes, path: Path, wanted: Collection[str], spelling: Spelling) -> Columns:
@@ -87,10 +94,10 @@ def _flat_names(columns: pd.Index) -> list[str]:
     return next((x for x in levels if all(x) and len(set(x)) == len(x)), joined)
 
 
-def _typed_or_text(column: pd.Series) -> pa.Array | pd.Series:
+def _typed_or_text(column: pd.Series) -> Cells | pd.Series:
     kind = pd.api.types.infer_dtype(column)
     if kind == "string":
-        return pa.array(column.to_numpy(object, na_value=""), TEXT)
+        return cells_of(column.to_numpy(object, na_value=""))
     if kind == "date":
         return pd.to_datetime(column)
     return column.astype(float) if kind == "decimal" else column

@@ -10,8 +10,7 @@ from seqppl.data.tables._cells import UNIT, Kind, kind_of
 from seqppl.data.tables._rows import Lines
 
 _MOST_ROWS = 1000
-_MOST_CELLS = 20_000  # The head of a wide table is cut short, though not below _LEAST_ROWS.
-_LEAST_ROWS = 100
+_ENOUGH_STEPS = 100  # The head ends sooner, after so many rows in a run with several values each.
 _MOST_HEADER_ROWS = 5
 _TIME_NAME = re.compile(r"(?i)date|time|day|year|month|week|period|datum|zeit|fecha|^t$")
 
@@ -24,15 +23,15 @@ class Head:
 
     def __init__(self, rows: Iterable[tuple[int, list[str]]], wanted: Collection[str]) -> None:
         self.rows: Lines = {}
-        cells = 0
-        for count, (line, row) in enumerate(rows):
-            if len(self.rows) == _MOST_ROWS or (cells > _MOST_CELLS and count > _LEAST_ROWS):
-                break
+        self.kinds: dict[int, tuple[Kind, ...]] = {}
+        run = 0
+        for line, row in rows:
             if any(row):
-                self.rows[line] = row
-                cells += len(row)
+                self.rows[line], self.kinds[line] = row, tuple(map(kind_of, row))
+                run = run + 1 if self._values(line) > 1 and not self.is_comment(line) else 0
+            if len(self.rows) == _MOST_ROWS or run == _ENOUGH_STEPS:
+                break
         self.wanted = set(map(folded, wanted))
-        self.kinds = {line: tuple(map(kind_of, row)) for line, row in self.rows.items()}
         self._valued = [n for n in self.rows if self._values(n) and not self.is_comment(n)]
         self.first_step = self._first_step()
         self.steps = [n for n in self._valued if self.first_step and n >= self.first_step]
@@ -71,7 +70,7 @@ class Head:
     def header_lines(self) -> list[int]:
         """The line that names the columns. There are two if nothing tells which of them does."""
         lines = [n for n in self.rows if not self.is_comment(n)] or list(self.rows)
-        widths = Counter(map(self.width, self.steps[:_LEAST_ROWS] or lines))
+        widths = Counter(map(self.width, self.steps or lines))
         usual = widths.most_common(1)[0][0]
         wide = [n for n in self.rows if self.width(n) >= min(usual, 2)]
         naming = [n for n in wide if self.wanted and self.named(n) == len(self.wanted)]

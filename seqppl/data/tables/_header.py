@@ -6,14 +6,14 @@ from collections.abc import Collection
 from itertools import accumulate
 from typing import NamedTuple
 
-from seqppl.data.tables._cells import DASHES, UNIT, Kind
+from seqppl.data.tables._cells import DASHES, UNIT, Kind, plain
 from seqppl.data.tables._head import Head, folded
 from seqppl.data.tables._spelling import Spelling
 
 INDEX = "index"
 """The name by which a first column that has none can be asked for."""
 
-_RULE = re.compile(r"[-=+:_ ]*(--|==|__)[-=+:_ ]*")
+_RULE = re.compile(r"[-=+:_ ]{3,}")
 _FAULTY_NUMBER = re.compile(r"#[A-Z/0]+[!?]|.*\d[.,]\d.*")
 
 
@@ -79,7 +79,7 @@ def _is_stacked(head: Head, line: int) -> bool:
 def _continues_header(head: Head, line: int, kinds: list[Kind], is_stacked: bool) -> bool:
     """Whether a row holds units, tickers or the like, and cannot be a step that lacks values."""
     filled = list(filter(None, head.rows[line]))
-    if all(_RULE.fullmatch(cell) and cell != "--" for cell in filled) and head.steps:
+    if all(_RULE.fullmatch(cell) for cell in filled) and head.steps:
         return True
     cells = list(zip(head.rows[line], head.kinds[line], kinds, strict=False))
     if not head.steps or any(own.is_value and usual.is_value for _, own, usual in cells):
@@ -146,6 +146,7 @@ def _told_apart(names: list[str], line: int, levels: dict[int, list[str]]) -> li
 
 def as_wanted(names: list[str], wanted: Collection[str]) -> list[str]:
     """The names as the user gave them, where the file has them only in another case."""
+    names = list(map(plain, names))
     absent = {folded(name): name for name in wanted if name not in names}
     found = [absent.get(folded(name), name) for name in names]
     if not found[0] and INDEX in wanted and INDEX not in found:

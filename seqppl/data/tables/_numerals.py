@@ -14,6 +14,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Int, Real
 
+from seqppl.data.tables._arrays import (
+    Bytes,
+    Cells,
+    Mask,
+    Starts,
+    encoded,
+    ends,
+    holds,
+    is_among,
+    is_filled,
+    nulled,
+    rewritten,
+    sample,
+    where,
+)
 from seqppl.data.tables._cells import (
     CURRENCY,
     GROUPERS,
@@ -22,10 +37,11 @@ from seqppl.data.tables._cells import (
     NUMBER,
     TYPOGRAPHIC,
 )
-from seqppl.data.tables._rows import TEXT, Mask, nulled
 from seqppl.data.tables._spelling import Spelling
 
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,(\d\d?|\d{4,})")
+_PLAIN = re.compile(r"-?[09]+([.,][09]+)?([eE][-+]?[09]+)?")
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 _SIGNS = {"": False, "+": False, "-": True, "\N{EN DASH}": True, "()": True}
 Cite = Callable[[int], str]
 """Quotes a cell by its place, with its column and row."""
@@ -78,8 +94,35 @@ class Numerals(NamedTuple):
     def of(cls, cells: Iterable[str], separator: str, spelling: Spelling) -> "Numerals":
         return cls(spelling, separator, any(map(_DECIMAL_COMMA.fullmatch, cells)))
 
-    def read(self, cells: pa.Array, cite: Cite) -> Numbers:
+    def read(self, cells: Cells, cite: Cite) -> Numbers:
         """A column has one decimal mark, and at most one unit."""
+        if (values := self._plain(cells)) is not None:
+            return Numbers(values, np.zeros(len(cells), bool), False)
+        return self._by_shapes(cells, cite)
+
+    def _plain(self, cells: Cells) -> Real[np.ndarray, " N"] | None:
+        """What `_by_shapes` would give, if no cell needs a rule. Arrow refuses any that does."""
+        texts, _ = _shapes(sample(cells))
+        missing = [text for text in texts if text.lower() in MISSING_NUMBERS]
+        if not all(_PLAIN.fullmatch(text) for text in texts if text not in missing):
+            return None
+        settled = {_Shape.of(text).marks for text in texts} & {".", ","}
+        if len(settled) > 1 or (not settled and holds(cells, b".,xX")):
+            return None  # Arrow would take 0x1F for a whole number.
+        nulls = is_among(cells, ["", *missing]) if any(missing) else ~is_filled(cells)
+        if (self.spelling.decimal or "".join(settled)) == ",":
+            cells = rewritten(cells, lambda x, _: x.tobytes().translate(_SWAPPED_MARKS))
+        if not settled and where(cells, _is_padded).any():
+            return None
+        try:
+            kind = pa.float64() if settled else pa.int64()
+            values = nulled(cells, nulls).cast(kind).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        is_exact = np.isfinite(values) if settled else abs(values) < 10**15
+        return np.require(values, requirements="W") if (is_exact | nulls).all() else None
+
+    def _by_shapes(self, cells: Cells, cite: Cite) -> Numbers:
         texts, codes = _shapes(cells)
         if typographic := TYPOGRAPHIC.keys() & set("".join(texts)):
             for character in typographic:
@@ -138,20 +181,24 @@ def _digits(mark: str) -> re.Pattern:
 _DIGITS = {mark: _digits(mark) for mark in ".,"}
 
 
-def _shapes(cells: pa.Array) -> tuple[list[str], Int[np.ndarray, " N"]]:
-    """The different shapes, and each cell's. Every digit becomes 9, but for a leading zero."""
-    _, offsets, content = cells.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
-    characters = np.frombuffer(content or b"", np.uint8)
+def _shapes(cells: Cells) -> tuple[list[str], Int[np.ndarray, " N"]]:
+    """The different shapes, and each cell's."""
+    different, codes = encoded(rewritten(cells, _as_nines))
+    return different.to_pylist(), codes
+
+
+def _as_nines(characters: Bytes, starts: Starts) -> Bytes:
+    """Every digit becomes 9, but for a leading zero."""
     digits = characters - np.uint8(ord("0"))
     is_digit = digits < 10
     follows_digit = np.append(False, is_digit)
     follows_digit[starts] = False
     is_replaced = is_digit & (follows_digit[:-1] | (digits > 0))
-    shaped = pa.py_buffer(characters + (9 - digits) * is_replaced)
-    shapes = pa.Array.from_buffers(TEXT, len(cells), [None, offsets, shaped], offset=cells.offset)
-    encoded = shapes.dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    return characters + (9 - digits) * is_replaced
+
+
+def _is_padded(characters: Bytes, starts: Starts) -> Mask:
+    return (ends(characters, starts)[0] == ord("0")) & (np.diff(starts) > 1)
 
 
 def _first(codes: Int[np.ndarray, " N"], chosen: list) -> Int[np.ndarray, " M"]:
@@ -162,7 +209,7 @@ def _first(codes: Int[np.ndarray, " N"], chosen: list) -> Int[np.ndarray, " M"]:
 
 
 def _converted(
-    cells: pa.Array, shapes: list[_Shape], codes: np.ndarray, mark: str
+    cells: Cells, shapes: list[_Shape], codes: np.ndarray, mark: str
 ) -> Real[np.ndarray, " N"]:
     """Whole numbers if all are written so and none is missing."""
     numbers = [shape for shape in shapes if shape.marks]
@@ -183,7 +230,7 @@ def _converted(
             values = cells.cast(pa.int64())
     if values is None:
         values = cells.cast(pa.float64())
-    found = values.to_numpy(zero_copy_only=False, writable=True)
+    found = np.require(values.to_numpy(), requirements="W")
     if has_affixes:
         found[np.array([shape.is_negative for shape in shapes])[codes]] *= -1
     return found

@@ -1,17 +1,15 @@
-"""The body of a table, as columns of text in Arrow's arrays."""
+"""The body of a table, as columns of text."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
-TEXT = pa.large_string()
+from seqppl.data.tables._arrays import TEXT, Cells, Mask, cells_of, is_filled
+
 Lines = dict[int, list[str]]
 """The cells of some rows, by the line on which each row starts."""
-Mask = Bool[np.ndarray, " N"]
 
 
 class Rows(NamedTuple):
@@ -21,7 +19,7 @@ class Rows(NamedTuple):
     held something beyond the last column.
     """
 
-    columns: list[pa.Array]
+    columns: list[Cells]
     lines: Int[np.ndarray, " N"]
     lengths: Int[np.ndarray, " N"]
     overflows: Mask
@@ -30,32 +28,41 @@ class Rows(NamedTuple):
     def of_lists(cls, rows: Lines, width: int) -> "Rows":
         cells = rows.values()
         return cls(
-            [pa.array([x[i] if i < len(x) else "" for x in cells], TEXT) for i in range(width)],
+            [cells_of(row[i] if i < len(row) else "" for row in cells) for i in range(width)],
             np.array(list(rows), int),
             np.array([len(row) for row in cells], int),
             np.array([any(row[width:]) for row in cells], bool),
         )
 
     @classmethod
-    def of_columns(cls, columns: list[pa.Array], lines: np.ndarray, width: int) -> "Rows":
+    def of_columns(cls, columns: list[Cells], lines: np.ndarray, width: int) -> "Rows":
         overflows = np.zeros(len(lines), bool)
         for column in columns[width:]:
             overflows |= is_filled(column)
-        absent = [pa.repeat(pa.scalar("", TEXT), len(lines)) for _ in range(len(columns), width)]
-        return cls(columns[:width] + absent, lines, np.full(len(lines), len(columns)), overflows)
+        absent = [cells_of([""] * len(lines)) for _ in range(len(columns), width)]
+        lengths = np.broadcast_to(len(columns), len(lines))
+        return cls(columns[:width] + absent, lines, lengths, overflows)
 
     def merged(self, other: "Rows") -> "Rows":
         """The rows of both, in the order of their lines."""
-        columns = [pa.concat_arrays(pair) for pair in zip(self.columns, other.columns, strict=True)]
+        pairs = zip(self.columns, other.columns, strict=True)
+        columns = [pa.chunked_array(upper.chunks + lower.chunks, TEXT) for upper, lower in pairs]
         both = Rows(columns, *map(np.append, self[1:], other[1:]))
+        if (np.diff(both.lines) > 0).all():
+            return both
         return both.take(np.argsort(both.lines, kind="stable"))
 
     def take(self, places: Int[np.ndarray, " M"]) -> "Rows":
-        columns = [column.take(places) for column in self.columns]
-        return Rows(columns, self.lines[places], self.lengths[places], self.overflows[places])
+        return self._at(places, [column.take(places) for column in self.columns])
 
-    def without(self, unwanted: Mask) -> "Rows":
-        return self.take(np.flatnonzero(~unwanted)) if unwanted.any() else self
+    def only(self, wanted: Mask) -> "Rows":
+        if wanted.all():
+            return self
+        mask = pa.array(wanted)
+        return self._at(wanted, [column.filter(mask) for column in self.columns])
+
+    def _at(self, index: np.ndarray, columns: list[Cells]) -> "Rows":
+        return Rows(columns, self.lines[index], self.lengths[index], self.overflows[index])
 
     def cells(self, place: Any) -> list[str]:
         return [column[int(place)].as_py() for column in self.columns]
@@ -64,18 +71,9 @@ class Rows(NamedTuple):
         """How many cells of each row hold something."""
         return sum(map(is_filled, self.columns), self.overflows.astype(int))
 
-
-def is_filled(cells: pa.Array) -> Mask:
-    return pc.binary_length(cells).to_numpy() > 0
-
-
-def matches(cells: pa.Array, pattern: str) -> Mask:
-    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
-
-
-def is_among(cells: pa.Array, choices: Iterable[str]) -> Mask:
-    return pc.is_in(cells, pa.array(list(choices), TEXT)).to_numpy(zero_copy_only=False)
-
-
-def nulled(cells: pa.Array, unwanted: Mask) -> pa.Array:
-    return pc.if_else(unwanted, pa.scalar(None, TEXT), cells) if unwanted.any() else cells
+    def blank(self) -> Mask:
+        found = ~self.overflows
+        for column in self.columns:
+            if found.any():
+                found &= ~is_filled(column)
+        return found

@@ -1,5 +1,6 @@
 """A file's cells under their names, which become numbers, times or text when they are asked for."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
@@ -11,15 +12,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqppl.data._frames import select
-from seqppl.data.tables._cells import CLOCK, MISSING, MISSING_NUMBERS, Kind, kind_of
+from seqppl.data.tables._arrays import (
+    TEXT,
+    Cells,
+    Mask,
+    cells_of,
+    chunks,
+    encoded,
+    holds,
+    is_among,
+    is_filled,
+    matches,
+    nulled,
+    sample,
+)
+from seqppl.data.tables._cells import CLOCK, MISSING, MISSING_NUMBERS, Kind, kind_of, plain
 from seqppl.data.tables._dates import as_times
 from seqppl.data.tables._formats import read_columns
 from seqppl.data.tables._numerals import Numbers
-from seqppl.data.tables._rows import TEXT, Mask, is_among, is_filled, matches, nulled
 from seqppl.data.tables._spelling import Spelling
 from seqppl.runtime._arguments import listing, warn
 
-_SAMPLE = 200
 _TRUTHS = {"true": 1, "false": 0}
 
 
@@ -63,15 +76,14 @@ class Table:
 
     def holds_clock(self, name: str) -> bool:
         """Whether it holds times of day without dates."""
-        is_dates = self.kind(name) is Kind.DATE
-        return is_dates and bool(matches(self._text_cells(name), f"^(?:{CLOCK})?$").all())
+        if self.kind(name) is not Kind.DATE:
+            return False
+        cells = _sample(self._text_cells(name))
+        return all(re.fullmatch(CLOCK, x) for x in cells if kind_of(x) is Kind.DATE)
 
     def text(self, name: str) -> pd.Series:
         """As written, but with plain spaces, and null only where the cell is empty."""
-        cells = self._text_cells(name)
-        if pc.any(pc.match_substring(cells, "\N{NO-BREAK SPACE}")).as_py():
-            cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
-        return self._as_text(cells, name)
+        return self._as_text(_plain_text(self._text_cells(name)), name)
 
     def ids(self, name: str) -> pd.Series:
         """`text`, with a warning if two ids may be one."""
@@ -103,12 +115,10 @@ class Table:
         if isinstance(typed := self._cells(name), pd.Series):
             return typed
         cells = self._text_cells(name)
-        different = cells.unique()
-        known = different.filter(~_is_missing(different))
-        if matches(known, r"^(0|-?[1-9]\d{0,14})$").all():
+        if _are_whole(sample(cells)) and _are_whole(encoded(cells)[0]):
             return self.numbers(name)
         # Among words, None is one: None, Mild, Severe.
-        return self.text(name).mask(is_among(cells, set(MISSING) - {"None"}))
+        return self._as_text(_plain_text(cells), name, is_among(cells, set(MISSING) - {"None"}))
 
     def times(self, name: str, clock: str | None = None) -> pd.Series:
         """Dates or numbers, null where missing. The column `clock` adds the time of day."""
@@ -120,11 +130,10 @@ class Table:
                 cells, self._text_cells(clock), pa.scalar(" ", TEXT)
             )
         elif not self._spelling.time_format and self.kind(name) is Kind.NUMBER:
-            is_localised = matches(cells, "[,']").any()
+            is_localised = holds(cells, b",'")
             if is_localised and not (found := self._numbers(name)).words.any():
                 return self._series(found.values, name)
-        text = self._as_text(nulled(cells, _is_missing(cells)), name)
-        return as_times(text, self._spelling)
+        return as_times(nulled(cells, _is_missing(cells)), self._file.lines, name, self._spelling)
 
     def column(self, name: str) -> pd.Series:
         """Numbers or dates if it holds nothing else, and otherwise symbols."""
@@ -165,20 +174,20 @@ class Table:
             )
         return numbers[0]
 
-    def _cells(self, name: str) -> pa.Array | pd.Series:
+    def _cells(self, name: str) -> Cells | pd.Series:
         cells = self._file.cells[self._places[name]]
         return cells.rename(name) if isinstance(cells, pd.Series) else cells
 
-    def _text_cells(self, name: str) -> pa.Array:
+    def _text_cells(self, name: str) -> Cells:
         if isinstance(cells := self._cells(name), pd.Series):
-            return pa.array(cells.astype("string").to_numpy(object, na_value=""), TEXT)
+            return cells_of(cells.astype("string").to_numpy(object, na_value=""))
         return cells
 
     def _series(self, values: object, name: str) -> pd.Series:
         return pd.Series(values, self._file.lines, name=name, copy=False)
 
-    def _as_text(self, cells: pa.Array, name: str) -> pd.Series:
-        text = nulled(cells, ~is_filled(cells.fill_null(""))).to_pandas()
+    def _as_text(self, cells: Cells, name: str, nulls: Mask | None = None) -> pd.Series:
+        text = nulled(cells, ~is_filled(cells) if nulls is None else nulls).to_pandas()
         return text.set_axis(self._file.lines).rename(name)
 
     def _numbers(self, name: str) -> Numbers:
@@ -204,15 +213,23 @@ def likeness(ids: pd.Series) -> pd.Series:
     return ids.astype(str).str.normalize("NFKC").str.casefold().str.rstrip(".")
 
 
-def _sample(cells: pa.Array) -> list[str]:
-    """Cells from all along the column, at no fixed stride that a pattern of gaps might share."""
-    places = np.random.default_rng(0).choice(len(cells), min(len(cells), _SAMPLE), replace=False)
-    return cells.take(np.sort(places)).to_pylist()
+def _sample(cells: Cells) -> list[str]:
+    return sample(cells).to_pylist()
 
 
-def _is_missing(cells: pa.Array) -> Mask:
+def _are_whole(cells: Cells) -> bool:
+    return bool((matches(cells, r"^(0|-?[1-9]\d{0,14})$") | _is_missing(cells)).all())
+
+
+def _is_missing(cells: Cells) -> Mask:
     """As among numbers and dates."""
-    is_short = pc.binary_length(cells).to_numpy() <= max(map(len, MISSING_NUMBERS))
-    if not is_short.any():
-        return is_short
-    return is_among(pc.ascii_lower(cells), MISSING_NUMBERS)
+    return is_among(cells, MISSING_NUMBERS, any_case=True)
+
+
+def _plain_text(cells: Cells) -> Cells:
+    if all(characters.max(initial=0) < 128 for characters, _ in chunks(cells)):
+        return cells
+    different, codes = encoded(cells)
+    texts = different.to_pylist()
+    tidied = list(map(plain, texts))
+    return cells if tidied == texts else cells_of(tidied).take(codes)

@@ -2,7 +2,6 @@
 
 import io
 import re
-import unicodedata
 import warnings
 from collections.abc import Collection
 from pathlib import Path
@@ -79,7 +78,7 @@ def _rows(book: CalamineWorkbook, name: str, spelling: Spelling) -> Lines:
 def _text(cell: Any, mark: str) -> str:
     """A cell that holds a number must read as that number, whatever text stands beside it."""
     if not isinstance(cell, float):
-        return unicodedata.normalize("NFC", str(cell)).strip()
+        return str(cell).strip()
     if cell.is_integer() and abs(cell) < 2**53:
         return str(int(cell))
     text = repr(cell)
