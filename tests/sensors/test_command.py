@@ -58,6 +58,23 @@ def test_the_header_is_found_below_titles_and_notes(tmp_path, above):
     assert stations(path).to_dict() == READINGS[:5].to_dict()
 
 
+def test_a_slip_in_a_stations_name_makes_no_new_station(tmp_path):
+    text = "t,site,air\n1,Mill,1\n1,Weir,2\n2,MILL.,3\n2,Weir,4\n3,Mill,5\n3,Weir,6\n"
+    (path := tmp_path / "file.csv").write_text(text)
+    with pytest.warns(UserWarning, match=r"'MILL.' in column 'site' is taken to be 'Mill'"):
+        assert stations(path).to_dict("list") == {"Mill": [1, 3, 5], "Weir": [2, 4, 6]}
+    path.write_text(text.replace("MILL.", "Mill").replace("Weir", "mill"))
+    assert list(stations(path)) == ["Mill", "mill"]
+
+
+def test_a_loggers_count_of_rows_is_no_station(tmp_path):
+    header = "TOA5,Field,CR6\nTIMESTAMP,RECORD,A,B\nTS,RN,Deg C,Deg C\n,,Avg,Avg\n"
+    rows = "2024-01-01 23:00:00,7,1.5,NAN\n2024-01-01 24:00:00,8,2.5,3\n"
+    (path := tmp_path / "file.dat").write_text(header + rows)
+    assert_array_equal(found := stations(path), [[1.5, float("nan")], [2.5, 3]])
+    assert found.index[-1] == pd.Timestamp("2024-01-02")
+
+
 def test_a_spreadsheets_numbers_for_dates_are_pointed_out(tmp_path):
     (path := tmp_path / "file.csv").write_text("t,a,b\n45303.75,1,2\n45304,3,4\n")
     with pytest.warns(UserWarning, match="45303.75, are read as plain numbers"):

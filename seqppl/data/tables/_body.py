@@ -22,7 +22,7 @@ from seqppl.data.tables._rows import Rows
 from seqppl.data.tables._spelling import Spelling
 from seqppl.runtime._arguments import counted, warn
 
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
 _SUMMARY = r"(?i)^(.* )?((sub)?totals?|sum|mean|average):?$"
 _SPREADSHEET_MARK = r"^#(N/?A|[A-Z/0]+[!?]|#+)$"
 
@@ -43,7 +43,7 @@ def steps_of(rows: Rows, header: Header, spelling: Spelling) -> tuple[Rows, int 
     totals = _totals(rows, header, lacking, notes)
     for unwanted, what in (totals, "totals"), (notes, "a note"):
         for place in np.flatnonzero(unwanted)[:1]:
-            others = f", as were {counted(unwanted.sum() - 1, 'more line')} like it"
+            others = f", with {counted(unwanted.sum() - 1, 'more line')} of the kind"
             warn(
                 f"Line {rows.lines[place]} holds {what} ({_label(rows, place)!r}), and was left "
                 f"out{others if unwanted.sum() > 1 else ''}."
@@ -101,6 +101,7 @@ def _lacking_key(rows: Rows, header: Header, set_off: Mask) -> Mask:
         return rows.filled() == 1
     # A title has a letter at one end, or a blank line or a header beside it.
     found = where(rows.columns[key], _is_empty_or_lettered) | set_off
+    found[-1:] = True
     if found.any():
         found[found.copy()] = ~matches(rows.columns[key].filter(found), VALUE)
     return found
@@ -162,7 +163,7 @@ def _require_one_table(rows: Rows, header: Header, strays: Mask, set_off: Mask) 
 
 
 def _totals(rows: Rows, header: Header, lacking: Mask, notes: Mask) -> Mask:
-    """Rows that are labelled as totals and have no time, and a last row with such a label."""
+    """Rows that are labelled as totals and have no time, and last rows whose label is no id."""
     found = np.zeros(len(rows.lines), bool)
     if (key := _key(header)) is None or len(header.names) == 1 or not len(found):
         return found
@@ -171,9 +172,11 @@ def _totals(rows: Rows, header: Header, lacking: Mask, notes: Mask) -> Mask:
         labels = some.columns if header.kinds[key] is Kind.DATE else [some.columns[key]]
         is_labelled = np.any([matches(column, _SUMMARY) for column in labels], axis=0)
         found[lacking] = is_labelled & (some.filled() > 1)
-    last = len(found) - 1 - notes.sum()
-    if _TOTAL.fullmatch(label := _label(rows, last)):
-        found[last] |= sum(is_among(column, [label]).sum() for column in rows.columns) == 1
+    for place in reversed(range(len(found) - notes.sum())):
+        label = _label(rows, place)
+        if not _TOTAL.fullmatch(label) or sum(is_among(x, [label]).sum() for x in rows.columns) > 1:
+            break
+        found[place] = True
     return found & ~notes
 
 

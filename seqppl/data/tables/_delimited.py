@@ -123,7 +123,7 @@ def _splits_numbers(dialect: _Dialect) -> bool:
 
 def _spaced(start: str, wanted: Collection[str], delimited: _Dialect) -> _Dialect:
     """Spaces part the columns only if that finds more of the wanted names, or a table."""
-    if " " not in start:
+    if " " not in start and "\t\t" not in start:
         return delimited
 
     def merit(dialect: _Dialect) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import pairwise, zip_longest
 
-from seqppl.data.tables._cells import UNIT, Kind, kind_of
+from seqppl.data.tables._cells import NUMBER, UNIT, Kind, kind_of
 from seqppl.data.tables._rows import Lines
 
 _MOST_ROWS = 1000
@@ -39,6 +39,11 @@ class Head:
     def is_comment(self, line: int) -> bool:
         return self.rows[line][0].startswith("#") and self.kinds[line][0] is not Kind.MISSING
 
+    def _is_remark(self, line: int) -> bool:
+        """A comment that cannot be a header whose first name is such as # or #id."""
+        first, *others = self.rows[line]
+        return self.is_comment(line) and not (others and re.fullmatch(r"#\w*", first))
+
     def is_worded(self, line: int) -> bool:
         """Whether all that it holds is words."""
         pairs = zip(self.rows[line], self.kinds[line], strict=True)
@@ -69,7 +74,7 @@ class Head:
 
     def header_lines(self) -> list[int]:
         """The line that names the columns. There are two if nothing tells which of them does."""
-        lines = [n for n in self.rows if not self.is_comment(n)] or list(self.rows)
+        lines = [n for n in self.rows if not self._is_remark(n)] or list(self.rows)
         widths = Counter(map(self.width, self.steps or lines))
         usual = widths.most_common(1)[0][0]
         wide = [n for n in self.rows if self.width(n) >= min(usual, 2)]
@@ -96,7 +101,7 @@ class Head:
                 self.is_worded(line) and not self.recurs(line),
                 min(self.width(line), usual),
                 not any(row[length:]),
-                not self.is_comment(line),
+                not self._is_remark(line),
                 any(_TIME_NAME.search(row[i]) for i in dates if i < len(row)),
                 len(set(names)) == len(names),
             )
@@ -119,7 +124,7 @@ class Head:
     def _among_equals(self, lines: list[int]) -> list[int]:
         while len(lines) > 1 and any(map(UNIT.fullmatch, self.rows[lines[-1]])):
             lines = lines[:-1]
-        *others, last = lines
+        *others, last = [n for n in lines if not self.is_comment(n)] or lines
         if (
             last - 1 not in others
             or self.is_comment(last)
@@ -138,11 +143,14 @@ class Head:
         row, kinds = self.rows[line], self.kinds[line]
         if not self._values(line) or (not row[0] and all(map(str.isdigit, row[1:]))):
             return False
+        following = next((n for n in self.steps if n > line), None)
+        if following and _has_unit(row) and not _has_unit(self.rows[following]):
+            return False  # Depths such as 10cm name columns.
         if Kind.WORD not in kinds:
             return len(row) == 1 or row != list(map(str, range(len(row))))
         values = [cell for cell, kind in zip(row, kinds, strict=True) if kind.is_value]
-        later = [self.kinds[n] for n in self.steps if n > line]
-        return later[:1] == [kinds] and not all(map(str.isdigit, values))
+        is_like_next = following is not None and self.kinds[following] == kinds
+        return is_like_next and not all(map(str.isdigit, values))
 
     def _values(self, line: int) -> int:
         return self.kinds[line].count(Kind.NUMBER) + self.kinds[line].count(Kind.DATE)
@@ -158,7 +166,7 @@ class Head:
         first = next(runs, first)
         worded = [n for n in self.rows if self.is_worded(n) and not self.is_comment(n)]
         full = sum(self.width(n) >= self.width(first) for n in worded)
-        is_plain = Kind.DATE in usual or self._values(first) > 1
+        is_plain = Kind.DATE in usual or (self._values(first) > 1 and len(self._valued) > 1)
         if full <= len(self._valued) or (is_plain and full <= _MOST_HEADER_ROWS):
             return first
         return None  # These are words, of which a few happen to be numbers.
@@ -171,6 +179,10 @@ class Head:
         same_id = self.rows[line][0] == self.rows[following][0]
         is_next = not any(n in self.rows for n in range(line + 1, following))
         return alike and is_next and (upper[0].is_value or self._values(line) > 1 or same_id)
+
+
+def _has_unit(row: list[str]) -> bool:
+    return any(parts["unit"] for parts in map(NUMBER.fullmatch, row) if parts)
 
 
 def folded(name: str) -> str:

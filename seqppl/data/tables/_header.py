@@ -9,6 +9,7 @@ from typing import NamedTuple
 from seqppl.data.tables._cells import DASHES, UNIT, Kind, plain
 from seqppl.data.tables._head import Head, folded
 from seqppl.data.tables._spelling import Spelling
+from seqppl.runtime._arguments import warn
 
 INDEX = "index"
 """The name by which a first column that has none can be asked for."""
@@ -46,6 +47,8 @@ def read_header(
             break
         below.append(lower)
     end = max([line, *below])
+    below = [n for n in below if not _is_rule(head.rows[n])]
+    _warn_unless_plainly_header(head, below, kinds)
     names = as_wanted(_names(head, line, below, row_names), wanted)
     rows = [_padded(row, width, "") for n, row in head.rows.items() if n <= end]
     return Header(names, kinds, line, end, rows)
@@ -62,7 +65,8 @@ def _line(head: Head, spelling: Spelling) -> int:
             f"or line {other}. To choose one, name a column of it with {spelling.columns_option}."
         )
     if head.is_data(line) and not head.named(line):
-        first = next(filter(None, head.rows[line]))
+        cells = zip(head.rows[line], head.kinds[line], strict=True)
+        first = next(cell for cell, kind in cells if kind.is_value)
         raise ValueError(f"Line {line} holds {first}, not a name. Add a header above it.")
     return line
 
@@ -73,13 +77,27 @@ def _padded(items: list, width: int, filler: object) -> list:
 
 def _is_stacked(head: Head, line: int) -> bool:
     """Whether pandas may have written the index's name below this line."""
-    return not head.rows[line][0] or (line - 1 in head.rows and head.width(line - 1) > 1)
+    is_below_level = line - 1 in head.rows and head.width(line - 1) == head.width(line)
+    return not head.rows[line][0] or is_below_level
+
+
+def _is_rule(row: list[str]) -> bool:
+    return all(_RULE.fullmatch(cell) for cell in row if cell)
+
+
+def _warn_unless_plainly_header(head: Head, below: list[int], kinds: list[Kind]) -> None:
+    """Words above numbers may be a faulty step, unless they are units or lack a date or an id."""
+    rows = [head.rows[line] for line in below]
+    if Kind.DATE in kinds or any(not all(row) or any(map(UNIT.fullmatch, row)) for row in rows):
+        return
+    for line in below[:1]:
+        warn(f"Line {line} holds {rows[0][-1]!r} above numbers, and was skipped as units.")
 
 
 def _continues_header(head: Head, line: int, kinds: list[Kind], is_stacked: bool) -> bool:
     """Whether a row holds units, tickers or the like, and cannot be a step that lacks values."""
     filled = list(filter(None, head.rows[line]))
-    if all(_RULE.fullmatch(cell) for cell in filled) and head.steps:
+    if _is_rule(head.rows[line]) and (head.steps or len(kinds) > 1):
         return True
     cells = list(zip(head.rows[line], head.kinds[line], kinds, strict=False))
     if not head.steps or any(own.is_value and usual.is_value for _, own, usual in cells):
@@ -90,9 +108,8 @@ def _continues_header(head: Head, line: int, kinds: list[Kind], is_stacked: bool
     if any(map(_FAULTY_NUMBER.fullmatch, words)) or head.recurs(line):
         return False
     if len(kinds) > 1 and not any(head.rows[line][1:]):
-        return is_stacked and head.is_worded(line)
-    lacks_date = Kind.DATE in kinds
-    return len(words) > 1 or any(lacks_date or UNIT.fullmatch(word) for word in words)
+        return head.is_worded(line) and (is_stacked or bool(UNIT.fullmatch(filled[0])))
+    return len(words) > 1 or any(Kind.DATE in kinds or UNIT.fullmatch(word) for word in words)
 
 
 def _dashes_are_units(head: Head, line: int, kinds: list[Kind]) -> bool:
@@ -118,7 +135,8 @@ def _names(head: Head, line: int, below: list[int], row_names: bool) -> list[str
         count = len(index_names)
         is_leading = levels[lower][:count] == index_names and head.is_worded(lower)
         names_index = count == 1 or not any(names[1:count])
-        if is_leading and names_index and count < len(names):
+        is_unit = any(map(UNIT.fullmatch, index_names))
+        if is_leading and names_index and count < len(names) and not is_unit:
             names[:count] = levels.pop(lower)[:count]
     upper = line - 1
     if upper in head.rows and not head.is_comment(upper) and not row_names:

@@ -69,6 +69,8 @@ def read_table(
             found[name] = table.text(name) if name in roles["text"] else table.column(name)
     frame = _with_index_named(pd.DataFrame(found, copy=False))
     if time is None and not any(dtype.kind == "M" for dtype in frame.dtypes):
+        if time_format:
+            raise ValueError("No column was found for time_format. Name it with time=.")
         table.warn_of_blank_lines()
     return frame.reset_index(drop=True)
 

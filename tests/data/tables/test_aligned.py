@@ -58,6 +58,11 @@ def test_a_date_and_its_hour_may_be_two_columns(read):
     assert found["hour"].tolist() == ["09:00", "10:00"] and found["y"].tolist() == [1, 22]
 
 
+def test_tabs_may_line_columns_up(read):
+    found = read("t\t\tx\t\ty\n1\t\t5.5\t6\n2\t7\t\t8\n")
+    assert found.to_dict("list") == {"t": [1, 2], "x": [5.5, 7], "y": [6, 8]}
+
+
 def test_numpy_writes_its_header_as_a_comment(read, tmp_path):
     np.savetxt(path := tmp_path / "saved.txt", [[1, -2.5], [3, 4]], header="x y")
     assert read(path.read_text()).to_dict("list") == {"x": [1, 3], "y": [-2.5, 4]}

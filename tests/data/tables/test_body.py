@@ -4,6 +4,8 @@ import csv
 import io
 import random
 
+import numpy as np
+import pandas as pd
 import pytest
 
 STEPS = [f"2024-01-{1 + i % 28:02},{i}.5,{i}\n" for i in range(1200)]
@@ -53,6 +55,7 @@ def test_joined_files_repeat_titles_and_units(read):
     [
         ("Total,9,9\n", "totals"),
         ("Mean,9,9\nSum,9,9\n", "totals"),
+        ("(3 rows)\n", "a note"),
         ("Source: a gauge\n", "a note"),
         ("\nCopyright 2024, the makers, of it, all\n", "a note"),
     ],
@@ -61,6 +64,28 @@ def test_totals_and_notes_are_left_out(read, steps, below, what):
     line = len(steps) + 2 + below.startswith("\n")
     with pytest.warns(UserWarning, match=f"Line {line} holds {what}"):
         assert read(HEADER + "".join(steps) + below)["y"].tolist() == list(range(len(steps)))
+
+
+def test_totals_below_ids_are_left_out_unless_they_are_an_id(read):
+    with pytest.warns(UserWarning, match="Line 4 holds totals"):
+        assert read("id,y\na,1\nb,2\nTotal,3\nMean,1.5\n")["y"].tolist() == [1, 2]
+    assert len(read("id,y\nTotal,1\nShell,2\nTotal,3\n")) == 3
+
+
+def test_a_long_file_is_the_same_in_every_chunk(read):
+    """Arrow parses a megabyte at a time, and the odd rows here come after the first."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"t": pd.date_range("2024-01-13", periods=40_000, freq="min")})
+    frame["id"] = rng.choice(["São", "007", "a;b"], len(frame))
+    frame["y"] = rng.normal(0, 1000, len(frame)).round(2)
+    frame.loc[rng.random(len(frame)) < 0.1, "y"] = np.nan
+    frame.loc[39_000, "y"] = -1234.5
+    for layout in None, "%d.%m.%Y %H:%M":
+        text = frame.to_csv(sep=";", decimal=",", na_rep="-", index=False, date_format=layout)
+        text = text.replace("-1234,5\n", " (1.234,5)\n# checked\n\nt;id;y\n")
+        pd.testing.assert_frame_equal(read(text), frame, check_dtype=False)
+        with pytest.raises(ValueError, match="Line 40005 has 4 cells"):
+            read(text + "2024-03-01;a;1;2\n")
 
 
 def test_tokens_are_not_taken_for_comments_or_totals(read):

@@ -24,6 +24,7 @@ HEADERS = {
     "a small table of notes": "lat,lon,height,zone\n52.5,13.4,38,GMT\n\nDate,Close,Volume\n",
     "comments": "# made by hand, on Monday, in haste\nDate,Close,Volume\n# checked, twice\n",
     "NumPy": "# Date,Close,Volume\n",
+    "a zone below the date": "Date,Close,Volume\nUTC,,\n",
     "a rule": "Date,Close,Volume\n----,-----,------\n",
 }
 
@@ -80,7 +81,20 @@ def test_a_first_step_with_a_fault_is_not_dropped(read, fault):
         assert len(read(f"x,y\n{fault}\n1,2\n3,4\n5,6\n", columns=["x", "y"])) == 4
 
 
+def test_words_that_may_be_a_step_are_not_skipped_in_silence(read):
+    with pytest.warns(UserWarning, match="Line 2 holds 'bad' above numbers"):
+        assert read("x,y\nlow,bad\n1,2\n3,4\n", columns="y")["y"].tolist() == [2, 4]
+    assert read("x,y\nA,B\nC,D\n1,2\n")["y"].tolist() == ["B", "D", "2"]
+
+
+def test_a_name_may_begin_as_a_comment_does(read):
+    assert list(read("#,x,y\n,m,s\n1,2,3\n2,4,5\n")) == ["#", "x", "y"]
+    assert read("#tag,word\nN,cat\nV,sat\n", columns="#tag")["#tag"].tolist() == ["N", "V"]
+    assert len(read("#tag,word\nN,cat\nV,sat\n")) == 2
+
+
 def test_numbers_may_name_columns(read):
+    assert list(read("10cm,20cm\n1.5,2.5\n1.6,2.6\n")) == ["10cm", "20cm"]
     assert list(read("Sales\nshop,2020,2021\na,1,2\nb,3,4\n")) == ["shop", "2020", "2021"]
     assert list(read(pd.DataFrame([[1.5, 2], [3, 4]]).to_csv())) == ["0", "1"]
     assert list(read(pd.DataFrame([[1.5, 2], [3, 4]]).to_csv(index=False))) == ["0", "1"]

@@ -1,9 +1,16 @@
 """Numbers, missing marks and dates, as they are spelled."""
 
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+
+from seqppl.data._times import read_times
+from seqppl.data.tables._arrays import cells_of
+from seqppl.data.tables._numerals import Numerals
+from seqppl.data.tables._spelling import Spelling
 
 nan = np.nan
 
@@ -75,6 +82,29 @@ def test_ambiguous_columns_are_refused(column, cells, message):
 def test_a_cell_that_is_no_number_is_pointed_out(column, cell):
     with pytest.warns(UserWarning, match="row 4, is not a number"):
         assert column(["1", "2", cell]).tolist() == ["1", "2", cell]
+
+
+def test_plain_columns_skip_the_rules_and_get_the_same_values():
+    rng, taken = random.Random(0), 0
+    pieces = [*"0012399.,--+eEx ", "NA", "nan", "inf", "9" * 16]
+    for _ in range(400):
+        odd = "".join(rng.choices(pieces, k=rng.randint(0, 4))).strip()
+        usual = rng.choice([["1.5", "-2"], ["1,5", "-"], ["12", "-3"], ["1.234", "."], ["7", ""]])
+        cells = cells_of(usual * 150 + [odd])  # The sample may miss the odd cell.
+        numerals = Numerals(Spelling(decimal=rng.choice([None, None, ".", ","])), ";")
+        if (values := numerals._plain(cells)) is not None:
+            found, taken = numerals._by_shapes(cells, str), taken + 1
+            assert not found.words.any() and not found.are_codes, odd
+            assert_array_equal(values, found.values, odd, strict=True)
+    assert taken > 50
+
+
+@pytest.mark.parametrize(
+    "layout", ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S.%f", "%Y-%m-%d %H:%M+01:00", "%b %d, %Y %H:%M:%S"]
+)
+def test_dates_are_those_that_a_frame_would_give(column, layout):
+    cells = pd.Series(pd.date_range("2024-01-30", periods=9, freq="1501min").strftime(layout))
+    assert column(cells).tolist() == read_times(cells).tolist()
 
 
 def test_dates(column):
