@@ -69,7 +69,10 @@ PICTURES = {
     "selection": (lambda: selection().plot(), [INPUT]),
     "graph": (lambda: Graph([(0, 1, *STATES)]).plot(), STATES),
     "forecast": (forecast, [*STATES, CHANNEL, TIME]),
-    "residuals": (lambda: _adequacy.residuals(None, STATES, np.eye(2), np.eye(2)), STATES),
+    "residuals": (
+        lambda: _adequacy.residuals(None, STATES, np.eye(2), np.eye(2), np.ones(2)),
+        STATES,
+    ),
     "predictive": (lambda: _adequacy.predictive(None, CHANNEL, np.eye(2), np.eye(2)), [CHANNEL]),
     "comparison": (lambda: _adequacy.criteria(None, "model", STATES, {"AIC": np.ones(2)}), STATES),
     "emissions": (lambda: sp.checks.emission_fit(MODEL, DATA).plot(), [*STATES, CHANNEL]),

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
 from seqppl.checks._angles import circular_ranks
@@ -88,7 +88,8 @@ def residuals(
     def draw(axes: Any) -> Any:
         from seqppl.drawing import _adequacy
 
-        return _adequacy.residuals(axes, names, table.to_numpy(), correlations)
+        pairs = _fewest_pairs(table.notna().to_numpy(), data.layout, lags)
+        return _adequacy.residuals(axes, names, table.to_numpy(), correlations, pairs)
 
     return Residuals(data._step_frame(dict(table.items())), draw, pd.DataFrame(summary))
 
@@ -179,6 +180,18 @@ def value_channels(emission: Any, data: Sequences) -> dict[Hashable, int]:
     """Each channel's place among the emission's, by name, without those that only qualify one."""
     columns, auxiliary = data_columns(emission, data), emission.auxiliary_channels()
     return {data.channel_names()[x]: d for d, x in enumerate(columns) if d not in auxiliary}
+
+
+def _fewest_pairs(
+    seen: Bool[np.ndarray, "N D"], layout: Layout, lags: int
+) -> Int[np.ndarray, " L"]:
+    """Each lag's pairs of observed steps, in the channel that has fewest but some. It may be 0."""
+    fewest = np.zeros(lags, int)
+    for lag in range(1, lags + 1):
+        later = np.flatnonzero(layout.step >= lag)
+        pairs = (seen[later] & seen[later - lag]).sum(0)
+        fewest[lag - 1] = pairs[pairs > 0].min(initial=pairs.max())
+    return fewest
 
 
 def autocorrelation(scores: Float[np.ndarray, "N D"], layout: Layout, lag: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
@@ -13,6 +13,8 @@ from seqppl.drawing._figures import new_figure
 from seqppl.drawing._regimes import colour, legend, literal, or_new
 
 _MOST_POINTS = 1500
+_MOST_CHANNELS = 6
+_COURSE = 150  # The steps over which simulated lines can still be told apart.
 
 
 def criteria(
@@ -34,8 +36,14 @@ def residuals(
     names: Sequence[Any],
     scores: Float[np.ndarray, "N D"],
     correlations: Float[np.ndarray, "L D"],
+    pairs: Int[np.ndarray, " L"],
 ) -> np.ndarray:
+    """Short sequences have few `pairs` of steps at the later lags, where the band so widens."""
     quantiles, lagged = _pair(axes, [1, 1])
+    if len(names) > _MOST_CHANNELS:
+        title = f"the first {_MOST_CHANNELS} of {len(names):,} channels"
+        quantiles.set_title(title, loc="left", size="medium")
+        names, scores = names[:_MOST_CHANNELS], scores[:, :_MOST_CHANNELS]
     lags, width = np.arange(1, len(correlations) + 1), 0.8 / len(names)
     lines = {}
     for d, name in enumerate(names):
@@ -48,8 +56,10 @@ def residuals(
     quantiles.axline((0, 0), slope=1, color="0.4", ls="--", lw=1)
     quantiles.set(xlabel="normal quantile", ylabel="pseudo-residual")
     legend(quantiles, lines)
-    bound = 1.96 / np.sqrt(max(np.isfinite(scores).sum(0).min(), 1))
-    lagged.axhspan(-bound, bound, color="0.9", zorder=0, label="95% band for independence")
+    bound = np.minimum(1.96 / np.sqrt(np.where(pairs > 0, pairs, np.nan)), 1).repeat(2)
+    sides = (lags[:, None] + [-0.5, 0.5]).ravel()
+    style = {"color": "0.9", "zorder": 0, "label": "95% band for independence"}
+    lagged.fill_between(sides, -bound, bound, **style)
     lagged.axhline(0, color="0.4", lw=0.8)
     lagged.set(xlabel="lag", ylabel="autocorrelation")
     lagged.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -76,13 +86,13 @@ def predictive(
     spread.plot(quantiles[:, 0], levels, color="0.1", lw=2)
     spread.set(xlabel=literal(name), ylabel="share of steps at or below")
     style = "." if is_angle else "-"
-    for i, line in enumerate(first[1:5, :300]):
+    for i, line in enumerate(first[1:4, :_COURSE]):
         course.plot(
             line, style, color=colour(0), alpha=0.45, lw=0.8, label="_" * bool(i) + "simulated"
         )
-    course.plot(first[0, :300], style, color="0.1", lw=1.4, label="observed")
+    course.plot(first[0, :_COURSE], style, color="0.1", lw=1.4, label="observed")
     course.set(xlabel="step", ylabel=literal(name))
-    course.legend(loc="upper right")
+    course.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
     return np.array([spread, course])
 
 

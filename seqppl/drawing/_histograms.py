@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
-from seqppl.drawing._regimes import colour, literal, or_new
+from seqppl.drawing._regimes import MOST_NAMED, colour, literal, or_new
 
 _FEW = 8
+_LETTERS_ACROSS = 60
 _TALLEST = 2.5  # A bar of zeros is cut off at so many times the height of any other.
 
 
@@ -30,14 +32,19 @@ def histogram(
     few = len(middles) <= _FEW and not bins.logarithmic
     _bars(ax, edges, rest[0], label="observed")
     for k, state in enumerate(states):
-        label = f"state {literal(state)}"
+        label = f"state {literal(state)}" if len(states) <= MOST_NAMED else None
         ax.plot(middles, rest[2 + k], "o" if few else "-", color=colour(k), label=label)
     ax.plot(middles, rest[1], "_" if few else "--", color="0.1", ms=24, lw=1, label="all states")
     if bins.logarithmic:
         ax.set_xscale("log")
         _round_ticks(ax, edges)
     elif symbols or few:
-        ax.set_xticks(middles, map(literal, symbols or (f"{x:g}" for x in middles)))
+        names = [literal(x) for x in symbols or (f"{x:g}" for x in middles)]
+        ax.set_xticks(middles, names)
+        if len(names) * (max(map(len, names)) + 1) > _LETTERS_ACROSS:
+            ax.tick_params("x", labelrotation=90, labelsize="small")
+    elif (edges % 1 == 0.5).all():  # The bins are around whole numbers.
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if bins.zeros:
         _zeros(ax, bins, counts)
     notes = " (log scale)" * bins.logarithmic + " (the end bars hold all beyond)" * bins.clipped

@@ -16,7 +16,11 @@ from seqppl.drawing._figures import new_figure
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1.05)}
 """Where a legend covers no data."""
 MOST_CHANNELS = 4
+MOST_NAMED = 12  # A legend of more names would cover the plot.
+_WHOLE_TICKS: dict[str, Any] = {"integer": True, "min_n_ticks": 1, "steps": [1, 2, 5, 10]}
 _MOST_POINTS = 4000
+_MOST_BINS = 800  # A narrower cell of colour could fall between two pixels.
+_MOST_MARKS = 50_000  # A longer line, or more cells than this, are drawn in bins of steps.
 
 
 def colour(index: int) -> Any:
@@ -52,7 +56,7 @@ def probabilities(
     """With `smooth` they are at instants, and are joined by lines."""
     ax = or_new(ax, (10, 2.5))
     # Past a few steps per pixel, draw their means.
-    starts = np.arange(0, len(times), len(times) // _MOST_POINTS + 1)
+    starts = _bins(len(times), _MOST_POINTS)
     means = np.add.reduceat(marginals, starts) / np.diff(starts, append=len(times))[:, None]
     cuts = edges(times)[np.append(starts, len(times))]
     colours = [colour(k) for k in range(len(states))]
@@ -60,7 +64,7 @@ def probabilities(
         cuts = np.append(times[starts], times[-1])
     step = None if smooth else "post"
     bands = ax.stackplot(cuts, np.vstack([means, means[-1:]]).T, colors=colours, step=step, lw=0)
-    if len(states) <= 12:
+    if len(states) <= MOST_NAMED:
         legend(ax, dict(zip(bands[::-1], states[::-1], strict=True)), title="state", **BESIDE)
     ax.set(xlim=(cuts[0], cuts[-1]), ylim=(0, 1), ylabel="probability")
     return ax
@@ -85,7 +89,10 @@ def panels(
         if name in angles:
             ax.plot(times, values, ".", color="0.2", ms=4 if len(times) < 500 else 2)
         elif values.dtype.kind == "f":
-            ax.plot(times, values, ".-" if len(times) < 500 else "-", color="0.2", lw=0.8, ms=4)
+            style = ".-" if len(times) < 500 else "-"
+            ax.plot(*_envelope(times, values), style, color="0.2", lw=0.8, ms=4)
+            if (np.nan_to_num(values) == np.nan_to_num(values).round()).all():
+                ax.yaxis.set_major_locator(MaxNLocator("auto", **_WHOLE_TICKS))
             alone = (
                 np.isfinite(values) & np.isnan(np.roll(values, 1)) & np.isnan(np.roll(values, -1))
             )
@@ -106,15 +113,42 @@ def panels(
     return axes
 
 
+def _envelope(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A line through the least and the greatest value of each bin looks the same as the whole."""
+    if len(times) <= _MOST_MARKS:
+        return times, values
+    starts = _bins(len(times), _MOST_POINTS)
+    ends = np.append(starts[1:], len(times)) - 1
+    extremes = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    return times[np.column_stack([starts, ends]).ravel()], np.column_stack(extremes).ravel()
+
+
+def _bins(steps: int, most: int) -> Int[np.ndarray, " n"]:
+    """The first step of each."""
+    return np.arange(0, steps, steps // most + 1)
+
+
+def _runs(
+    codes: Int[np.ndarray, " T"], count: int
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, "count n"]]:
+    """The first step of each run, or of each bin if runs are too many, and its steps by code."""
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    if len(starts) * count > _MOST_MARKS:
+        starts = _bins(len(codes), _MOST_BINS)
+    column = starts.searchsorted(np.arange(len(codes)), "right") - 1
+    steps = np.bincount(column * count + codes, minlength=count * len(starts))
+    return starts, steps.reshape(-1, count).T
+
+
 def shade(ax: Axes, times: np.ndarray, path: Int[np.ndarray, " T"], states: int) -> None:
     """Each step's state as its background."""
-    starts = np.flatnonzero(np.diff(path, prepend=-1))
+    starts, steps = _runs(path, states)
     palette, limits = ListedColormap([colour(k) for k in range(states)]), ax.get_ylim()
     cuts = edges(times)[np.append(starts, len(times))]
     ax.pcolormesh(
         cuts,
         limits,
-        path[starts][None],
+        steps.argmax(0)[None],
         cmap=palette,
         vmin=-0.5,
         vmax=states - 0.5,
@@ -132,9 +166,9 @@ def actions(
     colours: Sequence[int],
 ) -> None:
     """One row per action, filled where it is taken."""
-    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    starts, steps = _runs(codes, len(names))
     cuts, rows = edges(times)[np.append(starts, len(times))], np.arange(len(names))
-    cells = np.ma.masked_where(codes[starts] != rows[:, None], np.tile(rows[:, None], len(starts)))
+    cells = np.ma.masked_where(steps == 0, np.tile(rows[:, None], len(starts)))
     palette = ListedColormap([colour(index) for index in colours])
     ax.pcolormesh(
         cuts,
@@ -150,7 +184,9 @@ def actions(
 
 
 def alarms(axes: Sequence[Axes], times: np.ndarray, steps: Int[np.ndarray, " n"]) -> None:
-    """Lines through every panel."""
+    """Lines through every panel. Of very many, those that would overlap are drawn once."""
+    if len(steps) > _MOST_POINTS:
+        steps = steps[np.unique(steps * _MOST_POINTS // len(times), return_index=True)[1]]
     for ax in axes:
         ax.vlines(
             times[steps], 0, 1, transform=ax.get_xaxis_transform(), color="black", ls="--", lw=1
