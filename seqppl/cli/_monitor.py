@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+import seqppl
 from seqppl import datasets, learners
 from seqppl.cli._options import _spelling
 from seqppl.cli._results import listed, prepare, save_figure, save_table
@@ -57,7 +58,7 @@ def add_flags(monitor: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="DIR",
-        help="write readings.csv, faults.csv and monitor.png here",
+        help="write readings.csv, faults.csv, monitor.png and report.html here",
     )
 
 
@@ -71,7 +72,9 @@ def run(options: argparse.Namespace) -> None:
         history = frame[frame.index <= _moment(options.until, frame.index)]
     else:
         history = frame.iloc[: len(frame) // 2] if options.file else frame
-    prepare(options.out, ["readings.csv", "faults.csv"], options.file, options.history)
+    prepare(
+        options.out, ["readings.csv", "faults.csv", "report.html"], options.file, options.history
+    )
     settings = {name: getattr(options, name) for name in ("early", "late", "lifetime", "lags")}
     name = LEARNERS[options.learner]
     settings |= {"learner": name and getattr(learners, name)(), "neighbours": options.neighbours}
@@ -98,7 +101,9 @@ def run(options: argparse.Namespace) -> None:
         save_table(readings, options.out / "readings.csv")
         save_table(faults, options.out / "faults.csv")
         save_figure(report.plot, options.out / "monitor.png")
-        print(f"\nWrote readings.csv, faults.csv and monitor.png in {options.out}")
+        title = options.file.name if options.file else None
+        seqppl.report(report, title=title).save(options.out / "report.html")
+        print(f"\nWrote readings.csv, faults.csv, monitor.png and report.html in {options.out}")
 
 
 def _moment(text: str, times: pd.Index) -> Any:

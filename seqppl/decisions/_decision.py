@@ -133,7 +133,7 @@ def decide(posterior: Any, loss: Loss) -> "Decision":
     require_posterior(posterior)
     require_loss(loss)
     decision = loss._in_time(posterior._data)._decide(posterior._in_time())
-    decision._posterior = posterior
+    decision._posterior, decision._loss = posterior, loss
     return decision
 
 
@@ -156,6 +156,8 @@ class Decision(ABC):
     `exact` is false where the action came from a search, and so may not be the very best.
     `standard_error` is that of `expected_cost`: 0 unless it was estimated from samples.
     """
+
+    _loss: Loss | None = None  # An `Alarm`'s decision has none.
 
     def __init__(self, posterior: Posterior, costs: Float[np.ndarray, " S"], exact: bool) -> None:
         self._posterior = posterior

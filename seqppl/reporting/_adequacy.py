@@ -8,9 +8,9 @@ import numpy as np
 from seqppl import checks
 from seqppl.checks._observations import value_channels
 from seqppl.data._sequences import Sequences
-from seqppl.emissions import Emission, Observed
+from seqppl.emissions import Observed
 from seqppl.emissions._reading import read_once
-from seqppl.reporting._implied import why_no_dynamics
+from seqppl.reporting._implied import MOST_CHAIN_STATES, why_no_dynamics
 from seqppl.reporting._page import Block, Heading, Omission, Verdict
 from seqppl.reporting._pictures import picture
 from seqppl.reporting._subject import DRAWS, Subject
@@ -18,16 +18,16 @@ from seqppl.reporting._tables import table
 from seqppl.reporting._words import in_words
 
 _MOST_CHANNELS, _MOST_SYMBOLS, _MOST_STATES = 4, 60, 12
-_MOST_CHAIN_STATES = 1000
 _FEWEST_SEQUENCES = 10  # For a prevalence.
 _SIMULATIONS = 200
-_EXTREME = 0.005  # A statistic fails if no more than this share of the simulations lie beyond it.
+_MOST_SIMULATED = 400  # Channels, summed over the checks of one kind.
+_TRANSITIONS_PER_CHANNEL = 40  # So many transitions count as one channel.
 
 
 def adequacy(subject: Subject) -> Iterator[Block]:
     checks_of_fit = "the checks against the observations"
     if subject.is_tagger:
-        yield Omission(checks_of_fit, "They need a model of the observations, and this is none.")
+        yield Omission(checks_of_fit, "The model is of the labels, and not of the observations.")
         return
     if not subject.has_parts:
         yield Omission(checks_of_fit, "They need an emission, and this model writes its own chain.")
@@ -49,18 +49,21 @@ def adequacy(subject: Subject) -> Iterator[Block]:
     if isinstance(emission, Observed):
         reason = "The states themselves are observed, so there is no emission to check."
         yield Omission("the residuals, histograms and simulations", reason)
-    elif not all(_can_sample(part) for part, *_ in emission.independent_parts()):
-        reason = "They draw observations, and the model's emission has no method to do so."
-        yield Omission("the residuals, histograms and simulations", reason)
     else:
         yield from _residuals(subject, data)
-        yield from _histograms(subject, data, channels, emission.channel_symbols())
-        yield from _simulations(subject, data, channels, emission)
+        if room := _room_for_simulations(subject, data):
+            yield from _histograms(subject, data, channels, emission.channel_symbols(), room)
+            yield from _simulations(subject, data, channels, emission, room)
+        else:
+            reason = "They simulate the model, which is slow with so many states or channels."
+            yield Omission("the histograms and the predictive checks", reason)
     yield from (_prevalence if subject.model.reads_time else _dwell_times)(subject, data)
 
 
-def _can_sample(emission: Any) -> bool:
-    return type(emission).sample is not Emission.sample
+def _room_for_simulations(subject: Subject, data: Sequences) -> int:
+    """How many channels to check. Each check draws every channel, and weighs every transition."""
+    work = data.cells().shape[1] + subject.model.num_transitions() // _TRANSITIONS_PER_CHANNEL
+    return min(_MOST_CHANNELS, _MOST_SIMULATED // work)
 
 
 def _residuals(subject: Subject, data: Sequences) -> Iterator[Block]:
@@ -76,13 +79,20 @@ def _residuals(subject: Subject, data: Sequences) -> Iterator[Block]:
         "distributions. Autocorrelation suggests more states, or a missing input or lag."
     )
     yield picture(found.plot, "A normal QQ plot of the residuals, and their autocorrelation.")
-    yield table(found._shown)
+    figures = found._shown.drop(columns="steps").map("{:z.2f}".format).replace("nan", "")
+    yield table(found._shown[["steps"]].join(figures))
     if np.isfinite(found.times_counted):
-        yield Verdict("Residuals", found._verdict(), not found._is_overcounted())
+        yield Verdict(
+            "Independence of the residuals", found._verdict(), not found._is_overcounted()
+        )
 
 
 def _histograms(
-    subject: Subject, data: Sequences, channels: dict[Hashable, int], symbols: dict[int, Any]
+    subject: Subject,
+    data: Sequences,
+    channels: dict[Hashable, int],
+    symbols: dict[int, Any],
+    room: int,
 ) -> Iterator[Block]:
     names = [name for name, d in channels.items() if len(symbols.get(d, ())) <= _MOST_SYMBOLS]
     if names:
@@ -92,18 +102,18 @@ def _histograms(
             "contribute, and the black ones are their sum, which should follow the bars. Look for "
             "a peak or a tail that no state explains."
         )
-    for name in names[:_MOST_CHANNELS]:
+    for name in names[:room]:
         found = checks.emission_fit(subject.source, data, name, draws=DRAWS)
         yield picture(
             found.plot, f"A histogram of {name}, beside the counts that the model expects."
         )
-    if rest := [name for name in channels if name not in names[:_MOST_CHANNELS]]:
-        reason = f"There is room for {_MOST_CHANNELS}, each of at most {_MOST_SYMBOLS} symbols."
+    if rest := [name for name in channels if name not in names[:room]]:
+        reason = f"There is room for {room}, each of at most {_MOST_SYMBOLS} symbols."
         yield Omission(f"the histograms of {in_words(rest)}", reason)
 
 
 def _simulations(
-    subject: Subject, data: Sequences, channels: dict[Hashable, int], emission: Any
+    subject: Subject, data: Sequences, channels: dict[Hashable, int], emission: Any, room: int
 ) -> Iterator[Block]:
     if subject.model.has_exact_times or emission.silent_states():
         reason = "With exact times or silent states, simulated data would have other rows."
@@ -118,28 +128,29 @@ def _simulations(
         f"The model simulated {_SIMULATIONS} data sets of the same shape as the real one, which "
         "is drawn in black and should look like one of them. The table gives each statistic's "
         "quantiles over the simulations. If the share of them above the observed value is near 0 "
-        "or 1, the model seldom makes such data."
+        "or 1, the model seldom makes such data. A right model still fails up to one such check "
+        "in 20."
     )
-    for name in names[:_MOST_CHANNELS]:
+    for name in names[:room]:
         found = checks.predictive(subject.source, data, name, draws=_SIMULATIONS)
         frame = found.to_frame().rename({"least": "minimum", "greatest": "maximum"})
         yield picture(found.plot, f"The observed {name}, beside simulations from the model.")
         yield table(frame.rename(columns={"share_above": "share above"}), str(name))
-        missed = frame.index[np.minimum(frame["share_above"], 1 - frame["share_above"]) <= _EXTREME]
+        missed = frame.index[frame["share_above"].isin([0, 1])]
         if len(missed):
-            text = f"Simulations from the model almost never reach the data's {in_words(missed)}."
+            text = f"No simulation from the model reaches the data's {in_words(missed)}."
         else:
             text = "The data's mean, spread, extremes and autocorrelation are like the model's."
         yield Verdict(f"Predictive check of {name}", text, not len(missed))
-    if rest := names[_MOST_CHANNELS:]:
-        reason = f"There is room for {_MOST_CHANNELS}."
+    if rest := names[room:]:
+        reason = f"There is room for {room}."
         yield Omission(f"the predictive checks of {in_words(rest)}", reason)
 
 
 def _dwell_times(subject: Subject, data: Sequences) -> Iterator[Block]:
     if len(subject.states) == 1:
         return
-    if len(subject.states) > _MOST_STATES or subject.model.num_chain_states() > _MOST_CHAIN_STATES:
+    if len(subject.states) > _MOST_STATES or subject.model.num_chain_states() > MOST_CHAIN_STATES:
         yield Omission("the dwell times", "The chain has too many states for one picture.")
         return
     found = checks.dwell_times(subject.source, data)

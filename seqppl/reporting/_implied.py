@@ -1,6 +1,6 @@
 """What the chain implies: stays, the long run, absorption and the effects of the inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from seqppl.checks._effects import mean_stays
 from seqppl.checks.implied._dynamics import Dynamics, dynamics
 from seqppl.checks.implied._edges import chain_readers
 from seqppl.checks.implied._quantity import Quantity
+from seqppl.checks.implied._variables import Variables
 from seqppl.models._held import has_rates
 from seqppl.prediction._membership import membership
 from seqppl.reporting._page import Block, Heading, Omission
@@ -18,9 +19,10 @@ from seqppl.reporting._subject import DRAWS, Subject
 from seqppl.reporting._tables import table, with_intervals
 from seqppl.reporting._words import in_words
 
-_MOST_CHAIN_STATES = 1000
-_MOST_FOR_INTERVALS = 60  # Chain states. Every quantity is worked out again under each draw.
-_MOST_STATES_DRAWN, _MOST_INPUTS = 12, 4
+MOST_CHAIN_STATES = 1000
+# For intervals, a quantity is worked out again under each draw, and a curve at each point too.
+_MOST_TRANSITIONS_FOR_INTERVALS, _MOST_TRANSITIONS_FOR_BANDS = 1000, 150
+_MOST_STATES_DRAWN, _MOST_INPUTS, _MOST_LEVELS = 12, 4, 20
 
 
 def implied(subject: Subject) -> Iterator[Block]:
@@ -29,27 +31,35 @@ def implied(subject: Subject) -> Iterator[Block]:
     model = subject.model
     if model.component_parts() and subject.data is not None:
         yield from _clusters(subject)
-    if model.num_chain_states() > _MOST_CHAIN_STATES:
+    if model.num_chain_states() > MOST_CHAIN_STATES:
         reason = f"They are slow to compute for a chain of {model.num_chain_states():,} states."
         yield Omission("the stays and the long run", reason)
     elif reason := why_no_dynamics(subject):
         yield Omission("the stays and the long run", reason)
     else:
-        is_small = model.num_chain_states() <= _MOST_FOR_INTERVALS
-        options: dict[str, Any] = {"errors": subject.errors if is_small else None}
-        if subject.is_bayesian:
-            options = {}
-        draws = 200 if is_small else 10
-        course = dynamics(subject.source, data=subject.data_for_intervals, draws=draws, **options)
+        is_small = model.num_transitions() <= _MOST_TRANSITIONS_FOR_INTERVALS
+        course = dynamics(
+            subject.source,
+            errors=_errors(subject, is_small),
+            draws=200 if is_small else 10,
+            data=subject.data_for_intervals,
+        )
         yield from _course(course, len(subject.states) <= _MOST_STATES_DRAWN)
-        if model.transitions.reads_inputs and is_small:
-            yield from _effects(subject, course, options)
+        if model.transitions.reads_inputs:
+            yield from _effects(subject, course)
+
+
+def _errors(subject: Subject, is_affordable: bool) -> Any:
+    """What gives a quantity its intervals. A Bayesian fit's draws do so by default."""
+    if not is_affordable:
+        return None
+    return "auto" if subject.is_bayesian else subject.errors
 
 
 def why_no_dynamics(subject: Subject) -> str:
     """It is empty if the chain's probabilities or rates can be read."""
     model = subject.model
-    if model.reads_time and not has_rates(model):
+    if model.reads_time and not all(map(has_rates, _components(model))):
         return "The model's transitions in continuous time have no rates to read."
     if subject.data is None and any(x.centre is None for x in chain_readers(model)):
         return "They depend on the inputs, whose usual values only the data can tell."
@@ -64,10 +74,11 @@ def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
         "The long-run share is the part of all time that the chain would spend there.",
     ]
     columns = {"mean stay": course.mean_stay(), "long-run share": course.long_run()}
-    if can_end := course._absorbing.any():
+    times = course.time_to() if course._absorbing.any() else None
+    if times is not None and np.isfinite(times.to_frame()["time"][~course._absorbing]).any():
         ends = in_words(np.array(course.states, object)[course._absorbing])
         sentences.append(f"The chain never leaves {ends}; the last column is the time until then.")
-        columns["time to absorption"] = course.time_to()
+        columns["time to absorption"] = times
     if uncertainty.has_intervals:
         sentences.append(f"In brackets are {100 * uncertainty.level:g}% intervals.")
     if held := course._scenario.held_in_words():
@@ -75,18 +86,17 @@ def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
     yield " ".join(sentences)
     index = pd.Index(course.states, name="state", tupleize_cols=False)
     yield table(pd.DataFrame({name: _cells(x) for name, x in columns.items()}, index))
-    if course._absorbing.sum() > 1:
+    if 1 < course._absorbing.sum() < len(index) and not course._model.component_parts():
         yield table(_frame(course.absorption()), "The probability of ending in each state")
-    if is_drawn and (can_end or course._continuous):
+    if is_drawn and ("time to absorption" in columns or course._continuous):
         yield "The curves give each state's probability over time, from the model's own start."
         yield picture(course.plot, "Each state's probability over time.")
 
 
-def _effects(subject: Subject, course: Dynamics, options: dict[str, Any]) -> Iterator[Block]:
+def _effects(subject: Subject, course: Dynamics) -> Iterator[Block]:
     model = subject.model
     yield Heading("The effects of the inputs")
-    parts = [child.part.transitions for child in model.component_parts()] or [model.transitions]
-    if all(hasattr(part, "hazard_ratio") for part in parts):
+    if all(hasattr(x.transitions, "hazard_ratio") for x in _components(model)):
         ratios = course.hazard_ratios()
         yield (
             "A hazard ratio is the factor on a transition's rate for one unit more of an input. "
@@ -98,18 +108,42 @@ def _effects(subject: Subject, course: Dynamics, options: dict[str, Any]) -> Ite
     elif subject.data is None or len(subject.states) > _MOST_STATES_DRAWN:
         yield Omission("the curves", f"They need data, and at most {_MOST_STATES_DRAWN} states.")
     else:
-        readers = chain_readers(model, with_start=False)
-        designs = [reader.design.resolved(subject.data) for reader in readers]
-        names = list(dict.fromkeys(name for design in designs for name in design.variables))
-        yield (
-            "Each picture gives the mean stay in each state, if one input kept a value throughout "
-            "and the others kept their usual ones."
-        )
-        for name in names[:_MOST_INPUTS]:
-            curve = mean_stays(subject.source, subject.data, name, **options)
+        yield from _curves(subject)
+
+
+def _curves(subject: Subject) -> Iterator[Block]:
+    readers = chain_readers(subject.model, with_start=False)
+    designs = [reader.design.resolved(subject.data) for reader in readers]
+    names = list(dict.fromkeys(name for design in designs for name in design.variables))
+    variables = Variables(readers, subject.data)
+    errors = _errors(subject, subject.model.num_transitions() <= _MOST_TRANSITIONS_FOR_BANDS)
+    yield (
+        "Each picture gives the mean stay in each state, if one input kept a value throughout "
+        "and the others kept their usual ones."
+    )
+    for name in names[:_MOST_INPUTS]:
+        if reason := _why_no_curve(variables, name):
+            yield Omission(f"the curve of {name}", reason)
+        else:
+            curve = mean_stays(subject.source, subject.data, name, errors=errors)
             yield picture(curve.plot, f"Each state's mean stay against {name}.")
-        if rest := names[_MOST_INPUTS:]:
-            yield Omission(f"the curves of {in_words(rest)}", f"There is room for {_MOST_INPUTS}.")
+    if rest := names[_MOST_INPUTS:]:
+        yield Omission(f"the curves of {in_words(rest)}", f"There is room for {_MOST_INPUTS}.")
+
+
+def _why_no_curve(variables: Variables, name: Hashable) -> str:
+    """An input cannot vary by itself if it follows from another, as a square does."""
+    try:
+        grid = variables.grid(name, None)
+        variables.scenario(None, name, grid)
+    except ValueError as refusal:
+        return str(refusal)
+    is_crowded = variables.is_factor(name) and len(grid) > _MOST_LEVELS
+    return f"It has {len(grid):,} levels." if is_crowded else ""
+
+
+def _components(model: Any) -> list[Any]:
+    return [child.part for child in model.component_parts()] or [model]
 
 
 def _clusters(subject: Subject) -> Iterator[Block]:
@@ -117,13 +151,12 @@ def _clusters(subject: Subject) -> Iterator[Block]:
     if not data.lengths.all():
         data = data._only(np.flatnonzero(data.lengths))
     found = membership(subject.source, data, draws=DRAWS)
-    coverage = subject.coverage(subject.decoded)
     yield (
         "Each sequence follows one of the mixture's components throughout. The table counts the "
         "sequences by their likeliest component, and gives their mean probability of each."
-        + f" It covers {coverage}."
-        * bool(coverage)
     )
+    if coverage := subject.coverage(subject.decoded):
+        yield f"To keep the report quick, it covers {coverage}."
     yield table(found._summary())
     yield picture(found.plot, "Each sequence's probability of following each component.")
 

@@ -8,8 +8,10 @@ import pandas as pd
 from seqppl import checks
 from seqppl.checks._report import true_codes
 from seqppl.data._labels import labels_found
+from seqppl.data._tags import is_tag
 from seqppl.data._values import name_array
 from seqppl.models._provenance import was_fitted_to
+from seqppl.posterior._posterior import Posterior
 from seqppl.reporting._page import Block, Heading, Omission
 from seqppl.reporting._pictures import picture
 from seqppl.reporting._subject import Subject
@@ -26,12 +28,12 @@ def against_labels(subject: Subject) -> Iterator[Block]:
         yield Omission("the checks against the labels", "No label is one of the model's states.")
         return
     yield Heading("Agreement with the labels")
-    labelled = np.count_nonzero(truth != -1)
+    labelled = int(np.count_nonzero(truth != -1))
     sentences = [
         "The states were inferred without the labels. The most probable path agrees with them at "
         f"{np.count_nonzero(truth == path) / labelled:.1%} of {counted(labelled, 'labelled step')}."
     ]
-    if strange := labelled - known.sum():
+    if strange := labelled - int(known.sum()):
         sentences.append(
             f"At {counted(strange, 'step')} the label is none of the model's states. Those count "
             "as errors, and are not in the tables."
@@ -57,6 +59,7 @@ def against_labels(subject: Subject) -> Iterator[Block]:
         "share of the state's true steps that were found, and F1 is their harmonic mean."
     )
     yield table(scores.rename(columns={"f1": "F1", "support": "labelled steps"}))
+    yield from _spans(posterior)
     yield Heading("Reliability of the probabilities")
     yield (
         "The steps are grouped by a state's probability, and each dot shows how often that state "
@@ -64,6 +67,16 @@ def against_labels(subject: Subject) -> Iterator[Block]:
         "flatter curve means that the model is overconfident."
     )
     yield picture(checks.calibration(posterior).plot, "A reliability diagram of the probabilities.")
+
+
+def _spans(posterior: Posterior) -> Iterator[Block]:
+    """For labels such as `B-PER`. A bare letter may well be a state's name, and no tag."""
+    codes, labels = labels_found(posterior._data)
+    tags = [x for x in {*labels, *posterior.state_names} if x != "O"]
+    if tags and all(is_tag(x) and "-" in str(x) for x in tags) and codes.min() >= 0:
+        yield "A span of tags counts as right only if its type and both of its ends are right."
+        scores = checks.span_scores(posterior._data, posterior.best_path())
+        yield table(scores.rename(columns={"f1": "F1", "support": "true spans"}))
 
 
 def _commonest_errors(truth: np.ndarray, path: np.ndarray, states: tuple) -> pd.DataFrame:

@@ -9,8 +9,8 @@ from seqppl.data._sequences import Sequences
 from seqppl.fit.results._fingerprint import size_of
 from seqppl.reporting._page import Block, Verdict
 from seqppl.reporting._subject import Subject
-from seqppl.reporting._tables import facts_table
-from seqppl.reporting._words import in_words
+from seqppl.reporting._tables import as_written, facts_table
+from seqppl.reporting._words import MOST_NAMES, in_words, quoted
 from seqppl.runtime._arguments import counted
 
 _ENDINGS = {
@@ -44,18 +44,20 @@ def warnings_of(subject: Subject) -> list[str]:
 def _data_sentences(data: Sequences) -> Iterator[str]:
     size = f"{counted(data.layout.size, 'step')} in {counted(len(data), 'sequence')}"
     if data._ids is not None and len(data) > 1:
-        size += f", one for each {in_words(data._ids.columns)}"
+        size += f", one for each {quoted(data._ids.columns)}"
     yield f"The data has {size}."
     if (times := data._times) is not None and times.dtype.kind != "O":
-        first, last = times.iloc[[times.argmin(), times.argmax()]].astype(str)
-        yield f"The time, {times.name}, runs from {first} to {last}."
+        first, last = as_written(times.iloc[[times.argmin(), times.argmax()]])
+        yield f"It runs from {first} to {last}, by the column {quoted([times.name])}."
     if (cells := data._observations) is not None:
         if data._channels:
-            yield f"The observations are of {in_words(data._channels)}."
+            yield f"It observes {quoted(data._channels)}."
         if missing := int(pd.isna(cells).sum()):
-            yield f"Missing values number {missing:,}, which is {missing / cells.size:.1%} of all."
-    if data._inputs is not None and data._inputs.names == data._inputs.names[: data._inputs.width]:
-        yield f"The inputs are {in_words(data._inputs.names)}."
+            yield f"It lacks {counted(missing, 'value')}, or {missing / cells.size:.1%} of all."
+    if (inputs := data._inputs) is not None and inputs.names:
+        is_named = isinstance(inputs.names[0], str) and len(inputs.names) <= MOST_NAMES
+        features = counted(len(inputs.names), "feature")
+        yield f"As inputs it has {quoted(inputs.names) if is_named else features}."
     if labelled := len(label_cells(data).known_rows):
         yield f"The true state is labelled at {counted(labelled, 'step')}."
 

@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from seqppl import checks
 from seqppl.calibration._calibrated import Calibrated
 from seqppl.checks._comparison import Comparison
 from seqppl.fit.results._bootstrap import Bootstrap
 from seqppl.fit.results._summary import parameter_tables, reported_parameters
+from seqppl.parameters._joint import has_spare_states
 from seqppl.reporting._page import Block, Omission
 from seqppl.reporting._pictures import picture
-from seqppl.reporting._subject import Subject
+from seqppl.reporting._subject import DRAWS, Subject
 from seqppl.reporting._tables import facts_table, number, table
 from seqppl.reporting._words import in_words
+from seqppl.runtime._arguments import counted
 
 _MOST_ENTRIES = 5000  # Of one parameter.
 _MOST_TABLES, _MOST_INTERVALS = 16, 100
 _METHODS = {
-    "hessian": "from the curvature of the likelihood, and assume that the model is right",
+    "hessian": "from the likelihood's curvature, with any penalty, and assume that the model holds",
     "sandwich": "from sandwich errors, which allow for a model that is wrong within each sequence",
 }
 
@@ -68,9 +71,10 @@ def _posterior_means(subject: Subject) -> Iterator[Block]:
     yield (
         f"The table gives each estimated parameter's {kind} mean, its standard deviation (SD) and "
         "its 90% credible interval."
-        + " These are the values that the groups share."
-        * bool(subject.source.groups)
     )
+    if subject.source.groups:
+        groups = counted(len(subject.source.groups), "group")
+        yield f"These are the shared values, around which those of {groups} vary."
     frame = subject.source.table()
     yield table(_to_own_precision(frame), rows=_MOST_INTERVALS, total=len(frame))
 
@@ -84,7 +88,7 @@ def _to_own_precision(frame: pd.DataFrame) -> pd.DataFrame:
             places = max(1 - int(np.floor(np.log10(row[1]))), 0)
             rows.append([f"{x:z,.{places}f}" for x in row])
         else:
-            rows.append([number(x) for x in row])
+            rows.append([f"{x:.5g}" if np.isfinite(x) else number(x) for x in row])
     return pd.DataFrame(rows, frame.index, frame.columns[:4]).assign(
         **{name: column.to_numpy() for name, column in frame.iloc[:, 4:].items()}
     )
@@ -95,24 +99,30 @@ def choice(comparison: Comparison) -> Iterator[Block]:
     yield (
         "Each row is one candidate. AIC and BIC weigh its fit against its number of parameters, "
         "and lower is better. A difference of less than about 2 says little."
-        + " A higher held-out log-likelihood is better."
-        * ("held_out" in frame)
     )
     scores = {"AIC": frame["aic"], "BIC": frame["bic"]}
     if "held_out" in frame:
-        scores["The held-out log-likelihood"] = -frame["held_out"]
-    unit = "" if frame.index.name == "model" else f"the number of {frame.index.name} "
-    verdicts = [
-        f"{name} is best for {unit}{score.idxmin()}."
-        for name, score in scores.items()
-        if np.isfinite(score).any()
-    ]
-    yield " ".join(verdicts)
+        scores["The held-out log-likelihood, of which higher is better,"] = -frame["held_out"]
+    best = {name: score.idxmin() for name, score in scores.items() if np.isfinite(score).any()}
+    if frame.index.name != "model":
+        best = {name: counted(x, frame.index.name.removesuffix("s")) for name, x in best.items()}
+    yield " ".join(f"{name} prefers {candidate}." for name, candidate in best.items())
     names = {"log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC", "held_out": "held out"}
     scored = frame.columns.intersection(list(names))
     frame[scored] = frame[scored].map("{:,.1f}".format).replace("nan", "")
     yield table(frame.rename(columns=names))
     yield picture(comparison.plot, "Each candidate's AIC and BIC, above those of the best.")
+
+
+def states_used(subject: Subject) -> Iterator[Block]:
+    """For a model whose prior leaves states spare, and so chooses their number itself."""
+    if subject.is_bayesian and subject.data is not None and has_spare_states(subject.model):
+        found = checks.states_used(subject.source, subject.checked, draws=4 * DRAWS)
+        yield (
+            "The model has states to spare, and the data decides how many it uses. The bars give "
+            "the probability of each number. A spare state's parameters are no estimates."
+        )
+        yield picture(found.plot, "The probability of each number of states in use.")
 
 
 def calibration(calibrated: Calibrated) -> Iterator[Block]:

@@ -19,22 +19,23 @@ from seqppl.drawing._figures import off_screen
 
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "seqppl"}  # The salt makes a page repeatable.
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-_PIXELS_PER_INCH = 88
+_PAGE_INCHES = 10  # A figure of this width fills the page.
 _MOST_VERTICES = 2000  # Axes with more have their data stored as pixels, which bounds the size.
-_LONGEST_NAME, _LONGEST_LABEL = 28, 70
+_LONGEST_NAME, _LONGEST_LABEL = 36, 70
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class Picture(NamedTuple):
-    """`description` is the alt text, and `width` is in pixels."""
+    """`description` is the alt text, and `width` is a percentage of the page's."""
 
     address: str
     description: str
     width: int
+    caption: str
     kind: str = "picture"
 
 
-def picture(draw: Callable[[], Any], description: str) -> Picture:
+def picture(draw: Callable[[], Any], description: str, caption: str = "") -> Picture:
     """`draw` returns Matplotlib axes. Its figure never reaches pyplot, or the user's style."""
     with off_screen(), matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # Matplotlib's font only measures the text.
@@ -46,17 +47,18 @@ def picture(draw: Callable[[], Any], description: str) -> Picture:
         figure.savefig(text := io.StringIO(), format="svg", dpi=150, metadata=_NO_METADATA)
     content = _NOT_IN_XML.sub(" ", text.getvalue()).encode("utf-8", "replace")
     address = f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"
-    return Picture(address, description, round(figure.get_figwidth() * _PIXELS_PER_INCH))
+    width = min(round(100 * figure.get_figwidth() / _PAGE_INCHES), 100)
+    return Picture(address, description, width, caption)
 
 
 def _shorten_names(ax: Axes) -> None:
     """A long name would leave no room for the plot. The tables have it in full."""
     legend = ax.get_legend()
     for text in legend.get_texts() if legend else []:
-        text.set_text(_shortened(text.get_text(), 2 * _LONGEST_NAME))
+        text.set_text(_shortened(text.get_text(), _LONGEST_NAME))
     for side in ("left", "center", "right"):
-        if len(title := ax.get_title(side)) > _LONGEST_LABEL:  # type: ignore[arg-type]
-            ax.set_title(_shortened(title, _LONGEST_LABEL), loc=side)  # type: ignore[arg-type]
+        if len(title := ax.get_title(side)) > _LONGEST_LABEL:
+            ax.set_title(_shortened(title, _LONGEST_LABEL), loc=side)
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_text(_shortened(axis.label.get_text(), _LONGEST_LABEL))
         places = axis.get_majorticklocs()
@@ -75,12 +77,12 @@ def _shortened(text: str, longest: int) -> str:
 
 def _rasterize_if_dense(ax: Axes) -> None:
     """A mesh is always stored as pixels, or its cells would show seams."""
-    vertices = sum(len(line.get_xydata()) for line in ax.lines) + 5 * len(ax.patches)  # type: ignore[arg-type]
+    vertices = sum(np.size(line.get_xdata()) for line in ax.lines) + 5 * len(ax.patches)
     for collection in ax.collections:
         if isinstance(collection, QuadMesh):
             collection.set_rasterized(True)
         else:
-            vertices += sum(len(path.vertices) for path in collection.get_paths())  # type: ignore[arg-type]
+            vertices += sum(len(path) for path in collection.get_paths())
     if vertices > _MOST_VERTICES:
         # Artists that follow each other share one image, so none of the axes' parts lies between.
         for artist in (*ax.lines, *ax.patches, *ax.collections):

@@ -13,12 +13,14 @@ from seqppl.reporting._implied import implied
 from seqppl.reporting._labels import against_labels
 from seqppl.reporting._overview import overview, warnings_of
 from seqppl.reporting._page import Block, HTMLReport, Section
-from seqppl.reporting._parameters import calibration, choice, parameters
+from seqppl.reporting._parameters import calibration, choice, parameters, states_used
 from seqppl.reporting._sampling import sampling
-from seqppl.reporting._states import decided, forecasted, states
+from seqppl.reporting._sensors import sensor_sections
+from seqppl.reporting._states import decided, forecasted, positions_of, states
 from seqppl.reporting._subject import Subject
 from seqppl.runtime._arguments import warn
 from seqppl.runtime._progress import progress_bar
+from seqppl.sensors._report import NetworkReport, SensorReport
 
 _MOST_SEQUENCES = 50
 
@@ -40,7 +42,7 @@ def report(
 
     `fit` is a fit, a model or the result of `calibrate`. `data` is by default what was fitted.
     `decision`, `comparison` and `forecast` are the results of `decide`, `checks.compare` and
-    `forecast`, and each adds a section.
+    `forecast`, and each adds a section. A sensor monitor's run may take the place of `fit`.
 
     `sequences` lists those to draw, by id or, if they have no ids, by position. By default they are
     the four longest. `errors` chooses a point fit's intervals, as in `Fit.intervals`; "auto" leaves
@@ -59,18 +61,14 @@ def report(
     asked = _checked_sequences(sequences)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        subject = Subject(fit, data, _data_of(decision, forecast), errors)
-        planned: dict[str, Iterable[Block]] = {
-            "Summary": overview(subject),
-            "Data and states": states(subject, decision, asked),
-            "Decision": decided(subject, decision, asked) if decision else (),
-            "Parameters": parameters(subject),
-            "Choice of model": choice(comparison) if comparison else (),
-            "What the model implies": implied(subject),
-            "Checks": chain(sampling(subject), adequacy(subject), against_labels(subject)),
-            "Calibration": calibration(subject.calibrated) if subject.calibrated else (),
-            "Forecast": forecasted(forecast, asked) if forecast else (),
-        }
+        if isinstance(fit, SensorReport | NetworkReport):
+            if any(x is not None for x in (data, decision, comparison, forecast, sequences)):
+                raise TypeError("A monitor's run holds all that its report needs. Give it alone.")
+            usual_title, kept, planned = "Report on the sensors", [], sensor_sections(fit)
+        else:
+            subject = Subject(fit, data, _data_of(decision, forecast), errors)
+            usual_title, kept = "Report on a sequence model", warnings_of(subject)
+            planned = _sections(subject, decision, comparison, forecast, asked)
         sections = list(_worked_out(planned, progress))
     given = list(dict.fromkeys(str(x.message) for x in caught if x.category is UserWarning))
     for message in given:
@@ -78,11 +76,33 @@ def report(
     for other in (x for x in caught if x.category is not UserWarning):
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     own = [notes] if isinstance(notes, str) else map(str, notes)
-    heading = "Report on a sequence model" if title is None else str(title)
-    return HTMLReport(heading, sections, [*own, *warnings_of(subject), *given])
+    return HTMLReport(usual_title if title is None else str(title), sections, [*own, *kept, *given])
 
 
-def _worked_out(planned: dict[str, Iterable[Block]], progress: bool) -> Iterator[Section]:
+def _sections(
+    subject: Subject,
+    decision: Decision | None,
+    comparison: Comparison | None,
+    forecast: Forecast | None,
+    asked: list[Any] | None,
+) -> dict[str, Iterator[Block]]:
+    if subject.data is not None:
+        positions_of(subject.data, asked)  # An unknown id is refused before the work begins.
+    nothing: Iterator[Block] = iter(())
+    return {
+        "Summary": overview(subject),
+        "Parameters": parameters(subject),
+        "Choice of model": choice(comparison) if comparison else states_used(subject),
+        "Data and states": states(subject, decision, asked),
+        "Decision": decided(subject, decision, asked) if decision else nothing,
+        "What the model implies": implied(subject),
+        "Checks": chain(sampling(subject), adequacy(subject), against_labels(subject)),
+        "Forecast": forecasted(subject, forecast, asked) if forecast else nothing,
+        "Calibration": calibration(subject.calibrated) if subject.calibrated else nothing,
+    }
+
+
+def _worked_out(planned: dict[str, Iterator[Block]], progress: bool) -> Iterator[Section]:
     """The sections are generators, so their work is done here."""
     with progress_bar("Report", len(planned), "section", progress) as bar:
         for title, blocks in planned.items():

@@ -1,7 +1,8 @@
 """The sections on the data with its states, on what was decided, and on the forecast."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -12,41 +13,44 @@ from seqppl.data._ids import name_of, position_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._decision import Decision, StepDecision, TimeDecision
+from seqppl.decisions._per_step import CostMatrix
 from seqppl.drawing._regimes import MOST_CHANNELS
 from seqppl.fit.results._fingerprint import is_same_data, size_of
 from seqppl.prediction._forecast import Forecast
 from seqppl.reporting._page import Block, Omission
 from seqppl.reporting._pictures import picture
 from seqppl.reporting._subject import Subject
-from seqppl.reporting._tables import MOST_ROWS, number, table
+from seqppl.reporting._tables import MOST_ROWS, Table, number, table
 from seqppl.reporting._words import in_words
 from seqppl.runtime._arguments import counted
 
 _SEQUENCES = 4
+_LONG = 4000  # Steps.
 
 
 def states(subject: Subject, decision: Decision | None, asked: Any) -> Iterator[Block]:
     """A decision on the same data draws the states itself."""
-    if subject.data is None or _is_on_the_data(decision, subject):
+    if subject.data is None or (decision and _is_the_data(decision._posterior._data, subject)):
         return
     posterior = subject.posterior
-    yield (
-        "The coloured bands give each state's probability at each step, given the whole sequence."
-        + " The observations above them are shaded by the most probable path of states."
-        * (subject.data._observations is not None)
-    )
+    sentences = ["The coloured bands give each state's probability, given the whole sequence."]
+    if subject.data._observations is not None:
+        sentences.append("The observations above them are shaded by the most probable path.")
+    if subject.data._labels is not None:
+        sentences.append("The labels played no part in this inference.")
+    yield " ".join(sentences)
     if coverage := subject.coverage(subject.decoded):
         yield f"To keep the report quick, this section covers {coverage}."
-    shown = posterior
-    positions = _positions(subject.decoded, None)
-    if asked is not None:
-        shown = subject.posterior_of(_positions(subject.data, asked))
+    if asked is None:
+        shown, positions = posterior, positions_of(subject.decoded, None)
+    else:
+        shown = subject.posterior_of(positions_of(subject.data, asked))
         positions = list(range(len(shown)))
-    for position in positions:
-        name = _name(shown._data, position)
-        description = f"The observations of {name}, and each state's probability over time."
-        yield picture(partial(shown.plot_states, position), description)
+    subjects = "The data and each state's probability over time"
+    yield from _pictures(shown.plot_states, shown._data, positions, subjects)
     yield from _not_drawn(subject.data, len(positions), asked)
+    if subject.is_tagger:
+        return
     yield "A regime is a run of steps in one state, on the most probable path."
     path = posterior._mixture.best_path()
     yield from _runs(posterior._data, path, posterior.state_names, "state", "regime")
@@ -54,52 +58,49 @@ def states(subject: Subject, decision: Decision | None, asked: Any) -> Iterator[
 
 def decided(subject: Subject, decision: Decision, asked: Any) -> Iterator[Block]:
     data = decision._posterior._data
-    yield (
-        "The decision is the action of least expected cost, given the states' probabilities. "
-        f"Its expected cost is {number(decision.expected_cost.sum())} in all."
-        + " It comes from a search, and so may not be the very best."
-        * (not decision.exact)
-    )
-    is_same = _is_on_the_data(decision, subject)
-    if subject.data is not None and not is_same:
+    yield " ".join(_costs_in_words(decision))
+    if data.lengths.max() == 1 and isinstance(decision, StepDecision):
+        yield _steps_table(decision.to_frame().drop(columns="step", errors="ignore"))
+        return
+    if subject.data is not None and not _is_the_data(data, subject):
         yield f"The decision is for other data than the rest of this report: {size_of(data)}."
-    positions = _positions(data, asked if is_same or subject.data is None else None)
-    if data.lengths.max() > 1:
-        yield "Each picture ends with the states' probabilities and, at the bottom, the decision."
-        for position in positions:
-            description = (
-                f"For {_name(data, position)}, the states' probabilities and the decision."
-            )
-            yield picture(partial(decision.plot, position), description)
-        yield from _not_drawn(data, len(positions), asked)
+        asked = None
+    positions = positions_of(data, asked)
+    yield "Each picture ends with the states' probabilities and, at the bottom, the decision."
+    subjects = "The data, the states' probabilities and the decision"
+    yield from _pictures(decision.plot, data, positions, subjects)
+    yield from _not_drawn(data, len(positions), asked)
     if isinstance(decision, StepDecision):
         yield from _runs(data, decision._codes, decision._names, "action", "run")
         return
     frame = decision.to_frame()
     if isinstance(decision, TimeDecision):
-        changes = f"{(~frame['never']).sum():,} of {counted(len(frame), 'sequence')}"
-        yield f"A change is called in {changes}."
-        frame["action"] = frame["action"].astype(str).mask(frame.pop("never"), "never")
+        # These go by position, since a user's column may have taken one of their names.
+        *_, action, never, _ = frame.columns
+        changes = (~frame[never]).sum()
+        yield f"A change is called in {changes:,} of {counted(len(data), 'sequence')}."
+        frame[action] = frame[action].astype(str).mask(frame.pop(never), "never")
     else:
+        action = frame.columns[-1]
         yield f"The decision raises {counted(len(frame), 'alarm')}."
     if len(frame):
-        frame = frame.rename(columns={"action": "at step", "expected_cost": "expected cost"})
-        yield table(frame, index=False, exact=frame.columns.drop("expected cost", errors="ignore"))
+        yield _steps_table(frame.rename(columns={action: "at step"}))
 
 
-def forecasted(forecast: Forecast, asked: Any) -> Iterator[Block]:
+def forecasted(subject: Subject, forecast: Forecast, asked: Any) -> Iterator[Block]:
+    if not _is_the_data(forecast._data, subject):
+        yield f"The forecast follows other data than the rest: {size_of(forecast._data)}."
+        asked = None
     yield (
-        "The dashed line marks the end of the data. Beyond it, the grey bands hold 50% and 90% of "
-        "the forecast's probability, and the coloured bands give each state's probability."
+        "The dashed line marks the end of the data, and the coloured bands give each state's "
+        "probability. For numeric observations, grey bands hold 50% and 90% of the forecast."
     )
     future = forecast._future
-    positions = _positions(future, asked)
-    for position in positions:
-        description = f"The last steps of {_name(future, position)}, and their forecast."
-        yield picture(partial(forecast.plot, position), description)
+    positions = positions_of(future, asked)
+    yield from _pictures(forecast.plot, future, positions, "The last steps and their forecast")
     yield from _not_drawn(forecast._data, len(positions), asked)
     frame = forecast.to_frame()
-    keys = frame.columns[: frame.columns.get_loc("ahead") + 1]
+    keys = frame.columns[: len(future._id_columns(np.arange(0))) + 2]  # Ids, time and time ahead.
     # The observations come before the states, since a wide table loses its last columns.
     chances = frame.columns[len(keys) :][: len(forecast.posterior.state_names)]
     frame = frame[[*keys, *frame.columns[len(keys) + len(chances) :], *chances]]
@@ -107,14 +108,22 @@ def forecasted(forecast: Forecast, asked: Any) -> Iterator[Block]:
     yield table(frame.iloc[:, int(is_single) :], index=False, exact=keys)
 
 
-def _is_on_the_data(decision: Decision | None, subject: Subject) -> bool:
-    if decision is None or subject.data is None:
-        return False
-    own = decision._posterior._data
-    return own is subject.data or is_same_data(own, subject.data)
+def _costs_in_words(decision: Decision) -> Iterator[str]:
+    if (loss := decision._loss) is not None:
+        yield "The decision is the action of least expected cost, given the states' probabilities."
+        yield f"The costs are those of {shorten(repr(loss), 200, placeholder=' ...)')}."
+        if isinstance(loss, CostMatrix):
+            yield "That has a row for each action, and a column for each true state."
+        if not decision.exact:
+            yield "The action comes from a search, and so may not be the very best."
+    yield f"The expected cost is {number(decision.expected_cost.sum())} in all."
 
 
-def _positions(data: Sequences, asked: Any) -> list[int]:
+def _is_the_data(data: Sequences, subject: Subject) -> bool:
+    return data is subject.data or (subject.data is not None and is_same_data(data, subject.data))
+
+
+def positions_of(data: Sequences, asked: Any) -> list[int]:
     """The sequences that were asked for, or else the longest few, in their own order."""
     if asked is not None:
         if data._ids is None:
@@ -124,18 +133,31 @@ def _positions(data: Sequences, asked: Any) -> list[int]:
     return sorted(int(x) for x in longest if data.layout.lengths[x])
 
 
-def _name(data: Sequences, position: int) -> str:
-    is_only = len(data) == 1 and data._ids is None
-    return "the sequence" if is_only else f"sequence {name_of(data, position)}"
+def _pictures(
+    plot: Callable[[int], Any], data: Sequences, positions: list[int], subjects: str
+) -> Iterator[Block]:
+    """A plot names its sequence only by an id, so a caption gives the position."""
+    if data.lengths[positions].max() > _LONG:
+        yield "A sequence is too long to show each step, so its colours sum up stretches of steps."
+    for position in positions:
+        name = f"sequence {name_of(data, position)}"
+        caption = name.capitalize() if data._ids is None and len(data) > 1 else ""
+        yield picture(partial(plot, position), f"{subjects}, for {name}.", caption)
+
+
+def _steps_table(frame: pd.DataFrame) -> Table:
+    """Of a decision's frame, in which only the costs may be rounded."""
+    frame = frame.rename(columns={"expected_cost": "expected cost"})
+    return table(frame, index=False, exact=frame.columns.drop("expected cost", errors="ignore"))
 
 
 def _not_drawn(data: Sequences, drawn: int, asked: Any) -> Iterator[Omission]:
     if drawn < len(data):
-        which = "longest" if asked is None else "that were asked for"
+        reason = "Long sequences are drawn first." if asked is None else "They were not asked for."
         others = counted(len(data) - drawn, "more sequence")
-        yield Omission(f"the pictures of {others}", f"Those above are the {drawn} {which}.")
+        yield Omission(f"the pictures of {others}", reason)
     if data._observations is not None and (rest := data.channel_names()[MOST_CHANNELS:]):
-        yield Omission(f"the pictures of {in_words(rest)}", f"Each has room for {MOST_CHANNELS}.")
+        yield Omission(f"the pictures of {in_words(rest)}", f"There is room for {MOST_CHANNELS}.")
 
 
 def _runs(

@@ -24,8 +24,9 @@ DRAWS = 50
 """So many of a Bayesian fit's draws stand for all, wherever the data is read."""
 
 # Work is counted in steps, times the transitions and emissions of one step.
-_STATES_WORK, _CHECKS_WORK, _INTERVALS_WORK = 10**8, 4 * 10**6, 2 * 10**9
-_FEWEST_STEPS, _MOST_CHECKED_STEPS = 500, 20_000
+_STATES_WORK, _CHECKS_WORK, _INTERVALS_WORK = 10**9, 2 * 10**8, 2 * 10**9
+_MOST_PROBABILITIES, _MOST_CHECKED_VALUES = 10**7, 80_000
+_FEWEST_STEPS, _MOST_CHECKED_STEPS = 250, 20_000
 _MOST_PARAMETERS, _MOST_SUMMARISED = 300, 5000
 
 
@@ -41,9 +42,10 @@ class Subject:
                 "A report is of a model, a fit or the result of calibrate, got "
                 f"{type(given).__name__}."
             )
-        self.given = given
+        self.given: Any = given
         self.calibrated = given if isinstance(given, Calibrated) else None
-        self.source = source = given.source if isinstance(given, Calibrated) else given
+        source = given.source if isinstance(given, Calibrated) else given
+        self.source: Any = source
         self.is_point, self.is_bayesian = isinstance(source, Fit), isinstance(source, BayesianFit)
         self.model: Any = _model_of(source)
         self.states: list[Hashable] = (self.calibrated or self.model).states
@@ -127,12 +129,13 @@ class Subject:
     @cached_property
     def decoded(self) -> Sequences:
         """The data whose states are inferred."""
-        return self._portion(_STATES_WORK // (self._work * (DRAWS if self.is_bayesian else 1)))
+        return self._portion(_STATES_WORK, _MOST_PROBABILITIES // len(self.states))
 
     @cached_property
     def checked(self) -> Sequences:
         """The data that the checks read. They simulate it many times, so it is less."""
-        return self._portion(min(_CHECKS_WORK // self._work, _MOST_CHECKED_STEPS))
+        steps = min(_MOST_CHECKED_STEPS, _MOST_CHECKED_VALUES // self.data.cells().shape[1])
+        return self._portion(_CHECKS_WORK, steps)
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -172,9 +175,10 @@ class Subject:
     def _as_sequences(self, data: Any) -> Sequences:
         return as_sequences(data, "inputs") if self.model is None else self.model.as_sequences(data)
 
-    def _portion(self, steps: int) -> Sequences:
-        """Evenly spaced sequences with about so many steps in all. Long ones lose their ends."""
-        data, steps = self.data, max(steps, _FEWEST_STEPS)
+    def _portion(self, work: int, most_steps: int) -> Sequences:
+        """Evenly spaced sequences that take about so much work. Long ones lose their ends."""
+        affordable = work // (self._work * (DRAWS if self.is_bayesian else 1))
+        data, steps = self.data, max(min(affordable, most_steps), _FEWEST_STEPS)
         if data.layout.size <= steps:
             return data
         lengths, filled = data.lengths, np.flatnonzero(data.lengths)
@@ -186,7 +190,8 @@ class Subject:
         return self._only(chosen, kept[chosen])
 
 
-def _model_of(source: Any) -> Model | None:
+def _model_of(source: Any) -> Any:
+    """It is None for a classifier."""
     if isinstance(source, Fit):
         return source.model
     if isinstance(source, BayesianFit):

@@ -1,6 +1,6 @@
 """A frame as rows of text, cut to a size that a page can hold."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from seqppl.parameters._given import digits_for
 
-MOST_ROWS = 40
+MOST_ROWS = 30
 MOST_COLUMNS = 12
 _LONGEST_CELL = 300
 
@@ -18,7 +18,7 @@ class Table(NamedTuple):
 
     caption: str
     headings: list[str]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     styles: list[str]
     remark: str
     kind: str = "table"
@@ -41,12 +41,12 @@ def table(
     headings, columns, styles = [], [], []
     for level, name in enumerate(shown.index.names if index else []):
         headings.append("" if name is None else name)
-        columns.append(_as_written(shown.index.get_level_values(level).to_series()))
+        columns.append(as_written(shown.index.get_level_values(level).to_series()))
         styles.append("text")
     for name, column in shown.items():
         is_rounded = column.dtype.kind in "fiu" and name not in exact
         headings.append(name)
-        columns.append(_rounded(column) if is_rounded else _as_written(column))
+        columns.append(_rounded(column) if is_rounded else as_written(column))
         styles.append("number" if is_rounded or _holds_figures(columns[-1]) else "text")
     cuts = [
         f"the first {kept:,} of {whole:,} {unit}"
@@ -57,7 +57,9 @@ def table(
     ]
     remark = f"The table shows {' and '.join(cuts)}." if cuts else ""
     cells = list(zip(*columns, strict=True))
-    return Table(caption, [_shortened(str(x)) for x in headings], cells, styles, remark)
+    return Table(
+        _shortened(caption, 80), [_shortened(str(x)) for x in headings], cells, styles, remark
+    )
 
 
 def facts_table(facts: Mapping[str, str]) -> Table:
@@ -86,7 +88,8 @@ def number(value: float, digits: int = 4) -> str:
         return "0"
     if not 1e-4 <= abs(value) < 1e15:
         return f"{value:.{digits - 1}e}"
-    magnitude = int(np.floor(np.log10(abs(float(f"{value:.{digits}g}")))))
+    rounded = float(f"{value:.{digits}g}")
+    magnitude = int(np.floor(np.log10(abs(rounded))))
     return f"{value:,.{max(digits - 1 - magnitude, 0)}f}"
 
 
@@ -102,19 +105,27 @@ def _rounded(column: pd.Series) -> list[str]:
     return [number(x, digits) for x in values]
 
 
-def _as_written(column: pd.Series) -> list[str]:
-    """pandas leaves the hour out of dates that are all at midnight."""
+def as_written(column: pd.Series) -> list[str]:
+    """Names, ids and times. pandas leaves the hour out of dates that are all at midnight."""
+    if column.dtype.kind == "M" and (column.dropna() == column.dropna().dt.normalize()).all():
+        column = column.dt.tz_localize(None)
     if column.dtype.kind == "f":
-        texts = column.map("{:.12g}".format)
+        texts = column.map(_with_six_more_digits, na_action="ignore")
     else:
         texts = column.astype(str) if column.dtype.kind in "Mm" else column.astype(object)
     pairs = zip(texts, column.isna(), strict=True)
     return ["" if missing else _shortened(str(text)) for text, missing in pairs]
 
 
+def _with_six_more_digits(value: float) -> str:
+    """Beyond those before the point, so that a year or a Unix time keeps its fraction."""
+    whole = f"{abs(value):.0f}"
+    return f"{value:.{len(whole) + 6}g}"
+
+
 def _holds_figures(cells: list[str]) -> bool:
     return all(cell[:1] in "0123456789-∞" and len(cell) < 50 for cell in cells)
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"
+def _shortened(text: str, longest: int = _LONGEST_CELL) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"

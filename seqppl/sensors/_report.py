@@ -15,6 +15,7 @@ from seqppl.sensors._readings import Readings
 from seqppl.sensors._watch import Rule, Steps, Watch
 
 _BEFORE, _AFTER = 192, 64  # The steps around an alarm that its kind and onset are read from.
+MOST_DRAWN = 12
 _FAULT_COLUMNS = ["alarm", "onset", "kind", "probability", "cleared"]
 
 
@@ -149,7 +150,8 @@ class NetworkReport(Mapping):
         from seqppl.drawing import _sensors
 
         shown = list(self.values())
-        shown = sorted(shown, key=lambda x: x.alarm is None)[:12] if len(shown) > 12 else shown
+        if len(shown) > MOST_DRAWN:
+            shown = sorted(shown, key=lambda x: x.alarm is None)[:MOST_DRAWN]
         return _sensors.network([report._record() for report in shown])
 
     def __getitem__(self, station: Hashable) -> SensorReport:

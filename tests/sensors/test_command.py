@@ -44,6 +44,7 @@ def test_a_fault_is_reported_and_written(monitor, tmp_path):
     written = pd.read_csv("out/readings.csv").pivot(index="time", columns="station")
     assert (written["reading"][["A", "'=$B_$", "C"]].to_numpy() == READINGS.to_numpy()).all()
     assert (tmp_path / "out/monitor.png").read_bytes().startswith(b"\x89PNG")
+    assert "raised 1 alarm, at =$B_$" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
 def stations(path, flags=""):
