@@ -55,10 +55,11 @@ def run(options: argparse.Namespace) -> int:
     try:
         data = _reading.read(options, columns)
     except ValueError as error:
-        for flag in (x for x in ("--by", "--time") if x in recalled and f"for {x}" in str(error)):
+        signs = {"--by": "for --by", "--time": "for --time", "--time-format": options.time_format}
+        for flag in (x for x in signs if x in recalled and signs[x] in str(error)):
             raise ValueError(
                 f"{error} {options.model} was saved with {_spelled(options, [flag])}. Give {flag} "
-                f"another column, or {flag} '' for none."
+                f"another value, or {flag} '' for none."
             ) from None
         raise
     if not model.reads_time and (options.gaps != "ignore" or "--gaps" in recalled):

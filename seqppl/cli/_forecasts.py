@@ -11,10 +11,11 @@ import seqppl as sp
 from seqppl.cli._files import open_table
 from seqppl.cli._flags import blamed_on, refuse_idle, share
 from seqppl.cli._reading import input_column
+from seqppl.cli._results import MOST_SHOWN, listed
 from seqppl.cli._saved import model_inputs
 from seqppl.data._times import read_times
 from seqppl.prediction._forecast import steps_ahead
-from seqppl.runtime._arguments import listing
+from seqppl.runtime._arguments import listing, warn
 
 _COVERAGE = 0.9
 
@@ -76,9 +77,11 @@ def plan_of(options: argparse.Namespace, model: sp.HMM, data: sp.Sequences) -> P
         )
     with blamed_on("--forecast" if frame is None else "--future"):
         future = steps_ahead(model, data, **arguments)
-        if frame is None or options.time not in frame or model.reads_time:
-            return Plan(arguments)
-        return Plan(arguments, _next_times(frame, future, data, options))
+        if frame is not None and options.time in frame and not model.reads_time:
+            return Plan(arguments, _next_times(frame, future, data, options))
+    if options.time and options.time not in future.to_frame():
+        warn(f"The times in {options.time!r} show no calendar, so the forecast numbers its steps.")
+    return Plan(arguments)
 
 
 def table_of(forecast: sp.Forecast, plan: Plan, options: argparse.Namespace) -> pd.DataFrame:
@@ -89,6 +92,17 @@ def table_of(forecast: sp.Forecast, plan: Plan, options: argparse.Namespace) -> 
         table = table.drop(columns=table.columns[place])
         table.insert(place, options.time, plan.times.array, allow_duplicates=True)
     return table
+
+
+def printed(table: pd.DataFrame, options: argparse.Namespace) -> str:
+    """With the ids and the time in full, and the rest to three places or six digits."""
+    keys = max(len(options.by or ()), 1) + 1
+    shown = table.head(MOST_SHOWN).copy()
+    for d in range(keys, table.shape[1]):
+        if (column := shown.iloc[:, d]).dtype.kind == "f":
+            is_share = column.between(0, 1).all() and column.max() > 0.01
+            shown.isetitem(d, column.map(("{:.3f}" if is_share else "{:.6g}").format))
+    return listed("Forecast", shown if options.by else shown.iloc[:, 1:], len(table))
 
 
 def _horizon(text: str | None, reads_time: bool) -> dict[str, Any]:

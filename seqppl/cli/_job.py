@@ -12,7 +12,8 @@ from typing import Any
 import seqppl as sp
 from seqppl.cli import _forecasts, _regimes, _saved
 from seqppl.cli._flags import refuse_idle
-from seqppl.cli._results import is_same_file, listed, prepare, save_figure, save_table
+from seqppl.cli._results import is_same_file, prepare, save_figure, save_table
+from seqppl.cli._wording import in_flags
 from seqppl.decisions._decision import Loss
 
 _MODEL = "model.seqppl"
@@ -67,7 +68,8 @@ class Job:
         try:
             return make()
         except Exception as error:
-            cause = str(error) if isinstance(error, ValueError | OSError) else repr(error)
+            is_plain = isinstance(error, ValueError | OSError)
+            cause = in_flags(str(error)) if is_plain else repr(error)
             print(f"seqppl: error: Could not make {result}: {cause}", file=sys.stderr)
             self._failed = True
             return None
@@ -91,8 +93,10 @@ class Job:
     ) -> None:
         """Decides with `source`, which may be calibrated."""
         fit, data, options = _saved.without_calibration(source), self.data, self.options
-        if source is not fit:
+        if options.calibrate:
             print(f"\nCalibration\n{source.summary()}")
+        elif source is not fit:
+            print(f"Calibration: {source.repair}")
         decision = self.attempt("the decision", lambda: self._decide(source, loss))
         forecast = (
             self.attempt("the forecast", lambda: self._forecast(fit, ahead)) if ahead else None
@@ -136,7 +140,7 @@ class Job:
     def _forecast(self, fit: Any, ahead: _forecasts.Plan) -> sp.Forecast:
         forecast = sp.forecast(fit, self.data, seed=self.options.seed, **ahead.arguments)
         table = _forecasts.table_of(forecast, ahead, self.options)
-        print("\n" + listed("Forecast", table.iloc[:, 1:] if self.data._ids is None else table))
+        print(f"\n{_forecasts.printed(table, self.options)}")
         self.write("forecast.csv", lambda x: save_table(table, x))
         self.write("forecast.png", lambda x: self._draw(forecast, x))
         return forecast

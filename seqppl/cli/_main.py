@@ -12,6 +12,7 @@ from collections.abc import Container, Sequence
 from importlib import import_module
 
 from seqppl._version import __version__
+from seqppl.cli._wording import in_flags
 
 COMMANDS = {
     "segment": "Fit a hidden Markov model to a table, and decide its regimes.",
@@ -48,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         options.warnings.append(str(message))
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {in_flags(str(message))}", file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             status = import_module(f"seqppl.cli._{options.command}").run(options)
         except (ValueError, TypeError, OSError) as error:
-            print(f"seqppl: error: {error}", file=sys.stderr)
+            print(f"seqppl: error: {in_flags(str(error))}", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             return 130

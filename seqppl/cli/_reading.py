@@ -19,8 +19,9 @@ from seqppl.data._sequences import Sequences
 from seqppl.data.tables._table import Table
 from seqppl.runtime._arguments import listing
 
-_ADVICE = "Correct it or, for a column of symbols, give --family categorical."
+_ADVICE = "Correct it or, for symbols, give --family categorical, or ordinal with --levels."
 _INPUT_ADVICE = "Correct it or, for a column of categories, make each a word."
+_NUMERAL = r"\W{0,2}[0-9][0-9.,]*([eE][+-]?[0-9]+)? ?\W?"
 _MOST_CODES = 12  # More different numbers than this, among words, are measurements.
 
 
@@ -120,14 +121,11 @@ def input_column(table: Table, name: str, is_categorical: bool | None) -> pd.Ser
     """A slip in a column of numbers must not turn each number into a category."""
     if is_categorical:
         return table.text(name).where(table.symbols(name).notna())
-    if is_categorical is None:
-        column = table.column(name)
-        if column.dtype.kind in "iufb":
-            return column
-        cells = column.dropna().astype(str)
-        numerals = cells[cells.str.fullmatch(r"[+-]?[0-9.,]+")]
-        if numerals.nunique() <= _MOST_CODES and len(numerals) <= 0.9 * len(cells):
-            return column
+    if is_categorical is None and (symbols := table.symbols(name)).dtype.kind not in "iuf":
+        counts = symbols.value_counts()
+        numerals = counts[counts.index.astype(str).str.fullmatch(_NUMERAL)]
+        if len(numerals) <= _MOST_CODES and numerals.sum() <= 0.9 * counts.sum():
+            return table.column(name)
     return table.numbers(name, _INPUT_ADVICE)
 
 

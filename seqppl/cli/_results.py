@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_MOST_SHOWN = 40
+MOST_SHOWN = 40
 _NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -35,14 +35,15 @@ def is_same_file(first: Path, second: Path) -> bool:
     return first.resolve() == second.resolve()
 
 
-def listed(heading: str, table: pd.DataFrame) -> str:
+def listed(heading: str, table: pd.DataFrame, rows: int | None = None) -> str:
+    """`rows` is how many there are in all, if `table` holds only the first."""
     if table.empty:
         return heading
-    text = table.head(_MOST_SHOWN).to_string(
+    text = table.head(MOST_SHOWN).to_string(
         index=False, na_rep="", float_format=_float_format(table)
     )
-    if len(table) > _MOST_SHOWN:
-        text += f"\n... and {len(table) - _MOST_SHOWN:,} more; --out DIR writes every step"
+    if (more := (rows or len(table)) - MOST_SHOWN) > 0:
+        text += f"\n... and {more:,} more; --out DIR writes every step"
     return f"{heading}\n{text}"
 
 

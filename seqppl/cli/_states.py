@@ -53,6 +53,7 @@ def candidates(text: str | None, data: Sequences, shown: int | None) -> list[tup
                 "with --states, such as --states ok,faulty."
             )
         _require_few_enough(found, data, column)
+        _require_distinct(found, column)
         return [(found, found)]
     asked, steps = parsed_states("2" if text is None else text), int(data.lengths.sum())
     if (most := asked[-1] if isinstance(asked, range) else len(asked)) > steps:
@@ -78,3 +79,14 @@ def _require_few_enough(found: Names, data: Sequences, column: str) -> None:
             f"The column of {column} holds {len(found):,} different values, such as "
             f"{listing(found[:3])}. If each of them is a state, give --states {len(found)}."
         )
+
+
+def _require_distinct(found: Names, column: str) -> None:
+    """Names that were typed by hand may spell one state in two ways."""
+    first: dict[str, Hashable] = {}
+    for name in found:
+        if (other := first.setdefault(str(name).casefold(), name)) != name:
+            raise ValueError(
+                f"The column of {column} has both {other!r} and {name!r}. Spell them alike or, if "
+                "they are different states, name all the states with --states."
+            )

@@ -71,6 +71,16 @@ def test_remembered_flags_can_be_changed_and_undone(apply, saved):
     assert "early=1.0, late=4.0" in apply("m2 plain.csv --late 4")
 
 
+def test_a_format_of_dates_is_remembered(segment, apply, saved):
+    NEW.to_csv("old.csv", index=False, date_format="%y%d%m")
+    segment(
+        "old.csv --by site --time day --time-format %y%d%m --observe faint --labels word --save m"
+    )
+    assert "2024-02-29" in apply("m old.csv")
+    assert "saved with --time-format %y%d%m" in apply("m new.csv", status=2)
+    assert "2024-02-29" in apply("m new.csv --time-format ''")
+
+
 def test_a_model_from_python_finds_its_columns(apply, with_inputs):
     """This file's crews are all 007, and its grades look like numbers. Both are text."""
     model, frame = with_inputs
@@ -118,6 +128,7 @@ def test_a_file_that_does_not_match(apply, saved, change, flags, message):
         (lambda x: x.assign(heat="hot"), "'hot' at row 2 of column 'heat'"),
         (lambda x: x.assign(crew="7"), "'crew:7'"),
         (lambda x: x.assign(grade="9"), "new.csv does not suit m: "),
+        (lambda x: x.assign(grade="9"), "Correct it, or leave its cell empty."),
     ],
 )
 def test_inputs_and_symbols_that_do_not_match(apply, with_inputs, change, message):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from seqppl.cli._main import COMMANDS, main, parser
@@ -92,8 +93,25 @@ def test_bad_input_is_refused_by_name_before_any_work(refused, flags, message):
     assert message in refused(flags)
 
 
-def test_values_that_the_family_cannot_have(segment, sites):
-    assert "is not a count" in segment(f"{sites} --observe x --family poisson", status=2)
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--observe x --family poisson", "is not a count"),
+        ("--observe on --family gamma", "With --zero-inflated it takes 0"),
+        ("--observe x --emission-inputs holes", "with --fill-inputs previous or interpolate."),
+        ("--observe x --labels word --states a,b", "is an empty cell, and --set gives"),
+        ("--family word=observed --states a,b", "Name all the states with --states"),
+        ("--observe pain --family ordinal --levels none,mild,bad", "all with --levels"),
+        ("--observe x --labels typed", "has both 'Dry' and 'dry'"),
+        ("--observe x --time uneven", "fit with --continuous"),
+        ("--observe x --time uneven", "--gaps ignore"),
+        ("--observe x --labels word --start wet", "what --allowed, --start or --exact rules out"),
+    ],
+)
+def test_data_that_the_model_cannot_have_gets_advice_in_flags(segment, sites, flags, advice):
+    frame = table().assign(holes=[0, None, *range(98)], uneven=np.arange(100) ** 1.5)
+    frame.assign(typed=["Dry", *frame["word"][1:]]).to_csv("sites.csv", index=False)
+    assert advice in segment(f"{sites} {flags}", status=2)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_a_fit_with_inputs_equals_that_in_python(segment, sites):
 def test_each_family_finds_the_regimes(segment, apply, sites, name):
     segment(f"{sites} --family {name} {COLUMNS[name]} --save m")
     apply("m sites.csv --out out --no-report")
-    assert_array_equal(written().action, TRUTH)
+    assert_array_equal(written().action, 1 - TRUTH if name == "exponential" else TRUTH)  # By rate.
 
 
 @pytest.mark.thorough
