@@ -119,11 +119,11 @@ class Job:
         data, options = self.data, self.options
         posterior = source.infer(data, clamp=options.clamp)
         decision = sp.decide(posterior, loss)
-        print(f"\n{_regimes.printed(decision, loss, data)}")
         self.write(
             "segments.csv", lambda x: save_table(_regimes.steps(decision, data, options.labels), x)
         )
         self.write("segments.png", lambda x: self._draw(decision, x))
+        print(f"\n{_regimes.printed(decision, loss, data)}")
         if data._labels is not None and not options.clamp:
             self.attempt("the costs on the labels", lambda: self._judge(posterior, loss, decision))
         return decision
@@ -140,9 +140,9 @@ class Job:
     def _forecast(self, fit: Any, ahead: _forecasts.Plan) -> sp.Forecast:
         forecast = sp.forecast(fit, self.data, seed=self.options.seed, **ahead.arguments)
         table = _forecasts.table_of(forecast, ahead, self.options)
-        print(f"\n{_forecasts.printed(table, self.options)}")
         self.write("forecast.csv", lambda x: save_table(table, x))
         self.write("forecast.png", lambda x: self._draw(forecast, x))
+        print(f"\n{_forecasts.printed(table, self.options)}")
         return forecast
 
     def _draw(self, result: Any, path: Path) -> None:

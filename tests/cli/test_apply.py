@@ -1,6 +1,7 @@
 """Saving a fit, and applying it to another file."""
 
 import zipfile
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,16 @@ def test_a_model_from_python_finds_its_columns(apply, with_inputs):
     apply(f"m new.csv --by site --time day --observe grade --observe level {QUIET}")
     expected = model.infer(sequences(new, ["x", "grade"], inputs=["heat", "crew"])).to_frame()
     assert_allclose(written().p_1, expected.p_1, atol=1e-6)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("fit", [partial(sp.fit_svi, steps=50), partial(sp.fit_em, restarts=1)])
+def test_a_mixture_of_chains_from_python(apply, sites, fit):
+    model = sp.MixtureOf(sp.HMM(2, sp.emissions.Ordinal()), 2)
+    sp.save(fitted := fit(model, data := sequences(table(), "grade")), "m")
+    apply(f"m {sites} --forecast 1 {QUIET}")
+    expected = fitted.infer(data).to_frame().filter(like="p_")
+    assert_allclose(written()[expected.columns], expected, atol=1e-5)
 
 
 def test_a_model_with_no_names_reads_the_only_column(apply):
