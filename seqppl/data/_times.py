@@ -186,7 +186,7 @@ def _parsed(column: pd.Series, layout: str | None) -> pd.Series:
         return dates
     rest = column[unread]
     if layout == "ISO8601":
-        rest, hours = rest.str.replace(_HOUR_24, r"\g<1>23\2", regex=True), 1
+        rest, hours = rest.astype(object).str.replace(_HOUR_24, r"\g<1>23\2", regex=True), 1
     elif "%H" in layout:
         layout, hours = layout.replace("%H", "24").replace("%M", "00").replace("%S", "00"), 24
     else:

@@ -2,12 +2,17 @@
 
 import io
 import re
-import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from seqppl.data.tables._head import Head
 from seqppl.data.tables._header import Header, read_header
@@ -24,10 +29,8 @@ def read_workbook(
 ) -> tuple[Header, Rows, Numerals] | None:
     """None if it is empty. A row's line is its number on the sheet."""
     try:
-        # Its new versions warn of a default for merged cells, which are not used here.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-            sheets = {x: _rows(book, x, spelling) for x in _candidates(book, path, spelling)}
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        sheets = {name: _rows(book, name, spelling) for name in _candidates(book, path, spelling)}
     except CalamineError as error:
         raise ValueError(
             f"{path} cannot be read as a workbook ({error}). If it is text, rename it to .csv."
@@ -71,12 +74,16 @@ def _merit(head: Head) -> tuple[int, bool]:
 
 def _rows(book: CalamineWorkbook, name: str, spelling: Spelling) -> Lines:
     sheet, mark = book.get_sheet_by_name(name), spelling.decimal or "."
-    rows = enumerate(sheet.to_python(), sheet.start[0] + 1 if sheet.start else 1)
+    rows = enumerate(
+        sheet.to_python(preserve_errors=True), sheet.start[0] + 1 if sheet.start else 1
+    )
     return {line: [_text(cell, mark) for cell in row] for line, row in rows}
 
 
 def _text(cell: Any, mark: str) -> str:
     """A cell that holds a number must read as that number, whatever text stands beside it."""
+    if isinstance(cell, CellError):
+        return cell.value
     if not isinstance(cell, float):
         return str(cell).strip()
     if cell.is_integer() and abs(cell) < 2**53:

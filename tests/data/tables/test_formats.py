@@ -65,7 +65,7 @@ def test_a_table_below_a_title_on_a_later_sheet(tmp_path, decimal):
 
 def test_a_sheet_is_chosen_by_name_by_number_or_by_its_columns(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
-        pd.DataFrame({"x": [1, 2, "oops"]}).to_excel(book, sheet_name="Old", startrow=2)
+        pd.DataFrame({"x": [1, 2, "#DIV/0!"]}).to_excel(book, sheet_name="Old", startrow=2)
         FRAME.to_excel(book, sheet_name="New")
     for options in {"sheet": "new"}, {"sheet": 2}, {"time": "time"}:
         assert_is_the_frame(sp.read_table(path, **options))
@@ -73,7 +73,7 @@ def test_a_sheet_is_chosen_by_name_by_number_or_by_its_columns(tmp_path):
         sp.read_table(path)
     with pytest.raises(ValueError, match="no sheet 0"):
         sp.read_table(path, sheet=0)
-    with pytest.warns(UserWarning, match="'oops' in column 'x', row 6"):
+    with pytest.warns(UserWarning, match="'#DIV/0!' in column 'x', row 6"):
         sp.read_table(path, sheet="Old")
 
 
