@@ -3,7 +3,9 @@
 Each file has a date and time, an id and three numbers. pandas does the same job with `read_csv`:
 it is told the separator, the decimal mark, any missing mark of the file's own, and which column
 holds dates. "Dates as text" is that call without the dates. The last row of each file is the
-command's whole way, from the file to sorted and checked `Sequences`.
+command's whole way, from the file to sorted and checked `Sequences`. Each reader gets a new
+process. Times are CPU seconds after the imports. Cold is the first call, and warm the best later
+one.
 """
 
 import argparse
@@ -84,12 +86,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for name in options.file or FILES:
             write(path := Path(folder, "rows.csv"), name, options.rows)
+            label = f"{name}, {path.stat().st_size / 2**20:.0f} MB"
             found = {x: isolated(measure, x, path, name, options.calls) for x in READERS}
             expected, pandas_cold, pandas_warm, _ = found["pandas"]
             for reader, (answer, cold, warm, megabytes) in found.items():
                 np.testing.assert_allclose(answer, expected)
-                numbers = cold, cold / pandas_cold, warm, warm / pandas_warm, megabytes
-                row(f"{name}, {path.stat().st_size / 2**20:.0f} MB", reader, *map(figure, numbers))
+                numbers = cold, cold / pandas_cold, warm, warm / pandas_warm
+                row(label, reader, *(f"{x:.2f}" for x in numbers), figure(megabytes))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ several checks, and as much memory as the file.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from jaxtyping import Bool, Int, UInt8
 
 TEXT = pa.large_string()
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 Mask = Bool[np.ndarray, " N"]
 Bytes = UInt8[np.ndarray, " B"]
 Starts = Int[np.ndarray, " N+1"]

@@ -56,7 +56,7 @@ def steps_of(rows: Rows, header: Header, spelling: Spelling) -> tuple[Rows, int 
     return rows, int(between[0]) if len(between) else None
 
 
-def _label(rows: Rows, place: int) -> str:
+def _label(rows: Rows, place: int | np.integer) -> str:
     return next(filter(None, rows.cells(place)), "")
 
 

@@ -29,7 +29,7 @@ def read_workbook(
 ) -> tuple[Header, Rows, Numerals] | None:
     """None if it is empty. A row's line is its number on the sheet."""
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {name: _rows(book, name, spelling) for name in _candidates(book, path, spelling)}
     except CalamineError as error:
         raise ValueError(
@@ -73,10 +73,9 @@ def _merit(head: Head) -> tuple[int, bool]:
 
 
 def _rows(book: CalamineWorkbook, name: str, spelling: Spelling) -> Lines:
-    sheet, mark = book.get_sheet_by_name(name), spelling.decimal or "."
-    rows = enumerate(
-        sheet.to_python(preserve_errors=True), sheet.start[0] + 1 if sheet.start else 1
-    )
+    sheet, mark = book.get_sheet_by_name(name, load_merged_cells=False), spelling.decimal or "."
+    cells: list[Any] = sheet.to_python(preserve_errors=True)
+    rows = enumerate(cells, sheet.start[0] + 1 if sheet.start else 1)
     return {line: [_text(cell, mark) for cell in row] for line, row in rows}
 
 
