@@ -114,7 +114,7 @@ def _misread(text: str, states: Sequence[Hashable], recorded: Sequence[Hashable]
             raise ValueError(f"--misread pairs the state {states[true]!r} with itself.")
         possible[true, read] = True
     errors = possible * min(_FIRST_ERROR, 1 / (2 * possible.sum(1).max()))
-    return emissions.Categorical(errors + np.diag(1 - errors.sum(1)), symbols=recorded)
+    return emissions.Categorical(errors + np.diag(1 - errors.sum(1)), symbols=tuple(recorded))
 
 
 def _silenced(emission: Emission, given: list[str], states: Sequence[Hashable]) -> Emission:

@@ -103,7 +103,11 @@ def read(options: argparse.Namespace, columns: Columns) -> Sequences:
     labels = options.labels or None
     if columns.optional_labels and (labels not in frame or frame[labels].isna().all()):
         labels = None
-    roles = {"observations": observe, "inputs": list(columns.inputs) or None, "labels": labels}
+    roles: dict[str, Any] = {
+        "observations": observe,
+        "inputs": list(columns.inputs) or None,
+        "labels": labels,
+    }
     roles |= {"by": by, "fill_inputs": options.fill_inputs}
     if options.set and (labels or not options.labels):
         roles["sets"] = dict(map(_named_set, options.set))

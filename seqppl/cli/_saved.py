@@ -112,7 +112,7 @@ def model_inputs(model: sp.HMM, after_start: bool = False) -> dict[str, bool]:
         chains = [child.part for child in model.component_parts()] or [model]
         designs = [x.transitions.input_design for x in chains if x.transitions.reads_inputs]
         designs += model.emission.input_designs()
-    inputs = {}
+    inputs: dict[str, bool] = {}
     for design in designs:
         if not design.variables or not all(isinstance(x, str) for x in design.variables):
             raise ValueError(

@@ -93,6 +93,7 @@ def test_a_model_from_python_finds_its_columns(apply, with_inputs):
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore::UserWarning")  # So small a fit is a poor one.
 @pytest.mark.parametrize("fit", [partial(sp.fit_svi, steps=50), partial(sp.fit_em, restarts=1)])
 def test_a_mixture_of_chains_from_python(apply, sites, fit):
     model = sp.MixtureOf(sp.HMM(2, sp.emissions.Ordinal()), 2)
