@@ -17,6 +17,7 @@ First = Bool[np.ndarray, " N"]
 Rows = Int[np.ndarray, " n"]
 
 _HOUR, _DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
+_TWO_WEEKS = 14 * _DAY
 _DRIFT = 3 * _HOUR  # How far a daily reading's time of day may stray, as on a market's half day.
 _FEWEST_SESSIONS = 5  # In so many, a time of day that never occurs is a break, and not a gap.
 
@@ -125,13 +126,17 @@ def _business_hours(local: np.ndarray, zone: Any, first: First) -> Clock | None:
     """For readings through each business day. Their nights and weekends are no steps."""
     days = local.astype("M8[D]")
     sessions, hours = np.sort(pd.unique(days.view(np.int64))).view("M8[D]"), local - days
-    if len(sessions) < 2 or (weekmask := _working_week(sessions, hours)) is None:
+    if not _intervals(days, first).any():  # No sequence has a night to skip.
+        return None
+    if (weekmask := _working_week(sessions, hours)) is None or not _share_hours(days, hours):
         return None
     if not _are_multiples(intervals := _intervals(local.astype(np.int64), first)):
         return None
-    slots, step = np.unique(hours), intervals.min()
-    if ((slots - slots[0]).astype(np.int64) % step).any():
+    slots, step = np.unique(hours), intervals.min().astype(hours.dtype)
+    if ((slots - slots[0]) % step).any():
         return None
+    if len(slots) * step == _DAY and sessions[-1] - sessions[0] < _TWO_WEEKS:
+        return None  # One lost weekend among readings round the clock is an outage.
     if len(sessions) < _FEWEST_SESSIONS:
         slots = np.arange(slots[0], slots[-1] + 1, step)
     ticks = np.busday_count(sessions[0], days, weekmask) * len(slots) + slots.searchsorted(hours)
@@ -143,6 +148,12 @@ def _business_hours(local: np.ndarray, zone: Any, first: First) -> Clock | None:
         )
 
     return Clock(ticks, later)
+
+
+def _share_hours(days: Days, hours: np.ndarray) -> bool:
+    """Whether a usual day's readings span most of the hours, unlike recordings at any hour."""
+    by_day = pd.Series(hours).groupby(days)
+    return bool(2 * (by_day.max() - by_day.min()).median() >= np.ptp(hours))
 
 
 def _working_week(sessions: Days, hours: np.ndarray) -> str | None:

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int, Real
 
-from seqppl.data._clocks import clock_of
+from seqppl.data._clocks import Clock, First, Rows, clock_of
 from seqppl.data._frequency import Frequency, as_offset, dates_after
 from seqppl.data._packing import Layout
 from seqppl.data._times import IGNORE_GAPS
 
 _JITTER = 0.1  # How far a reading may lie from its place on the grid, in steps.
+_FEWEST_ROWS = 4  # A shorter sequence is no evidence of a step of its own.
 
 
 def fill_gaps(
@@ -29,7 +30,7 @@ def fill_gaps(
     inner = intervals[~first]
     if inner.min() <= 0:  # Such as 2024013124 and 2024020100.
         row = np.where(first, np.inf, intervals).argmin()
-        raise ValueError(f"A time in {times.name!r} is repeated: {_move(times, row)}.")
+        raise ValueError(f"A time in {times.name!r} is repeated: {_neighbours(times, row)}.")
     shortest = inner[inner < 1.5 * inner.min()]
     step = shortest.mean()  # Rounding and jitter cancel, so that a long gap is counted right.
     if isinstance(times.dtype, pd.PeriodDtype):
@@ -40,14 +41,14 @@ def fill_gaps(
     if (rare := len(shortest) < 0.1 * len(inner)) or off.max() > _JITTER:
         row = np.where(first, np.inf, exact).argmin() if rare else off.argmax()
         raise ValueError(
-            f"The times in {times.name!r} are not evenly spaced: {_move(times, row)}. "
+            f"The times in {times.name!r} are not evenly spaced: {_neighbours(times, row)}. "
             f"Resample them, or use transitions.Continuous, which reads them. {IGNORE_GAPS}"
         )
     warning = None
     if counts.sum() > 2 * len(times) + 50:
         growth = (
             f"Filling the gaps in {times.name!r} turns {len(times):,} rows into "
-            f"{counts.sum():,.0f} steps: {_move(times, counts.argmax())}."
+            f"{counts.sum():,.0f} steps: {_neighbours(times, counts.argmax())}."
         )
         if counts.sum() > 20 * len(times) + 1000:
             raise ValueError(
@@ -82,14 +83,50 @@ def times_ahead(
         pairs = zip(times.iloc[layout.ends - 1], future.lengths, strict=True)
         first, *others = (dates_after(last, as_offset(frequency), count) for last, count in pairs)
         return pd.Series(first.append(others), name=times.name)
-    ticks, later = clock_of(times, layout.step == 0)
-    intervals = np.diff(ticks)[layout.step[1:] > 0]
-    if periods:
+    rows, counts = layout.ends[future.sequence] - 1, future.step + 1
+    first = layout.step == 0
+    clock = clock_of(times, first)
+    if (ahead := _times_after(times, first, clock, rows, counts)) is None:
+        return None
+    kinds = _own_calendars(times, clock, layout)
+    for kind in np.unique(kinds[kinds > 0]):
+        own, asked = kinds[layout.sequence] == kind, kinds[future.sequence] == kind
+        own_clock, places = clock_of(times[own], first[own]), own.cumsum()[rows[asked]] - 1
+        if (
+            found := _times_after(times[own], first[own], own_clock, places, counts[asked])
+        ) is None:
+            return None
+        ahead.iloc[np.flatnonzero(asked)] = found.array
+    return ahead
+
+
+def _times_after(
+    times: pd.Series, first: First, clock: Clock, rows: Rows, counts: Int[np.ndarray, " n"]
+) -> pd.Series | None:
+    """The time so many steps after each of the `rows`. None if the times have no usual step."""
+    intervals = np.diff(clock.ticks)[~first[1:]]
+    if isinstance(times.dtype, pd.PeriodDtype):
         step = intervals[0] if len(set(intervals)) == 1 and intervals[0] > 0 else times.dt.freq.n
     elif (step := _usual_step(intervals, times.dtype.kind == "M")) is None:
         return None
-    found = later(layout.ends[future.sequence] - 1, (future.step + 1) * step)
-    return pd.Series(found, name=times.name, dtype=times.dtype)
+    return pd.Series(clock.later(rows, counts * step), name=times.name, dtype=times.dtype)
+
+
+def _own_calendars(times: pd.Series, clock: Clock, layout: Layout) -> Int[np.ndarray, " sequences"]:
+    """Numbers the groups of sequences that skip the shared calendar's steps by habit, from 1.
+
+    With `gaps="ignore"`, a weekly series or a share's prices may stand beside a daily series.
+    """
+    inner = layout.step > 0
+    intervals = np.diff(clock.ticks, prepend=0)[inner]
+    if times.dtype.kind != "M" or len(layout.lengths) == 1 or not np.ptp(intervals):
+        return np.zeros(len(layout.lengths), int)
+    shortest = np.full(len(layout.lengths), intervals.max())
+    np.minimum.at(shortest, layout.sequence[inner], intervals)
+    strides = np.where(layout.lengths >= _FEWEST_ROWS, shortest / intervals.min(), 1).round()
+    weekends = np.bincount(layout.sequence, times.dt.day_of_week > 4)
+    weekdays_only = (weekends == 0) & (layout.lengths >= 2 * _FEWEST_ROWS) & weekends.any()
+    return 2 * (strides.astype(int) - 1) + weekdays_only
 
 
 def _usual_step(intervals: Real[np.ndarray, " n"], may_skip: bool) -> Any:
@@ -101,5 +138,5 @@ def _usual_step(intervals: Real[np.ndarray, " n"], may_skip: bool) -> Any:
     return step if np.abs(intervals / step - counts).max() <= 2 * _JITTER else None
 
 
-def _move(times: pd.Series, row: Any) -> str:
+def _neighbours(times: pd.Series, row: Any) -> str:
     return f"{times.iloc[row - 1]} is followed by {times.iloc[row]} in row {times.index[row]}"

@@ -18,7 +18,7 @@ _MONTHS = {"%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b", "%m/%Y", "%m.%Y", "%m-%Y
 _WEEK = r"^([0-9]{4})-?W([0-9]{2})$"
 _QUARTER = r"[1-9][0-9]{3}[- :]?Q[1-4]|Q[1-4][- ]?[1-9][0-9]{3}"
 _SHORT_YEAR = r"^(\d\d?([-/. ])(?:\d\d?|[A-Za-z]{3,9})\2)(\d\d)(?=$|[ ,T])"
-_LAST_SHORT_YEAR = 2049  # strptime reads 50 to 68 as years to come, which few files mean.
+_LAST_SHORT_YEAR = 2049  # strptime reads 50 to 68 as 2050 to 2068, which few files mean.
 _ZONE = r"(?::|\d[T ])\d{1,6}(?:\.\d*)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d{0,2})$"
 _HOUR_24 = r"([T ])24((?::?00){0,2}(?:\.0*)?(?: ?[A-Z]+| ?[+-][\d:]+)?)$"
 _SPACES = "\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
@@ -56,7 +56,10 @@ def _read_text(text: pd.Series) -> pd.Series:
     if best.isna().any():
         best = max(best, _as_numbers(text), key=lambda times: times.count())
         known = "written like the others" if best.count() else "in a known format"
-        _require_read(text, best, f"is not a number or a date {known}. {FORMAT_ADVICE}")
+        fault = f"is not a number or a date {known}."
+        if best.hasnans and _has_doubtful_century(text.iloc[best.isna().argmax()]):
+            fault = "has a year of two digits, which may lie in this century or the last."
+        _require_read(text, best, f"{fault} {FORMAT_ADVICE}")
     for other in others:
         if other.notna().all() and (other != best).any():
             row = (other != best).to_numpy().argmax()
@@ -66,6 +69,11 @@ def _read_text(text: pd.Series) -> pd.Series:
                 f"according to whether the day, the month or the year comes first. {FORMAT_ADVICE}"
             )
     return best
+
+
+def _has_doubtful_century(date: str) -> bool:
+    found = re.match(_SHORT_YEAR, date)
+    return found is not None and _LAST_SHORT_YEAR % 100 < int(found[3]) < 69
 
 
 def _as_text(column: pd.Series) -> pd.Series:
@@ -129,7 +137,7 @@ def _readings(text: pd.Series) -> list[pd.Series]:
             return [dates]
         if "%y" in layout:
             readings[layout] = dates.where(dates.dt.year <= _LAST_SHORT_YEAR)
-    return _without_unlikely_years(readings)
+    return _without_unlikely_years(readings) or [_dates(text, "ISO8601")]
 
 
 def _guessed_formats(sample: pd.Series) -> list[str]:
@@ -153,11 +161,32 @@ def _guessed_formats(sample: pd.Series) -> list[str]:
 
 
 def _without_unlikely_years(readings: dict[str, pd.Series]) -> list[pd.Series]:
-    """13/01/24 and 14/01/24 are a day apart, and not a year: the year is what changes least."""
-    spans = {k: x.max() - x.min() for k, x in readings.items() if "%y" in k and x.notna().all()}
-    year_last = [span for layout, span in spans.items() if not layout.startswith("%y")]
-    unlikely = {k for k, span in spans.items() if year_last and span > max(year_last)}
-    return [dates for layout, dates in readings.items() if layout not in unlikely]
+    """A short year must come last. A reading with the year first can only make that ambiguous."""
+    year_first = [dates for layout, dates in readings.items() if layout.startswith("%y")]
+    others = [dates for layout, dates in readings.items() if not layout.startswith("%y")]
+    complete = [dates for dates in others if not dates.hasnans]
+    if not complete:
+        return others
+    return others + [x for x in year_first if not x.hasnans and _is_plausible(x, complete)]
+
+
+def _is_plausible(year_first: pd.Series, others: list[pd.Series]) -> bool:
+    """13/01/24 and 14/01/24 are a day apart, and not a year: the year is what changes least.
+
+    The exception is monthly or yearly data, which shows in its days or in the order of its rows.
+    """
+    span = year_first.max() - year_first.min()
+    return bool(
+        span <= max(dates.max() - dates.min() for dates in others)
+        or year_first.dt.is_month_start.all()
+        or year_first.dt.is_month_end.all()
+        or 2 * _rows_out_of_order(year_first) < min(map(_rows_out_of_order, others))
+    )
+
+
+def _rows_out_of_order(dates: pd.Series) -> int:
+    changes = dates.diff()
+    return int(min((changes < pd.Timedelta(0)).sum(), (changes > pd.Timedelta(0)).sum()))
 
 
 def _dates(column: pd.Series, layout: str | None) -> pd.Series:
@@ -191,11 +220,11 @@ def _parsed(column: pd.Series, layout: str | None) -> pd.Series:
         layout, hours = layout.replace("%H", "24").replace("%M", "00").replace("%S", "00"), 24
     else:
         return dates
-    late = pd.to_datetime(rest, format=layout, errors="coerce", utc=True) + np.timedelta64(
-        hours, "h"
-    )
+    late = pd.to_datetime(rest, format=layout, errors="coerce", utc=True)
+    if not late.count():
+        return dates
     places = np.argsort(np.argsort(unread, kind="stable"))
-    return pd.concat([dates[~unread], late]).iloc[places] if late.count() else dates
+    return pd.concat([dates[~unread], late + np.timedelta64(hours, "h")]).iloc[places]
 
 
 def spelled_dates(times: pd.Series) -> pd.Series | None:

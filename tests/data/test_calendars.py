@@ -1,5 +1,7 @@
 """A plain column of dates gets the gaps and the later dates of the calendar that made it."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -181,3 +183,40 @@ def test_forecasts_and_backtests_of_loaded_data(tmp_path):
     assert forecast.to_frame()["t"].tolist() == list(grid[12:])
     tested = sp.backtest(ONE_STATE, data, start=grid[6], fitter=None)
     assert tested.filtered()["t"].tolist() == list(grid[6:12])
+
+
+def panel(grids, **options):
+    rows = [(name, time, 0.0) for name, grid in enumerate(grids) for time in grid]
+    frame = pd.DataFrame(rows, columns=["id", "t", "y"])
+    return sp.Sequences.from_frame(frame, observations="y", time="t", by="id", **options)
+
+
+@pytest.mark.parametrize("other", ["B", "W-FRI", "MS"])
+def test_a_sparser_series_beside_a_daily_one_is_forecast_in_its_own_calendar(other):
+    grids = [pd.date_range("2024", periods=n, freq=x) for n, x in [(12, other), (60, "D")]]
+    data = panel([grid[:-2] for grid in grids], gaps="ignore")
+    assert ahead(data, 2) == [time for grid in grids for time in grid[-2:]]
+
+
+@pytest.mark.parametrize("days_each", [1, 2])
+def test_recordings_on_weekdays_at_any_hour_keep_their_gaps(days_each):
+    starts = pd.bdate_range("2024", periods=10) + pd.to_timedelta(9 + np.arange(10) % 5, "h")
+    grids = [pd.date_range(x, periods=5, freq="10min") for x in starts]
+    kept = [grid.delete(2) for grid in grids]
+    if days_each == 2:
+        grids[0] = pd.date_range(grids[0][0], grids[1][-1], freq="10min")
+        del grids[1]
+        kept[:2] = [kept[0].append(kept[1])]
+    with warnings.catch_warnings(action="ignore"):  # The night is a long gap.
+        data = panel(kept)
+    assert data.lengths.tolist() == list(map(len, grids))
+    assert ahead(data, 1) == [grid[-1] + grid.freq for grid in grids]
+
+
+def test_a_logger_that_is_off_for_one_weekend_has_a_gap():
+    hours = pd.date_range("2024-01-03", "2024-01-12", freq="h")
+    assert read(hours[(hours < "2024-01-05 18:00") | (hours > "2024-01-08 08:00")]).lengths == len(
+        hours
+    )
+    hours = pd.date_range("2024-01-03", "2024-01-19", freq="h")
+    assert read(weekdays := hours[hours.day_of_week < 5]).lengths == len(weekdays)

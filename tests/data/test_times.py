@@ -94,6 +94,26 @@ def test_hour_24_in_a_given_format(layout):
     assert read_formatted(pd.Series(text), layout).tolist() == list(grid)
 
 
+@pytest.mark.parametrize("frequency", ["MS", "YS", "YE", pd.DateOffset(months=1)], ids=str)
+def test_a_short_year_that_comes_first_is_not_taken_for_the_day(frequency):
+    dates = pd.date_range("2013-01-15", periods=15, freq=frequency)
+    with pytest.raises(ValueError, match="is ambiguous"):
+        steps(dates.strftime("%y-%m-%d"))
+
+
+@pytest.mark.parametrize(
+    ("dates", "message"),
+    [
+        (["27/02/23", "28/02/23", "29/02/23"], "'29/02/23'.*not a number or a date"),
+        (["30/02/23", "31/02/23"], "'30/02/23'.*not a number or a date"),
+        (["12/31/68", "01/31/69"], "'12/31/68'.*this century or the last"),
+    ],
+)
+def test_a_doubtful_date_with_a_short_year_is_named(dates, message):
+    with pytest.raises(ValueError, match=message):
+        steps(dates)
+
+
 def test_a_week_is_its_monday():
     mondays = pd.date_range("2020-12-21", periods=4, freq="7D")
     assert steps(["2020-W52", "2020W53", "2021-W02"])["t"].tolist() == list(mondays)
