@@ -132,6 +132,10 @@ def _business_hours(local: np.ndarray, zone: Any, first: First) -> Clock | None:
         return None
     if not _are_multiples(intervals := _intervals(local.astype(np.int64), first)):
         return None
+    winter = np.zeros(len(days), "m8[h]")
+    if str(zone) == "UTC" and len(sessions) >= _FEWEST_SESSIONS:
+        winter[_in_winter(days, hours)] = _HOUR
+    hours = hours - winter
     slots, step = np.unique(hours), intervals.min().astype(hours.dtype)
     if ((slots - slots[0]) % step).any():
         return None
@@ -143,9 +147,8 @@ def _business_hours(local: np.ndarray, zone: Any, first: First) -> Clock | None:
 
     def later(rows: Rows, counts: np.ndarray) -> Any:
         session, slot = np.divmod(ticks[rows] + counts, len(slots))
-        return _in_zone(
-            np.busday_offset(sessions[0], session, weekmask=weekmask) + slots[slot], zone
-        )
+        day = np.busday_offset(sessions[0], session, weekmask=weekmask)
+        return _in_zone(day + slots[slot] + winter[rows], zone)
 
     return Clock(ticks, later)
 
@@ -154,6 +157,19 @@ def _share_hours(days: Days, hours: np.ndarray) -> bool:
     """Whether a usual day's readings span most of the hours, unlike recordings at any hour."""
     by_day = pd.Series(hours).groupby(days)
     return bool(2 * (by_day.max() - by_day.min()).median() >= np.ptp(hours))
+
+
+def _in_winter(days: Days, hours: np.ndarray) -> Bool[np.ndarray, " N"]:
+    """In UTC, a market that keeps summer time opens and closes an hour later in winter."""
+    weeks = (days.astype(np.int64) + 4) // 7  # From Sunday, when the clocks change.
+    by_week = pd.Series(hours).groupby(weeks)
+    opens_late = by_week.min() >= hours.min() + _HOUR
+    closes_early = by_week.max() <= hours.max() - _HOUR
+    winter, summer = opens_late & ~closes_early, closes_early & ~opens_late
+    if not (opens_late | closes_early).all() or not (winter.any() and summer.any()):
+        return np.zeros(len(days), bool)
+    # A week of only a few readings shows neither, and goes with its neighbour.
+    return winter.astype(float).where(winter | summer).ffill().bfill()[weeks].to_numpy() > 0
 
 
 def _working_week(sessions: Days, hours: np.ndarray) -> str | None:

@@ -220,3 +220,12 @@ def test_a_logger_that_is_off_for_one_weekend_has_a_gap():
     )
     hours = pd.date_range("2024-01-03", "2024-01-19", freq="h")
     assert read(weekdays := hours[hours.day_of_week < 5]).lengths == len(weekdays)
+
+
+@pytest.mark.parametrize("start", ["2024-01-08", "2024-02-26", "2024-10-21"])
+def test_market_hours_written_with_their_offsets(start):
+    grid = pd.date_range(start, periods=48 * 28, freq="30min", tz="America/New_York")
+    grid = grid[grid.indexer_between_time("09:30", "15:30")]
+    grid = grid[grid.day_of_week < 5]
+    data = read(grid[:-15].delete([20, 200]).astype(str))
+    assert data.to_frame()["t"].tolist() + ahead(data, 15) == list(grid)
