@@ -46,8 +46,7 @@ def stationary(
     uncertainty = Uncertainty(source, errors, level, data, "stationary")
     require_endless(model := uncertainty.found.model)
     scenario = Variables(chain_readers(model), uncertainty.data).scenario(inputs)
-    data, absorbing = uncertainty.data, uncertainty.absorbing
-    edges = partial(edges_of, settings=scenario.settings(), data=data, absorbing=absorbing)
+    edges = partial(edges_of, settings=scenario.settings(), data=uncertainty.data)
     shares = uncertainty.of(lambda x: _laws.long_run_shares(edges(x), x.progress)[:, 0])
     stays = uncertainty.of(lambda x: _laws.mean_stays(edges(x), x.progress)[:, 0])
     columns = shares.columns("probability", "probability_")

@@ -183,8 +183,7 @@ def _driven(found: Fitted, with_start: bool) -> list[Reader]:
 
 
 def _edges(found: Fitted, along: Along) -> Edges:
-    data, absorbing = along.uncertainty.data, along.uncertainty.absorbing
-    return edges_of(found, along.scenario.settings(), data, absorbing)
+    return edges_of(found, along.scenario.settings(), along.uncertainty.data)
 
 
 def _by_state(along: Along, law: Callable[..., np.ndarray], measure: str, label: str) -> Curve:

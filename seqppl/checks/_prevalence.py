@@ -84,7 +84,7 @@ def prevalence(
         sequence, time, shown = _with_endings(data, weights, sequence, time, shown)
         names, dead = (*names, ENDED), np.ones(len(time))
     else:
-        dead = states @ _deaths(uncertainty, sequence, states, follow_up is not None)
+        dead = states @ _deaths(found, data, sequence, states, follow_up is not None)
     history = _History(sequence, time, dead, limits[sequence])
     counts = history.counts(times, shown, between)
 
@@ -148,15 +148,14 @@ def _are_last(sequence: Int[np.ndarray, " V"]) -> Bool[np.ndarray, " V"]:
 
 
 def _deaths(
-    uncertainty: Uncertainty, sequence: np.ndarray, states: np.ndarray, every: bool
+    found: Fitted, data: Sequences, sequence: np.ndarray, states: np.ndarray, every: bool
 ) -> Bool[np.ndarray, " K"]:
     """The absorbing states that end a sequence: most who reach them are not seen there again.
 
     Where sequences go on in such a state, they end for other reasons, and to keep counting only
     those that had reached it would overstate its share.
     """
-    edges = edges_of(uncertainty.found, [None], uncertainty.data, uncertainty.absorbing)
-    absorbing = np.all([absorbing_states(x) for x in edges.processes()], 0)
+    absorbing = np.all([absorbing_states(x) for x in edges_of(found, [None], data).processes()], 0)
     last = _are_last(sequence)
     again = states[np.roll(last, -1) & ~last].sum(0)
     return absorbing & (every | (again < states[last].sum(0) / 2))

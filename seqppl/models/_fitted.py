@@ -29,7 +29,8 @@ class Fitted:
 
     The draws are in the user's units, and are always measured from the origins that `model` has.
     After a pooled fit, `by_group` turns groups' names into their values, `[draws, groups, ...]`.
-    A name outside `expected`, unless that is None, gets a warning.
+    A name outside `expected`, unless that is None, gets a warning. `absorbing` has the states that
+    a point fit's data never leaves.
     """
 
     model: Any
@@ -37,6 +38,7 @@ class Fitted:
     progress: bool = True
     by_group: Callable[[tuple[Hashable, ...]], Values] | None = None
     expected: tuple[Hashable, ...] | None = None
+    absorbing: tuple[int, ...] = ()
 
     @property
     def count(self) -> int:
@@ -105,7 +107,8 @@ def fitted(source: Any, draws: int | None, chains_only: bool = False) -> Fitted:
     if hasattr(source, "to_arviz"):
         found = source._fitted(draws)
     else:
-        found = Fitted(source if isinstance(source, Model) else getattr(source, "model", source))
+        model = source if isinstance(source, Model) else getattr(source, "model", source)
+        found = Fitted(model, absorbing=getattr(source, "_never_left", ()))
     name = type(found.model).__name__
     if hasattr(source, "_stream") and hasattr(source, "source"):
         raise TypeError(

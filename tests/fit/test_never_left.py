@@ -1,5 +1,7 @@
 """A state that the data never leaves stays, and its starting values leave no trace in the fit."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,8 +68,22 @@ def test_dynamics_take_it_as_absorbing_in_any_order_and_after_saving(fit, tmp_pa
     assert_allclose(times[["well", "ill"]], expected, 1e-3)
 
 
+def test_dwell_times_do_not_wait_for_it_to_end(fit):
+    table = sp.checks.dwell_times(fit).to_frame()
+    assert len(table) == np.ceil(np.log(0.01) / np.log(COUNTED[0, 0]))
+    assert_allclose(table["p_dead"], 0, atol=1e-12)
+
+
+def test_the_model_alone_points_to_the_fit(fit):
+    with pytest.raises(ValueError, match="give the fit and not"):
+        sp.dynamics(fit.model).time_to()
+
+
 @pytest.mark.slow
 def test_the_row_has_no_interval(fit):
+    assert np.isinf(
+        sp.dynamics(fit).mean_stay().intervals().loc["dead", ["lower", "upper"]].tolist()
+    ).all()
     table = fit.intervals()
     assert (table["note"].filter(like="transition[dead") == "fixed").all()
     assert table["standard_error"].filter(like="transition[ill").notna().all()
@@ -138,7 +154,10 @@ MODELS = {
 )
 def test_the_fit_is_that_of_a_model_told_that_the_state_is_absorbing(name):
     make, data = MODELS[name]
-    found, told = fitted(make(), data), fitted(make(allowed=ABSORBING), data)
+    says = pytest.warns(UserWarning, match="'dead' is never left.*leaves it is impossible")
+    with says if make is semi_markov else nullcontext():
+        found = fitted(make(), data)
+    told = fitted(make(allowed=ABSORBING), data)
     assert found.log_likelihood == pytest.approx(told.log_likelihood, abs=0.02)
     if name != "second order":  # That still counts the histories in which the dead came back.
         assert found.aic == pytest.approx(told.aic, abs=0.05)
@@ -178,7 +197,7 @@ def test_a_bayesian_fit_says_that_the_row_is_its_priors():
 
 
 @pytest.mark.thorough
-def test_one_unfinished_visit_does_not_make_a_state_absorbing():
+def test_one_unfinished_sojourn_does_not_make_a_state_absorbing():
     with pytest.warns(UserWarning, match="'dead' is never left.*not estimates"):
         found = fitted(semi_markov(), [["well", "well", "ill", "well", "ill", "ill", "dead"]])
     assert found.model.transition[2, 2] == 0

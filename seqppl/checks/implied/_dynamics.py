@@ -233,8 +233,7 @@ class Dynamics:
     def _chains(self, found: Fitted) -> "_Chains":
         """Of the estimates or of their ensemble, which both live as long as this does."""
         if id(found) not in self._known:
-            data, absorbing = self._uncertainty.data, self._uncertainty.absorbing
-            edges = edges_of(found, self._scenario.settings(), data, absorbing)
+            edges = edges_of(found, self._scenario.settings(), self._uncertainty.data)
             self._known[id(found)] = _Chains(edges.processes(), found.progress)
         return self._known[id(found)]
 
@@ -261,7 +260,8 @@ class Dynamics:
             return marked_states(states, self._names)
         if not self._absorbing.any():
             raise ValueError(
-                f"No state is absorbing, so say which to reach. They are {listing(self._names)}."
+                f"No state is absorbing, so say which to reach. They are {listing(self._names)}. "
+                "If the labels never leave one of them, give the fit and not fit.model."
             )
         return self._absorbing
 

@@ -88,22 +88,19 @@ def chain_readers(model: Any, with_start: bool = True) -> list[Reader]:
 
 
 def edges_of(
-    found: Fitted,
-    settings: Sequence[Setting | None],
-    data: Sequences | None = None,
-    absorbing: Sequence[int] = (),
+    found: Fitted, settings: Sequence[Setting | None], data: Sequences | None = None
 ) -> Edges:
     """An input that a setting leaves out is held at its centre, or else at its mean in `data`.
 
-    The `absorbing` states lose their exits, which a fit keeps just above 0 for new data.
+    A fit's absorbing states lose their exits, which its model keeps just above 0 for new data.
     """
     given = list(map(checked_setting, settings))
     edges = (_of_mixture if found.model.component_parts() else _of_chain)(found, given, data)
     if not (np.isfinite(edges.values).all() and np.isfinite(edges.initial).all()):
         raise ValueError("The transitions are not finite at these values of the inputs.")
-    if absorbing:
+    if found.absorbing:
         source, target = edges.state[edges.source], edges.state[edges.target]
-        exits = np.isin(source, absorbing) & (source != target)
+        exits = np.isin(source, found.absorbing) & (source != target)
         edges = replace(edges, values=np.where(exits, 0, edges.values))
     if not found.model.can_end:
         return edges

@@ -1,6 +1,7 @@
 """One way to a quantity's estimate and its intervals, for a model, a point fit and a posterior."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +24,7 @@ class Uncertainty:
     """`found` gives the estimates, and `ensemble`, which is made only when needed, the intervals.
 
     `data` is what the user gave or else, if the fit holds it, what was fitted. `lacking` says why a
-    fit has no intervals. `absorbing` has the states that a point fit's data never leaves.
+    fit has no intervals.
     """
 
     def __init__(
@@ -39,7 +40,6 @@ class Uncertainty:
         self._source, self._method, self._errors = source, method, errors
         self._draws = DRAWS if draws is None else whole_number("draws", draws)
         self.is_posterior, self.is_point = found.draws is not None, isinstance(source, Fit)
-        self.absorbing = source._never_left if self.is_point else ()
         usual = (Ensemble if self.is_posterior else Replicates).usual_level
         self.level = usual if level is None else checked_level(level)
         self._held = held_data(source)
@@ -68,7 +68,8 @@ class Uncertainty:
         if self.is_posterior:
             return Ensemble(self.found)
         data = self.data if self._held is None else None
-        return errors_of(self._source, self._errors, data, self._method).ensemble(self._draws, 0)
+        drawn = errors_of(self._source, self._errors, data, self._method).ensemble(self._draws, 0)
+        return replace(drawn, models=replace(drawn.models, absorbing=self.found.absorbing))
 
     def of(self, function: Callable[[Fitted], Float[np.ndarray, "D *shape"]]) -> "Uncertain":
         """`function` gives a quantity under each of some models."""

@@ -25,6 +25,7 @@ from seqppl.runtime._arguments import listing, warn
 
 _MOST_NOTES = 12
 _REMEDY = "If it is absorbing, say so with allowed=, or with zeros in its transitions."
+_CHOICE = "Confirm that with allowed=, or give starting values for its durations to let it end."
 
 
 def with_states_staying(
@@ -54,8 +55,7 @@ def prior_notes(task: Task, model: Any) -> list[str]:
     if not knows_states(model, task.labels is not None):
         return []
     return [
-        f"State {listing([model.state_names[x.state]])} is never left in the data, so the "
-        f"transitions out of it are only those of the prior. {_REMEDY}"
+        _note_on(model, x, f"the transitions out of it are only those of the prior. {_REMEDY}")
         for x in never_left(model, task.summed)
         if (not x.stays or x.chain.has_durations) and _is_free(task, x)
     ][:_MOST_NOTES]
@@ -78,9 +78,10 @@ class _Plan:
         rows = state.chain.rows
         staying = {path: self._staying_row(state, path, own) for path, own in rows.items()}
         if any(self._prior_leaves(state, x, staying[x]) for x in rows if not rows[x].penalised):
-            self._note(state, "its transitions are those of the prior.", not state.stays)
+            if not state.stays:
+                self._note(state, "its transitions are those of the prior.")
         elif state.chain.has_durations:
-            self._add_visit(state, staying)
+            self._add_durations(state, staying)
         elif state.chain.model.reads_time:
             self._add_rates(state, staying)
         elif state.stays:  # The likelihood itself puts the exits at their floor.
@@ -93,14 +94,14 @@ class _Plan:
             self._note(state, f"its transitions keep their starting values. {_REMEDY}")
 
     def _add_rates(self, state: NeverLeft, staying: Values) -> None:
-        """A path may pass through the state between two visits, so its rates are never flat."""
+        """A path may pass through the state between two rows, so its rates are never flat."""
         if self._may_stay(state, staying):
             self._hold(state, staying)
             self.staying.append(state.state)
-        else:
-            self._note(state, f"the data says little of its rates. {_REMEDY}", not state.stays)
+        elif not state.stays:
+            self._note(state, f"the data says little of its rates. {_REMEDY}")
 
-    def _add_visit(self, state: NeverLeft, staying: Values) -> None:
+    def _add_durations(self, state: NeverLeft, staying: Values) -> None:
         """With durations, only a row of exact zeros lets a state stay for ever.
 
         That makes an exit impossible in new data, which one unfinished visit cannot justify.
@@ -124,6 +125,8 @@ class _Plan:
         for path in durations:
             self._set(state, path, self._row_of(self._first, path, state))
         self.staying.append(state.state)
+        self._note(state, f"it is absorbing, and new data that leaves it is impossible. {_CHOICE}")
+        warn(self.notes[-1])
 
     def _prior_leaves(self, state: NeverLeft, path: str, staying: np.ndarray) -> bool:
         favoured = _favours(self._task.original.priors.get(path), self._first[path].shape)
@@ -173,9 +176,13 @@ class _Plan:
                 self.fixed[path] = np.zeros(self.values[path].shape, bool)
             self.fixed[path][state.index_in(path)] = True
 
-    def _note(self, state: NeverLeft, consequence: str, applies: bool = True) -> None:
-        name = listing([self._model.state_names[state.state]])
-        self.notes += [f"State {name} is never left in the data, so {consequence}"] * applies
+    def _note(self, state: NeverLeft, consequence: str) -> None:
+        self.notes.append(_note_on(self._model, state, consequence))
+
+
+def _note_on(model: Any, state: NeverLeft, consequence: str) -> str:
+    name = listing([model.state_names[state.state]])
+    return f"State {name} is never left in the data, so {consequence}"
 
 
 def _is_free(task: Task, state: NeverLeft) -> bool:
