@@ -1,4 +1,4 @@
-"""What a model's transitions imply: where it spends its time, and for how long at a visit."""
+"""What a model's transitions imply: where it spends its time, and how long each sojourn lasts."""
 
 from collections.abc import Hashable, Mapping
 from functools import partial
@@ -70,10 +70,10 @@ def dwell_times(
     longest: int | None = None,
     seed: int = 0,
 ) -> Report:
-    """The probability that a visit to each state lasts each number of steps, up to `longest`.
+    """The probability that a sojourn in each state lasts each number of steps, up to `longest`.
 
-    With `data`, also the share of its visits that do, in paths drawn from the posterior; a
-    sequence's first and last visits are left out. `inputs` is as in `stationary`; an input that
+    With `data`, also the share of its sojourns that do, in paths drawn from the posterior; a
+    sequence's first and last sojourns are left out. `inputs` is as in `stationary`; an input that
     has no centre is held at its mean in `data`.
 
     >>> import seqppl as sp
@@ -85,7 +85,7 @@ def dwell_times(
     found = fitted(source, DRAWS)
     if found.model.reads_time:
         raise TypeError(
-            "dwell_times counts steps, and this model is in continuous time, where visits' lengths "
+            "dwell_times counts steps, and this model is in continuous time, where dwell times "
             "are exponential. See sp.dynamics(fit).mean_stay(), and checks.prevalence for the data."
         )
     data = None if data is None else found.model.as_sequences(data)
@@ -100,7 +100,7 @@ def dwell_times(
     expected, observed = -np.diff(outlasts, prepend=1), None
     columns = {f"p_{state}": x for state, x in zip(states, expected, strict=True)}
     if data is not None:
-        observed = _visits(found, data, expected.shape[1], whole_number("seed", seed, 0))
+        observed = _sojourns(found, data, expected.shape[1], whole_number("seed", seed, 0))
         columns |= {f"observed_{state}": x for state, x in zip(states, observed, strict=True)}
 
     def draw(ax: Any) -> Any:
@@ -114,12 +114,12 @@ def dwell_times(
 
 
 def _outlasting(processes: list[Process], longest: int | None) -> Float[np.ndarray, "K longest"]:
-    """The probability that a visit lasts more than each number of steps, averaged over the draws.
+    """The probability that a sojourn lasts more than each number of steps, averaged over the draws.
 
     By default it goes on until that is below 1% for every state that can be left.
     """
     within = block_diag([x.within_states.T for x in processes], "csr")
-    alive = np.concatenate([_limits.visit_starts(x).sum(0) for x in processes])
+    alive = np.concatenate([_limits.sojourn_starts(x).sum(0) for x in processes])
     state = np.tile(processes[0].state, len(processes))
     left = ~np.all([_limits.absorbing_states(x) for x in processes], 0)
     found: list[np.ndarray] = []
@@ -131,7 +131,7 @@ def _outlasting(processes: list[Process], longest: int | None) -> Float[np.ndarr
     return np.array(found).T
 
 
-def _visits(found: Fitted, data: Any, longest: int, seed: int) -> Float[np.ndarray, "K longest"]:
+def _sojourns(found: Fitted, data: Any, longest: int, seed: int) -> Float[np.ndarray, "K longest"]:
     chains = found.chains(data)
     layout, counts = chains.layout, np.zeros((chains.states, longest + 1))
     for path in ChainMixture(chains).sample(32, np.random.default_rng(seed)).T:

@@ -37,7 +37,7 @@ def transitions(
     Every term of a formula that reads `input` moves with it, and so does any column that the data
     shows to be a function of it. Other inputs are held at their values in `inputs`, or else at
     their means. `values` chooses the points. With durations, these are the probabilities of the
-    next state, once a visit ends. In continuous time they are rates.
+    next state, once a sojourn ends. In continuous time they are rates.
 
     A fit adds intervals at `level`: by default 95% for a point fit, from its `errors` as in
     `Fit.intervals`, and 90% for a Bayesian one. `errors=None` leaves them out.
@@ -113,7 +113,7 @@ def mean_stays(
     level: float | None = None,
     errors: Any = "auto",
 ) -> Curve:
-    """The expected length of a visit to each state, if `input` stayed at each value throughout.
+    """The expected length of a sojourn in each state, if `input` stayed at each value throughout.
 
     The arguments are those of `transitions`.
     """
@@ -196,7 +196,7 @@ def _by_state(along: Along, law: Callable[..., np.ndarray], measure: str, label:
 def _next_states(
     found: Fitted, summed: Float[np.ndarray, "D n S S"]
 ) -> Float[np.ndarray, "D n K K"]:
-    """With durations, the state that follows each visit. One that is never left stays."""
+    """With durations, the state that follows each sojourn. One that is never left stays."""
     states = len(found.model.state_names)
     if found.model.reads_time:
         return summed

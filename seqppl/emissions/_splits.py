@@ -94,7 +94,7 @@ def _splits(
     ranks, sizes = order.argsort(), np.arange(fewest, count - fewest + 1, count // _CUTS + 1)
     gains = _gains_of_cuts(centred, order, ranks, sizes, floor)
     cuts = [(own.max(), key, sizes[own.argmax()]) for key, own in enumerate(gains)]
-    # Time also has natural cuts, between two visits.
+    # Time also has natural cuts, between two sojourns.
     between = np.flatnonzero(np.diff(rows[sizes[0] - 1 : sizes[-1] + 1]) > 1) + sizes[0]
     by_time = zip(np.interp(between, sizes, gains[-1]), between, strict=True)
     cuts += [(gain, -1, size) for gain, size in sorted(by_time)[-2:]]

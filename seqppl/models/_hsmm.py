@@ -25,10 +25,10 @@ class HSMM(HMM):
 
     - For a family with given values, it keeps each state's durations within 0.001 of the family's,
       in total variation. A `Regression` is judged at inputs of 0, and warns if data needs more.
-    - In a fit, it covers the visits that a plain HMM finds in the data, lengthened by 15%. For a
-      `Regression`, it also covers 99% of each state's visits.
+    - In a fit, it covers the sojourns that a plain HMM finds in the data, lengthened by 15%. For a
+      `Regression`, it also covers 99% of each state's sojourns.
     - For a `Categorical`, it is the number of `probs` or `symbols` or, in a fit, about 1.5 times
-      the longest of those visits.
+      the longest of those sojourns.
     - Traced durations cannot be read, so they need `longest`. `with_parameters` and `unconstrained`
       keep the model's own.
 
@@ -37,7 +37,7 @@ class HSMM(HMM):
 
     Inputs drive the durations if `duration` is an `emissions.Regression`, and the choice of the
     next state if `transition_inputs` names columns, with `transition_weight` as in an `IOHMM`. The
-    inputs of step t decide whether a visit ends before t, and which state is then entered.
+    inputs of step t decide whether a sojourn ends before t, and which state is then entered.
 
     >>> from seqppl.emissions import Categorical, Gaussian
     >>> model = HSMM(2, Gaussian([0, 5], 1), Categorical([[0, 1, 0], [0, 0, 1]]), initial=[1, 0])
@@ -66,7 +66,7 @@ class HSMM(HMM):
             if len(states) < 3:
                 raise ValueError(
                     "transition_inputs drive the choice of the next state, and with fewer than "
-                    "three states there is none. To drive when a visit ends, give duration as "
+                    "three states there is none. To drive when a sojourn ends, give duration as "
                     "emissions.Regression(family, inputs)."
                 )
             between: Matrix = Regression(
@@ -83,12 +83,12 @@ class HSMM(HMM):
 
     @property
     def duration(self) -> Duration:
-        """The family of the visits' lengths, or its regression."""
+        """The family of the sojourns' lengths, or its regression."""
         return self.transitions.duration  # type: ignore[attr-defined]
 
     @property
     def longest(self) -> int:
-        """The longest visit whose probability is exact."""
+        """The longest sojourn whose probability is exact."""
         return self.transitions.substates
 
     @property

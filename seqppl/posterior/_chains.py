@@ -34,7 +34,7 @@ class PackedChains:
     - With `draws`, each leaf of `model` has a first axis of that size.
     - `tiles` is the batch in parts, if it is large.
     - `substates` counts those of each state. `hidden_substates` says that a path of states does not
-      determine them, as when it begins in the middle of a visit.
+      determine them, as when it begins in the middle of a sojourn.
     - `groups` holds each lane's group, if the model has parameters that are `ByGroup`.
     - `timed` is the user's model if that is in continuous time, and else None.
     - `origin` is what the model and the batch measure each channel's observations from.

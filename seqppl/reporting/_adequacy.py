@@ -156,12 +156,14 @@ def _dwell_times(subject: Subject, data: Sequences) -> Iterator[Block]:
     found = checks.dwell_times(subject.source, data)
     yield Heading("Dwell times")
     yield (
-        "The lines give the probability that a visit to each state lasts so many steps. The dots "
-        "are the lengths of the visits in the data, as far as the model can tell them, without "
+        "The lines give the probability that a sojourn in each state lasts so many steps. The dots "
+        "are the lengths of the sojourns in the data, as far as the model can tell them, without "
         "each sequence's first and last. Dots that peak away from their line call for a model of "
         "the durations."
     )
-    yield picture(found.plot, "The lengths of visits to each state, in the model and in the data.")
+    yield picture(
+        found.plot, "The lengths of sojourns in each state, in the model and in the data."
+    )
 
 
 def _prevalence(subject: Subject, data: Sequences) -> Iterator[Block]:

@@ -70,7 +70,7 @@ def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
     unit, uncertainty = course._unit, course._uncertainty
     in_unit = "" if unit == "time" else f", in {unit}"
     sentences = [
-        f"The mean stay is the expected length of one visit to a state{in_unit}.",
+        f"The mean stay is the expected length of one sojourn in a state{in_unit}.",
         "The long-run share is the part of all time that the chain would spend there.",
     ]
     columns = {"mean stay": course.mean_stay(), "long-run share": course.long_run()}

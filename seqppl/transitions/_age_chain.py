@@ -1,4 +1,4 @@
-"""The half of `Durations` that the engine calls: a chain over each state and its visit's age."""
+"""The half of `Durations` that the engine calls: a chain over each state and its sojourn's age."""
 
 from typing import Self
 
@@ -27,7 +27,7 @@ from seqppl.transitions._hazards import (
     step_ages,
     step_hazards,
 )
-from seqppl.transitions._structure import Structure, visit_structure
+from seqppl.transitions._structure import Structure, sojourn_structure
 from seqppl.transitions._successors import (
     MOST_DENSE_STATES,
     Successors,
@@ -46,7 +46,7 @@ _MOST_DENSE_AGES = 4  # With more, edges that vary by step list only the possibl
 
 
 class AgeChain(Transitions):
-    """Each state has `longest` substates. A visit grows older or, by its hazard, enters another."""
+    """Each state has `longest` substates. A sojourn grows older or, by its hazard, ends."""
 
     between: Transitions = inline()
     duration: Duration = None  # type: ignore[assignment]
@@ -133,9 +133,9 @@ class AgeChain(Transitions):
             return None
         successors, count = self._successors(), self.num_chain_states()
         if self.reads_inputs and self.longest > _MOST_DENSE_AGES:
-            return visit_structure(successors, self.longest)
+            return sojourn_structure(successors, self.longest)
         if count > MOST_DENSE_STATES or is_sparse(count, self._entries(successors, self.longest)):
-            return visit_structure(successors, self.longest)
+            return sojourn_structure(successors, self.longest)
         return None
 
     def _successors(self) -> Successors:

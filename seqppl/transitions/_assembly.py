@@ -68,7 +68,8 @@ def chosen_parts(
         raise ValueError("Transitions of a higher order take no final.")
     _require_plain_if_higher(transition)
     if initial is None and transition.leaves_states_spare:
-        initial = "stationary"  # A free start would give each first visit a spare state at no cost.
+        # A free start would give each first sojourn a spare state at no cost.
+        initial = "stationary"
     initial = initial if isinstance(initial, Initial) else Initial(initial)
     if initial.is_stationary and transition.can_end:
         raise ValueError("A chain that ends has no stationary start. Give initial or leave it out.")

@@ -23,7 +23,7 @@ from seqppl.transitions._transitions import Transitions
 
 Duration = Family | Regression
 
-_LONG_VISITS = 0.95  # The quantile of the predicted lengths that `longest` should follow.
+_LONG_SOJOURNS = 0.95  # The quantile of the predicted lengths that `longest` should follow.
 
 
 def require_duration(duration: Any) -> None:
@@ -118,17 +118,18 @@ def require_weights_for(duration: Regression, data: Sequences) -> None:
 def warn_if_outlasted(
     duration: Regression, longest: int, data: Sequences, ending: Bool[np.ndarray, " K"]
 ) -> None:
-    """Warn if the data's inputs make visits longer than a `longest` chosen without them follows."""
+    """Warn if the data's inputs make sojourns outlast a `longest` that was chosen without them."""
     x = duration.input_designs()[0].matrix(data)[data.layout.step > 0]
     if not (len(x) and duration.weight.any()):
         return
     effects = x[:: len(x) // 4096 + 1] @ np.asarray(duration.weight, float).T
-    for level in (_LONG_VISITS, 1 - _LONG_VISITS):  # A family's first field may shorten the visits.
+    # A family's first field may shorten the sojourns.
+    for level in (_LONG_SOJOURNS, 1 - _LONG_SOJOURNS):
         eta = duration.intercept + np.quantile(effects, level, axis=0)
         family = duration.family.with_prediction(link_of(duration.family).on_host(eta))
         if (error := np.where(ending, tail_error(family, longest), 0).max()) > NOTICEABLE:
             warn(
-                f"At some of these inputs, visits outlast longest={longest} so often that the "
+                f"At some of these inputs, sojourns outlast longest={longest} so often that the "
                 f"geometric durations beyond it misplace {error:.0%} of them. Raise longest."
             )
             return

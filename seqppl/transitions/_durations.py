@@ -1,4 +1,4 @@
-"""`Durations`: visits of any length. It checks its parts, starts them, and chooses `longest`."""
+"""`Durations`: sojourns of any length. It checks its parts, starts them, and chooses `longest`."""
 
 import dataclasses
 from collections.abc import Hashable, Mapping
@@ -39,6 +39,13 @@ from seqppl.transitions._hazards import (
     too_long,
 )
 from seqppl.transitions._matrix import Matrix
+from seqppl.transitions._sojourns import (
+    count_sojourns,
+    counting,
+    guess_from_path,
+    longest_for,
+    longest_for_most,
+)
 from seqppl.transitions._successors import (
     or_staying,
 )
@@ -46,13 +53,6 @@ from seqppl.transitions._transitions import (
     Pilot,
     Possible,
     Transitions,
-)
-from seqppl.transitions._visits import (
-    count_visits,
-    counting,
-    guess_from_path,
-    longest_for,
-    longest_for_most,
 )
 
 _EXACT = 1e-3  # The largest `tail_error` that the default leaves in durations that are given.
@@ -62,16 +62,16 @@ class Durations(AgeChain):
     """States last as long as `duration` says, and then `between` says which comes next.
 
     `duration` is a family of counts, such as `Poisson()` or `NegativeBinomial()`, for the number
-    of steps after a visit's first. A `Categorical` gives each length from 1 its own probability.
+    of steps after a sojourn's first. A `Categorical` gives each length from 1 its own probability.
     `between` is a matrix or another part, such as a `Regression`, whose parameters keep their own
     names. It has 0 on its diagonal, or 1 for a state that is never left.
 
-    With an `emissions.Regression` of such a family, the durations follow the inputs. A visit ends
-    before step t with the hazard that the family has at the inputs of step t, at the visit's age.
+    With an `emissions.Regression` of such a family, the durations follow the inputs. A sojourn ends
+    before step t with the hazard that the family has at the inputs of step t, at the sojourn's age.
 
     Lengths up to `longest` are exact; beyond it they fall off geometrically, with the right mean.
     By default it is at least 64, and enough to follow the durations given or, in a fit, the data's
-    visits. Traced durations cannot be read, so they need `longest`.
+    sojourns. Traced durations cannot be read, so they need `longest`.
 
     >>> import seqppl as sp
     >>> part = Durations(sp.emissions.Categorical([[0, 1, 0], [0, 0, 1]]))
@@ -92,12 +92,12 @@ class Durations(AgeChain):
         if self.between.reads_time:
             raise ValueError("Durations count steps, so between them nothing can read time.")
         if self.between.can_end or self.between.substates > 1:
-            raise ValueError("The transitions between visits can have no final and no durations.")
+            raise ValueError("The transitions between sojourns can have no final and no durations.")
         listed = _listed_lengths(duration)
         self._may_grow = longest is None and listed is None
         if self._may_grow and is_traced(duration):
             raise ValueError(
-                "Traced durations do not show how long a visit may last. Give longest, the number "
+                "Traced durations do not show how long sojourns last. Give longest, the number "
                 "of steps up to which their lengths are to be exact."
             )
         default = listed or FEWEST_AGES
@@ -159,13 +159,13 @@ class Durations(AgeChain):
         longest = enough_ages(usual_family(duration), self.longest, _EXACT, ~part._absorbing())
         # A regression's inputs may lie far from 0, so only the data can show that it is too long.
         if longest is None and not isinstance(duration, Regression):
-            raise too_long(states, f"Visits as long as {duration!r} makes them")
+            raise too_long(states, f"Sojourns as long as {duration!r} makes them")
         return part._with_longest(longest or self.longest)
 
     def sized_for_fit(
         self, pilot: Pilot, fixed: Mapping[str, Any], priors: Mapping[str, Any]
     ) -> Self:
-        """`longest` comes from the visits that a plain HMM finds in the data."""
+        """`longest` comes from the sojourns that a plain HMM finds in the data."""
         if not self._may_grow or self._absorbing().all():
             return self
         prior = priors.get("duration.probs")
@@ -177,11 +177,11 @@ class Durations(AgeChain):
             return self
         allowed = or_staying(self.between.possible_transitions())
         matrix = replace(Matrix(allowed=allowed), left_to_right=self.left_to_right)
-        visits = pilot(matrix, partial(count_visits, self._num_states))
-        visits[:, self._absorbing()] = 0
-        longest = longest_for(visits, usual_family(self.duration), held, self.longest)
+        sojourns = pilot(matrix, partial(count_sojourns, self._num_states))
+        sojourns[:, self._absorbing()] = 0
+        longest = longest_for(sojourns, usual_family(self.duration), held, self.longest)
         if isinstance(self.duration, Regression):
-            longest = max(longest, longest_for_most(visits))
+            longest = max(longest, longest_for_most(sojourns))
         return self._with_longest(longest)
 
     def matched_to(self, data: Sequences) -> Self:
@@ -234,7 +234,8 @@ class Durations(AgeChain):
         errors = np.where(self._absorbing(), 0, tail_error(family, self.longest))
         return self.between.fit_warnings(states) + [
             f"State {listing([states[k]])} outlasts longest={self.longest} so often that the "
-            f"geometric durations beyond it misplace {errors[k]:.0%} of its visits. Raise longest."
+            f"geometric durations beyond it misplace {errors[k]:.0%} of its sojourns. "
+            "Raise longest."
             for k in np.flatnonzero(errors > NOTICEABLE)
         ]
 

@@ -100,10 +100,10 @@ def lengths_to_try(states: int, least: int = FEWEST_AGES) -> Iterator[int]:
     yield max(most, FEWEST_AGES)
 
 
-def too_long(states: int, visits: str) -> ValueError:
+def too_long(states: int, sojourns: str) -> ValueError:
     return ValueError(
-        f"{visits} are too long for an HSMM of {states:,} states, which can count "
-        f"{MOST_STATES // states:,} steps of a visit. Use coarser steps or an HMM, or give a "
+        f"{sojourns} are too long for an HSMM of {states:,} states, which can count "
+        f"{MOST_STATES // states:,} steps of a sojourn. Use coarser steps or an HMM, or give a "
         "family of counts and longest, to accept geometric durations beyond it."
     )
 

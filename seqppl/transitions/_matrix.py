@@ -254,7 +254,7 @@ class Matrix(Transitions):
         return np.eye(self._num_states or len(self.probs), dtype=bool)
 
     def _permitted(self) -> Bool[np.ndarray, "K W"]:
-        """What the settings allow. Between visits, only a state with nowhere to go may stay."""
+        """What the settings allow. Between sojourns, only a state with nowhere to go may stay."""
         if self.allowed is None:
             allowed = np.ones((self._num_states or len(self.probs),) * 2, bool)
         else:

@@ -32,7 +32,7 @@ def plain_structure(successors: Successors, can_end: bool) -> Structure:
 
 
 @lru_cache(8)
-def visit_structure(successors: Successors, longest: int) -> Structure:
+def sojourn_structure(successors: Successors, longest: int) -> Structure:
     """The entries are each substate's ageing, and then each change of state from each age."""
     table = successors.table
     source, column = (successors.listed() & ~successors.staying()).nonzero()

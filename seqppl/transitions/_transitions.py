@@ -101,7 +101,7 @@ class Transitions(StateDistribution):
     def substates(self) -> int:
         """How many of the chain's states each of the model's is, to count how long it has lasted.
 
-        The potentials are then over K times so many. A visit begins in its state's first substate
+        The potentials are then over K times so many. A sojourn begins in its state's first substate
         and goes through the others in order, and the last stands for any longer time.
         """
         return 1

@@ -137,5 +137,5 @@ def test_a_fit_recovers_the_effects_of_inputs_far_from_zero(fitter, tmp_path):
 
 
 def test_two_states_leave_the_inputs_no_choice_to_drive():
-    with pytest.raises(ValueError, match="To drive when a visit ends, give duration as"):
+    with pytest.raises(ValueError, match="To drive when a sojourn ends, give duration as"):
         sp.HSMM(2, sp.emissions.Gaussian(), sp.emissions.Poisson(), transition_inputs=["load"])

@@ -91,7 +91,7 @@ def _openings(process: Process) -> csr_array:
     if not unlikely.any():
         return process.by_state(process.initial)
     return process.by_state(
-        np.where(unlikely, _limits.visit_starts(process).sum(0), process.initial)
+        np.where(unlikely, _limits.sojourn_starts(process).sum(0), process.initial)
     )
 
 

@@ -64,7 +64,7 @@ class Dynamics:
 
     `start` is a state, a list of states, a dict of their probabilities, or "initial" for the
     model's own start. By default the table has a row for each state. To start in a state is to
-    begin a visit to it.
+    begin a sojourn in it.
     """
 
     def __init__(self, uncertainty: Uncertainty, inputs: Mapping[Hashable, Any] | None) -> None:
@@ -131,7 +131,7 @@ class Dynamics:
         return Quantity(values, index, starts.index, self._drawn("survival", self._unit, label))
 
     def total_stay(self, horizon: Any = None, start: Any = None) -> Quantity:
-        """The expected time in each state, over all its visits: for ever, or until `horizon`.
+        """The expected time in each state, over all its sojourns: for ever, or until `horizon`.
 
         In discrete time the start counts, so a horizon of h covers the steps 0 to h - 1.
         """
@@ -147,13 +147,13 @@ class Dynamics:
         return Quantity(values, starts.index, names_index(self._names, "state"), draw)
 
     def mean_stay(self) -> Quantity:
-        """The expected length of one visit to each state. An absorbing state's is infinite."""
+        """The expected length of one sojourn in each state. An absorbing state's is infinite."""
         values = self._each(
             lambda x, own: _limits.mean_stay(x, own)[:, None], chosen_starts(None, self._names), 0
         )
         index, draw = (
             names_index(self._names, "state"),
-            self._drawn("bars", f"{self._unit} a visit"),
+            self._drawn("bars", f"{self._unit} per sojourn"),
         )
         return Quantity(values, index, pd.Index(["mean_stay"]), draw)
 
@@ -250,8 +250,8 @@ class Dynamics:
             count, chains = len(starts.index), self._chains(found)
             entries = 4 * found.count * count * times * len(self._names)
             within_memory(f"A table for {counted(count, 'starting state')}", entries)
-            pairs = tracked(chains.with_visits, "Deriving", found.progress)
-            return np.array([function(x, starts.rows(x, visits)) for x, visits in pairs])
+            pairs = tracked(chains.with_sojourns, "Deriving", found.progress)
+            return np.array([function(x, starts.rows(x, sojourns)) for x, sojourns in pairs])
 
         return self._uncertainty.of(under_each)
 
@@ -296,12 +296,12 @@ class _Chains:
     progress: bool
 
     @cached_property
-    def with_visits(self) -> list[tuple[Process, csr_array]]:
-        """Each with the substates in which its visits begin."""
+    def with_sojourns(self) -> list[tuple[Process, csr_array]]:
+        """Each with the substates in which its sojourns begin."""
         each = tracked(self.processes, "Reading the draws", self.progress)
-        return [(x, _limits.visit_starts(x)) for x in each]
+        return [(x, _limits.sojourn_starts(x)) for x in each]
 
     def some(self, starts: Starts) -> list[tuple[Process, csr_array]]:
         """A few, each with the `starts` over its substates."""
-        pairs = self.with_visits[:: -(-len(self.processes) // 9)]
-        return [(x, starts.rows(x, visits)) for x, visits in pairs]
+        pairs = self.with_sojourns[:: -(-len(self.processes) // 9)]
+        return [(x, starts.rows(x, sojourns)) for x, sojourns in pairs]

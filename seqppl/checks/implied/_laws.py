@@ -44,7 +44,9 @@ def periodic_shares(edges: Edges, progress: bool) -> Float[np.ndarray, "D n K"]:
 
 def mean_stays(edges: Edges, progress: bool) -> Float[np.ndarray, "D n K"]:
     if len(edges.state) > edges.state[-1] + 1:
-        return _one_by_one(edges, lambda x: _limits.mean_stay(x, _limits.visit_starts(x)), progress)
+        return _one_by_one(
+            edges, lambda x: _limits.mean_stay(x, _limits.sojourn_starts(x)), progress
+        )
     leaving, total = np.zeros((2, *edges.initial.shape))
     sources: Any = ..., edges.source
     np.add.at(total, sources, edges.values)

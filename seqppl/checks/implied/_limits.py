@@ -22,7 +22,7 @@ def passage_time(
 
 
 def mean_stay(process: Process, starts: csr_array) -> Float[np.ndarray, " n"]:
-    """The expected time until the state changes. From `visit_starts`, that is a visit's length."""
+    """The expected time until the state changes. From `sojourn_starts`, it is the dwell time."""
     exits = process.between_states.sum(1)
     return starts @ _time_to_exit(off_diagonal(process.within_states), exits)
 
@@ -63,8 +63,8 @@ def absorbing_states(process: Process) -> Bool[np.ndarray, " K"]:
     return process.between_states.sum(1) @ process.membership == 0
 
 
-def visit_starts(process: Process) -> csr_array:
-    """`[K, S]`: the distribution over its substates with which a visit to each state begins.
+def sojourn_starts(process: Process) -> csr_array:
+    """`[K, S]`: the distribution over its substates with which a sojourn in each state begins.
 
     With durations that is the first age. Where a state can be entered by several substates, as when
     they remember the state before, each counts as often as the chain enters by it, over all time.

@@ -36,13 +36,13 @@ class Process:
 
     @cached_property
     def within_states(self) -> csr_array:
-        """The entries of the matrix that continue a visit."""
+        """The entries of the matrix that continue a sojourn."""
         entries = self.matrix.tocoo()
         return with_entries(self.matrix, self.state[entries.row] == self.state[entries.col])
 
     @cached_property
     def between_states(self) -> csr_array:
-        """The entries of the matrix that end a visit."""
+        """The entries of the matrix that end a sojourn."""
         entries = self.matrix.tocoo()
         return with_entries(self.matrix, self.state[entries.row] != self.state[entries.col])
 

@@ -25,11 +25,11 @@ class Starts(NamedTuple):
     def initial(cls) -> "Starts":
         return cls(names_index(["initial"], "from"), None)
 
-    def rows(self, process: Process, visit_starts: csr_array) -> csr_array:
+    def rows(self, process: Process, sojourn_starts: csr_array) -> csr_array:
         """The distributions over the process's substates."""
         if self.shares is None:
             return csr_array(process.initial[None])
-        return self.shares @ visit_starts
+        return self.shares @ sojourn_starts
 
 
 def chosen_starts(start: Any, states: Names) -> Starts:

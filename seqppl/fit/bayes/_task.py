@@ -15,7 +15,7 @@ from seqppl.fit.bayes._pooling import draws_in_user_units, pool_of
 from seqppl.fit.bayes._target import Target
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
-from seqppl.fit.em._visits import with_room
+from seqppl.fit.em._sojourns import with_room
 from seqppl.fit.results._entries import GROUP, SPREAD
 from seqppl.fit.results._runs import EMPTY, Run, occupancy_of
 from seqppl.fit.search._search import Effort, Search

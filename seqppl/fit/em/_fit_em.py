@@ -6,7 +6,7 @@ from typing import Any
 
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
 from seqppl.fit.em._baum_welch import run_em
-from seqppl.fit.em._visits import with_room
+from seqppl.fit.em._sojourns import with_room
 from seqppl.fit.results._finish import finish
 from seqppl.fit.results._fit import Fit
 from seqppl.fit.results._staying import with_states_staying

@@ -15,7 +15,7 @@ from seqppl.fit._loop import Progress
 from seqppl.fit._objective import penalty_of, require_gradient
 from seqppl.fit._rival import Rival
 from seqppl.fit.checkpoints._checkpointer import Checkpointer
-from seqppl.fit.em._visits import with_room
+from seqppl.fit.em._sojourns import with_room
 from seqppl.fit.gradient._criteria import Criterion, criteria, is_likelihood
 from seqppl.fit.gradient._optimizers import as_transformation, has_line_search
 from seqppl.fit.gradient._steps import End, Lbfgs, LbfgsSettings, Optax, Settings

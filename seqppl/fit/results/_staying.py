@@ -104,7 +104,7 @@ class _Plan:
     def _add_durations(self, state: NeverLeft, staying: Values) -> None:
         """With durations, only a row of exact zeros lets a state stay for ever.
 
-        That makes an exit impossible in new data, which one unfinished visit cannot justify.
+        That makes an exit impossible in new data, which one unfinished sojourn cannot justify.
         """
         chain, given = state.chain, self._task.given
         durations = [p for p, x in chain.edges.items() if p not in chain.rows and not x.tied]

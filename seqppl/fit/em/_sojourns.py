@@ -32,7 +32,7 @@ def with_room(model: Any, data: Any, fixed: Any, priors: Any, progress: bool) ->
             task = Task(simpler, own, fixed, priors, 0, False, progress)
         effort = Effort(min(task.restarts(None), _STARTS))
         run = partial(run_em, task, max_iter=100, tol=1e-5)
-        best = best_of(task, "Measuring visits", effort, progress, Checkpointer(), run)[0].model
+        best = best_of(task, "Measuring sojourns", effort, progress, Checkpointer(), run)[0].model
         return task.summed(partial(measure, best))
 
     sized = model.sized_for_fit(

@@ -1,4 +1,4 @@
-"""An HSMM counts as many steps of a visit as its durations, or its data, call for."""
+"""An HSMM counts as many steps of a sojourn as its durations, or its data, call for."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from scipy import stats
 
 import seqppl as sp
 from seqppl.emissions import Categorical, Gaussian, NegativeBinomial, Poisson
-from seqppl.fit.em._visits import with_room
+from seqppl.fit.em._sojourns import with_room
 
 LENGTHS = np.array([58, 9, 66, 12, 55, 8, 63, 11])
 STATES = np.repeat(np.arange(8) % 2, LENGTHS)
@@ -39,7 +39,7 @@ def test_durations_past_the_limit_are_refused():
 
 
 @pytest.mark.slow
-def test_a_fit_recovers_long_visits_from_short_starting_values():
+def test_a_fit_recovers_long_sojourns_from_short_starting_values():
     fit = sp.fit_em(sp.HSMM(2, Gaussian([0, 4]), Poisson([5, 5])), READINGS, restarts=1, tol=1e-5)
     assert fit.model.duration.rate[0] == pytest.approx(LENGTHS[::2].mean() - 1, abs=0.5)
     found = sp.checks.dwell_times(fit, longest=200).to_frame()["p_0"]
@@ -47,14 +47,14 @@ def test_a_fit_recovers_long_visits_from_short_starting_values():
 
 
 @pytest.mark.slow
-def test_listed_lengths_cover_the_visits_of_every_chunk():
+def test_listed_lengths_cover_the_sojourns_of_every_chunk():
     chunks = sp.Chunks([[READINGS[50:75]], [READINGS]])
     model, _ = with_room(sp.HSMM(2, Gaussian(), Categorical()), chunks, None, None, False)
     assert len(model.duration.symbols) == model.longest >= 1.5 * LENGTHS.max()
 
 
 @pytest.mark.slow
-def test_data_whose_visits_are_past_the_limit_is_refused():
+def test_data_whose_sojourns_are_past_the_limit_is_refused():
     states = np.repeat([0, 1], [140_000, 10])
     data = sp.Sequences([9 * states], labels=[states])
     with pytest.raises(ValueError, match="at least 140,000 steps"):
