@@ -102,6 +102,12 @@ def is_among(cells: Cells, choices: Iterable[str], any_case: bool = False) -> Ma
     return found
 
 
+def joined(values: pa.ChunkedArray) -> np.ndarray:
+    """Numbers or dates in one array that can be written to, with NaN or NaT for null."""
+    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks]
+    return np.concatenate(parts) if parts else np.zeros(0)
+
+
 def encoded(cells: Cells) -> tuple[Cells, Int[np.ndarray, " N"]]:
     """The different cells, and each cell's place among them."""
     found = cells.dictionary_encode().combine_chunks()

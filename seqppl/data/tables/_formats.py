@@ -53,7 +53,7 @@ def read_columns(path: Path, wanted: Collection[str], spelling: Spelling) -> Col
         raise ValueError(f"{path} has no rows below its header on line {header.line}.")
     kept = [i for i, name in enumerate(header.names) if name or is_filled(rows.columns[i]).any()]
     names, cells = [header.names[i] for i in kept], [rows.columns[i] for i in kept]
-    return Columns(names, cells, pd.Index(rows.lines), numerals, blank_line)
+    return Columns(names, cells, pd.Index(rows.lines, copy=False), numerals, blank_line)
 
 
 def _as_utf8(content: bytes, path: Path, spelling: Spelling) -> bytes:

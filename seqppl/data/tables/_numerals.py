@@ -24,6 +24,8 @@ from seqppl.data.tables._arrays import (
     holds,
     is_among,
     is_filled,
+    is_shorter,
+    joined,
     nulled,
     rewritten,
     sample,
@@ -42,6 +44,7 @@ from seqppl.data.tables._spelling import Spelling
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,(\d\d?|\d{4,})")
 _PLAIN = re.compile(r"-?[09]+([.,][09]+)?([eE][-+]?[09]+)?")
 _SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
+_EXACT_DIGITS = 15  # A float keeps any whole number of this length.
 _SIGNS = {"": False, "+": False, "-": True, "\N{EN DASH}": True, "()": True}
 Cite = Callable[[int], str]
 """Quotes a cell by its place, with its column and row."""
@@ -116,11 +119,11 @@ class Numerals(NamedTuple):
             return None
         try:
             kind = pa.float64() if settled else pa.int64()
-            values = nulled(cells, nulls).cast(kind).to_numpy()
+            values = joined(nulled(cells, nulls).cast(kind))
         except pa.ArrowInvalid:
             return None
-        is_exact = np.isfinite(values) if settled else abs(values) < 10**15
-        return np.require(values, requirements="W") if (is_exact | nulls).all() else None
+        is_exact = np.isfinite(values) if settled else is_shorter(cells, _EXACT_DIGITS + 1)
+        return values if (is_exact | nulls).all() else None
 
     def _by_shapes(self, cells: Cells, cite: Cite) -> Numbers:
         texts, codes = _shapes(cells)
@@ -142,7 +145,9 @@ class Numerals(NamedTuple):
         _require_one_unit(shapes, codes, values, cite)
         is_whole = all(text.isdigit() for text in np.array(texts, object)[is_number])
         is_padded = any(re.match(r"0\d", shape.digits) for shape in numbers)
-        is_rounded = values.dtype.kind == "f" and any(len(x.digits) > 15 for x in numbers)
+        is_rounded = values.dtype.kind == "f" and any(
+            len(x.digits) > _EXACT_DIGITS for x in numbers
+        )
         words = ~(is_number | is_missing)[codes]
         return Numbers(values, words, is_whole and (is_padded or is_rounded))
 
@@ -230,7 +235,7 @@ def _converted(
             values = cells.cast(pa.int64())
     if values is None:
         values = cells.cast(pa.float64())
-    found = np.require(values.to_numpy(), requirements="W")
+    found = joined(values)
     if has_affixes:
         found[np.array([shape.is_negative for shape in shapes])[codes]] *= -1
     return found

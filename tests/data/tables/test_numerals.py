@@ -60,6 +60,12 @@ def test_codes_and_symbols_stay_as_written(column, cells):
     assert column(cells).tolist() == cells
 
 
+def test_the_frame_can_be_edited(read):
+    frame = read("t,x,n,id\n2024-01-13,1.5,1,a\n2024-01-14,2.5,2,b\n")
+    frame.loc[0] = frame.loc[1]
+    assert frame.duplicated().tolist() == [False, True]
+
+
 def test_text_is_not_converted(column):
     assert column(["1.10", "1.1", "NA"], text="y").tolist() == ["1.10", "1.1", "NA"]
 
