@@ -1,7 +1,7 @@
 """Predicted labels against true ones: by step, by sequence and by span."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from seqppl.data._arguments import at_own_times
 from seqppl.data._labels import labels_found
+from seqppl.data._segments import as_tags
 from seqppl.data._sequences import Sequences
 from seqppl.data._tags import Spans, Tags, scheme_named
 from seqppl.data._values import recode
@@ -69,12 +70,24 @@ def span_scores(
     for row in np.flatnonzero(true < 0)[:1]:
         raise ValueError(f"Spans need every true label, and {data.locate(row)} has none.")
     tags = Tags(labels, scheme)
+    if scheme is None and not any(tags.types):
+        _require_letters_of_a_scheme(labels)
     both = [tags.spans(x, data.layout.step == 0) for x in (true, guess)]
     scheme = _strict_scheme(tags, both[0], scheme, data) if strict else None
     real, found = (_listed(tags, spans, scheme) for spans in both)
     counts = [Counter(span[2] for span in spans) for spans in (real, found, real & found)]
     types = sorted(counts[0] | counts[1])
     return _scores(types, *(np.array([count[x] for x in types], int) for count in counts))
+
+
+def _require_letters_of_a_scheme(labels: Sequence[Hashable]) -> None:
+    """Bare letters such as "W" and "S" are more often the initials of states than tags."""
+    marks_one_end = set(labels) <= set("BIO") or set(labels) <= set("IEO")
+    if not marks_one_end and as_tags(labels) is None:
+        raise ValueError(
+            f"The labels {listing(labels)} may be ordinary states, which token_scores can score. "
+            "If they are tags, name their scheme, as in scheme='BMES'."
+        )
 
 
 def _strict_scheme(tags: Tags, true: Spans, named: str | None, data: Sequences) -> str:
@@ -91,15 +104,15 @@ def _strict_scheme(tags: Tags, true: Spans, named: str | None, data: Sequences) 
             "Mend the tags, name the scheme, or leave out strict."
         )
     broken = true.starts[~tags.well_formed(true, scheme)]
-    if len(broken) and followed:
-        mistaken = scheme_named(scheme) != scheme_named(followed)
-        if mistaken or not named:
-            warn(
-                f"Strict scores leave out {len(broken):,} of {counted(total, 'true span')} for "
-                f"breaking {scheme}, the first at {data.locate(broken[0])}."
-                + f" The true tags follow {followed}, so leave out scheme."
-                * mistaken
-            )
+    if not len(broken) or followed is None:
+        return scheme
+    mistaken = scheme_named(scheme) != scheme_named(followed)
+    if mistaken or not named:
+        advice = f" The true tags follow {followed}, so leave out scheme." if mistaken else ""
+        warn(
+            f"Strict scores leave out {len(broken):,} of {counted(total, 'true span')} for "
+            f"breaking {scheme}, the first at {data.locate(broken[0])}.{advice}"
+        )
     return scheme
 
 

@@ -82,15 +82,32 @@ def as_tags(states: Sequence[Hashable]) -> Tags | None:
     Among tags, a name that is no tag is outside every entity, as "O" is.
     """
     used = {str(state)[0] for state in states if is_tag(state)}
-    if not used and len(states) > 1:
+    if not used:
         return None
     # M and W are tags only beside B and E. Alone, "B" and "M" are benign and malignant.
     letters = LETTERS if {"B", "E"} <= used else LETTERS.replace("M", "").replace("W", "")
     names = [str(state) if is_tag(state, letters) else "O" for state in states]
     tags = Tags(names)
-    begins, ends, typed = tags.open & ~tags.continues, tags.continues & ~tags.open, tags.types != ""
-    carried_on = begins & tags.joins.any(1)
-    if (typed & (carried_on | (ends & tags.joins.any(0)))).any():
+    typed = tags.types != ""
+    begins, ends = tags.open & ~tags.continues, tags.continues & ~tags.open
+    in_longer_span = (begins & tags.joins.any(1)) | (ends & tags.joins.any(0))
+    if (typed & in_longer_span).any():
         return tags
-    plain = "O" in names or carried_on.any() or (typed.all() and begins.any())
-    return tags if names == list(states) and plain else None
+    if names != list(states):
+        return None
+    if typed.any() and ("O" in names or (typed.all() and begins.any())):
+        return tags
+    return tags if _spell_a_scheme({name for name in names if len(name) == 1}) else None
+
+
+def _spell_a_scheme(letters: set[str]) -> bool:
+    """Whether bare letters are a tag set. Many are also the initials of ordinary states.
+
+    "O" and "S" are open and shut, and "B", "M" and "E" are beginning, middle and end.
+    """
+    has_single = not letters.isdisjoint("SUW")
+    if "O" in letters:
+        return "B" in letters or ("I" in letters and not has_single)
+    if letters.isdisjoint("EL"):
+        return {"B", "I"} <= letters
+    return "B" in letters and has_single  # Without it, a span of one step could not be written.

@@ -83,7 +83,7 @@ class Tags:
         return may_begin[-1], self.joins | (may_begin[:-1] & may_end[:, :-1]), may_end[:, -1]
 
     def spans(self, codes: Int[np.ndarray, " N"], first: Bool[np.ndarray, " N"]) -> Spans:
-        """Those of paths laid end to end, well formed or not. `first` is True where one begins."""
+        """The spans, well formed or not, of paths laid end to end that begin where `first` is."""
         before = np.where(first, -1, np.roll(codes, 1))
         after = np.where(np.roll(first, -1), -1, np.roll(codes, -1))
         joined = self.joins[before, codes] & ~first
@@ -96,7 +96,7 @@ class Tags:
         return may_begin[spans.before, spans.first] & may_end[spans.last, spans.after]
 
     def possible_schemes(self) -> list[str]:
-        """Those that have all the letters of these tags, the simplest first."""
+        """The schemes that have all the letters of these tags, the simplest first."""
         used = set(self.letters[self.inside].tolist())
         return [name for name, scheme in SCHEMES.items() if used <= set(scheme.letters)]
 
@@ -115,6 +115,7 @@ class Tags:
         scheme, touching = scheme_named(name), np.pad(self._alike, (0, 1))
         marked = {"always": np.ones_like(touching), "touching": touching}
         marked["never"] = np.zeros_like(touching)
+        # A tag marks a span's first step by not continuing one, and its last by not being open.
         may_begin = ~self.inside | (marked[scheme.first][:, :-1] != self.continues)
         may_end = ~self.inside[:, None] | (marked[scheme.last][:-1] != self.open[:, None])
         return may_begin, may_end

@@ -68,6 +68,12 @@ def test_tags_that_settle_no_scheme_say_why(truth, guess, message):
         span_scores([truth.split()], [guess.split()], strict=True)
 
 
+@pytest.mark.parametrize("states", ["SI", "WS", "BM", "BME"])
+def test_ordinary_states_are_not_scored_as_spans(states):
+    with pytest.raises(ValueError, match="may be ordinary states"):
+        span_scores([list(states)], [list(states)])
+
+
 def test_true_spans_are_not_left_out_in_silence():
     paths = [["B-X", "I-X"]] * 19 + [["O", "I-X"]]
     with pytest.warns(UserWarning, match="1 of 20 true spans for breaking BIO.*sequence 19"):

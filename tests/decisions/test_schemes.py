@@ -102,6 +102,23 @@ def test_the_f_score_decision_finds_the_best_entities(case):
     assert taken @ case.probs == pytest.approx((scores @ case.probs).max(), abs=0.01)
 
 
+def test_decisions_are_judged_on_entities(case):
+    def realised(loss, decision):
+        return sp.checks.judge(case.posterior, loss, decision).to_frame()["realised"]["decision"]
+
+    tag, true = case.own_tags[-1], case.own[case.truth]
+    loss = losses.FScore(tag, over="spans")
+    spans = sp.decide(case.posterior, loss)
+    taken = case.own[case.paths.index(spans.actions[0].tolist())]
+    f1 = 2 * len(taken & true) / (len(taken) + len(true))
+    assert realised(loss, spans) == pytest.approx(1 - f1)
+    loss = losses.Events(tag, miss=3, false_alarm=1)
+    alarms = sp.decide(case.posterior, loss)
+    raised, starts = set(alarms.actions[0].tolist()), {start for start, _ in true}
+    cost = 3 * len(starts - raised) + len(raised - starts)
+    assert realised(loss, alarms) == cost
+
+
 def test_an_unconstrained_model_decides_in_the_scheme_of_its_own_paths():
     model = sp.CRF(["B-X", "I-X", "O"], weight=np.eye(3))
     scores = np.array([[0.0, 9, 0], [0, 0, 9], [0, 9, 0], [9, 0, 0]])
@@ -109,6 +126,16 @@ def test_an_unconstrained_model_decides_in_the_scheme_of_its_own_paths():
     assert decision.actions[0].tolist() == ["I-X", "O", "I-X", "B-X"]
 
 
-@pytest.mark.parametrize("states", [["B", "M"], ["S", "M", "L", "O"], ["L-shape", "U-shape"]])
+@pytest.mark.parametrize(
+    "states", ["B M", "S M L O", "L-shape U-shape", "B M E", "B E", "B I E", "S O", "E O", "S I O"]
+)
 def test_names_that_only_look_like_tags_make_runs(states):
-    assert losses.Events(states[0], miss=1, false_alarm=1)([0], [states[0]] * 2, states) == 0
+    states = states.split()
+    path = np.repeat(states, 2)
+    for i, state in enumerate(states):
+        assert losses.Events(state, miss=1, false_alarm=1)([2 * i], path, states) == 0
+
+
+@pytest.mark.parametrize("states", ["BO", "BI", "EIO", "BES", "BMES", "BMEO", "SBIEO"])
+def test_bare_letters_that_spell_a_scheme_are_tags(states):
+    assert losses.Events(states[0], miss=1, false_alarm=1)([0, 1], [states[0]] * 2, [*states]) == 0
