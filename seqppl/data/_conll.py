@@ -12,7 +12,7 @@ from seqppl.runtime._arguments import counted, listing
 CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 DOCUMENT_START = "-DOCSTART-"
 
-_METADATA = re.compile(r"# ?\w[\w.-]*( \w+)? = ")  # Such as "# sent_id = 1".
+_METADATA = re.compile(r"# ?(\w[\w.-]*( \w+)? = |new(doc|par)$)")  # Such as "# sent_id = 1".
 _ENCODINGS = 'encoding="cp1252" or "utf-16"'
 
 Token = tuple[int, int, list]
@@ -53,17 +53,25 @@ def read_conllu(path: str | PathLike, *, encoding: str = "utf-8-sig") -> pd.Data
 
 
 def column_tokens(text: str, comment: str | None) -> Iterator[Token]:
+    lines = list(_lines(text))
+    tabbed = sum("\t" in line for _, _, line in lines) > len(lines) / 2
     latest_token = latest_document = -1
-    for sentence, number, line in _lines(text):
+    for latest_blank, number, line in lines:
         cells = [x for cell in line.split("\t" if "\t" in line else " ") if (x := cell.strip(" "))]
-        sentence = max(sentence, latest_document)
+        sentence = max(latest_blank, latest_document)
         if cells[0].startswith(DOCUMENT_START):
             latest_document = number
-        elif not (comment and line.startswith(comment)) and (
-            latest_token > sentence or not _METADATA.match(line)
-        ):
-            latest_token = number
-            yield sentence, number, cells
+            continue
+        is_above_sentence = latest_token <= sentence
+        if (comment and line.startswith(comment)) or (is_above_sentence and _is_note(line, tabbed)):
+            continue
+        latest_token = number
+        yield sentence, number, cells
+
+
+def _is_note(line: str, tabbed: bool) -> bool:
+    """Whether a line is metadata, or a comment that lacks the tabs of the file's tokens."""
+    return bool(_METADATA.match(line)) or (tabbed and line.startswith("# ") and "\t" not in line)
 
 
 def column_frame(
@@ -72,7 +80,7 @@ def column_frame(
     """Its index holds the numbers of the lines."""
     for _, number, cells in tokens:
         if len(cells) != len(names):
-            hint = f" If it is a comment, give {comment_option}." * cells[0].startswith("#")
+            hint = f" If it is a comment, give {comment_option}." if cells[0][0] == "#" else ""
             raise ValueError(
                 f"Line {number} of {path} has {counted(len(cells), 'column')}, not the "
                 f"{len(names)} of {listing(names)}: {' '.join(cells)!r:.60}.{hint}"

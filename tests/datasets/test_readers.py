@@ -58,6 +58,13 @@ def test_metadata_with_as_many_words_as_columns_is_no_token(tmp_path):
     assert frame.to_numpy().tolist() == [[0, "#", "#", "B-NP", "O"]]
 
 
+def test_comments_above_a_sentence_are_told_from_tokens(tmp_path):
+    text = "# Sentence 1\n#\tSYM\tO\n#tag\tX\tO\n\n# The second of two\n#\tSYM\tO\na\tDT\tO\n"
+    assert read_conll(saved(tmp_path, text), list("abc"))["a"].tolist() == ["#", "#tag", "#", "a"]
+    frame = read_conll(saved(tmp_path, "# newdoc\n# newpar\n# O\n"), list("ab"))
+    assert frame.to_numpy().tolist() == [[0, "#", "O"]]
+
+
 def test_conllu_keeps_only_words(tmp_path):
     frame = read_conllu(saved(tmp_path, CONLLU))
     assert frame["form"].tolist() == ["Do", "n't", "go on", "_"]
