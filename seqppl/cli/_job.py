@@ -12,7 +12,12 @@ from typing import Any
 import seqppl as sp
 from seqppl.cli import _forecasts, _regimes, _saved
 from seqppl.cli._flags import refuse_idle
-from seqppl.cli._results import is_same_file, prepare, save_figure, save_table
+from seqppl.cli._results import (
+    prepare,
+    require_free_for_model,
+    save_figure,
+    save_table,
+)
 from seqppl.cli._wording import in_flags
 from seqppl.decisions._decision import Loss
 
@@ -55,7 +60,7 @@ class Job:
         self._model_path = options.save
         if options.save:
             results = [options.out, *(options.out / x for x in names)] if options.out else []
-            _require_free(options.save.expanduser(), [*filter(None, inputs), *results])
+            require_free_for_model(options.save.expanduser(), [*filter(None, inputs), *results])
         elif makes_model and options.out:
             self._model_path = options.out / _MODEL
             names.append(_MODEL)
@@ -154,14 +159,3 @@ class Job:
             self._written += [path] * (path not in self._written)
 
         self.attempt(str(path), write_and_note)
-
-
-def _require_free(path: Path, others: list[Path]) -> None:
-    """An earlier model may be replaced. Any other file was named by mistake."""
-    for other in (x for x in others if is_same_file(path, x)):
-        raise ValueError(f"--save would overwrite {other}. Choose another name.")
-    if path.exists():
-        try:
-            sp.load_metadata(path)
-        except (ValueError, OSError) as error:
-            raise ValueError(f"--save replaces only a saved model, but {error}") from None

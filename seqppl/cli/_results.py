@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import seqppl as sp
+
 MOST_SHOWN = 40
 _NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -33,6 +35,17 @@ def is_same_file(first: Path, second: Path) -> bool:
     if first.exists() and second.exists():
         return first.samefile(second)
     return first.resolve() == second.resolve()
+
+
+def require_free_for_model(path: Path, others: list[Path]) -> None:
+    """An earlier model may be replaced. Any other file was named by mistake."""
+    for other in (x for x in others if is_same_file(path, x)):
+        raise ValueError(f"--save would overwrite {other}. Choose another name.")
+    if path.exists():
+        try:
+            sp.load_metadata(path)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"--save replaces only a saved model, but {error}") from None
 
 
 def listed(heading: str, table: pd.DataFrame, rows: int | None = None) -> str:

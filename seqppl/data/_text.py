@@ -17,8 +17,12 @@ _DAMAGED = OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAErr
 
 
 def read_text(path: str | PathLike, encoding: str, option: str) -> str:
-    """With accents composed, and no byte-order marks. `option` shows how to name an encoding."""
-    text = decoded(unpacked(path)[0], path, encoding, option)
+    """`option` shows how to name an encoding."""
+    return normalised(decoded(unpacked(path)[0], path, encoding, option))
+
+
+def normalised(text: str) -> str:
+    """With one kind of line end, accents composed, and no byte-order marks."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text.replace("\ufeff", ""))  # Joined files have several.
 

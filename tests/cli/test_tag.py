@@ -7,6 +7,7 @@ import pytest
 
 import seqppl as sp
 from seqppl.cli import main
+from seqppl.cli._tag._corpus import Corpus
 
 SENTENCES = [
     "Zoe\u0308 N I-PER,Bob N B-PER,ran V O",
@@ -78,6 +79,54 @@ def test_a_file_without_true_tags(tag, model):
     assert "no scores" in err
 
 
+def rearranged(form):
+    """`TEXT` with the cells of each line, and its number in the sentence, laid out as `form`."""
+    lines = (enumerate(sentence.split(","), 1) for sentence in SENTENCES)
+    return "\n".join(
+        "".join(form.format(*line.split(), n=n) + "\n" for n, line in each) for each in lines
+    )
+
+
+@pytest.mark.parametrize(
+    ("form", "flags", "truth"),
+    [
+        ("{0} {1} B-NP {2}", "", 4),
+        ("{0} {1} {2} O", "", 3),
+        ("{0} {1} B-NP", "", None),
+        ("{n} {0} {1}", "--word 2 --features 3", None),
+        ("{2} {1} {0}", "--word 3", 1),
+    ],
+)
+def test_the_true_tags_are_found_among_other_columns(tag, model, form, flags, truth):
+    _, out, err = tag(rearranged(form), "IN", "--model", model, *flags.split())
+    assert out == rearranged(form + " {2}")
+    assert (f"in column {truth}." in err and "F1 100.00%" in err) if truth else "no scores" in err
+
+
+@pytest.mark.parametrize(("header", "form"), [("", "{n} {0} {2}"), ("doc word tag\n", "a {0} {2}")])
+def test_a_column_before_the_words_is_not_read_as_them(tmp_path, header, form):
+    (tmp_path / "in").write_text(header + rearranged(form))
+    assert Corpus(tmp_path / "in", "utf-8", None).usual_columns() == ("2", [], "3")
+
+
+def test_conllu_keeps_its_line_ends_multiword_tokens_and_empty_nodes(tmp_path):
+    node = "3.1\tran\trun\tVERB\t_\t_\t_\t_\t3:conj\t_\n"
+    text = (CONLLU[:-1] + node).replace("\n", "\r\n")
+    (path := tmp_path / "in").write_bytes(text.encode())
+    tagged = Corpus(path, "utf-8", None).with_tags("upos", "XYZ", None)
+    old, new = text.split("\r\n"), tagged.decode().split("\r\n")
+    assert new[:2] + new[5:] == old[:2] + old[5:]
+    assert new[4] == old[4].replace("VERB", "Z") + "|OriginalUPOS=VERB"
+
+
+def test_no_file_of_the_users_is_replaced_by_mistake(tag, model, tmp_path):
+    (tmp_path / "dev").write_text(TEXT)
+    assert "only a saved model" in tag(TEXT, "--train", "IN", "--save", tmp_path / "dev")[2]
+    (tmp_path / "link").hardlink_to(tmp_path / "in.txt")
+    assert "would overwrite" in tag(TEXT, "IN", "--model", model, "--out", tmp_path / "link")[2]
+    assert (tmp_path / "dev").read_text() == (tmp_path / "link").read_text() == TEXT
+
+
 @pytest.mark.slow
 def test_conllu_gets_the_tag_in_its_column_and_keeps_the_old_one(tag, tmp_path):
     (tmp_path / "train").write_text(5 * CONLLU)
@@ -113,6 +162,9 @@ def test_tags_that_break_their_scheme_are_named(tag):
         ("Rome\nfell\n", "--train IN", "no column of tags"),
         ("Rome\nfell\n", "IN --model MODEL", "reads column 2 as a feature"),
         ("Rome I-LOC\nfell O\n", "IN --model MODEL", "holds tags or nothing"),
+        (rearranged("{n} {0} {1} {2}"), "IN --model MODEL", "numbers the tokens"),
+        (rearranged("{2} {1} {0}"), "IN --model MODEL", "from column 1 is in column 3"),
+        (rearranged("{0} lemma {1} {2}"), "IN --model MODEL", "from column 2 is in column 3"),
         (CONLLU, "IN --model MODEL", "the tagger reads 1 column"),
         (CONLLU, "--train IN --tag xpos", "0 different values"),
     ],

@@ -11,11 +11,13 @@ import pandas as pd
 import seqppl as sp
 from seqppl._replacing import replacing
 from seqppl.cli._options import _encoding
+from seqppl.cli._results import is_same_file, require_free_for_model
+from seqppl.cli._tag._columns import tagging_columns, training_columns
 from seqppl.cli._tag._corpus import Columns, Corpus
-from seqppl.cli._tag._tagger import Tagger, sequences
+from seqppl.cli._tag._tagger import Tagger, Vocabulary, sequences
 from seqppl.data._segments import as_tags
 from seqppl.data._tags import SCHEMES, is_tag, scheme_named
-from seqppl.runtime._arguments import counted, listing, non_negative, warn
+from seqppl.runtime._arguments import counted, non_negative, warn
 
 _EXAMPLES = """\
 examples:
@@ -37,7 +39,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "columns", "Give a number from 1 or, for CoNLL-U, a name. A saved tagger remembers them."
     ).add_argument
-    add("--word", type=str.lower, metavar="COLUMN", help="default: the first, or form")
+    add(
+        "--word",
+        type=str.lower,
+        metavar="COLUMN",
+        help="default: the first after an id, or form",
+    )
     add("--tag", type=str.lower, metavar="COLUMN", help="default: the last, or upos")
     add(
         "--features",
@@ -63,16 +70,15 @@ def run(options: argparse.Namespace) -> None:
     _check_flags(options)
     # Standard output holds the tagged file, unless that goes elsewhere.
     stream = sys.stderr if options.file and not options.out else sys.stdout
-    training: Any
-    corpus: Any
-    training, corpus = (
-        path and Corpus(path, options.encoding, options.comment)
-        for path in (options.train, options.file)
-    )
-    tagger = None if training else Tagger.loaded(options.model)
-    learned = tagger.columns if tagger else _training_columns(training, options)
-    columns = corpus and _tagging_columns(corpus, learned, options, training)
-    if tagger is None:
+    corpus = options.file and Corpus(options.file, options.encoding, options.comment)
+    if options.model:
+        tagger = Tagger.loaded(options.model)
+        columns = corpus and tagging_columns(corpus, tagger.columns, tagger.vocabulary(), options)
+    else:
+        training = Corpus(options.train, options.encoding, options.comment)
+        learned = training_columns(training, options)
+        known = Vocabulary.of(training, learned)
+        columns = corpus and tagging_columns(corpus, learned, known, options)
         print(f"Training on {_described(training, learned)}.", file=stream, flush=True)
         l1, l2 = options.l1 or 0, 1 if options.l2 is None else options.l2
         tagger = Tagger.trained(training, learned, options.scheme, l1, l2)
@@ -105,77 +111,34 @@ def _check_flags(options: argparse.Namespace) -> None:
         non_negative(f"--{name}", getattr(options, name) or 0)
     if options.scheme not in (None, "none"):
         scheme_named(options.scheme)
-    taken = [path.resolve() for path in (options.file, options.train, options.model) if path]
+    _check_outputs(options)
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    inputs = [path for path in (options.file, options.train, options.model) if path]
     for flag, path in (("--save", options.save), ("--out", options.out)):
-        if path is None:
-            continue
-        if path.resolve() in taken:
-            raise ValueError(f"{flag} would overwrite {path}. Name another file.")
-        if path.is_dir() or not path.parent.is_dir():
+        if path and not (path.is_file() if path.exists() else path.parent.is_dir()):
             raise ValueError(f"{flag} must name a file in a folder that exists, got {path}.")
-        taken.append(path.resolve())
+    if options.save:
+        require_free_for_model(options.save, inputs)
+    for other in filter(None, [*inputs, options.save]):
+        if options.out and is_same_file(options.out, other):
+            raise ValueError(f"--out would overwrite {other}. Name another file.")
     if options.out and options.out.suffix.lower() in _COMPRESSED:
         raise ValueError("--out is written as plain text. To compress it, pipe standard output.")
-
-
-def _training_columns(corpus: Corpus, options: argparse.Namespace) -> Columns:
-    columns = corpus.usual_columns(options.word, options.tag)
-    if options.features is not None:
-        columns = columns._replace(features=options.features)
-    if columns.tag is None:
-        raise ValueError(f"{corpus.path} has no column of tags after the words. Give --tag.")
-    corpus.require("--tag", columns.tag)
-    _require_inputs(corpus, columns)
-    return columns
-
-
-def _tagging_columns(
-    corpus: Corpus, learned: Columns, options: argparse.Namespace, training: Corpus | None
-) -> Columns:
-    """Those of the training file, if the two have one format. `tag` is None where it is absent."""
-    same_format = corpus.is_conllu != learned.word.isdecimal()
-    columns = learned if same_format else corpus.usual_columns()._replace(features=[])
-    if training is None:
-        given = {name: getattr(options, name) for name in Columns._fields}
-        columns = columns._replace(**{name: x for name, x in given.items() if x is not None})
-    if len(columns.features) != len(learned.features):
-        raise ValueError(
-            f"Beside the words, the tagger reads {counted(len(learned.features), 'column')}, "
-            f"and {corpus.path} is given {len(columns.features)}. Name them with --model and "
-            "--features, or train with --features none."
-        )
-    if training is None and options.tag:
-        corpus.require("--tag", options.tag)
-    elif columns.tag not in corpus.names:
-        columns = columns._replace(tag=None)
-    _require_inputs(corpus, columns)
-    return columns
-
-
-def _require_inputs(corpus: Corpus, columns: Columns) -> None:
-    corpus.require("--word", columns.word)
-    for name in columns.features:
-        if name not in corpus.names:
-            raise ValueError(
-                f"The tagger reads column {name} as a feature, and {corpus.path} has only "
-                f"{listing(corpus.names)}. Name another with --features, or train with "
-                "--features none."
-            )
-    if columns.tag in (columns.word, *columns.features):
-        raise ValueError(f"Column {columns.tag} holds the tags, so it cannot be read as an input.")
 
 
 def _described(corpus: Corpus, columns: Columns) -> str:
     sentences = counted(corpus.frame["sentence"].nunique(), "sentence")
     read = [f"words in column {columns.word}", f"tags in {columns.tag}"]
-    read += [f"features in {' and '.join(columns.features)}"] * bool(columns.features)
+    if columns.features:
+        read.append(f"features in {' and '.join(columns.features)}")
     return f"{corpus.path}: {sentences}, {counted(len(corpus.frame), 'token')}; {', '.join(read)}"
 
 
 def _tagged(corpus: Corpus, columns: Columns, tagger: Tagger, options: argparse.Namespace) -> str:
     """Writes the tagged file, and returns what to tell the user."""
     states = tagger.fit.model.states
-    _require_no_tags_as_features(corpus, columns, tagger)
     posterior = tagger.infer(corpus, columns)
     paths = posterior.best_path()
     tags, probabilities = np.concatenate(paths), None
@@ -183,31 +146,18 @@ def _tagged(corpus: Corpus, columns: Columns, tagger: Tagger, options: argparse.
         chosen = pd.Index(states).get_indexer(tags)
         probabilities = np.concatenate(posterior.marginals())[np.arange(len(tags)), chosen].tolist()
     content = corpus.with_tags(columns.tag, tags.tolist(), probabilities)
-    report = [f"Tagged {counted(len(tags), 'token')} of {corpus.path}."]
+    report = f"Tagged {counted(len(tags), 'token')} of {corpus.path}."
     if options.out:
         with replacing(options.out) as file:
             file.write(content)
-        report[0] += f" Wrote {options.out}."
+        report += f" Wrote {options.out}."
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
     if columns.tag is None or not corpus.frame[columns.tag].isin(states).any():
-        return f"{report[0]} It has no true tags that the tagger knows, so there are no scores."
-    return "\n\n".join(report + _scores(corpus, columns, paths, states))
-
-
-def _require_no_tags_as_features(corpus: Corpus, columns: Columns, tagger: Tagger) -> None:
-    """A file that lacks a column of features has its tags in that place, or blanks."""
-    known = set(tagger.fit.model.weights()["feature"]) if columns.features else set()
-    for i, name in enumerate(columns.features, 1):
-        cells = corpus.frame[name]
-        seen = (f"extra{i}[0]=" + cells.dropna().astype(str)).isin(known).sum()
-        unusable = (cells.isin(tagger.fit.model.states) | cells.isna()).sum()
-        if unusable > len(cells) / 2 > seen:
-            raise ValueError(
-                f"The tagger reads column {name} as a feature, but in {corpus.path} it holds tags "
-                "or nothing. Name another with --features, or train with --features none."
-            )
+        return f"{report} It has no true tags that the tagger knows, so there are no scores."
+    report += f" The scores are against the tags in column {columns.tag}."
+    return "\n\n".join([report, *_scores(corpus, columns, paths, states)])
 
 
 def _scores(corpus: Corpus, columns: Columns, paths: list[np.ndarray], states: list) -> list[str]:

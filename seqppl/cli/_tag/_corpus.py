@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqppl.data import _conll
-from seqppl.data._text import decoded, unpacked
+from seqppl.data._text import decoded, normalised, unpacked
 from seqppl.runtime._arguments import listing
 
 _CONLLU_TAGS = ("upos", "xpos", "deprel")
@@ -28,16 +28,17 @@ class Corpus:
 
     def __init__(self, path: Path, encoding: str, comment: str | None) -> None:
         content, extension = unpacked(path)
-        text = decoded(content, path, encoding, "--encoding cp1252")
+        text = normalised(decoded(content, path, encoding, "--encoding cp1252"))
         self.path, self._content, self._encoding = path, content, encoding
         self.is_conllu = extension == ".conllu" or _conll.is_conllu(text)
         self._header: int | None = None
+        self._headings: list[str] = []
         if self.is_conllu:
             self.frame = _conll.conllu_frame(text, path)
             return
         tokens = list(_conll.column_tokens(text, comment))
         if tokens and _is_header(tokens[0][2]):
-            self._header = tokens.pop(0)[1]
+            _, self._header, self._headings = tokens.pop(0)
         widths = Counter(len(cells) for _, _, cells in tokens)
         names = [str(i + 1) for i in range(max(widths, key=widths.__getitem__, default=0))]
         self.frame = _conll.column_frame(tokens, names, path, "--comment '#'")
@@ -53,10 +54,23 @@ class Corpus:
         """
         if self.is_conllu:
             return Columns(word or "form", [], tag or "upos")
-        word = word or "1"
+        word = word or self._usual_word()
         tag = tag or (self.names[-1] if self.names[-1] != word else None)
         places = [self.names.index(x) if x in self.names else -1 for x in (word, tag)]
         return Columns(word, self.names[places[0] + 1 : max(places[1], 0)], tag)
+
+    def _usual_word(self) -> str:
+        """The column that a header names so, or else the first that does not number the tokens."""
+        for name, heading in zip(self.names, self._headings, strict=False):
+            if heading.lower() in _WORD_HEADINGS:
+                return name
+        return "2" if self.is_numbered() else "1"
+
+    def is_numbered(self) -> bool:
+        """Whether the first of several columns counts each sentence's tokens, from 0 or 1."""
+        places, cells = self.frame.groupby("sentence").cumcount(), self.frame[self.names[0]]
+        counts = any((cells == (places + first).astype(str)).all() for first in (0, 1))
+        return counts and len(self.names) > 1
 
     def require(self, flag: str, name: str) -> None:
         choices = _CONLLU_TAGS if self.is_conllu and flag == "--tag" else self.names
@@ -71,12 +85,12 @@ class Corpus:
         """The file as it was, down to its spacing and line ends, with the tags added."""
         parts = re.split(r"(\r\n|\r|\n)", self._content.decode(self._encoding))
         lines = dict(enumerate(parts[::2], 1))
-        shown = [[]] * len(tags) if probabilities is None else [[f"{p:.4f}"] for p in probabilities]
-        for number, tag, extra in zip(self.frame.index, tags, shown, strict=True):
+        for row, (number, tag) in enumerate(zip(self.frame.index, tags, strict=True)):
+            shown = [] if probabilities is None else [f"{probabilities[row]:.4f}"]
             if self.is_conllu:
-                lines[number] = _with_conllu_tag(lines[number], column or "upos", tag, extra)
+                lines[number] = _with_conllu_tag(lines[number], column or "upos", tag, shown)
             else:
-                lines[number] = _with_cells(lines[number], [tag, *extra])
+                lines[number] = _with_cells(lines[number], [tag, *shown])
         if not self.is_conllu:
             self._widen_other_lines(lines, 1 + (probabilities is not None))
         parts[::2] = lines.values()
@@ -108,8 +122,9 @@ def _with_conllu_tag(line: str, column: str, tag: str, probability: list[str]) -
     kept = line.strip("\ufeff \t")
     cells, place = kept.split("\t"), _conll.CONLLU.index(column)
     old, cells[place] = cells[place].strip(" ").replace("|", r"\p"), tag
-    notes = [f"Original{column.upper()}={old}"] * (old != "_")
+    notes = [] if cells[-1] == "_" else [cells[-1]]
+    if old != "_":
+        notes.append(f"Original{column.upper()}={old}")
     notes += [f"Probability{column.upper()}={x}" for x in probability]
-    if notes:
-        cells[-1] = "|".join([cells[-1]] * (cells[-1] != "_") + notes)
+    cells[-1] = "|".join(notes) or "_"
     return line.replace(kept, "\t".join(cells))

@@ -16,6 +16,21 @@ from seqppl.runtime._arguments import counted, warn
 _MOST_TAGS = 1000  # A column with more different values than this holds words, not tags.
 
 
+class Vocabulary(NamedTuple):
+    """The values that training shows in each of the `Columns`. The words are in lower case."""
+
+    words: set[str]
+    features: list[set[str]]
+    tags: set[str]
+
+    @classmethod
+    def of(cls, corpus: Corpus, columns: Columns) -> "Vocabulary":
+        frame = corpus.frame
+        extras = [set(frame[name].dropna()) for name in columns.features]
+        words = frame[columns.word].astype(str).str.lower()
+        return cls(set(words), extras, set(frame[columns.tag].dropna()))
+
+
 class Tagger(NamedTuple):
     fit: sp.Fit
     templates: list[Template]
@@ -53,6 +68,16 @@ class Tagger(NamedTuple):
 
     def save(self, path: Path) -> None:
         sp.save(self._asdict() | {"columns": self.columns._asdict()}, path)
+
+    def vocabulary(self) -> Vocabulary:
+        """A saved tagger holds no corpus, so this is read from the names of its features."""
+        names = self.fit.model.weights()["feature"].unique().tolist()
+
+        def values(prefix: str) -> set[str]:
+            return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+
+        extras = [values(f"extra{i}[0]=") for i in range(1, len(self.columns.features) + 1)]
+        return Vocabulary(values("word.lower[0]="), extras, set(self.fit.model.states))
 
     def infer(self, corpus: Corpus, columns: Columns) -> sp.Posterior:
         words = sequences(corpus, columns._replace(tag=None))
@@ -103,10 +128,10 @@ def _scheme_of(corpus: Corpus, columns: Columns, named: str | None) -> str | Non
         if not len(broken):
             return scheme
     fault = f"The tags of {corpus.path} follow no one scheme"
-    for row in broken[:1]:
+    if len(broken):
         fault = (
             f"{corpus.path} breaks {scheme or 'every scheme'} in {counted(len(broken), 'place')}, "
-            f"first with {column.iloc[row]!r} on line {column.index[row]}"
+            f"first with {column.iloc[broken[0]]!r} on line {column.index[broken[0]]}"
         )
     if named:
         raise ValueError(f"{fault}. Mend the tags, or leave out --scheme.")
