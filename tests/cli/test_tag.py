@@ -103,6 +103,10 @@ def test_the_true_tags_are_found_among_other_columns(tag, model, form, flags, tr
     assert (f"in column {truth}." in err and "F1 100.00%" in err) if truth else "no scores" in err
 
 
+def test_new_words_beside_a_column_of_one_known_word_are_tagged(tag, model):
+    assert tag("Oslo N we\nwon V we\n", "IN", "--model", model)[0] == 0
+
+
 @pytest.mark.parametrize(("header", "form"), [("", "{n} {0} {2}"), ("doc word tag\n", "a {0} {2}")])
 def test_a_column_before_the_words_is_not_read_as_them(tmp_path, header, form):
     (tmp_path / "in").write_text(header + rearranged(form))

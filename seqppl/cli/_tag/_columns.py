@@ -97,8 +97,11 @@ def _require_in_place(
     corpus: Corpus, cells: pd.DataFrame, name: str, values: set[str], flag: str
 ) -> None:
     """Refuses a column if another is far more like the one that the tagger was trained on."""
-    shares = cells.isin(values).mean()
-    if shares.max() > max(0.5, 2 * shares[name]):
+    is_known = cells.isin(values)
+    # A column of "O" or "-" is known throughout if that is a word too, but it has no variety.
+    variety = cells.where(is_known).nunique()
+    shares = is_known.mean().where(variety > max(variety[name], 1), 0)
+    if shares.max() > max(0.5, 2 * is_known[name].mean()):
         raise ValueError(
             f"The columns of {corpus.path} seem to differ from those of the training file: what "
             f"the tagger reads from column {name} is in column {shares.idxmax()}. Name the "

@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
     _check_flags(options)
     # Standard output holds the tagged file, unless that goes elsewhere.
     stream = sys.stderr if options.file and not options.out else sys.stdout
-    corpus = options.file and Corpus(options.file, options.encoding, options.comment)
+    corpus: Any = options.file and Corpus(options.file, options.encoding, options.comment)
     if options.model:
         tagger = Tagger.loaded(options.model)
         columns = corpus and tagging_columns(corpus, tagger.columns, tagger.vocabulary(), options)
