@@ -20,7 +20,7 @@ from seqppl._replacing import replacing, require_regular
 from seqppl._version import __version__
 from seqppl.runtime._arguments import within_memory
 
-VERSION = 6
+VERSION = 7
 _MANIFEST = "seqppl.json"
 
 Arrays = Mapping[str, np.ndarray]

@@ -18,7 +18,7 @@ _FORMS = jax.make_user_context("own")
 
 # Tests that trace the same functions go to the same worker. The longest group starts first.
 GROUPS = {
-    "fitters": ("fit/", "test_cli", "test_estimators"),
+    "fitters": ("fit/", "cli/", "test_estimators"),
     "models": ("models/", "prediction/", "checks/", "test_properties"),
     "decisions": ("decisions/", "posterior/"),
     "engine": ("chain/", "graphs/", "test_distributions"),
