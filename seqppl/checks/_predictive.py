@@ -44,7 +44,8 @@ def predictive(
     d, name, values = observed_channel(found.model.emission, data, channel)
     rng = generator(seed)
     chains, seen = found.chains(_given(found.model.emission, data)), ~np.isnan(values)
-    drawn = replicates(chains, draws, rng)[1][..., d].astype(float)
+    simulated = replicates(chains, draws, rng)[1]
+    drawn = simulated[..., d].astype(float)
     finite = np.isfinite(drawn[:, seen]).all(1)
     drawn = require_finite(np.where(seen, drawn[finite] if finite.any() else drawn, 0))
     if not finite.all():
@@ -52,6 +53,10 @@ def predictive(
             f"{draws - len(drawn)} of {draws} simulations overflowed, and are left out. The "
             "parameters of an autoregression may be explosive."
         )
+    # A limit of detection such as 0.1 comes back rounded to float32, and must still be a tie.
+    origin = np.broadcast_to(chains.origin, simulated.shape[-1])[d]
+    for extreme in (np.nanmin(values), np.nanmax(values)):
+        drawn[np.isclose(drawn - origin, extreme - origin, rtol=1e-6, atol=0)] = extreme
     both = np.where(seen, np.vstack([values, drawn]), np.nan).T
     shown, circular = both, dict[str, np.ndarray]()
     if is_angle := d in found.model.emission.circular_channels():
