@@ -22,7 +22,10 @@ from seqppl.posterior._mixture import ChainMixture
 from seqppl.runtime._arguments import generator, whole_number, within_machine, within_memory
 from seqppl.transitions._distribution import is_built_in
 from seqppl.transitions._jumps import with_exact_times
-from seqppl.transitions._probabilities import draw_lengths
+from seqppl.transitions._matrix import Matrix
+from seqppl.transitions._probabilities import draw_lengths, draw_path
+
+_FEWEST_STATES_WALKED = 64  # With fewer, a compiled forward pass is about as quick as a walk.
 
 
 def simulate(
@@ -46,17 +49,38 @@ def simulate(
     require_inputs(model, data := emptied(model, data), emitting=True)
     layout, states = data.layout, model.state_names
     model = (model if layout.size else model.matched_to(data)).with_origins(data)
-    batch = Batch(None, None, layout.steps, inputs=model.packed_inputs(data))
-    chains = PackedChains(
-        compiled_form(model), batch, (), data, len(states), substates=model.substates_per_state()
-    )
-    path = ChainMixture(chains).sample(1, rng)[:, 0]
+    path = (_walked_path if _is_large_and_plain(model) else _posterior_path)(model, data, rng)
     if model.has_exact_times:
         data, path = with_exact_times(timed_parts(model), data, path, rng)
         layout = data.layout
     observations = model.emission.draw_observations(path, rng, data)
     drawn = Sequences(layout.split(observations), labels=layout.split(name_array(states)[path]))
     return data._with(_observations=drawn._observations, _labels=drawn._labels)
+
+
+def _posterior_path(model: Any, data: Sequences, rng: np.random.Generator) -> Int[np.ndarray, " N"]:
+    """Serves every chain, at the price of a forward pass over all its transitions."""
+    batch = Batch(None, None, data.layout.steps, inputs=model.packed_inputs(data))
+    states, substates = len(model.state_names), model.substates_per_state()
+    chains = PackedChains(compiled_form(model), batch, (), data, states, substates=substates)
+    return ChainMixture(chains).sample(1, rng)[:, 0]
+
+
+def _is_large_and_plain(model: Any) -> bool:
+    """Whether the chain has many states and one constant matrix, and its length tells nothing."""
+    if model.writes_chain or len(model.state_names) < _FEWEST_STATES_WALKED:
+        return False
+    return (
+        type(model.transitions) is Matrix
+        and model.substates_per_state() == 1
+        and not (model.can_end or model.transitions.is_compact or model.initial_part.reads_inputs)
+    )
+
+
+def _walked_path(model: Any, data: Sequences, rng: np.random.Generator) -> Int[np.ndarray, " N"]:
+    """Ancestral sampling, which reads only one row of the matrix at each step."""
+    start, edge, _ = compiled_form(model).transition_potentials()
+    return draw_path(np.exp(start, dtype=float), np.exp(edge, dtype=float), data.layout.step, rng)
 
 
 def given_inputs(inputs: Any) -> Sequences:
@@ -193,3 +217,6 @@ def _replicate(model: Any, batch: Batch, seed: UInt32[Array, " 2"]) -> tuple[Arr
     blank = batch.observed._replace(values=jnp.full_like(batch.observed.values, jnp.nan))
     key = jax.random.wrap_key_data(~seed, impl="threefry2x32")
     return paths[:, 0], emitted(emission, blank, batch.steps.first, cases[:, 0], key)
+
+
+_replicate.slow_to_compile = True  # type: ignore[attr-defined]

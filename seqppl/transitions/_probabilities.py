@@ -1,5 +1,6 @@
 """The masks of allowed transitions, and what follows from a transition matrix."""
 
+from bisect import bisect_right
 from typing import Any
 
 import jax.numpy as jnp
@@ -64,6 +65,21 @@ def stationary(transition: Float[Array, "K K"]) -> Float[Array, " K"]:
     # Pausing half the time changes no stationary probability, and breaks any period.
     lazy = (transition + jnp.eye(len(transition), dtype=transition.dtype)) / 2
     return lax.scan(square, lazy, length=48)[0].mean(0)
+
+
+def draw_path(
+    initial: Float[np.ndarray, " K"],
+    transition: Float[np.ndarray, "K K"],
+    step: Int[np.ndarray, " N"],
+    rng: np.random.Generator,
+) -> Int[np.ndarray, " N"]:
+    """The states of sequences that lie end to end, each of which begins where `step` is 0."""
+    cumulative = np.vstack([transition, initial]).cumsum(1)
+    *rows, start = map(memoryview, cumulative / cumulative[:, -1:])
+    path, state = np.empty(len(step), np.int32), 0
+    for i, (position, uniform) in enumerate(zip(step, rng.random(len(step)), strict=True)):
+        path[i] = state = bisect_right(rows[state] if position else start, uniform)
+    return path
 
 
 def draw_lengths(

@@ -91,3 +91,19 @@ def test_a_length_that_the_model_cannot_reach():
     assert model.simulate(sequences=3).lengths.tolist() == [2, 2, 2]
     with pytest.raises(ValueError, match="impossible"):
         model.simulate(3)
+
+
+def test_a_large_chain_is_walked_by_its_own_probabilities(monkeypatch):
+    """No state stays as it is. A forward pass would weigh all 90,000 transitions at a step."""
+    monkeypatch.delattr("seqppl.models._simulation.ChainMixture")
+    identity = np.eye(300)
+    transition = 0.2 * np.roll(identity, 1, 1) + 0.5 * np.roll(identity, 3, 1)
+    transition += 0.3 * (1 - identity) / 299
+    initial = 0.4 * identity[7] + 0.6 * identity[299]
+    emission = sp.emissions.Poisson(np.arange(1, 301))
+    model = sp.HMM(300, emission, initial=initial, transition=transition)
+    paths = np.array(model.simulate(20, 3000).labels)
+    advances = np.diff(paths) % 300
+    assert set(paths[:, 0]) == {7, 299} and set(advances.ravel()) == set(range(1, 300))
+    assert (paths[:, 0] == 7).mean() == pytest.approx(0.4, abs=0.03)
+    assert [(advances == x).mean() for x in (1, 3)] == pytest.approx([0.201, 0.501], abs=0.01)
