@@ -10,8 +10,8 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from scipy.sparse import csr_array
 
-from seqppl.checks.implied import _horizons, _limits
-from seqppl.checks.implied._edges import chain_readers, edges_of, state_names
+from seqppl.checks.implied import _horizons, _laws, _limits
+from seqppl.checks.implied._edges import Edges, chain_readers, edges_of, state_names
 from seqppl.checks.implied._hazards import hazard_places
 from seqppl.checks.implied._process import Process
 from seqppl.checks.implied._quantity import Band, Quantity
@@ -148,9 +148,7 @@ class Dynamics:
 
     def mean_stay(self) -> Quantity:
         """The expected length of one sojourn in each state. An absorbing state's is infinite."""
-        values = self._each(
-            lambda x, own: _limits.mean_stay(x, own)[:, None], chosen_starts(None, self._names), 0
-        )
+        values = self._all_at_once(_laws.mean_stays, (-1, 1))
         index, draw = (
             names_index(self._names, "state"),
             self._drawn("bars", f"{self._unit} per sojourn"),
@@ -193,10 +191,11 @@ class Dynamics:
         several, each has its own, times the probability of ending there.
         """
         starts = chosen_starts(start, self._names) if start is not None else Starts.initial()
-        values, draw = (
-            self._each(_limits.long_run_shares, starts),
-            self._drawn("bars", "long-run share"),
-        )
+        if start is None:
+            values = self._all_at_once(_laws.long_run_shares, (1, -1))
+        else:
+            values = self._each(_limits.long_run_shares, starts)
+        draw = self._drawn("bars", "long-run share")
         return Quantity(values, starts.index, names_index(self._names, "state"), draw)
 
     def hazard_ratios(self) -> Quantity:
@@ -234,7 +233,7 @@ class Dynamics:
         """Of the estimates or of their ensemble, which both live as long as this does."""
         if id(found) not in self._known:
             edges = edges_of(found, self._scenario.settings(), self._uncertainty.data)
-            self._known[id(found)] = _Chains(edges.processes(), found.progress)
+            self._known[id(found)] = _Chains(edges, found.progress)
         return self._known[id(found)]
 
     @cached_property
@@ -254,6 +253,17 @@ class Dynamics:
             return np.array([function(x, starts.rows(x, sojourns)) for x, sojourns in pairs])
 
         return self._uncertainty.of(under_each)
+
+    def _all_at_once(
+        self, function: Callable[[Edges, bool], np.ndarray], shape: tuple[int, int]
+    ) -> Uncertain:
+        """`function` takes all the draws together. Each draw's result is a table of `shape`."""
+
+        def under_all(found: Fitted) -> Float[np.ndarray, "D rows columns"]:
+            values = function(self._chains(found).edges, found.progress)
+            return values.reshape(len(values), *shape)
+
+        return self._uncertainty.of(under_all)
 
     def _targets(self, states: Any) -> Bool[np.ndarray, " K"]:
         if states is not None:
@@ -292,8 +302,12 @@ class Dynamics:
 class _Chains:
     """The process under each of some draws."""
 
-    processes: list[Process]
+    edges: Edges
     progress: bool
+
+    @cached_property
+    def processes(self) -> list[Process]:
+        return self.edges.processes()
 
     @cached_property
     def with_sojourns(self) -> list[tuple[Process, csr_array]]:

@@ -13,6 +13,7 @@ from numpyro.distributions import constraints
 
 from seqppl.data._sequences import Sequences
 from seqppl.fit._lbfgs import Vector
+from seqppl.fit._loop import BRIEF_FIT
 from seqppl.fit._objective import Penalty, loss, penalty_of, regulariser
 from seqppl.fit.results._fingerprint import Fingerprint
 from seqppl.fit.task._centring import change_between, in_user_units
@@ -158,7 +159,7 @@ def curvature_of(model: Model, arguments: FitArguments) -> Curvature:
     return Curvature(task, penalty, u, units, *spectrum, jacobian, twins)
 
 
-@compiled
+@partial(compiled, brief_below=BRIEF_FIT)
 def _probe(problem: Problem, penalty: Penalty, u: Vector) -> tuple[Float[Array, " n"], Values]:
     grad, (model, _) = jax.grad(loss, 2, has_aux=True)(problem, penalty, u)
     return grad, values_of(model)

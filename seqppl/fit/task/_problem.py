@@ -1,5 +1,6 @@
 """`Problem`: one start of a fit, in the form that compiled code takes."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -60,7 +61,7 @@ def _perturbed(problem: Problem, noise: Float[Array, " n"]) -> Model:
     return problem.at(problem.start() + noise)
 
 
-@compiled
+@partial(compiled, brief_below=2**12)
 def node_potentials(model: Model, batch: Batch) -> Float[Array, "T K B"]:
     """Those of each state's first substate."""
     chain = model.potentials(batch)
