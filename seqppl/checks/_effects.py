@@ -142,8 +142,7 @@ def emission_parameters(
         raise TypeError(
             "This model's emission has no Regression whose parameters follow from the inputs alone."
         )
-    readers = [Reader(*x) for part in parts for x in part.field_inputs().values()]
-    along = Along(uncertainty, readers, input, inputs, values)
+    along = Along(uncertainty, emission_readers(uncertainty.found.model), input, inputs, values)
     setting = along.scenario.values
     for name in (name for name in setting if not along.variables.reads(name)):
         raise along.variables.not_driving(name)
@@ -167,6 +166,11 @@ def emission_parameters(
         return np.array([[x for _, x in _predictions(model, points)] for model in models]).mT
 
     return along.curve(uncertainty.of(under_each), keys, "value", "parameters")
+
+
+def emission_readers(model: Any) -> list[Reader]:
+    """The inputs of each parameter that `emission_parameters` can draw."""
+    return [Reader(*x) for *_, part in _regressions(model) for x in part.field_inputs().values()]
 
 
 def require_endless(model: Any) -> None:

@@ -22,6 +22,8 @@ _FEWEST_SEQUENCES = 10  # For a prevalence.
 _SIMULATIONS = 200
 _MOST_SIMULATED = 400  # Channels, summed over the checks of one kind.
 _TRANSITIONS_PER_CHANNEL = 40  # So many transitions count as one channel.
+_TOO_SLOW = "They simulate the model, which is slow with so many states or channels."
+_STATISTICS = {"sd": "standard deviation", "least": "minimum", "greatest": "maximum"}
 
 
 def adequacy(subject: Subject) -> Iterator[Block]:
@@ -46,17 +48,19 @@ def adequacy(subject: Subject) -> Iterator[Block]:
     if not channels:
         yield Omission(checks_of_fit, "Every observation is missing.")
         return
+    room = _room_for_simulations(subject, data)
+    if subject.source_is_prior:
+        reason = "They judge a fit. A prior need only be able to produce data like this."
+        yield Omission("all but the predictive checks", reason)
+        yield from _simulations(subject, data, channels, emission, room)
+        return
     if isinstance(emission, Observed):
         reason = "The states themselves are observed, so there is no emission to check."
         yield Omission("the residuals, histograms and simulations", reason)
     else:
         yield from _residuals(subject, data)
-        if room := _room_for_simulations(subject, data):
-            yield from _histograms(subject, data, channels, emission.channel_symbols(), room)
-            yield from _simulations(subject, data, channels, emission, room)
-        else:
-            reason = "They simulate the model, which is slow with so many states or channels."
-            yield Omission("the histograms and the predictive checks", reason)
+        yield from _histograms(subject, data, channels, emission.channel_symbols(), room)
+        yield from _simulations(subject, data, channels, emission, room)
     yield from (_prevalence if subject.model.reads_time else _dwell_times)(subject, data)
 
 
@@ -82,9 +86,30 @@ def _residuals(subject: Subject, data: Sequences) -> Iterator[Block]:
     figures = found._shown.drop(columns="steps").map("{:z.2f}".format).replace("nan", "")
     yield table(found._shown[["steps"]].join(figures))
     if np.isfinite(found.times_counted):
-        yield Verdict(
-            "Independence of the residuals", found._verdict(), not found._is_overcounted()
+        yield (
+            "The last column sums up the autocorrelation at all lags. It says how many times over "
+            "the model counts the same evidence, and is about 1 for a good model."
         )
+        passed = not found._is_overcounted()
+        text = _dependence_in_words(found.times_counted, passed)
+        yield _verdict(subject, "Independence of the residuals", text, passed)
+
+
+def _dependence_in_words(times_counted: float, passed: bool) -> str:
+    if passed:
+        return "There is no clear sign that the model's errors persist from one step to the next."
+    return (
+        "The model's errors persist from one step to the next, so it counts the same evidence "
+        f"about {times_counted:,.{int(times_counted < 10)}f} times over. Its probabilities and "
+        "intervals may be too confident. More states, an input or a lag may help."
+    )
+
+
+def _verdict(subject: Subject, name: str, text: str, passed: bool) -> Verdict:
+    """A verdict is repeated at the top of the page, so it says itself if it is of a sample."""
+    if coverage := subject.coverage(subject.checked):
+        text += f" This check read {coverage}."
+    return Verdict(name, text, passed)
 
 
 def _histograms(
@@ -94,6 +119,9 @@ def _histograms(
     symbols: dict[int, Any],
     room: int,
 ) -> Iterator[Block]:
+    if not room:
+        yield Omission("the histograms", _TOO_SLOW)
+        return
     names = [name for name, d in channels.items() if len(symbols.get(d, ())) <= _MOST_SYMBOLS]
     if names:
         yield Heading("Observations against the emissions")
@@ -115,6 +143,9 @@ def _histograms(
 def _simulations(
     subject: Subject, data: Sequences, channels: dict[Hashable, int], emission: Any, room: int
 ) -> Iterator[Block]:
+    if not room:
+        yield Omission("the predictive checks", _TOO_SLOW)
+        return
     if subject.model.has_exact_times or emission.silent_states():
         reason = "With exact times or silent states, simulated data would have other rows."
         yield Omission("the predictive checks", reason)
@@ -126,22 +157,23 @@ def _simulations(
     yield Heading("Predictive checks")
     yield (
         f"The model simulated {_SIMULATIONS} data sets of the same shape as the real one, which "
-        "is drawn in black and should look like one of them. The table gives each statistic's "
-        "quantiles over the simulations. If the share of them above the observed value is near 0 "
-        "or 1, the model seldom makes such data. A right model still fails up to one such check "
-        "in 20."
+        "is drawn in black and should look like one of them. The left panel shows the "
+        "distribution of the values, and the right one the start of a sequence. The table gives "
+        "each statistic's quantiles over the simulations. If the share of them above the observed "
+        "value is near 0 or 1, the model seldom makes such data. Even a true model fails up to one "
+        "such check in 20."
     )
     for name in names[:room]:
         found = checks.predictive(subject.source, data, name, draws=_SIMULATIONS)
-        frame = found.to_frame().rename({"least": "minimum", "greatest": "maximum"})
+        frame = found.to_frame().rename(_STATISTICS)
         yield picture(found.plot, f"The observed {name}, beside simulations from the model.")
         yield table(frame.rename(columns={"share_above": "share above"}), str(name))
         missed = frame.index[frame["share_above"].isin([0, 1])]
         if len(missed):
             text = f"No simulation from the model reaches the data's {in_words(missed)}."
         else:
-            text = "The data's mean, spread, extremes and autocorrelation are like the model's."
-        yield Verdict(f"Predictive check of {name}", text, not len(missed))
+            text = "The simulations reach the data's mean, spread, extremes and autocorrelation."
+        yield _verdict(subject, f"Predictive check of {name}", text, not len(missed))
     if rest := names[room:]:
         reason = f"There is room for {room}."
         yield Omission(f"the predictive checks of {in_words(rest)}", reason)

@@ -1,16 +1,17 @@
 """What the chain implies: stays, the long run, absorption and the effects of the inputs."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from seqppl.checks._effects import mean_stays
+from seqppl.checks._effects import emission_parameters, emission_readers, mean_stays
+from seqppl.checks.implied._curve import Curve
 from seqppl.checks.implied._dynamics import Dynamics, dynamics
 from seqppl.checks.implied._edges import chain_readers
 from seqppl.checks.implied._quantity import Quantity
-from seqppl.checks.implied._variables import Variables
+from seqppl.checks.implied._variables import Reader, Variables
 from seqppl.models._held import has_rates
 from seqppl.prediction._membership import membership
 from seqppl.reporting._page import Block, Heading, Omission
@@ -36,7 +37,7 @@ def implied(subject: Subject) -> Iterator[Block]:
         yield Omission("the stays and the long run", reason)
     elif reason := why_no_dynamics(subject):
         yield Omission("the stays and the long run", reason)
-    else:
+    elif len(subject.states) > 1 or model.can_end:
         is_small = model.num_transitions() <= _MOST_TRANSITIONS_FOR_INTERVALS
         course = dynamics(
             subject.source,
@@ -44,9 +45,13 @@ def implied(subject: Subject) -> Iterator[Block]:
             draws=200 if is_small else 10,
             data=subject.data_for_intervals,
         )
-        yield from _course(course, len(subject.states) <= _MOST_STATES_DRAWN)
+        yield from _course(subject, course)
         if model.transitions.reads_inputs:
             yield from _effects(subject, course)
+    # A smooth's coefficients say nothing to a reader, so its curve is drawn.
+    if subject.has_smooths and (readers := emission_readers(model)):
+        yield Heading("The effects of the inputs on the observations")
+        yield from _curves(subject, readers, emission_parameters, "fitted parameters")
 
 
 def _errors(subject: Subject, is_affordable: bool) -> Any:
@@ -66,7 +71,7 @@ def why_no_dynamics(subject: Subject) -> str:
     return ""
 
 
-def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
+def _course(subject: Subject, course: Dynamics) -> Iterator[Block]:
     unit, uncertainty = course._unit, course._uncertainty
     in_unit = "" if unit == "time" else f", in {unit}"
     sentences = [
@@ -79,8 +84,12 @@ def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
         ends = in_words(np.array(course.states, object)[course._absorbing])
         sentences.append(f"The chain never leaves {ends}; the last column is the time until then.")
         columns["time to absorption"] = times
+    if subject.is_bayesian and subject.source.groups:
+        sentences.append("Both follow from the shared parameters, and not from any one group's.")
+    if uncertainty.is_posterior:
+        sentences.append(f"The figures are means over {uncertainty.found.count:,} draws.")
     if uncertainty.has_intervals:
-        sentences.append(f"In brackets are {100 * uncertainty.level:g}% intervals.")
+        sentences.append(f"In brackets are {_intervals_in_words(subject)}.")
     if held := course._scenario.held_in_words():
         sentences.append(f"The inputs are held at {held}.")
     yield " ".join(sentences)
@@ -88,6 +97,7 @@ def _course(course: Dynamics, is_drawn: bool) -> Iterator[Block]:
     yield table(pd.DataFrame({name: _cells(x) for name, x in columns.items()}, index))
     if 1 < course._absorbing.sum() < len(index) and not course._model.component_parts():
         yield table(_frame(course.absorption()), "The probability of ending in each state")
+    is_drawn = len(subject.states) <= _MOST_STATES_DRAWN
     if is_drawn and ("time to absorption" in columns or course._continuous):
         yield "The curves give each state's probability over time, from the model's own start."
         yield picture(course.plot, "Each state's probability over time.")
@@ -105,30 +115,40 @@ def _effects(subject: Subject, course: Dynamics) -> Iterator[Block]:
         yield table(_frame(ratios))
         if ratios.to_frame().size <= 30:
             yield picture(ratios.plot, "Each transition's hazard ratios.")
-    elif subject.data is None or len(subject.states) > _MOST_STATES_DRAWN:
-        yield Omission("the curves", f"They need data, and at most {_MOST_STATES_DRAWN} states.")
     else:
-        yield from _curves(subject)
+        readers = chain_readers(model, with_start=False)
+        yield from _curves(subject, readers, mean_stays, "mean stay")
 
 
-def _curves(subject: Subject) -> Iterator[Block]:
-    readers = chain_readers(subject.model, with_start=False)
+def _curves(
+    subject: Subject, readers: list[Reader], check: Callable[..., Curve], quantity: str
+) -> Iterator[Block]:
+    """`check` gives each state's `quantity` against one input of the `readers`."""
+    if subject.data is None or len(subject.states) > _MOST_STATES_DRAWN:
+        yield Omission("the curves", f"They need data, and at most {_MOST_STATES_DRAWN} states.")
+        return
     designs = [reader.design.resolved(subject.data) for reader in readers]
     names = list(dict.fromkeys(name for design in designs for name in design.variables))
     variables = Variables(readers, subject.data)
     errors = _errors(subject, subject.model.num_transitions() <= _MOST_TRANSITIONS_FOR_BANDS)
     yield (
-        "Each picture gives the mean stay in each state, if one input kept a value throughout "
+        f"Each picture gives the {quantity} in each state, if one input kept a value throughout "
         "and the others kept their usual ones."
     )
+    if errors is not None:
+        yield f"Around the estimates are {_intervals_in_words(subject)}."
     for name in names[:_MOST_INPUTS]:
         if reason := _why_no_curve(variables, name):
             yield Omission(f"the curve of {name}", reason)
         else:
-            curve = mean_stays(subject.source, subject.data, name, errors=errors)
-            yield picture(curve.plot, f"Each state's mean stay against {name}.")
+            curve = check(subject.source, subject.data, name, errors=errors)
+            yield picture(curve.plot, f"Each state's {quantity} against {name}.")
     if rest := names[_MOST_INPUTS:]:
         yield Omission(f"the curves of {in_words(rest)}", f"There is room for {_MOST_INPUTS}.")
+
+
+def _intervals_in_words(subject: Subject) -> str:
+    return "90% credible intervals" if subject.is_bayesian else "95% confidence intervals"
 
 
 def _why_no_curve(variables: Variables, name: Hashable) -> str:

@@ -42,6 +42,8 @@ def against_labels(subject: Subject) -> Iterator[Block]:
         sentences.append(f"This covers {coverage}.")
     if was_fitted_to(subject.given, subject.data):
         sentences.append("The model learnt from these labels, so new data may well score lower.")
+    else:
+        sentences.append("This is a fair test only if the model learnt from none of these steps.")
     yield " ".join(sentences)
     truth, path = truth[known], path[known]
     if len(states) <= MOST_COLUMNS:

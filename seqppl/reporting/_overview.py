@@ -6,7 +6,9 @@ import pandas as pd
 
 from seqppl.data._labels import label_cells
 from seqppl.data._sequences import Sequences
+from seqppl.fit.bayes._bayesian_fit import BayesianFit
 from seqppl.fit.results._fingerprint import size_of
+from seqppl.parameters._joint import has_spare_states
 from seqppl.reporting._page import Block, Verdict
 from seqppl.reporting._subject import Subject
 from seqppl.reporting._tables import as_written, facts_table
@@ -32,7 +34,16 @@ def overview(subject: Subject) -> Iterator[Block]:
         yield facts_table(subject.source._facts)
         yield _convergence(subject)
     elif subject.is_bayesian:
-        yield facts_table(subject.source._facts())
+        yield facts_table(_posterior_facts(subject.source))
+
+
+def _posterior_facts(fit: BayesianFit) -> dict[str, str]:
+    """Without what is true only of the printed summary, or of use only in Python."""
+    facts = fit._facts()
+    facts.pop("states used", None)
+    if "pooled" in facts:
+        facts["pooled"] = facts["pooled"].rpartition(";")[0]
+    return facts
 
 
 def warnings_of(subject: Subject) -> list[str]:
@@ -69,7 +80,9 @@ def _provenance(subject: Subject) -> str:
         return "The model was fitted to this data."
     held = subject.source._arguments if subject.is_point else None
     fitted = subject.source._data if subject.is_bayesian else held and held.data
-    return "" if fitted is None else f"The model was fitted to other data ({size_of(fitted)})."
+    if fitted is None:
+        return ""
+    return f"The model was fitted to other data ({size_of(fitted)}), which this may overlap."
 
 
 def _model_sentences(subject: Subject) -> Iterator[str]:
@@ -79,12 +92,18 @@ def _model_sentences(subject: Subject) -> Iterator[str]:
         yield f"The source is a classifier of each step into one of {states}."
     elif subject.is_tagger:
         yield f"The model gives the probability of the labels from the inputs. It has {states}."
+    elif len(subject.states) == 1:
+        yield "The model has one state, so it describes every step in the same way."
     else:
         when = "at any moment" if model.reads_time else "from one step to the next"
         yield f"The model has {states}."
         yield f"The state may change {when}, and governs what is observed."
     if model is not None and not (subject.is_point or subject.is_bayesian):
         yield f"The parameters of this model ({model.describe()}) were given, and not fitted here."
+    if subject.is_bayesian and has_spare_states(model):
+        yield "The data need not use every state, and a spare state's figures are no estimates."
+    if subject.source_is_prior:
+        yield "Nothing was fitted: every figure here comes from the prior of the parameters."
     if subject.calibrated:
         yield "The states' probabilities were then calibrated on labelled data."
 

@@ -44,9 +44,16 @@ def _values(model: Any) -> Iterator[Block]:
     small = {path: value for path, value in values.items() if path not in large}
     tables = parameter_tables(model, declared, small) | model.summary_tables()
     for title, frame in list(tables.items())[:_MOST_TABLES]:
-        yield table(frame, title or "By state", index=title != "largest weights")
+        if not title:
+            frame = frame.rename(columns=_without_prefix).rename_axis("state")
+        yield table(frame, _without_prefix(title) or "By state", index=title != "largest weights")
     if rest := [*list(tables)[_MOST_TABLES:], *large]:
         yield Omission(f"the full values of {in_words(rest)}", "They are too many to list.")
+
+
+def _without_prefix(path: str) -> str:
+    """The table of intervals calls `emission.rate` "rate", and so do the others."""
+    return path.removeprefix("emission.")
 
 
 def _intervals(subject: Subject) -> Iterator[Block]:
@@ -69,7 +76,7 @@ def _posterior_means(subject: Subject) -> Iterator[Block]:
         return
     kind = "prior" if subject.source_is_prior else "posterior"
     yield (
-        f"The table gives each estimated parameter's {kind} mean, its standard deviation (SD) and "
+        f"The table gives each parameter's {kind} mean, its standard deviation (SD) and "
         "its 90% credible interval."
     )
     if subject.source.groups:
@@ -120,8 +127,10 @@ def states_used(subject: Subject) -> Iterator[Block]:
         found = checks.states_used(subject.source, subject.checked, draws=4 * DRAWS)
         yield (
             "The model has states to spare, and the data decides how many it uses. The bars give "
-            "the probability of each number. A spare state's parameters are no estimates."
+            "the probability of each number."
         )
+        if coverage := subject.coverage(subject.checked):
+            yield f"To keep the report quick, this covers {coverage}. The rest may use more states."
         yield picture(found.plot, "The probability of each number of states in use.")
 
 

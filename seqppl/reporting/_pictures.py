@@ -44,6 +44,9 @@ def picture(draw: Callable[[], Any], description: str, caption: str = "") -> Pic
         for ax in figure.axes:
             _shorten_names(ax)
             _rasterize_if_dense(ax)
+        # Left to itself, savefig would draw the whole figure once more, only to lay it out.
+        figure.get_layout_engine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(text := io.StringIO(), format="svg", dpi=150, metadata=_NO_METADATA)
     content = _NOT_IN_XML.sub(" ", text.getvalue()).encode("utf-8", "replace")
     address = f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"

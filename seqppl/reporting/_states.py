@@ -13,7 +13,7 @@ from seqppl.data._ids import name_of, position_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._decision import Decision, StepDecision, TimeDecision
-from seqppl.decisions._per_step import CostMatrix
+from seqppl.decisions._per_step import CostMatrix, Hamming
 from seqppl.drawing._regimes import MOST_CHANNELS
 from seqppl.fit.results._fingerprint import is_same_data, size_of
 from seqppl.prediction._forecast import Forecast
@@ -58,7 +58,7 @@ def states(subject: Subject, decision: Decision | None, asked: Any) -> Iterator[
 
 def decided(subject: Subject, decision: Decision, asked: Any) -> Iterator[Block]:
     data = decision._posterior._data
-    yield " ".join(_costs_in_words(decision))
+    yield from _costs(decision)
     if data.lengths.max() == 1 and isinstance(decision, StepDecision):
         yield _steps_table(decision.to_frame().drop(columns="step", errors="ignore"))
         return
@@ -108,15 +108,33 @@ def forecasted(subject: Subject, forecast: Forecast, asked: Any) -> Iterator[Blo
     yield table(frame.iloc[:, int(is_single) :], index=False, exact=keys)
 
 
-def _costs_in_words(decision: Decision) -> Iterator[str]:
-    if (loss := decision._loss) is not None:
-        yield "The decision is the action of least expected cost, given the states' probabilities."
-        yield f"The costs are those of {shorten(repr(loss), 200, placeholder=' ...)')}."
-        if isinstance(loss, CostMatrix):
-            yield "That has a row for each action, and a column for each true state."
+def _costs(decision: Decision) -> Iterator[Block]:
+    loss, posterior = decision._loss, decision._posterior
+    has_matrix = isinstance(loss, CostMatrix) and loss._costs.constant
+    sentences = []
+    if loss is not None:
+        sentences.append(
+            "The decision is the action of least expected cost, given the states' probabilities."
+        )
+        if isinstance(loss, Hamming):
+            sentences.append("Each step that is given the wrong state costs 1.")
+        elif not has_matrix:
+            sentences.append(f"The costs are {shorten(repr(loss), 200, placeholder=' ...)')}.")
         if not decision.exact:
-            yield "The action comes from a search, and so may not be the very best."
-    yield f"The expected cost is {number(decision.expected_cost.sum())} in all."
+            sentences.append("The action comes from a search, and so may not be the very best.")
+    sentences.append(f"The expected cost is {number(decision.expected_cost.sum())} in all.")
+    if getattr(posterior._mixture.chains.batch, "labels", None) is not None:
+        sentences.append("Each labelled step was held to its label, so it is no test of the model.")
+    yield " ".join(sentences)
+    if has_matrix:
+        yield _cost_table(loss, posterior.state_names)
+
+
+def _cost_table(loss: Any, states: tuple[Hashable, ...]) -> Table:
+    actions, columns = loss._aligned(states)
+    index = pd.Index(actions, name="action", tupleize_cols=False)
+    costs = pd.DataFrame(loss._costs.parts[0][:, columns], index, name_array(states))
+    return table(costs, "The cost of each action in each true state", exact=costs.columns)
 
 
 def _is_the_data(data: Sequences, subject: Subject) -> bool:
@@ -153,7 +171,7 @@ def _steps_table(frame: pd.DataFrame) -> Table:
 
 def _not_drawn(data: Sequences, drawn: int, asked: Any) -> Iterator[Omission]:
     if drawn < len(data):
-        reason = "Long sequences are drawn first." if asked is None else "They were not asked for."
+        reason = "The longest are drawn first." if asked is None else "They were not asked for."
         others = counted(len(data) - drawn, "more sequence")
         yield Omission(f"the pictures of {others}", reason)
     if data._observations is not None and (rest := data.channel_names()[MOST_CHANNELS:]):

@@ -7,11 +7,12 @@ import pytest
 import seqppl as sp
 from seqppl.drawing import _regimes
 from seqppl.reporting import _states, _subject
+from seqppl.reporting._adequacy import adequacy
 from seqppl.reporting._labels import against_labels
-from seqppl.reporting._page import Section
+from seqppl.reporting._page import Section, Verdict
 from seqppl.reporting._parameters import parameters
 from seqppl.runtime._arguments import warn
-from tests.reporting.pages import Page, poisson
+from tests.reporting.pages import STICKY, Page, poisson
 
 QUAKES = sp.Sequences.from_frame(sp.datasets.earthquakes(), observations="count", time="year")
 
@@ -40,7 +41,9 @@ def test_the_earthquakes(tmp_path):
     forecast = sp.forecast(fit, QUAKES, 2)
     page = Page(sp.report(fit, decision=decision, comparison=comparison, forecast=forecast))
     assert "The fit converged" in page.text and "BIC prefers 2 states" in page.text
-    assert "from 1900 to 2006" in page.text and "CostMatrix([[0.0, 4.0]" in page.text
+    assert "from 1900 to 2006" in page.text and "sp." not in page.text
+    costs = page.rows_after(["action", "calm", "active"], 2)
+    assert costs == [["calm", "0", "4"], ["active", "1", "0"]]
     assert ["2", "5", "-341.9", "693.8", "707.1", "converged"] in page.rows
     estimate, _, lower, upper = map(float, page.row("rate, calm")[:4])
     assert lower < 14.5 < estimate == 15.42 < 16.5 < upper
@@ -61,7 +64,8 @@ def test_a_poor_fit_is_called_so_with_its_warnings():
         fit = sp.fit_em(poisson(rates=(1, 2)), QUAKES, max_iter=1, restarts=1)
     report = sp.report(fit, errors=None)
     assert "✗ Fit. The fit did not converge" in (text := Page(report).text)
-    assert "✗ Predictive check of count. No simulation from the model reaches the data's sd" in text
+    verdict = "No simulation from the model reaches the data's standard deviation"
+    assert f"✗ Predictive check of count. {verdict}" in text
     assert len(report.warnings) == 1 and "Warning. The fit reached max_iter" in text
 
 
@@ -82,6 +86,44 @@ def test_the_confusion_counts_the_labelled_steps():
     expected = [["calm", "50", "0"], ["active", "10", "37"]]
     assert page.rows_after(["", "calm", "active"], 2) == expected
     assert "87.9% of 99 labelled steps" in page.text and "At 2 steps" in page.text
+    assert "a fair test only if" in page.text
+
+
+def test_a_decision_gives_its_costs_by_name_and_says_if_it_saw_the_labels():
+    data = sp.Sequences([np.repeat([0, 30], [60, 47])], labels=[["calm"] * 60 + ["active"] * 47])
+    costs = {"wait": {"active": 0.25, "calm": 0}, "warn": {"active": 0, "calm": 7}}
+    for clamp in (False, True):
+        decision = sp.decide(poisson().infer(data, clamp=clamp), sp.losses.CostMatrix(costs))
+        page = page_of(_states._costs(decision))
+        assert page.rows == [
+            ["action", "calm", "active"],
+            ["wait", "0", "0.25"],
+            ["warn", "7", "0"],
+        ]
+        assert ("held to its label" in page.text) == clamp
+
+
+def test_a_verdict_on_part_of_the_data_says_so(monkeypatch):
+    monkeypatch.setattr(_subject, "_FEWEST_STEPS", 107)
+    monkeypatch.setattr(_subject, "_MOST_CHECKED_STEPS", 107)
+    blocks = adequacy(subject(poisson(), poisson().simulate(500).observations))
+    verdicts = [x.text for x in blocks if isinstance(x, Verdict)]
+    assert len(verdicts) == 2 and all("the first 107 of the 500 steps" in x for x in verdicts)
+
+
+@pytest.mark.parametrize("limit", [0.1, 1000.1])
+def test_a_limit_of_detection_is_no_misfit(limit):
+    """Nearly every simulation has the limit as its minimum, as the data has."""
+    emission = sp.emissions.Censored(sp.emissions.Gaussian([limit, limit + 3], 1), lower=limit)
+    model = sp.HMM(2, emission, initial=[1, 0], transition=STICKY)
+    values = np.random.default_rng(0).normal(limit, 1, 107).clip(limit)
+    assert sp.checks.predictive(model, [values]).to_frame().loc["least", "share_above"] == 0.5
+
+
+@pytest.mark.thorough
+def test_a_prior_is_not_judged_as_a_fit():
+    text = Page(sp.report(sp.sample_prior(sp.HMM(2, sp.emissions.Poisson()), QUAKES))).text
+    assert "Nothing was fitted" in text and "✓ Predictive check" in text and "✗" not in text
 
 
 def test_large_data_is_read_in_part():

@@ -95,6 +95,17 @@ def inputs():
     return sp.report(sp.fit_em(sp.IOHMM(2, em.Poisson()), data, restarts=1))
 
 
+def smooth():
+    data = sp.Sequences(COUNTS, [pd.DataFrame({"x": np.linspace(0, 1, 107)})])
+    model = sp.HMM(1, em.Regression(em.Poisson(), "~ s(x)"))
+    return sp.report(sp.fit_em(model, data, restarts=1))
+
+
+def bootstrap():
+    fit = sp.fit_em(sp.HMM(2, em.Poisson()), COUNTS, restarts=1)
+    return sp.report(fit, errors=sp.bootstrap(fit, 40))
+
+
 def ending():
     moves = {"initial": [1, 0], "transition": [[0.8, 0.1], [0.1, 0.8]], "final": [0.1, 0.1]}
     return sp.report(sp.HMM(2, em.Poisson([2, 12]), **moves), COUNTS)
@@ -150,6 +161,8 @@ def pooled_svi():
                 "confidence interval",
             ],
         ),
+        thorough(smooth, ["one state", "Penalised terms", "Around the estimates are 95%"]),
+        thorough(bootstrap, ["from a bootstrap", "In brackets are 95%"]),
         thorough(ending, ["never leaves (ended)", "Residuals"]),
         thorough(mixture, ["likeliest for", "expected cost", "Predictive checks"]),
         thorough(steps_ahead, ["for other data", "A change is called", "Forecast"]),
