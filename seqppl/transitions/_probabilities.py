@@ -75,7 +75,8 @@ def draw_path(
 ) -> Int[np.ndarray, " N"]:
     """The states of sequences that lie end to end, each of which begins where `step` is 0."""
     cumulative = np.vstack([transition, initial]).cumsum(1)
-    *rows, start = map(memoryview, cumulative / cumulative[:, -1:])
+    # A search through a row's buffer is many times quicker than a call of NumPy's at each step.
+    *rows, start = (row.data for row in cumulative / cumulative[:, -1:])
     path, state = np.empty(len(step), np.int32), 0
     for i, (position, uniform) in enumerate(zip(step, rng.random(len(step)), strict=True)):
         path[i] = state = bisect_right(rows[state] if position else start, uniform)
