@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import seqppl as sp
-from seqppl.cli import _forecasts, _job, _losses, _reading, _saved
+from seqppl.cli import _forecasts, _job, _losses, _reading, _saved, _scales
 from seqppl.cli._flags import at_least, blamed_on, value_of
 
 _EXAMPLES = """\
@@ -38,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     source = sp.load(options.model)
     model = _saved.model_in(source, options.model)
-    recalled, step = _saved.recall(options)
+    recalled, fitted_scales = _saved.recall(options)
     options.by = [name for name in options.by or () if name] or None
     options.time, options.labels = options.time or None, options.labels or None
     optional_labels = "--labels" in recalled and not (options.calibrate or options.clamp)
@@ -52,32 +52,46 @@ def run(options: argparse.Namespace) -> int:
     if recalled:
         print(f"Saved with it: {_spelled(options, recalled)}")
 
-    try:
-        data = _reading.read(options, columns)
-    except ValueError as error:
-        signs = {"--by": "for --by", "--time": "for --time", "--time-format": options.time_format}
-        for flag in (x for x in signs if x in recalled and signs[x] in str(error)):
-            raise ValueError(
-                f"{error} {options.model} was saved with {_spelled(options, [flag])}. Give {flag} "
-                f"another value, or {flag} '' for none."
-            ) from None
-        raise
-    if not model.reads_time and (options.gaps != "ignore" or "--gaps" in recalled):
-        _saved.require_same_step(step, data)
+    data = _read(options, columns, recalled)
     with blamed_on(f"{options.file} does not suit {options.model}"):
         model.infer(data, clamp=data._labels is not None)  # This only encodes the rows.
+    scales = _scales.scales_of(model, data)
+    if not model.reads_time and (options.gaps != "ignore" or "--gaps" in recalled):
+        _scales.require_same_step(fitted_scales, scales)
+    _scales.warn_of_other_units(model, fitted_scales, scales)
     ahead = _forecasts.plan_of(options, model, data)
-    job = _job.Job(options, data, options.calibrate, [])
+    job = _job.Job(options, data, makes_model=options.calibrate)
 
     if options.calibrate and (source := job.calibrate(source, loss)) is None:
         return job.finish()
-    job.save(source, step)
+    job.save(source, fitted_scales)
     job.conclude(source, loss, ahead)
     return job.finish()
 
 
+def _read(
+    options: argparse.Namespace, columns: _reading.Columns, recalled: list[str]
+) -> sp.Sequences:
+    """If a saved flag does not suit the file, the error says so, as the user did not type it."""
+    try:
+        return _reading.read(options, columns)
+    except ValueError as error:
+        mentions = {
+            "--by": "for --by",
+            "--time": "for --time",
+            "--time-format": options.time_format,
+        }
+        for flag, mention in mentions.items():
+            if flag in recalled and mention in str(error):
+                raise ValueError(
+                    f"{error} {options.model} was saved with {_spelled(options, [flag])}. Give "
+                    f"{flag} another value, or {flag} '' for none."
+                ) from None
+        raise
+
+
 def _spelled(options: argparse.Namespace, flags: list[str]) -> str:
-    """As they would be typed."""
+    """The flags and their values, as they would be typed."""
     typed = []
     for flag in flags:
         value = value_of(options, flag)

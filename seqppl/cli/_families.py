@@ -5,7 +5,13 @@ import re
 from typing import Any, NamedTuple
 
 from seqppl import emissions
-from seqppl.cli._flags import input_columns, refuse_conflicts, refuse_idle, value_of
+from seqppl.cli._flags import (
+    attribute_of,
+    input_columns,
+    refuse_conflicts,
+    refuse_unmet_needs,
+    value_of,
+)
 from seqppl.runtime._arguments import listing
 
 
@@ -22,24 +28,24 @@ class Kind(NamedTuple):
     takes: str = ""
 
 
-_COUNT = "--zero-inflated --lower-limit --upper-limit"
-_LOCATION = "--autoregressive --drifting --zero-inflated --lower-limit --upper-limit"
+_ZEROS_AND_LIMITS = "--zero-inflated --lower-limit --upper-limit"
+_ALL_WRAPPERS = f"--autoregressive --drifting {_ZEROS_AND_LIMITS}"
 
 FAMILIES = {
-    "gaussian": Kind(emissions.Gaussian, takes=_LOCATION),
+    "gaussian": Kind(emissions.Gaussian, takes=_ALL_WRAPPERS),
     "multivariate": Kind(emissions.MultivariateGaussian, "joint", takes="--autoregressive"),
-    "student-t": Kind(emissions.StudentT, takes=_LOCATION),
-    "log-normal": Kind(emissions.LogNormal, takes=_COUNT),
-    "gamma": Kind(emissions.Gamma, takes=_COUNT),
-    "weibull": Kind(emissions.Weibull, takes=_COUNT),
-    "exponential": Kind(emissions.Exponential, takes=_COUNT),
-    "beta": Kind(emissions.Beta, takes=_COUNT),
+    "student-t": Kind(emissions.StudentT, takes=_ALL_WRAPPERS),
+    "log-normal": Kind(emissions.LogNormal, takes=_ZEROS_AND_LIMITS),
+    "gamma": Kind(emissions.Gamma, takes=_ZEROS_AND_LIMITS),
+    "weibull": Kind(emissions.Weibull, takes=_ZEROS_AND_LIMITS),
+    "exponential": Kind(emissions.Exponential, takes=_ZEROS_AND_LIMITS),
+    "beta": Kind(emissions.Beta, takes=_ZEROS_AND_LIMITS),
     "von-mises": Kind(emissions.VonMises),
     "wrapped-cauchy": Kind(emissions.WrappedCauchy),
-    "poisson": Kind(emissions.Poisson, takes=_COUNT),
-    "negative-binomial": Kind(emissions.NegativeBinomial, takes=_COUNT),
+    "poisson": Kind(emissions.Poisson, takes=_ZEROS_AND_LIMITS),
+    "negative-binomial": Kind(emissions.NegativeBinomial, takes=_ZEROS_AND_LIMITS),
     "bernoulli": Kind(emissions.Bernoulli),
-    "binomial": Kind(emissions.Binomial, takes=f"--trials {_COUNT}"),
+    "binomial": Kind(emissions.Binomial, takes=f"--trials {_ZEROS_AND_LIMITS}"),
     "multinomial": Kind(emissions.Multinomial, "joint", takes="--trials"),
     "categorical": Kind(emissions.Categorical, "each", symbols=True),
     "ordinal": Kind(emissions.Ordinal, "each", takes="--levels"),
@@ -59,7 +65,7 @@ _SETTINGS = {
     "--lower-limit": ("X", "a reading at or below X is known only to be no higher"),
     "--upper-limit": ("X", "a reading at or above X is known only to be no lower"),
 }
-_SPECIAL = {flag for kind in FAMILIES.values() for flag in kind.takes.split()}
+_FOR_SOME_FAMILIES = {flag for kind in FAMILIES.values() for flag in kind.takes.split()}
 _CONFLICTS = {
     "--mixture": "--emission-inputs --autoregressive --drifting",
     "--drifting": "--emission-inputs --autoregressive --zero-inflated --lower-limit --upper-limit",
@@ -122,9 +128,7 @@ def settings_of(options: argparse.Namespace, default: str = "gaussian") -> Setti
         given[flag] = _once_each(flag, pairs)
     settings: Settings = {}
     for column in named or [None]:
-        values = {
-            flag[2:].replace("-", "_"): x.get(column, x.get(None)) for flag, x in given.items()
-        }
+        values = {attribute_of(flag): x.get(column, x.get(None)) for flag, x in given.items()}
         settings[column] = own = argparse.Namespace(**values)
         _refuse_what_the_family_lacks(own, column)
         refuse_conflicts(own, _CONFLICTS)
@@ -175,7 +179,7 @@ def _refuse_what_the_family_lacks(own: argparse.Namespace, column: str | None) -
     for flag in (x for x in _SETTINGS if value_of(own, x) is not None):
         if own.family == "observed":
             raise ValueError(f"{flag} does nothing for observed states, which have no parameters.")
-        if flag in _SPECIAL and flag not in kind.takes.split():
+        if flag in _FOR_SOME_FAMILIES and flag not in kind.takes.split():
             takers = [name for name, other in FAMILIES.items() if flag in other.takes.split()]
             raise ValueError(
                 f"{flag} is not for the family {own.family}{where}. It is for {', '.join(takers)}."
@@ -185,7 +189,7 @@ def _refuse_what_the_family_lacks(own: argparse.Namespace, column: str | None) -
 
 
 def _refuse_for_all_columns(options: argparse.Namespace, settings: Settings) -> None:
-    refuse_idle(options, {"--hamilton": "--autoregressive"})
+    refuse_unmet_needs(options, {"--hamilton": "--autoregressive"})
     refuse_conflicts(
         options,
         {

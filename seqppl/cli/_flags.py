@@ -1,4 +1,4 @@
-"""What the parsers of flags share: names, lists and pairs, and the refusal of idle flags."""
+"""What the parsers of flags share: names, lists and pairs, and the refusal of useless flags."""
 
 import argparse
 import re
@@ -13,8 +13,12 @@ from seqppl.runtime._arguments import listing
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0+)?")
 
 
+def attribute_of(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
 def value_of(options: argparse.Namespace, flag: str) -> Any:
-    return getattr(options, flag.removeprefix("--").replace("-", "_"), None)
+    return getattr(options, attribute_of(flag), None)
 
 
 def is_given(options: argparse.Namespace, flag: str) -> bool:
@@ -22,7 +26,7 @@ def is_given(options: argparse.Namespace, flag: str) -> bool:
     return value is not None and value is not False
 
 
-def refuse_idle(options: argparse.Namespace, needs: Mapping[str, str]) -> None:
+def refuse_unmet_needs(options: argparse.Namespace, needs: Mapping[str, str]) -> None:
     """Each flag in `needs` does nothing without another, or without one of "--a or --b"."""
     for flag, needed in needs.items():
         if is_given(options, flag) and not any(is_given(options, x) for x in needed.split(" or ")):

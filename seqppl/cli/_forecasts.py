@@ -9,10 +9,11 @@ import pandas as pd
 
 import seqppl as sp
 from seqppl.cli._files import open_table
-from seqppl.cli._flags import blamed_on, refuse_idle, share
+from seqppl.cli._flags import blamed_on, refuse_unmet_needs, share
 from seqppl.cli._reading import input_column
 from seqppl.cli._results import MOST_SHOWN, listed
 from seqppl.cli._saved import model_inputs
+from seqppl.data._chronology import only_dates
 from seqppl.data._times import read_times
 from seqppl.prediction._forecast import steps_ahead
 from seqppl.runtime._arguments import listing, warn
@@ -48,11 +49,11 @@ def is_asked(options: argparse.Namespace) -> bool:
 
 
 def check_flags(options: argparse.Namespace) -> None:
-    refuse_idle(options, {"--coverage": "--forecast or --future"})
+    refuse_unmet_needs(options, {"--coverage": "--forecast or --future"})
 
 
 def plan_of(options: argparse.Namespace, model: sp.HMM, data: sp.Sequences) -> Plan | None:
-    """It is checked here, so that a fault does not wait for the fit."""
+    """The forecast that the flags ask for. It is checked now, so that no fit is wasted."""
     if not is_asked(options):
         return None
     model = model.matched_to(data)
@@ -84,14 +85,14 @@ def plan_of(options: argparse.Namespace, model: sp.HMM, data: sp.Sequences) -> P
     return Plan(arguments)
 
 
-def table_of(forecast: sp.Forecast, plan: Plan, options: argparse.Namespace) -> pd.DataFrame:
+def forecast_of(fit: Any, data: sp.Sequences, plan: Plan, seed: int) -> sp.Forecast:
+    forecast = sp.forecast(fit, data, seed=seed, **plan.arguments)
+    return forecast if plan.times is None else forecast._dated(plan.times)
+
+
+def table_of(forecast: sp.Forecast, options: argparse.Namespace) -> pd.DataFrame:
     tail = (1 - (options.coverage or _COVERAGE)) / 2
-    table = forecast.to_frame((tail, 0.5, 1 - tail))
-    if plan.times is not None:
-        place = max(len(options.by or ()), 1)
-        table = table.drop(columns=table.columns[place])
-        table.insert(place, options.time, plan.times.array, allow_duplicates=True)
-    return table
+    return forecast.to_frame((tail, 0.5, 1 - tail))
 
 
 def printed(table: pd.DataFrame, options: argparse.Namespace) -> str:
@@ -119,10 +120,12 @@ def _horizon(text: str | None, reads_time: bool) -> dict[str, Any]:
 
 
 def _read_future(options: argparse.Namespace, inputs: dict[str, bool], timed: bool) -> pd.DataFrame:
-    """Rows with no ids serve every sequence. Rows with no times are taken in order."""
+    """Rows with no ids serve every sequence. Without the time column, one of dates orders them."""
     time, by = options.time, options.by or []
     spelling = argparse.Namespace(**vars(options) | {"sheet": None})
-    table = open_table(options.future, spelling, [*inputs, time if timed else None])
+    table = open_table(
+        options.future, spelling, [*inputs, time if timed else None], optional=[*by, time]
+    )
     table.require(list(inputs), "the model's inputs")
     table.require(time if timed else None, "--time")
     table.require(by if set(by) & set(table.names) else None, "--by")
@@ -135,7 +138,10 @@ def _read_future(options: argparse.Namespace, inputs: dict[str, bool], timed: bo
     for name in inputs:
         for line in frame.index[frame[name].isna()][:1]:
             raise ValueError(f"The input {name!r} is missing in row {line}.")
-    return frame.sort_values(time, kind="stable") if time in frame else frame
+    if time in frame:
+        return frame.sort_values(time, kind="stable")
+    dates = only_dates(table.written().drop(columns=list(frame)))
+    return frame if dates is None or dates.hasnans else frame.iloc[dates.argsort(kind="stable")]
 
 
 def _require_every_sequence(frame: pd.DataFrame, data: sp.Sequences) -> None:

@@ -10,18 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import seqppl as sp
-from seqppl.cli import _forecasts, _regimes, _saved
-from seqppl.cli._flags import refuse_idle
-from seqppl.cli._results import (
-    prepare,
-    require_free_for_model,
-    save_figure,
-    save_table,
-)
+from seqppl.cli import _folder, _forecasts, _regimes, _saved
+from seqppl.cli._flags import refuse_unmet_needs
+from seqppl.cli._folder import COMPARISON, MODEL, REPORT
+from seqppl.cli._results import prepare, require_free_for_model, save_figure, save_table
+from seqppl.cli._scales import Scales
 from seqppl.cli._wording import in_flags
 from seqppl.decisions._decision import Loss
 
-_MODEL = "model.seqppl"
 _NEEDS = {"--calibrate": "--labels", "--clamp": "--labels", "--no-report": "--out"}
 
 
@@ -37,36 +33,49 @@ def add_flags(parser: argparse.ArgumentParser, calibration: str, out: str) -> No
 
 
 def check_flags(options: argparse.Namespace) -> None:
-    refuse_idle(options, _NEEDS)
+    refuse_unmet_needs(options, _NEEDS)
     _forecasts.check_flags(options)
 
 
 class Job:
-    """It is made before any long work, and refuses outputs that would overwrite an input.
+    """One run's results. It is made before any long work, and refuses to overwrite an input.
 
     `makes_model` says that there will be a new model, which is then kept in the folder of results
-    unless --save names a file. `more` lists the caller's own files in that folder.
+    unless --save names a file. `compares` says that there will be a comparison of models.
     """
 
     def __init__(
-        self, options: argparse.Namespace, data: sp.Sequences, makes_model: bool, more: list[str]
+        self,
+        options: argparse.Namespace,
+        data: sp.Sequences,
+        *,
+        makes_model: bool,
+        compares: bool = False,
     ) -> None:
         self.options, self.data = options, data
         self._written: list[Path] = []
         self._failed = False
-        names = ["segments.csv", "segments.png", *more] + ["report.html"] * (not options.no_report)
-        names += ["forecast.csv", "forecast.png"] * _forecasts.is_asked(options)
-        inputs = [options.file, options.future, getattr(options, "model", None)]
-        self._model_path = options.save
+        self._inputs = [x for x in (options.file, options.future, vars(options).get("model")) if x]
+        keeps_model = makes_model and not options.save
+        is_planned = {
+            "segments.csv": True,
+            "segments.png": True,
+            "forecast.csv": _forecasts.is_asked(options),
+            "forecast.png": _forecasts.is_asked(options),
+            COMPARISON: compares,
+            REPORT: not options.no_report,
+            MODEL: keeps_model,
+        }
+        names = [name for name, planned in is_planned.items() if planned]
         if options.save:
             results = [options.out, *(options.out / x for x in names)] if options.out else []
-            require_free_for_model(options.save.expanduser(), [*filter(None, inputs), *results])
-        elif makes_model and options.out:
-            self._model_path = options.out / _MODEL
-            names.append(_MODEL)
-        prepare(options.out, names, *inputs)
+            require_free_for_model(options.save.expanduser(), [*self._inputs, *results])
+        prepare(options.out, names, *self._inputs)
+        self._model_path = options.save
         if options.save:
             options.save.expanduser().parent.mkdir(parents=True, exist_ok=True)
+        elif keeps_model and options.out and _folder.may_replace(options.out / MODEL):
+            self._model_path = options.out / MODEL
 
     def attempt(self, result: str, make: Callable[[], Any]) -> Any:
         """What `make` returns or, if it fails in any way, None after a message."""
@@ -83,9 +92,16 @@ class Job:
         if self.options.out:
             self._write(self.options.out / name, write)
 
-    def save(self, source: Any, step: dict[str, float]) -> None:
-        if self._model_path:
-            self._write(self._model_path, lambda x: _saved.save(source, x, self.options, step))
+    def save(self, source: Any, scales: Scales) -> None:
+        def write(path: Path) -> None:
+            _saved.save(source, path, self.options, scales)
+
+        if (path := self._model_path) is None:
+            return
+        if self.options.save or path.exists():  # An earlier model must not pass for this one.
+            self._write(path, write)
+        else:
+            self._write_optional(path, write)
 
     def calibrate(self, source: Any, loss: Loss, fitter: Any = None) -> Any:
         """None if that fails, for decisions must not pass as calibrated when they are not."""
@@ -106,19 +122,26 @@ class Job:
         forecast = (
             self.attempt("the forecast", lambda: self._forecast(fit, ahead)) if ahead else None
         )
-        if not options.no_report:
+        if options.out and not options.no_report and _folder.may_replace(options.out / REPORT):
             parts = {"decision": decision, "comparison": comparison, "forecast": forecast}
             parts["notes"] = list(options.warnings)
             title = options.file.name if options.file else "Major earthquakes, 1900 to 2006"
-            self.write(
-                "report.html", lambda x: sp.report(source, data, title=title, **parts).save(x)
+            self._write_optional(
+                options.out / REPORT,
+                lambda x: sp.report(source, data, title=title, **parts).save(x),
             )
 
     def finish(self) -> int:
         """Says what was written, and returns the exit status."""
         if self._written:
-            print("\nWrote " + "\n      ".join(map(str, self._written)))
+            print("\nWrote " + "\n      ".join(map(str, dict.fromkeys(self._written))))
+        if self.options.out:
+            self.attempt("the folder tidy", self._remove_earlier)
         return int(self._failed)
+
+    def _remove_earlier(self) -> None:
+        if removed := _folder.remove_earlier(self.options.out, self._written, self._inputs):
+            print(f"Removed, as from an earlier run: {', '.join(map(str, removed))}")
 
     def _decide(self, source: Any, loss: Loss) -> sp.Decision:
         data, options = self.data, self.options
@@ -143,8 +166,8 @@ class Job:
         print(f"\nCosts on the labels{'' if is_new else ', which the model has seen'}\n{costs}")
 
     def _forecast(self, fit: Any, ahead: _forecasts.Plan) -> sp.Forecast:
-        forecast = sp.forecast(fit, self.data, seed=self.options.seed, **ahead.arguments)
-        table = _forecasts.table_of(forecast, ahead, self.options)
+        forecast = _forecasts.forecast_of(fit, self.data, ahead, self.options.seed)
+        table = _forecasts.table_of(forecast, self.options)
         self.write("forecast.csv", lambda x: save_table(table, x))
         self.write("forecast.png", lambda x: self._draw(forecast, x))
         print(f"\n{_forecasts.printed(table, self.options)}")
@@ -156,6 +179,10 @@ class Job:
     def _write(self, path: Path, write: Callable[[Path], Any]) -> None:
         def write_and_note() -> None:
             write(path)
-            self._written += [path] * (path not in self._written)
+            self._written.append(path)
 
         self.attempt(str(path), write_and_note)
+
+    def _write_optional(self, path: Path, write: Callable[[Path], Any]) -> None:
+        if _folder.write_optional(path, write):
+            self._written.append(path)

@@ -55,7 +55,10 @@ def loss_of(options: argparse.Namespace, states: Sequence[Hashable]) -> Loss:
         raise ValueError(
             f"--costs must be rows of equal length such as '0,5;1,0', got {options.costs!r}."
         ) from None
+    further, actions = range(len(states), len(costs)), None
+    if set(further) & set(states):  # States that are numbered from 1 have taken those numbers.
+        actions = [*states, *(f"action {number}" for number in further)]
     with blamed_on("--costs"):
-        loss = losses.CostMatrix(costs)
+        loss = losses.CostMatrix(costs, actions=actions)
         loss._aligned(tuple(states))  # A wrong shape should not wait for the fit.
     return loss

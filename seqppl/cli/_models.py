@@ -15,7 +15,7 @@ from seqppl.cli._flags import (
     input_columns,
     is_given,
     refuse_conflicts,
-    refuse_idle,
+    refuse_unmet_needs,
     state_named,
     state_pairs,
     value_of,
@@ -49,7 +49,7 @@ _CONFLICTS = {
     "--start": "--initial-inputs",
     "--exact": "--whole-histories",
 }
-_NAME_STATES = "--labels --start --exact --silent --costs --change"
+_FLAGS_THAT_NAME_STATES = "--labels --start --exact --silent --costs --change"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -89,13 +89,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def check_flags(options: argparse.Namespace, settings: Settings) -> None:
-    refuse_idle(options, _NEEDS)
+    refuse_unmet_needs(options, _NEEDS)
     refuse_conflicts(options, _CONFLICTS)
     if options.durations == "categorical" and options.duration_inputs is not None:
         raise ValueError("--duration-inputs needs --durations poisson or negative-binomial.")
     if options.allowed == _LEFT_TO_RIGHT and options.stationary:
         raise ValueError(f"--stationary cannot be combined with --allowed {_LEFT_TO_RIGHT}.")
-    naming = [flag for flag in _NAME_STATES.split() if is_given(options, flag)]
+    naming = [flag for flag in _FLAGS_THAT_NAME_STATES.split() if is_given(options, flag)]
     naming += ["--allowed"] * (options.allowed not in (None, _LEFT_TO_RIGHT))
     naming += [f"--family {x.family}" for x in settings.values() if x.family == "observed"]
     if naming and is_range(options):
@@ -113,12 +113,12 @@ def chain_inputs(options: argparse.Namespace) -> list[str]:
 def models_of(options: argparse.Namespace, settings: Settings, data: Sequences) -> list[HMM]:
     """One model, or one for each number of states in a range."""
     families = [own.family for own in settings.values()]
-    shown = families.index("observed") if "observed" in families else None
+    state_column = families.index("observed") if "observed" in families else None
     if options.continuous:
         _require_unit(options, data)
     return [
         _model(options, states, emission_of(options, settings, states, recorded))
-        for states, recorded in candidates(options.states, data, shown)
+        for states, recorded in candidates(options.states, data, state_column)
     ]
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 import seqppl
 from seqppl import datasets, learners
+from seqppl.cli._folder import REPORT, is_result, may_replace, write_optional
 from seqppl.cli._options import _spelling
 from seqppl.cli._results import listed, prepare, save_figure, save_table
 from seqppl.cli._stations import read_stations
@@ -72,9 +73,8 @@ def run(options: argparse.Namespace) -> None:
         history = frame[frame.index <= _moment(options.until, frame.index)]
     else:
         history = frame.iloc[: len(frame) // 2] if options.file else frame
-    prepare(
-        options.out, ["readings.csv", "faults.csv", "report.html"], options.file, options.history
-    )
+    names = ["readings.csv", "faults.csv", "monitor.png"]
+    prepare(options.out, names, options.file, options.history)
     settings = {name: getattr(options, name) for name in ("early", "late", "lifetime", "lags")}
     name = LEARNERS[options.learner]
     settings |= {"learner": name and getattr(learners, name)(), "neighbours": options.neighbours}
@@ -102,8 +102,14 @@ def run(options: argparse.Namespace) -> None:
         save_table(faults, options.out / "faults.csv")
         save_figure(report.plot, options.out / "monitor.png")
         title = options.file.name if options.file else None
-        seqppl.report(report, title=title).save(options.out / "report.html")
-        print(f"\nWrote readings.csv, faults.csv, monitor.png and report.html in {options.out}")
+        path = options.out / REPORT
+        if may_replace(path) and write_optional(
+            path, lambda x: seqppl.report(report, title=title).save(x)
+        ):
+            names.append(REPORT)
+        elif is_result(path):
+            path.unlink()  # It is of an earlier run.
+        print(f"\nWrote {', '.join(names[:-1])} and {names[-1]} in {options.out}")
 
 
 def _moment(text: str, times: pd.Index) -> Any:

@@ -1,7 +1,7 @@
 """The flags that say which column is which, and the sequences that they describe."""
 
 import argparse
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +16,14 @@ from seqppl.data._arguments import as_steps, at_own_times
 from seqppl.data._chronology import only_dates, ranks_within
 from seqppl.data._frames import order, select
 from seqppl.data._sequences import Sequences
+from seqppl.data._times import read_formatted
 from seqppl.data.tables._table import Table
 from seqppl.runtime._arguments import listing
 
 _ADVICE = "Correct it or, for symbols, give --family categorical, or ordinal with --levels."
 _INPUT_ADVICE = "Correct it or, for a column of categories, make each a word."
 _NUMERAL = r"\W{0,2}[0-9][0-9.,]*([eE][+-]?[0-9]+)? ?\W?"
+_NONE = "None"  # A symbol among words, as in None, Mild, Severe, and missing among numbers.
 _MOST_CODES = 12  # More different numbers than this, among words, are measurements.
 
 
@@ -77,8 +79,8 @@ def add_flags(add: Any) -> None:
 def check_flags(options: argparse.Namespace, columns: Columns) -> None:
     if options.time_format and not options.time:
         raise ValueError("--time-format needs --time COLUMN.")
-    if options.gaps == "fill" and (columns.reads_time or not options.time):
-        raise ValueError("--gaps fill needs --time COLUMN, and a model that is not --continuous.")
+    if options.gaps == "fill" and columns.reads_time:
+        raise ValueError("--gaps fill needs a model that is not --continuous.")
     if is_given(options, "--fill-inputs") and not columns.inputs:
         raise ValueError("--fill-inputs does nothing, since the model reads no inputs.")
     if options.labels and options.labels in [*columns.observed, *columns.inputs]:
@@ -94,6 +96,8 @@ def read(options: argparse.Namespace, columns: Columns) -> Sequences:
     if options.file is None:
         frame, observe = datasets.earthquakes(), list(columns.observed)
         select(frame, time, "--time")
+        if options.time_format:
+            frame[time] = read_formatted(frame[time], options.time_format)
     else:
         frame, observe = _file(options, columns)
     if columns.channels:
@@ -110,7 +114,9 @@ def read(options: argparse.Namespace, columns: Columns) -> Sequences:
     }
     roles |= {"by": by, "fill_inputs": options.fill_inputs}
     if options.set and (labels or not options.labels):
-        roles["sets"] = dict(map(_named_set, options.set))
+        observed = [x for known in columns.observed.values() for x in known or ()]
+        states = columns.states if labels else observed
+        roles["sets"] = dict(_named_set(text, states) for text in options.set)
     if time is None:
         used = [*observe, *columns.inputs, *filter(None, [labels])]
         data = Sequences.from_frame(_by_its_dates(frame, by or [], used), **roles)
@@ -124,7 +130,8 @@ def read(options: argparse.Namespace, columns: Columns) -> Sequences:
 def input_column(table: Table, name: str, is_categorical: bool | None) -> pd.Series:
     """A slip in a column of numbers must not turn each number into a category."""
     if is_categorical:
-        return table.text(name).where(table.symbols(name).notna())
+        text, is_known = table.text(name), table.symbols(name).notna()
+        return text.where(is_known if is_known.any() else text == _NONE)
     if is_categorical is None and (symbols := table.symbols(name)).dtype.kind not in "iuf":
         counts = symbols.value_counts()
         numerals = counts[counts.index.astype(str).str.fullmatch(_NUMERAL)]
@@ -155,7 +162,7 @@ def _file(options: argparse.Namespace, columns: Columns) -> tuple[pd.DataFrame, 
     time, by, labels = options.time or None, options.by or [], options.labels or None
     others = [*by, time, *columns.inputs]
     needed = [*columns.observed, *others, None if columns.optional_labels else labels]
-    table = open_table(options.file, options, needed)
+    table = open_table(options.file, options, needed, optional=[labels])
     labels = None if columns.optional_labels and labels not in table.names else labels
     observed, as_written = dict(columns.observed), columns.as_written
     if None in observed:
@@ -196,17 +203,23 @@ def _file(options: argparse.Namespace, columns: Columns) -> tuple[pd.DataFrame, 
 
 def _symbols(table: Table, name: str, known: Sequence[Hashable]) -> pd.Series:
     """A cell means the same whatever else its column holds, so that two files agree."""
-    column, by_text = table.symbols(name), {str(x): x for x in known}
-    by_value = {symbol(x): x for x in known}
+    column = table.symbols(name)
+    if _NONE in known:
+        column = column.astype(object).mask(table.text(name) == _NONE, _NONE)
     codes, cells = pd.factorize(column)
-    meanings = [by_text.get(str(x), by_value.get(symbol(x), symbol(x))) for x in cells]
-    found = np.array([*meanings, None], object)
+    found = np.array([*_meanings(cells, known), None], object)
     return pd.Series(found[codes], column.index, object).infer_objects()
 
 
-def _named_set(text: str) -> tuple[Hashable, list[Hashable]]:
+def _meanings(cells: Iterable[Any], known: Sequence[Hashable]) -> list[Hashable]:
+    """For each cell, the `known` symbol that has its spelling or its value, or else a new one."""
+    by_text, by_value = {str(x): x for x in known}, {symbol(x): x for x in known}
+    return [by_text.get(str(x), by_value.get(symbol(x), symbol(x))) for x in cells]
+
+
+def _named_set(text: str, known: Sequence[Hashable]) -> tuple[Hashable, list[Hashable]]:
     name, equals, states = text.partition("=")
     if not equals:
         raise ValueError(f"--set must be NAME=STATES, such as alive=1,2,3, got {text!r}.")
     with blamed_on("--set"):
-        return symbol(name.strip()), list(map(symbol, words(states)))
+        return symbol(name.strip()), _meanings(words(states), known)

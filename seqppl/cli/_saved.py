@@ -1,15 +1,15 @@
 """A saved fit: what the command remembers beside it, and the columns that its model reads."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import seqppl as sp
 from seqppl.cli import _losses
-from seqppl.cli._flags import is_given, value_of
+from seqppl.cli._flags import attribute_of, is_given, value_of
 from seqppl.cli._reading import Columns
+from seqppl.cli._scales import Scales
 from seqppl.models._fitted import fitted
 from seqppl.runtime._arguments import counted, listing
 
@@ -31,56 +31,57 @@ _DECISION = {
     "--early": float | int,
     "--late": float | int,
 }
-_SAME_STEP = 1.25  # Months differ in length, and clocks jitter.
+_KEY = "seqppl command"  # Any other metadata is the user's own, from Python.
 
 
-def save(source: Any, path: Path, options: argparse.Namespace, step: dict[str, float]) -> None:
+def save(source: Any, path: Path, options: argparse.Namespace, scales: Scales) -> None:
     flags = {x: value_of(options, x) for x in _DATA | _DECISION if is_given(options, x)}
     if options.command == "segment":  # The model itself knows the columns that it was fitted to.
         flags.pop("--observe", None)
-    sp.save(source, path, metadata={"flags": flags, "step": step})
+    earlier = sp.load_metadata(options.model) if options.command == "apply" else {}
+    sp.save(source, path, metadata=earlier | {_KEY: {"flags": flags, **scales._asdict()}})
 
 
-def recall(options: argparse.Namespace) -> tuple[list[str], dict[str, float]]:
-    """Sets each flag that was saved and is not given now. Returns those, and the fitted step."""
-    metadata = sp.load_metadata(options.model)
-    flags, step = metadata.get("flags", {}), metadata.get("step", {})
-    if not isinstance(flags, dict) or not isinstance(step, dict):
-        return [], {}  # This metadata is the user's own, from Python.
-    kinds: dict[str, Any] = dict(_DATA)
-    if not any(is_given(options, flag) for flag in _losses.CHOICES):
-        kinds |= _DECISION
+def is_from_command(path: Path) -> bool:
+    try:
+        return _KEY in sp.load_metadata(path)
+    except (ValueError, OSError):
+        return False
+
+
+def recall(options: argparse.Namespace) -> tuple[list[str], Scales]:
+    """Sets each flag that was saved and is not given now. Returns those, and the fit's scales."""
+    saved = sp.load_metadata(options.model).get(_KEY, {"flags": {}, "step": {}, "sizes": {}})
+    if not _is_intact(saved):
+        raise ValueError(
+            f"The settings that were saved in {options.model} are damaged, or are from a later "
+            "version of seqppl. Upgrade seqppl, or fit the model again."
+        )
+    replaced = {flag for flag in saved["flags"] if is_given(options, flag)}
+    if any(is_given(options, flag) for flag in _losses.CHOICES):
+        replaced |= _DECISION.keys()
     if options.time == "":
-        kinds = {x: kind for x, kind in kinds.items() if x not in ("--gaps", "--time-format")}
-    recalled = [x for x in kinds if isinstance(flags.get(x), kinds[x]) and not is_given(options, x)]
+        replaced |= {"--gaps", "--time-format"}
+    recalled = [flag for flag in saved["flags"] if flag not in replaced]
     for flag in recalled:
-        setattr(options, flag[2:].replace("-", "_"), flags[flag])
-    return recalled, step
+        setattr(options, attribute_of(flag), saved["flags"][flag])
+    return recalled, Scales(saved["step"], saved["sizes"])
 
 
-def step_of(data: sp.Sequences) -> dict[str, float]:
-    """The usual time between two steps, in "seconds" or in the "units" of a column of numbers."""
-    times, later = data._times, data.layout.step > 0
-    if times is None or not later.any() or times.dtype.kind not in "iufmM":
-        return {}
-    step = times.diff()[later].median()
-    return (
-        {"units": float(step)} if times.dtype.kind in "iuf" else {"seconds": step.total_seconds()}
-    )
-
-
-def require_same_step(fitted_step: dict[str, float], data: sp.Sequences) -> None:
-    """A transition matrix is per step, so one for days is wrong for hours."""
-    for unit, step in step_of(data).items():
-        if unit in fitted_step and not 1 / _SAME_STEP < step / fitted_step[unit] < _SAME_STEP:
-            now, then = (
-                pd.Timedelta(seconds=x) if unit == "seconds" else f"{x:g}"
-                for x in (step, fitted_step[unit])
-            )
-            raise ValueError(
-                f"The file's rows are {now} apart, but the model was fitted to steps of {then}. "
-                "To take each row as one of the model's steps all the same, give --gaps ignore."
-            )
+def _is_intact(saved: Any) -> bool:
+    """Passing over a setting that cannot be read would change the decisions in silence."""
+    parts = "flags", *Scales._fields
+    if not isinstance(saved, dict) or not all(isinstance(saved.get(x), dict) for x in parts):
+        return False
+    kinds: dict[str, Any] = _DATA | _DECISION
+    for flag, value in saved["flags"].items():
+        if flag not in kinds or not isinstance(value, kinds[flag]):
+            return False
+        if isinstance(value, list) and not all(isinstance(x, str) for x in value):
+            return False
+    numbers = [*saved["step"].values(), *saved["sizes"].values()]
+    are_positive = all(isinstance(x, float | int) and 0 < x < math.inf for x in numbers)
+    return are_positive and list(saved["step"]) in ([], ["seconds"], ["units"])
 
 
 def model_in(source: Any, path: Path) -> sp.HMM:
@@ -101,7 +102,7 @@ def model_in(source: Any, path: Path) -> sp.HMM:
 
 
 def without_calibration(source: Any) -> Any:
-    """The test names no class, since importing `Calibrated` loads scikit-learn."""
+    """A `Calibrated` is known by its `repair`, since importing the class loads scikit-learn."""
     return source.source if hasattr(source, "repair") else source
 
 

@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
-from seqppl.cli import _families, _fitting, _forecasts, _job, _losses, _models, _reading, _saved
-from seqppl.cli._flags import is_given
+from seqppl.cli import _families, _fitting, _forecasts, _job, _losses, _models, _reading
+from seqppl.cli._folder import COMPARISON
 from seqppl.cli._results import save_table
+from seqppl.cli._scales import scales_of
+from seqppl.models._fitted import fitted
 
 _EXAMPLES = """\
 examples:
@@ -45,19 +47,19 @@ def run(options: argparse.Namespace) -> int:
     models = _models.models_of(options, settings, data)
     loss = _losses.loss_of(options, models[0].states)
     ahead = _forecasts.plan_of(options, models[0], data)
-    job = _job.Job(options, data, True, ["comparison.csv"] * (len(models) > 1))
+    job = _job.Job(options, data, makes_model=True, compares=len(models) > 1)
 
     model, fit, comparison, verdict = _fitting.best_fit(models, data, options)
-    step = {} if columns.reads_time else _saved.step_of(data)
-    job.save(fit, step)
+    scales = scales_of(fitted(fit, 1).model, data)
+    job.save(fit, scales)
     if comparison is not None:
         print(f"{verdict}\n{comparison}\n")
-        job.write("comparison.csv", lambda x: save_table(comparison.to_frame().reset_index(), x))
+        job.write(COMPARISON, lambda x: save_table(comparison.to_frame().reset_index(), x))
     print(fit.summary())
     if options.calibrate:
         if (fit := job.calibrate(model, loss, _fitting.fitter_of(options))) is None:
             return job.finish()
-        job.save(fit, step)
+        job.save(fit, scales)
     job.conclude(fit, loss, ahead, comparison)
     return job.finish()
 
@@ -65,8 +67,8 @@ def run(options: argparse.Namespace) -> int:
 def described(options: argparse.Namespace) -> tuple[_families.Settings, _reading.Columns]:
     """The emission's settings and the columns to read, once the flags are found to agree."""
     if options.file is None:
-        for flag in (x for x in ("--decimal", "--sheet", "--time-format") if is_given(options, x)):
-            raise ValueError(f"{flag} needs a FILE.")
+        if options.sheet is not None:
+            raise ValueError("--sheet needs a FILE.")
         options.observe, options.time = options.observe or ["count"], options.time or "year"
     settings = _families.settings_of(options, "gaussian" if options.file else "poisson")
     columns = _reading.Columns(

@@ -17,7 +17,7 @@ _RANGE = re.compile(r"([0-9]+) *[-\N{EN DASH}] *([0-9]+)")
 def parsed_states(text: str) -> range | Names:
     """The counts to fit, of which there may be one, or else the states' names."""
     if "," in text and "" not in (names := [name.strip() for name in text.split(",")]):
-        return tuple(map(symbol, names))
+        return tuple(names)
     if text.strip().isdecimal():
         counts = range(int(text), int(text) + 1)
     elif (ends := _RANGE.fullmatch(text.strip())) and int(ends[1]) < int(ends[2]):
@@ -37,15 +37,19 @@ def is_range(options: argparse.Namespace) -> bool:
     return isinstance(asked, range) and asked[0] < asked[-1]
 
 
-def candidates(text: str | None, data: Sequences, shown: int | None) -> list[tuple[Names, Names]]:
+def candidates(
+    text: str | None, data: Sequences, state_column: int | None
+) -> list[tuple[Names, Names]]:
     """For each model to fit, its states and what the data calls them.
 
-    `shown` is the place of the observed column that holds the state, if there is one.
+    `state_column` is the place of the observed column that holds the state, if there is one.
     """
-    is_named = shown is not None or data._labels is not None
-    cells = label_cells(data) if shown is None else StateCells.of(data.cells()[:, shown])
+    is_named = state_column is not None or data._labels is not None
+    cells = (
+        label_cells(data) if state_column is None else StateCells.of(data.cells()[:, state_column])
+    )
     found = tuple(map(symbol, cells.mentioned))
-    column = "--labels" if shown is None else "--family observed"
+    column = "--labels" if state_column is None else "--family observed"
     if text is None and is_named:
         if len(found) < 2:
             raise ValueError(
@@ -59,8 +63,10 @@ def candidates(text: str | None, data: Sequences, shown: int | None) -> list[tup
     if (most := asked[-1] if isinstance(asked, range) else len(asked)) > steps:
         raise ValueError(f"{counted(steps, 'step')} cannot show {most:,} states. Lower --states.")
     if not isinstance(asked, range):
+        if is_named:  # The names must equal the column's cells, among which 2 is a number.
+            asked = tuple(map(symbol, asked))
         is_coded = len(found) == len(asked) and all(isinstance(x, int) for x in found)
-        by_code = shown is not None and is_coded and not set(found) & set(asked)
+        by_code = state_column is not None and is_coded and not set(found) & set(asked)
         return [(asked, found if by_code else asked)]
     if len(found) == most:
         return [(found, found)]

@@ -1,4 +1,8 @@
-"""The library's advice, which names Python's arguments, in terms of the command's flags."""
+"""The library's advice, which names Python's arguments, in terms of the command's flags.
+
+The library does not know who calls it, so its messages are reworded on their way out. A phrase that
+it no longer uses is merely left as it is.
+"""
 
 import re
 
@@ -25,11 +29,25 @@ _ADVICE = {
     r"Look for a probability of 0 or a forbidden move, or for NaN from a method of your own": (
         "Look for what --allowed, --start or --exact rules out"
     ),
+    r"with allowed=, or (with zeros|give starting values)[\w ]*": "with --allowed",
     r"Raise longest": "Raise --longest",
+    r'the model must say what its rates are per: Continuous\(unit="day"\), or "year" or the like': (
+        "they need a model that was fitted with --unit"
+    ),
+    r", or give the unfitted model, which is then cross-fitted": (
+        ", or give --calibrate to seqppl segment, which cross-validates"
+    ),
 }
+_QUOTED = r"(?<!\w)'[^']*'(?!\w)"
 
 
 def in_flags(message: str) -> str:
+    """Text in quotes is the user's own, such as a cell or a column's name, and stays as it is."""
     for advice, flags in _ADVICE.items():
-        message = re.sub(advice, flags, message)
+        message = _replaced(advice, flags, message)
     return message
+
+
+def _replaced(advice: str, flags: str, message: str) -> str:
+    pattern = f"(?P<quoted>{_QUOTED})|{advice}"
+    return re.sub(pattern, lambda found: found["quoted"] or flags, message)

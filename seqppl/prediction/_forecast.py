@@ -95,6 +95,7 @@ class Forecast:
         self, found: Fitted, data: Sequences, future: Sequences, samples: int, seed: int
     ) -> None:
         self._fitted, self._data, self._future = found, data, future
+        self._samples, self._seed = samples, seed
         self._emission = found.model.emission
         self._columns = list(data_columns(self._emission, data))
         self._names = [data.channel_names()[d] for d in self._columns]
@@ -226,6 +227,11 @@ class Forecast:
             int(self._future.lengths.max(initial=0)), "time" if self.posterior._is_timed else "step"
         )
         return f"Forecast({counted(len(self._future), 'sequence')}, {ahead} ahead)"
+
+    def _dated(self, times: pd.Series) -> "Forecast":
+        """The same forecast in discrete time, with these `times` for its steps."""
+        future = self._future._with(_times=times.reset_index(drop=True))
+        return Forecast(self._fitted, self._data, future, self._samples, self._seed)
 
     def _history(self, sequence: int, shown: int) -> tuple[Posterior, slice]:
         """The posterior and its rows to draw. In continuous time, many lie between the data's."""

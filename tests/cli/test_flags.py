@@ -12,6 +12,7 @@ import pytest
 
 from seqppl.cli._main import COMMANDS, main, parser
 from seqppl.cli._segment import described
+from seqppl.cli._wording import in_flags
 from tests.cli.files import table
 
 SITES = "sites.csv --by site --time day"
@@ -76,7 +77,7 @@ SITES = "sites.csv --by site --time day"
         ("--calibrate", "--calibrate needs --labels"),
         ("--set a=0,1", "--set needs --labels"),
         ("--no-report", "--no-report needs --out"),
-        ("--decimal ,", "--decimal needs a FILE"),
+        ("--sheet 2", "--sheet needs a FILE"),
         ("sites.csv --observe word", "'dry' at row 2 of column 'word' is not a number"),
         ("sites.csv --observe x --time day", "--by"),
         ("sites.csv --observe x --continuous", "--continuous needs --time"),
@@ -112,6 +113,19 @@ def test_data_that_the_model_cannot_have_gets_advice_in_flags(segment, sites, fl
     frame = table().assign(holes=[0, None, *range(98)], uneven=np.arange(100) ** 1.5)
     frame.assign(typed=["Dry", *frame["word"][1:]]).to_csv("sites.csv", index=False)
     assert advice in segment(f"{sites} {flags}", status=2)
+
+
+def test_advice_is_reworded_and_a_cell_that_reads_like_it_is_not(refused):
+    table().assign(x="Raise longest").to_csv("sites.csv", index=False)
+    assert "'Raise longest' at row 2" in refused("sites.csv --observe x")
+    assert in_flags("The states' tail is long. Raise longest.").endswith("Raise --longest.")
+
+
+def test_flags_that_change_nothing_here_are_accepted(asked):
+    table()[["x"]].to_csv("x.csv", index=False)
+    assert asked("x.csv --gaps fill")[1].lengths.tolist() == [100]
+    years = asked("--decimal , --time-format %Y")[1].to_frame()["year"]
+    assert years.dt.year.tolist() == list(range(1900, 2007))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 """Forecasts: their dates, their intervals and their future inputs."""
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.dates import date2num
 from numpy.testing import assert_allclose
 
 import seqppl as sp
+from seqppl.cli import _job
 from tests.cli.files import sequences, table, written
 
 QUIET = "--out out --no-report"
@@ -19,6 +22,15 @@ AHEAD = pd.DataFrame(
 DRIVEN = "--observe x --emission-inputs heat"
 
 
+@pytest.fixture
+def slope(command):
+    """The model m. With one state and a slope of 10, its forecast is ten times the heat."""
+    emission = sp.emissions.Regression(
+        sp.emissions.Gaussian(scale=1), ["heat"], intercept=[0], weight=[[10]]
+    )
+    sp.save(sp.HMM(1, emission, initial=[1], transition=[[1]]), "m")
+
+
 def test_a_forecast_has_its_dates_and_the_intervals_of_python(segment, sites):
     text = segment(f"{sites} --observe x --forecast 2 --coverage 0.8 {QUIET}")
     forecast = sp.forecast(sp.load("out/model.seqppl"), sequences(table()), 2)
@@ -29,12 +41,7 @@ def test_a_forecast_has_its_dates_and_the_intervals_of_python(segment, sites):
     assert "São 2024-02-11" in text and plt.imread("out/forecast.png").std() > 0.1
 
 
-def test_future_inputs_go_to_their_own_site_and_day(apply, sites):
-    """With one state and a slope of 10, the forecast is ten times the heat."""
-    emission = sp.emissions.Regression(
-        sp.emissions.Gaussian(scale=1), ["heat"], intercept=[0], weight=[[10]]
-    )
-    sp.save(sp.HMM(1, emission, initial=[1], transition=[[1]]), "m")
+def test_future_inputs_go_to_their_own_site_and_day(apply, sites, slope):
     AHEAD.to_csv("ahead.csv", index=False)
     apply(f"m {sites} --observe x --future ahead.csv {QUIET}")
     assert_allclose(written("forecast").x_mean, [10, 20, 30, 40], atol=1e-4)
@@ -44,14 +51,21 @@ def test_future_inputs_go_to_their_own_site_and_day(apply, sites):
     assert_allclose(written("forecast").x_mean, [40, 30, 40, 30], atol=1e-4)
 
 
-def test_without_gaps_the_future_rows_keep_their_own_dates(apply, sites):
-    emission = sp.emissions.Regression(
-        sp.emissions.Gaussian(scale=1), ["heat"], intercept=[0], weight=[[10]]
-    )
-    sp.save(sp.HMM(1, emission, initial=[1], transition=[[1]]), "m")
+def test_without_gaps_the_future_rows_keep_their_own_dates(apply, sites, slope, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(_job, "save_figure", lambda draw, _: drawn.append(draw()))
     AHEAD.replace({"2024-03-02": "2024-03-05"}).to_csv("ahead.csv", index=False)
     apply(f"m {sites} --observe x --gaps ignore --future ahead.csv {QUIET}")
     assert written("forecast").day.tolist()[:3] == ["2024-03-01", "2024-03-05", "2024-02-10"]
+    assert drawn[-1][0].dataLim.x1 >= date2num(np.datetime64("2024-03-05"))
+    plt.close("all")
+
+
+@pytest.mark.parametrize("names", [["SITE", "Day", "Heat"], ["site", "date", "heat"]])
+def test_future_rows_find_their_steps_under_other_headers(apply, sites, slope, names):
+    AHEAD.set_axis(names, axis=1).to_csv("ahead.csv", index=False)
+    apply(f"m {sites} --observe x --future ahead.csv {QUIET}")
+    assert_allclose(written("forecast").x_mean, [10, 20, 30, 40], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,13 @@ def test_the_states_that_labels_name(asked, sites, flags, states):
     assert asked(f"{sites} --observe x {flags}")[0].states == states
 
 
+def test_a_further_action_is_not_taken_for_the_state_of_its_number(segment, sites):
+    table().assign(code=TRUTH + 1).to_csv("sites.csv", index=False)
+    segment(f"{sites} --observe faint --labels code --costs '0,1;1,0;.1,.1' {QUIET}")
+    in_doubt = written().p_1.between(0.1, 0.9)
+    assert in_doubt.any() and ((written().action == "action 2") == in_doubt).all()
+
+
 @pytest.mark.slow
 def test_a_calibration_is_that_of_python_and_stays_with_the_model(segment, apply, sites):
     """A reading that is given six times counts six times, until the calibration undoes that."""

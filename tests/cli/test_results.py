@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import seqppl as sp
-from seqppl.cli import _job
+from seqppl.cli import _job, main
 from tests.cli.files import table, written
 
 FILES = {"model.seqppl", "segments.csv", "segments.png", "forecast.csv", "forecast.png"}
@@ -40,6 +40,42 @@ def test_a_late_failure_loses_neither_the_fit_nor_the_other_results(segment, mon
     assert "out/segments.png: RuntimeError('no room')" in errors and "the forecast" in errors
     assert set(os.listdir("out")) == {"model.seqppl", "segments.csv"}
     assert sp.load("out/model.seqppl").log_likelihood == pytest.approx(-341.879, abs=2e-3)
+
+
+def test_an_extra_that_fails_does_not_fail_the_job(segment, monkeypatch):
+    monkeypatch.setitem(vars(sp), "report", lambda *_, **__: 1 / 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(sp, "save", lambda *_, **__: 1 / 0)
+        segment("--out out")
+        assert set(os.listdir("out")) == {"segments.csv", "segments.png"}
+        segment("--save m", status=1)
+    segment("--out out")
+    monkeypatch.setattr(sp, "save", lambda *_, **__: 1 / 0)
+    assert "out/model.seqppl" in segment("--out out", status=1)  # The earlier model is still there.
+
+
+def test_an_earlier_runs_results_do_not_pass_for_new_ones(segment, apply, capsys):
+    segment("--states 1-2 --forecast 2 --out out --no-report")
+    sp.report(sp.load("out/model.seqppl").model).save("out/report.html")
+    sp.datasets.earthquakes().to_csv("new.csv", index=False)
+    apply("out/model.seqppl new.csv --out out --no-report")
+    latest = {"model.seqppl", "segments.csv", "segments.png"}
+    assert set(os.listdir("out")) == latest | {"comparison.csv"}
+    segment("--out out --no-report")
+    assert set(os.listdir("out")) == latest
+    assert main(["segment", "--out", "out", "--no-report", "--save", "m"]) == 0
+    assert "out/model.seqppl is from an earlier run" in capsys.readouterr().err
+
+
+def test_the_users_own_files_are_neither_removed_nor_replaced_by_extras(segment):
+    for name in ("forecast.csv", "forecast.png", "comparison.csv", "report.html"):
+        Path(name).write_text("day,mine\n")
+    sp.save([1, 2], "model.seqppl")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    segment("--out .")
+    assert {path: path.read_bytes() for path in before} == before and len(
+        written(folder=".")
+    ) == 107
 
 
 def test_a_failed_calibration_leaves_the_fit_and_no_decisions(segment, sites, monkeypatch):

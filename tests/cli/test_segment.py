@@ -58,6 +58,11 @@ def test_costs_have_a_row_per_action(segment):
     assert set(table.action) == {0, 1, 2}
 
 
+def test_states_keep_the_names_that_were_typed(segment):
+    segment("--states 1.0,2 --costs '0,5; 1,0; .3,.3' --out out --no-report")
+    assert {"p_1.0", "p_2"} < set(written())
+
+
 def test_a_skipped_day_is_a_missing_step(segment, gappy):
     text = segment(
         f"{gappy} --observe count --family Poisson --whole-sequence --out out --no-report"

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import seqppl
 from seqppl.cli import main
 from seqppl.cli._main import parser
 from seqppl.cli._stations import read_stations
@@ -45,6 +46,12 @@ def test_a_fault_is_reported_and_written(monitor, tmp_path):
     assert (written["reading"][["A", "'=$B_$", "C"]].to_numpy() == READINGS.to_numpy()).all()
     assert (tmp_path / "out/monitor.png").read_bytes().startswith(b"\x89PNG")
     assert "raised 1 alarm, at =$B_$" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+@pytest.mark.thorough
+def test_a_report_that_fails_does_not_fail_the_run(monitor, monkeypatch):
+    monkeypatch.setitem(vars(seqppl), "report", lambda *_, **__: 1 / 0)
+    assert "Wrote readings.csv, faults.csv and monitor.png" in monitor("wide.csv --out out")
 
 
 def stations(path, flags=""):
