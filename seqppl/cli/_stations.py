@@ -16,6 +16,7 @@ from seqppl.runtime._arguments import listing, warn
 
 _ADVICE = "Name the stations' columns with --observe or, in a long file, their ids with --by."
 _TIME_NAMES = "time", "timestamp", "date", "datetime"
+_MOST_SLIPS = 0.05  # The largest share of a station's rows in which its name may be misspelt.
 _COUNTER = "RECORD"  # A TOA5 logger numbers its rows in this column.
 
 
@@ -101,13 +102,22 @@ def _stations(
 
 
 def _names(names: pd.Series, times: pd.Series) -> pd.Series:
-    """Names that look alike are one station's, unless they have readings at the same time."""
+    """A rare spelling that only fills a station's gaps is a slip. Any other is another station."""
     require_values(names.to_frame(), "a station's name")
-    spellings = names.value_counts().index.to_series()
+    counts = names.value_counts()
+    spellings = counts.index.to_series()
     for _, (usual, *others) in spellings.groupby(likeness(spellings)):
-        if others and times[rows := names.isin([usual, *others])].is_unique:
+        if not others:
+            continue
+        rows = names.isin([usual, *others])
+        if counts[others].sum() <= max(1, _MOST_SLIPS * rows.sum()) and times[rows].is_unique:
             warn(f"{listing(others)} in column {names.name!r} is taken to be {usual!r}.")
             names = names.mask(rows, usual)
+        else:
+            warn(
+                f"The names {listing([usual, *others])} in column {names.name!r} are spelled "
+                "differently, and so are different stations."
+            )
     return names
 
 

@@ -68,6 +68,8 @@ def with_rows_at(data: Sequences, asked: Asked, unit: Any, repeats: bool = False
     begun = source >= data.layout.starts[sequence]
     kept = begun & (repeats | ~new | (np.diff(rank[order], prepend=-1) != 0))
     parts = data._taken(source[kept])
+    if "_rows" in parts:  # A new step has None for its label.
+        parts["_rows"] = parts["_rows"].astype(object)
     for name in parts.keys() & {"_observations", "_labels", "_rows"}:
         parts[name] = _blanked(parts[name], new[kept])
     parts |= {"_times": times.take(order[kept]).reset_index(drop=True), "_listed": None}

@@ -49,8 +49,8 @@ def _times_in(level: pd.Index) -> pd.Series | None:
 
 def order_of_entries(given: dict[str, list[Any]], layout: Layout) -> Int[np.ndarray, " N"] | None:
     """The row of each step, by the first index of times that its sequence has. None if in order."""
-    ranks = layout.step
     labels: dict[int, pd.Index] = {}
+    own_ranks: dict[int, Ranks] = {}
     # Labels are absent when a model predicts, so they must not order the steps that it learns from.
     parts = [x for name, x in given.items() if name != "labels"] or list(given.values())
     for i, indexes in enumerate(zip(*map(_indexes, parts), strict=True)):
@@ -58,11 +58,13 @@ def order_of_entries(given: dict[str, list[Any]], layout: Layout) -> Int[np.ndar
             if isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing:
                 break
             if (own := ranks_of_index(index)) is not None:
-                ranks = ranks if labels else ranks.copy()
-                ranks[layout.starts[i] : layout.ends[i]], labels[i] = own, index
+                own_ranks[i], labels[i] = own, index
                 break
     if not labels:
         return None
+    ranks = layout.step.copy()
+    for i, own in own_ranks.items():
+        ranks[layout.starts[i] : layout.ends[i]] = own
     return time_order(ranks, layout, lambda row: labels[layout.sequence[row]][layout.step[row]])
 
 

@@ -44,7 +44,7 @@ def clock_of(times: pd.Series, first: First) -> Clock:
     intervals = _intervals(plain.ticks, first)
     if times.dtype.kind == "m" or not len(intervals) or intervals.min() <= 0:
         return plain
-    local = times.dt.tz_localize(None).to_numpy()
+    local = (times if times.dt.tz is None else times.dt.tz_localize(None)).to_numpy()
     if intervals.min() * unit >= _DAY - _DRIFT:
         found = _by_day(local, times.dt.tz, first, _are_multiples(intervals))
     else:

@@ -33,10 +33,13 @@ class Ordered(NamedTuple):
     warning: str | None = None
 
     def take(self, columns: pd.DataFrame) -> pd.DataFrame:
-        return columns.reset_index(drop=True).reindex(self.source).reset_index(drop=True)
+        columns = columns.reset_index(drop=True)
+        if np.array_equal(self.source, np.arange(len(columns))):
+            return columns
+        return columns.reindex(self.source).reset_index(drop=True)
 
 
-def select(frame: pd.DataFrame, names: Any, role: str) -> pd.DataFrame | None:
+def select(frame: pd.DataFrame, names: Any, role: str, copy: bool = True) -> pd.DataFrame | None:
     """The columns, or levels of the index, that an argument names."""
     if names is None:
         return None
@@ -57,7 +60,7 @@ def select(frame: pd.DataFrame, names: Any, role: str) -> pd.DataFrame | None:
                 f"{listing(frame.columns)}." + (f" Did you mean {close[0]!r}?" if close else "")
             )
         columns[name] = plain_array(frame[name] if count else frame.index.get_level_values(name))
-    return pd.DataFrame(columns, index=frame.index)
+    return pd.DataFrame(columns, index=frame.index, copy=copy)
 
 
 def select_one(frame: pd.DataFrame, name: Any, role: str) -> pd.DataFrame | None:
@@ -105,42 +108,71 @@ def _skips_no_row(ordered: Ordered) -> bool:
 
 def order(rows: int, by: pd.DataFrame | None, time: pd.DataFrame | None, fill: bool) -> Ordered:
     """Sequences in the order that they first appear, and each one's rows in order of time."""
-    sequence = np.zeros(rows, int)
-    if by is not None:
-        require_values(by, "the id of a sequence")
-        for i in range(by.shape[1]):
-            codes, found = pd.factorize(by.iloc[:, i])
-            sequence = pd.factorize(sequence * len(found) + codes)[0] if i else codes
+    sequence = _sequence_numbers(rows, by)
     times, rank = None, np.arange(rows)
-    refusal = warning = None
     if time is not None and rows:
         require_values(time, "a time")
         times = read_times(time.iloc[:, 0])
-        dated = times.dtype.kind in "mM"
-        rank = times.astype("int64").to_numpy() if dated else pd.factorize(times, sort=True)[0]
-    source = _sorted_rows(sequence, rank)
-    sequence = sequence[source]
-    first = np.diff(sequence, prepend=-1) != 0
-    ids = None if by is None else by.iloc[source[first]].reset_index(drop=True)
-    if times is not None:
-        if (repeated := ~first & (np.diff(rank[source], prepend=-1) == 0)).any():
+        rank = _ranks(times)
+    first = _begins_run(sequence)
+    source = np.arange(rows)
+    is_ordered = _rises(sequence[first]) and bool((first[1:] | (rank[1:] > rank[:-1])).all())
+    refusal = warning = None
+    if not is_ordered:
+        source = _sorted_rows(sequence, rank)
+        sequence, rank = sequence[source], rank[source]
+        first = _begins_run(sequence)
+    starts = np.flatnonzero(first)
+    ids = None if by is None else by.iloc[source[starts]].reset_index(drop=True)
+    if times is not None and not is_ordered:
+        if (repeated := ~first & ~_begins_run(rank)).any():
             refusal = _repeats(times.iloc[source], source, repeated, by is not None)
-            source = _ties_in_order(source, rank[source], sequence, repeated)
+            source = _ties_in_order(source, rank, sequence, repeated)
         times = times.iloc[source]
+    if times is not None:
         if fill and refusal is None:
             try:
                 places, times, warning = fill_gaps(times, first)
             except ValueError as error:
-                places, refusal = np.arange(rows), str(error)
+                refusal = str(error)
+        if len(times) > rows:
             spread = np.full(len(times), -1)
             spread[places] = source
-            source, sequence = spread, np.repeat(sequence, np.diff(places, append=len(times)))
+            source, starts = spread, places[starts]
         times = times.reset_index(drop=True)
-    lengths = np.bincount(sequence, minlength=int(by is None))
+    lengths = np.diff(starts, append=len(source)) if rows else np.zeros(int(by is None), int)
     return Ordered(source, lengths, ids, times, refusal=refusal, warning=warning)
 
 
-def _sorted_rows(sequence: Int[np.ndarray, " N"], rank: Int[np.ndarray, " N"]) -> np.ndarray:
+def _sequence_numbers(rows: int, by: pd.DataFrame | None) -> Int[np.ndarray, " N"]:
+    """Each row's sequence, counted in the order that they first appear."""
+    if by is None:
+        return np.zeros(rows, int)
+    require_values(by, "the id of a sequence")
+    sequence = pd.factorize(by.iloc[:, 0])[0]
+    for i in range(1, by.shape[1]):
+        codes, found = pd.factorize(by.iloc[:, i])
+        sequence = pd.factorize(sequence * len(found) + codes)[0]
+    return sequence
+
+
+def _ranks(times: pd.Series) -> np.ndarray:
+    """Numbers that sort as the times do."""
+    if times.dtype.kind in "mM":
+        return times.astype("int64").to_numpy()
+    return times.to_numpy() if times.dtype.kind in "iuf" else pd.factorize(times, sort=True)[0]
+
+
+def _begins_run(values: np.ndarray) -> Bool[np.ndarray, " N"]:
+    """Whether each value differs from the one before it."""
+    return np.append(np.ones(len(values[:1]), bool), values[1:] != values[:-1])
+
+
+def _rises(values: np.ndarray) -> bool:
+    return bool((values[1:] > values[:-1]).all())
+
+
+def _sorted_rows(sequence: Int[np.ndarray, " N"], rank: np.ndarray) -> Int[np.ndarray, " N"]:
     """Most frames list each sequence's rows in order of time, which saves a sort."""
     source = np.argsort(sequence, kind="stable")
     falls = (rank[source[1:]] < rank[source[:-1]]) & (np.diff(sequence[source]) == 0)

@@ -30,7 +30,8 @@ def read_frame(
     build: Callable[..., Any], frame: pd.DataFrame, names: Columns, fill: bool, sets: Any
 ) -> Any:
     """`build` is the class `Sequences`. With `fill`, each time that is skipped becomes a step."""
-    seen = _frames.select(frame, names.observations, "observations")
+    # `build` copies the observations.
+    seen = _frames.select(frame, names.observations, "observations", copy=False)
     driving = _frames.select(frame, names.inputs, "inputs")
     known = _frames.select_one(frame, names.labels, "labels")
     groups = _frames.select_one(frame, names.group, "group")
@@ -55,13 +56,20 @@ def read_frame(
     data._listed, data._frequency = ordered.listed, ordered.frequency
     data._refusal, data._warning = ordered.refusal, ordered.warning
     data._filled = bool((ordered.source < 0).any())
-    data._rows = np.append(_row_labels(frame.index), [None])[ordered.source]
+    data._rows = _rows_of(frame.index, ordered.source, data._filled)
     if groups is not None:
         data._groups = one_each(data, groups, "group", ordered.source)
     if (amounts := _frames.select_one(frame, names.weights, "weights")) is not None:
         each = one_each(data, amounts, "weight", ordered.source)
         data._weights = checked_weights(each, len(data))
     return data
+
+
+def _rows_of(index: pd.Index, source: np.ndarray, has_gaps: bool) -> np.ndarray:
+    """Each step's label in the frame, or None where the step fills a gap."""
+    if not has_gaps and index.dtype == np.int64:
+        return index.to_numpy()[source]  # A Python object for each row would cost far more.
+    return np.append(_row_labels(index), [None])[source]
 
 
 def _row_labels(index: pd.Index) -> np.ndarray:

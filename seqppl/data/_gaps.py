@@ -31,6 +31,8 @@ def fill_gaps(
     if inner.min() <= 0:  # Such as 2024013124 and 2024020100.
         row = np.where(first, np.inf, intervals).argmin()
         raise ValueError(f"A time in {times.name!r} is repeated: {_neighbours(times, row)}.")
+    if inner.min() == inner.max():
+        return np.arange(len(times)), times, None
     shortest = inner[inner < 1.5 * inner.min()]
     step = shortest.mean()  # Rounding and jitter cancel, so that a long gap is counted right.
     if isinstance(times.dtype, pd.PeriodDtype):

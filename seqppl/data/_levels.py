@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 
 from seqppl.data._values import is_frame, to_pandas
@@ -26,7 +27,7 @@ def levels_of(entries: list[Any]) -> Levels | None:
 def _by_column(entry: Any) -> dict[Hashable, tuple[Hashable, ...] | None]:
     if is_frame(entry):
         return {name: _categories(dtype) for name, dtype in to_pandas(entry).dtypes.items()}
-    if not isinstance(entry, pd.Series) and nw.dependencies.is_into_series(entry):
+    if not isinstance(entry, pd.Series | np.ndarray) and nw.dependencies.is_into_series(entry):
         dtype = nw.from_native(entry, series_only=True).dtype
         return {None: tuple(dtype.categories) if isinstance(dtype, nw.Enum) else None}
     return {None: _categories(getattr(entry, "dtype", None))}

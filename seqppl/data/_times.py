@@ -15,8 +15,9 @@ FORMAT_ADVICE = (
 )
 # pandas does not guess the formats of months and weeks.
 _MONTHS = {"%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b", "%m/%Y", "%m.%Y", "%m-%Y", "%YM%m"}
+_STATA = {"%d%b%Y", "%d%b%Y %H:%M:%S"}
 _WEEK = r"^([0-9]{4})-?W([0-9]{2})$"
-_QUARTER = r"[1-9][0-9]{3}[- :]?Q[1-4]|Q[1-4][- ]?[1-9][0-9]{3}"
+_QUARTER = r"[1-9][0-9]{3}[- :]?[Qq][1-4]|Q[1-4][- ]?[1-9][0-9]{3}"
 _SHORT_YEAR = r"^(\d\d?([-/. ])(?:\d\d?|[A-Za-z]{3,9})\2)(\d\d)(?=$|[ ,T])"
 _LAST_SHORT_YEAR = 2049  # strptime reads 50 to 68 as 2050 to 2068, which few files mean.
 _ZONE = r"(?::|\d[T ])\d{1,6}(?:\.\d*)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d{0,2})$"
@@ -49,7 +50,7 @@ def _read_text(text: pd.Series) -> pd.Series:
     if looks_numeric and not (numbers := _as_numbers(text)).hasnans and not _are_months(text):
         return read_times(numbers)
     if text.str.fullmatch(f"(?:{_QUARTER})").all():
-        spelled = text.str.replace("[- :]", "", regex=True)
+        spelled = text.str.replace("[- :]", "", regex=True).str.upper()
         spelled = spelled.str.replace(r"^(Q.)(.+)", r"\2\1", regex=True)
         return pd.Series(pd.PeriodIndex(spelled, freq="Q"), text.index, name=text.name)
     best, *others = sorted(_readings(text), key=lambda dates: dates.isna().sum())
@@ -146,7 +147,7 @@ def _guessed_formats(sample: pd.Series) -> list[str]:
         r"(?i)\d\d?((?::\d\d){1,2}(?:\.\d+)? ?)[AP]M", r"11\1AM", regex=True
     )
     sample = sample.str.replace(r"(?<![\d:])24(?=:00)", "23", regex=True)
-    formats = set(_MONTHS)
+    formats = _MONTHS | _STATA
     for date in set(sample):
         # Nor does it make out a year of two digits.
         whole = re.sub(_SHORT_YEAR, r"\g<1>2000", date)
@@ -171,17 +172,23 @@ def _without_unlikely_years(readings: dict[str, pd.Series]) -> list[pd.Series]:
 
 
 def _is_plausible(year_first: pd.Series, others: list[pd.Series]) -> bool:
-    """13/01/24 and 14/01/24 are a day apart, and not a year: the year is what changes least.
+    """Whether the dates may begin with their year, although few files write them so.
 
-    The exception is monthly or yearly data, which shows in its days or in the order of its rows.
+    That reading is ruled out only by evidence: it spreads the dates over more years, and it either
+    disorders the rows or leaves a year between days that each have several readings.
     """
     span = year_first.max() - year_first.min()
-    return bool(
+    if (
         span <= max(dates.max() - dates.min() for dates in others)
         or year_first.dt.is_month_start.all()
         or year_first.dt.is_month_end.all()
         or 2 * _rows_out_of_order(year_first) < min(map(_rows_out_of_order, others))
-    )
+    ):
+        return True
+    if year_first.dt.normalize().nunique() < year_first.nunique():
+        return False
+    order = year_first.argsort().to_numpy()
+    return any(dates.iloc[order].is_monotonic_increasing for dates in others)
 
 
 def _rows_out_of_order(dates: pd.Series) -> int:

@@ -131,3 +131,12 @@ def test_a_bad_value_is_traced_to_its_row(value):
     data = from_frame(frame, observations="y", by="id", time="t")
     with pytest.raises(ValueError, match=r"sequence 'a', step 1 \(t 2, row 10.*Gaussian"):
         sp.fit_em(sp.HMM(2, sp.emissions.Poisson()), data)
+
+
+def test_rows_that_need_no_sorting_are_still_copied():
+    frame = pd.DataFrame({"id": [1, 1, 2], "t": [1, 2, 1], "y": 0.5, "x": 1.5, "state": 0})
+    roles = {"observations": "y", "inputs": "x", "labels": "state", "by": "id", "time": "t"}
+    data = sp.Sequences.from_frame(frame, **roles)
+    before = data.to_frame().copy(deep=True)
+    frame.iloc[0] = 9
+    pd.testing.assert_frame_equal(data.to_frame(), before)

@@ -69,7 +69,7 @@ def test_dates_as_text(layout, frequency):
 
 def counted_to_24(layout):
     """Hours across the end of a year, as loggers write them that count from 1 to 24."""
-    grid = pd.date_range("2023-12-30 22:00", periods=30, freq="h")
+    grid = pd.date_range("2023-12-30 22:00", periods=54, freq="h")
     before = grid - pd.Timedelta(hours=1)
     return grid, [x.strftime(layout.replace("%H", f"{x.hour + 1:02}")) for x in before]
 
@@ -99,6 +99,24 @@ def test_a_short_year_that_comes_first_is_not_taken_for_the_day(frequency):
     dates = pd.date_range("2013-01-15", periods=15, freq=frequency)
     with pytest.raises(ValueError, match="is ambiguous"):
         steps(dates.strftime("%y-%m-%d"))
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["15-06-15", "16-06-15", "17-06-15"],
+        ["17.06.15", "16.06.15", "15.06.15"],
+        ["15/03/20", "18/07/21", "21/09/22"],
+    ],
+)
+def test_dates_that_are_in_order_with_the_year_first_or_last_are_refused(dates):
+    with pytest.raises(ValueError, match="is ambiguous"):
+        steps(dates, gaps="ignore")
+
+
+def test_the_turn_of_a_month_shows_that_the_year_comes_last():
+    days = pd.date_range("2024-01-28", periods=6)
+    assert steps(days.strftime("%d-%m-%y"))["t"].tolist() == list(days)
 
 
 @pytest.mark.parametrize(

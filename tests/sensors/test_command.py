@@ -72,7 +72,15 @@ def test_a_slip_in_a_stations_name_makes_no_new_station(tmp_path):
     with pytest.warns(UserWarning, match=r"'MILL.' in column 'site' is taken to be 'Mill'"):
         assert stations(path).to_dict("list") == {"Mill": [1, 3, 5], "Weir": [2, 4, 6]}
     path.write_text(text.replace("MILL.", "Mill").replace("Weir", "mill"))
-    assert list(stations(path)) == ["Mill", "mill"]
+    with pytest.warns(UserWarning, match="are different stations"):
+        assert list(stations(path)) == ["Mill", "mill"]
+
+
+def test_stations_that_differ_in_case_stay_apart_though_they_never_read_together(tmp_path):
+    rows = "".join(f"{t},{'a' if t < 4 else 'A'},1\n{t},b,2\n" for t in range(8))
+    (path := tmp_path / "file.csv").write_text("t,site,air\n" + rows)
+    with pytest.warns(UserWarning, match="are different stations"):
+        assert list(stations(path)) == ["A", "a", "b"]
 
 
 def test_a_loggers_count_of_rows_is_no_station(tmp_path):

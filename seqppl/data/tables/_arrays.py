@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Int, UInt8
 
+from seqppl.data.tables._cells import MISSING_NUMBERS
+
 TEXT = pa.large_string()
 Cells: TypeAlias = pa.ChunkedArray
 Mask = Bool[np.ndarray, " N"]
@@ -100,6 +102,11 @@ def is_among(cells: Cells, choices: Iterable[str], any_case: bool = False) -> Ma
     cells = pc.ascii_lower(cells) if any_case else cells
     found[found.copy()] = pc.is_in(cells, pa.array(known, TEXT)).to_numpy()
     return found
+
+
+def is_word(cells: Cells) -> Mask:
+    """Whether each cell has a letter, and is no missing mark."""
+    return matches(cells, r"\pL") & ~is_among(cells, MISSING_NUMBERS, any_case=True)
 
 
 def joined(values: pa.ChunkedArray) -> np.ndarray:

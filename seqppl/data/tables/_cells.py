@@ -7,6 +7,7 @@ syntax that both know.
 import re
 import unicodedata
 from enum import IntEnum
+from string import ascii_lowercase
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 """Missing in any column."""
@@ -15,6 +16,7 @@ DASHES = ("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")
 MISSING_NUMBERS = frozenset(
     [mark.lower() for mark in MISSING]
     + [*DASHES, ".", "..", "...", "?", ":", "n.a.", "#na", "-nan", "nat", "missing", "\\n"]
+    + [f".{letter}" for letter in ascii_lowercase]  # Stata and SAS give reasons so.
 )
 """Missing among numbers and dates, in any letter case. Among words, these may be symbols."""
 
@@ -49,8 +51,11 @@ _DAY = (
     rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[-. ]*{_MONTH}[-, ]*\d{{2,4}}|"
     rf"{_MONTH} \d\d?,? \d{{4}}"
 )
-_PERIOD = rf"\d{{4}}(?:[-/]|[- ]?[QMW])\d\d?|(?:Q\d[- ]?|\d\d?[-/])\d{{4}}|{_MONTH}[- ]\d{{2,4}}"
+_PERIOD = (
+    rf"\d{{4}}(?:[-/]|[- ]?[QMW]|[qm])\d\d?|(?:Q\d[- ]?|\d\d?[-/])\d{{4}}|{_MONTH}[- ]\d{{2,4}}"
+)
 DAY = re.compile(_DAY)
+YEAR = re.compile(r"(?:19|20)\d\d")
 DATE = re.compile(rf"(?:[A-Z][a-z]+,? )?(?:{_DAY})(?:[T ,_].*)?|{_PERIOD}|\d{{8}}T\d.*|{CLOCK}")
 INFINITY = re.compile("[-+]?(?:[iI]nf(?:inity)?|INF)")
 VALUE = f"^(?:{DATE.pattern}|{NUMBER.pattern}|{INFINITY.pattern})$"

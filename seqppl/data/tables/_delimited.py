@@ -61,10 +61,9 @@ def read_delimited(
     if not dialect.is_tabular and not declared:
         dialect = _spaced(start, wanted, dialect)
     head, separator = dialect.head, dialect.separator
-    header = read_header(head, wanted, spelling, dialect.row_names)
+    header = read_header(head, wanted, spelling, dialect.row_names, bool(dialect.to_tabs))
     if dialect.to_tabs:
         text = dialect.to_tabs("".join(lines_of(text))).encode()
-        header = header._replace(is_spaced=True)
     below = {line: row for line, row in head.rows.items() if line > header.end}
     numerals = Numerals.of(chain(*below.values()), " " if dialect.to_tabs else separator, spelling)
     if not below:

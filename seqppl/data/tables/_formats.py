@@ -12,7 +12,7 @@ import pyarrow as pa
 from seqppl.data._text import decoded, unpacked
 from seqppl.data._values import to_pandas
 from seqppl.data.tables._arrays import Cells, cells_of, is_filled
-from seqppl.data.tables._body import steps_of
+from seqppl.data.tables._body import body_rows
 from seqppl.data.tables._delimited import read_delimited
 from seqppl.data.tables._header import INDEX, as_wanted
 from seqppl.data.tables._numerals import Numerals
@@ -48,7 +48,7 @@ def read_columns(path: Path, wanted: Collection[str], spelling: Spelling) -> Col
     if found is None:
         raise ValueError(f"{path} is empty.")
     header, rows, numerals = found
-    rows, blank_line = steps_of(rows, header, spelling)
+    rows, blank_line = body_rows(rows, header, numerals)
     if not len(rows.lines):
         raise ValueError(f"{path} has no rows below its header on line {header.line}.")
     kept = [i for i, name in enumerate(header.names) if name or is_filled(rows.columns[i]).any()]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import pairwise, zip_longest
 
-from seqppl.data.tables._cells import NUMBER, UNIT, Kind, kind_of
+from seqppl.data.tables._cells import NUMBER, UNIT, YEAR, Kind, kind_of
 from seqppl.data.tables._rows import Lines
 
 _MOST_ROWS = 1000
@@ -69,7 +69,7 @@ class Head:
     def recurs(self, line: int) -> bool:
         """Whether one of its words is also in that column of a step, as an id would be."""
         words = [(i, x) for i, x in enumerate(self.rows[line]) if self.kinds[line][i] is Kind.WORD]
-        steps = (self.rows[n] for n in self.steps if n != line)
+        steps = (self.rows[n] for n in self.steps if self.rows[n] != self.rows[line])
         return any(row[i : i + 1] == [word] for row in steps for i, word in words)
 
     def header_lines(self) -> list[int]:
@@ -93,13 +93,15 @@ class Head:
         dates = [i for i, kind in enumerate(self.kinds[first_step]) if kind is Kind.DATE]
 
         def merit(line: int) -> tuple[int, ...]:
+            """The signs of a header, from the strongest to the weakest."""
             row, is_wide = self.rows[line], self.width(line) >= min(usual, 2)
             names = list(filter(None, row))
             return (
                 is_wide,
                 self._named_with_above(line),
-                self.is_worded(line) and not self.recurs(line),
+                (self.is_worded(line) or self._names_years(line)) and not self.recurs(line),
                 min(self.width(line), usual),
+                self.is_worded(line),  # A column named "married" may well hold "married".
                 not any(row[length:]),
                 not self._is_remark(line),
                 any(_TIME_NAME.search(row[i]) for i in dates if i < len(row)),
@@ -114,6 +116,13 @@ class Head:
             is_data = self.is_data(best[0]) and not self.named(best[0])
             return above[-1:] if above and is_data else best[:1]
         return self._among_equals(best)
+
+    def _names_years(self, line: int) -> bool:
+        """Whether its values are years in order, above a step that holds something else."""
+        years = self._value_cells(line)
+        below = next((self._value_cells(n) for n in self.steps if n > line), [])
+        are_years = len(years) > 1 and all(map(YEAR.fullmatch, years)) and _are_in_order(years)
+        return are_years and not any(map(YEAR.fullmatch, below))
 
     def _named_with_above(self, line: int) -> int:
         """A name that is merged over two rows stands in the upper one."""
@@ -148,9 +157,14 @@ class Head:
             return False  # Depths such as 10cm name columns.
         if Kind.WORD not in kinds:
             return len(row) == 1 or row != list(map(str, range(len(row))))
-        values = [cell for cell, kind in zip(row, kinds, strict=True) if kind.is_value]
-        is_like_next = following is not None and self.kinds[following] == kinds
-        return is_like_next and not all(map(str.isdigit, values))
+        if following is None or not _are_alike(kinds, self.kinds[following]):
+            return False
+        values = self._value_cells(line)
+        return self.recurs(line) or not (all(map(str.isdecimal, values)) and _are_in_order(values))
+
+    def _value_cells(self, line: int) -> list[str]:
+        pairs = zip(self.rows[line], self.kinds[line], strict=True)
+        return [cell for cell, kind in pairs if kind.is_value]
 
     def _values(self, line: int) -> int:
         return self.kinds[line].count(Kind.NUMBER) + self.kinds[line].count(Kind.DATE)
@@ -173,12 +187,22 @@ class Head:
 
     def _begin_run(self, line: int, following: int) -> bool:
         """Notes such as "Latitude,51.5" and "Longitude,0.1" are alike too, but are no run."""
-        upper, lower = self.kinds[line], self.kinds[following]
-        pairs = zip(upper, lower, strict=False)
-        alike = len(upper) == len(lower) and all(a is b or Kind.MISSING in (a, b) for a, b in pairs)
+        upper = self.kinds[line]
+        alike = _are_alike(upper, self.kinds[following])
         same_id = self.rows[line][0] == self.rows[following][0]
         is_next = not any(n in self.rows for n in range(line + 1, following))
         return alike and is_next and (upper[0].is_value or self._values(line) > 1 or same_id)
+
+
+def _are_alike(upper: tuple[Kind, ...], lower: tuple[Kind, ...]) -> bool:
+    pairs = zip(upper, lower, strict=False)
+    return len(upper) == len(lower) and all(a is b or Kind.MISSING in (a, b) for a, b in pairs)
+
+
+def _are_in_order(numerals: list[str]) -> bool:
+    """Whole numbers that name columns rise throughout, or fall throughout."""
+    steps = [int(b) - int(a) for a, b in pairwise(numerals)]
+    return all(step > 0 for step in steps) or all(step < 0 for step in steps)
 
 
 def _has_unit(row: list[str]) -> bool:

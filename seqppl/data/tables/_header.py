@@ -15,7 +15,9 @@ INDEX = "index"
 """The name by which a first column that has none can be asked for."""
 
 _RULE = re.compile(r"[-=+:_ ]{3,}")
-_FAULTY_NUMBER = re.compile(r"#[A-Z/0]+[!?]|.*\d[.,]\d.*")
+_FAULTY_NUMBER = re.compile(r"#[A-Z/0]+[!?]|.*\d[.,]\d.*|[<>≤≥~]=? ?\d+|ND|n\.d\.|BDL|<?LO[DQ]")
+"""A spreadsheet's error, a number with a remark, or a reading beyond an instrument's limit."""
+_MOST_NUMERIC_NOTES = 20
 
 
 class Header(NamedTuple):
@@ -30,11 +32,21 @@ class Header(NamedTuple):
     line: int
     end: int
     rows: list[list[str]]
-    is_spaced: bool = False
+    is_spaced: bool
+
+    @property
+    def key(self) -> int | None:
+        """The column in which nearly every step has a value: the dates, or the first numbers."""
+        kinds = [kind for kind in (Kind.DATE, Kind.NUMBER) if kind in self.kinds]
+        return self.kinds.index(kinds[0]) if kinds else None
 
 
 def read_header(
-    head: Head, wanted: Collection[str], spelling: Spelling, row_names: bool = False
+    head: Head,
+    wanted: Collection[str],
+    spelling: Spelling,
+    row_names: bool = False,
+    is_spaced: bool = False,
 ) -> Header:
     """With `row_names`, each row of the body begins with a cell that has none above it."""
     line = _line(head, spelling)
@@ -42,16 +54,17 @@ def read_header(
     kinds = _padded(head.column_kinds(), width, Kind.MISSING)
     below: list[int] = []
     for lower in (n for n in head.rows if n > line):
-        is_stacked = bool(below) or row_names or _is_stacked(head, line)
+        is_stacked = bool(below) or row_names or _is_stacked(head, line, is_spaced)
         if not _continues_header(head, lower, kinds, is_stacked):
             break
         below.append(lower)
     end = max([line, *below])
     below = [n for n in below if not _is_rule(head.rows[n])]
     _warn_unless_plainly_header(head, below, kinds)
+    _warn_of_table_above(head, line)
     names = as_wanted(_names(head, line, below, row_names), wanted)
     rows = [_padded(row, width, "") for n, row in head.rows.items() if n <= end]
-    return Header(names, kinds, line, end, rows)
+    return Header(names, kinds, line, end, rows, is_spaced)
 
 
 def _line(head: Head, spelling: Spelling) -> int:
@@ -75,10 +88,15 @@ def _padded(items: list, width: int, filler: object) -> list:
     return items[:width] + [filler] * (width - len(items))
 
 
-def _is_stacked(head: Head, line: int) -> bool:
-    """Whether pandas may have written the index's name below this line."""
-    is_below_level = line - 1 in head.rows and head.width(line - 1) == head.width(line)
-    return not head.rows[line][0] or is_below_level
+def _is_stacked(head: Head, line: int, is_spaced: bool) -> bool:
+    """Whether pandas may have written the index's name below this line.
+
+    It does so when it prints a frame, and when it saves one whose columns have several levels.
+    """
+    has_level_above = line - 1 in head.rows
+    if not head.rows[line][0]:
+        return is_spaced or has_level_above
+    return has_level_above and head.width(line - 1) == head.width(line)
 
 
 def _is_rule(row: list[str]) -> bool:
@@ -88,16 +106,32 @@ def _is_rule(row: list[str]) -> bool:
 def _warn_unless_plainly_header(head: Head, below: list[int], kinds: list[Kind]) -> None:
     """Words above numbers may be a faulty step, unless they are units or lack a date or an id."""
     rows = [head.rows[line] for line in below]
-    if Kind.DATE in kinds or any(not all(row) or any(map(UNIT.fullmatch, row)) for row in rows):
+    if Kind.DATE in kinds:
+        return
+    if any(not row[0] or not any(row[1:]) or any(map(UNIT.fullmatch, row)) for row in rows):
         return
     for line in below[:1]:
-        warn(f"Line {line} holds {rows[0][-1]!r} above numbers, and was skipped as units.")
+        *_, word = filter(None, rows[0])
+        warn(f"Line {line} holds {word!r} above numbers, and was skipped as units.")
+
+
+def _warn_of_table_above(head: Head, line: int) -> None:
+    """Notes such as "Latitude,51.5" look like a table, but are few and have no header like ours."""
+    above = [n for n in head.rows if n < line and not head.is_comment(n)]
+    numeric = [n for n in above if Kind.NUMBER in head.kinds[n]]
+    has_header = len(numeric) > 1 and head.rows.get(numeric[0] - 1, [])[:1] == head.rows[line][:1]
+    if has_header or len(numeric) > _MOST_NUMERIC_NOTES:
+        warn(
+            f"Lines {numeric[0]} to {numeric[-1]} hold numbers, but were skipped as notes above "
+            f"the header on line {line}. If they are a table, keep one table in the file."
+        )
 
 
 def _continues_header(head: Head, line: int, kinds: list[Kind], is_stacked: bool) -> bool:
     """Whether a row holds units, tickers or the like, and cannot be a step that lacks values."""
     filled = list(filter(None, head.rows[line]))
-    if _is_rule(head.rows[line]) and (head.steps or len(kinds) > 1):
+    marks_missing = any(filled[0] in head.rows[n] for n in head.steps)
+    if _is_rule(head.rows[line]) and not marks_missing and (head.steps or len(kinds) > 1):
         return True
     cells = list(zip(head.rows[line], head.kinds[line], kinds, strict=False))
     if not head.steps or any(own.is_value and usual.is_value for _, own, usual in cells):
@@ -108,7 +142,8 @@ def _continues_header(head: Head, line: int, kinds: list[Kind], is_stacked: bool
     if any(map(_FAULTY_NUMBER.fullmatch, words)) or head.recurs(line):
         return False
     if len(kinds) > 1 and not any(head.rows[line][1:]):
-        return head.is_worded(line) and (is_stacked or bool(UNIT.fullmatch(filled[0])))
+        is_unit = kinds[0].is_value and bool(UNIT.fullmatch(filled[0]))
+        return head.is_worded(line) and (is_stacked or is_unit)
     return len(words) > 1 or any(Kind.DATE in kinds or UNIT.fullmatch(word) for word in words)
 
 

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Int
 
-from seqppl.data.tables._arrays import TEXT, Cells, Mask, cells_of, is_filled
+from seqppl.data.tables._arrays import TEXT, Cells, Mask, cells_of, is_filled, matches
+from seqppl.data.tables._cells import VALUE, Kind
 
 Lines = dict[int, list[str]]
 """The cells of some rows, by the line on which each row starts."""
@@ -66,6 +68,26 @@ class Rows(NamedTuple):
 
     def cells(self, place: Any) -> list[str]:
         return [column[int(place)].as_py() for column in self.columns]
+
+    def label(self, place: Any) -> str:
+        """The first cell of a row that holds something."""
+        return next(filter(None, self.cells(place)), "")
+
+    def of_values(self, kinds: list[Kind]) -> list[Cells]:
+        """The columns that mostly hold numbers or dates, according to their `kinds`."""
+        return [column for column, kind in zip(self.columns, kinds, strict=True) if kind.is_value]
+
+    def has_value(self, kinds: list[Kind]) -> Mask:
+        """Whether each row has a number or a date in one of those columns."""
+        found = np.zeros(len(self.lines), bool)
+        for column in self.of_values(kinds):
+            found |= matches(column, VALUE)
+        return found
+
+    def begins_with_id(self, suspects: Mask) -> Mask:
+        """For each suspect row, whether its first cell also begins a row that is not suspect."""
+        first = self.columns[0]
+        return pc.is_in(first.filter(suspects), first.filter(~suspects).unique()).to_numpy()
 
     def filled(self) -> Int[np.ndarray, " N"]:
         """How many cells of each row hold something."""

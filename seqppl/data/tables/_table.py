@@ -49,7 +49,8 @@ class Table:
 
     def require(self, names: str | list[str] | None, role: str) -> None:
         """Refuses a name that no column has, or that two have. The option `role` gave it."""
-        select(pd.DataFrame(columns=self.names), names or None, role)
+        if names:
+            select(pd.DataFrame(columns=self.names), names, role)
 
     def warn_of_blank_lines(self) -> None:
         """Where no times place the rows, a blank line may have been meant for a step."""
@@ -88,6 +89,8 @@ class Table:
     def ids(self, name: str) -> pd.Series:
         """`text`, with a warning if two ids may be one."""
         column = self.text(name)
+        if likeness(pd.Series(column.unique()).dropna()).is_unique:
+            return column
         ids = column.dropna().drop_duplicates()
         keys = likeness(ids)
         for row in keys.index[keys.duplicated()][:1]:

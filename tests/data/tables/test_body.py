@@ -119,3 +119,84 @@ def test_cells_are_those_that_the_csv_module_wrote(read):
     csv.writer(text := io.StringIO()).writerows([list("wxyz"), *rows])
     found = read(text.getvalue(), text=list("wxyz")).fillna("")
     assert found.to_numpy().tolist() == [[*row, ""][:4] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("first", "heading"),
+    [
+        ("name,y\na,1\nb,2000\n", "\nname,2020"),
+        ("name,y\na,1\nb,2\n", "name,2020"),
+        ("name,y\na,1\nb,2\n", "\nname,7"),
+        ("name,y\na,1.5\nb,2.5\n", "\ncountry,2020"),
+        ("t,y\n1,1500\n2,2500\n", "\nname,2020"),
+        ("name,x,y\na,1,2\nb,2,3\n", "\n,2020,2021"),
+        ("name,x,y,z\na,1500,1600,1700\nb,2,3,4\n", "\nland,2020,2021,2022"),
+    ],
+)
+def test_a_second_table_whose_header_holds_numbers_is_refused(read, first, heading):
+    second = f"{heading}\nc{',3' * heading.count(',')}\n"
+    line = 4 + heading.startswith("\n")
+    with pytest.raises(ValueError, match=f"second table begins on line {line} "):
+        read(first + second)
+
+
+@pytest.mark.filterwarnings("ignore:Line .* is blank")
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,1\na,2\n\nb,2020\nb,3\n",
+        "a,1800\nb,2100\n\nc,2020\nd,3\n",
+        "name,1\na,2\n\nname,3\nb,4\n",
+    ],
+)
+def test_a_step_below_a_blank_line_may_hold_a_year_or_a_name(read, rows):
+    assert len(read("name,y\n" + rows)) == 4
+
+
+def test_a_short_table_above_a_long_one_is_not_skipped_in_silence(read):
+    with pytest.warns(UserWarning, match="Lines 2 to 3 hold numbers, but were skipped"):
+        read("name,y\na,1.5\nb,2.5\n\nname,2020,2021\n" + "c,3.5,1\n" * 9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "firm,day,y\nShell,2024-01-01,1\nBP,2024-01-01,2\nTotal,2024-01-01,7\n",
+        "rating,y\nGood,10\nPoor,20\nAverage,7\n",
+        "rating,n,y\nGood,1,10\nPoor,1,20\nAverage,1,7\n",
+        "day,y,kind\n2024-01-01,1,total\n,2,total\n2024-01-03,1,part\n",
+        "id,day,y\na,2024-01-01,1\na,2024-01-02,2\na,,\n",
+        "id,day,y\na,2024-01-01,1\na,,\na,2024-01-03,2\n",
+    ],
+)
+def test_steps_that_look_like_totals_or_notes_are_kept(read, text):
+    assert len(read(text)) == 3
+
+
+def test_a_total_that_does_not_add_up_is_refused(read):
+    with pytest.raises(ValueError, match="Line 4 is labelled 'Total', but is not the sum"):
+        read("firm,y\nShell,10\nBP,20\nTotal,7\n")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,1\na,2\nTotal,3\nb,4\nb,5\nTotal,9\n",
+        "a,1\na,2\na Total,3\nb,4\nb,5\nb Total,9\nSum,12\n",
+    ],
+)
+def test_subtotals_are_left_out(read, rows):
+    with pytest.warns(UserWarning, match="Line 4 holds totals"):
+        assert read("id,y\n" + rows)["y"].tolist() == [1, 2, 4, 5]
+
+
+def test_a_step_is_not_taken_for_a_comment_in_silence(read):
+    assert read("id,y\n1,5\n#2,6\n3,7\n", text="id")["id"].tolist() == ["1", "#2", "3"]
+    with pytest.warns(UserWarning, match="Line 3 has a step's cells, but begins with '# 2'"):
+        assert read("id,y\na,5\n# 2,6\nb,7\n")["y"].tolist() == [5, 7]
+
+
+def test_an_abridged_print_is_refused(read):
+    frame = pd.DataFrame({"x": np.arange(100) + 0.5, "y": 2})
+    with pytest.raises(ValueError, match="Line 5 holds only dots"):
+        read(frame.to_string(max_rows=6))

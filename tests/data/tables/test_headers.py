@@ -118,3 +118,42 @@ def test_an_unnamed_index_is_kept_unless_it_counts_the_rows(read):
 def test_doubtful_headers_are_refused(read, text, message):
     with pytest.raises(ValueError, match=message):
         read(text)
+
+
+def test_a_column_may_hold_its_own_name(read):
+    found = read("id,married\n1,single\n1,married\n2,single\n")
+    assert found["married"].tolist() == ["single", "married", "single"]
+
+
+def test_years_name_the_columns_below_narrower_notes(read):
+    text = (
+        "Source,WDI,\n\nName,Code,1960,1961,\nAruba,ABW,,,\nChad,TCD,3.5,4.5,\nMali,MLI,1.5,2.5,\n"
+    )
+    assert list(read(text)) == ["Name", "Code", "1960", "1961"]
+
+
+@pytest.mark.filterwarnings("ignore:Column .* is kept as text")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,z\n<5,<5,\n1,2,3\n2,3,4\n",
+        "id,x,y\na,ND,ND\nb,1,2\nc,2,3\n",
+        "id,y\nm,\nf,1\nk,2\n",
+        ",x,y\nann,,\nbob,1,2\ncat,3,4\n",
+        "x,y\n---,---\n1,2\n---,3\n",
+    ],
+)
+def test_a_first_step_is_not_taken_for_part_of_the_header(read, text):
+    assert len(read(text)) == 3
+
+
+@pytest.mark.parametrize("first", ["a,5,3,4", "b,1,2,3", "a,1.5,NA,2"])
+def test_a_first_step_is_not_taken_for_the_header(read, first):
+    with pytest.raises(ValueError, match="Add a header"):
+        read(f"{first}\nb,3,4,5\nc,5,6,7\n")
+
+
+def test_statas_dates_and_missing_values(read):
+    found = read("day,month,quarter,y\n01jan2020,2020m1,2020q1,.a\n02feb2020,2020m2,2020q2,.5\n")
+    assert found.astype(str).iloc[1].tolist() == ["2020-02-02", "2020-02-01", "2020Q2", "0.5"]
+    assert np.isnan(found["y"][0])
