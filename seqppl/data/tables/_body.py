@@ -70,10 +70,12 @@ def _comments(rows: Rows, header: Header) -> Mask:
     may_be_id &= marked.has_value(header.kinds)
     is_for_value = header.kinds[0].is_value & ~matches(first, _SPREADSHEET_MARK) & ~may_be_id
     if not header.kinds[0].is_value:
-        for place in np.flatnonzero(is_phrase & ~is_misshapen & marked.has_value(header.kinds))[:1]:
+        is_step = is_phrase & ~is_misshapen & marked.has_value(header.kinds)
+        is_phrase &= ~is_step
+        for place in np.flatnonzero(is_step)[:1]:
             warn(
-                f"Line {marked.lines[place]} has a step's cells, but begins with "
-                f"{marked.label(place)!r}, so it and any like it were skipped as comments."
+                f"Line {marked.lines[place]} begins with {marked.label(place)!r}, but has a step's "
+                "cells, and was read as one. If it is a comment, remove it."
             )
     found[found.copy()] = is_misshapen | is_phrase | is_for_value
     return found
@@ -129,7 +131,8 @@ def _strays(rows: Rows, header: Header, lacking: Mask, apart: Mask, above_copy: 
         has_word |= words
     is_phrase = matches(some.columns[0], r"\pL") & (some.filled() == 1) & (width > 1)
     signs = np.sum([apart[lacking], above_copy[lacking], some.lengths < width], axis=0)
-    is_title = is_phrase & ((signs > 1) | (Kind.DATE in header.kinds))
+    may_be_id = (signs == 0) & ~matches(some.columns[0], " ") & (header.kinds[0] is Kind.WORD)
+    is_title = is_phrase & ((signs > 1) | ((Kind.DATE in header.kinds) & ~may_be_id))
     if is_title.any():
         is_title &= ~rows.begins_with_id(lacking)
     found[lacking] = ~some.has_value(header.kinds) & (has_word | is_title)

@@ -162,6 +162,7 @@ def test_a_short_table_above_a_long_one_is_not_skipped_in_silence(read):
     "text",
     [
         "firm,day,y\nShell,2024-01-01,1\nBP,2024-01-01,2\nTotal,2024-01-01,7\n",
+        "id,day,y\na,2024-01-01,1\nc,,\nb,2024-01-02,2\n",
         "rating,y\nGood,10\nPoor,20\nAverage,7\n",
         "rating,n,y\nGood,1,10\nPoor,1,20\nAverage,1,7\n",
         "day,y,kind\n2024-01-01,1,total\n,2,total\n2024-01-03,1,part\n",
@@ -192,8 +193,8 @@ def test_subtotals_are_left_out(read, rows):
 
 def test_a_step_is_not_taken_for_a_comment_in_silence(read):
     assert read("id,y\n1,5\n#2,6\n3,7\n", text="id")["id"].tolist() == ["1", "#2", "3"]
-    with pytest.warns(UserWarning, match="Line 3 has a step's cells, but begins with '# 2'"):
-        assert read("id,y\na,5\n# 2,6\nb,7\n")["y"].tolist() == [5, 7]
+    with pytest.warns(UserWarning, match="Line 3 begins with '# 2', but has a step's cells"):
+        assert read("id,y\na,5\n# 2,6\nb,7\n")["y"].tolist() == [5, 6, 7]
 
 
 def test_an_abridged_print_is_refused(read):
