@@ -34,7 +34,8 @@ def total_rows(rows: Rows, header: Header, lacking: Mask, notes: Mask, numerals:
 def _labelled_without_time(rows: Rows, header: Header, lacking: Mask) -> Mask:
     """The label stands in place of the time or, in a table with dates, in any column."""
     some, found = rows.only(lacking), np.zeros(lacking.sum(), bool)
-    for i in range(len(rows.columns)) if Kind.DATE in header.kinds else [header.key]:
+    places = [i for i in range(len(rows.columns)) if i == header.key or Kind.DATE in header.kinds]
+    for i in places:
         if (is_labelled := matches(some.columns[i], _SUMMARY)).any():
             labels = some.columns[i].filter(is_labelled).unique().to_pylist()
             if not is_among(rows.columns[i], labels)[~lacking].any():  # Or else it is an id.
