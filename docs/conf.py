@@ -24,7 +24,7 @@ shutil.copytree(HERE.parent / "notebooks", HERE / "notebooks")
 
 
 def link_to_the_copies(app, page, source):
-    source[0] = source[0].replace("](../notebooks/", "](notebooks/").replace("](../docs/", "](../")
+    source[0] = source[0].replace("../notebooks/", "notebooks/").replace("](../docs/", "](../")
 
 
 def skip_what_is_not_ours(app, what, name, member, skip, options):
