@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from seqppl.cli._results import listed
+from seqppl.data._runs import runs_frame, runs_of
 from seqppl.data._sequences import Sequences
 from seqppl.decisions._decision import Decision, Loss, StepDecision
 from seqppl.runtime._arguments import counted
@@ -24,18 +25,12 @@ def printed(decision: Decision, loss: Loss, data: Sequences) -> str:
 
 def _regimes(decision: StepDecision, data: Sequences) -> pd.DataFrame:
     """One row for each run of the same action."""
-    layout = data.layout
-    starts = np.flatnonzero((layout.step == 0) | (np.diff(decision._codes, prepend=-1) != 0))
-    lengths = np.diff(starts, append=layout.size)
-    times = data._in_time(layout.step) if data._times is None else data._times.array
-    columns = {"from": times[starts], "to": times[starts + lengths - 1], "steps": lengths}
-    columns["regime"] = np.concatenate(decision._actions_in_time())[starts]
+    starts, lengths = runs_of(data, decision._codes)
+    columns = {"regime": np.concatenate(decision._actions_in_time())[starts]}
     if decision._step_costs is not None:
-        columns["expected cost"] = np.add.reduceat(decision._step_costs, starts, dtype=float).round(
-            3
-        )
-    ids = pd.DataFrame(data._id_columns(layout.sequence[starts]))
-    return pd.concat([ids, pd.DataFrame(columns)], axis=1)
+        costs = np.add.reduceat(decision._step_costs, starts, dtype=float)
+        columns["expected cost"] = costs.round(3)
+    return runs_frame(data, starts, lengths, columns)
 
 
 def steps(decision: Decision, data: Sequences, labels: str | None) -> pd.DataFrame:

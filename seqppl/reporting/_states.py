@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from seqppl.data._ids import name_of, position_of
+from seqppl.data._runs import runs_frame, runs_of
 from seqppl.data._sequences import Sequences
 from seqppl.data._values import name_array
 from seqppl.decisions._decision import Decision, StepDecision, TimeDecision
@@ -183,16 +184,13 @@ def _runs(
 ) -> Iterator[Block]:
     """The totals of each state or action, and then the first runs."""
     layout, labels = data.layout, name_array(tuple(names))
-    starts = np.flatnonzero((layout.step == 0) | (np.diff(codes, prepend=-1) != 0))
-    lengths = np.diff(starts, append=layout.size)
+    starts, lengths = runs_of(data, codes)
     steps, runs = (np.bincount(x, minlength=len(names)) for x in (codes, codes[starts]))
     totals = {"steps": steps, "share": steps / layout.size, f"{run}s": runs}
     yield table(pd.DataFrame(totals, pd.Index(labels, name=what, tupleize_cols=False)), "Totals")
-    first, lengths = starts[:MOST_ROWS], lengths[:MOST_ROWS]
-    times = data._in_time(layout.step) if data._times is None else data._times.array
-    columns = {"from": times[first], "to": times[first + lengths - 1], "steps": lengths}
-    frame = pd.DataFrame(columns | {what: labels[codes[first]]})
-    if len(data) > 1:
-        frame = pd.concat([pd.DataFrame(data._id_columns(layout.sequence[first])), frame], axis=1)
+    first = starts[:MOST_ROWS]
+    frame = runs_frame(data, first, lengths[:MOST_ROWS], {what: labels[codes[first]]})
+    if len(data) == 1:
+        frame = frame.iloc[:, -4:]  # One sequence needs no id.
     caption = counted(len(starts), run)
     yield table(frame, caption, index=False, total=len(starts), exact=frame.columns)
