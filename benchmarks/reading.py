@@ -3,9 +3,9 @@
 Each file has a date and time, an id and three numbers. pandas does the same job with `read_csv`:
 it is told the separator, the decimal mark, any missing mark of the file's own, and which column
 holds dates. "Dates as text" is that call without the dates. The last row of each file is the
-command's whole way, from the file to sorted and checked `Sequences`. Each reader gets a new
-process. Times are CPU seconds after the imports. Cold is the first call, and warm the best later
-one.
+command's whole way, from the file to sorted and checked `Sequences`. Times are seconds on
+the clock after the imports. Cold is the first call in a new process, and warm the best later one.
+Each figure is the median of several processes, in which the readers take turns.
 """
 
 import argparse
@@ -65,12 +65,12 @@ def reader_of(reader, path, name):
 
 
 def measure(reader, path, name, calls):
-    """The answer, the CPU seconds of the first call and of the best later one, and its memory."""
+    """The answer, the seconds of the first call and of the best later one, and its memory."""
     call, seconds, before = reader_of(reader, path, name), [], peak_megabytes()
     for _ in range(calls):
-        start = time.process_time()
+        start = time.perf_counter()
         answer = call()
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
         if len(seconds) == 1:
             megabytes = peak_megabytes() - before
     return answer, seconds[0], min(seconds[1:]), megabytes
@@ -80,6 +80,7 @@ def main():
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--rows", type=int, default=1_000_000)
     flags.add_argument("--calls", type=int, default=4, choices=range(2, 20), metavar="N")
+    flags.add_argument("--processes", type=int, default=5)
     flags.add_argument("--file", action="append", choices=FILES)
     options = flags.parse_args()
     table("file", "reader", "cold, s", "to pandas", "warm, s", "to pandas", "peak MB", left=2)
@@ -87,7 +88,11 @@ def main():
         for name in options.file or FILES:
             write(path := Path(folder, "rows.csv"), name, options.rows)
             label = f"{name}, {path.stat().st_size / 2**20:.0f} MB"
-            found = {x: isolated(measure, x, path, name, options.calls) for x in READERS}
+            rounds = [
+                [isolated(measure, reader, path, name, options.calls) for reader in READERS]
+                for _ in range(options.processes)
+            ]
+            found = dict(zip(READERS, np.median(rounds, axis=0), strict=True))
             expected, pandas_cold, pandas_warm, _ = found["pandas"]
             for reader, (answer, cold, warm, megabytes) in found.items():
                 np.testing.assert_allclose(answer, expected)

@@ -54,24 +54,32 @@ def read_conllu(path: str | PathLike, *, encoding: str = "utf-8-sig") -> pd.Data
 
 def column_tokens(text: str, comment: str | None) -> Iterator[Token]:
     lines = list(_lines(text))
-    tabbed = sum("\t" in line for _, _, line in lines) > len(lines) / 2
+    tabbed = {blank: len(_cells(line)) for blank, _, line in lines if "\t" in line}
+    width = next(iter(tabbed.values()), None)
     latest_token = latest_document = -1
     for latest_blank, number, line in lines:
-        cells = [x for cell in line.split("\t" if "\t" in line else " ") if (x := cell.strip(" "))]
-        sentence = max(latest_blank, latest_document)
+        cells, sentence = _cells(line), max(latest_blank, latest_document)
         if cells[0].startswith(DOCUMENT_START):
             latest_document = number
             continue
+        if comment and line.startswith(comment):
+            continue
         is_above_sentence = latest_token <= sentence
-        if (comment and line.startswith(comment)) or (is_above_sentence and _is_note(line, tabbed)):
+        needs_tabs = latest_blank in tabbed or width not in (None, len(cells))
+        if is_above_sentence and _is_note(line, needs_tabs):
             continue
         latest_token = number
         yield sentence, number, cells
 
 
-def _is_note(line: str, tabbed: bool) -> bool:
-    """Whether a line is metadata, or a comment that lacks the tabs of the file's tokens."""
-    return bool(_METADATA.match(line)) or (tabbed and line.startswith("# ") and "\t" not in line)
+def _cells(line: str) -> list[str]:
+    return [x for cell in line.split("\t" if "\t" in line else " ") if (x := cell.strip(" "))]
+
+
+def _is_note(line: str, needs_tabs: bool) -> bool:
+    """Whether a line is metadata, or a comment that lacks the tabs of a token in its place."""
+    is_comment = needs_tabs and line.startswith("# ") and "\t" not in line
+    return is_comment or bool(_METADATA.match(line))
 
 
 def column_frame(

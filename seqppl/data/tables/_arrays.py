@@ -109,9 +109,9 @@ def is_word(cells: Cells) -> Mask:
     return matches(cells, r"\pL") & ~is_among(cells, MISSING_NUMBERS, any_case=True)
 
 
-def joined(values: pa.ChunkedArray) -> np.ndarray:
+def converted(cells: Cells, kind: pa.DataType | str) -> np.ndarray:
     """Numbers or dates in one array that can be written to, with NaN or NaT for null."""
-    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks]
+    parts = [chunk.cast(kind).to_numpy(zero_copy_only=False) for chunk in cells.chunks]
     return np.concatenate(parts) if parts else np.zeros(0)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqppl.data._times import FORMAT_ADVICE, read_formatted, read_times
-from seqppl.data.tables._arrays import Cells, encoded, joined, matches, sample
+from seqppl.data.tables._arrays import Cells, converted, encoded, matches, sample
 from seqppl.data.tables._spelling import Spelling
 from seqppl.runtime._arguments import warn
 
@@ -51,7 +51,7 @@ def _iso_dates(cells: Cells) -> pd.Series | None:
     for kind in pa.timestamp("us"), pa.timestamp("us", "UTC"):
         with suppress(pa.ArrowInvalid):
             sample(cells).cast(kind)  # Arrow is slow to refuse a whole column.
-            dates = pd.Series(joined(cells.cast(kind)), copy=False)
+            dates = pd.Series(converted(cells, kind), copy=False)
             return dates.dt.tz_localize(kind.tz) if kind.tz else dates
     return None
 

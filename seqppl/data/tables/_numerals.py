@@ -19,13 +19,13 @@ from seqppl.data.tables._arrays import (
     Cells,
     Mask,
     Starts,
+    converted,
     encoded,
     ends,
     holds,
     is_among,
     is_filled,
     is_shorter,
-    joined,
     nulled,
     rewritten,
     sample,
@@ -119,7 +119,7 @@ class Numerals(NamedTuple):
             return None
         try:
             kind = pa.float64() if settled else pa.int64()
-            values = joined(nulled(cells, nulls).cast(kind))
+            values = converted(nulled(cells, nulls), kind)
         except pa.ArrowInvalid:
             return None
         is_exact = np.isfinite(values) if settled else is_shorter(cells, _EXACT_DIGITS + 1)
@@ -229,13 +229,12 @@ def _converted(
         cells = pc.replace_substring(cells, character, "")
     if mark == "," and mark in used:
         cells = pc.replace_substring(cells, ",", ".")
-    values = None
+    found = None
     if used <= groupers | {"0", "9"} and not cells.null_count:
         with suppress(pa.ArrowInvalid):  # They may be too large.
-            values = cells.cast(pa.int64())
-    if values is None:
-        values = cells.cast(pa.float64())
-    found = joined(values)
+            found = converted(cells, pa.int64())
+    if found is None:
+        found = converted(cells, pa.float64())
     if has_affixes:
         found[np.array([shape.is_negative for shape in shapes])[codes]] *= -1
     return found

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool
 
-from seqppl.data.tables._arrays import Cells, Mask, is_among, is_word, joined, matches, nulled
+from seqppl.data.tables._arrays import Cells, Mask, converted, is_among, is_word, matches, nulled
 from seqppl.data.tables._cells import MISSING_NUMBERS, VALUE, YEAR
 from seqppl.data.tables._header import Header
 from seqppl.data.tables._rows import Rows
@@ -69,5 +69,5 @@ def _numbered_headers(rows: Rows, header: Header, apart: Mask) -> Mask:
 def _are_consecutive(columns: list[Cells], is_year: Bool[np.ndarray, "C N"]) -> Mask:
     """For each row, whether it holds three or more years that follow one another."""
     pairs = zip(columns, is_year, strict=True)
-    years = [joined(nulled(column, ~own).cast("float64")) for column, own in pairs]
+    years = [converted(nulled(column, ~own), "float64") for column, own in pairs]
     return (np.abs(np.diff(years, axis=0)) == 1).sum(0) > 1

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -18,6 +18,7 @@ from seqppl.data.tables._rows import Rows
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
 _BLOCK_BYTES = 2**20
+_THREADED_BYTES = 4 * _BLOCK_BYTES
 _BYTES_PER_CELL = 64  # A block must hold a whole row.
 
 
@@ -67,22 +68,29 @@ def _parsed(
 
     start = sum(len(line[0]) for line in islice(_LINE.finditer(text), first - 1))
     names, block = [str(i) for i in range(usual)], max(_BLOCK_BYTES, _BYTES_PER_CELL * usual)
-    try:
-        table = arrow_csv.read_csv(
+
+    def parse(handler: Callable[[arrow_csv.InvalidRow], str] | None) -> list[Cells]:
+        return arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(text)[start:]),
-            arrow_csv.ReadOptions(use_threads=False, block_size=block, column_names=names),
+            arrow_csv.ReadOptions(use_threads=not handler, block_size=block, column_names=names),
             arrow_csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=b'"' in text,
                 ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
+                invalid_row_handler=handler,
             ),
             arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
-        )
+        ).columns
+
+    if len(text) > _THREADED_BYTES:
+        # Threads cannot number the rows, so they serve only if no row must be set aside.
+        with suppress(pa.ArrowInvalid):
+            return parse(None), {}
+    try:
+        return parse(set_aside), others
     except pa.ArrowInvalid as error:
         _starting_lines(text, separator, first)
         raise ValueError(f"The file is not CSV ({error}).") from None
-    return table.columns, others
 
 
 def _has_quote_after_space(columns: list[Cells], others: Iterable[str], separator: str) -> bool:

@@ -50,7 +50,13 @@ def _check_classifier(classifier: Any) -> None:
 
 
 SCHEMAS = [
-    Schema("Fitted", "models._fitted", "model draws progress by_group expected", stacked="draws"),
+    Schema(
+        "Fitted",
+        "models._fitted",
+        "model draws progress by_group expected absorbing",
+        defaults={"absorbing": ()},
+        stacked="draws",
+    ),
     Schema(
         "ModelStream",
         "models._stream",

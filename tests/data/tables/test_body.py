@@ -201,3 +201,12 @@ def test_an_abridged_print_is_refused(read):
     frame = pd.DataFrame({"x": np.arange(100) + 0.5, "y": 2})
     with pytest.raises(ValueError, match="Line 5 holds only dots"):
         read(frame.to_string(max_rows=6))
+
+
+def test_a_file_that_threads_parse_keeps_its_order_and_its_line_numbers(read):
+    rows = [f'{i},"a note, of some length",{i}.5\n' for i in range(150_000)]
+    table = read("n,note,x\n" + "".join(rows))
+    np.testing.assert_array_equal(table["x"], np.arange(150_000) + 0.5)
+    rows[140_000] = "1,a,2,3\n"
+    with pytest.raises(ValueError, match="Line 140002 has 4 cells"):
+        read("n,note,x\n" + "".join(rows))
