@@ -222,6 +222,7 @@ def objects():
         "alarm": _streamed(sp.Alarm(fit, change, horizon=20, level=0.9), [12, 24]),
         "alarm from runs": _streamed(sp.Alarm(wearing, worn, runs=FAILURES), [0.2, 0.9]),
         "observed": sp.HMM([1, 2], em.Observed(), initial=[1, 0], transition=[[0.8, 0.2], [0, 1]]),
+        "never left": sp.fit_em(sp.HMM([1, 2], em.Observed()), [[1, 1, 2], [1, 2]], restarts=1),
         "sets": sp.Sequences([[1, "alive", 2]], sets={"alive": [1, 2]}),
         "guarantee": sp.guarantee(fit, fit.model.simulate(20, 12), change, misses=0.25, within=0),
         "calibrated": [repaired, _streamed(sp.Filter(repaired), [0.2, None, 0.9])],
@@ -407,6 +408,7 @@ RESULTS = {
     "alarm": lambda x: (x.update(23), x.probability, x.expected_cost),
     "alarm from runs": lambda x: (x.update(3.1), x.probability, x.level, x.expected_cost),
     "observed": lambda x: x.infer([[1, {1, 2}, 2]]).marginals(),
+    "never left": lambda x: sp.dynamics(x, errors=None).time_to(2).to_frame(),
     "sets": lambda x: x.to_frame(),
     "guarantee": lambda x: (x.promise, x.to_frame(), x.decide(COUNTS).actions),
     "calibrated": lambda x: (x[0].infer(WANDERING).marginals()[0], x[0].notes, x[1].update(1.4)),
@@ -461,9 +463,14 @@ _ADDED = {
     6: "continuous, observed, sets, ties, tied variances, sticky HDP, mixture, memory, censored, "
     "ordered, driven durations, formulas, smooths, cycle, bootstrap, mixture filter, "
     "mixture's emission",
+    7: "never left",
 }
 FIRST_FORMAT = {name: version for version, names in _ADDED.items() for name in names.split(", ")}
 """For the objects that earlier fixtures lack."""
+
+
+METADATA = {"survey": "spring", "sites": [1, 2]}
+"""Kept beside the objects from format 7 on."""
 
 
 def results(name, thing):
@@ -488,7 +495,7 @@ def write(path):
     """The results come second, since asking a stream for them moves it on."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of such short fits.
         made = objects()
-    sp.save(made, path)
+    sp.save(made, path, metadata=METADATA)
     sp.save({name: results(name, x) for name, x in made.items()}, f"{path}.results")
 
 

@@ -1,9 +1,17 @@
 """Notes that a file keeps beside its object."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import seqppl as sp
+from tests.storage.catalogue import METADATA
+
+
+def test_kept_files_give_their_metadata():
+    assert sp.load_metadata(Path(__file__).with_name("format7.seqppl")) == METADATA
+    assert sp.load_metadata(Path(__file__).with_name("format6.seqppl")) == {}
 
 
 def test_metadata_comes_back_and_leaves_the_object_alone(tmp_path):
