@@ -170,9 +170,7 @@ def lone_gains(
     """Each step's chance of an event, and what one alarm alone would save by its nearest event."""
     layout, width = posterior.layout, len(worth)
     within_memory(f"A tolerance of {width // 2} steps", 2 * width * max(layout.cells, 64 * width))
-    recent = posterior._mixture.average(
-        _queries.recent_entries, np.stack(onsets), steps=width, width=width
-    )
+    recent = posterior._mixture.average(_queries.recent_entries, *onsets, steps=width, width=width)
     rows, last = np.arange(layout.size), layout.ends[layout.sequence] - 1
     gains = np.zeros(layout.size)
     for radius, drop in enumerate(-np.diff(worth[width // 2 :], append=0)):

@@ -73,6 +73,7 @@ class PackedChains:
         """Yield positions in `draws` and their results, `[C, N, ...]`, a chunk at a time.
 
         The query takes its draw's entry of any `seeds`, then `shared`, and `static` as keywords.
+        An argument in `shared` with more than one axis must be in lanes, `[T, ..., B]`.
         `width` is the number of values that it keeps for each step and state.
         """
         require_unforked()

@@ -53,11 +53,11 @@ def segment_counts(
     mixture: ChainMixture, kind_of: Int[np.ndarray, " K"], onsets: Onsets
 ) -> list[np.ndarray]:
     """The distribution of the count, in bins that double until the last holds next to nothing."""
-    layout, bins, sets = mixture.layout, _likely_bins(mixture, kind_of, onsets), np.stack(onsets)
+    layout, bins = mixture.layout, _likely_bins(mixture, kind_of, onsets)
     pairs = layout.width * mixture.num_transitions
     while True:
         within_memory(f"Counting up to {bins:,} segments", bins * max(4 * layout.cells, pairs))
-        lanes = mixture.packed(_queries.segment_counts, kind_of, sets, bins=bins, width=bins)
+        lanes = mixture.packed(_queries.segment_counts, kind_of, *onsets, bins=bins, width=bins)
         counts = layout.unpack_ends(lanes, np.arange(bins) == 0).astype(float)
         if bins > layout.lengths.max(initial=0) or counts[:, -1].max() < _NEGLIGIBLE:
             counts /= counts.sum(1, keepdims=True)

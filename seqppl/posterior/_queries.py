@@ -229,18 +229,19 @@ def stays_within(model: Model, batch: Any, allowed: Bool[Array, "T M K B"]) -> t
 
 
 def recent_entries(
-    model: Model, batch: Any, onsets: Bool[Array, "3 K"], steps: int
+    model: Model, batch: Any, *onsets: Bool[Array, " K"], steps: int
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    return _patterns.recent_entries(chain.lanes(), chain.repeat_substates(onsets, 1), steps)
+    sets = chain.repeat_substates(jnp.stack(onsets), 1)
+    return _patterns.recent_entries(chain.lanes(), sets, steps)
 
 
 def segment_counts(
-    model: Model, batch: Any, kind_of: Int[Array, " K"], onsets: Bool[Array, "3 K"], bins: int
+    model: Model, batch: Any, kind_of: Int[Array, " K"], *onsets: Bool[Array, " K"], bins: int
 ) -> tuple[Array, Array]:
     chain = model.potentials(batch)
-    kind_of, onsets = chain.repeat_substates(kind_of, 0), chain.repeat_substates(onsets, 1)
-    return _patterns.segment_counts(chain.lanes(), kind_of, onsets, bins)
+    kind_of, sets = chain.repeat_substates(kind_of, 0), chain.repeat_substates(jnp.stack(onsets), 1)
+    return _patterns.segment_counts(chain.lanes(), kind_of, sets, bins)
 
 
 def discounted_marginals(

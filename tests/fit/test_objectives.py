@@ -209,7 +209,7 @@ def test_every_kind_of_chain_gives_the_probabilities_of_its_posterior(name):
     assert misfit(model, data, "marginal")[0] == pytest.approx(expected, rel=1e-4)
     expected = 0
     onsets = np.stack([np.arange(len(posterior.states)) == 1] * 3)
-    entered = posterior._mixture.average(_queries.recent_entries, onsets, steps=1, width=1)
+    entered = posterior._mixture.average(_queries.recent_entries, *onsets, steps=1, width=1)
     for chances, y in zip(data.layout.split(entered[:, 0]), LABELS, strict=True):
         happened = (np.diff(y == 1, prepend=False) & (y == 1)).astype(int)
         steps = zip(chances[y >= 0].astype(float), happened[y >= 0], strict=True)

@@ -135,7 +135,6 @@ def test_an_unseen_name_is_one_new_group(fit):
     assert_allclose(first, fit.new_group().infer(ROWS[0], reweight=True).marginals()[0], atol=0.06)
 
 
-@pytest.mark.slow
 def test_decisions_and_predictions_equal_those_of_the_group_alone(fit):
     whole, alone = fit.infer(DATA, draws=8), fit.group("c").infer(ROWS[4], draws=8)
     for loss in (
