@@ -60,6 +60,8 @@ def read_delimited(
         dialect = _dialect(start, ";", wanted) or dialect
     if not dialect.is_tabular and not declared:
         dialect = _spaced(start, wanted, dialect)
+    if dialect.width == 1 and (marked := _with_empty_cells_marked(text, dialect.line)) != text:
+        return read_delimited(marked, wanted, spelling)
     head, separator = dialect.head, dialect.separator
     header = read_header(head, wanted, spelling, dialect.row_names, bool(dialect.to_tabs))
     if dialect.to_tabs:
@@ -81,6 +83,15 @@ def _unwrapped(text: bytes) -> bytes:
     if 0 in text:
         text = text.replace(b"\0", b" ")
     return text if text.endswith((b"\n", b"\r")) else text + b"\n"
+
+
+def _with_empty_cells_marked(text: bytes, header_line: int) -> bytes:
+    """In a single column, pandas and Python's csv write a missing value as "", not a blank line."""
+    if b'""' not in text:
+        return text
+    lines = text.splitlines(keepends=True)
+    below = (b"NA" + x[2:] if x.rstrip() == b'""' else x for x in lines[header_line:])
+    return b"".join([*lines[:header_line], *below])
 
 
 def _dialect(

@@ -210,3 +210,11 @@ def test_a_file_that_threads_parse_keeps_its_order_and_its_line_numbers(read):
     rows[140_000] = "1,a,2,3\n"
     with pytest.raises(ValueError, match="Line 140002 has 4 cells"):
         read("n,note,x\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("values", [[np.nan, 1.5, np.nan, 2.5, np.nan], ["a", np.nan, "b", "a"]])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_single_column_that_pandas_saved_keeps_its_missing_steps(read, values, ending):
+    frame = pd.DataFrame({"y": values})
+    text = frame.to_csv(index=False, lineterminator=ending)
+    pd.testing.assert_frame_equal(read(text), frame, check_dtype=False)
