@@ -71,6 +71,8 @@ def described(name, thing):
         made = name.split(".")[-1] in MADE
         yield name + ("" if made else signature(thing))
         yield from members(name, thing)
+    elif type(thing).__module__.startswith("sklearn"):  # A scorer's signature is scikit-learn's.
+        yield name
     else:
         yield name + signature(thing)
 

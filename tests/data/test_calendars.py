@@ -22,7 +22,9 @@ ONE_STATE = sp.HMM(1, sp.emissions.Gaussian(0, 1), initial=[1], transition=[[1]]
 OFFSETS = [
     *["D", "3D", "W-WED", "2W-FRI", "28D", "30D", "B", "2B", "MS", "ME", "QS", "QE", "YS", "YE"],
     *["BMS", "BME", "2BME", "BQS", "BQE", "BYS", "BYE", "SMS", "SME", "SMS-20", "SME-10"],
-    *["WOM-1FRI", "WOM-3WED", "WOM-4THU", "LWOM-FRI", "LWOM-SUN", "bh"],
+    *["WOM-1FRI", "WOM-3WED", "WOM-4THU", "bh"],
+    offsets.LastWeekOfMonth(weekday=4),
+    offsets.LastWeekOfMonth(weekday=6),
     offsets.CustomBusinessDay(weekmask="Sun Mon Tue Wed Thu"),
     offsets.CustomBusinessDay(weekmask="Mon Wed Fri"),
     offsets.CustomBusinessDay(weekmask="Mon Tue Wed Thu Fri Sat"),

@@ -101,9 +101,15 @@ def _input_fields(keys: Keys, index: int, weight: str) -> Keys:
     return {
         "inputs": encoder and encoder.design.chosen,
         "input_encoder": encoder,
-        "reads_inputs": weight in keys and weight not in keys["_unused"],
+        "reads_inputs": weight in keys and weight not in _unused_paths(keys),
         "_num_states": count,
     }
+
+
+def _unused_paths(keys: Keys) -> tuple[str, ...]:
+    paths = tuple(keys["_unused"])
+    require(all(isinstance(path, str) for path in paths), "An unused parameter has no path")
+    return paths
 
 
 def _initial_from(keys: Keys) -> Initial:
@@ -113,7 +119,7 @@ def _initial_from(keys: Keys) -> Initial:
         Initial,
         probs=keys["_initial"],
         weight=keys.get("initial_weight"),
-        is_stationary="initial" in keys["_unused"],
+        is_stationary="initial" in _unused_paths(keys),
         **_input_fields(keys, 1, "initial_weight"),
     )
 
@@ -127,7 +133,7 @@ def _transitions_from(keys: Keys) -> Transitions:
         "final": keys["final"],
         **_allowed_fields(keys["_allowed"]),
         "sticky": _checked_sticky(keys["_sticky"]),
-        "can_end": "final" not in keys["_unused"],
+        "can_end": "final" not in _unused_paths(keys),
         "_must_leave": None if keys["_states"] is None else "duration" in keys,
     }
     if shared["reads_inputs"]:

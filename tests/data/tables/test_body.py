@@ -216,5 +216,6 @@ def test_a_file_that_threads_parse_keeps_its_order_and_its_line_numbers(read):
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_a_single_column_that_pandas_saved_keeps_its_missing_steps(read, values, ending):
     frame = pd.DataFrame({"y": values})
-    text = frame.to_csv(index=False, lineterminator=ending)
-    pd.testing.assert_frame_equal(read(text), frame, check_dtype=False)
+    found = read(frame.to_csv(index=False, lineterminator=ending))["y"]
+    assert found.isna().tolist() == frame["y"].isna().tolist()
+    assert found.dropna().tolist() == frame["y"].dropna().tolist()

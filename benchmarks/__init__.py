@@ -1,0 +1,1 @@
+"""The benchmarks. Without this file, the tests would import the `benchmarks` of pyarrow 17."""
